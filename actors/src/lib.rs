@@ -1,0 +1,6 @@
+//! Fleetcast.
+
+pub mod api;
+mod rules;
+#[cfg(feature = "sandbox")]
+pub mod sandbox;

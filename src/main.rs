@@ -1,0 +1,3 @@
+//! The Fleetcast command.
+
+fn main() {}
