@@ -1,1 +1,61 @@
-//! Resource types.
+//! The `fleetcast.io/v1alpha1` resources, and the names that go with them.
+
+pub mod annotations;
+pub mod conditions;
+mod member_cluster;
+mod schema;
+mod work;
+mod work_status;
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::CustomResourceExt;
+
+pub use member_cluster::{KubeconfigRef, MemberCluster, MemberClusterSpec, MemberClusterStatus};
+pub use work::{ManifestsSource, OnConflict, OnDelete, OnDrift, SecretRef, Work, WorkSpec, WorkTemplate};
+pub use work_status::{Diff, Health, ManifestStatus, Trimmed, WorkStatus, WorkSummary};
+
+/// Holds a resource on the hub until Fleetcast has cleaned up after it.
+pub const FINALIZER: &str = "fleetcast.io/cleanup";
+
+/// The type of the Secrets that `manifestsFrom` reads.
+pub const MANIFESTS_SECRET_TYPE: &str = "fleetcast.io/manifests";
+
+/// The key in such a Secret that holds the manifests: a gzipped JSON array of whole objects.
+pub const MANIFESTS_SECRET_KEY: &str = "manifests.json.gz";
+
+/// The most manifests that one Work may have, inline and in Secrets together.
+pub const MAX_MANIFESTS: usize = 2000;
+
+/// The most bytes that the Secrets of one Work may unpack to.
+pub const MAX_UNPACKED_BYTES: usize = 32 << 20;
+
+/// The definitions to install on a hub.
+pub fn crds() -> Vec<CustomResourceDefinition> {
+    vec![MemberCluster::crd(), Work::crd()]
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    fn undescribed(schema: &Value, path: &str, found: &mut Vec<String>) {
+        for (name, field) in schema["properties"].as_object().into_iter().flatten() {
+            let path = format!("{path}.{name}");
+            if field["description"].as_str().is_none_or(str::is_empty) {
+                found.push(path.clone());
+            }
+            undescribed(field, &path, found);
+            undescribed(&field["items"], &path, found);
+        }
+    }
+
+    #[test]
+    fn every_field_has_a_description() {
+        let mut found = Vec::new();
+        for crd in super::crds() {
+            let schema = serde_json::to_value(&crd.spec.versions[0].schema).unwrap();
+            undescribed(&schema["openAPIV3Schema"], &crd.spec.names.kind, &mut found);
+        }
+        assert_eq!(found, Vec::<String>::new());
+    }
+}

@@ -1,0 +1,32 @@
+//! The annotation keys that Fleetcast reads and writes.
+
+/// On a Work or WorkSet, `"true"` stops the workloads. It is copied to the member objects while they are suspended.
+pub const SUSPENDED: &str = "fleetcast.io/suspended";
+/// On a MemberCluster or Work, `"true"` lets deletion finish without reaching the member.
+pub const ABANDON: &str = "fleetcast.io/abandon";
+
+/// On a manifest, overrides the Work's `onConflict`.
+pub const ON_CONFLICT: &str = "fleetcast.io/on-conflict";
+/// On a manifest, overrides the Work's `onDrift`.
+pub const ON_DRIFT: &str = "fleetcast.io/on-drift";
+/// On a manifest, overrides the Work's `onDelete`.
+pub const ON_DELETE: &str = "fleetcast.io/on-delete";
+/// On a manifest, `Recreate` deletes and creates the object when an immutable field changes.
+pub const ON_IMMUTABLE: &str = "fleetcast.io/on-immutable";
+/// On a manifest, `Ignore`, `Scale` or `Confirm` says how the object is suspended.
+pub const ON_SUSPEND: &str = "fleetcast.io/on-suspend";
+/// On a manifest, comma-separated JSON pointers to fields that are set on create and the member's afterwards.
+pub const IGNORE_FIELDS: &str = "fleetcast.io/ignore-fields";
+/// On a manifest, comma-separated JSON pointers to the only parts of its status to mirror.
+pub const STATUS_FIELDS: &str = "fleetcast.io/status-fields";
+
+/// On a member object, `<hub id>/<namespace>/<name>` of its Work.
+pub const OWNER: &str = "fleetcast.io/owner";
+/// On a member object, a hash that ties [`OWNER`] to this one object, so that a copied mark is void.
+pub const SEAL: &str = "fleetcast.io/seal";
+/// On a member object, a hash of the manifest that was applied.
+pub const HASH: &str = "fleetcast.io/hash";
+/// On a member object, the values that a suspension replaced.
+pub const RESUME: &str = "fleetcast.io/resume";
+/// On a Work, the kinds that it may have created.
+pub const KINDS: &str = "fleetcast.io/kinds";

@@ -1,0 +1,12 @@
+//! The types of the conditions in a status.
+
+/// Every manifest is on the member as declared, and nothing is left to remove.
+pub const APPLIED: &str = "Applied";
+/// A Work's objects are healthy, or a member answers.
+pub const READY: &str = "Ready";
+/// The member shows that the workloads have stopped.
+pub const SUSPENDED: &str = "Suspended";
+/// An object differs from its manifest. Present only while true.
+pub const DRIFTED: &str = "Drifted";
+/// Detail was cut so that the status fits. Present only while true.
+pub const STATUS_TRIMMED: &str = "StatusTrimmed";
