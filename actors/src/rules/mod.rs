@@ -1,1 +1,3 @@
 //! Pure decisions.
+pub(crate) mod health;
+pub(crate) mod trim;

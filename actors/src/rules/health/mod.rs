@@ -1,0 +1,281 @@
+//! How an object is doing, judged from the object alone.
+//!
+//! A message quotes a condition's reason and never its text, which often holds a clock or a count of retries.
+
+#[cfg(test)]
+mod tests;
+
+use serde_json::Value;
+
+use crate::api::Health;
+
+const MAX_MESSAGE_BYTES: usize = 256;
+
+/// The verdict on one object: Ready, Progressing or Failed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Assessment {
+    pub health: Health,
+    /// Why it is not Ready.
+    pub message: Option<String>,
+}
+
+/// Ready, or what stands in the way.
+type Verdict = Result<(), (Health, String)>;
+
+/// Judges `object` at its current generation.
+///
+/// `expects_status` is true for a custom kind whose schema promises conditions or an observed generation.
+pub(crate) fn assess(group: &str, kind: &str, object: &Value, expects_status: bool) -> Assessment {
+    match judge(group, kind, object, expects_status) {
+        Ok(()) => Assessment { health: Health::Ready, message: None },
+        Err((health, mut message)) => {
+            message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
+            Assessment { health, message: Some(message) }
+        }
+    }
+}
+
+/// Whether a Job or Pod has run to its end, well or badly.
+pub(crate) fn has_finished(group: &str, kind: &str, object: &Value) -> bool {
+    match (group, kind) {
+        ("batch", "Job") => holds(object, "Complete").or_else(|| holds(object, "Failed")).is_some(),
+        ("", "Pod") => matches!(phase(object), "Succeeded" | "Failed"),
+        _ => false,
+    }
+}
+
+fn judge(group: &str, kind: &str, object: &Value, expects_status: bool) -> Verdict {
+    // The end of a run stands, whatever happens to the object afterwards.
+    if !has_finished(group, kind, object) {
+        if !object["metadata"]["deletionTimestamp"].is_null() {
+            return progressing("it is being deleted");
+        }
+        if is_stale(object, &object["status"]) {
+            return not_observed();
+        }
+    }
+    match (group, kind) {
+        ("apps", "Deployment") => deployment(object),
+        ("apps", "StatefulSet") => stateful_set(object),
+        ("apps", "DaemonSet") => daemon_set(object),
+        ("apps", "ReplicaSet") | ("", "ReplicationController") => replica_set(object),
+        ("batch", "Job") => job(object),
+        ("", "Pod") => pod(object),
+        ("", "PersistentVolumeClaim" | "PersistentVolume") => volume(object),
+        ("", "Service") => service(object),
+        ("apiextensions.k8s.io", "CustomResourceDefinition") => definition(object),
+        ("apiregistration.k8s.io", "APIService") => require(object, "Available"),
+        _ => by_convention(object, expects_status),
+    }
+}
+
+fn deployment(object: &Value) -> Verdict {
+    observed(object)?;
+    let wanted = wanted_replicas(object);
+    let rollout = at_least(object, "updatedReplicas", wanted, "updated")
+        .and_then(|()| no_surplus(object, wanted))
+        .and_then(|()| at_least(object, "availableReplicas", wanted, "available"));
+    if rollout.is_ok() {
+        return rollout;
+    }
+    if condition(object, "Progressing").is_some_and(|found| found["reason"] == "ProgressDeadlineExceeded") {
+        return failed("the rollout exceeded its progress deadline");
+    }
+    if object["spec"]["paused"] == true {
+        return progressing("the rollout is paused");
+    }
+    holds(object, "ReplicaFailure").map_or(rollout, |found| progressing(describe(found)))
+}
+
+fn stateful_set(object: &Value) -> Verdict {
+    observed(object)?;
+    let wanted = wanted_replicas(object);
+    let strategy = &object["spec"]["updateStrategy"];
+    if strategy["type"] != "OnDelete" {
+        let held_back = strategy["rollingUpdate"]["partition"].as_i64().unwrap_or(0);
+        at_least(object, "updatedReplicas", wanted.saturating_sub(held_back), "updated")?;
+    }
+    no_surplus(object, wanted)?;
+    at_least(object, "readyReplicas", wanted, "ready")?;
+    if object["spec"]["minReadySeconds"].as_i64().is_some_and(|seconds| seconds > 0) {
+        at_least(object, "availableReplicas", wanted, "available")?;
+    }
+    Ok(())
+}
+
+fn daemon_set(object: &Value) -> Verdict {
+    observed(object)?;
+    let wanted = counter(object, "desiredNumberScheduled");
+    if object["spec"]["updateStrategy"]["type"] != "OnDelete" {
+        at_least(object, "updatedNumberScheduled", wanted, "updated")?;
+    }
+    at_least(object, "numberAvailable", wanted, "available")
+}
+
+fn replica_set(object: &Value) -> Verdict {
+    observed(object)?;
+    if let Some(found) = holds(object, "ReplicaFailure") {
+        return progressing(describe(found));
+    }
+    let wanted = wanted_replicas(object);
+    no_surplus(object, wanted)?;
+    at_least(object, "availableReplicas", wanted, "available")
+}
+
+fn job(object: &Value) -> Verdict {
+    if let Some(found) = holds(object, "Failed").or_else(|| holds(object, "FailureTarget")) {
+        return failed(with_reason("the Job failed", found));
+    }
+    let declared_suspended = object["spec"]["suspend"] == true && holds(object, "Suspended").is_some();
+    if holds(object, "Complete").is_some() || declared_suspended {
+        return Ok(());
+    }
+    progressing("the Job has not finished")
+}
+
+fn pod(object: &Value) -> Verdict {
+    match phase(object) {
+        "Succeeded" => return Ok(()),
+        "Failed" => return failed(with_reason("the Pod failed", &object["status"])),
+        _ => {}
+    }
+    let lists = ["initContainerStatuses", "containerStatuses"];
+    for container in lists.into_iter().filter_map(|list| object["status"][list].as_array()).flatten() {
+        let trouble = match text(&container["state"]["waiting"]["reason"]) {
+            "CrashLoopBackOff" => "keeps crashing",
+            "ErrImagePull" | "ImagePullBackOff" | "ErrImageNeverPull" | "InvalidImageName" => "cannot get its image",
+            "CreateContainerConfigError" | "CreateContainerError" => "cannot be created",
+            _ => continue,
+        };
+        return failed(format!("container {} {trouble}", text(&container["name"])));
+    }
+    if let Some(found) = condition(object, "PodScheduled").filter(|found| found["status"] == "False") {
+        return progressing(describe(found));
+    }
+    require(object, "Ready")
+}
+
+fn volume(object: &Value) -> Verdict {
+    match phase(object) {
+        "Bound" | "Available" | "Released" => Ok(()),
+        phase @ ("Lost" | "Failed") => failed(format!("its phase is {phase}")),
+        _ => progressing("it is not bound"),
+    }
+}
+
+fn service(object: &Value) -> Verdict {
+    let has_address = object["status"]["loadBalancer"]["ingress"].as_array().is_some_and(|found| !found.is_empty());
+    if object["spec"]["type"] == "LoadBalancer" && !has_address {
+        return progressing("the load balancer has no address");
+    }
+    Ok(())
+}
+
+fn definition(object: &Value) -> Verdict {
+    match condition(object, "NamesAccepted") {
+        Some(found) if found["status"] == "False" => failed(describe(found)),
+        _ => require(object, "Established"),
+    }
+}
+
+/// The conditions that most operators agree on.
+fn by_convention(object: &Value, expects_status: bool) -> Verdict {
+    if let Some(found) = holds(object, "Stalled") {
+        return failed(describe(found));
+    }
+    if let Some(found) = holds(object, "Reconciling") {
+        return progressing(describe(found));
+    }
+    for type_ in ["Ready", "Available", "Programmed"] {
+        if conditions(object).any(|found| found["type"] == type_) {
+            return require(object, type_);
+        }
+    }
+    let all_stale = conditions(object).next().is_some() && conditions(object).all(|found| is_stale(object, found));
+    let is_blank = |value: &Value| value.is_null() || value.as_array().is_some_and(Vec::is_empty);
+    let is_silent = object["status"].as_object().is_none_or(|status| status.values().all(is_blank));
+    if all_stale || (expects_status && is_silent) {
+        return not_observed();
+    }
+    Ok(())
+}
+
+/// Whether `part`, a status or a condition, says that it is about an older generation of `object`.
+fn is_stale(object: &Value, part: &Value) -> bool {
+    let observed = &part["observedGeneration"];
+    // Some operators write the number as a string.
+    let observed = observed.as_i64().or_else(|| observed.as_str()?.parse().ok());
+    observed.zip(object["metadata"]["generation"].as_i64()).is_some_and(|(observed, current)| observed < current)
+}
+
+fn conditions(object: &Value) -> impl Iterator<Item = &Value> {
+    object["status"]["conditions"].as_array().into_iter().flatten()
+}
+
+fn condition<'a>(object: &'a Value, type_: &str) -> Option<&'a Value> {
+    conditions(object).find(|found| found["type"] == type_ && !is_stale(object, found))
+}
+
+fn holds<'a>(object: &'a Value, type_: &str) -> Option<&'a Value> {
+    condition(object, type_).filter(|found| found["status"] == "True")
+}
+
+fn require(object: &Value, type_: &str) -> Verdict {
+    match condition(object, type_) {
+        Some(found) if found["status"] == "True" => Ok(()),
+        Some(found) => progressing(describe(found)),
+        None => progressing(format!("it does not report {type_} for its current generation")),
+    }
+}
+
+fn describe(condition: &Value) -> String {
+    with_reason(&format!("{} is {}", text(&condition["type"]), text(&condition["status"])), condition)
+}
+
+fn with_reason(message: &str, holder: &Value) -> String {
+    match text(&holder["reason"]) {
+        "" => message.to_owned(),
+        reason => format!("{message}: {reason}"),
+    }
+}
+
+fn observed(object: &Value) -> Verdict {
+    if object["status"]["observedGeneration"].is_null() { not_observed() } else { Ok(()) }
+}
+
+fn at_least(object: &Value, field: &str, wanted: i64, state: &str) -> Verdict {
+    let count = counter(object, field);
+    if count < wanted { progressing(format!("{count} of {wanted} Pods are {state}")) } else { Ok(()) }
+}
+
+fn no_surplus(object: &Value, wanted: i64) -> Verdict {
+    if counter(object, "replicas") > wanted { progressing("old Pods are still running") } else { Ok(()) }
+}
+
+fn wanted_replicas(object: &Value) -> i64 {
+    object["spec"]["replicas"].as_i64().unwrap_or(1)
+}
+
+fn counter(object: &Value, field: &str) -> i64 {
+    object["status"][field].as_i64().unwrap_or(0)
+}
+
+fn phase(object: &Value) -> &str {
+    text(&object["status"]["phase"])
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+fn not_observed() -> Verdict {
+    progressing("its controller has not reported on its current generation")
+}
+
+fn progressing(message: impl Into<String>) -> Verdict {
+    Err((Health::Progressing, message.into()))
+}
+
+fn failed(message: impl Into<String>) -> Verdict {
+    Err((Health::Failed, message.into()))
+}

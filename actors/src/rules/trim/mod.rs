@@ -1,0 +1,192 @@
+//! Makes a status fit what etcd will store.
+
+mod plan;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeSet;
+use std::io;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use self::plan::Plan;
+use crate::api::conditions::STATUS_TRIMMED;
+use crate::api::{Diff, Health, ManifestStatus, OnDelete, Trimmed, WorkStatus, WorkSummary};
+
+/// The most that a whole object may take: 90% of etcd's default limit.
+pub(crate) const DEFAULT_BUDGET: usize = 1_572_864 * 9 / 10;
+
+/// More than this, and the server would refuse the user's next edit of the spec.
+const MAX_STATUS: usize = 512 << 10;
+
+/// A status that can be trimmed.
+pub(crate) trait Report: Clone + PartialEq + Serialize + DeserializeOwned {
+    fn conditions(&self) -> &[Condition];
+    fn conditions_mut(&mut self) -> &mut Vec<Condition>;
+    fn observed_generation(&self) -> i64;
+    fn entries(&mut self) -> Vec<Entry<'_>>;
+}
+
+/// What may be cut from one line of a status.
+pub(crate) struct Entry<'a> {
+    pub identity: [&'a str; 4],
+    pub diffs: Option<&'a mut Vec<Diff>>,
+    pub status: Option<&'a mut Option<Value>>,
+    pub message: Option<&'a mut Option<String>>,
+    pub trimmed: &'a mut Vec<Trimmed>,
+}
+
+impl Report for WorkStatus {
+    fn conditions(&self) -> &[Condition] {
+        &self.conditions
+    }
+
+    fn conditions_mut(&mut self) -> &mut Vec<Condition> {
+        &mut self.conditions
+    }
+
+    fn observed_generation(&self) -> i64 {
+        self.observed_generation
+    }
+
+    fn entries(&mut self) -> Vec<Entry<'_>> {
+        let entries = self.manifests.iter_mut().map(|entry| Entry {
+            identity: [&entry.api_version, &entry.kind, entry.namespace.as_deref().unwrap_or_default(), &entry.name],
+            diffs: Some(&mut entry.diffs),
+            status: Some(&mut entry.status),
+            message: Some(&mut entry.message),
+            trimmed: &mut entry.trimmed,
+        });
+        entries.collect()
+    }
+}
+
+/// The size of `json` once the API server has encoded it: it writes `<`, `>`, `&`, U+2028 and U+2029 as six bytes.
+pub(crate) fn stored_size(json: &[u8]) -> usize {
+    let markup = memchr::memchr3_iter(b'<', b'>', b'&', json).count();
+    let is_separator = |at: &usize| matches!(json.get(at + 1..at + 3), Some([0x80, 0xA8 | 0xA9]));
+    let separators = memchr::memchr_iter(0xE2, json).filter(is_separator).count();
+    json.len() + 5 * markup + 3 * separators
+}
+
+/// The bytes that a status may take, when the rest of its object takes `object_without_status`.
+pub(crate) fn room(budget: usize, object_without_status: usize) -> usize {
+    budget.saturating_sub(object_without_status).saturating_sub(r#","status":"#.len()).min(MAX_STATUS)
+}
+
+/// Cuts as little from `status` as makes it fit `room`. Returns false if it is too large with everything cut.
+///
+/// What was cut from `previous`, the stored status, returns only with 5% of the room to spare, so that a status at the
+/// edge does not flap. Given its own result as `previous`, it gives that result again.
+pub(crate) fn fit<S: Report>(status: &mut S, room: usize, previous: Option<&S>) -> bool {
+    let came_trimmed = !marks(status).is_empty();
+    if came_trimmed {
+        status.conditions_mut().retain(|condition| condition.type_ != STATUS_TRIMMED);
+    }
+    let whole = size_of(status);
+    let comfortable = room - room / 20;
+    let previous = previous.filter(|stored| stored.conditions().iter().any(|found| found.type_ == STATUS_TRIMMED));
+    if !came_trimmed && whole <= if previous.is_some() { comfortable } else { room } {
+        return true;
+    }
+
+    let mut plan = Plan::new(&status.entries(), whole + condition_reserve());
+    let inherits = previous.is_some_and(|stored| plan.inherit(&stored.clone().entries()));
+    let fits = plan.settle(room, comfortable);
+    if !came_trimmed && whole <= room && !(inherits && fits) {
+        return true;
+    }
+    plan.apply(&mut status.entries());
+
+    let cut = marks(status);
+    if !cut.is_empty() {
+        let condition = trimmed_condition(&cut, status.observed_generation());
+        status.conditions_mut().retain(|condition| condition.type_ != STATUS_TRIMMED);
+        status.conditions_mut().push(condition);
+    }
+    fits
+}
+
+/// Whether a status with these entries, of which only the identity is read, can always be trimmed to fit `room`.
+pub(crate) fn inventory_fits(entries: &[ManifestStatus], room: usize) -> bool {
+    const UID_BYTES: usize = 36;
+    const CREATED_FROM_BYTES: usize = 70;
+    // A message of 1,024 bytes that are all escaped, and the other fields.
+    const CONDITION_BYTES: usize = 6 * 1024 + 256;
+
+    let most = u32::MAX;
+    let frame = WorkStatus {
+        observed_generation: i64::MAX,
+        conditions: Vec::new(),
+        summary: WorkSummary { total: most, applied: most, ready: most, failed: most, drifted: most },
+        manifests: vec![ManifestStatus::default()],
+    };
+    let largest = |entry: &ManifestStatus| ManifestStatus {
+        api_version: entry.api_version.clone(),
+        kind: entry.kind.clone(),
+        namespace: entry.namespace.clone(),
+        name: entry.name.clone(),
+        uid: Some("0".repeat(UID_BYTES)),
+        health: Health::Progressing,
+        trimmed: vec![Trimmed::Diffs, Trimmed::Status, Trimmed::Message],
+        on_delete: Some(OnDelete::Orphan),
+        created_from: matches!(&*entry.kind, "Job" | "Pod").then(|| "0".repeat(CREATED_FROM_BYTES)),
+        ..ManifestStatus::default()
+    };
+    let inventory: usize = entries.iter().map(|entry| size_of(&largest(entry)) + 1).sum();
+    size_of(&frame) + 4 * CONDITION_BYTES + condition_reserve() + inventory <= room
+}
+
+/// The stored size of `value`, without building its JSON.
+pub(crate) fn size_of(value: &(impl Serialize + ?Sized)) -> usize {
+    struct Meter(usize);
+    impl io::Write for Meter {
+        // serde_json never splits a character between two writes.
+        fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+            self.0 += stored_size(bytes);
+            Ok(bytes.len())
+        }
+
+        fn flush(&mut self) -> io::Result<()> {
+            Ok(())
+        }
+    }
+    let mut meter = Meter(0);
+    // Neither the meter nor any of our types can fail.
+    let _ = serde_json::to_writer(&mut meter, value);
+    meter.0
+}
+
+fn marks(status: &mut impl Report) -> BTreeSet<Trimmed> {
+    status.entries().iter().flat_map(|entry| entry.trimmed.iter().copied()).collect()
+}
+
+/// The most that the `StatusTrimmed` condition adds to a status.
+fn condition_reserve() -> usize {
+    r#","conditions":[]"#.len() + size_of(&trimmed_condition(&plan::STAGES.into(), i64::MAX))
+}
+
+fn trimmed_condition(cut: &BTreeSet<Trimmed>, generation: i64) -> Condition {
+    let names = cut.iter().map(|mark| match mark {
+        Trimmed::DiffValues => "diff values",
+        Trimmed::Diffs => "diff lists",
+        Trimmed::StatusDetail => "status details",
+        Trimmed::Status => "whole statuses",
+        Trimmed::Message => "messages",
+    });
+    Condition {
+        type_: STATUS_TRIMMED.to_owned(),
+        status: "True".to_owned(),
+        reason: "Oversized".to_owned(),
+        message: format!(
+            "to fit the size limit, entries marked trimmed lost {}; mirror less with the fleetcast.io/status-fields \
+             annotation, move manifests to manifestsFrom, or split them up",
+            names.collect::<Vec<_>>().join(", ")
+        ),
+        observed_generation: Some(generation),
+        last_transition_time: Time(jiff::Timestamp::UNIX_EPOCH),
+    }
+}
