@@ -6,6 +6,7 @@ use std::process::ExitCode;
 
 fn main() -> ExitCode {
     // This fails only if a provider is installed already, which serves as well.
+    #[allow(deprecated, reason = "ring is the provider that kube uses")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     cli::main()
 }
