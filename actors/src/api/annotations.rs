@@ -30,3 +30,6 @@ pub const HASH: &str = "fleetcast.io/hash";
 pub const RESUME: &str = "fleetcast.io/resume";
 /// On a Work, the kinds that it may have created.
 pub const KINDS: &str = "fleetcast.io/kinds";
+
+/// On an object served by search, the member that holds it.
+pub const CLUSTER: &str = "fleetcast.io/cluster";

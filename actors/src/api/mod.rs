@@ -3,6 +3,7 @@
 pub mod annotations;
 pub mod conditions;
 mod member_cluster;
+mod resource_registry;
 mod schema;
 mod work;
 mod work_status;
@@ -11,6 +12,10 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use kube::CustomResourceExt;
 
 pub use member_cluster::{KubeconfigRef, MemberCluster, MemberClusterSpec, MemberClusterStatus};
+pub use resource_registry::{
+    RegistryCluster, RegistryState, RegistrySummary, ResourceRegistry, ResourceRegistrySpec, ResourceRegistryStatus,
+    ResourceSelector,
+};
 pub use work::{ManifestsSource, OnConflict, OnDelete, OnDrift, SecretRef, Work, WorkSpec, WorkTemplate};
 pub use work_status::{Diff, Health, ManifestStatus, Trimmed, WorkStatus, WorkSummary};
 
@@ -31,7 +36,7 @@ pub const MAX_UNPACKED_BYTES: usize = 32 << 20;
 
 /// The definitions to install on a hub.
 pub fn crds() -> Vec<CustomResourceDefinition> {
-    vec![MemberCluster::crd(), Work::crd()]
+    vec![MemberCluster::crd(), Work::crd(), ResourceRegistry::crd()]
 }
 
 #[cfg(test)]
