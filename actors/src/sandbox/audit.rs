@@ -1,0 +1,215 @@
+//! The API server's record of the requests that it served.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Seek, SeekFrom, Write};
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+
+use super::error::{Error, cannot};
+use super::host::write_file;
+
+const LOG_FILE: &str = "audit.log";
+
+/// The size is in megabytes, and keeps the file from being rotated under its readers.
+pub(super) const FLAGS: &[&str] =
+    &["--audit-policy-file=audit-policy.yaml", "--audit-log-path=audit.log", "--audit-log-maxsize=1000000"];
+
+const POLICY: &str = "\
+apiVersion: audit.k8s.io/v1
+kind: Policy
+omitStages: [RequestReceived]
+rules:
+- {level: None, users: ['system:apiserver']}
+- {level: Metadata}
+";
+
+/// Ends a line of our own where the server was killed, since it logs no end for the watches that were open.
+const STOPPED: &str = "{\"stopped\":true}\n";
+
+pub(super) fn prepare(dir: &Path) -> Result<(), Error> {
+    write_file(&dir.join("audit-policy.yaml"), POLICY)?;
+    write_file(&dir.join(LOG_FILE), "")
+}
+
+pub(super) fn mark_stop(dir: &Path) -> Result<(), Error> {
+    let log = File::options().append(true).open(dir.join(LOG_FILE));
+    log.and_then(|mut log| log.write_all(STOPPED.as_bytes())).map_err(cannot("write to the audit log"))
+}
+
+/// A cursor in a cluster's audit log. A clone reads on from the same place by itself.
+///
+/// The log holds every request but the API server's own, without bodies. A request is logged before its reply ends,
+/// though a watcher can see its effect a moment earlier.
+#[derive(Clone, Debug)]
+pub struct AuditLog {
+    path: PathBuf,
+    offset: u64,
+    user: Option<String>,
+    open_watches: BTreeMap<String, AuditEvent>,
+}
+
+impl AuditLog {
+    pub(super) fn at_end(dir: &Path) -> Result<Self, Error> {
+        let path = dir.join(LOG_FILE);
+        let offset = path.metadata().map_err(cannot("read the audit log"))?.len();
+        Ok(Self { path, offset, user: None, open_watches: BTreeMap::new() })
+    }
+
+    /// Keeps to the requests of one user.
+    #[must_use]
+    pub fn for_user(mut self, user: impl Into<String>) -> Self {
+        self.user = Some(user.into());
+        self
+    }
+
+    /// The events since the last read, oldest first.
+    pub fn read(&mut self) -> Result<Vec<AuditEvent>, Error> {
+        self.read_lines().map_err(cannot("read the audit log"))
+    }
+
+    /// The watches that had begun and not ended, among the events read so far.
+    pub fn open_watches(&self) -> impl Iterator<Item = &AuditEvent> {
+        self.open_watches.values()
+    }
+
+    fn read_lines(&mut self) -> io::Result<Vec<AuditEvent>> {
+        let mut file = BufReader::new(File::open(&self.path)?);
+        file.seek(SeekFrom::Start(self.offset))?;
+        // Looking for the name first spares parsing other users' lines. JSON may escape a name that is not plain.
+        let is_plain =
+            |user: &String| user.bytes().all(|byte| byte.is_ascii_alphanumeric() || b":-_.@".contains(&byte));
+        let needle = self.user.clone().filter(is_plain).unwrap_or_default();
+        let finder = memchr::memmem::Finder::new(&needle);
+
+        let (mut events, mut line) = (Vec::new(), Vec::new());
+        // A line with no end is still being written, and is left for the next read.
+        while file.read_until(b'\n', &mut line)? > 0 && line.ends_with(b"\n") {
+            self.offset += line.len() as u64;
+            if line.ends_with(STOPPED.as_bytes()) {
+                self.open_watches.clear();
+            } else if line.starts_with(b"{\"kind\"") && finder.find(&line).is_some() {
+                // The check of the start skips the rest of a line in which this cursor was made.
+                events.extend(self.take(serde_json::from_slice(&line)?));
+            }
+            line.clear();
+        }
+        Ok(events)
+    }
+
+    fn take(&mut self, line: Line) -> Option<AuditEvent> {
+        if self.user.as_ref().is_some_and(|user| *user != line.user.username) {
+            return None;
+        }
+        let event = AuditEvent {
+            stage: if line.stage == "ResponseStarted" { AuditStage::Started } else { AuditStage::Complete },
+            user: line.user.username,
+            user_agent: line.user_agent,
+            verb: line.verb,
+            group: line.object_ref.api_group,
+            resource: line.object_ref.resource,
+            subresource: line.object_ref.subresource,
+            namespace: line.object_ref.namespace,
+            name: line.object_ref.name,
+            code: line.response_status.code,
+            uri: line.uri,
+        };
+        if event.verb == "watch" {
+            match event.stage {
+                AuditStage::Started => self.open_watches.insert(line.id, event.clone()),
+                AuditStage::Complete => self.open_watches.remove(&line.id),
+            };
+        }
+        Some(event)
+    }
+}
+
+/// One request, or the start or the end of a watch. A text that does not apply to the request is empty.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct AuditEvent {
+    /// How far the request had come.
+    pub stage: AuditStage,
+    /// Who sent it.
+    pub user: String,
+    /// Its `User-Agent` header.
+    pub user_agent: String,
+    /// The Kubernetes verb, such as `list` or `watch`. A server-side apply is a `patch`.
+    pub verb: String,
+    /// The API group.
+    pub group: String,
+    /// The resource, such as `deployments`.
+    pub resource: String,
+    /// The subresource, such as `status`.
+    pub subresource: String,
+    /// The object's namespace.
+    pub namespace: String,
+    /// The object's name.
+    pub name: String,
+    /// The reply's HTTP status.
+    pub code: u16,
+    /// The path and query.
+    pub uri: String,
+}
+
+impl AuditEvent {
+    /// Whether it asked to create, update, patch or delete, with or without success.
+    pub fn is_write(&self) -> bool {
+        matches!(self.verb.as_str(), "create" | "update" | "patch" | "delete" | "deletecollection")
+    }
+}
+
+impl fmt::Display for AuditEvent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {} {}", self.verb, self.uri, self.code)
+    }
+}
+
+/// The moment at which an [`AuditEvent`] was logged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum AuditStage {
+    /// A long request, such as a watch, began to be answered.
+    Started,
+    /// The request ended. Every request is logged once at this stage.
+    Complete,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Line {
+    #[serde(rename = "auditID")]
+    id: String,
+    #[serde(rename = "requestURI")]
+    uri: String,
+    stage: String,
+    verb: String,
+    user: User,
+    user_agent: String,
+    object_ref: ObjectRef,
+    response_status: ResponseStatus,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct User {
+    username: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ObjectRef {
+    api_group: String,
+    resource: String,
+    subresource: String,
+    namespace: String,
+    name: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ResponseStatus {
+    code: u16,
+}

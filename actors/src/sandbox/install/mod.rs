@@ -1,0 +1,220 @@
+//! Finding the programs, and installing those that are missing.
+
+mod release;
+#[cfg(test)]
+mod tests;
+
+use std::fs::{self, File, TryLockError};
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::{env, fmt};
+
+use self::release::Release;
+use super::error::{Error, cannot};
+use super::host::write_file;
+
+const KUBERNETES_VERSION: &str = "1.34.3";
+const HELM_VERSION: &str = "4.2.0";
+const KUSTOMIZE_VERSION: &str = "5.8.1";
+
+/// Written into a conda environment last, so that an interrupted installation is never used.
+const COMPLETE: &str = ".complete";
+
+/// A program that the sandbox can find or install.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Tool {
+    /// `etcd`.
+    Etcd,
+    /// `kube-apiserver`.
+    KubeApiServer,
+    /// `kube-controller-manager`.
+    KubeControllerManager,
+    /// `kubectl`. One on PATH is used only if `kube-apiserver` is beside it, so that their versions match.
+    Kubectl,
+    /// `helm`.
+    Helm,
+    /// `kustomize`.
+    Kustomize,
+}
+
+impl Tool {
+    /// Finds the program in the folder `KUBEBUILDER_ASSETS`, on PATH, or in `fleetcast` in the user's cache folder.
+    ///
+    /// If it is in none, it is installed in the cache with progress on standard error: from conda-forge if
+    /// `micromamba`, `mamba` or `conda` is on PATH, or else from its makers' release, with the checksum verified.
+    /// Processes that ask at the same time install it once.
+    pub async fn path(self) -> Result<PathBuf, Error> {
+        let found = tokio::task::spawn_blocking(move || Installer::from_env().provide(self)).await;
+        let path = found.map_err(cannot(format!("look for {self}")))??;
+        std::path::absolute(&path).map_err(cannot(format!("resolve {path:?}")))
+    }
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Etcd => "etcd",
+            Self::KubeApiServer => "kube-apiserver",
+            Self::KubeControllerManager => "kube-controller-manager",
+            Self::Kubectl => "kubectl",
+            Self::Helm => "helm",
+            Self::Kustomize => "kustomize",
+        }
+    }
+
+    /// The name of the conda environment that holds it, and that environment's packages.
+    fn conda_environment(self) -> (String, Vec<String>) {
+        match self {
+            Self::Helm => (format!("conda-helm-{HELM_VERSION}"), vec![format!("kubernetes-helm={HELM_VERSION}")]),
+            Self::Kustomize => {
+                (format!("conda-kustomize-{KUSTOMIZE_VERSION}"), vec![format!("kustomize={KUSTOMIZE_VERSION}")])
+            }
+            Self::Etcd | Self::KubeApiServer | Self::KubeControllerManager | Self::Kubectl => {
+                let [server, client] =
+                    ["server", "client"].map(|part| format!("kubernetes-{part}={KUBERNETES_VERSION}"));
+                (format!("conda-kubernetes-{KUBERNETES_VERSION}"), vec![server, client, "etcd".to_owned()])
+            }
+        }
+    }
+
+    fn needs(self) -> String {
+        match self {
+            Self::Helm => format!("helm {HELM_VERSION}"),
+            Self::Kustomize => format!("kustomize {KUSTOMIZE_VERSION}"),
+            Self::Etcd | Self::KubeApiServer | Self::KubeControllerManager | Self::Kubectl => format!(
+                "etcd 3.4 or later (on macOS: `brew install etcd`) and Kubernetes {KUBERNETES_VERSION} (in its source \
+                 tree: `make kube-apiserver kube-controller-manager kubectl`)"
+            ),
+        }
+    }
+}
+
+impl fmt::Display for Tool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+/// All that finding and installing take from the machine.
+struct Installer {
+    assets: Option<PathBuf>,
+    path: Vec<PathBuf>,
+    cache: Option<PathBuf>,
+    os: &'static str,
+    arch: &'static str,
+    /// Stands before the host in each release's URL.
+    url_prefix: String,
+}
+
+impl Installer {
+    fn from_env() -> Self {
+        let folder = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+        let in_home = if cfg!(target_os = "macos") { "Library/Caches" } else { ".cache" };
+        let cache = folder("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(in_home)));
+        Self {
+            assets: folder("KUBEBUILDER_ASSETS"),
+            path: env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect(),
+            cache: cache.map(|cache| cache.join("fleetcast")),
+            os: env::consts::OS,
+            arch: env::consts::ARCH,
+            url_prefix: "https://".to_owned(),
+        }
+    }
+
+    fn provide(&self, tool: Tool) -> Result<PathBuf, Error> {
+        if let Some(found) = self.find(tool) {
+            return Ok(found);
+        }
+        let no_cache = || cannot(format!("install {tool}"))("there is no cache folder: set HOME or XDG_CACHE_HOME");
+        let cache = self.cache.as_deref().ok_or_else(no_cache)?;
+        let _lock = lock(cache).map_err(cannot(format!("lock {cache:?}")))?;
+        if let Some(found) = self.find(tool) {
+            return Ok(found);
+        }
+
+        let conda = ["micromamba", "mamba", "conda"]
+            .into_iter()
+            .find_map(|name| self.path.iter().find_map(|dir| program_in(dir, name)));
+        let conda_error = match conda.map(|conda| install_with_conda(&conda, tool, cache)) {
+            Some(Ok(installed)) => return Ok(installed),
+            Some(Err(error)) => Some(error),
+            None => None,
+        };
+        let Some(release) = self.release(tool) else {
+            let platform = format!("{} on {}", self.os, self.arch);
+            return Err(Error::NotInstallable {
+                tool,
+                platform,
+                needs: tool.needs(),
+                source: conda_error.map(Into::into),
+            });
+        };
+        if let Some(error) = conda_error {
+            report(format_args!("Trying the official release of {tool}: {error}"));
+        }
+        release.install(cache)
+    }
+
+    fn release(&self, tool: Tool) -> Option<Release> {
+        Release::of(tool, self.os, self.arch, &self.url_prefix)
+    }
+
+    fn find(&self, tool: Tool) -> Option<PathBuf> {
+        let matches_server =
+            |dir: &&PathBuf| tool != Tool::Kubectl || program_in(dir, Tool::KubeApiServer.name()).is_some();
+        let mut folders = self.assets.iter().chain(self.path.iter().filter(matches_server));
+        folders.find_map(|dir| program_in(dir, tool.name())).or_else(|| {
+            let cache = self.cache.as_ref()?;
+            let environment = cache.join(tool.conda_environment().0);
+            let from_conda = program_in(&environment.join("bin"), tool.name());
+            from_conda
+                .filter(|_| environment.join(COMPLETE).exists())
+                .or_else(|| program_in(&self.release(tool)?.folder(cache), tool.name()))
+        })
+    }
+}
+
+fn program_in(dir: &Path, name: &str) -> Option<PathBuf> {
+    let path = dir.join(name);
+    path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0).then_some(path)
+}
+
+fn lock(cache: &Path) -> std::io::Result<File> {
+    fs::create_dir_all(cache)?;
+    let file = File::create(cache.join("install.lock"))?;
+    match file.try_lock() {
+        Ok(()) => {}
+        Err(TryLockError::WouldBlock) => {
+            report(format_args!("Waiting for another installation in {}", cache.display()));
+            file.lock()?;
+        }
+        Err(TryLockError::Error(error)) => return Err(error),
+    }
+    Ok(file)
+}
+
+fn install_with_conda(conda: &Path, tool: Tool, cache: &Path) -> Result<PathBuf, Error> {
+    let (name, packages) = tool.conda_environment();
+    let environment = cache.join(name);
+    let step = format!("install {} from conda-forge", packages.join(" "));
+    report(format_args!("Installing {} from conda-forge in {}", packages.join(" "), environment.display()));
+    if environment.exists() {
+        fs::remove_dir_all(&environment).map_err(cannot(format!("remove the unfinished {environment:?}")))?;
+    }
+    let mut command = Command::new(conda);
+    command.args(["create", "--yes", "--override-channels", "--channel", "conda-forge", "--prefix"]).arg(&environment);
+    let status =
+        command.args(packages).stdin(Stdio::null()).stdout(std::io::stderr()).status().map_err(cannot(&step))?;
+    let installed = program_in(&environment.join("bin"), tool.name()).filter(|_| status.success());
+    let installed = installed.ok_or_else(|| cannot(step)(format!("{conda:?} gave no {tool} ({status})")))?;
+    write_file(&environment.join(COMPLETE), "")?;
+    Ok(installed)
+}
+
+/// Not `eprintln!`, which a test harness would hold back during a long wait. This crate's own tests stay quiet.
+fn report(line: fmt::Arguments<'_>) {
+    if !cfg!(test) {
+        let _ = writeln!(std::io::stderr(), "{line}");
+    }
+}
