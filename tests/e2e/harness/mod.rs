@@ -1,0 +1,27 @@
+//! What the end-to-end tests stand on. A test starts from a [`Fixture`], and its helpers panic on failure.
+//!
+//! ```ignore
+//! let t = Fixture::new().await;
+//! let settings = config_map("settings", json!({"mode": "fast"}));
+//! t.create_work("web", json!({"manifests": [settings]})).await;
+//! t.wait_condition("web", "Applied", "True").await;
+//! assert_eq!(t.a.read(&settings).await["data"]["mode"], "fast");
+//! t.assert_at_rest().await;
+//! ```
+#![allow(dead_code)]
+
+mod fixture;
+mod manager;
+pub mod manifests;
+mod requests;
+mod servers;
+mod site;
+mod wait;
+mod works;
+
+pub use fixture::Fixture;
+pub use manifests::*;
+pub use servers::{shared_sandbox, shared_workloads};
+pub use site::Site;
+pub use wait::{eventually, retry};
+pub use works::condition;
