@@ -4,6 +4,8 @@
 pub const APPLIED: &str = "Applied";
 /// A Work's objects are healthy, or a member answers.
 pub const READY: &str = "Ready";
+/// Every member that a WorkSet selects is done with its current spec, and no other still has its Work.
+pub const ROLLED_OUT: &str = "RolledOut";
 /// The member shows that the workloads have stopped.
 pub const SUSPENDED: &str = "Suspended";
 /// An object differs from its manifest. Present only while true.

@@ -3,20 +3,27 @@
 pub mod annotations;
 pub mod conditions;
 mod member_cluster;
+mod patch;
 mod resource_registry;
 mod schema;
 mod work;
+mod work_set;
 mod work_status;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;
 
 pub use member_cluster::{KubeconfigRef, MemberCluster, MemberClusterSpec, MemberClusterStatus};
+pub use patch::{ManifestPatch, PatchOp, PatchOperation, PatchTarget};
 pub use resource_registry::{
     RegistryCluster, RegistryState, RegistrySummary, ResourceRegistry, ResourceRegistrySpec, ResourceRegistryStatus,
     ResourceSelector,
 };
 pub use work::{ManifestsSource, OnConflict, OnDelete, OnDrift, SecretRef, Work, WorkSpec, WorkTemplate};
+pub use work_set::{
+    CombinedStatus, MemberReport, MemberState, Override, Rollout, WORK_SET_LABEL, WorkSet, WorkSetSpec, WorkSetStatus,
+    WorkSetSummary,
+};
 pub use work_status::{Diff, Health, ManifestStatus, Trimmed, WorkStatus, WorkSummary};
 
 /// Holds a resource on the hub until Fleetcast has cleaned up after it.
@@ -36,7 +43,7 @@ pub const MAX_UNPACKED_BYTES: usize = 32 << 20;
 
 /// The definitions to install on a hub.
 pub fn crds() -> Vec<CustomResourceDefinition> {
-    vec![MemberCluster::crd(), Work::crd(), ResourceRegistry::crd()]
+    vec![MemberCluster::crd(), Work::crd(), WorkSet::crd(), ResourceRegistry::crd()]
 }
 
 #[cfg(test)]

@@ -3,7 +3,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{WorkStatus, schema};
+use super::{ManifestPatch, WorkStatus, schema};
 
 /// What to deliver, and where.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, KubeSchema)]
@@ -57,6 +57,10 @@ pub struct WorkTemplate {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64))]
     pub manifests_from: Vec<ManifestsSource>,
+    /// Changes to the manifests, made in order before any is applied. A WorkSet adds a member's overrides here.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 2048))]
+    pub patches: Vec<ManifestPatch>,
     /// The namespace for namespaced manifests that name none. If not set, it is `default`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 63), regex(pattern = schema::DNS_LABEL))]

@@ -14,7 +14,7 @@ use serde_json::Value;
 
 use self::plan::Plan;
 use crate::api::conditions::STATUS_TRIMMED;
-use crate::api::{Diff, Health, ManifestStatus, OnDelete, Trimmed, WorkStatus, WorkSummary};
+use crate::api::{Diff, Health, ManifestStatus, OnDelete, Trimmed, WorkSetStatus, WorkStatus, WorkSummary};
 
 /// The most that a whole object may take: 90% of etcd's default limit.
 pub(crate) const DEFAULT_BUDGET: usize = 1_572_864 * 9 / 10;
@@ -61,6 +61,43 @@ impl Report for WorkStatus {
             trimmed: &mut entry.trimmed,
         });
         entries.collect()
+    }
+}
+
+impl Report for WorkSetStatus {
+    fn conditions(&self) -> &[Condition] {
+        &self.conditions
+    }
+
+    fn conditions_mut(&mut self) -> &mut Vec<Condition> {
+        &mut self.conditions
+    }
+
+    fn observed_generation(&self) -> i64 {
+        self.observed_generation
+    }
+
+    fn entries(&mut self) -> Vec<Entry<'_>> {
+        let members = self.clusters.iter_mut().map(|line| Entry {
+            identity: ["", "", "", &line.name],
+            diffs: None,
+            status: None,
+            message: Some(&mut line.message),
+            trimmed: &mut line.trimmed,
+        });
+        let objects = self.manifests.iter_mut().map(|object| Entry {
+            identity: [
+                &object.api_version,
+                &object.kind,
+                object.namespace.as_deref().unwrap_or_default(),
+                &object.name,
+            ],
+            diffs: None,
+            status: Some(&mut object.status),
+            message: None,
+            trimmed: &mut object.trimmed,
+        });
+        members.chain(objects).collect()
     }
 }
 

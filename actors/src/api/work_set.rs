@@ -1,0 +1,230 @@
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, LabelSelector};
+use kube::{CustomResource, KubeSchema};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Health, ManifestPatch, Trimmed, WorkTemplate, schema};
+
+/// On a Work, the label that names the WorkSet which keeps it.
+pub const WORK_SET_LABEL: &str = "fleetcast.io/work-set";
+
+/// What to deliver, to which members, and how fast.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, KubeSchema)]
+#[kube(
+    group = "fleetcast.io",
+    version = "v1alpha1",
+    kind = "WorkSet",
+    doc = "Keeps one Work on each selected member cluster, and combines their statuses.",
+    namespaced,
+    status = "WorkSetStatus",
+    shortname = "fws",
+    category = "fleetcast",
+    derive = "PartialEq",
+    validation = Rule::new("self.metadata.name.size() <= 63")
+        .message("the name of a WorkSet has at most 63 characters, because its Works carry it in a label"),
+    printcolumn = r#"{"name":"Clusters","type":"integer","jsonPath":".status.summary.clusters"}"#,
+    printcolumn = r#"{"name":"Applied","type":"integer","jsonPath":".status.summary.applied"}"#,
+    printcolumn = r#"{"name":"Ready","type":"integer","jsonPath":".status.summary.ready"}"#,
+    printcolumn = r#"{"name":"Rollout","type":"string","jsonPath":".status.conditions[?(@.type==\"RolledOut\")].reason"}"#,
+    printcolumn = r#"{"name":"State","type":"string","jsonPath":".status.conditions[?(@.type==\"Suspended\")].reason"}"#,
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
+    printcolumn = r#"{"name":"Message","type":"string","priority":1,"jsonPath":".status.conditions[?(@.type==\"RolledOut\")].message"}"#
+)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct WorkSetSpec {
+    /// Picks MemberClusters in the same namespace by their labels. An empty selector picks all.
+    pub cluster_selector: LabelSelector,
+    /// The spec of each Work, without `cluster`.
+    pub template: WorkTemplate,
+    /// Changes to the manifests for some members, made in order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 1024))]
+    pub overrides: Vec<Override>,
+    /// Changes a few members at a time. Without it, all change at once.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rollout: Option<Rollout>,
+}
+
+impl WorkSetSpec {
+    /// Delivers `template` to every member that `selector` picks, all at once.
+    pub fn new(selector: LabelSelector, template: WorkTemplate) -> Self {
+        Self { cluster_selector: selector, template, overrides: Vec::new(), rollout: None }
+    }
+}
+
+/// A patch for some of the members.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Override {
+    /// The members that get the patch. An empty selector picks all of the set's.
+    pub cluster_selector: LabelSelector,
+    /// The change. On the wire its fields stand beside `clusterSelector`.
+    #[serde(flatten)]
+    pub change: ManifestPatch,
+}
+
+impl Override {
+    /// Makes `change` for the members that `selector` picks.
+    pub fn new(selector: LabelSelector, change: ManifestPatch) -> Self {
+        Self { cluster_selector: selector, change }
+    }
+}
+
+/// How a change spreads.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+#[non_exhaustive]
+pub struct Rollout {
+    /// How many members may be changing at once.
+    #[schemars(range(min = 1, max = 1_000_000))]
+    pub max_concurrent: u32,
+    /// A label whose value orders the members: whole numbers, then text, then those without it. Ties go by name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 317))]
+    pub order_by_label: Option<String>,
+}
+
+impl Rollout {
+    /// Changes this many members at a time, by name.
+    pub fn new(max_concurrent: u32) -> Self {
+        Self { max_concurrent, order_by_label: None }
+    }
+}
+
+impl Default for Rollout {
+    fn default() -> Self {
+        Self::new(1)
+    }
+}
+
+/// What the set's Works report.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+#[non_exhaustive]
+pub struct WorkSetStatus {
+    /// The generation of the WorkSet that this status describes.
+    pub observed_generation: i64,
+    /// Applied, Ready, RolledOut and Suspended; also Drifted and StatusTrimmed while they are true.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(schema_with = "schema::conditions")]
+    pub conditions: Vec<Condition>,
+    /// Counts over the selected members.
+    pub summary: WorkSetSummary,
+    /// One line for each member that is selected or still has a Work, by name.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub clusters: Vec<MemberReport>,
+    /// One entry for each object, combined across the selected members.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub manifests: Vec<CombinedStatus>,
+}
+
+impl WorkSetStatus {
+    /// The condition of this type, such as [`conditions::ROLLED_OUT`](super::conditions::ROLLED_OUT).
+    pub fn condition(&self, type_: &str) -> Option<&Condition> {
+        self.conditions.iter().find(|found| found.type_ == type_)
+    }
+
+    /// Whether the condition of this type is present and true.
+    pub fn is_true(&self, type_: &str) -> bool {
+        self.condition(type_).is_some_and(|found| found.status == "True")
+    }
+}
+
+/// Counts over the selected members.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct WorkSetSummary {
+    /// All selected members.
+    pub clusters: u32,
+    /// Those whose Work has the current spec.
+    pub updated: u32,
+    /// Those that have applied the current spec.
+    pub applied: u32,
+    /// Those that are Ready with the current spec.
+    pub ready: u32,
+    /// Those that cannot be given the current spec, or on which it has failed.
+    pub failed: u32,
+    /// Those that have confirmed a suspension.
+    pub suspended: u32,
+}
+
+/// One member's part in the set.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct MemberReport {
+    /// The name of the MemberCluster.
+    pub name: String,
+    /// Where it stands in the rollout: Updated, Waiting, Skipped, Blocked, Leaving or Removing.
+    pub state: MemberState,
+    /// Whether it has applied the current spec.
+    #[serde(default)]
+    pub applied: bool,
+    /// How its Work is doing, whichever spec that has: Ready, Progressing, Failed, Suspended, Missing or Unknown.
+    #[serde(default)]
+    pub health: Health,
+    /// Why it is not updated, or not Ready.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+    /// What was cut from this line so that the status fits.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub trimmed: Vec<Trimmed>,
+}
+
+/// Where a member stands in the rollout.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub enum MemberState {
+    /// Its Work has the current spec.
+    Updated,
+    /// It has not had its turn.
+    #[default]
+    Waiting,
+    /// It is unreachable, and the rollout goes on without it.
+    Skipped,
+    /// Its Work cannot be written, as when an override fails.
+    Blocked,
+    /// It is no longer selected, or its MemberCluster is being deleted, and it still has its Work.
+    Leaving,
+    /// Its Work is being deleted.
+    Removing,
+}
+
+/// One object, across members.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct CombinedStatus {
+    /// The apiVersion of the manifest.
+    #[serde(default)]
+    pub api_version: String,
+    /// The kind of the manifest.
+    #[serde(default)]
+    pub kind: String,
+    /// The namespace of the object, if its kind has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
+    /// The name of the object.
+    #[serde(default)]
+    pub name: String,
+    /// The worst health on any member. Ready only if every member is Ready with the current spec.
+    #[serde(default)]
+    pub health: Health,
+    /// How many members have the object, or have yet to say.
+    #[serde(default)]
+    pub clusters: u32,
+    /// How many of them `status` covers. It leaves out a member whose status is trimmed, unknown or not yet reported.
+    #[serde(default)]
+    pub covered: u32,
+    /// The statuses of the covered members as one, if the kind has a rule for that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "schema::any_object")]
+    pub status: Option<Value>,
+    /// What was cut from this entry so that the status fits: statusDetail or status.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub trimmed: Vec<Trimmed>,
+}
