@@ -145,10 +145,13 @@ async fn a_relay_cuts_holds_swallows_and_restores() {
 
 #[tokio::test]
 async fn a_cluster_freezes_stops_and_restarts_with_its_data() {
-    let sandbox = Sandbox::builder().cluster("solo").etcd_request_limit(200_000).start().await.unwrap();
+    let start = Sandbox::builder().cluster("solo").etcd_request_limit(200_000).start();
+    // On a runtime that ends at once: the sandbox must not need it.
+    let elsewhere = || tokio::runtime::Runtime::new().unwrap().block_on(start);
+    let sandbox = tokio::task::spawn_blocking(elsewhere).await.unwrap().unwrap();
     let site = Site::open(sandbox.cluster("solo").unwrap(), "default").await;
     let (cluster, first_admin) = (&site.cluster, site.cluster.admin());
-    let api = config_maps(&first_admin, "default");
+    let api = config_maps(&first_admin.via(&site.relay), "default");
     let kept = site.create(&config_map("kept", json!({}))).await;
     let too_large = site.try_create(&config_map("large", json!({"text": "x".repeat(250_000)}))).await;
     assert!(too_large.unwrap_err().to_string().contains("too large"));

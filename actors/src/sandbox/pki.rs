@@ -86,8 +86,9 @@ impl fmt::Debug for Authority {
     }
 }
 
+/// P-256, since handshakes with the default P-384 cost more.
 pub(super) fn new_key() -> Result<KeyPair, Error> {
-    KeyPair::generate().map_err(cannot("generate a key"))
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).map_err(cannot("generate a key"))
 }
 
 fn subject(common_name: &str) -> DistinguishedName {
