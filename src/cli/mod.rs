@@ -1,17 +1,37 @@
 //! The command line: one module for each command, and what they share.
 
+mod apply;
 pub mod connection;
+mod delivery;
+mod files;
+mod join;
+mod lifecycle;
 pub mod names;
 pub mod output;
+mod sandbox;
+mod server;
+mod snapshot;
+mod status;
+mod table;
+mod wait;
 
 use std::error::Error;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
+/// What a command comes to. Each module has errors of its own, which are only printed from here on.
+type Outcome<T = ()> = Result<T, Box<dyn Error>>;
+
+const EXAMPLES: &str = "\
+Try it, with no cluster of your own:
+  fleetcast sandbox --members 3
+  fleetcast apply web -f web.yaml --selector env=demo --wait
+  fleetcast status web";
+
 /// Delivers Kubernetes objects from a hub to member clusters, keeps them as declared, and reports back.
 #[derive(Parser)]
-#[command(name = "fleetcast", version, max_term_width = 110)]
+#[command(name = "fleetcast", version, max_term_width = 110, after_help = EXAMPLES)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -19,6 +39,22 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Start a hub, members and a manager on this machine, until Ctrl-C
+    Sandbox(sandbox::SandboxArgs),
+    /// Register a cluster as a member, with a ServiceAccount of its own
+    Join(join::JoinArgs),
+    /// Remove a member, and the ServiceAccount that `join` made on it
+    Unjoin(join::UnjoinArgs),
+    /// Deliver manifests to one member or to many, and keep them as declared
+    Apply(apply::ApplyArgs),
+    /// Show members and what is delivered to them, or one Work or WorkSet in detail
+    Status(status::StatusArgs),
+    /// Stop the workloads of a Work or WorkSet, and keep its objects
+    Suspend(lifecycle::TargetArgs),
+    /// Bring suspended workloads back as they were
+    Resume(lifecycle::TargetArgs),
+    /// Delete a Work or WorkSet, and its objects on the members
+    Delete(lifecycle::DeleteArgs),
     /// Print the CustomResourceDefinitions to install on a hub
     Crds,
     /// Print a completion script for a shell
@@ -29,8 +65,16 @@ enum Command {
 }
 
 impl Command {
-    async fn run(self) -> Result<(), Box<dyn Error>> {
+    async fn run(self) -> Outcome {
         match self {
+            Self::Sandbox(args) => sandbox::run(args).await?,
+            Self::Join(args) => join::join(args).await?,
+            Self::Unjoin(args) => join::unjoin(args).await?,
+            Self::Apply(args) => apply::run(args).await?,
+            Self::Status(args) => status::run(args).await?,
+            Self::Suspend(args) => lifecycle::suspend(args).await?,
+            Self::Resume(args) => lifecycle::resume(args).await?,
+            Self::Delete(args) => lifecycle::delete(args).await?,
             Self::Crds => output::print_yaml(&fleetcast_actors::api::crds())?,
             Self::Completions { shell } => {
                 let mut script = Vec::new();
@@ -54,7 +98,7 @@ pub fn main() -> ExitCode {
     }
 }
 
-fn run(command: Command) -> Result<(), Box<dyn Error>> {
+fn run(command: Command) -> Outcome {
     // The actors have threads of their own, so this runtime has little to do.
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
     let result = runtime.block_on(command.run());

@@ -1,5 +1,7 @@
 //! Checks of the names that users type, made before any of them reaches a URL.
 
+use sha2::{Digest, Sha256};
+
 /// A name such as a namespace has.
 pub fn label(text: &str) -> Result<String, String> {
     if text.len() <= 63 && is_dns_part(text) {
@@ -11,4 +13,73 @@ pub fn label(text: &str) -> Result<String, String> {
 fn is_dns_part(text: &str) -> bool {
     let allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
     !text.is_empty() && text.bytes().all(allowed) && !text.starts_with('-') && !text.ends_with('-')
+}
+
+/// A name such as most objects have.
+pub fn subdomain(text: &str) -> Result<String, String> {
+    if text.len() <= 253 && text.split('.').all(is_dns_part) {
+        return Ok(text.to_owned());
+    }
+    Err("use at most 253 lower-case letters, digits, '-' and '.', with a letter or digit at each end".to_owned())
+}
+
+/// The name of a role, which may hold other signs too, as `system:node` does.
+pub fn path_segment(text: &str) -> Result<String, String> {
+    let allowed = |character: char| character.is_ascii_alphanumeric() || ":-_.".contains(character);
+    if text.starts_with(|first: char| first.is_ascii_alphanumeric()) && text.chars().all(allowed) {
+        return Ok(text.to_owned());
+    }
+    Err("use letters, digits, ':', '-', '_' and '.'".to_owned())
+}
+
+/// The key of a label.
+pub fn label_key(text: &str) -> Result<String, String> {
+    let (prefix, name) = text.split_once('/').map_or((None, text), |(prefix, name)| (Some(prefix), name));
+    if !name.is_empty() && label_value(name).is_ok() && prefix.is_none_or(|prefix| subdomain(prefix).is_ok()) {
+        return Ok(text.to_owned());
+    }
+    Err(format!("{text:?} is not a label key, such as env or example.com/tier"))
+}
+
+/// The value of a label.
+pub fn label_value(text: &str) -> Result<String, String> {
+    let inner = ['-', '_', '.'];
+    let allowed = text.chars().all(|character| character.is_ascii_alphanumeric() || inner.contains(&character));
+    if text.len() <= 63 && allowed && !text.starts_with(inner) && !text.ends_with(inner) {
+        return Ok(text.to_owned());
+    }
+    Err(format!("{text:?} is not a label value: use at most 63 letters, digits, '-', '_' and '.'"))
+}
+
+/// A label, as `key=value`.
+pub fn label_pair(text: &str) -> Result<(String, String), String> {
+    let (key, value) = text.split_once('=').ok_or("write a label as key=value")?;
+    Ok((label_key(key.trim())?, label_value(value.trim())?))
+}
+
+/// `stem`, cut if need be, with a hash of `content` after it: a legal name that follows from the two alone.
+pub fn hashed(stem: &str, content: &[u8]) -> String {
+    let stem: String = stem.chars().take(200).collect();
+    let digits: String = Sha256::digest(content)[..8].iter().map(|byte| format!("{byte:02x}")).collect();
+    format!("{}-{digits}", stem.trim_end_matches(['-', '.']))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_that_could_change_a_url_are_refused() {
+        for name in ["", "..", "a/b", "a?watch=1", "a b", "A", "-a", "a.", "é"] {
+            assert!(subdomain(name).is_err() && label(name).is_err(), "{name}");
+        }
+        assert!(subdomain("a.b-c").is_ok() && label("a.b").is_err());
+    }
+
+    #[test]
+    fn a_hashed_name_is_legal_wherever_its_stem_is_cut() {
+        for stem in ["a".to_owned(), "a.".repeat(126) + "a", "a".repeat(253)] {
+            assert!(subdomain(&hashed(&stem, b"content")).is_ok());
+        }
+    }
 }

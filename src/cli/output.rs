@@ -4,6 +4,7 @@ use std::io::{self, Write};
 
 use console::style;
 use serde::Serialize;
+use serde_json::{Value, json};
 
 /// Why a result was not printed.
 #[derive(Debug, thiserror::Error)]
@@ -26,10 +27,76 @@ pub fn print(text: &str) -> Result<(), Error> {
     })
 }
 
+/// The formats of `--output`.
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+pub enum Format {
+    Json,
+    Yaml,
+}
+
+impl Format {
+    pub fn encode(self, object: &impl Serialize) -> Result<String, Error> {
+        match self {
+            Self::Json => {
+                serde_json::to_string_pretty(object).map(|json| json + "\n").map_err(|e| Error::Encode(e.into()))
+            }
+            Self::Yaml => yaml(&[object]),
+        }
+    }
+
+    pub fn print(self, object: &impl Serialize) -> Result<(), Error> {
+        print(&self.encode(object)?)
+    }
+}
+
+/// Several objects as one, as kubectl prints them.
+pub fn list(items: Vec<Value>) -> Value {
+    json!({"apiVersion": "v1", "kind": "List", "items": items})
+}
+
+/// One YAML document for each object.
+pub fn yaml<T: Serialize>(objects: &[T]) -> Result<String, Error> {
+    let documents: Result<Vec<_>, _> = objects.iter().map(serde_saphyr::to_string).collect();
+    Ok(documents.map_err(|error| Error::Encode(error.into()))?.join("---\n"))
+}
+
 /// Writes one YAML document for each object to standard output.
 pub fn print_yaml<T: Serialize>(objects: &[T]) -> Result<(), Error> {
-    let documents: Result<Vec<_>, _> = objects.iter().map(serde_saphyr::to_string).collect();
-    print(&documents.map_err(|error| Error::Encode(error.into()))?.join("---\n"))
+    print(&yaml(objects)?)
+}
+
+/// Says on standard output what was done. With no reader, the command must still go on to its true exit code.
+pub fn report(line: &str) {
+    let _ = print(&format!("{}\n", safe(line)));
+}
+
+/// Says on standard error that what was waited for has happened.
+pub fn done(line: &str) {
+    note(&format!("{} {}", style("✓").green().bold().for_stderr(), safe(line)));
+}
+
+/// Points out on standard error something that may be a mistake.
+pub fn warn(line: &str) {
+    note(&format!("{} {}", style("warning:").yellow().bold().for_stderr(), safe(line)));
+}
+
+/// Points out on standard error something that is good to know.
+pub fn hint(line: &str) {
+    note(&format!("{} {}", style("note:").cyan().bold().for_stderr(), safe(line)));
+}
+
+/// Such as `1 object` or `2 objects`.
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// The first few of `names`, and how many more there are.
+pub fn some_of(names: &[String]) -> String {
+    match names.split_at_checked(4) {
+        _ if names.is_empty() => "none".to_owned(),
+        Some((first, rest)) if rest.len() > 1 => format!("{} and {} more", first.join(", "), rest.len()),
+        _ => names.join(", "),
+    }
 }
 
 /// Reports a failure, with its causes, on standard error.
@@ -47,7 +114,7 @@ pub fn note(line: &str) {
 pub fn causes(error: &(dyn std::error::Error + 'static)) -> String {
     let mut parts: Vec<String> = Vec::new();
     for cause in std::iter::successors(Some(error), |error| error.source()) {
-        match cause.downcast_ref() {
+        match cause.downcast_ref().or_else(|| cause.downcast_ref::<Box<kube::Error>>().map(AsRef::as_ref)) {
             // kube prints a refusal with a dump of the whole Status.
             Some(kube::Error::Api(status)) => {
                 parts.push(status.message.trim().to_owned());

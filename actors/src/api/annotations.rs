@@ -33,3 +33,9 @@ pub const KINDS: &str = "fleetcast.io/kinds";
 
 /// On an object served by search, the member that holds it.
 pub const CLUSTER: &str = "fleetcast.io/cluster";
+
+/// On a Secret with the [payload label](super::PAYLOAD_LABEL), its own UID says that its Work has been written.
+/// A copy restored from a backup has another UID, and so waits for its Work.
+pub const COLLECT: &str = "fleetcast.io/collect";
+/// The value of [`COLLECT`] while the Secret's Work is about to be written.
+pub const COLLECT_LATER: &str = "later";

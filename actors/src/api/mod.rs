@@ -35,6 +35,9 @@ pub const MANIFESTS_SECRET_TYPE: &str = "fleetcast.io/manifests";
 /// The key in such a Secret that holds the manifests: a gzipped JSON array of whole objects.
 pub const MANIFESTS_SECRET_KEY: &str = "manifests.json.gz";
 
+/// The label on such a Secret that has the manager delete it once nothing uses it. See [`annotations::COLLECT`].
+pub const PAYLOAD_LABEL: &str = "fleetcast.io/payload";
+
 /// The most manifests that one Work may have, inline and in Secrets together.
 pub const MAX_MANIFESTS: usize = 2000;
 

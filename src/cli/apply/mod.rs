@@ -1,0 +1,210 @@
+//! `fleetcast apply`: from files to a Work or a WorkSet.
+
+mod payloads;
+mod selector;
+mod settings;
+
+use std::path::PathBuf;
+
+use fleetcast_actors::api::{ManifestsSource, MemberCluster, Work, WorkSet, WorkSetSpec, WorkSpec, WorkTemplate};
+use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use kube::ResourceExt;
+use kube::api::ListParams;
+use serde_json::json;
+
+use self::payloads::Packed;
+use super::connection::ConnectionArgs;
+use super::delivery::{self, Delivery};
+use super::files::{self, Manifest};
+use super::output::{self, Format, count, some_of};
+use super::server::Server;
+use super::wait::{Goal, WaitArgs};
+use super::{Outcome, names};
+
+/// How often a write is tried again when the manager's status writes get in between.
+const ATTEMPTS: u32 = 10;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{title} exists, so this takes {flag}; to change that, delete it first or choose another name")]
+    OtherTarget { title: String, flag: String },
+    #[error("{0} is being deleted; wait for that with `fleetcast delete {0} --wait`")]
+    Deleting(String),
+    #[error("the name of a WorkSet has at most 63 characters")]
+    LongName,
+}
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("members").required(true))]
+pub struct ApplyArgs {
+    /// The name of the Work or WorkSet
+    #[arg(value_parser = names::subdomain)]
+    name: String,
+    /// A YAML or JSON file, a folder of them, or - for standard input; may be repeated
+    #[arg(short, long, value_name = "PATH", required = true, value_hint = clap::ValueHint::AnyPath)]
+    filename: Vec<PathBuf>,
+    /// Also read the folders inside a folder
+    #[arg(short = 'R', long)]
+    recursive: bool,
+    /// Deliver to this member, with a Work
+    #[arg(long, group = "members", value_name = "MEMBER", value_parser = names::subdomain)]
+    cluster: Option<String>,
+    /// Deliver to the members with these labels, such as env=prod, with a WorkSet
+    #[arg(short = 'l', long, group = "members", value_name = "LABELS", value_parser = selector::parse)]
+    selector: Option<LabelSelector>,
+    /// Deliver to every member, with a WorkSet
+    #[arg(long, group = "members")]
+    all: bool,
+    /// Print the objects and send nothing
+    #[arg(long, value_name = "client", value_parser = ["client"], hide_possible_values = true, conflicts_with = "wait")]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "client")]
+    dry_run: Option<String>,
+    /// Print the Work or WorkSet in this format
+    #[arg(short, long, value_name = "FORMAT")]
+    output: Option<Format>,
+    #[command(flatten)]
+    wait: WaitArgs,
+    #[command(flatten)]
+    settings: settings::Settings,
+    #[command(flatten)]
+    connection: ConnectionArgs,
+}
+
+pub async fn run(args: ApplyArgs) -> Outcome {
+    if args.cluster.is_none() && args.name.len() > 63 {
+        return Err(Error::LongName.into());
+    }
+    let bundle = files::read(&args.filename, args.recursive)?;
+    bundle.warnings.iter().for_each(|warning| output::warn(warning));
+    let unplaced: Vec<String> = files::without_namespace(&bundle.manifests).into_iter().map(Manifest::title).collect();
+    let objects = count(bundle.manifests.len(), "object");
+    let packed = payloads::pack(&args.name, bundle.manifests)?;
+    if args.dry_run.is_some() {
+        let delivery = args.declare(None, &packed)?;
+        note_namespace(&unplaced, &delivery);
+        return args.print_objects(&packed, &delivery);
+    }
+
+    let hub = Server::new(args.connection.config().await?)?;
+    let (delivery, change) = args.send(&hub, &packed).await?;
+    note_namespace(&unplaced, &delivery);
+    match args.output {
+        Some(format) => format.print(&delivery)?,
+        None => output::report(&format!("{} {change} ({objects})", delivery.title())),
+    }
+    warn_if_idle(&hub, &delivery).await;
+    Ok(args.wait.until(&hub, &delivery, Goal::Delivered).await?)
+}
+
+impl ApplyArgs {
+    /// `current` with the bundle and the flags put in. All else stays: a suspension, labels, a set's overrides.
+    fn declare(&self, current: Option<Delivery>, packed: &Packed) -> Result<Delivery, Error> {
+        let selector = self.selector.clone().unwrap_or_default();
+        let mut delivery = current.unwrap_or_else(|| match &self.cluster {
+            Some(cluster) => Work::new(&self.name, WorkSpec::new(cluster, WorkTemplate::default())).into(),
+            None => WorkSet::new(&self.name, WorkSetSpec::new(selector.clone(), WorkTemplate::default())).into(),
+        });
+        let title = delivery.title();
+        if delivery.meta().deletion_timestamp.is_some() {
+            return Err(Error::Deleting(title));
+        }
+        let template = match (&mut delivery, &self.cluster) {
+            (Delivery::Work(work), Some(cluster)) if *cluster == work.spec.cluster => &mut work.spec.template,
+            (Delivery::Set(set), None) => {
+                set.spec.cluster_selector = selector;
+                self.settings.edit_rollout(&mut set.spec.rollout);
+                &mut set.spec.template
+            }
+            (Delivery::Work(work), _) => {
+                return Err(Error::OtherTarget { title, flag: format!("--cluster {}", work.spec.cluster) });
+            }
+            (Delivery::Set(_), _) => return Err(Error::OtherTarget { title, flag: "--selector or --all".to_owned() }),
+        };
+        template.manifests.clone_from(&packed.inline);
+        template.manifests_from =
+            packed.secrets.iter().map(|secret| ManifestsSource::secret(secret.name_any())).collect();
+        self.settings.edit_template(template);
+        Ok(delivery)
+    }
+
+    fn print_objects(&self, packed: &Packed, delivery: &Delivery) -> Outcome {
+        let mut objects: Vec<_> = packed.secrets.iter().map(|secret| json!(secret)).chain([json!(delivery)]).collect();
+        if let Some(namespace) = &self.connection.namespace {
+            objects.iter_mut().for_each(|object| object["metadata"]["namespace"] = json!(namespace));
+        }
+        Ok(match self.output {
+            Some(Format::Json) => Format::Json.print(&output::list(objects)),
+            Some(Format::Yaml) | None => output::print_yaml(&objects),
+        }?)
+    }
+
+    /// Stores the payloads and then the Work, and says what became of it.
+    async fn send(&self, hub: &Server, packed: &Packed) -> Outcome<(Delivery, &'static str)> {
+        let current = self.current(hub).await?;
+        // A refusal should come before anything is sent.
+        self.declare(current.clone(), packed)?;
+        let in_use = current.as_ref().map(|current| current.template().manifests_from.clone()).unwrap_or_default();
+        let secrets = hub.objects::<Secret>();
+        let mut held = Vec::new();
+        for payload in &packed.secrets {
+            let in_use = in_use.contains(&ManifestsSource::secret(payload.name_any()));
+            held.push(payloads::hold(&secrets, payload, in_use).await?);
+        }
+        let written = self.write(hub, current, packed).await;
+        for (payload, stored) in packed.secrets.iter().zip(&held) {
+            if let Err(error) = payloads::release(&secrets, payload, stored).await {
+                return written.and(Err(error.into()));
+            }
+        }
+        written
+    }
+
+    async fn write(
+        &self,
+        hub: &Server,
+        mut current: Option<Delivery>,
+        packed: &Packed,
+    ) -> Outcome<(Delivery, &'static str)> {
+        let mut attempts = 1;
+        loop {
+            let declared = self.declare(current.clone(), packed)?;
+            if current.as_ref() == Some(&declared) {
+                return Ok((declared, "unchanged"));
+            }
+            match declared.put(hub).await {
+                Err(error) if error.code() == Some(409) && attempts < ATTEMPTS => attempts += 1,
+                stored => return Ok((stored?, if current.is_some() { "configured" } else { "created" })),
+            }
+            current = self.current(hub).await?;
+        }
+    }
+
+    async fn current(&self, hub: &Server) -> Result<Option<Delivery>, delivery::Error> {
+        let mut found = Delivery::named(hub, &self.name).await?;
+        found.sort_by_key(|found| matches!(found, Delivery::Work(_)) == self.cluster.is_some());
+        found.pop().map(Delivery::editable).transpose()
+    }
+}
+
+fn note_namespace(unplaced: &[String], delivery: &Delivery) {
+    if !unplaced.is_empty() && delivery.template().default_namespace.is_none() {
+        let objects = some_of(unplaced);
+        output::hint(&format!("with no namespace, {objects} will land in \"default\" (see --default-namespace)"));
+    }
+}
+
+/// Says so if the bundle will not run for now. A user who may not list members is told less.
+async fn warn_if_idle(hub: &Server, delivery: &Delivery) {
+    if delivery.is_suspended() {
+        output::hint(&format!("it stays suspended until `fleetcast resume {}`", delivery.name()));
+    }
+    if delivery.template().delivery_paused {
+        output::hint("delivery is paused until you apply with --paused=false");
+    }
+    let Ok(members) = hub.objects::<MemberCluster>().list(ListParams::default()).await else { return };
+    if !members.iter().any(|member| delivery.targets(member)) {
+        let names: Vec<String> = members.iter().map(ResourceExt::name_any).collect();
+        output::warn(&format!("no member matches yet; namespace {:?} has {}", hub.namespace, some_of(&names)));
+    }
+}

@@ -1,0 +1,72 @@
+//! The flags for a Work's settings and a set's rollout. One that is left out changes nothing.
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use fleetcast_actors::api::{OnConflict, OnDelete, OnDrift, Rollout, WorkTemplate};
+use serde::de::value::StrDeserializer;
+use serde::de::{DeserializeOwned, IntoDeserializer};
+
+use crate::cli::names;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Settings (on an update, one that is left out keeps its value)")]
+pub struct Settings {
+    /// The members' namespace for manifests that name none [default: default]
+    #[arg(long, value_name = "NAME", value_parser = names::label)]
+    default_namespace: Option<String>,
+    /// What to do when an object exists and is not ours [default: Refuse]
+    #[arg(long, value_name = "POLICY", ignore_case = true)]
+    #[arg(value_parser = policy::<OnConflict>(&["Refuse", "Adopt", "AdoptIfSame"]))]
+    on_conflict: Option<OnConflict>,
+    /// What to do when someone changes or deletes what was applied [default: Correct]
+    #[arg(long, value_name = "POLICY", ignore_case = true, value_parser = policy::<OnDrift>(&["Correct", "Report"]))]
+    on_drift: Option<OnDrift>,
+    /// What to do with an object that is no longer wanted [default: Delete]
+    #[arg(long, value_name = "POLICY", ignore_case = true, value_parser = policy::<OnDelete>(&["Delete", "Orphan"]))]
+    on_delete: Option<OnDelete>,
+    /// Store the bundle but deliver nothing, until --paused=false
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    paused: Option<bool>,
+    /// Update this many members at a time, going on only as they become Ready
+    #[arg(long, value_name = "N", conflicts_with = "cluster", value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
+    max_concurrent: Option<u32>,
+    /// Update members in the order of this label's values, by default one at a time
+    #[arg(long, value_name = "KEY", conflicts_with = "cluster", value_parser = names::label_key)]
+    order_by_label: Option<String>,
+    /// Update all members at once, as a new WorkSet does
+    #[arg(long, conflicts_with_all = ["cluster", "max_concurrent", "order_by_label"])]
+    all_at_once: bool,
+}
+
+impl Settings {
+    pub fn edit_template(&self, template: &mut WorkTemplate) {
+        template.default_namespace = self.default_namespace.clone().or(template.default_namespace.take());
+        template.on_conflict = self.on_conflict.unwrap_or(template.on_conflict);
+        template.on_drift = self.on_drift.unwrap_or(template.on_drift);
+        template.on_delete = self.on_delete.unwrap_or(template.on_delete);
+        template.delivery_paused = self.paused.unwrap_or(template.delivery_paused);
+    }
+
+    pub fn edit_rollout(&self, rollout: &mut Option<Rollout>) {
+        if self.all_at_once {
+            *rollout = None;
+        }
+        if let Some(count) = self.max_concurrent {
+            rollout.get_or_insert_default().max_concurrent = count;
+        }
+        if let Some(key) = &self.order_by_label {
+            rollout.get_or_insert_default().order_by_label = Some(key.clone());
+        }
+    }
+}
+
+/// Parses one of an API enum's `values`, in any case.
+fn policy<T>(values: &'static [&'static str]) -> impl TypedValueParser<Value = T>
+where
+    T: DeserializeOwned + Clone + Send + Sync + 'static,
+{
+    PossibleValuesParser::new(values).try_map(|typed| {
+        let value = values.iter().find(|value| value.eq_ignore_ascii_case(&typed)).copied().unwrap_or_default();
+        let deserializer: StrDeserializer<serde::de::value::Error> = value.into_deserializer();
+        T::deserialize(deserializer)
+    })
+}

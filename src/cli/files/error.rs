@@ -1,0 +1,111 @@
+//! What can be wrong with the input, and where.
+
+use std::fmt;
+use std::sync::Arc;
+
+use fleetcast_actors::api::MAX_MANIFESTS;
+
+use super::{MAX_ALIAS_BYTES, MAX_DEPTH, MAX_INPUT_BYTES};
+
+/// A line of a file.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Origin {
+    pub file: Arc<str>,
+    pub line: usize,
+}
+
+impl Origin {
+    /// The line that is `lines` below this one.
+    pub fn below(&self, lines: usize) -> Self {
+        Self { file: self.file.clone(), line: self.line + lines }
+    }
+
+    /// The line of byte `offset` in `text`, which starts here.
+    pub fn within(&self, text: &str, offset: usize) -> Self {
+        self.below(text.bytes().take(offset).filter(|byte| *byte == b'\n').count())
+    }
+
+    pub fn error(&self, fault: Fault) -> Error {
+        Error::At { origin: self.clone(), fault }
+    }
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}:{}", self.file, self.line)
+    }
+}
+
+/// Why the input was refused.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot read {file}")]
+    Read {
+        file: String,
+        #[source]
+        source: std::io::Error,
+    },
+    #[error("{0} is a URL; pipe it in with `curl -fsSL URL | fleetcast apply ... -f -`")]
+    Url(String),
+    #[error("{0} has no .yaml, .yml or .json file; add -R to look in the folders inside it")]
+    EmptyFolder(String),
+    #[error("standard input is empty; did the command before the pipe fail?")]
+    EmptyStdin,
+    #[error("{0} takes the input past its limit of {limit} MiB; split the bundle", limit = MAX_INPUT_BYTES >> 20)]
+    TooLarge(String),
+    #[error("the input has no objects to apply; to remove a bundle, use `fleetcast delete`")]
+    NoObjects,
+    #[error("{origin}: {fault}")]
+    At { origin: Origin, fault: Fault },
+}
+
+/// What is wrong at a line. None of these quotes a value, which could be a secret.
+#[derive(Debug, thiserror::Error)]
+pub enum Fault {
+    #[error("this is not UTF-8 or UTF-16 text; save the file as UTF-8")]
+    Encoding,
+    #[error("YAML cannot hold the character U+{0:04X} as it is; remove it, or write \\u{0:04X} in double quotes")]
+    Character(u32),
+    #[error("invalid YAML: {0}")]
+    Yaml(String),
+    #[error("invalid JSON: {0}")]
+    Json(String),
+    #[error("this looks like a template; render it first, as with `helm template`")]
+    Template,
+    #[error("another object starts here; put a `---` line before it")]
+    MissingSeparator,
+    #[error("the document has a second kind and metadata; put a `---` line between the two objects")]
+    RunOnObjects,
+    #[error("values are nested more than {MAX_DEPTH} deep")]
+    TooDeep,
+    #[error("anchors and aliases expand past their limit of {} MiB", MAX_ALIAS_BYTES >> 20)]
+    AliasExpansion,
+    #[error("this alias is inside its own anchor")]
+    AliasCycle,
+    #[error("`<<` takes a mapping or a list of mappings")]
+    Merge,
+    #[error("JSON has no infinity or NaN; put the value in quotes")]
+    NotFinite,
+    #[error("the value does not fit its tag !!{0}")]
+    WrongTag(String),
+    #[error("a key is empty or null; put it in quotes")]
+    NullKey,
+    #[error("a key cannot be a list or a mapping")]
+    CollectionKey,
+    #[error("expected a Kubernetes object, with apiVersion, kind and metadata, but found {0}")]
+    NotAnObject(&'static str),
+    #[error("the object has no {0}")]
+    Missing(&'static str),
+    #[error("{field} is {found}, not text; put it in quotes")]
+    NotText { field: String, found: &'static str },
+    #[error("{field} must be a mapping, not {found}")]
+    NotAMapping { field: &'static str, found: &'static str },
+    #[error("the object has generateName but no metadata.name; it needs a fixed name to be kept as declared")]
+    GenerateName,
+    #[error("this is a kustomization; pipe it in with `kustomize build DIR | fleetcast apply ... -f -`")]
+    Kustomization,
+    #[error("{object} is also at {first}, with different content; keep one of them")]
+    Duplicate { object: String, first: Origin },
+    #[error("a bundle can have at most {MAX_MANIFESTS} objects; split it")]
+    TooManyObjects,
+}

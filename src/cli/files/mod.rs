@@ -1,0 +1,150 @@
+//! Reads what `-f` names, with the meaning that kubectl gives it.
+
+mod error;
+mod manifest;
+mod scalar;
+#[cfg(test)]
+mod tests;
+mod text;
+mod yaml;
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use fleetcast_actors::api::MAX_MANIFESTS;
+
+use error::Fault;
+pub use error::{Error, Origin};
+pub use manifest::{Manifest, without_namespace};
+use text::Text;
+
+/// The most that all files together may hold.
+const MAX_INPUT_BYTES: usize = 64 << 20;
+/// The deepest nesting in a document. It leaves room for the Work around it, below the 128 levels that are decoded.
+const MAX_DEPTH: usize = 100;
+/// The most that anchors and aliases may add.
+const MAX_ALIAS_BYTES: usize = 32 << 20;
+
+/// The objects that were read, in order, and what the user should know about them.
+#[derive(Debug, Default)]
+pub struct Bundle {
+    pub manifests: Vec<Manifest>,
+    pub warnings: Vec<String>,
+}
+
+/// Reads files, folders, and `-` for standard input.
+pub fn read(paths: &[PathBuf], recursive: bool) -> Result<Bundle, Error> {
+    let mut reader = Reader::default();
+    for path in paths {
+        let name = path.display().to_string();
+        if name == "-" {
+            if reader.read("<stdin>", io::stdin().lock())? == 0 {
+                return Err(Error::EmptyStdin);
+            }
+        } else if name.starts_with("http://") || name.starts_with("https://") {
+            return Err(Error::Url(name));
+        } else if path.is_dir() {
+            let files = files_in(path, recursive).map_err(|source| Error::Read { file: name.clone(), source })?;
+            if files.is_empty() {
+                return Err(Error::EmptyFolder(name));
+            }
+            files.iter().try_for_each(|file| reader.read_file(file))?;
+        } else {
+            reader.read_file(path)?;
+        }
+    }
+    reader.finish()
+}
+
+/// The manifest files in a folder, by name. Links to folders are not followed.
+fn files_in(folder: &Path, recursive: bool) -> io::Result<Vec<PathBuf>> {
+    let mut entries = fs::read_dir(folder)?.collect::<io::Result<Vec<_>>>()?;
+    entries.sort_by_key(fs::DirEntry::file_name);
+    let mut files = Vec::new();
+    for entry in entries {
+        let path = entry.path();
+        if entry.file_type()?.is_dir() {
+            files.extend(if recursive { files_in(&path, true)? } else { Vec::new() });
+        } else if path.extension().is_some_and(|end| end == "yaml" || end == "yml" || end == "json") {
+            files.push(path);
+        }
+    }
+    Ok(files)
+}
+
+#[derive(Default)]
+struct Reader {
+    bundle: Bundle,
+    bytes_read: usize,
+    yaml: yaml::Reader,
+    /// The position in the bundle of each group, kind, namespace and name.
+    positions: HashMap<[String; 4], usize>,
+}
+
+impl Reader {
+    fn read_file(&mut self, path: &Path) -> Result<(), Error> {
+        let name = path.display().to_string();
+        let file = File::open(path).map_err(|source| Error::Read { file: name.clone(), source })?;
+        match self.read(&name, file) {
+            Err(Error::At { origin, fault: Fault::Missing(_) })
+                if path.file_stem().is_some_and(|stem| stem == "kustomization") =>
+            {
+                Err(origin.error(Fault::Kustomization))
+            }
+            result => result.map(drop),
+        }
+    }
+
+    /// Adds the objects of one file, and returns its size.
+    fn read(&mut self, name: &str, input: impl Read) -> Result<usize, Error> {
+        let mut bytes = Vec::new();
+        let mut input = input.take((MAX_INPUT_BYTES - self.bytes_read) as u64 + 1);
+        self.bytes_read += input.read_to_end(&mut bytes).map_err(|source| Error::Read { file: name.into(), source })?;
+        if self.bytes_read > MAX_INPUT_BYTES {
+            return Err(Error::TooLarge(name.into()));
+        }
+        for part in Text::decode(&bytes).parts(Origin { file: name.into(), line: 1 }) {
+            let mut found = Vec::new();
+            for document in part.documents(&mut self.yaml)? {
+                manifest::collect(document, &mut found)?;
+            }
+            for (origin, key) in self.yaml.repeated_keys.drain(..) {
+                self.bundle.warnings.push(format!("{origin}: the key {key:?} is repeated; its last value counts"));
+            }
+            found.into_iter().try_for_each(|manifest| self.add(manifest))?;
+        }
+        Ok(bytes.len())
+    }
+
+    fn add(&mut self, manifest: Manifest) -> Result<(), Error> {
+        let Bundle { manifests, warnings } = &mut self.bundle;
+        let (origin, object) = (&manifest.origin, manifest.title());
+        if let Some(hooks) = manifest.undelivered_hooks() {
+            warnings.push(format!("{origin}: skipped {object}, a Helm {hooks} hook"));
+            return Ok(());
+        }
+        let identity = [manifest.group(), manifest.kind(), manifest.namespace().unwrap_or_default(), manifest.name()];
+        match self.positions.entry(identity.map(str::to_owned)) {
+            Entry::Occupied(position) => {
+                let first = &manifests[*position.get()];
+                if first.value != manifest.value {
+                    return Err(origin.error(Fault::Duplicate { object, first: first.origin.clone() }));
+                }
+                warnings.push(format!("{origin}: skipped {object}, a copy of the one at {}", first.origin));
+            }
+            Entry::Vacant(_) if manifests.len() == MAX_MANIFESTS => return Err(origin.error(Fault::TooManyObjects)),
+            Entry::Vacant(position) => {
+                position.insert(manifests.len());
+                manifests.push(manifest);
+            }
+        }
+        Ok(())
+    }
+
+    fn finish(self) -> Result<Bundle, Error> {
+        if self.bundle.manifests.is_empty() { Err(Error::NoObjects) } else { Ok(self.bundle) }
+    }
+}

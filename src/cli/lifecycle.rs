@@ -1,0 +1,57 @@
+//! `fleetcast suspend`, `resume` and `delete`.
+
+use fleetcast_actors::api::annotations::SUSPENDED;
+use serde_json::json;
+
+use super::connection::ConnectionArgs;
+use super::delivery::{self, Name};
+use super::server::Server;
+use super::wait::{Goal, WaitArgs};
+use super::{Outcome, output};
+
+#[derive(clap::Args)]
+pub struct TargetArgs {
+    /// A Work or WorkSet: NAME, work/NAME or workset/NAME
+    name: Name,
+    #[command(flatten)]
+    wait: WaitArgs,
+    #[command(flatten)]
+    connection: ConnectionArgs,
+}
+
+#[derive(clap::Args)]
+pub struct DeleteArgs {
+    /// Succeed if there is nothing of this name
+    #[arg(long)]
+    ignore_not_found: bool,
+    #[command(flatten)]
+    target: TargetArgs,
+}
+
+pub async fn suspend(args: TargetArgs) -> Outcome {
+    annotate(args, Some("true"), "suspending", Goal::Suspended).await
+}
+
+pub async fn resume(args: TargetArgs) -> Outcome {
+    annotate(args, None, "resuming", Goal::Resumed).await
+}
+
+async fn annotate(args: TargetArgs, value: Option<&str>, change: &str, goal: Goal) -> Outcome {
+    let hub = Server::new(args.connection.config().await?)?;
+    let before = args.name.find(&hub).await?.editable()?;
+    let after = before.merge(&hub, json!({"metadata": {"annotations": {SUSPENDED: value}}})).await?;
+    let change = if before.is_suspended() == after.is_suspended() { "unchanged" } else { change };
+    output::report(&format!("{} {change}", after.title()));
+    Ok(args.wait.until(&hub, &after, goal).await?)
+}
+
+pub async fn delete(DeleteArgs { ignore_not_found, target }: DeleteArgs) -> Outcome {
+    let hub = Server::new(target.connection.config().await?)?;
+    let delivery = match target.name.find(&hub).await {
+        Err(delivery::Error::NotFound { .. }) if ignore_not_found => return Ok(()),
+        found => found?.editable()?,
+    };
+    delivery.delete(&hub).await?;
+    output::report(&format!("{} deleting", delivery.title()));
+    Ok(target.wait.until(&hub, &delivery, Goal::Deleted).await?)
+}

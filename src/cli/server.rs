@@ -1,0 +1,166 @@
+//! Requests to an API server, each with a deadline and an error that says what was being tried.
+
+use std::fmt::Debug;
+use std::time::Duration;
+
+use k8s_openapi::NamespaceResourceScope;
+use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams, Preconditions};
+use kube::{Api, Client, Resource, ResourceExt};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+const DEADLINE: Duration = Duration::from_secs(30);
+const PAGE_SIZE: u32 = 200;
+const FIELD_MANAGER: &str = "fleetcast-cli";
+
+/// Why a request failed.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot {action} at {url}")]
+    Request {
+        action: String,
+        url: String,
+        #[source]
+        source: Box<kube::Error>,
+    },
+    #[error("cannot {action}: {url} did not answer within {} s", DEADLINE.as_secs())]
+    Timeout { action: String, url: String },
+    #[error(
+        "{url} is not a Fleetcast hub; check --context, or run `fleetcast crds | kubectl apply --server-side -f -`"
+    )]
+    NotAHub { url: String },
+}
+
+impl Error {
+    /// Whether the user may not do this, so that trying again is of no use.
+    pub fn is_denial(&self) -> bool {
+        matches!(self.code(), Some(401 | 403))
+    }
+
+    /// The HTTP status, if the server answered.
+    pub fn code(&self) -> Option<u16> {
+        match self {
+            Self::Request { source, .. } => match &**source {
+                kube::Error::Api(status) => Some(status.code),
+                _ => None,
+            },
+            _ => None,
+        }
+    }
+}
+
+/// A resource type that can be read and written.
+pub trait Object: Resource<DynamicType = ()> + Clone + Debug + Serialize + DeserializeOwned + Send + 'static {}
+
+impl<K: Resource<DynamicType = ()> + Clone + Debug + Serialize + DeserializeOwned + Send + 'static> Object for K {}
+
+/// One namespace of one cluster.
+pub struct Server {
+    client: Client,
+    pub url: String,
+    pub namespace: String,
+}
+
+impl Server {
+    pub fn new(config: kube::Config) -> Result<Self, Error> {
+        let url = config.cluster_url.to_string().trim_end_matches('/').to_owned();
+        let namespace = config.default_namespace.clone();
+        match Client::try_from(config) {
+            Ok(client) => Ok(Self { client, url, namespace }),
+            Err(source) => Err(Error::Request { action: "get credentials".to_owned(), url, source: source.into() }),
+        }
+    }
+
+    /// The objects of a kind in the namespace.
+    pub fn objects<K: Object<Scope = NamespaceResourceScope>>(&self) -> Objects<K> {
+        Objects { api: Api::namespaced(self.client.clone(), &self.namespace), url: self.url.clone() }
+    }
+
+    /// The objects of a kind that has no namespace.
+    pub fn cluster_objects<K: Object>(&self) -> Objects<K> {
+        Objects { api: Api::all(self.client.clone()), url: self.url.clone() }
+    }
+}
+
+/// The objects of one kind on a [`Server`].
+pub struct Objects<K> {
+    pub api: Api<K>,
+    url: String,
+}
+
+impl<K: Object> Objects<K> {
+    pub async fn get(&self, name: &str) -> Result<Option<K>, Error> {
+        unless_absent(self.call("read", name, self.api.get(name)).await)
+    }
+
+    pub async fn list(&self, params: ListParams) -> Result<Vec<K>, Error> {
+        let mut params = params.limit(PAGE_SIZE);
+        let mut objects = Vec::new();
+        loop {
+            let page = self.call("list", "", self.api.list(&params)).await?;
+            objects.extend(page.items);
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                return Ok(objects);
+            }
+        }
+    }
+
+    /// Creates the object, or replaces the version of it that was read.
+    pub async fn put(&self, object: &K) -> Result<K, Error> {
+        let params = PostParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PostParams::default() };
+        let name = object.name_any();
+        match object.meta().resource_version {
+            Some(_) => self.call("update", &name, self.api.replace(&name, &params, object)).await,
+            None => self.call("create", &name, self.api.create(&params, object)).await,
+        }
+    }
+
+    /// Sends a JSON merge patch, unless the object is gone.
+    pub async fn merge(&self, name: &str, patch: Value) -> Result<Option<K>, Error> {
+        let params = PatchParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PatchParams::default() };
+        unless_absent(self.call("update", name, self.api.patch(name, &params, &Patch::Merge(patch))).await)
+    }
+
+    /// Deletes this very object, and never a later one of its name.
+    pub async fn delete(&self, object: &K) -> Result<(), Error> {
+        let params =
+            DeleteParams::background().preconditions(Preconditions { uid: object.uid(), resource_version: None });
+        let name = object.name_any();
+        unless_absent(self.call("delete", &name, self.api.delete(&name, &params)).await).map(drop)
+    }
+
+    async fn call<T>(
+        &self,
+        verb: &str,
+        name: &str,
+        request: impl Future<Output = kube::Result<T>>,
+    ) -> Result<T, Error> {
+        let action = match name {
+            "" => format!("{verb} {}s", K::kind(&())),
+            _ => format!("{verb} {} {name:?}", K::kind(&())),
+        };
+        let url = self.url.clone();
+        match tokio::time::timeout(DEADLINE, request).await {
+            Ok(Ok(reply)) => Ok(reply),
+            // A missing object is named in the reply, and a missing resource type is not.
+            Ok(Err(kube::Error::Api(status)))
+                if status.code == 404
+                    && K::group(&()) == "fleetcast.io"
+                    && status.details.as_ref().is_none_or(|details| details.name.is_empty()) =>
+            {
+                Err(Error::NotAHub { url })
+            }
+            Ok(Err(source)) => Err(Error::Request { action, url, source: source.into() }),
+            Err(_) => Err(Error::Timeout { action, url }),
+        }
+    }
+}
+
+fn unless_absent<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
+    match result {
+        Err(error) if error.code() == Some(404) => Ok(None),
+        result => result.map(Some),
+    }
+}

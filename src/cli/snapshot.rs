@@ -1,0 +1,180 @@
+//! The part of a hub namespace that a command looks at, read once or followed.
+
+use std::time::Duration;
+
+use fleetcast_actors::api::{MemberCluster, WORK_SET_LABEL, Work, WorkSet};
+use futures::stream::{LocalBoxStream, SelectAll};
+use futures::{FutureExt, Stream, StreamExt, TryStreamExt};
+use k8s_openapi::NamespaceResourceScope;
+use kube::ResourceExt;
+use kube::api::ListParams;
+use kube::runtime::reflector::{self, Store};
+use kube::runtime::watcher;
+use tokio::time::{Instant, sleep, timeout_at};
+
+use super::delivery::Delivery;
+use super::server::{Error, Object, Server};
+
+/// Changes that come within this time make one snapshot.
+const GATHER: Duration = Duration::from_millis(100);
+/// The pause before broken watches are opened again.
+const RECONNECT: Duration = Duration::from_secs(1);
+
+/// Which objects of each kind are wanted, if any.
+#[derive(Default)]
+pub struct Scope {
+    members: Option<ListParams>,
+    sets: Option<ListParams>,
+    works: Option<ListParams>,
+}
+
+/// The objects in a [`Scope`], by name.
+#[derive(Default)]
+pub struct Snapshot {
+    pub members: Vec<MemberCluster>,
+    /// The sets, then the Works that were asked for in their own right.
+    pub deliveries: Vec<Delivery>,
+    /// The Works of the one set that was asked for.
+    pub kept: Vec<Work>,
+}
+
+impl Scope {
+    /// All but the Works that sets keep.
+    pub fn overview() -> Self {
+        let all = ListParams::default;
+        Self { members: Some(all()), sets: Some(all()), works: Some(all().labels(&format!("!{WORK_SET_LABEL}"))) }
+    }
+
+    /// A Work, or a set with its Works.
+    pub fn delivery(delivery: &Delivery) -> Self {
+        let name = delivery.name();
+        match delivery {
+            Delivery::Work(_) => Self { works: Some(named(name)), ..Self::default() },
+            Delivery::Set(_) => {
+                let kept = ListParams::default().labels(&format!("{WORK_SET_LABEL}={name}"));
+                Self { members: None, sets: Some(named(name)), works: Some(kept) }
+            }
+        }
+    }
+
+    pub fn member(name: &str) -> Self {
+        Self { members: Some(named(name)), ..Self::default() }
+    }
+
+    pub async fn read(&self, hub: &Server) -> Result<Snapshot, Error> {
+        let (members, sets, works) =
+            tokio::try_join!(list(hub, &self.members), list(hub, &self.sets), list(hub, &self.works))?;
+        Ok(self.snapshot(members, sets, works))
+    }
+
+    /// A snapshot now and after each change. After an error it starts over.
+    pub fn follow<'a>(&'a self, hub: &'a Server) -> impl Stream<Item = Result<Snapshot, Error>> + 'a {
+        futures::stream::unfold(Some(Watches::open(self, hub)), async move |watches| {
+            let mut watches = match watches {
+                Some(watches) => watches,
+                None => {
+                    sleep(RECONNECT).await;
+                    Watches::open(self, hub)
+                }
+            };
+            Some(match watches.next(self).await {
+                Ok(snapshot) => (Ok(snapshot), Some(watches)),
+                Err(error) => (Err(watch_error(hub, error)), None),
+            })
+        })
+    }
+
+    fn snapshot(&self, members: Vec<MemberCluster>, sets: Vec<WorkSet>, works: Vec<Work>) -> Snapshot {
+        let is_one_set = self.sets.as_ref().is_some_and(|sets| sets.field_selector.is_some());
+        let (kept, works) = if is_one_set { (works, Vec::new()) } else { (Vec::new(), works) };
+        let deliveries = sets.into_iter().map(Delivery::from).chain(works.into_iter().map(Delivery::from)).collect();
+        Snapshot { members, deliveries, kept }
+    }
+}
+
+fn named(name: &str) -> ListParams {
+    ListParams::default().fields(&format!("metadata.name={name}"))
+}
+
+async fn list<K>(hub: &Server, params: &Option<ListParams>) -> Result<Vec<K>, Error>
+where
+    K: Object<Scope = NamespaceResourceScope>,
+{
+    match params {
+        Some(params) => hub.objects().list(params.clone()).await,
+        None => Ok(Vec::new()),
+    }
+}
+
+fn watch_error(hub: &Server, error: watcher::Error) -> Error {
+    use watcher::Error::{InitialListFailed, WatchError, WatchFailed, WatchStartFailed};
+    let source = match error {
+        InitialListFailed(source) | WatchStartFailed(source) | WatchFailed(source) => source,
+        WatchError(status) => kube::Error::Api(status),
+        other => kube::Error::Service(other.into()),
+    };
+    Error::Request { action: "watch the hub".to_owned(), url: hub.url.clone(), source: source.into() }
+}
+
+type Changes = SelectAll<LocalBoxStream<'static, watcher::Result<()>>>;
+
+/// Stores that are kept up to date for as long as `changes` is read.
+struct Watches {
+    changes: Changes,
+    members: Option<Store<MemberCluster>>,
+    sets: Option<Store<WorkSet>>,
+    works: Option<Store<Work>>,
+}
+
+impl Watches {
+    fn open(scope: &Scope, hub: &Server) -> Self {
+        let mut changes = Changes::new();
+        let members = watch(hub, scope.members.clone(), &mut changes);
+        let sets = watch(hub, scope.sets.clone(), &mut changes);
+        let works = watch(hub, scope.works.clone(), &mut changes);
+        Self { changes, members, sets, works }
+    }
+
+    async fn next(&mut self, scope: &Scope) -> watcher::Result<Snapshot> {
+        loop {
+            self.change().await?;
+            let deadline = Instant::now() + GATHER;
+            while let Ok(change) = timeout_at(deadline, self.change()).await {
+                change?;
+            }
+            if let (Some(members), Some(sets), Some(works)) =
+                (state(&self.members), state(&self.sets), state(&self.works))
+            {
+                return Ok(scope.snapshot(members, sets, works));
+            }
+        }
+    }
+
+    async fn change(&mut self) -> watcher::Result<()> {
+        match self.changes.select_next_some().await {
+            // The watcher mends an expired position by itself.
+            Err(watcher::Error::WatchError(status)) if status.code == 410 => Ok(()),
+            change => change,
+        }
+    }
+}
+
+fn watch<K>(hub: &Server, params: Option<ListParams>, changes: &mut Changes) -> Option<Store<K>>
+where
+    K: Object<Scope = NamespaceResourceScope>,
+{
+    let ListParams { label_selector, field_selector, .. } = params?;
+    let config = watcher::Config { label_selector, field_selector, ..watcher::Config::default() };
+    let (store, writer) = reflector::store();
+    changes.push(reflector::reflector(writer, watcher(hub.objects::<K>().api, config)).map_ok(drop).boxed_local());
+    Some(store)
+}
+
+/// The objects of a store by name, once it has been filled.
+fn state<K: Object>(store: &Option<Store<K>>) -> Option<Vec<K>> {
+    let Some(store) = store else { return Some(Vec::new()) };
+    store.wait_until_ready().now_or_never()?.ok()?;
+    let mut objects: Vec<K> = store.state().iter().map(|object| K::clone(object)).collect();
+    objects.sort_by_cached_key(ResourceExt::name_any);
+    Some(objects)
+}

@@ -1,0 +1,122 @@
+//! `fleetcast status`.
+
+mod view;
+
+use std::pin::pin;
+
+use console::{Term, truncate_str};
+use futures::StreamExt;
+use serde_json::json;
+
+use super::Outcome;
+use super::connection::ConnectionArgs;
+use super::delivery::{Delivery, Name};
+use super::output::{self, Format};
+use super::server::Server;
+use super::snapshot::{Scope, Snapshot};
+
+#[derive(clap::Args)]
+pub struct StatusArgs {
+    /// A Work or WorkSet to show in detail: NAME, work/NAME or workset/NAME
+    name: Option<Name>,
+    /// Keep showing changes until Ctrl-C
+    #[arg(short, long)]
+    watch: bool,
+    /// Print the resources in this format
+    #[arg(short, long, value_name = "FORMAT")]
+    output: Option<Format>,
+    #[command(flatten)]
+    connection: ConnectionArgs,
+}
+
+pub async fn run(args: StatusArgs) -> Outcome {
+    let hub = Server::new(args.connection.config().await?)?;
+    let subject = match &args.name {
+        Some(name) => Some(name.find(&hub).await?),
+        None => None,
+    };
+    let scope = subject.as_ref().map_or_else(Scope::overview, Scope::delivery);
+    let frame = |snapshot: Snapshot| frame(&snapshot, &hub.namespace, subject.as_ref(), args.output);
+    let first = frame(scope.read(&hub).await?)?;
+    if !args.watch {
+        return Ok(output::print(&first)?);
+    }
+    let mut screen = Screen { shown: String::new(), lines: 0, format: args.output };
+    screen.show(first)?;
+    let mut snapshots = pin!(scope.follow(&hub));
+    while let Some(snapshot) = snapshots.next().await {
+        match snapshot {
+            Ok(snapshot) => screen.show(frame(snapshot)?)?,
+            Err(error) if error.is_denial() => return Err(error.into()),
+            Err(error) => screen.complain(&output::causes(&error))?,
+        }
+    }
+    Ok(())
+}
+
+fn frame(
+    snapshot: &Snapshot,
+    namespace: &str,
+    subject: Option<&Delivery>,
+    format: Option<Format>,
+) -> Result<String, output::Error> {
+    let Snapshot { members, deliveries, kept } = snapshot;
+    let lines = match (subject, deliveries.first(), format) {
+        (None, _, Some(format)) => {
+            let items = members.iter().map(|member| json!(member)).chain(deliveries.iter().map(|one| json!(one)));
+            return format.encode(&output::list(items.collect()));
+        }
+        (Some(_), Some(delivery), Some(format)) => return format.encode(delivery),
+        (Some(_), None, Some(_)) => Vec::new(),
+        (None, _, None) => view::overview(namespace, members, deliveries),
+        (Some(_), Some(delivery), None) => view::detail(delivery, kept),
+        (Some(subject), None, None) => vec![format!("{} is deleted", subject.title())],
+    };
+    Ok(lines.into_iter().map(|line| line + "\n").collect())
+}
+
+/// Standard output under `--watch`: a table on a terminal is redrawn, and anything else is printed again.
+struct Screen {
+    shown: String,
+    lines: usize,
+    format: Option<Format>,
+}
+
+impl Screen {
+    fn show(&mut self, frame: String) -> Result<(), output::Error> {
+        if frame == self.shown {
+            return Ok(());
+        }
+        let terminal = Term::stdout();
+        let text = match self.format {
+            None if terminal.is_term() => {
+                let (height, width) = terminal.size();
+                let mut lines: Vec<_> = frame.lines().map(|line| truncate_str(line, width.into(), "…")).collect();
+                let room = usize::from(height).saturating_sub(2);
+                if lines.len() > room + 1 {
+                    let more = lines.split_off(room).len();
+                    lines.push(format!("and {more} more lines").into());
+                }
+                terminal
+                    .clear_last_lines(std::mem::replace(&mut self.lines, lines.len()))
+                    .map_err(output::Error::Write)?;
+                lines.join("\n") + "\n"
+            }
+            _ if self.shown.is_empty() => frame.clone(),
+            Some(Format::Json) => frame.clone(),
+            Some(Format::Yaml) => format!("---\n{frame}"),
+            None => format!("\n{frame}"),
+        };
+        self.shown = frame;
+        output::print(&text)
+    }
+
+    /// Makes plain that what is shown may be out of date.
+    fn complain(&mut self, complaint: &str) -> Result<(), output::Error> {
+        if self.format.is_none() {
+            return self.show(output::safe(complaint) + "\n");
+        }
+        output::warn(complaint);
+        Ok(())
+    }
+}

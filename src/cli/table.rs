@@ -1,0 +1,52 @@
+//! Aligned columns, with the states in colour.
+
+use console::{Style, measure_text_width};
+
+use super::output::safe;
+
+/// The words for states, by colour. A cell is coloured only if it is one of these.
+const GOOD: &[&str] = &["Ready"];
+const BAD: &[&str] = &["Failed", "Missing", "NotReady", "Blocked"];
+const BUSY: &[&str] =
+    &["Progressing", "Pending", "Unknown", "Suspending", "Resuming", "Deleting", "Skipped", "Drifted"];
+const IDLE: &[&str] = &["Suspended", "Paused"];
+
+/// Lays out rows under their headings. A column with nothing in it is left out.
+pub fn lines<const N: usize>(headings: [&str; N], rows: &[[String; N]]) -> Vec<String> {
+    let rows: Vec<[String; N]> = rows.iter().map(|row| row.each_ref().map(|cell| safe(cell))).collect();
+    let widths: [usize; N] = std::array::from_fn(|column| {
+        let widest = rows.iter().map(|row| measure_text_width(&row[column])).max().unwrap_or(0);
+        if widest == 0 { 0 } else { widest.max(headings[column].len()) }
+    });
+    let line = |cells: [String; N]| {
+        let shown = cells.iter().zip(widths).filter(|(_, width)| *width > 0);
+        let padded = shown.map(|(cell, width)| format!("{cell}{}", " ".repeat(width + 3 - measure_text_width(cell))));
+        padded.collect::<String>().trim_end().to_owned()
+    };
+    let headings = line(headings.map(|heading| Style::new().bold().apply_to(heading).to_string()));
+    std::iter::once(headings).chain(rows.iter().map(|row| line(row.each_ref().map(|cell| paint(cell))))).collect()
+}
+
+/// `word`, in colour if it names a state and standard output shows colours.
+pub fn paint(word: &str) -> String {
+    let style = match word {
+        _ if GOOD.contains(&word) => Style::new().green(),
+        _ if BAD.contains(&word) => Style::new().red(),
+        _ if BUSY.contains(&word) => Style::new().yellow(),
+        _ if IDLE.contains(&word) => Style::new().cyan(),
+        _ => Style::new(),
+    };
+    style.apply_to(word).to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn columns_line_up_and_empty_ones_go() {
+        let rows = [["日本語", "", "a\nb"], ["x", "", "Ready"]].map(|row| row.map(str::to_owned));
+        let lines = lines(["NAME", "EMPTY", "STATE"], &rows).join("\n");
+        assert_eq!(console::strip_ansi_codes(&lines), "NAME     STATE\n日本語   a\\nb\nx        Ready");
+    }
+}

@@ -1,0 +1,128 @@
+//! `--wait`: follows an object until a goal is reached, or clearly will not be.
+
+pub mod progress;
+mod verdict;
+
+use std::pin::pin;
+use std::time::Duration;
+
+use fleetcast_actors::api::MemberCluster;
+use futures::StreamExt;
+use kube::ResourceExt;
+use tokio::time::{Instant, sleep_until};
+
+use self::progress::Progress;
+pub use self::verdict::{Goal, joined, left};
+use self::verdict::{Stage, Verdict};
+use super::delivery::Delivery;
+use super::output;
+use super::server::{self, Server};
+use super::snapshot::{Scope, Snapshot};
+
+/// How long a failure must stand unchanged before it counts. Many pass by themselves, as when a webhook is starting.
+const FAILURE_PATIENCE: Duration = Duration::from_secs(10);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{0}")]
+    Failed(String),
+    #[error("timed out after {timeout:#}; {last}")]
+    TimedOut { timeout: jiff::SignedDuration, last: String },
+    #[error(transparent)]
+    Server(server::Error),
+}
+
+#[derive(clap::Args)]
+pub struct WaitArgs {
+    /// Show progress until it is done, and fail if it is not
+    #[arg(long, value_name = "BOOL", action = clap::ArgAction::Set, num_args = 0..=1, require_equals = true)]
+    #[arg(
+        default_value_t = false,
+        default_missing_value = "true",
+        hide_default_value = true,
+        hide_possible_values = true
+    )]
+    wait: bool,
+    /// How long --wait waits, such as 90s or 1h30m
+    #[arg(long, value_name = "DURATION", default_value = "5m", requires = "wait", value_parser = duration)]
+    timeout: jiff::SignedDuration,
+}
+
+fn duration(text: &str) -> Result<jiff::SignedDuration, String> {
+    let is_sensible = |duration: &jiff::SignedDuration| duration.is_positive() && duration.as_hours() <= 365 * 24;
+    text.parse()
+        .ok()
+        .filter(is_sensible)
+        .ok_or_else(|| "write a time of up to a year, such as 90s, 5m or 1h30m".to_owned())
+}
+
+impl WaitArgs {
+    /// Follows `written` to `goal`. A later object of the same name does not count as it.
+    pub async fn until(&self, hub: &Server, written: &Delivery, goal: Goal) -> Result<(), Error> {
+        let judge = |snapshot: Snapshot| {
+            let now = snapshot.deliveries.iter().find(|now| now.meta().uid == written.meta().uid);
+            goal.judge(written, now, &snapshot.kept)
+        };
+        self.follow(hub, Scope::delivery(written), &written.title(), judge).await
+    }
+
+    /// Follows `written` until `judge` is content with what has become of it.
+    pub async fn until_member(
+        &self,
+        hub: &Server,
+        written: &MemberCluster,
+        judge: fn(Option<&MemberCluster>) -> Verdict,
+    ) -> Result<(), Error> {
+        let name = written.name_any();
+        let judge = |snapshot: Snapshot| judge(snapshot.members.iter().find(|now| now.uid() == written.uid()));
+        self.follow(hub, Scope::member(&name), &format!("membercluster/{name}"), judge).await
+    }
+
+    async fn follow(
+        &self,
+        hub: &Server,
+        scope: Scope,
+        title: &str,
+        judge: impl Fn(Snapshot) -> Verdict,
+    ) -> Result<(), Error> {
+        if !self.wait {
+            return Ok(());
+        }
+        let deadline = Instant::now() + self.timeout.unsigned_abs();
+        let mut snapshots = pin!(scope.follow(hub));
+        let mut progress = Progress::start();
+        let (mut last, mut since) = (Verdict::new(Stage::Pending, "no answer from the hub"), Instant::now());
+        loop {
+            let verdict = tokio::select! {
+                Some(snapshot) = snapshots.next() => match snapshot {
+                    Ok(snapshot) => judge(snapshot),
+                    Err(error) if error.is_denial() => return Err(Error::Server(error)),
+                    Err(error) => Verdict::new(Stage::Pending, &output::causes(&error)),
+                },
+                () = sleep_until(since + FAILURE_PATIENCE), if last.stage == Stage::Failing => {
+                    return Err(Error::Failed(explain(title, &last)));
+                }
+                () = sleep_until(deadline) => {
+                    return Err(Error::TimedOut { timeout: self.timeout, last: explain(title, &last) });
+                }
+            };
+            match verdict.stage {
+                Stage::Done => {
+                    drop(progress);
+                    output::done(&format!("{title} {}", verdict.headline));
+                    return Ok(());
+                }
+                Stage::Failed => return Err(Error::Failed(explain(title, &verdict))),
+                Stage::Pending | Stage::Failing if verdict == last => {}
+                Stage::Pending | Stage::Failing => {
+                    progress.show(&format!("{title}: {}", verdict.headline), &verdict.details);
+                    (last, since) = (verdict, Instant::now());
+                }
+            }
+        }
+    }
+}
+
+fn explain(title: &str, verdict: &Verdict) -> String {
+    progress::block(&format!("{title}: {}", verdict.headline), &verdict.details).collect::<Vec<_>>().join("\n")
+}
