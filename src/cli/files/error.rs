@@ -72,6 +72,12 @@ pub enum Fault {
     Json(String),
     #[error("this looks like a template; render it first, as with `helm template`")]
     Template,
+    #[error("this is a Markdown fence; remove the ``` lines")]
+    Fence,
+    #[error("neither YAML nor JSON has // comments; remove the line")]
+    SlashComment,
+    #[error("this line has a no-break space, as text from a web page may; put plain spaces in its place")]
+    NoBreakSpace,
     #[error("another object starts here; put a `---` line before it")]
     MissingSeparator,
     #[error("the document has a second kind and metadata; put a `---` line between the two objects")]
@@ -98,6 +104,8 @@ pub enum Fault {
     Missing(&'static str),
     #[error("{field} is {found}, not text; put it in quotes")]
     NotText { field: String, found: &'static str },
+    #[error("{field} cannot hold the character {character:?}")]
+    Illegal { field: &'static str, character: char },
     #[error("{field} must be a mapping, not {found}")]
     NotAMapping { field: &'static str, found: &'static str },
     #[error("the object has generateName but no metadata.name; it needs a fixed name to be kept as declared")]

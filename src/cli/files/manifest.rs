@@ -108,14 +108,15 @@ fn check(object: &Value) -> Result<(), Fault> {
     if object["apiVersion"].as_str().is_some_and(|version| version.starts_with("kustomize.config.k8s.io/")) {
         return Err(Fault::Kustomization);
     }
-    require("kind", &object["kind"])?;
-    require("apiVersion", &object["apiVersion"])?;
+    require("kind", &object["kind"], |character| character.is_ascii_alphanumeric() || character == '-')?;
+    require("apiVersion", &object["apiVersion"], |character| character.is_ascii_graphic())?;
     let metadata = &object["metadata"];
     mapping("metadata", metadata)?;
     if metadata["name"].is_null() && metadata["generateName"].is_string() {
         return Err(Fault::GenerateName);
     }
-    require("metadata.name", &metadata["name"])?;
+    // Each kind has its own rule for names, which the member applies. No kind allows these.
+    require("metadata.name", &metadata["name"], |character| !character.is_control() && !"/%".contains(character))?;
     text("metadata.namespace", &metadata["namespace"])?;
     for (field, entries) in
         [("metadata.labels", &metadata["labels"]), ("metadata.annotations", &metadata["annotations"])]
@@ -128,8 +129,13 @@ fn check(object: &Value) -> Result<(), Fault> {
     Ok(())
 }
 
-fn require(field: &'static str, value: &Value) -> Result<(), Fault> {
-    if value.is_null() || value == "" { Err(Fault::Missing(field)) } else { text(field, value) }
+fn require(field: &'static str, value: &Value, is_legal: fn(char) -> bool) -> Result<(), Fault> {
+    text(field, value)?;
+    let written = value.as_str().filter(|written| !written.is_empty()).ok_or(Fault::Missing(field))?;
+    written
+        .chars()
+        .find(|character| !is_legal(*character))
+        .map_or(Ok(()), |character| Err(Fault::Illegal { field, character }))
 }
 
 fn text(field: &str, value: &Value) -> Result<(), Fault> {

@@ -50,10 +50,26 @@ impl Reader {
                 }
                 Err(Stop::Meaning(fault)) => (builder.at, fault),
             };
-            let line = text.lines().nth(origin.line - part.origin.line).unwrap_or_default();
-            let is_template = matches!(fault, Fault::Yaml(_) | Fault::CollectionKey) && line.contains("{{");
-            return Err(origin.error(if is_template { Fault::Template } else { fault }));
+            let lines = text.lines().take(origin.line - part.origin.line + 1).collect::<Vec<_>>();
+            let is_syntax = matches!(fault, Fault::Yaml(_) | Fault::CollectionKey);
+            // The parser may stumble a line or two after the slip.
+            let slip = lines.iter().enumerate().rev().take(3).find_map(|(line, text)| Some((line, slip_in(text)?)));
+            return Err(match slip {
+                Some((line, slip)) if is_syntax => part.origin.below(line).error(slip),
+                _ => origin.error(fault),
+            });
         }
+    }
+}
+
+/// What commonly spoils a line that was pasted or not rendered.
+fn slip_in(line: &str) -> Option<Fault> {
+    match line.trim_start_matches([' ', '\t']) {
+        line if line.starts_with("```") => Some(Fault::Fence),
+        line if line.starts_with("//") => Some(Fault::SlashComment),
+        line if line.starts_with("{{") || line.contains(": {{") || line.starts_with("- {{") => Some(Fault::Template),
+        line if line.starts_with('\u{a0}') || line.contains(":\u{a0}") => Some(Fault::NoBreakSpace),
+        _ => None,
     }
 }
 
@@ -77,7 +93,7 @@ fn repair(text: &mut String, error: &ScanError) -> bool {
     match error.kind() {
         ErrorKind::CommentNotSeparated if rest.starts_with('#') => text.insert(start, ' '),
         ErrorKind::PlainScalarStartsWithDashFlowIndicator if rest.starts_with('-') => {
-            text.replace_range(start..=start, "'-'")
+            text.replace_range(start..=start, "'-'");
         }
         ErrorKind::UnknownQuotedScalarEscape => {
             let Some(offset) = escaped_apostrophe(rest) else { return false };
@@ -213,10 +229,14 @@ impl<'a> Builder<'a> {
         let is_bare = style == ScalarStyle::Plain && tag.is_none();
         if let Some(Open { node: Node { value: Value::Object(_), .. }, key: key @ None, .. }) = self.open.last_mut()
             && is_bare
-            && text == "<<"
         {
-            *key = Some(Key::Merge);
-            return Ok(());
+            if text == "<<" {
+                *key = Some(Key::Merge);
+                return Ok(());
+            }
+            if text.starts_with('\u{a0}') {
+                return Err(Fault::NoBreakSpace);
+            }
         }
         let value = match tag.and_then(|tag| tag.suffix_in_namespace("tag:yaml.org,2002:")) {
             Some(name) => scalar::tagged(&name, text)?,
