@@ -5,6 +5,7 @@ pub mod connection;
 mod delivery;
 mod files;
 mod join;
+mod kubeconfig;
 mod lifecycle;
 pub mod names;
 pub mod output;
@@ -55,6 +56,8 @@ enum Command {
     Resume(lifecycle::TargetArgs),
     /// Delete a Work or WorkSet, and its objects on the members
     Delete(lifecycle::DeleteArgs),
+    /// Print a kubeconfig with which kubectl reads all members through the search endpoint
+    Kubeconfig(kubeconfig::KubeconfigArgs),
     /// Print the CustomResourceDefinitions to install on a hub
     Crds,
     /// Print a completion script for a shell
@@ -75,6 +78,7 @@ impl Command {
             Self::Suspend(args) => lifecycle::suspend(args).await?,
             Self::Resume(args) => lifecycle::resume(args).await?,
             Self::Delete(args) => lifecycle::delete(args).await?,
+            Self::Kubeconfig(args) => args.run()?,
             Self::Crds => output::print_yaml(&fleetcast_actors::api::crds())?,
             Self::Completions { shell } => {
                 let mut script = Vec::new();

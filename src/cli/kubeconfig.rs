@@ -1,0 +1,176 @@
+//! `fleetcast kubeconfig`: a kubeconfig for the search endpoint, with the caller's own hub credentials.
+
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use kube::config::{AuthInfo, Kubeconfig};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use serde_json::{Value, json};
+
+use super::connection::{self, ConnectionArgs};
+use super::{Outcome, names, output};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Connection(#[from] connection::Error),
+    #[error("the context {0:?} has no user whose credentials could be copied")]
+    NoUser(String),
+    #[error("the context's namespace {0:?} is not a legal name; choose one with --namespace")]
+    Namespace(String),
+    #[error("cannot read --certificate-authority {}", .0.display())]
+    Read(PathBuf, #[source] io::Error),
+    #[error("--certificate-authority {} holds no PEM certificate", .0.display())]
+    NoCertificate(PathBuf),
+}
+
+#[derive(Debug, clap::Args)]
+pub struct KubeconfigArgs {
+    /// The address of the search endpoint, such as https://search.example.com:8443
+    #[arg(long, value_name = "URL", value_parser = https_url)]
+    server: String,
+    /// The PEM certificates that its serving certificate is checked against [default: the system's]
+    #[arg(long, value_name = "FILE")]
+    certificate_authority: Option<PathBuf>,
+    /// The name in its serving certificate, if that is not the host in --server
+    #[arg(long, value_name = "NAME")]
+    tls_server_name: Option<String>,
+    /// Search only this member [default: all]
+    #[arg(long, value_name = "MEMBER", value_parser = names::subdomain)]
+    cluster: Option<String>,
+    /// The namespace on the members that kubectl reads without -n
+    #[arg(long, value_name = "NAME", value_parser = names::label)]
+    default_namespace: Option<String>,
+    #[command(flatten)]
+    connection: ConnectionArgs,
+}
+
+impl KubeconfigArgs {
+    pub fn run(&self) -> Outcome {
+        let hub = self.connection.cluster.kubeconfig()?.ok_or(connection::Error::NoKubeconfig)?;
+        Ok(output::print_yaml(&[self.kubeconfig(&hub)?])?)
+    }
+
+    fn kubeconfig(&self, hub: &Kubeconfig) -> Result<Value, Error> {
+        let chosen = self.connection.cluster.context_name(hub)?;
+        let context =
+            hub.contexts.iter().find(|it| it.name == chosen).and_then(|it| it.context.clone()).unwrap_or_default();
+        let user = hub.auth_infos.iter().find(|user| Some(&user.name) == context.user.as_ref());
+        let user = user.and_then(|user| user.auth_info.clone()).ok_or(Error::NoUser(chosen))?;
+        let fleet = self.connection.namespace.clone().or(context.namespace).filter(|name| !name.is_empty());
+        let fleet = fleet.unwrap_or_else(|| "default".to_owned());
+        names::label(&fleet).map_err(|_| Error::Namespace(fleet.clone()))?;
+
+        let (mut name, mut server) = (format!("fleetcast/{fleet}"), format!("{}/fleets/{fleet}", self.server));
+        if let Some(member) = &self.cluster {
+            name = format!("{name}/{member}");
+            server = format!("{server}/clusters/{member}");
+        }
+        let (mut cluster, mut context) = (json!({"server": server}), json!({"cluster": name, "user": name}));
+        if let Some(path) = &self.certificate_authority {
+            cluster["certificate-authority-data"] = STANDARD.encode(certificates(path)?).into();
+        }
+        if let Some(server_name) = &self.tls_server_name {
+            cluster["tls-server-name"] = json!(server_name);
+        }
+        if let Some(namespace) = &self.default_namespace {
+            context["namespace"] = json!(namespace);
+        }
+        Ok(json!({
+            "apiVersion": "v1",
+            "kind": "Config",
+            "clusters": [{"name": name, "cluster": cluster}],
+            "contexts": [{"name": name, "context": context}],
+            "current-context": name,
+            "users": [{"name": name, "user": with_absolute_paths(user)}],
+        }))
+    }
+}
+
+fn https_url(text: &str) -> Result<String, String> {
+    let url = text.parse::<http::Uri>().ok().filter(|url| url.scheme_str() == Some("https") && url.host().is_some());
+    match url {
+        Some(url) if url.path().contains("/fleets/") => Err("leave out /fleets/...: --namespace gives that".into()),
+        Some(_) if !text.contains(['?', '#', '@']) => Ok(text.trim_end_matches('/').to_owned()),
+        _ => Err("use https://HOST or https://HOST:PORT".into()),
+    }
+}
+
+/// Only the certificates in a file, since a bundle may hold its private key too.
+fn certificates(path: &Path) -> Result<String, Error> {
+    let text = fs::read(path).map_err(|error| Error::Read(path.into(), error))?;
+    let mut pem = String::new();
+    for certificate in CertificateDer::pem_slice_iter(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text)) {
+        let certificate = certificate.map_err(|_| Error::NoCertificate(path.into()))?;
+        let lines: Vec<_> = certificate.chunks(48).map(|line| STANDARD.encode(line)).collect();
+        pem += &format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", lines.join("\n"));
+    }
+    if pem.is_empty() { Err(Error::NoCertificate(path.into())) } else { Ok(pem) }
+}
+
+/// The new file is saved elsewhere, and relative paths would be read from there.
+fn with_absolute_paths(mut user: AuthInfo) -> AuthInfo {
+    let command = user.exec.as_mut().and_then(|exec| exec.command.as_mut()).filter(|command| command.contains('/'));
+    let files = [user.client_certificate.as_mut(), user.client_key.as_mut(), user.token_file.as_mut(), command];
+    for file in files.into_iter().flatten() {
+        if let Ok(absolute) = std::path::absolute(&*file) {
+            *file = absolute.to_string_lossy().into_owned();
+        }
+    }
+    user
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+
+    #[derive(Parser)]
+    struct Line {
+        #[command(flatten)]
+        args: KubeconfigArgs,
+    }
+
+    fn kubeconfig(flags: &[&str]) -> Result<Value, Error> {
+        let hub = json!({
+            "current-context": "hub",
+            "contexts": [{"name": "hub", "context": {"cluster": "hub", "user": "me", "namespace": "fleet"}}],
+            "users": [{"name": "other", "user": {"token": "no"}}, {"name": "me", "user": {"tokenFile": "token"}}],
+        });
+        let line = Line::parse_from(["kubeconfig", "--server=https://localhost:8443/"].iter().chain(flags));
+        line.args.kubeconfig(&serde_json::from_value(hub).unwrap())
+    }
+
+    #[test]
+    fn it_has_the_fleets_path_and_only_the_chosen_user() {
+        let server = |flags| kubeconfig(flags).unwrap()["clusters"][0]["cluster"]["server"].clone();
+        assert_eq!(server(&[]), "https://localhost:8443/fleets/fleet");
+        assert_eq!(server(&["-n", "x", "--cluster", "east"]), "https://localhost:8443/fleets/x/clusters/east");
+        let token_file = std::env::current_dir().unwrap().join("token");
+        assert_eq!(
+            kubeconfig(&[]).unwrap()["users"],
+            json!([{"name": "fleetcast/fleet", "user": {"tokenFile": token_file}}])
+        );
+    }
+
+    #[test]
+    fn a_key_in_the_authority_file_is_not_copied() {
+        let pair = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&file, pair.signing_key.serialize_pem()).unwrap();
+        assert!(matches!(certificates(file.path()), Err(Error::NoCertificate(_))));
+        fs::write(&file, format!("\u{feff}{}{}", pair.cert.pem(), pair.signing_key.serialize_pem())).unwrap();
+        assert_eq!(certificates(file.path()).unwrap(), pair.cert.pem());
+    }
+
+    #[test]
+    fn credentials_are_never_pointed_at_plain_http() {
+        for url in ["http://localhost", "localhost:8443", "https://", "https://a?b", "https://a/fleets/x"] {
+            assert!(https_url(url).is_err(), "{url}");
+        }
+    }
+}
