@@ -169,3 +169,83 @@ pub fn left(now: Option<&MemberCluster>) -> Verdict {
         None => Verdict::new(Stage::Done, "is deleted"),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use fleetcast_actors::api::WorkSet;
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    /// A status of generation 2, with conditions such as `Ready=True` or `Suspended=False=Running`.
+    fn status(conditions: &str) -> Value {
+        let conditions = conditions.split_whitespace().map(|text| {
+            let parts: Vec<&str> = text.split('=').collect();
+            let reason = parts.last();
+            json!({"type": parts[0], "status": parts[1], "reason": reason, "message": "", "lastTransitionTime": "2020-01-01T00:00:00Z"})
+        });
+        json!({"observedGeneration": 2, "conditions": conditions.collect::<Vec<_>>()})
+    }
+
+    fn work(generation: i64, suspended: bool, status: Value) -> Work {
+        let metadata =
+            json!({"generation": generation, "annotations": {"fleetcast.io/suspended": suspended.to_string()}});
+        serde_json::from_value(json!({"metadata": metadata, "spec": {"cluster": "a"}, "status": status})).unwrap()
+    }
+
+    fn with_failure_beside(health: &str) -> Work {
+        let mut status = status("Applied=False");
+        status["summary"] = json!({"total": 2, "failed": 1});
+        status["manifests"] =
+            json!([{"applied": true, "health": health}, {"kind": "Issuer", "name": "x", "message": "no"}]);
+        work(2, false, status)
+    }
+
+    #[test]
+    fn a_goal_is_reached_only_by_what_the_current_status_shows() {
+        let ready = "Applied=True Ready=True";
+        let cases = [
+            (Goal::Delivered, 2, false, ready, Stage::Done),
+            (Goal::Delivered, 3, false, ready, Stage::Pending),
+            (Goal::Delivered, 2, false, "Applied=True Ready=False", Stage::Pending),
+            (Goal::Delivered, 2, true, "Applied=True Ready=False", Stage::Done),
+            (Goal::Suspended, 2, true, "Suspended=False=Suspending", Stage::Pending),
+            (Goal::Suspended, 2, true, "Suspended=True", Stage::Done),
+            (Goal::Suspended, 2, false, "Suspended=True", Stage::Failed),
+            (Goal::Resumed, 2, false, "Applied=True Ready=True Suspended=False=Resuming", Stage::Pending),
+            (Goal::Resumed, 2, false, "Applied=True Ready=False Suspended=False=Running", Stage::Pending),
+            (Goal::Resumed, 2, false, "Applied=True Ready=True Suspended=False=Running", Stage::Done),
+            (Goal::Deleted, 2, false, ready, Stage::Pending),
+        ];
+        for (goal, generation, suspended, conditions, stage) in cases {
+            let now = work(generation, suspended, status(conditions)).into();
+            assert_eq!(goal.judge(&now, Some(&now), &[]).stage, stage, "{goal:?} {generation} {conditions}");
+        }
+    }
+
+    #[test]
+    fn another_spec_is_not_mistaken_for_the_one_that_was_written() {
+        let (written, now) =
+            (work(1, false, json!(null)).into(), work(2, false, status("Applied=True Ready=True")).into());
+        assert_eq!(Goal::Delivered.judge(&written, Some(&now), &[]).stage, Stage::Failed);
+        assert_eq!(Goal::Delivered.judge(&written, None, &[]).stage, Stage::Failed);
+    }
+
+    #[test]
+    fn a_failure_counts_only_when_no_workload_is_still_starting() {
+        let mut status = status("Applied=False");
+        status["summary"] = json!({"clusters": 2, "failed": 1});
+        status["clusters"] =
+            json!([{"name": "a", "state": "Updated", "health": "Failed"}, {"name": "b", "state": "Waiting"}]);
+        let set =
+            json!({"metadata": {"generation": 2}, "spec": {"clusterSelector": {}, "template": {}}, "status": status});
+        let set = serde_json::from_value::<WorkSet>(set).unwrap().into();
+        for (health, stage) in [("Progressing", Stage::Pending), ("Ready", Stage::Failing)] {
+            let work = with_failure_beside(health).into();
+            assert_eq!(Goal::Delivered.judge(&work, Some(&work), &[]).stage, stage);
+            let verdict = Goal::Delivered.judge(&set, Some(&set), &[with_failure_beside(health)]);
+            assert_eq!(verdict.stage, stage);
+            assert_eq!(verdict.details, ["a: 0 of 2 objects ready, 1 failed; Issuer/x: no", "b: Waiting"]);
+        }
+    }
+}
