@@ -12,3 +12,5 @@ pub const SUSPENDED: &str = "Suspended";
 pub const DRIFTED: &str = "Drifted";
 /// Detail was cut so that the status fits. Present only while true.
 pub const STATUS_TRIMMED: &str = "StatusTrimmed";
+/// A deleted MemberCluster waits for the Works that still use it. Present only while true.
+pub const DELETING: &str = "Deleting";

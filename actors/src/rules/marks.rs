@@ -1,0 +1,102 @@
+//! How a member object shows which Work owns it.
+
+use serde_json::Value;
+use sha2::{Digest, Sha256};
+
+use super::{
+    identity::{Identity, Key, Kind},
+    metadata::Metadata,
+    pointer::{annotate, unannotate},
+};
+use crate::api::annotations::{HASH, OWNER, SEAL};
+
+/// One hub's way of marking objects. An owner is the text that names a Work in a mark.
+pub(crate) trait Marks: Send + Sync {
+    fn owner(&self, work: &Key) -> String;
+
+    /// The Work of this hub that `owner` names, if it is this hub's.
+    fn work(&self, owner: &str) -> Option<Key>;
+
+    /// Whom the object's marks name, genuine or not.
+    fn named_owner(&self, object: &Metadata) -> Option<String>;
+
+    /// Whom the object's marks name, unless they were copied from another object.
+    fn true_owner(&self, kind: &Kind, object: &Metadata) -> Option<String>;
+
+    fn stamp(&self, object: &mut Value, identity: &Identity, owner: &str);
+
+    fn erase(&self, object: &mut Value);
+}
+
+/// `<hub id>/<namespace>/<name>`, with a seal. It holds no UID, so a hub restored from a backup still owns its objects.
+pub(crate) struct SealedMarks {
+    pub hub_id: String,
+}
+
+impl Marks for SealedMarks {
+    fn owner(&self, work: &Key) -> String {
+        format!("{}/{}", self.hub_id, work.as_str())
+    }
+
+    fn work(&self, owner: &str) -> Option<Key> {
+        owner.strip_prefix(&self.hub_id)?.strip_prefix('/').map(Key::parse)
+    }
+
+    fn named_owner(&self, object: &Metadata) -> Option<String> {
+        object.annotation(OWNER)
+    }
+
+    fn true_owner(&self, kind: &Kind, object: &Metadata) -> Option<String> {
+        self.named_owner(object).filter(|owner| object.annotation(SEAL) == Some(seal(owner, kind, object.key())))
+    }
+
+    fn stamp(&self, object: &mut Value, identity: &Identity, owner: &str) {
+        annotate(object, OWNER, owner);
+        annotate(object, SEAL, seal(owner, &identity.kind, identity.key.as_str()));
+    }
+
+    fn erase(&self, object: &mut Value) {
+        for key in [OWNER, SEAL, HASH] {
+            unannotate(object, key);
+        }
+    }
+}
+
+/// A stored format: the digest of the owner, `Kind.group` and `namespace/name`, each on a line.
+fn seal(owner: &str, kind: &Kind, key: &str) -> String {
+    digest(&format!("{owner}\n{kind}\n{key}"))
+}
+
+/// The first 128 bits of SHA-256, in hex.
+pub(crate) fn digest(text: &str) -> String {
+    let mut hex = format!("{:x}", Sha256::digest(text));
+    hex.truncate(32);
+    hex
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_mark_has_a_fixed_format_and_is_void_on_any_other_object() {
+        let marks = SealedMarks { hub_id: "hub".into() };
+        let identity = Identity { kind: Kind::parse("Deployment.apps"), key: Key::new("ns", "web") };
+        let mut object = json!({"metadata": {"namespace": "ns", "name": "web"}});
+        marks.stamp(&mut object, &identity, &marks.owner(&Key::new("fleet", "w")));
+        assert_eq!(
+            object["metadata"]["annotations"],
+            json!({OWNER: "hub/fleet/w", SEAL: "ec55da4b42111e7b8271a48c092ea2a8"})
+        );
+
+        let owner = |kind, object: &Value| {
+            marks.true_owner(&Kind::parse(kind), &Metadata::decode(&object.to_string()).unwrap())
+        };
+        assert_eq!(owner("Deployment.apps", &object).as_deref(), Some("hub/fleet/w"));
+        assert_eq!(owner("ReplicaSet.apps", &object), None);
+        object["metadata"]["name"] = json!("copy");
+        assert_eq!(owner("Deployment.apps", &object), None);
+    }
+}

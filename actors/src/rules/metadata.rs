@@ -1,0 +1,246 @@
+//! An object's metadata, packed into one allocation.
+
+use std::{borrow::Cow, collections::BTreeMap, fmt, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, value::RawValue};
+
+use super::identity::namespace_of;
+
+/// kubectl keeps the whole body here.
+pub(crate) const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+const MAX_ANNOTATION_BYTES: usize = 1024;
+/// JSON cannot hold this unescaped.
+const SEPARATOR: char = '\0';
+
+/// The order of the packed fields. Labels, annotations and the rest are JSON, or empty.
+#[derive(Clone, Copy)]
+enum Field {
+    Key,
+    Uid,
+    ResourceVersion,
+    Created,
+    Generation,
+    Labels,
+    Annotations,
+    Rest,
+}
+
+/// It is a type of its own, so that no rule can mistake it for an object without a spec.
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) struct Metadata(Arc<str>);
+
+#[derive(Deserialize)]
+struct Envelope<'a> {
+    #[serde(borrow)]
+    metadata: Wire<'a>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Wire<'a> {
+    #[serde(borrow)]
+    name: Cow<'a, str>,
+    namespace: Option<&'a str>,
+    uid: Option<&'a str>,
+    resource_version: Option<&'a str>,
+    creation_timestamp: Option<&'a str>,
+    generation: Option<&'a RawValue>,
+    labels: Option<&'a RawValue>,
+    annotations: Option<BTreeMap<&'a str, &'a RawValue>>,
+    generate_name: Option<&'a RawValue>,
+    deletion_timestamp: Option<&'a RawValue>,
+    finalizers: Option<&'a RawValue>,
+    owner_references: Option<&'a RawValue>,
+}
+
+/// The fields that few objects have.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Rest {
+    pub deletion_timestamp: Option<String>,
+    pub finalizers: Vec<String>,
+    pub owner_references: Vec<Owner>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Owner {
+    pub kind: String,
+    pub name: String,
+    pub uid: String,
+}
+
+/// A resourceVersion as a number, for ordering within one resource. It is 0 where a server's are not numbers.
+pub(crate) fn revision(resource_version: &str) -> u64 {
+    resource_version.parse().unwrap_or(0)
+}
+
+impl Metadata {
+    /// Reads the metadata of a whole object, and skips the rest of it.
+    pub fn decode(object: &str) -> Option<Self> {
+        let wire = serde_json::from_str::<Envelope>(object).ok()?.metadata;
+        if wire.name.is_empty() || wire.name.contains(SEPARATOR) {
+            return None;
+        }
+        let mut packed = String::with_capacity(512);
+        packed.extend([wire.namespace.unwrap_or_default(), "/", &wire.name]);
+        let (generation, labels) = (wire.generation.map(RawValue::get), wire.labels.map(RawValue::get));
+        for field in [wire.uid, wire.resource_version, wire.creation_timestamp, generation, labels, None] {
+            packed.push(SEPARATOR);
+            packed.push_str(field.unwrap_or_default());
+        }
+        let annotations = wire.annotations.into_iter().flatten();
+        push_map(&mut packed, annotations.filter(|(key, value)| *key != LAST_APPLIED && is_small(value)));
+        packed.push(SEPARATOR);
+        let rest = [
+            ("generateName", wire.generate_name),
+            ("deletionTimestamp", wire.deletion_timestamp),
+            ("finalizers", wire.finalizers),
+            ("ownerReferences", wire.owner_references),
+        ];
+        push_map(&mut packed, rest.into_iter().filter_map(|(key, value)| Some((key, value?))));
+        Some(Self(packed.into()))
+    }
+
+    fn field(&self, field: Field) -> &str {
+        self.0.split(SEPARATOR).nth(field as usize).unwrap_or_default()
+    }
+
+    /// `namespace/name`.
+    pub fn key(&self) -> &str {
+        self.field(Field::Key)
+    }
+
+    pub fn namespace(&self) -> &str {
+        namespace_of(self.key())
+    }
+
+    pub fn name(&self) -> &str {
+        self.key().split_once('/').map_or("", |(_, name)| name)
+    }
+
+    pub fn uid(&self) -> &str {
+        self.field(Field::Uid)
+    }
+
+    pub fn resource_version(&self) -> &str {
+        self.field(Field::ResourceVersion)
+    }
+
+    pub fn revision(&self) -> u64 {
+        revision(self.resource_version())
+    }
+
+    pub fn generation(&self) -> Option<i64> {
+        self.field(Field::Generation).parse().ok()
+    }
+
+    /// Legal labels need no escapes in JSON, so they can be borrowed.
+    pub fn labels(&self) -> BTreeMap<&str, &str> {
+        serde_json::from_str(self.field(Field::Labels)).unwrap_or_default()
+    }
+
+    pub fn annotation(&self, key: &str) -> Option<String> {
+        let annotations = Some(self.field(Field::Annotations)).filter(|json| json.contains(key))?;
+        let annotations: BTreeMap<&str, &RawValue> = serde_json::from_str(annotations).ok()?;
+        serde_json::from_str(annotations.get(key)?.get()).ok()
+    }
+
+    pub fn rest(&self) -> Rest {
+        serde_json::from_str(self.field(Field::Rest)).unwrap_or_default()
+    }
+
+    /// The `metadata` field as the server sent it, less what was left out.
+    pub fn to_value(&self) -> Value {
+        let json = |field| serde_json::from_str::<Value>(self.field(field)).unwrap_or_default();
+        let mut fields = json(Field::Rest).as_object().cloned().unwrap_or_default();
+        let texts = [
+            ("name", self.name()),
+            ("namespace", self.namespace()),
+            ("uid", self.uid()),
+            ("resourceVersion", self.resource_version()),
+            ("creationTimestamp", self.field(Field::Created)),
+        ];
+        fields.extend(
+            texts.into_iter().filter(|(_, text)| !text.is_empty()).map(|(key, text)| (key.into(), text.into())),
+        );
+        let others =
+            [("generation", Field::Generation), ("labels", Field::Labels), ("annotations", Field::Annotations)];
+        fields.extend(
+            others.map(|(key, field)| (key.into(), json(field))).into_iter().filter(|(_, value)| !value.is_null()),
+        );
+        fields.into()
+    }
+
+    pub fn size(&self) -> usize {
+        self.0.len()
+    }
+
+    /// The start of the packed text, for a caller that has noted the length of the key.
+    pub fn prefix(&self, length: usize) -> &str {
+        self.0.get(..length).unwrap_or_default()
+    }
+}
+
+impl fmt::Debug for Metadata {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}@{}", self.key(), self.resource_version())
+    }
+}
+
+fn is_small(json_string: &RawValue) -> bool {
+    // An escape takes up to six bytes for one.
+    match json_string.get().len().saturating_sub(2) {
+        ..=MAX_ANNOTATION_BYTES => true,
+        length if length > 6 * MAX_ANNOTATION_BYTES => false,
+        _ => serde_json::from_str::<String>(json_string.get()).is_ok_and(|text| text.len() <= MAX_ANNOTATION_BYTES),
+    }
+}
+
+/// Writes nothing for an empty map. The keys must need no escapes.
+fn push_map<'a>(packed: &mut String, entries: impl Iterator<Item = (&'a str, &'a RawValue)>) {
+    let start = packed.len();
+    for (key, value) in entries {
+        packed.extend([if packed.len() == start { "{\"" } else { ",\"" }, key, "\":", value.get()]);
+    }
+    if packed.len() > start {
+        packed.push('}');
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn all_is_kept_but_the_body_and_what_can_hold_it() {
+        let kept = json!({
+            "name": "a<b", "namespace": "ns", "uid": "u", "resourceVersion": "7", "generation": 2, "generateName": "a",
+            "creationTimestamp": "2026-01-01T00:00:00Z", "labels": {"x": "y"}, "finalizers": ["f"],
+            "annotations": {"small": "line\n\0", "escaped": "\n".repeat(1024)},
+            "ownerReferences": [{"kind": "ReplicaSet", "name": "r", "uid": "v", "controller": true}],
+        });
+        let mut object = json!({"metadata": kept, "data": "body"});
+        object["metadata"]["managedFields"] = json!([{"manager": "m"}]);
+        object["metadata"]["annotations"][LAST_APPLIED] = json!("{}");
+        object["metadata"]["annotations"]["large"] = json!("x".repeat(1025));
+
+        let metadata = Metadata::decode(&object.to_string()).unwrap();
+        assert_eq!(metadata.to_value(), kept);
+        assert_eq!((metadata.key(), metadata.revision()), ("ns/a<b", 7));
+        assert_eq!(metadata.annotation("small").as_deref(), Some("line\n\0"));
+        assert_eq!(metadata.rest().owner_references[0].uid, "v");
+    }
+
+    #[test]
+    fn what_has_no_usable_name_is_not_decoded() {
+        for object in
+            ["7", "{}", r#"{"metadata":{}}"#, r#"{"metadata":{"name":1}}"#, r#"{"metadata":{"name":"a\u0000"}}"#]
+        {
+            assert_eq!(Metadata::decode(object), None, "{object}");
+        }
+    }
+}

@@ -1,0 +1,292 @@
+//! What to do about one object: `(desired, observed) -> plan`.
+
+use serde_json::Value;
+
+use super::{desired::Desired, drift, options::OnSuspend, pointer, policy::RulePanic, suspend::Suspender};
+use crate::api::{Diff, OnConflict, OnDrift, annotations};
+
+/// A whole object from the member.
+#[derive(Debug, Default)]
+pub(crate) struct Live {
+    pub object: Value,
+    /// The `fieldsV1` of our `managedFields` entry.
+    pub our_fields: Option<Value>,
+    /// Our suspending manager still has an entry.
+    pub has_suspender_entry: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Found<'a> {
+    Absent,
+    /// Another Work has it.
+    Taken,
+    /// No Work has it. It is whole only if the manifest may adopt it.
+    Foreign(Option<&'a Live>),
+    /// `marked` is false if only its UID shows that it is ours.
+    Ours {
+        live: &'a Live,
+        marked: bool,
+    },
+}
+
+pub(crate) struct Situation<'a> {
+    /// None if the manifest was dropped or cannot be used. Its object is still suspended and resumed.
+    pub desired: Option<&'a Desired>,
+    pub found: Found<'a>,
+    pub suspender: &'a Suspender<'a>,
+    pub suspended: bool,
+    pub paused: bool,
+    /// This very manifest has been on this cluster before.
+    pub delivered: bool,
+    /// Paths that differed even just after an apply, so that another would not help.
+    pub accepted: &'a [String],
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum Step {
+    Create,
+    Update,
+    Adopt,
+    /// Patch the object into this.
+    Suspend(Value),
+    Resume(Value),
+    /// Undo what suspending did to `managedFields`.
+    HandBack,
+}
+
+/// How the object stands if no step is taken.
+#[derive(Debug, PartialEq)]
+pub(crate) enum Standing {
+    InSync,
+    /// The manifest has not reached the member.
+    Undelivered,
+    Drifted(Vec<Diff>),
+    /// Someone deleted it.
+    Deleted,
+    /// A Job or Pod that is gone, and must not run again.
+    Ran,
+    /// A bare Pod cannot be created stopped.
+    Deferred,
+    /// With the differences that stop `AdoptIfSame`, if that is why.
+    Conflict(Vec<Diff>),
+    Terminating,
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) struct Plan {
+    pub standing: Standing,
+    /// In order. Take the first that is not backed off, and then plan again.
+    pub steps: Vec<Step>,
+    /// Whether the object is meant to be stopped, which it is not if it opts out or stopping is refused.
+    pub stops: bool,
+    pub refusal: Option<&'static str>,
+}
+
+pub(crate) fn plan(situation: &Situation) -> Result<Plan, RulePanic> {
+    let Situation { desired, suspender, .. } = *situation;
+    let manifest = desired.map(|desired| &desired.body);
+    let mut stops = situation.suspended && suspender.option != OnSuspend::Ignore;
+    let (standing, delivery) =
+        desired.map_or((Standing::Undelivered, None), |desired| deliver(situation, desired, stops));
+    let mut steps: Vec<Step> = delivery.into_iter().filter(|_| !situation.paused).collect();
+    let mut refusal = None;
+
+    if let Found::Ours { live: Live { object, has_suspender_entry, .. }, .. } = situation.found
+        && object["metadata"]["deletionTimestamp"].is_null()
+    {
+        refusal = suspender.refusal(object, manifest).filter(|_| stops);
+        stops &= refusal.is_none();
+        if stops {
+            // First, so that a manifest which no longer applies cannot defeat it.
+            let stopped = suspender.stopped(object, manifest)?;
+            if stopped != *object {
+                steps.insert(0, Step::Suspend(stopped));
+            }
+        } else if suspender.is_marked(object) {
+            // Last, so that what starts is the newest manifest.
+            steps.push(Step::Resume(suspender.running(object).into_owned()));
+        } else if *has_suspender_entry && desired.is_some() {
+            steps.insert(0, Step::HandBack);
+        }
+    }
+    Ok(Plan { standing, steps, stops, refusal })
+}
+
+fn deliver(situation: &Situation, desired: &Desired, stops: bool) -> (Standing, Option<Step>) {
+    let kind = situation.suspender.kind;
+    let repair = |step| (desired.options.on_drift == OnDrift::Correct).then_some(step);
+    let diffs = |live: &Live, entry| {
+        drift::diffs(&desired.enforced(), &situation.suspender.running(&live.object), entry, kind.is_secret())
+    };
+    match situation.found {
+        Found::Absent if situation.delivered && kind.runs_once() => (Standing::Ran, None),
+        Found::Absent if situation.delivered => (Standing::Deleted, repair(Step::Create)),
+        Found::Absent if stops && kind.as_str() == "Pod" => (Standing::Deferred, None),
+        Found::Absent => (Standing::Undelivered, Some(Step::Create)),
+        Found::Foreign(Some(live)) | Found::Ours { live, .. }
+            if !live.object["metadata"]["deletionTimestamp"].is_null() =>
+        {
+            (Standing::Terminating, None)
+        }
+        Found::Taken | Found::Foreign(None) => (Standing::Conflict(Vec::new()), None),
+        Found::Foreign(Some(live)) => match (desired.options.on_conflict, diffs(live, None)) {
+            (OnConflict::Refuse, _) => (Standing::Conflict(Vec::new()), None),
+            (OnConflict::Adopt, _) => (Standing::Undelivered, Some(Step::Adopt)),
+            (OnConflict::AdoptIfSame, mut diffs) => {
+                // The annotations that ask for the adoption cannot be on the object yet.
+                diffs.retain(|diff| !diff.path.starts_with("/metadata/annotations/fleetcast.io~1"));
+                if diffs.is_empty() {
+                    (Standing::Undelivered, Some(Step::Adopt))
+                } else {
+                    (Standing::Conflict(diffs), None)
+                }
+            }
+        },
+        Found::Ours { live, marked } => {
+            let hash = pointer::annotation(&live.object, annotations::HASH);
+            if hash.map_or(!situation.delivered, |hash| hash != desired.hash) {
+                return (Standing::Undelivered, Some(Step::Update));
+            }
+            let mut diffs = diffs(live, live.our_fields.as_ref());
+            diffs.retain(|diff| !situation.accepted.contains(&diff.path));
+            if !marked || hash.is_none() {
+                let lost = if marked { annotations::HASH } else { annotations::OWNER };
+                diffs.push(Diff { path: pointer::annotation_pointer(lost), ..Diff::default() });
+            }
+            if diffs.is_empty() { (Standing::InSync, None) } else { (Standing::Drifted(diffs), repair(Step::Update)) }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+    use serde_json::json;
+
+    use super::*;
+    use crate::rules::{desired::tests::desired, identity::Kind, suspend::tests::policy};
+
+    #[derive(Clone, Copy, Debug, PartialEq)]
+    enum State {
+        Absent,
+        Taken,
+        Foreign,
+        Ours,
+    }
+
+    #[derive(Clone, Copy, Debug)]
+    struct World {
+        kind: &'static str,
+        state: State,
+        annotation: (&'static str, &'static str),
+        edited: bool,
+        drifted: bool,
+        marked_suspended: bool,
+        suspended: bool,
+        paused: bool,
+        delivered: bool,
+    }
+
+    const SETTLED: World = World {
+        kind: "Deployment.apps",
+        state: State::Ours,
+        annotation: ("note", ""),
+        edited: false,
+        drifted: false,
+        marked_suspended: false,
+        suspended: false,
+        paused: false,
+        delivered: true,
+    };
+    const REPORT: (&str, &str) = (annotations::ON_DRIFT, "Report");
+    const ADOPT: (&str, &str) = (annotations::ON_CONFLICT, "Adopt");
+    const IF_SAME: (&str, &str) = (annotations::ON_CONFLICT, "AdoptIfSame");
+
+    fn steps(world: World) -> Vec<&'static str> {
+        let (kind, policy) = (Kind::parse(world.kind), policy());
+        let desired = desired(&json!({
+            "apiVersion": kind.api_version("v1"), "kind": kind.name(), "spec": {"replicas": 2},
+            "metadata": {"name": "x", "annotations": {world.annotation.0: world.annotation.1}},
+        }));
+        let suspender = Suspender { policy: &policy, kind: &kind, option: desired.options.on_suspend };
+        let mut object = desired.body.clone();
+        pointer::annotate(&mut object, annotations::HASH, if world.edited { "older" } else { &desired.hash });
+        object["spec"]["replicas"] = json!(if world.drifted { 5 } else { 2 });
+        if world.marked_suspended {
+            object = suspender.stopped(&object, None).unwrap();
+        }
+        let live = Live { object, ..Live::default() };
+        let found = match world.state {
+            State::Absent => Found::Absent,
+            State::Taken => Found::Taken,
+            State::Foreign => Found::Foreign(Some(&live)),
+            State::Ours => Found::Ours { live: &live, marked: true },
+        };
+        let World { suspended, paused, delivered, .. } = world;
+        let situation = Situation {
+            desired: Some(&desired),
+            found,
+            suspender: &suspender,
+            suspended,
+            paused,
+            delivered,
+            accepted: &[],
+        };
+        let name = |step: &Step| match step {
+            Step::Create => "create",
+            Step::Update => "update",
+            Step::Adopt => "adopt",
+            Step::Suspend(_) => "suspend",
+            Step::Resume(_) => "resume",
+            Step::HandBack => "hand back",
+        };
+        plan(&situation).unwrap().steps.iter().map(name).collect()
+    }
+
+    #[test]
+    fn each_situation_has_its_steps() {
+        let (absent, foreign) = (World { state: State::Absent, ..SETTLED }, World { state: State::Foreign, ..SETTLED });
+        let cases: [(World, &[&str]); 16] = [
+            (SETTLED, &[]),
+            (World { drifted: true, ..SETTLED }, &["update"]),
+            (World { drifted: true, annotation: REPORT, ..SETTLED }, &[]),
+            (World { edited: true, annotation: REPORT, ..SETTLED }, &["update"]),
+            (absent, &["create"]),
+            (World { annotation: REPORT, ..absent }, &[]),
+            (World { kind: "Job.batch", ..absent }, &[]),
+            (World { kind: "Job.batch", delivered: false, ..absent }, &["create"]),
+            (World { kind: "Pod", delivered: false, suspended: true, ..absent }, &[]),
+            (foreign, &[]),
+            (World { annotation: ADOPT, drifted: true, ..foreign }, &["adopt"]),
+            (World { annotation: IF_SAME, drifted: true, ..foreign }, &[]),
+            (World { annotation: IF_SAME, ..foreign }, &["adopt"]),
+            (World { suspended: true, edited: true, ..SETTLED }, &["suspend", "update"]),
+            (World { marked_suspended: true, edited: true, ..SETTLED }, &["update", "resume"]),
+            (World { suspended: true, annotation: (annotations::ON_SUSPEND, "Ignore"), ..SETTLED }, &[]),
+        ];
+        for (world, expected) in cases {
+            assert_eq!(steps(world), expected, "{world:?}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn no_plan_breaks_a_promise(
+            kind in prop::sample::select(vec!["Deployment.apps", "Job.batch", "Pod", "ConfigMap"]),
+            state in prop::sample::select(vec![State::Absent, State::Taken, State::Foreign, State::Ours]),
+            annotation in prop::sample::select(vec![SETTLED.annotation, REPORT, ADOPT, IF_SAME]),
+            [edited, drifted, marked_suspended, suspended, paused, delivered] in any::<[bool; 6]>(),
+        ) {
+            let steps = steps(World { kind, state, annotation, edited, drifted, marked_suspended, suspended, paused, delivered });
+            prop_assert!(state != State::Taken || steps.is_empty());
+            prop_assert!(state != State::Foreign || steps.iter().all(|step| *step == "adopt"));
+            prop_assert!(!paused || steps.iter().all(|step| ["suspend", "resume"].contains(step)));
+            if state == State::Ours {
+                prop_assert_eq!(steps.first() == Some(&"suspend"), suspended && !marked_suspended);
+                prop_assert_eq!(steps.contains(&"resume"), !suspended && marked_suspended);
+            }
+        }
+    }
+}

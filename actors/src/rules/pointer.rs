@@ -1,0 +1,130 @@
+//! Edits of JSON that cannot panic, whatever shape the input has.
+
+use serde_json::{Map, Value};
+
+pub(crate) fn segments(pointer: &str) -> impl Iterator<Item = String> {
+    pointer.split('/').skip(1).map(|segment| segment.replace("~1", "/").replace("~0", "~"))
+}
+
+pub(crate) fn escape(key: &str) -> String {
+    key.replace('~', "~0").replace('/', "~1")
+}
+
+/// Sets the value at `pointer`, making the maps on the way. It does nothing if a list is too short or a scalar is in
+/// the way.
+pub(crate) fn set(root: &mut Value, pointer: &str, value: Value) {
+    let place = segments(pointer).try_fold(root, |parent, segment| {
+        if parent.is_null() {
+            *parent = Map::new().into();
+        }
+        match parent {
+            Value::Object(map) => Some(map.entry(segment).or_insert(Value::Null)),
+            Value::Array(items) => items.get_mut(segment.parse::<usize>().ok()?),
+            _ => None,
+        }
+    });
+    if let Some(place) = place {
+        *place = value;
+    }
+}
+
+/// Removes a field. An item of a list becomes null instead, so that other pointers stay true.
+pub(crate) fn remove(root: &mut Value, pointer: &str) -> Option<Value> {
+    let (parent, _) = pointer.rsplit_once('/')?;
+    let last = segments(pointer).last()?;
+    match root.pointer_mut(parent)? {
+        Value::Object(map) => map.remove(&last),
+        Value::Array(items) => items.get_mut(last.parse::<usize>().ok()?).map(Value::take),
+        _ => None,
+    }
+}
+
+/// What `live` has where `pointer` points in `manifest`. Named items are found by name, since others can insert theirs.
+pub(crate) fn counterpart<'a>(manifest: &Value, live: &'a Value, pointer: &str) -> Option<&'a Value> {
+    let (mut manifest, mut live) = (manifest, live);
+    for segment in segments(pointer) {
+        if let Value::Array(items) = live {
+            let index = segment.parse::<usize>().ok()?;
+            manifest = &manifest[index];
+            live = match manifest.get("name") {
+                Some(name) => items.iter().find(|item| item["name"] == *name)?,
+                None => items.get(index)?,
+            };
+        } else {
+            (manifest, live) = (&manifest[&segment], live.get(&segment)?);
+        }
+    }
+    Some(live)
+}
+
+/// Only the parts of `value` that `paths` lead to.
+pub(crate) fn project(value: &Value, paths: &[&[String]]) -> Option<Value> {
+    if paths.iter().any(|path| path.is_empty()) {
+        return Some(value.clone());
+    }
+    let part = |key: &str, child: &Value| {
+        let below: Vec<_> = paths.iter().filter(|path| path[0] == key).map(|path| &path[1..]).collect();
+        if below.is_empty() { None } else { project(child, &below) }
+    };
+    let parts: Value = match value {
+        Value::Object(map) => map.iter().filter_map(|(key, child)| Some((key.clone(), part(key, child)?))).collect(),
+        Value::Array(items) => {
+            items.iter().enumerate().filter_map(|(at, child)| part(&at.to_string(), child)).collect()
+        }
+        _ => return None,
+    };
+    Some(parts).filter(|parts| !is_empty(parts))
+}
+
+/// Null, `{}` or `[]`.
+pub(crate) fn is_empty(value: &Value) -> bool {
+    value.is_null() || value.as_object().is_some_and(Map::is_empty) || value.as_array().is_some_and(Vec::is_empty)
+}
+
+pub(crate) fn annotation<'a>(object: &'a Value, key: &str) -> Option<&'a str> {
+    object["metadata"]["annotations"][key].as_str()
+}
+
+pub(crate) fn annotation_pointer(key: &str) -> String {
+    format!("/metadata/annotations/{}", escape(key))
+}
+
+pub(crate) fn annotate(object: &mut Value, key: &str, value: impl Into<Value>) {
+    set(object, &annotation_pointer(key), value.into());
+}
+
+pub(crate) fn unannotate(object: &mut Value, key: &str) -> Option<Value> {
+    remove(object, &annotation_pointer(key))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn set_makes_maps_and_gives_way_to_other_shapes() {
+        let mut value = json!({"list": [1], "text": "x"});
+        for pointer in ["/a/b~1c", "/list/0", "/list/7", "/text/below"] {
+            set(&mut value, pointer, json!(2));
+        }
+        assert_eq!(value, json!({"a": {"b/c": 2}, "list": [2], "text": "x"}));
+    }
+
+    #[test]
+    fn a_counterpart_is_found_past_an_inserted_sidecar() {
+        let manifest = json!({"containers": [{"name": "app", "image": "a"}]});
+        let live = json!({"containers": [{"name": "sidecar", "image": "s"}, {"name": "app", "image": "b"}]});
+        assert_eq!(counterpart(&manifest, &live, "/containers/0/image"), Some(&json!("b")));
+        assert_eq!(counterpart(&manifest, &live, "/containers/0/args"), None);
+    }
+
+    #[test]
+    fn a_projection_keeps_only_what_is_pointed_at() {
+        let status = json!({"a": 1, "b": {"c": 2, "d": 3}, "list": [{"x": 1}, {"x": 2, "y": 3}]});
+        let paths: Vec<Vec<String>> = ["/b/c", "/list/1/x", "/none/x"].map(|path| segments(path).collect()).into();
+        let paths: Vec<&[String]> = paths.iter().map(Vec::as_slice).collect();
+        assert_eq!(project(&status, &paths), Some(json!({"b": {"c": 2}, "list": [{"x": 2}]})));
+    }
+}

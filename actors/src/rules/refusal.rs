@@ -1,0 +1,177 @@
+//! What an API server's "no" means.
+
+use std::fmt;
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use serde::Deserialize;
+use serde_json::Value;
+
+const MAX_MESSAGE_BYTES: usize = 1024;
+
+/// The ways in which servers say that a field cannot change.
+const IMMUTABLE: [&str; 6] = [
+    "immutable",
+    "may not change once set",
+    "cannot change roleRef",
+    "updates to statefulset spec for fields other than",
+    "pod updates may not change fields other than",
+    "may not be changed in an update",
+];
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Refusal {
+    pub code: u16,
+    kind: String,
+    message: String,
+    details: Details,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Details {
+    causes: Vec<Cause>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Cause {
+    reason: String,
+    field: String,
+    message: String,
+}
+
+impl Refusal {
+    /// Keeps nothing of a body that is not a Kubernetes Status: it could be anyone's page.
+    pub fn decode(http_code: u16, body: &[u8]) -> Self {
+        let status = serde_json::from_slice::<Self>(body).ok().filter(|status| status.kind == "Status");
+        let status = status.unwrap_or_default();
+        Self { code: if status.code == 0 { http_code } else { status.code }, ..status }
+    }
+
+    /// The resourceVersion or continue token is too old, or comes from before etcd was restored.
+    pub fn is_bad_position(&self) -> bool {
+        self.code == 410 || self.details.causes.iter().any(|cause| cause.reason == "ResourceVersionTooLarge")
+    }
+
+    /// A precondition failed: the object is not the one, or not in the state, that the request was made for.
+    pub fn is_stale(&self) -> bool {
+        self.code == 409 || self.details.causes.iter().any(|cause| cause.field == "metadata.uid")
+    }
+
+    pub fn is_too_large(&self) -> bool {
+        self.code == 413
+            || self.code == 500
+                && ["request is too large", "larger than max"].iter().any(|text| self.message.contains(text))
+    }
+
+    /// Immutable fields are the cause, and the only one.
+    pub fn is_immutable(&self) -> bool {
+        // A message quotes the value first, and the user's text must not count.
+        let verdict = |cause: &Cause| {
+            let quoted_value = cause.message.strip_prefix("Invalid value: ");
+            let after_value = quoted_value.and_then(|rest| rest.rfind("\": ").map(|at| &rest[at..]));
+            IMMUTABLE.iter().any(|text| after_value.unwrap_or(&cause.message).contains(text))
+        };
+        self.code == 422
+            && !self.is_stale()
+            && !self.details.causes.is_empty()
+            && self.details.causes.iter().all(verdict)
+    }
+
+    pub fn is_about_null(&self) -> bool {
+        self.code == 422 && self.message.contains("Invalid value: \"null\"")
+    }
+
+    pub fn mentions(&self, text: &str) -> bool {
+        self.message.contains(text)
+    }
+
+    /// Like `to_string`, for a request that carried `secret`. Validators print values in many encodings, so their
+    /// text is left out whole.
+    pub fn without_values(&self, secret: &Value) -> String {
+        if !matches!(self.code, 401 | 403 | 404 | 429) {
+            let causes = self.details.causes.iter().map(|cause| format!("{} ({})", cause.field, cause.reason));
+            let causes: Vec<String> = causes.collect();
+            let at = if causes.is_empty() { String::new() } else { format!(" at {}", causes.join(", ")) };
+            let code = self.code;
+            return clip(format!(
+                "the member refused the Secret ({code}){at}; its message is left out, as it can quote values"
+            ));
+        }
+        let mut redacted = self.clone();
+        for encoded in secret["data"].as_object().into_iter().flatten().filter_map(|(_, value)| value.as_str()) {
+            let plain = String::from_utf8_lossy(&STANDARD.decode(encoded).unwrap_or_default()).into_owned();
+            for value in plain.lines().map(str::trim).chain([encoded]).filter(|value| value.len() > 3) {
+                redacted.message = redacted.message.replace(value, "[hidden]");
+            }
+        }
+        redacted.to_string()
+    }
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = http::StatusCode::from_u16(self.code).ok().and_then(|code| code.canonical_reason());
+        write!(f, "{} {}", self.code, name.unwrap_or("error"))?;
+        if self.message.is_empty() { Ok(()) } else { write!(f, ": {}", clip(self.message.clone())) }
+    }
+}
+
+/// Shortens `text` to what a message may take. The end is kept too, as servers put the verdict after the value.
+pub(crate) fn clip(text: String) -> String {
+    const GAP: &str = " … ";
+    if text.len() <= MAX_MESSAGE_BYTES {
+        return text;
+    }
+    let tail = text.ceil_char_boundary(text.len() - MAX_MESSAGE_BYTES / 4);
+    let head = text.floor_char_boundary(MAX_MESSAGE_BYTES * 3 / 4 - GAP.len());
+    [&text[..head], GAP, &text[tail..]].concat()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn invalid(causes: &[(&str, &str)]) -> Refusal {
+        let causes: Vec<_> =
+            causes.iter().map(|(field, message)| json!({"field": field, "message": message})).collect();
+        Refusal::decode(422, json!({"kind": "Status", "details": {"causes": causes}}).to_string().as_bytes())
+    }
+
+    #[test]
+    fn immutability_counts_only_as_the_sole_cause() {
+        let selector = ("spec.selector", r#"Invalid value: {"matchLabels":{"a":"b"}}: field is immutable"#);
+        assert!(invalid(&[selector]).is_immutable());
+        assert!(!invalid(&[selector, ("spec.replicas", "Invalid value: -1: must be positive")]).is_immutable());
+        assert!(!invalid(&[("metadata.labels", r#"Invalid value: "immutable!": not a label"#)]).is_immutable());
+        assert!(!invalid(&[("metadata.uid", r#"Invalid value: "1": field is immutable"#)]).is_immutable());
+        assert!(!invalid(&[]).is_immutable());
+    }
+
+    #[test]
+    fn a_page_that_is_not_a_status_is_not_quoted() {
+        for body in ["<html>internal</html>", r#"{"message": "internal"}"#] {
+            assert_eq!(Refusal::decode(502, body.as_bytes()).to_string(), "502 Bad Gateway");
+        }
+    }
+
+    #[test]
+    fn a_secrets_values_are_hidden_in_every_refusal() {
+        let secret = json!({"data": {"key": STANDARD.encode("hunter2")}});
+        let message = format!("denied hunter2 {}", STANDARD.encode("hunter2"));
+        for code in [400, 403, 422, 500] {
+            let refusal = Refusal::decode(code, json!({"kind": "Status", "message": message}).to_string().as_bytes());
+            let text = refusal.without_values(&secret);
+            assert!(text.contains(&code.to_string()) && !text.contains("hunter2") && !text.contains("aHVud"), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_long_message_keeps_both_ends() {
+        let text = clip(format!("start{}end", "é".repeat(5000)));
+        assert!(text.len() <= MAX_MESSAGE_BYTES && text.starts_with("start") && text.ends_with("end"));
+    }
+}
