@@ -1,0 +1,89 @@
+use std::{error::Error, io};
+
+use crate::rules::refusal::Refusal;
+
+/// Why a request failed. The text goes into conditions, so it holds no address, time or count, and quotes only a
+/// decoded Kubernetes Status.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum RequestError {
+    #[error("{0}")]
+    Refused(Box<Refusal>),
+    #[error("the API server did not answer in time")]
+    TimedOut,
+    #[error("{0}")]
+    Unreachable(String),
+    #[error("the reply is larger than the limit of {} MiB", super::body::MAX_BYTES >> 20)]
+    Oversized,
+    #[error("the reply is not what a Kubernetes API server sends")]
+    Undecodable,
+    #[error("this process may not write now")]
+    NotLeading,
+}
+
+impl RequestError {
+    pub fn refusal(&self) -> Option<&Refusal> {
+        match self {
+            Self::Refused(refusal) => Some(refusal),
+            _ => None,
+        }
+    }
+
+    pub fn code(&self) -> Option<u16> {
+        self.refusal().map(|refusal| refusal.code)
+    }
+
+    /// No answer came, so a write may or may not have happened.
+    pub fn is_unanswered(&self) -> bool {
+        matches!(self, Self::TimedOut | Self::Unreachable(_))
+    }
+
+    pub(super) fn lost() -> Self {
+        Self::Unreachable("the connection to the API server was lost".into())
+    }
+
+    pub(super) fn from_transport(error: &(dyn Error + 'static)) -> Self {
+        tracing::debug!(error = ?crate::runtime::error_chain(error), "a request failed");
+        let unreachable = |text: &str| Self::Unreachable(text.to_owned());
+        for cause in std::iter::successors(Some(error), |error| inner(*error)) {
+            let text = cause.to_string();
+            if text.starts_with("dns error") {
+                return unreachable("the API server's name does not resolve");
+            }
+            if text.starts_with("tunnel error") || text.starts_with("SOCKS error") {
+                return unreachable("the proxy did not connect to the API server");
+            }
+            if cause.is::<kube::client::AuthError>() {
+                return unreachable("the credentials could not be obtained");
+            }
+            match cause.downcast_ref::<io::Error>().map(io::Error::kind) {
+                Some(io::ErrorKind::ConnectionRefused) => return unreachable("the API server refused the connection"),
+                Some(io::ErrorKind::TimedOut) => return Self::TimedOut,
+                Some(io::ErrorKind::InvalidData) => {
+                    // What follows the second colon can hold the time of day.
+                    let summary: Vec<&str> = text.split(": ").take(2).collect();
+                    return Self::Unreachable(format!(
+                        "TLS failed, so check the CA and the server: {}",
+                        summary.join(": ")
+                    ));
+                }
+                _ => {}
+            }
+        }
+        Self::lost()
+    }
+}
+
+/// `io::Error::source` skips the error that it wraps.
+fn inner<'a>(error: &'a (dyn Error + 'static)) -> Option<&'a (dyn Error + 'static)> {
+    match error.downcast_ref::<io::Error>().and_then(io::Error::get_ref) {
+        Some(wrapped) => Some(wrapped),
+        None => error.source(),
+    }
+}
+
+impl From<serde_json::Error> for RequestError {
+    /// The decoder's own message can quote the body, which may be a Secret.
+    fn from(_: serde_json::Error) -> Self {
+        Self::Undecodable
+    }
+}

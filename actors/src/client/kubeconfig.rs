@@ -1,0 +1,179 @@
+//! A kubeconfig from a Secret is a tenant's input. Unchecked, it could run a program on the hub or send out its files.
+
+use futures::FutureExt;
+use kube::config::{AuthInfo, Cluster, Context, KubeConfigOptions, Kubeconfig};
+use serde_json::Value;
+
+const MAX_BYTES: usize = 256 << 10;
+const CLUSTER_FIELDS: [&str; 5] =
+    ["server", "certificate-authority-data", "tls-server-name", "disable-compression", "extensions"];
+const USER_FIELDS: [&str; 4] = ["token", "client-certificate-data", "client-key-data", "extensions"];
+
+/// What the operator of the manager allows beyond inline credentials.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Allowances {
+    pub exec: bool,
+    pub proxy: bool,
+    pub insecure: bool,
+}
+
+/// No variant quotes the file, which holds credentials.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub(crate) enum KubeconfigError {
+    #[error("it is larger than the limit of {} KiB", MAX_BYTES >> 10)]
+    TooLarge,
+    #[error("it is not a kubeconfig in YAML or JSON; check that it was not base64-encoded twice")]
+    Syntax,
+    #[error("it has no usable current-context; export it with `kubectl config view --minify --flatten`")]
+    NoContext,
+    #[error("its server must be an https:// URL with no user name in it")]
+    Server,
+    #[error("it uses `{field}`, which needs the manager's flag {flag}")]
+    NeedsFlag { field: &'static str, flag: &'static str },
+    #[error(
+        "it uses `{0}`, and only an inline CA, token, client certificate and key are allowed; try `kubectl config view --minify --flatten`"
+    )]
+    Forbidden(String),
+    #[error("its CA, certificate or key is not base64-encoded PEM, or its proxy is not a URL")]
+    Contents,
+}
+
+pub(crate) fn read_kubeconfig(file: &[u8], allowed: Allowances) -> Result<kube::Config, KubeconfigError> {
+    if file.len() > MAX_BYTES {
+        return Err(KubeconfigError::TooLarge);
+    }
+    let mut kubeconfig = Kubeconfig::from_yaml(&decode_text(file)?).map_err(|_| KubeconfigError::Syntax)?;
+    let current = kubeconfig.current_context.take().filter(|name| !name.is_empty());
+    let only = kubeconfig.contexts.len() == 1;
+    kubeconfig.contexts.retain(|context| current.as_ref().map_or(only, |current| context.name == *current));
+    kubeconfig.contexts.truncate(1);
+    let named = kubeconfig.contexts.first().ok_or(KubeconfigError::NoContext)?;
+    let Context { cluster, user, .. } = named.context.clone().ok_or(KubeconfigError::NoContext)?;
+    kubeconfig.current_context = Some(named.name.clone());
+
+    // Only what was checked is left for kube to load.
+    kubeconfig.clusters.retain(|named| named.name == cluster);
+    kubeconfig.auth_infos.retain(|named| Some(&named.name) == user.as_ref());
+    if kubeconfig.clusters.is_empty() {
+        return Err(KubeconfigError::NoContext);
+    }
+    for cluster in kubeconfig.clusters.iter().filter_map(|named| named.cluster.as_ref()) {
+        check_cluster(cluster, allowed)?;
+    }
+    for user in kubeconfig.auth_infos.iter_mut().filter_map(|named| named.auth_info.as_mut()) {
+        check_user(user, allowed)?;
+    }
+    // It is async in name only: with inline data there is nothing to wait for.
+    let config = kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).now_or_never();
+    config.and_then(Result::ok).ok_or(KubeconfigError::Contents)
+}
+
+/// PowerShell's `>` saves UTF-16, and Notepad adds a byte order mark.
+fn decode_text(file: &[u8]) -> Result<String, KubeconfigError> {
+    let utf16 = |units: &[u8], decode: fn([u8; 2]) -> u16| {
+        String::from_utf16(&units.as_chunks().0.iter().copied().map(decode).collect::<Vec<_>>()).ok()
+    };
+    match file {
+        [0xFF, 0xFE, units @ ..] => utf16(units, u16::from_le_bytes),
+        [0xFE, 0xFF, units @ ..] => utf16(units, u16::from_be_bytes),
+        [0xEF, 0xBB, 0xBF, text @ ..] | text => String::from_utf8(text.to_vec()).ok(),
+    }
+    .ok_or(KubeconfigError::Syntax)
+}
+
+fn check_cluster(cluster: &Cluster, allowed: Allowances) -> Result<(), KubeconfigError> {
+    let server: http::Uri =
+        cluster.server.as_deref().and_then(|url| url.parse().ok()).ok_or(KubeconfigError::Server)?;
+    if server.scheme_str() != Some("https") || server.authority().is_none_or(|host| host.as_str().contains('@')) {
+        return Err(KubeconfigError::Server);
+    }
+    let optional = [
+        ("proxy-url", "--allow-proxy", allowed.proxy),
+        ("insecure-skip-tls-verify", "--allow-insecure-tls", allowed.insecure),
+    ];
+    check_fields(serde_json::to_value(cluster), &CLUSTER_FIELDS, &optional)
+}
+
+fn check_user(user: &mut AuthInfo, allowed: Allowances) -> Result<(), KubeconfigError> {
+    let fields = serde_json::to_value(&*user);
+    // A token in a YAML block ends in a newline.
+    if let Some(token) = fields.as_ref().ok().and_then(|fields| fields["token"].as_str()) {
+        user.token = Some(token.trim().into());
+    }
+    check_fields(fields, &USER_FIELDS, &[("exec", "--allow-exec-plugins", allowed.exec)])
+}
+
+fn check_fields(
+    fields: serde_json::Result<Value>,
+    always: &[&str],
+    optional: &[(&'static str, &'static str, bool)],
+) -> Result<(), KubeconfigError> {
+    let fields = fields.map_err(|_| KubeconfigError::Syntax)?;
+    for (name, value) in fields.as_object().into_iter().flatten() {
+        let unset = value.is_null() || *value == false || value.as_object().is_some_and(serde_json::Map::is_empty);
+        match optional.iter().find(|(field, ..)| field == name) {
+            _ if unset || always.contains(&name.as_str()) => {}
+            Some((_, _, true)) => {}
+            Some(&(field, flag, false)) => return Err(KubeconfigError::NeedsFlag { field, flag }),
+            None => return Err(KubeconfigError::Forbidden(name.chars().take(40).collect())),
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn file(cluster: &str, user: &str) -> String {
+        format!(
+            "clusters:\n- name: c\n  cluster: {{{cluster}}}\nusers:\n- name: u\n  user: {{{user}}}\n\
+             - name: other\n  user: {{tokenFile: /etc/passwd}}\ncontexts:\n- name: x\n  context: {{cluster: c, user: u}}\n"
+        )
+    }
+
+    const SERVER: &str = "server: 'https://127.0.0.1:1'";
+
+    #[test]
+    fn only_inline_credentials_pass_without_a_flag() {
+        let forbidden = |field: &str| KubeconfigError::Forbidden(field.into());
+        let needs = |field, flag| KubeconfigError::NeedsFlag { field, flag };
+        let cases = [
+            ("", "tokenFile: /token", forbidden("tokenFile")),
+            ("", "client-key: /key", forbidden("client-key")),
+            ("", "client-certificate: /cert", forbidden("client-certificate")),
+            ("", "username: a", forbidden("username")),
+            ("", "as: admin", forbidden("as")),
+            ("", "auth-provider: {name: gcp}", forbidden("auth-provider")),
+            (", certificate-authority: /ca", "", forbidden("certificate-authority")),
+            ("", "exec: {command: 'true'}", needs("exec", "--allow-exec-plugins")),
+            (", proxy-url: 'http://127.0.0.1:1'", "", needs("proxy-url", "--allow-proxy")),
+            (", insecure-skip-tls-verify: true", "", needs("insecure-skip-tls-verify", "--allow-insecure-tls")),
+        ];
+        for (cluster, user, expected) in cases {
+            let file = file(&format!("{SERVER}{cluster}"), user);
+            let with_flags = read_kubeconfig(file.as_bytes(), Allowances { exec: true, proxy: true, insecure: true });
+            assert_eq!(with_flags.is_ok(), matches!(expected, KubeconfigError::NeedsFlag { .. }), "{file}");
+            assert_eq!(read_kubeconfig(file.as_bytes(), Allowances::default()).err(), Some(expected));
+        }
+    }
+
+    #[test]
+    fn a_server_must_be_https_without_a_login() {
+        for server in ["http://127.0.0.1:1", "https://me:secret@127.0.0.1:1", "nonsense url"] {
+            let file = file(&format!("server: '{server}'"), "token: t");
+            assert_eq!(read_kubeconfig(file.as_bytes(), Allowances::default()).err(), Some(KubeconfigError::Server));
+        }
+    }
+
+    #[test]
+    fn a_file_saved_on_windows_reads_like_a_clean_one() {
+        let text = format!("\u{feff}{}", file(SERVER, "token: t").replace('\n', "\r\n"));
+        let utf16: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        for bytes in [text.as_bytes(), &utf16] {
+            let config = read_kubeconfig(bytes, Allowances::default()).unwrap();
+            assert_eq!(config.cluster_url.port_u16(), Some(1));
+            assert!(config.auth_info.token.is_some());
+        }
+    }
+}
