@@ -1,6 +1,33 @@
-//! Fleetcast.
+//! An actor runtime that delivers Kubernetes objects from a hub to member clusters, keeps them as declared, and reports
+//! back.
+//!
+//! ```text
+//! hub adapter ──▶ directory ──▶ Fleet ──▶ Cluster (one for each member)
+//!      ▲                                    ├─ Informer (one for each resource) ──▶ subscriptions
+//!      │                                    │     │ Consult, Wake    ▲ claims, replies
+//!      └──────── intent, status ─────────── └─ Work (one for each Work)
+//! ```
+//!
+//! Start with [`Fleet::builder`].
 
 pub mod api;
+mod boundary;
+mod client;
+mod cluster;
+mod fleet;
+mod hub;
+mod informer;
 mod rules;
+mod runtime;
 #[cfg(feature = "sandbox")]
 pub mod sandbox;
+mod work;
+
+pub use client::ResourceInfo;
+pub use cluster::MemberSnapshot;
+pub use fleet::{Fleet, FleetBuilder, Member, Snapshot, StartError};
+pub use hub::{HubConfig, NativeHub};
+pub use informer::{Event, InformerSnapshot, Interest, Object, Subscription, SyncState};
+pub use rules::{aggregate::Statuses, policy::KindRules};
+pub use work::WorkSnapshot;
+pub use {actix, kube, prometheus_client};

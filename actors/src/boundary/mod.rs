@@ -1,0 +1,72 @@
+//! What the actors know of a hub. It gives them Works and members, takes their status, and stores intent durably.
+
+mod sources;
+mod status_writer;
+
+use futures::future::BoxFuture;
+
+pub(crate) use sources::{Credentials, MemberSource, Reach, Record, SuspendRequest, WorkSource};
+pub(crate) use status_writer::{Published, StatusWriter};
+
+use crate::{
+    api::{MemberClusterStatus, WorkStatus},
+    client::RequestError,
+    rules::{identity::Kind, notices::Notice},
+};
+
+pub(crate) type HubFuture<'a, T> = BoxFuture<'a, Result<T, HubError>>;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum HubError {
+    #[error(transparent)]
+    Request(#[from] RequestError),
+}
+
+impl HubError {
+    fn refusal(&self) -> Option<&crate::rules::refusal::Refusal> {
+        match self {
+            Self::Request(error) => error.refusal(),
+        }
+    }
+
+    pub fn is_too_large(&self) -> bool {
+        self.refusal().is_some_and(crate::rules::refusal::Refusal::is_too_large)
+    }
+
+    /// The hub has changed since it was last heard from, or it is no longer ours to write to. News of that is on its way.
+    pub fn is_overtaken(&self) -> bool {
+        matches!(self, Self::Request(RequestError::NotLeading))
+            || self.refusal().is_some_and(|refusal| refusal.is_stale() || refusal.code == 404)
+    }
+
+    /// The hub answered, and asking again is unlikely to help soon.
+    pub fn is_final(&self) -> bool {
+        self.refusal().is_some_and(|refusal| refusal.code < 500 && refusal.code != 429) || self.is_too_large()
+    }
+}
+
+/// The writes return the revision that they made, so that an older source that is still on its way is not believed.
+pub(crate) trait Hub: Send + Sync {
+    /// Stores durably that the Work may have objects of these kinds, and holds it until it is released.
+    fn record_intent<'a>(&'a self, work: &'a WorkSource, kinds: &'a [Kind]) -> HubFuture<'a, u64>;
+
+    fn write_status<'a>(&'a self, work: &'a WorkSource, status: &'a WorkStatus) -> HubFuture<'a, u64>;
+
+    fn announce<'a>(&'a self, work: &'a WorkSource, notice: &'a Notice) -> HubFuture<'a, ()>;
+
+    /// Whether the Work is being deleted only because all that is around it is. The answer must be fresh.
+    fn is_torn_down<'a>(&'a self, work: &'a WorkSource) -> HubFuture<'a, bool>;
+
+    fn release_work<'a>(&'a self, work: &'a WorkSource) -> HubFuture<'a, ()>;
+
+    /// Holds the member until it is released.
+    fn hold_member<'a>(&'a self, member: &'a MemberSource) -> HubFuture<'a, u64>;
+
+    fn write_member_status<'a>(
+        &'a self,
+        member: &'a MemberSource,
+        status: &'a MemberClusterStatus,
+    ) -> HubFuture<'a, u64>;
+
+    fn release_member<'a>(&'a self, member: &'a MemberSource) -> HubFuture<'a, ()>;
+}

@@ -1,0 +1,116 @@
+use std::{collections::BTreeMap, sync::Arc};
+
+use serde::de::DeserializeOwned;
+
+use crate::{
+    client::Access,
+    rules::{
+        identity::{Key, Kind},
+        manifest::Spec,
+    },
+};
+
+/// What every stored resource has.
+#[derive(Clone, Debug)]
+pub(crate) struct Record {
+    pub key: Key,
+    pub uid: Box<str>,
+    /// Rises with each write.
+    pub revision: u64,
+    pub generation: i64,
+    pub deleting: bool,
+    /// It stays until we release it.
+    pub held: bool,
+    pub abandoned: bool,
+    /// All of them, for a hub that must write the list whole.
+    pub finalizers: Box<[Box<str>]>,
+    /// As JSON, which takes a fraction of the memory of a tree.
+    pub status: Option<Box<str>>,
+    /// As the hub stores it.
+    pub size_without_status: usize,
+}
+
+impl Record {
+    /// None if there is none, or if it is not one that we could have written.
+    pub fn status<S: DeserializeOwned>(&self) -> Option<S> {
+        serde_json::from_str(self.status.as_deref()?).ok()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum SuspendRequest {
+    Run,
+    Suspend,
+    /// It is reported, and changes nothing.
+    Invalid,
+}
+
+impl SuspendRequest {
+    pub fn read(annotation: Option<&str>) -> Self {
+        match annotation {
+            None | Some("false") => Self::Run,
+            Some("true") => Self::Suspend,
+            Some(_) => Self::Invalid,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct WorkSource {
+    pub record: Record,
+    pub member: Key,
+    /// A hub passes the same `Arc` for as long as the spec is the same.
+    pub spec: Arc<Spec>,
+    /// Some of its manifests are still being fetched, so nobody knows yet what it lists.
+    pub loading: bool,
+    pub suspend: SuspendRequest,
+    /// The recorded intent, sorted.
+    pub kinds: Box<[Kind]>,
+}
+
+impl WorkSource {
+    /// Whether the two ask for the same, whatever their statuses and labels.
+    pub fn asks_the_same(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.spec, &other.spec)
+            && self.suspend == other.suspend
+            && (self.record.deleting, self.record.abandoned) == (other.record.deleting, other.record.abandoned)
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct MemberSource {
+    pub record: Record,
+    pub labels: BTreeMap<String, String>,
+    pub reach: Reach,
+}
+
+/// How to connect to a member. A change starts a new connection.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Reach {
+    pub credentials: Credentials,
+    pub namespaces: Vec<String>,
+    pub pinned_id: Option<String>,
+}
+
+#[derive(Clone)]
+pub(crate) enum Credentials {
+    Loading,
+    /// Why there are none.
+    Unusable(String),
+    /// Two with the same fingerprint are the same.
+    Ready {
+        access: Arc<Access>,
+        fingerprint: u64,
+    },
+}
+
+impl PartialEq for Credentials {
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Loading, Self::Loading) => true,
+            (Self::Unusable(a), Self::Unusable(b)) => a == b,
+            (Self::Ready { fingerprint: a, .. }, Self::Ready { fingerprint: b, .. }) => a == b,
+            _ => false,
+        }
+    }
+}

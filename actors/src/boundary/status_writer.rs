@@ -1,0 +1,119 @@
+//! Writes a status only if it has changed, trimmed to fit, and not too often.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::{HubError, Record};
+use crate::{
+    api::conditions::STATUS_TRIMMED,
+    rules::{
+        meaning::{keep_transition_times, same_status},
+        trim::{self, Report},
+    },
+    runtime::Metrics,
+};
+
+const SHORTEST_GAP: Duration = Duration::from_millis(500);
+/// Each write stores the whole object, so a large one is written less often.
+const BYTES_PER_SECOND: f64 = 500_000.0;
+/// Ends the `StatusTrimmed` message, before a number. A restarted manager reads it back, so as not to be refused again.
+const LOWERED: &str = "; the hub refuses large objects, so the budget in bytes was lowered to ";
+
+pub(crate) enum Published<S> {
+    Unchanged,
+    /// As it was written, trimmed and with its times.
+    Written(S),
+    /// It has changed, but it is too soon after the last write. Work it out again at this time.
+    Deferred(Instant),
+}
+
+/// One for each object that has a status.
+#[derive(Default)]
+pub(crate) struct StatusWriter {
+    /// Our last write and its revision, until the hub's watch has caught up with it.
+    written: Option<(u64, Box<str>)>,
+    not_before: Option<Instant>,
+    lowered_budget: Option<usize>,
+}
+
+impl StatusWriter {
+    /// What the hub holds now.
+    pub fn stored<S: Report>(&mut self, record: &Record) -> Option<S> {
+        self.written.take_if(|(revision, _)| *revision <= record.revision);
+        match &self.written {
+            Some((_, json)) => serde_json::from_str(json).ok(),
+            None => record.status(),
+        }
+    }
+
+    /// `stored` is what [`Self::stored`] gave. `write` returns the revision that it made.
+    pub async fn publish<S: Report>(
+        &mut self,
+        mut status: S,
+        stored: Option<&S>,
+        record: &Record,
+        budget: usize,
+        metrics: &Metrics,
+        write: impl AsyncFn(&S) -> Result<u64, HubError>,
+    ) -> Result<Published<S>, HubError> {
+        let current = stored.filter(|stored| stored.observed_generation() == status.observed_generation());
+        self.lowered_budget = self.lowered_budget.or_else(|| lowered_budget(current?));
+        loop {
+            let fits = self.fit(&mut status, stored, record, budget);
+            keep_transition_times(
+                status.conditions_mut(),
+                stored.map_or(&[], Report::conditions),
+                jiff::Timestamp::now(),
+            );
+            if stored.is_some_and(|stored| is_same(&status, stored)) {
+                metrics.hub.writes_skipped.inc();
+                return Ok(Published::Unchanged);
+            }
+            let now = Instant::now();
+            if let Some(not_before) = self.not_before.filter(|not_before| *not_before > now) {
+                return Ok(Published::Deferred(not_before));
+            }
+            let size = record.size_without_status + trim::size_of(&status);
+            match write(&status).await {
+                Ok(revision) => {
+                    self.not_before =
+                        Some(now + SHORTEST_GAP.max(Duration::from_secs_f64(size as f64 / BYTES_PER_SECOND)));
+                    self.written = serde_json::to_string(&status).ok().map(|json| (revision, json.into()));
+                    if status.conditions().iter().any(|condition| condition.type_ == STATUS_TRIMMED) {
+                        metrics.trims.inc();
+                    }
+                    return Ok(Published::Written(status));
+                }
+                Err(error) if error.is_too_large() && fits => {
+                    self.lowered_budget =
+                        Some(record.size_without_status + (size - record.size_without_status) * 2 / 3);
+                }
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    fn fit<S: Report>(&self, status: &mut S, stored: Option<&S>, record: &Record, budget: usize) -> bool {
+        let Some(lowered) = self.lowered_budget.filter(|lowered| *lowered < budget) else {
+            return trim::fit(status, trim::room(budget, record.size_without_status), stored);
+        };
+        let note = format!("{LOWERED}{lowered}");
+        let fits = trim::fit(status, trim::room(lowered, record.size_without_status + note.len()), stored);
+        for condition in status.conditions_mut().iter_mut().filter(|condition| condition.type_ == STATUS_TRIMMED) {
+            condition.message.push_str(&note);
+        }
+        fits
+    }
+}
+
+fn lowered_budget(stored: &impl Report) -> Option<usize> {
+    let condition = stored.conditions().iter().find(|condition| condition.type_ == STATUS_TRIMMED)?;
+    condition.message.rsplit_once(LOWERED)?.1.parse().ok()
+}
+
+fn is_same<S: Report>(status: &S, stored: &S) -> bool {
+    status == stored
+        || status.observed_generation() == stored.observed_generation()
+            && matches!((serde_json::to_value(status), serde_json::to_value(stored)), (Ok(a), Ok(b)) if same_status(&a, &b))
+}

@@ -1,0 +1,221 @@
+//! Connects to a member, proves which cluster it is, and keeps checking that it answers.
+
+use std::{
+    convert::Infallible,
+    rc::Rc,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
+
+use serde::Deserialize;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::Site;
+use crate::{
+    boundary::{Credentials, Reach},
+    client::{Access, Call, Catalog, Connection, Link, Outage, RequestError, Session},
+    rules::metadata::Metadata,
+    runtime::{Backoff, Target, jitter},
+};
+
+const PROBE_EVERY: Duration = Duration::from_secs(10);
+const VERSION_EVERY: Duration = Duration::from_secs(300);
+/// However many actors ask for an early look.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(200);
+const SLOWEST_RECONNECT: Duration = Duration::from_secs(5);
+/// How often discovery is polled while someone waits for a kind.
+const SLOWEST_REDISCOVERY: Duration = Duration::from_secs(3);
+
+pub(crate) const UNREACHABLE: &str = "Unreachable";
+pub(crate) const NOT_FOUND: &str = "NotFound";
+
+/// Keeps the member's link up for as long as `reach` stays the same. Without a reach, the member is not registered.
+pub(super) async fn maintain(site: Rc<Site>, reach: Option<Reach>) {
+    let lasting = |reason, message| publish_outage(&site, Outage { reason, message, lasting: true });
+    let Some(reach) = reach else {
+        return lasting(NOT_FOUND, format!("there is no MemberCluster named {}; register it", site.roster.key.name()));
+    };
+    match &reach.credentials {
+        Credentials::Loading => drop(site.roster.link.send_replace(Link::Connecting)),
+        Credentials::Unusable(why) => lasting("BadCredentials", why.clone()),
+        Credentials::Ready { access, .. } => {
+            site.roster.link.send_replace(Link::Connecting);
+            Keeper { site: &site, reach: &reach, heard: Instant::now(), last: None }.run(access).await;
+        }
+    }
+}
+
+fn publish_outage(site: &Site, outage: Outage) {
+    site.roster.link.send_if_modified(|link| {
+        let changed = link.outage().is_none_or(|old| **old != outage);
+        if changed {
+            tracing::warn!(reason = outage.reason, cause = outage.message, "the member cannot be used");
+            *link = Link::Down(Arc::new(outage));
+        }
+        changed
+    });
+}
+
+fn next_number() -> u64 {
+    static LAST: AtomicU64 = AtomicU64::new(0);
+    LAST.fetch_add(1, Ordering::Relaxed) + 1
+}
+
+/// Ends every request and watch when the link goes down or its task is dropped.
+struct Open(Connection);
+
+impl Drop for Open {
+    fn drop(&mut self) {
+        self.0.close();
+    }
+}
+
+impl From<RequestError> for Outage {
+    fn from(error: RequestError) -> Self {
+        let (reason, message) = match error.code() {
+            Some(401) => {
+                ("Unauthorized", "the member does not accept the credentials; put valid ones in its Secret".to_owned())
+            }
+            Some(403) => ("Unauthorized", error.to_string()),
+            Some(code) => (UNREACHABLE, format!("the API server is not ready ({code})")),
+            None => (UNREACHABLE, error.to_string()),
+        };
+        Self { reason, message, lasting: false }
+    }
+}
+
+struct Keeper<'a> {
+    site: &'a Site,
+    reach: &'a Reach,
+    heard: Instant,
+    /// Its catalog is the last good one, and its incarnation goes on if the cluster is the same.
+    last: Option<Session>,
+}
+
+impl Keeper<'_> {
+    async fn run(mut self, access: &Access) {
+        let mut backoff = Backoff::new(SHORTEST_PAUSE, SLOWEST_RECONNECT);
+        loop {
+            let began = Instant::now();
+            let Err(mut outage) = self.serve(access).await;
+            if self.heard > began + PROBE_EVERY {
+                backoff.reset();
+            }
+            let lapse = self.heard + self.site.core.settings.unreachable_after;
+            outage.lasting |= lapse <= Instant::now();
+            let retry = Instant::now() + backoff.next_delay();
+            let retry = if outage.lasting { retry } else { retry.min(lapse) };
+            publish_outage(self.site, outage);
+            sleep_until(retry).await;
+        }
+    }
+
+    async fn serve(&mut self, access: &Access) -> Result<Infallible, Outage> {
+        let Site { core, gate, around, .. } = self.site;
+        // Twice the turns, so that discovery and embedders are not queued behind busy Works.
+        let connection =
+            Connection::open(access, core.settings.member_concurrency * 2, &core.metrics, Target::Member).await;
+        let connection = connection.map_err(|error| Outage {
+            reason: "BadCredentials",
+            message: error.to_string(),
+            lasting: true,
+        })?;
+        let open = Open(connection.gated(gate.clone()));
+        let mut session = Box::pin(self.greet(&open.0)).await?;
+        tracing::info!(version = session.version, "connected to the member");
+
+        let mut rediscovery = Backoff::new(SHORTEST_PAUSE, SLOWEST_REDISCOVERY);
+        let mut version_read = Instant::now();
+        loop {
+            self.heard = Instant::now();
+            self.publish(&session);
+            let awaited = || Arc::strong_count(&around.requests.waiting_for_kinds) > 1;
+            let pause = if awaited() { rediscovery.next_delay() } else { jitter(PROBE_EVERY) };
+            let pause = pause.min(core.settings.unreachable_after / 3).saturating_sub(SHORTEST_PAUSE);
+            sleep(SHORTEST_PAUSE).await;
+            tokio::time::timeout(pause, around.requests.nudge.notified()).await.ok();
+
+            Box::pin(open.0.probe()).await?;
+            let asked = around.requests.discovery_wanted.take();
+            if asked {
+                rediscovery.reset();
+            }
+            if asked || awaited() {
+                let began = Instant::now();
+                match Box::pin(Catalog::discover(&open.0, &session.catalog)).await {
+                    Ok(catalog) if catalog != *session.catalog => session.catalog = Arc::new(catalog),
+                    Ok(_) => {}
+                    Err(error) => {
+                        tracing::debug!(error = error.to_string(), "discovery failed; keeping the last good one")
+                    }
+                }
+                self.publish(&session);
+                around.requests.discovered.send_replace(began);
+            }
+            if version_read.elapsed() > VERSION_EVERY {
+                version_read = Instant::now();
+                session.version = Box::pin(version(&open.0)).await.or(session.version);
+            }
+        }
+    }
+
+    fn publish(&mut self, session: &Session) {
+        let same = |last: &Session| {
+            last.serial == session.serial
+                && last.version == session.version
+                && Arc::ptr_eq(&last.catalog, &session.catalog)
+        };
+        if !self.last.as_ref().is_some_and(same) {
+            self.last = Some(session.clone());
+            self.site.roster.link.send_replace(Link::Up(Arc::new(session.clone())));
+        }
+    }
+
+    async fn greet(&self, connection: &Connection) -> Result<Session, Outage> {
+        connection.probe().await?;
+        let cluster_id = match connection.call(Call::get("/api/v1/namespaces/kube-system").metadata_only()).await {
+            Ok(reply) => {
+                Metadata::decode(&String::from_utf8_lossy(&reply)).map(|found| found.uid().chars().take(128).collect())
+            }
+            Err(error) if matches!(error.code(), Some(403 | 404)) => None,
+            Err(error) => return Err(error.into()),
+        };
+        if let Some(pinned) = self.reach.pinned_id.as_ref().filter(|pinned| Some(*pinned) != cluster_id.as_ref()) {
+            let message = match cluster_id {
+                Some(found) => format!(
+                    "the Secret leads to the cluster {found}, not to {pinned}; correct the Secret or spec.clusterID"
+                ),
+                None => {
+                    "spec.clusterID cannot be checked; let the credentials get the namespace kube-system".to_owned()
+                }
+            };
+            return Err(Outage { reason: "ClusterIDMismatch", message, lasting: true });
+        }
+        let last = self.last.as_ref().filter(|last| last.cluster_id == cluster_id);
+        let last_catalog = last.map(|last| last.catalog.clone()).unwrap_or_default();
+        let (catalog, version) = tokio::join!(Catalog::discover(connection, &last_catalog), version(connection));
+        let catalog = catalog?;
+        Ok(Session {
+            connection: connection.clone(),
+            catalog: if catalog == *last_catalog { last_catalog } else { Arc::new(catalog) },
+            serial: next_number(),
+            incarnation: last.map_or_else(next_number, |last| last.incarnation),
+            namespaces: self.reach.namespaces.clone(),
+            cluster_id,
+            version,
+        })
+    }
+}
+
+async fn version(connection: &Connection) -> Option<String> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Version {
+        git_version: String,
+    }
+    let version: Version = connection.decode(Call::get("/version")).await.ok()?;
+    Some(version.git_version.chars().take(64).collect())
+}

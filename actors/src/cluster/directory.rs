@@ -1,0 +1,156 @@
+//! Routes what a hub says to each member's roster. A Work may arrive before its member, so a roster exists for every
+//! member that is registered or named.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::Arc,
+};
+
+use parking_lot::Mutex;
+use tokio::sync::{Notify, watch};
+
+use super::Roster;
+use crate::{
+    boundary::{MemberSource, WorkSource},
+    rules::identity::Key,
+};
+
+#[derive(Default)]
+struct Routes {
+    rosters: BTreeMap<Key, Arc<Roster>>,
+    works: HashMap<Key, Arc<Roster>>,
+    /// The hub namespaces whose first lists are complete. The empty one stands for all.
+    synced: BTreeSet<String>,
+    all_synced: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct Directory {
+    routes: Mutex<Routes>,
+    /// Wakes the Fleet actor when a roster comes or goes.
+    pub rosters_changed: Arc<Notify>,
+    /// Tells embedders of joins, leaves, labels, syncs and leadership. Dropped at shutdown, which ends their streams.
+    announcements: Mutex<Announcements>,
+}
+
+struct Announcements(Option<watch::Sender<()>>);
+
+impl Default for Announcements {
+    fn default() -> Self {
+        Self(Some(watch::Sender::default()))
+    }
+}
+
+impl Directory {
+    fn roster_for(&self, routes: &mut Routes, member: &Key) -> Arc<Roster> {
+        let create = |key: &Key| {
+            self.rosters_changed.notify_one();
+            self.announce();
+            Roster::new(key.clone())
+        };
+        routes.rosters.entry(member.clone()).or_insert_with_key(create).clone()
+    }
+
+    fn retire_if_unused(&self, routes: &mut Routes, roster: &Roster) {
+        if roster.is_unused() {
+            routes.rosters.remove(&roster.key);
+            self.rosters_changed.notify_one();
+            self.announce();
+        }
+    }
+
+    pub fn put_member(&self, member: MemberSource) {
+        let (routes, member) = (&mut *self.routes.lock(), Arc::new(member));
+        let old = self.roster_for(routes, &member.record.key).set_member(Some(member.clone()));
+        if old.is_none_or(|old| old.labels != member.labels || old.record.uid != member.record.uid) {
+            self.announce();
+        }
+    }
+
+    pub fn remove_member(&self, key: &Key) {
+        let routes = &mut *self.routes.lock();
+        if let Some(roster) = routes.rosters.get(key).cloned() {
+            roster.set_member(None);
+            self.retire_if_unused(routes, &roster);
+            self.announce();
+        }
+    }
+
+    pub fn put_work(&self, work: WorkSource) {
+        let (routes, key) = (&mut *self.routes.lock(), work.record.key.clone());
+        let roster = self.roster_for(routes, &work.member);
+        // A Work of the same name for another member is another Work.
+        if let Some(old) = routes.works.insert(key.clone(), roster.clone()).filter(|old| old.key != roster.key) {
+            old.set_work(&key, None);
+            self.retire_if_unused(routes, &old);
+        }
+        roster.set_work(&key, Some(Arc::new(work)));
+    }
+
+    pub fn remove_work(&self, key: &Key) {
+        let routes = &mut *self.routes.lock();
+        if let Some(roster) = routes.works.remove(key) {
+            roster.set_work(key, None);
+            self.retire_if_unused(routes, &roster);
+        }
+    }
+
+    pub fn work(&self, key: &Key) -> Option<Arc<WorkSource>> {
+        self.routes.lock().works.get(key)?.work(key)
+    }
+
+    pub fn roster(&self, member: &Key) -> Option<Arc<Roster>> {
+        self.routes.lock().rosters.get(member).cloned()
+    }
+
+    pub fn rosters(&self) -> Vec<Arc<Roster>> {
+        self.routes.lock().rosters.values().cloned().collect()
+    }
+
+    pub fn work_keys(&self) -> Vec<Key> {
+        self.routes.lock().works.keys().cloned().collect()
+    }
+
+    /// Says that all the members and Works in `namespace`, or in all if that is empty, have been put. No Work runs before.
+    /// `last` says that this completes the hub.
+    pub fn set_synced(&self, namespace: &str, last: bool) {
+        let mut routes = self.routes.lock();
+        routes.synced.insert(namespace.to_owned());
+        routes.all_synced |= last;
+        drop(routes);
+        self.wake_all();
+    }
+
+    pub fn is_synced_in(&self, namespace: &str) -> bool {
+        let routes = self.routes.lock();
+        routes.synced.contains("") || routes.synced.contains(namespace)
+    }
+
+    pub fn is_synced(&self) -> bool {
+        self.routes.lock().all_synced
+    }
+
+    /// For a change that concerns every member, such as of leadership.
+    pub fn wake_all(&self) {
+        self.rosters().iter().for_each(|roster| roster.changed.notify_one());
+        self.announce();
+    }
+
+    fn announce(&self) {
+        self.announcements.lock().0.iter().for_each(|sender| sender.send_replace(()));
+    }
+
+    /// None once the directory is closed.
+    pub fn announcements(&self) -> Option<watch::Receiver<()>> {
+        self.announcements.lock().0.as_ref().map(watch::Sender::subscribe)
+    }
+
+    /// Forgets everything, and ends every stream that an embedder holds.
+    pub fn close(&self) {
+        self.announcements.lock().0 = None;
+        for roster in std::mem::take(&mut *self.routes.lock()).rosters.into_values() {
+            roster.set_member(None);
+            roster.link.send_replace(Default::default());
+        }
+    }
+}

@@ -1,0 +1,178 @@
+//! The hub's latest word on one member and its Works. It holds values and not messages, so a slow member's backlog is
+//! bounded by its Works, and a fresh actor finds all that it needs.
+
+use std::{
+    collections::{BTreeSet, HashMap, HashSet},
+    sync::Arc,
+};
+
+use parking_lot::Mutex;
+use tokio::sync::{Notify, oneshot, watch};
+
+use super::MemberSnapshot;
+use crate::{
+    boundary::{MemberSource, WorkSource},
+    client::Link,
+    informer::{Interest, Subscriber, Subscription},
+    rules::identity::{Identity, Key, Kind, fingerprint},
+    runtime::Holdings,
+};
+
+#[derive(Default)]
+struct Contents {
+    member: Option<Arc<MemberSource>>,
+    works: HashMap<Key, Arc<WorkSource>>,
+    edited: HashSet<Key>,
+    /// Which Works list an object of a kind and name. Namespaces are left out, as they depend on discovery.
+    listings: BTreeSet<(u64, Key)>,
+    loading: usize,
+    subscribers: Vec<Arc<Subscriber>>,
+    snapshot_requests: Vec<oneshot::Sender<MemberSnapshot>>,
+}
+
+pub(crate) struct Roster {
+    pub key: Key,
+    contents: Mutex<Contents>,
+    /// Wakes the Cluster actor.
+    pub changed: Arc<Notify>,
+    /// Wakes it to look at the subscribers.
+    pub interests_changed: Arc<Notify>,
+    pub link: watch::Sender<Link>,
+    pub holdings: Arc<Holdings>,
+}
+
+fn listing(kind: &Kind, name: &str) -> u64 {
+    fingerprint((kind, name))
+}
+
+fn listings(work: &WorkSource) -> impl Iterator<Item = (u64, Key)> {
+    work.spec.readable().iter().map(|manifest| (listing(&manifest.kind, &manifest.name), work.record.key.clone()))
+}
+
+impl Roster {
+    pub(super) fn new(key: Key) -> Arc<Self> {
+        Arc::new(Self {
+            key,
+            contents: Mutex::default(),
+            changed: Arc::default(),
+            interests_changed: Arc::default(),
+            link: watch::Sender::default(),
+            holdings: Arc::default(),
+        })
+    }
+
+    pub fn member(&self) -> Option<Arc<MemberSource>> {
+        self.contents.lock().member.clone()
+    }
+
+    pub fn work(&self, key: &Key) -> Option<Arc<WorkSource>> {
+        self.contents.lock().works.get(key).cloned()
+    }
+
+    pub fn works(&self) -> Vec<Arc<WorkSource>> {
+        self.contents.lock().works.values().cloned().collect()
+    }
+
+    pub fn work_count(&self) -> usize {
+        self.contents.lock().works.len()
+    }
+
+    /// How many Works have changed since the Cluster actor last looked.
+    pub fn backlog(&self) -> usize {
+        self.contents.lock().edited.len()
+    }
+
+    pub(super) fn is_unused(&self) -> bool {
+        let contents = self.contents.lock();
+        contents.member.is_none() && contents.works.is_empty()
+    }
+
+    /// The Works that list this object and are not being deleted, by name.
+    pub fn listers(&self, identity: &Identity) -> Vec<Arc<WorkSource>> {
+        let (contents, wanted) = (self.contents.lock(), listing(&identity.kind, identity.key.name()));
+        let namespaced = !identity.key.namespace().is_empty();
+        let lists_it = |work: &&Arc<WorkSource>| {
+            let mut manifests = work
+                .spec
+                .readable()
+                .iter()
+                .filter(|manifest| manifest.kind == identity.kind && manifest.flaw.is_none());
+            !work.record.deleting
+                && manifests.any(|manifest| manifest.key(namespaced, &work.spec.default_namespace) == identity.key)
+        };
+        let candidates = contents.listings.range((wanted, Key::parse(""))..).take_while(|(found, _)| *found == wanted);
+        candidates.filter_map(|(_, work)| contents.works.get(work)).filter(lists_it).cloned().collect()
+    }
+
+    /// Whether some Work's manifests are still being fetched, so that [`Self::listers`] may miss it.
+    pub fn is_loading(&self) -> bool {
+        self.contents.lock().loading > 0
+    }
+
+    pub(super) fn set_member(&self, member: Option<Arc<MemberSource>>) -> Option<Arc<MemberSource>> {
+        let mut contents = self.contents.lock();
+        let uid = |member: &Option<Arc<MemberSource>>| member.as_ref().map(|member| member.record.uid.clone());
+        if uid(&contents.member) != uid(&member) {
+            contents.subscribers.drain(..).for_each(|subscriber| subscriber.close());
+            self.interests_changed.notify_one();
+        }
+        self.changed.notify_one();
+        std::mem::replace(&mut contents.member, member)
+    }
+
+    pub(super) fn set_work(&self, key: &Key, work: Option<Arc<WorkSource>>) {
+        let contents = &mut *self.contents.lock();
+        // The first key is kept, so that the maps share one allocation of it.
+        let key = contents.works.get_key_value(key).map_or(key, |(key, _)| key).clone();
+        let old = match &work {
+            Some(work) => contents.works.insert(key.clone(), work.clone()),
+            None => contents.works.remove(&key),
+        };
+        if !matches!((&old, &work), (Some(old), Some(new)) if Arc::ptr_eq(&old.spec, &new.spec)) {
+            for listing in old.iter().flat_map(|old| listings(old)) {
+                contents.listings.remove(&listing);
+            }
+            contents.listings.extend(work.iter().flat_map(|new| listings(new)));
+        }
+        contents.loading += usize::from(work.is_some_and(|new| new.loading));
+        contents.loading -= usize::from(old.is_some_and(|old| old.loading));
+        contents.edited.insert(key);
+        self.changed.notify_one();
+    }
+
+    pub(super) fn take_edited(&self) -> HashSet<Key> {
+        std::mem::take(&mut self.contents.lock().edited)
+    }
+
+    /// The subscription has ended already if the member with this UID has left.
+    pub fn subscribe(&self, member_uid: &str, interest: Interest) -> Subscription {
+        let (subscription, subscriber) = Subscription::new(interest, self.interests_changed.clone());
+        let mut contents = self.contents.lock();
+        if contents.member.as_ref().is_some_and(|member| &*member.record.uid == member_uid) {
+            contents.subscribers.push(subscriber);
+            self.interests_changed.notify_one();
+        } else {
+            subscriber.close();
+        }
+        subscription
+    }
+
+    pub(super) fn subscribers(&self) -> Vec<Arc<Subscriber>> {
+        let mut contents = self.contents.lock();
+        contents.subscribers.retain(|subscriber| !subscriber.is_closed());
+        contents.subscribers.clone()
+    }
+
+    pub fn request_snapshot(&self) -> oneshot::Receiver<MemberSnapshot> {
+        let (reply, snapshot) = oneshot::channel();
+        let mut contents = self.contents.lock();
+        contents.snapshot_requests.retain(|request| !request.is_closed());
+        contents.snapshot_requests.push(reply);
+        self.changed.notify_one();
+        snapshot
+    }
+
+    pub(super) fn take_snapshot_requests(&self) -> Vec<oneshot::Sender<MemberSnapshot>> {
+        std::mem::take(&mut self.contents.lock().snapshot_requests)
+    }
+}

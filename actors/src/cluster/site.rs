@@ -1,0 +1,94 @@
+//! What actors share: the whole runtime's [`Core`], and one member's [`Site`].
+
+use std::{
+    cell::RefCell,
+    collections::HashMap,
+    rc::{Rc, Weak},
+    sync::Arc,
+    time::Duration,
+};
+
+use tokio::sync::watch;
+
+use super::{Directory, Roster};
+use crate::{
+    boundary::Hub,
+    client::{Link, LinkRequests, Resource},
+    informer::{Informer, Surroundings},
+    rules::{identity::Kind, policy::Policy},
+    runtime::{Authority, Gate, Metrics, Turns},
+};
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Settings {
+    pub status_budget: usize,
+    pub unreachable_after: Duration,
+    pub member_concurrency: usize,
+}
+
+pub(crate) struct Core {
+    pub settings: Settings,
+    pub policy: Arc<Policy>,
+    pub metrics: Arc<Metrics>,
+    pub authority: Arc<Authority>,
+    pub directory: Directory,
+}
+
+/// A member's actors all run on one thread, so they share this without locks.
+pub(crate) struct Site {
+    pub core: Arc<Core>,
+    pub hub: Arc<dyn Hub>,
+    pub roster: Arc<Roster>,
+    pub gate: Gate,
+    pub around: Rc<Surroundings>,
+    pub turns: Turns,
+    informers: RefCell<HashMap<(Kind, String), Weak<Informer>>>,
+}
+
+impl Site {
+    pub(super) fn new(core: Arc<Core>, hub: Arc<dyn Hub>, roster: Arc<Roster>) -> Rc<Self> {
+        let around = Surroundings {
+            member: roster.key.clone(),
+            link: roster.link.subscribe(),
+            requests: LinkRequests::new(),
+            unclaimed: watch::Sender::default(),
+            policy: core.policy.clone(),
+            metrics: core.metrics.clone(),
+            holdings: roster.holdings.clone(),
+        };
+        Rc::new(Self {
+            gate: core.authority.gate(roster.key.namespace()),
+            turns: Turns::new(core.settings.member_concurrency),
+            around: Rc::new(around),
+            informers: RefCell::default(),
+            core,
+            hub,
+            roster,
+        })
+    }
+
+    pub fn link(&self) -> Link {
+        self.around.link.borrow().clone()
+    }
+
+    /// The one informer for this resource, started if nobody uses it yet.
+    pub fn informer(&self, resource: &Arc<Resource>) -> Rc<Informer> {
+        let mut informers = self.informers.borrow_mut();
+        let key = (resource.kind.clone(), resource.version.clone());
+        // A CRD that was made again can have another plural or scope.
+        let same_paths = |informer: &Rc<Informer>| {
+            let (running, wanted) = (&informer.resource().info, &resource.info);
+            running.plural == wanted.plural && running.namespaced == wanted.namespaced
+        };
+        informers.get(&key).and_then(Weak::upgrade).filter(same_paths).unwrap_or_else(|| {
+            informers.retain(|_, informer| informer.strong_count() > 0);
+            let informer = Informer::start(resource.clone(), self.around.clone());
+            informers.insert(key, Rc::downgrade(&informer));
+            informer
+        })
+    }
+
+    pub(super) fn informers(&self) -> Vec<Rc<Informer>> {
+        self.informers.borrow().values().filter_map(Weak::upgrade).collect()
+    }
+}

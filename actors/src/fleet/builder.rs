@@ -1,0 +1,200 @@
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use tokio::sync::oneshot;
+
+use super::{Fleet, Running, actor::FleetActor};
+use crate::{
+    api::annotations,
+    cluster::{Core, Directory, Settings},
+    hub::{HubConfig, Started},
+    rules::{
+        identity::{Kind, is_dns_subdomain},
+        marks::SealedMarks,
+        policy::{KindRules, Policy},
+        trim::DEFAULT_BUDGET,
+    },
+    runtime::{Authority, Metrics, Pool, Role, supervise},
+};
+
+const MOST_DEFAULT_THREADS: usize = 4;
+const SMALLEST_BUDGET: usize = 64 << 10;
+
+/// Why a runtime did not start.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum StartError {
+    /// A setting is out of range.
+    #[error("{setting} must be {expected}")]
+    #[non_exhaustive]
+    Setting {
+        /// Which one.
+        setting: &'static str,
+        /// What it may be.
+        expected: &'static str,
+    },
+    /// The operating system refused a thread.
+    #[error("cannot start a thread")]
+    Thread(#[source] std::io::Error),
+    /// The hub's settings cannot be used. A hub that merely does not answer is no error: it is tried again.
+    #[error("cannot set up the hub")]
+    Hub(#[source] Box<dyn std::error::Error + Send + Sync>),
+}
+
+/// The settings of a runtime.
+#[must_use]
+pub struct FleetBuilder {
+    hub_id: String,
+    field_manager: String,
+    suspend_annotation: String,
+    kinds: HashMap<Kind, Arc<dyn KindRules>>,
+    settings: Settings,
+    threads: usize,
+    standby: bool,
+}
+
+impl Default for FleetBuilder {
+    fn default() -> Self {
+        Self {
+            hub_id: "fleetcast".to_owned(),
+            field_manager: "fleetcast".to_owned(),
+            suspend_annotation: annotations::SUSPENDED.to_owned(),
+            kinds: HashMap::new(),
+            settings: Settings {
+                status_budget: DEFAULT_BUDGET,
+                unreachable_after: Duration::from_secs(30),
+                member_concurrency: 16,
+            },
+            threads: std::thread::available_parallelism().map_or(1, usize::from).min(MOST_DEFAULT_THREADS),
+            standby: false,
+        }
+    }
+}
+
+impl FleetBuilder {
+    /// Names this hub in the owner marks on member objects. It is `fleetcast` by default.
+    ///
+    /// Hubs that share a member need different ids. Changing it disowns all that was delivered.
+    pub fn hub_id(self, hub_id: impl Into<String>) -> Self {
+        Self { hub_id: hub_id.into(), ..self }
+    }
+
+    /// The field manager of every write. It is `fleetcast` by default.
+    pub fn field_manager(self, field_manager: impl Into<String>) -> Self {
+        Self { field_manager: field_manager.into(), ..self }
+    }
+
+    /// The annotation that suspends a Work and is copied to its objects. It is `fleetcast.io/suspended` by default.
+    pub fn suspend_annotation(self, key: impl Into<String>) -> Self {
+        Self { suspend_annotation: key.into(), ..self }
+    }
+
+    /// Teaches the runtime a kind, in all its versions. The core group is the empty string.
+    pub fn kind_rules(mut self, group: &str, kind: &str, rules: impl KindRules) -> Self {
+        self.kinds.insert(Kind::new(group, kind), Arc::new(rules));
+        self
+    }
+
+    /// The most bytes that a whole Work may take, status included. It is 90% of etcd's usual limit by default.
+    pub fn status_budget(mut self, bytes: usize) -> Self {
+        self.settings.status_budget = bytes;
+        self
+    }
+
+    /// How long a member may be silent before its Works' health is Unknown. It is 30 seconds by default.
+    pub fn unreachable_after(mut self, silence: Duration) -> Self {
+        self.settings.unreachable_after = silence;
+        self
+    }
+
+    /// How many of one member's Works may be busy at once, each with one request in flight. It is 16 by default.
+    pub fn member_concurrency(mut self, works: usize) -> Self {
+        self.settings.member_concurrency = works;
+        self
+    }
+
+    /// How many threads the members share. The hub has one more. By default there is one for each core, up to four.
+    pub fn threads(self, threads: usize) -> Self {
+        Self { threads, ..self }
+    }
+
+    /// In standby a runtime watches and serves subscriptions, but runs Works only where [`Fleet::lead`] tells it to.
+    pub fn standby(self, standby: bool) -> Self {
+        Self { standby, ..self }
+    }
+
+    fn check(&self) -> Result<(), StartError> {
+        let is_name = |text: &str| {
+            let edge = |c: char| c.is_ascii_alphanumeric();
+            text.len() <= 63
+                && text.starts_with(edge)
+                && text.ends_with(edge)
+                && text.chars().all(|c| edge(c) || "-_.".contains(c))
+        };
+        let is_key = match self.suspend_annotation.split_once('/') {
+            Some((prefix, name)) => is_dns_subdomain(prefix) && is_name(name),
+            None => is_name(&self.suspend_annotation),
+        };
+        let is_manager =
+            (1..=100).contains(&self.field_manager.len()) && self.field_manager.chars().all(|c| c.is_ascii_graphic());
+        let silence = Duration::from_secs(1)..=Duration::from_secs(24 * 3600);
+        let checks = [
+            (is_name(&self.hub_id), "the hub id", "1 to 63 letters, digits, dashes, dots and underscores"),
+            (is_manager, "the field manager", "1 to 100 printable ASCII characters"),
+            (is_key, "the suspend annotation", "a valid annotation key, such as example.com/suspended"),
+            (self.settings.status_budget >= SMALLEST_BUDGET, "the status budget", "at least 65536 bytes"),
+            (
+                silence.contains(&self.settings.unreachable_after),
+                "the time until a member is unreachable",
+                "from 1 second to 24 hours",
+            ),
+            ((1..=1024).contains(&self.settings.member_concurrency), "the member concurrency", "from 1 to 1024"),
+            ((1..=256).contains(&self.threads), "the number of threads", "from 1 to 256"),
+        ];
+        checks
+            .into_iter()
+            .find(|(holds, ..)| !holds)
+            .map_or(Ok(()), |(_, setting, expected)| Err(StartError::Setting { setting, expected }))
+    }
+
+    /// Starts the runtime on threads of its own. It does not wait for the hub or any member to answer.
+    pub async fn start(self, hub: impl Into<HubConfig>) -> Result<Fleet, StartError> {
+        self.check()?;
+        let HubConfig(adapter) = hub.into();
+        let policy = adapter.policy(Policy {
+            field_manager: self.field_manager,
+            suspend_key: self.suspend_annotation,
+            marks: Box::new(SealedMarks { hub_id: self.hub_id }),
+            protects_data: true,
+            kinds: self.kinds,
+        });
+        let core = Arc::new(Core {
+            settings: self.settings,
+            policy: Arc::new(policy),
+            metrics: Arc::new(Metrics::new()),
+            authority: Authority::new(self.standby),
+            directory: Directory::default(),
+        });
+        let pool = Arc::new(Pool::start(self.threads).map_err(StartError::Thread)?);
+        let fleet = Fleet(Arc::new(Running { core: core.clone(), pool: pool.clone() }));
+
+        let (report, started) = oneshot::channel();
+        drop(fleet.0.pool.control.run(move || async move {
+            let Started { hub, children: _feeds } = match adapter.start(core.clone()).await {
+                Ok(started) => started,
+                Err(error) => return drop(report.send(Err(error))),
+            };
+            let restarts = core.metrics.restarts(Role::Fleet);
+            let _fleet =
+                supervise(restarts, "fleet", move |_| FleetActor::new(core.clone(), hub.clone(), pool.clone()));
+            report.send(Ok(())).ok();
+            std::future::pending::<()>().await;
+        }));
+        match started.await {
+            Ok(Ok(())) => Ok(fleet),
+            Ok(Err(error)) => Err(StartError::Hub(error.into())),
+            Err(_) => {
+                Err(StartError::Hub("it panicked; if rustls has two providers or none, install a default one".into()))
+            }
+        }
+    }
+}

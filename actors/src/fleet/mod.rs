@@ -1,0 +1,142 @@
+//! The root actor, and the handle that callers hold.
+
+mod actor;
+mod builder;
+mod collector;
+mod member;
+
+use std::{
+    collections::BTreeSet,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use futures::{Stream, future::join_all};
+use prometheus_client::registry::Registry;
+use serde::{Deserialize, Serialize};
+
+pub use builder::{FleetBuilder, StartError};
+pub use member::Member;
+
+use crate::{
+    cluster::{Core, MemberSnapshot},
+    runtime::Pool,
+};
+
+/// How long a shutdown waits for the writes in flight. Cutting one short is as safe as a crash.
+const DRAIN_PATIENCE: Duration = Duration::from_secs(5);
+const SNAPSHOT_PATIENCE: Duration = Duration::from_secs(5);
+
+/// A running Fleetcast. Clones are handles to the same one, which stops when the last is dropped.
+#[derive(Clone)]
+pub struct Fleet(Arc<Running>);
+
+struct Running {
+    core: Arc<Core>,
+    pool: Arc<Pool>,
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.core.authority.set_halted(true);
+        self.pool.stop();
+        self.core.directory.close();
+    }
+}
+
+/// The actor tree, without any object's content.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Snapshot {
+    /// How many actors have been replaced after a panic.
+    pub restarts: u64,
+    /// The Cluster actors, by namespace and name. One that does not answer within five seconds is left out.
+    pub members: Vec<MemberSnapshot>,
+}
+
+impl Fleet {
+    /// Begins to configure a runtime.
+    pub fn builder() -> FleetBuilder {
+        FleetBuilder::default()
+    }
+
+    /// The registered members, by namespace and name.
+    pub fn members(&self) -> Vec<Member> {
+        self.0.core.directory.rosters().into_iter().filter_map(Member::of).collect()
+    }
+
+    /// Yields at once, and then after members join, leave or change labels, the hub syncs, or leadership changes.
+    /// Changes that come together are one item. It ends when the runtime stops.
+    pub fn member_changes(&self) -> impl Stream<Item = ()> + Send + Unpin + use<> {
+        let mut announcements = self.0.core.directory.announcements();
+        announcements.iter_mut().for_each(tokio::sync::watch::Receiver::mark_changed);
+        Box::pin(futures::stream::unfold(announcements, |announcements| async {
+            let mut announcements = announcements?;
+            announcements.changed().await.ok().map(|()| ((), Some(announcements)))
+        }))
+    }
+
+    /// Whether the hub's first lists are complete.
+    pub fn is_synced(&self) -> bool {
+        self.0.core.directory.is_synced()
+    }
+
+    /// The hub namespaces that have a member or a Work.
+    pub fn namespaces(&self) -> BTreeSet<String> {
+        self.0.core.directory.rosters().iter().map(|roster| roster.key.namespace().to_owned()).collect()
+    }
+
+    /// Whether this runtime runs the Works of that hub namespace and may write there.
+    pub fn leads(&self, namespace: &str) -> bool {
+        self.0.core.authority.gate(namespace).is_open()
+    }
+
+    /// Has a runtime in [standby](FleetBuilder::standby) lead a hub namespace until the deadline. Call it again to renew.
+    ///
+    /// At the deadline every write for the namespace stops, those in flight too, whatever the caller is doing.
+    pub fn lead(&self, namespace: &str, until: Instant) {
+        self.0.core.authority.lead(namespace, until.into());
+    }
+
+    /// Ends a term that [`Self::lead`] began, at once.
+    pub fn step_down(&self, namespace: &str) {
+        self.0.core.authority.step_down(namespace);
+    }
+
+    /// Stops every write to the hub and the members at once, those in flight too. Watches and subscriptions go on.
+    pub fn stop_writes(&self) {
+        self.0.core.authority.set_halted(true);
+    }
+
+    /// Undoes [`Self::stop_writes`].
+    pub fn resume_writes(&self) {
+        self.0.core.authority.set_halted(false);
+    }
+
+    /// Asks each Cluster actor for its state.
+    pub async fn snapshot(&self) -> Snapshot {
+        let rosters = self.0.core.directory.rosters();
+        let answers =
+            join_all(rosters.iter().map(|roster| tokio::time::timeout(SNAPSHOT_PATIENCE, roster.request_snapshot())));
+        let members = answers.await.into_iter().filter_map(|answer| answer.ok()?.ok()).collect();
+        Snapshot { restarts: self.0.core.metrics.total_restarts(), members }
+    }
+
+    /// Adds the runtime's metrics to `registry`, with the prefix `fleetcast_`.
+    pub fn register_metrics(&self, registry: &mut Registry) {
+        let registry = registry.sub_registry_with_prefix("fleetcast");
+        self.0.core.metrics.register(registry);
+        registry.register_collector(Box::new(collector::MemberGauges(Arc::downgrade(&self.0.core))));
+    }
+
+    /// Lets the writes in flight finish, and then ends every actor, connection and thread. It deletes nothing.
+    pub async fn shutdown(&self) {
+        let Running { core, pool } = &*self.0;
+        tokio::time::timeout(DRAIN_PATIENCE, core.authority.drain()).await.ok();
+        core.authority.set_halted(true);
+        pool.stop();
+        let pool = pool.clone();
+        tokio::task::spawn_blocking(move || pool.join()).await.ok();
+        core.directory.close();
+    }
+}

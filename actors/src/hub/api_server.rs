@@ -1,0 +1,193 @@
+//! What hubs that are API servers have in common: reading a stored resource, and writing its finalizer, status and Events.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+use serde_json::{json, value::RawValue};
+
+use crate::{
+    api::annotations,
+    boundary::{HubError, Record},
+    client::{Access, Call, ConnectError, Connection, RequestError, Resource},
+    cluster::Core,
+    rules::{
+        identity::{Key, fingerprint},
+        metadata::Metadata,
+        notices::Notice,
+        trim::stored_size,
+    },
+    runtime::{Authority, Target},
+};
+
+/// Requests in flight to the hub. None of them ever waits for a member.
+const BUDGET: usize = 64;
+
+/// A hub resource, with its spec left as text.
+pub(super) struct Stored<'a> {
+    pub record: Record,
+    pub spec: &'a str,
+    annotations: BTreeMap<String, &'a RawValue>,
+}
+
+impl<'a> Stored<'a> {
+    pub fn read(key: Key, metadata: &Metadata, json: &'a str, finalizer: &str) -> Self {
+        #[derive(Default, Deserialize)]
+        #[serde(default)]
+        struct Parts<'a> {
+            #[serde(borrow)]
+            metadata: Annotated<'a>,
+            spec: Option<&'a RawValue>,
+            status: Option<&'a RawValue>,
+        }
+        #[derive(Default, Deserialize)]
+        #[serde(default)]
+        struct Annotated<'a> {
+            #[serde(borrow)]
+            annotations: BTreeMap<String, &'a RawValue>,
+        }
+        let parts: Parts = serde_json::from_str(json).unwrap_or_default();
+        let (rest, status) = (metadata.rest(), parts.status.map(RawValue::get));
+        let record = Record {
+            key,
+            uid: metadata.uid().into(),
+            revision: metadata.revision(),
+            generation: metadata.generation().unwrap_or_default(),
+            deleting: rest.deletion_timestamp.is_some(),
+            held: rest.finalizers.iter().any(|found| found == finalizer),
+            abandoned: metadata.annotation(annotations::ABANDON).as_deref() == Some("true"),
+            finalizers: rest.finalizers.into_iter().map(Into::into).collect(),
+            status: status.map(Into::into),
+            size_without_status: stored_size(json.as_bytes()) - stored_size(status.unwrap_or_default().as_bytes()),
+        };
+        Self { record, spec: parts.spec.map_or("{}", RawValue::get), annotations: parts.metadata.annotations }
+    }
+
+    /// Of any length, unlike those in [`Metadata`].
+    pub fn annotation(&self, key: &str) -> Option<String> {
+        serde_json::from_str(self.annotations.get(key)?.get()).ok()
+    }
+}
+
+pub(super) struct ApiServer {
+    /// It only reads. [`Self::writer`] writes.
+    pub connection: Connection,
+    authority: Arc<Authority>,
+    field_manager: String,
+}
+
+impl ApiServer {
+    pub async fn open(config: kube::Config, core: &Core) -> Result<Self, ConnectError> {
+        let connection = Connection::open(&Access::from(config), BUDGET, &core.metrics, Target::Hub).await?;
+        Ok(Self { connection, authority: core.authority.clone(), field_manager: core.policy.field_manager.clone() })
+    }
+
+    /// Writes while this process leads `namespace`.
+    pub fn writer(&self, namespace: &str) -> Writer<'_> {
+        Writer { connection: self.connection.gated(self.authority.gate(namespace)), field_manager: &self.field_manager }
+    }
+
+    /// Writes whoever leads. It is only for letting go, which any number of managers may do at once.
+    pub fn leaderless_writer(&self) -> Writer<'_> {
+        Writer {
+            connection: self.connection.gated(self.authority.leaderless_gate()),
+            field_manager: &self.field_manager,
+        }
+    }
+
+    pub async fn is_deleting(&self, path: String) -> Result<bool, RequestError> {
+        let Some(reply) = self.connection.find(Call::get(path).metadata_only()).await? else { return Ok(true) };
+        let metadata = Metadata::decode(&String::from_utf8_lossy(&reply)).ok_or(RequestError::Undecodable)?;
+        Ok(metadata.rest().deletion_timestamp.is_some())
+    }
+}
+
+pub(super) struct Writer<'a> {
+    pub connection: Connection,
+    field_manager: &'a str,
+}
+
+fn path(resource: &Resource, record: &Record) -> String {
+    resource.object(record.key.namespace(), record.key.name())
+}
+
+impl Writer<'_> {
+    /// Returns the revision that it made.
+    pub async fn write(&self, call: Call) -> Result<u64, HubError> {
+        let reply = self.connection.call(call.query("fieldManager", self.field_manager).metadata_only()).await?;
+        Ok(Metadata::decode(&String::from_utf8_lossy(&reply)).ok_or(RequestError::Undecodable)?.revision())
+    }
+
+    /// Adds `finalizer` if it is missing, and sets the annotation in the same request.
+    pub async fn hold(
+        &self,
+        resource: &Resource,
+        record: &Record,
+        finalizer: &str,
+        annotation: Option<(&str, &str)>,
+    ) -> Result<u64, HubError> {
+        let mut metadata = json!({"uid": record.uid});
+        if let Some((key, value)) = annotation {
+            metadata["annotations"] = json!({key: value});
+        }
+        if !record.held {
+            // The list is replaced whole, so it must be the current one.
+            metadata["finalizers"] = record.finalizers.iter().map(|other| &**other).chain([finalizer]).collect();
+            metadata["resourceVersion"] = record.revision.to_string().into();
+        }
+        self.write(Call::merge_patch(path(resource, record), &json!({"metadata": metadata}))).await
+    }
+
+    pub async fn release(&self, resource: &Resource, record: &Record, finalizer: &str) -> Result<(), HubError> {
+        let Some(at) = record.finalizers.iter().position(|found| &**found == finalizer) else { return Ok(()) };
+        let pointer = format!("/metadata/finalizers/{at}");
+        let operations = json!([
+            {"op": "test", "path": "/metadata/uid", "value": record.uid},
+            {"op": "test", "path": pointer, "value": finalizer},
+            {"op": "remove", "path": pointer},
+        ]);
+        Ok(self
+            .connection
+            .find(Call::json_patch(path(resource, record), &operations).metadata_only())
+            .await
+            .map(drop)?)
+    }
+
+    /// Replaces the status whole. It has no precondition but the UID, so an edit of labels cannot make it conflict.
+    pub async fn write_status(
+        &self,
+        resource: &Resource,
+        record: &Record,
+        status: &impl Serialize,
+    ) -> Result<u64, HubError> {
+        #[derive(Serialize)]
+        struct Operation<T> {
+            op: &'static str,
+            path: &'static str,
+            value: T,
+        }
+        let operations = (
+            Operation { op: "test", path: "/metadata/uid", value: &record.uid },
+            Operation { op: "add", path: "/status", value: status },
+        );
+        self.write(Call::json_patch(path(resource, record) + "/status", &operations)).await
+    }
+
+    pub async fn announce(&self, resource: &Resource, record: &Record, notice: &Notice) -> Result<(), HubError> {
+        let (namespace, name) = (record.key.namespace(), record.key.name());
+        let prefix = name[..name.floor_char_boundary(200)].trim_end_matches(['-', '.']);
+        let now = k8s_openapi::apimachinery::pkg::apis::meta::v1::Time(jiff::Timestamp::now());
+        let event = json!({
+            "metadata": {"name": format!("{prefix}.{:016x}", fingerprint((&record.uid, record.revision, notice)))},
+            "involvedObject": {
+                "apiVersion": resource.api_version(), "kind": resource.kind.name(),
+                "namespace": namespace, "name": name, "uid": record.uid,
+            },
+            "type": if notice.warning { "Warning" } else { "Normal" },
+            "reason": notice.reason, "message": notice.message,
+            "source": {"component": self.field_manager},
+            "firstTimestamp": now, "lastTimestamp": now, "count": 1,
+        });
+        let events = Resource::known("", "v1", "Event", "events", true);
+        self.write(Call::post(events.collection(namespace), &event)).await.map(drop)
+    }
+}

@@ -1,0 +1,33 @@
+//! Where Works come from and status goes. Each hub is an adapter to the [`Hub`] trait, and the actors know none of them.
+
+mod api_server;
+mod native;
+mod secrets;
+mod watch;
+
+use std::sync::Arc;
+
+use futures::future::LocalBoxFuture;
+
+pub use native::NativeHub;
+
+use crate::{boundary::Hub, client::ConnectError, cluster::Core, rules::policy::Policy, runtime::Child};
+
+/// Which hub a runtime serves. It is made from a [`NativeHub`].
+pub struct HubConfig(pub(crate) Box<dyn Adapter>);
+
+/// A running hub. It feeds the directory until its children are dropped.
+pub(crate) struct Started {
+    pub hub: Arc<dyn Hub>,
+    pub children: Vec<Child>,
+}
+
+pub(crate) trait Adapter: Send {
+    /// The embedder's policy, with this hub's own marks and rules.
+    fn policy(&self, policy: Policy) -> Policy {
+        policy
+    }
+
+    /// Runs on the control thread.
+    fn start(self: Box<Self>, core: Arc<Core>) -> LocalBoxFuture<'static, Result<Started, ConnectError>>;
+}

@@ -1,0 +1,104 @@
+//! MemberClusters and their Secrets, as members for the directory.
+
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
+
+use k8s_openapi::ByteString;
+
+use super::{Native, teardown::Janitor};
+use crate::{
+    api::{FINALIZER, KubeconfigRef, MemberClusterSpec},
+    boundary::{Credentials, MemberSource, Reach},
+    client::read_kubeconfig,
+    hub::{api_server::Stored, secrets::Secrets},
+    rules::{
+        identity::{Key, fingerprint},
+        metadata::Metadata,
+    },
+};
+
+/// Ours, Cluster API's and Flux's.
+const USUAL_KEYS: [&str; 3] = ["kubeconfig", "value", "value.yaml"];
+
+pub(super) struct Members<'a> {
+    hub: &'a Native,
+    janitor: &'a Janitor<'a>,
+    pub secrets: Secrets<BTreeMap<String, ByteString>>,
+    references: RefCell<HashMap<Key, KubeconfigRef>>,
+}
+
+impl<'a> Members<'a> {
+    pub fn new(hub: &'a Native, janitor: &'a Janitor<'a>) -> Self {
+        Self {
+            hub,
+            janitor,
+            secrets: Secrets::new(None, |secret| Ok(secret.data.unwrap_or_default())),
+            references: RefCell::default(),
+        }
+    }
+
+    pub fn put(&self, key: Key, metadata: &Metadata, json: &str) {
+        let Stored { record, spec, .. } = Stored::read(key.clone(), metadata, json, FINALIZER);
+        self.janitor.note(&self.hub.members, &record);
+        let reach = match serde_json::from_str::<MemberClusterSpec>(spec) {
+            Ok(spec) => {
+                self.secrets.set_uses(&key, vec![Key::new(key.namespace(), &spec.secret_ref.name)]);
+                let credentials = self.credentials(&key, &spec.secret_ref);
+                self.references.borrow_mut().insert(key, spec.secret_ref);
+                Reach { credentials, namespaces: spec.namespaces, pinned_id: spec.cluster_id }
+            }
+            Err(_) => {
+                self.forget_secret(&key);
+                let why = "its spec does not fit the schema; install the current CRDs, and correct it".to_owned();
+                Reach { credentials: Credentials::Unusable(why), namespaces: Vec::new(), pinned_id: None }
+            }
+        };
+        let labels = metadata.labels().into_iter().map(|(key, value)| (key.to_owned(), value.to_owned())).collect();
+        self.hub.core.directory.put_member(MemberSource { record, labels, reach });
+    }
+
+    pub fn remove(&self, key: &Key) {
+        self.forget_secret(key);
+        self.janitor.forget(&self.hub.members, key);
+        self.hub.core.directory.remove_member(key);
+    }
+
+    fn forget_secret(&self, key: &Key) {
+        self.secrets.set_uses(key, Vec::new());
+        self.references.borrow_mut().remove(key);
+    }
+
+    /// Its Secret has changed.
+    pub fn refresh(&self, key: &Key) {
+        let directory = &self.hub.core.directory;
+        let member = directory.roster(key).and_then(|roster| roster.member());
+        if let (Some(member), Some(reference)) = (member, self.references.borrow().get(key)) {
+            let mut member = Arc::unwrap_or_clone(member);
+            member.reach.credentials = self.credentials(key, reference);
+            directory.put_member(member);
+        }
+    }
+
+    fn credentials(&self, member: &Key, reference: &KubeconfigRef) -> Credentials {
+        let name = &reference.name;
+        let data = match self.secrets.get(&Key::new(member.namespace(), name)) {
+            None => return Credentials::Loading,
+            Some(Err(why)) => return Credentials::Unusable(why),
+            Some(Ok(data)) => data,
+        };
+        let keys = reference.key.as_deref().map_or(USUAL_KEYS.to_vec(), |key| vec![key]);
+        let Some(ByteString(file)) = keys.iter().find_map(|key| data.get(*key)) else {
+            return Credentials::Unusable(format!(
+                "the Secret {name} has no key {}; put the kubeconfig there",
+                keys.join(" or ")
+            ));
+        };
+        match read_kubeconfig(file, self.hub.allowances) {
+            Ok(config) => Credentials::Ready { access: Arc::new(config.into()), fingerprint: fingerprint(file) },
+            Err(error) => Credentials::Unusable(format!("the kubeconfig in the Secret {name} is refused: {error}")),
+        }
+    }
+}

@@ -1,0 +1,204 @@
+//! The hub of Fleetcast's own resources.
+
+mod members;
+mod payload;
+mod teardown;
+mod works;
+
+use std::{cell::RefCell, collections::BTreeSet, sync::Arc};
+
+use futures::{
+    FutureExt,
+    future::{LocalBoxFuture, join_all},
+};
+
+use self::{members::Members, teardown::Janitor, works::Works};
+use super::{
+    Adapter, HubConfig, Started,
+    api_server::ApiServer,
+    secrets::watch_secrets,
+    watch::{Sighting, Watch},
+};
+use crate::{
+    api::{FINALIZER, MemberCluster, MemberClusterStatus, Work, WorkStatus, annotations},
+    boundary::{Hub, HubFuture, MemberSource, WorkSource},
+    client::{Allowances, ConnectError, Resource},
+    cluster::Core,
+    rules::{identity::Kind, notices::Notice},
+    runtime::{Role, supervise_task},
+};
+
+/// A hub that serves Fleetcast's CRDs, which [`api::crds`](crate::api::crds) gives.
+///
+/// Members' kubeconfigs come from Secrets that tenants write. So they may hold only an https server and inline
+/// credentials, unless you allow more here.
+#[derive(Clone)]
+#[must_use]
+pub struct NativeHub {
+    config: kube::Config,
+    namespaces: BTreeSet<String>,
+    allowances: Allowances,
+}
+
+impl NativeHub {
+    /// The hub that `config` reaches, in all its namespaces.
+    pub fn new(config: kube::Config) -> Self {
+        Self { config, namespaces: BTreeSet::new(), allowances: Allowances::default() }
+    }
+
+    /// Serves only these hub namespaces, and needs rights only there. None at all means every namespace.
+    pub fn namespaces(self, namespaces: impl IntoIterator<Item: Into<String>>) -> Self {
+        Self { namespaces: namespaces.into_iter().map(Into::into).collect(), ..self }
+    }
+
+    /// Lets a member's kubeconfig run an exec plugin. Whoever can write such a Secret can then run code in this process's place.
+    pub fn allow_exec_plugins(mut self, allow: bool) -> Self {
+        self.allowances.exec = allow;
+        self
+    }
+
+    /// Lets a member's kubeconfig name a proxy.
+    pub fn allow_proxy(mut self, allow: bool) -> Self {
+        self.allowances.proxy = allow;
+        self
+    }
+
+    /// Lets a member's kubeconfig skip the check of its server's certificate.
+    pub fn allow_insecure_tls(mut self, allow: bool) -> Self {
+        self.allowances.insecure = allow;
+        self
+    }
+}
+
+impl From<NativeHub> for HubConfig {
+    fn from(hub: NativeHub) -> Self {
+        Self(Box::new(hub))
+    }
+}
+
+impl Adapter for NativeHub {
+    fn start(self: Box<Self>, core: Arc<Core>) -> LocalBoxFuture<'static, Result<Started, ConnectError>> {
+        Box::pin(async move {
+            let everywhere = self.namespaces.is_empty() || self.namespaces.contains("");
+            let native = Arc::new(Native {
+                server: ApiServer::open(self.config, &core).await?,
+                scopes: if everywhere { vec![String::new()] } else { self.namespaces.into_iter().collect() },
+                allowances: self.allowances,
+                works: Resource::of::<Work>(true),
+                members: Resource::of::<MemberCluster>(true),
+                core,
+            });
+            let (hub, restarts) = (native.clone(), native.core.metrics.restarts(Role::Hub));
+            Ok(Started { hub, children: vec![supervise_task(restarts, "hub", move || native.clone().feed())] })
+        })
+    }
+}
+
+struct Native {
+    core: Arc<Core>,
+    server: ApiServer,
+    /// The namespaces to watch. The empty one stands for all.
+    scopes: Vec<String>,
+    allowances: Allowances,
+    works: Resource,
+    members: Resource,
+}
+
+impl Native {
+    /// Watches the hub, and keeps the directory up to date.
+    async fn feed(self: Arc<Self>) {
+        let (connection, directory) = (&self.server.connection, &self.core.directory);
+        let janitor = Janitor::new(&self);
+        let (members, works) = (Members::new(&self, &janitor), Works::new(&self, &janitor));
+
+        let unlisted = RefCell::new(
+            self.scopes.iter().flat_map(|scope| [(scope, "members"), (scope, "works")]).collect::<BTreeSet<_>>(),
+        );
+        let listed = |scope, resource| {
+            let mut unlisted = unlisted.borrow_mut();
+            if unlisted.remove(&(scope, resource)) && !unlisted.iter().any(|(other, _)| *other == scope) {
+                tracing::info!(namespace = scope, "synced with the hub");
+                directory.set_synced(scope, unlisted.is_empty());
+            }
+        };
+        let follow = async |scope| {
+            let watch =
+                |resource| Watch { connection, resource, namespace: String::as_str(scope), metadata_only: false };
+            let known_members = directory.rosters().into_iter().map(|roster| roster.key.clone());
+            tokio::join!(
+                watch(&self.members).run(known_members, |sighting| match sighting {
+                    Sighting::Present(key, metadata, json) => members.put(key, &metadata, json),
+                    Sighting::Gone(key) => members.remove(&key),
+                    Sighting::Listed => listed(scope, "members"),
+                }),
+                watch(&self.works).run(directory.work_keys(), |sighting| match sighting {
+                    Sighting::Present(key, metadata, json) => works.put(key, &metadata, json),
+                    Sighting::Gone(key) => works.remove(&key),
+                    Sighting::Listed => listed(scope, "works"),
+                }),
+                watch_secrets(connection, scope, |secret, revision| {
+                    members.secrets.on_change(secret, revision);
+                    works.payloads.on_change(secret, revision);
+                }),
+            );
+        };
+        tokio::join!(
+            join_all(self.scopes.iter().map(&follow)),
+            members.secrets.keep_current(connection, |member| members.refresh(member)),
+            works.payloads.keep_current(connection, |work| works.refresh(work)),
+            janitor.run(),
+        );
+    }
+}
+
+impl Hub for Native {
+    fn record_intent<'a>(&'a self, work: &'a WorkSource, kinds: &'a [Kind]) -> HubFuture<'a, u64> {
+        Box::pin(async move {
+            let kinds = kinds.iter().map(Kind::as_str).collect::<Vec<_>>().join(",");
+            let writer = self.server.writer(work.record.key.namespace());
+            writer.hold(&self.works, &work.record, FINALIZER, Some((annotations::KINDS, &kinds))).await
+        })
+    }
+
+    fn write_status<'a>(&'a self, work: &'a WorkSource, status: &'a WorkStatus) -> HubFuture<'a, u64> {
+        async move { self.server.writer(work.record.key.namespace()).write_status(&self.works, &work.record, status).await }.boxed()
+    }
+
+    fn announce<'a>(&'a self, work: &'a WorkSource, notice: &'a Notice) -> HubFuture<'a, ()> {
+        async move { self.server.writer(work.record.key.namespace()).announce(&self.works, &work.record, notice).await }
+            .boxed()
+    }
+
+    fn is_torn_down<'a>(&'a self, work: &'a WorkSource) -> HubFuture<'a, bool> {
+        async move { Ok(self.is_torn_down(&self.works, work.record.key.namespace()).await?) }.boxed()
+    }
+
+    fn release_work<'a>(&'a self, work: &'a WorkSource) -> HubFuture<'a, ()> {
+        async move { self.server.writer(work.record.key.namespace()).release(&self.works, &work.record, FINALIZER).await }.boxed()
+    }
+
+    fn hold_member<'a>(&'a self, member: &'a MemberSource) -> HubFuture<'a, u64> {
+        async move {
+            self.server.writer(member.record.key.namespace()).hold(&self.members, &member.record, FINALIZER, None).await
+        }
+        .boxed()
+    }
+
+    fn write_member_status<'a>(
+        &'a self,
+        member: &'a MemberSource,
+        status: &'a MemberClusterStatus,
+    ) -> HubFuture<'a, u64> {
+        async move {
+            self.server.writer(member.record.key.namespace()).write_status(&self.members, &member.record, status).await
+        }
+        .boxed()
+    }
+
+    fn release_member<'a>(&'a self, member: &'a MemberSource) -> HubFuture<'a, ()> {
+        async move {
+            self.server.writer(member.record.key.namespace()).release(&self.members, &member.record, FINALIZER).await
+        }
+        .boxed()
+    }
+}

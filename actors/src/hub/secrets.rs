@@ -1,0 +1,173 @@
+//! The hub Secrets that resources name. Only their metadata is watched, and only those that are named are read and held.
+
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    rc::Rc,
+    time::Duration,
+};
+
+use futures::{StreamExt, stream};
+use k8s_openapi::api::core::v1::Secret;
+use tokio::sync::Notify;
+
+use super::watch::{Sighting, Watch};
+use crate::{
+    client::{Call, Connection, RequestError, Resource},
+    rules::{identity::Key, metadata::revision},
+    runtime::Backoff,
+};
+
+const READS_AT_ONCE: usize = 8;
+
+/// What a Secret was read into, or why it cannot be used. Its users share one copy.
+pub(super) type Contents<T> = Result<Rc<T>, String>;
+
+struct Named<T> {
+    users: HashSet<Key>,
+    /// None until it has been read once.
+    contents: Option<Contents<T>>,
+    /// Of the version that was read, if there was one.
+    revision: Option<u64>,
+}
+
+/// The Secrets that are used for one purpose.
+pub(super) struct Secrets<T> {
+    /// Only Secrets of this type are asked for, so that no other is ever read.
+    required_type: Option<&'static str>,
+    read: fn(Secret) -> Result<T, String>,
+    named: RefCell<HashMap<Key, Named<T>>>,
+    uses: RefCell<BTreeMap<Key, Vec<Key>>>,
+    outdated: RefCell<BTreeSet<Key>>,
+    wake: Notify,
+}
+
+/// Watches the metadata of the Secrets in `namespace`, and tells `changed` of each key and its revision.
+pub(super) async fn watch_secrets(connection: &Connection, namespace: &str, changed: impl Fn(&Key, Option<u64>)) {
+    let watch = Watch { connection, resource: &Resource::of::<Secret>(true), namespace, metadata_only: true };
+    watch
+        .run([], |sighting| match sighting {
+            Sighting::Present(key, metadata, _) => changed(&key, Some(metadata.revision())),
+            Sighting::Gone(key) => changed(&key, None),
+            Sighting::Listed => {}
+        })
+        .await;
+}
+
+impl<T> Secrets<T> {
+    pub fn new(required_type: Option<&'static str>, read: fn(Secret) -> Result<T, String>) -> Self {
+        Self {
+            required_type,
+            read,
+            named: RefCell::default(),
+            uses: RefCell::default(),
+            outdated: RefCell::default(),
+            wake: Notify::new(),
+        }
+    }
+
+    /// Says which Secrets `user` names now. One that nobody names any more is forgotten.
+    pub fn set_uses(&self, user: &Key, secrets: Vec<Key>) {
+        let mut named = self.named.borrow_mut();
+        for secret in &secrets {
+            let entry = named.entry(secret.clone()).or_insert_with(|| {
+                self.mark_outdated(secret);
+                Named { users: HashSet::new(), contents: None, revision: None }
+            });
+            entry.users.insert(user.clone());
+        }
+        let mut uses = self.uses.borrow_mut();
+        for dropped in uses.remove(user).into_iter().flatten().filter(|secret| !secrets.contains(secret)) {
+            if named.get_mut(&dropped).is_some_and(|entry| entry.users.remove(user) && entry.users.is_empty()) {
+                named.remove(&dropped);
+            }
+        }
+        if !secrets.is_empty() {
+            uses.insert(user.clone(), secrets);
+        }
+    }
+
+    /// None while it is being read for the first time.
+    pub fn get(&self, secret: &Key) -> Option<Contents<T>> {
+        self.named.borrow().get(secret)?.contents.clone()
+    }
+
+    /// Notes that the Secret has this revision now, or none.
+    pub fn on_change(&self, secret: &Key, revision: Option<u64>) {
+        if self.named.borrow().get(secret).is_some_and(|entry| entry.contents.is_none() || entry.revision != revision) {
+            self.mark_outdated(secret);
+        }
+    }
+
+    fn mark_outdated(&self, secret: &Key) {
+        self.outdated.borrow_mut().insert(secret.clone());
+        self.wake.notify_one();
+    }
+
+    /// Runs for ever, and calls `changed` for each user of a Secret whose contents have changed.
+    pub async fn keep_current(&self, connection: &Connection, changed: impl Fn(&Key)) {
+        let mut backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(15));
+        loop {
+            self.wake.notified().await;
+            let fetch = |secret: Key| async { (self.fetch(connection, &secret).await, secret) };
+            let mut replies = stream::iter(self.outdated.take()).map(fetch).buffer_unordered(READS_AT_ONCE);
+            let mut failed = false;
+            while let Some((reply, secret)) = replies.next().await {
+                if let Err(error) = &reply {
+                    tracing::warn!(secret = secret.to_string(), error = error.to_string(), "cannot read a Secret");
+                    self.mark_outdated(&secret);
+                    failed = true;
+                }
+                self.store(&secret, reply).iter().for_each(&changed);
+            }
+            if failed { tokio::time::sleep(backoff.next_delay()).await } else { backoff.reset() }
+        }
+    }
+
+    async fn fetch(&self, connection: &Connection, secret: &Key) -> Result<Option<Secret>, RequestError> {
+        #[derive(serde::Deserialize)]
+        struct Found {
+            items: Vec<Secret>,
+        }
+        let resource = Resource::of::<Secret>(true);
+        let Some(required_type) = self.required_type else {
+            let reply = connection.find(Call::get(resource.object(secret.namespace(), secret.name()))).await?;
+            return Ok(reply.map(|reply| serde_json::from_slice(&reply)).transpose()?);
+        };
+        let selector = format!("metadata.name={},type={required_type}", secret.name());
+        let found: Found = connection
+            .decode(Call::get(resource.collection(secret.namespace())).query("fieldSelector", &selector))
+            .await?;
+        Ok(found.items.into_iter().find(|found| found.metadata.name.as_deref() == Some(secret.name())))
+    }
+
+    /// Returns the users to tell.
+    fn store(&self, secret: &Key, reply: Result<Option<Secret>, RequestError>) -> Vec<Key> {
+        let mut named = self.named.borrow_mut();
+        let Some(entry) = named.get_mut(secret) else { return Vec::new() };
+        let name = secret.name();
+        let found_revision =
+            reply.as_ref().ok().and_then(|found| found.as_ref()?.metadata.resource_version.as_deref()).map(revision);
+        let contents = match reply {
+            Ok(Some(_)) if entry.revision == found_revision => return Vec::new(),
+            Ok(Some(found)) => {
+                (self.read)(found).map(Rc::new).map_err(|why| format!("the Secret {name} cannot be used: {why}"))
+            }
+            Ok(None) => Err(match self.required_type {
+                Some(required) => format!("there is no Secret named {name} of type {required}; create it"),
+                None => format!("there is no Secret named {name}; create it"),
+            }),
+            Err(error) if error.code() == Some(403) && entry.contents.is_none() => {
+                Err(format!("the Secret {name} cannot be read: {error}"))
+            }
+            // What was read last stays in use.
+            Err(_) => return Vec::new(),
+        };
+        entry.revision = found_revision;
+        if matches!((&entry.contents, &contents), (Some(Err(old)), Err(new)) if old == new) {
+            return Vec::new();
+        }
+        entry.contents = Some(contents);
+        entry.users.iter().cloned().collect()
+    }
+}

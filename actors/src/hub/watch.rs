@@ -1,0 +1,69 @@
+//! Follows one resource on the hub.
+
+use std::collections::HashSet;
+
+use crate::{
+    client::{Change, Connection, Follower, Resource},
+    rules::{identity::Key, metadata::Metadata},
+};
+
+pub(super) enum Sighting<'a> {
+    Present(Key, Metadata, &'a str),
+    /// It was deleted, or a list no longer has it.
+    Gone(Key),
+    /// A list is complete.
+    Listed,
+}
+
+pub(super) struct Watch<'a> {
+    pub connection: &'a Connection,
+    pub resource: &'a Resource,
+    /// Empty for all.
+    pub namespace: &'a str,
+    pub metadata_only: bool,
+}
+
+impl Watch<'_> {
+    /// Runs for ever. `known` are the keys that the receiver holds from an earlier run, in any namespace.
+    pub async fn run(self, known: impl IntoIterator<Item = Key>, mut receive: impl FnMut(Sighting)) {
+        let mut follower = Follower::new(self.resource.collection(self.namespace));
+        if self.metadata_only {
+            follower = follower.metadata_only();
+        }
+        let in_scope = |key: &Key| self.namespace.is_empty() || key.namespace() == self.namespace;
+        let mut present: HashSet<Key> = known.into_iter().filter(in_scope).collect();
+        let mut unconfirmed = HashSet::new();
+        let mut report = |change: Change| match change {
+            Change::ListBegan => unconfirmed.extend(present.drain()),
+            Change::ListEnded { .. } => {
+                std::mem::take(&mut unconfirmed).into_iter().for_each(|key| receive(Sighting::Gone(key)));
+                receive(Sighting::Listed);
+            }
+            Change::Watching => {}
+            Change::Applied(metadata, json) => {
+                let known = present.get(metadata.key()).cloned().or_else(|| unconfirmed.take(metadata.key()));
+                let key = known.unwrap_or_else(|| Key::parse(metadata.key()));
+                present.insert(key.clone());
+                receive(Sighting::Present(key, metadata, json));
+            }
+            Change::Deleted(metadata) => {
+                present.remove(metadata.key());
+                receive(Sighting::Gone(Key::parse(metadata.key())));
+            }
+        };
+        loop {
+            if let Err(error) = follower.follow(self.connection, &mut report).await {
+                let fix = match error.code() {
+                    Some(404) => Some(
+                        "install its CRD; for Fleetcast's own, run `fleetcast crds | kubectl apply --server-side -f -`",
+                    ),
+                    Some(401 | 403) => Some("grant the manager list and watch on it"),
+                    _ => None,
+                };
+                let (resource, namespace) = (&self.resource.info.plural, self.namespace);
+                tracing::warn!(resource, namespace, error = error.to_string(), fix, "cannot watch the hub");
+            }
+            tokio::time::sleep(follower.pause()).await;
+        }
+    }
+}

@@ -1,0 +1,132 @@
+use std::{collections::BTreeMap, fmt, sync::Arc};
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::value::RawValue;
+
+use crate::{
+    client::Resource,
+    rules::{managers, metadata::Metadata, plan::Live},
+};
+
+/// An object on a member: its metadata, and its body if someone asked for that. Clones share the same bytes.
+#[derive(Clone)]
+pub struct Object {
+    pub(crate) metadata: Metadata,
+    pub(crate) body: Option<Arc<Body>>,
+}
+
+/// A whole object as JSON, which takes a fraction of the memory of a tree.
+pub(crate) struct Body {
+    /// Without `managedFields`.
+    json: Box<str>,
+    /// The `fieldsV1` of our own entry.
+    our_fields: Option<Box<str>>,
+    has_suspender_entry: bool,
+}
+
+#[derive(Deserialize)]
+struct ManagedEntry<'a> {
+    manager: Option<String>,
+    operation: Option<&'a str>,
+    subresource: Option<&'a str>,
+    #[serde(borrow, rename = "fieldsV1")]
+    fields: Option<&'a RawValue>,
+}
+
+impl Body {
+    /// `json` is the object as it was served.
+    pub fn new(json: &str, resource: &Resource, field_manager: &str) -> serde_json::Result<Self> {
+        let mut fields: BTreeMap<String, &RawValue> = serde_json::from_str(json)?;
+        let mut metadata: BTreeMap<String, &RawValue> =
+            serde_json::from_str(fields.get("metadata").map_or("{}", |metadata| metadata.get()))?;
+        let entries: Option<Vec<ManagedEntry>> =
+            metadata.remove("managedFields").and_then(|entries| serde_json::from_str(entries.get()).ok());
+        let entries = entries.unwrap_or_default();
+        let by = |manager: &str, entry: &ManagedEntry| {
+            entry.manager.as_deref() == Some(manager) && entry.subresource.is_none()
+        };
+        let ours = entries.iter().find(|entry| by(field_manager, entry) && entry.operation == Some("Apply"));
+        let suspender = managers::suspender(field_manager);
+
+        // The items of a list of a built-in kind come without their type.
+        let raw = serde_json::value::to_raw_value;
+        let (api_version, kind) = (raw(&resource.api_version())?, raw(&resource.kind.name().to_owned())?);
+        let metadata = serde_json::value::to_raw_value(&metadata)?;
+        fields.extend([("apiVersion".into(), &*api_version), ("kind".into(), &*kind), ("metadata".into(), &*metadata)]);
+        Ok(Self {
+            // A copy of the exact size, because shrinking in place would leave a hole beside each object.
+            json: serde_json::to_string(&fields)?.as_str().into(),
+            our_fields: ours.and_then(|entry| entry.fields).map(|fields| fields.get().into()),
+            has_suspender_entry: entries.iter().any(|entry| by(&suspender, entry)),
+        })
+    }
+
+    pub fn size(&self) -> usize {
+        self.json.len() + self.our_fields.as_deref().map_or(0, str::len)
+    }
+
+    pub fn decode(&self) -> serde_json::Result<Live> {
+        Ok(Live {
+            object: serde_json::from_str(&self.json)?,
+            our_fields: self.our_fields.as_deref().map(serde_json::from_str).transpose()?,
+            has_suspender_entry: self.has_suspender_entry,
+        })
+    }
+}
+
+impl Object {
+    pub(crate) fn without_body(&self) -> Self {
+        Self { metadata: self.metadata.clone(), body: None }
+    }
+
+    /// Its namespace, if its kind has them.
+    pub fn namespace(&self) -> Option<&str> {
+        Some(self.metadata.namespace()).filter(|namespace| !namespace.is_empty())
+    }
+
+    /// Its name.
+    pub fn name(&self) -> &str {
+        self.metadata.name()
+    }
+
+    /// Its UID.
+    pub fn uid(&self) -> &str {
+        self.metadata.uid()
+    }
+
+    /// Its resourceVersion on its own member.
+    pub fn resource_version(&self) -> &str {
+        self.metadata.resource_version()
+    }
+
+    /// Its labels.
+    pub fn labels(&self) -> BTreeMap<&str, &str> {
+        self.metadata.labels()
+    }
+
+    /// Its metadata, without `managedFields`, kubectl's last-applied annotation and annotation values over 1 KiB.
+    pub fn metadata(&self) -> ObjectMeta {
+        serde_json::from_value(self.metadata.to_value()).unwrap_or_default()
+    }
+
+    /// The whole object without `managedFields`, or `None` if only its metadata was asked for.
+    pub fn json(&self) -> Option<&str> {
+        self.body.as_ref().map(|body| &*body.json)
+    }
+
+    /// Decodes the whole object, or `{"metadata": …}` if only that was asked for.
+    pub fn parse<K: DeserializeOwned>(&self) -> serde_json::Result<K> {
+        match self.json() {
+            Some(json) => serde_json::from_str(json),
+            None => serde_json::from_value(serde_json::json!({"metadata": self.metadata.to_value()})),
+        }
+    }
+}
+
+/// Shows no content, which could be a Secret's.
+impl fmt::Debug for Object {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.metadata.fmt(f)
+    }
+}

@@ -1,0 +1,302 @@
+//! A Work's manifests resolved against its member, with their claims, and the objects that it has dropped.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashSet},
+    rc::Rc,
+    sync::Arc,
+};
+
+use super::memory::Memory;
+use crate::{
+    api::{ManifestStatus, WorkStatus},
+    boundary::WorkSource,
+    client::{Catalog, Session, Unresolved},
+    cluster::Site,
+    informer::{Claimant, Ticket},
+    rules::{
+        identity::{Identity, Key, Kind},
+        manifest::{Flaw, Manifest, Spec},
+        summary::Obstacle,
+        trim,
+    },
+};
+
+/// Why a manifest cannot be applied, known without asking the member.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Problem {
+    #[error(transparent)]
+    Flawed(Flaw),
+    #[error("an earlier manifest names the same object; remove one of them")]
+    Duplicate,
+    #[error(transparent)]
+    Unresolved(Unresolved),
+    #[error("waiting for its CRD to be established")]
+    AwaitsCrd,
+    #[error("the member's credentials do not reach its namespace; see spec.namespaces of the MemberCluster")]
+    OutOfReach,
+}
+
+impl Problem {
+    pub fn obstacle(&self) -> Obstacle {
+        if matches!(self, Self::AwaitsCrd) { Obstacle::Pending } else { Obstacle::ApplyFailed }
+    }
+}
+
+pub(super) struct Listed {
+    pub manifest: Arc<Manifest>,
+    /// A guess if its kind is not served.
+    pub identity: Identity,
+    /// It can have a claim and a problem at once: an object in a version that is not served is still suspended.
+    pub claim: Option<Ticket>,
+    pub problem: Option<Box<Problem>>,
+    pub autoscaled: bool,
+    pub memory: Memory,
+}
+
+pub(super) struct KindInUse {
+    pub kind: Kind,
+    pub ticket: Result<Ticket, Box<Unresolved>>,
+}
+
+#[derive(Default)]
+pub(super) struct Inventory {
+    /// What it was built from.
+    spec: Option<Arc<Spec>>,
+    session: Option<Arc<Session>>,
+    deleting: bool,
+    /// In spec order. It is empty while the Work is being deleted or is blocked.
+    pub listed: Vec<Listed>,
+    /// What is remembered of objects that are no longer listed.
+    pub dropped: BTreeMap<Identity, Memory>,
+    /// Every kind of which the Work may have an object, sorted.
+    pub kinds: Vec<KindInUse>,
+    /// The reason, and message, why none of the manifests can be used.
+    pub blocked: Option<(&'static str, String)>,
+    waiting_for_kinds: Option<Arc<()>>,
+}
+
+/// An entry that only names its object.
+pub(super) fn blank_entry(identity: &Identity, version: &str) -> ManifestStatus {
+    ManifestStatus {
+        api_version: identity.kind.api_version(version),
+        kind: identity.kind.name().to_owned(),
+        namespace: Some(identity.key.namespace().to_owned()).filter(|namespace| !namespace.is_empty()),
+        name: identity.key.name().to_owned(),
+        ..ManifestStatus::default()
+    }
+}
+
+pub(super) fn identity_of(entry: &ManifestStatus) -> Identity {
+    let key = Key::new(entry.namespace.as_deref().unwrap_or_default(), &entry.name);
+    Identity { kind: Kind::of(&entry.api_version, &entry.kind).0, key }
+}
+
+impl Inventory {
+    /// Starts from what an earlier actor stored.
+    pub fn recall(&mut self, stored: &WorkStatus) {
+        for entry in &stored.manifests {
+            let identity = identity_of(entry);
+            let memory = Memory::from_stored(entry, &identity.kind);
+            self.dropped.entry(identity).or_insert(memory);
+        }
+    }
+
+    pub fn awaits_kinds(&self) -> bool {
+        self.waiting_for_kinds.is_some()
+    }
+
+    pub fn kind(&self, kind: &Kind) -> Option<&KindInUse> {
+        self.kinds.binary_search_by(|in_use| in_use.kind.cmp(kind)).ok().map(|at| &self.kinds[at])
+    }
+
+    /// Rebuilds it if the Work or the link has changed. While the link is down, the last session stands in.
+    pub fn update(
+        &mut self,
+        source: &WorkSource,
+        recorded: &[Kind],
+        session: Option<&Arc<Session>>,
+        site: &Site,
+        work: &Rc<Claimant>,
+    ) {
+        let session = session.or(self.session.as_ref()).cloned();
+        let same_spec = self.spec.as_ref().is_some_and(|spec| Arc::ptr_eq(spec, &source.spec))
+            && self.deleting == source.record.deleting;
+        let same_session = session.as_ref().map(Arc::as_ptr) == self.session.as_ref().map(Arc::as_ptr);
+        if same_spec && same_session && recorded.iter().all(|kind| self.kind(kind).is_some()) {
+            return;
+        }
+        // The old tickets go last, so that what is still claimed is never released in between.
+        let mut old = std::mem::take(self);
+        let mut memories = std::mem::take(&mut old.dropped);
+        for listed in &mut old.listed {
+            memories.entry(listed.identity.clone()).or_insert(std::mem::take(&mut listed.memory));
+        }
+        let reconnected = session.as_ref().map(|new| new.serial) != old.session.as_ref().map(|old| old.serial);
+        if !same_spec || reconnected {
+            memories.values_mut().for_each(Memory::start_afresh);
+        }
+
+        let no_catalog = Catalog::default();
+        let resolver = Resolver {
+            catalog: session.as_ref().map_or(&no_catalog, |session| &session.catalog),
+            reachable: session.as_ref().map_or(&[], |session| &session.namespaces),
+            spec: &source.spec,
+            site,
+            work,
+        };
+        self.listed = resolver.list(&mut memories);
+        self.blocked = self.blockage(source, site);
+        if source.record.deleting || self.blocked.is_some() {
+            for listed in self.listed.drain(..) {
+                memories.entry(listed.identity).or_insert(listed.memory);
+            }
+        }
+        memories.retain(|_, memory| memory.matters());
+        self.dropped = memories;
+        self.kinds = resolver.kinds(self, recorded);
+
+        let awaits_kind =
+            |listed: &Listed| matches!(listed.problem.as_deref(), Some(Problem::Unresolved(_) | Problem::AwaitsCrd));
+        let awaits_group =
+            |in_use: &KindInUse| matches!(in_use.ticket.as_ref().map_err(|why| &**why), Err(Unresolved::Group(_)));
+        let waiting = session.is_some() && (self.listed.iter().any(awaits_kind) || self.kinds.iter().any(awaits_group));
+        self.waiting_for_kinds = waiting.then(|| site.around.requests.waiting_for_kinds.clone());
+        (self.spec, self.session, self.deleting) = (Some(source.spec.clone()), session, source.record.deleting);
+    }
+
+    fn blockage(&self, source: &WorkSource, site: &Site) -> Option<(&'static str, String)> {
+        if let Err(why) = &source.spec.manifests {
+            return Some(("ManifestsUnreadable", why.clone()));
+        }
+        let entries: Vec<_> =
+            self.listed.iter().map(|listed| blank_entry(&listed.identity, &listed.manifest.version)).collect();
+        let room = trim::room(site.core.settings.status_budget, source.record.size_without_status);
+        let message = "there is no room in the Work for a status entry for each manifest, so nothing is applied; \
+                       move manifests to manifestsFrom, or split the Work";
+        (!trim::inventory_fits(&entries, room)).then(|| ("TooLarge", message.to_owned()))
+    }
+}
+
+struct Resolver<'a> {
+    catalog: &'a Catalog,
+    reachable: &'a [String],
+    spec: &'a Spec,
+    site: &'a Site,
+    work: &'a Rc<Claimant>,
+}
+
+impl Resolver<'_> {
+    fn list(&self, memories: &mut BTreeMap<Identity, Memory>) -> Vec<Listed> {
+        let manifests = self.spec.readable();
+        let key = |manifest: &Manifest, namespaced| manifest.key(namespaced, &self.spec.default_namespace);
+        let scaled: Vec<(String, Key)> = manifests
+            .iter()
+            .filter_map(|manifest| {
+                manifest.scale_target().map(|(kind, name)| (kind, Key::new(key(manifest, true).namespace(), &name)))
+            })
+            .collect();
+
+        let mut named = HashSet::new();
+        let resolve = |manifest: &Arc<Manifest>| {
+            let exact = self.catalog.resolve(&manifest.kind, Some(&manifest.version));
+            let resource = exact.clone().or_else(|_| self.catalog.resolve(&manifest.kind, None)).ok();
+            let in_namespace = Identity { kind: manifest.kind.clone(), key: key(manifest, true) };
+            let namespaced = match resource {
+                Some(resource) => resource.info.namespaced,
+                None if memories.contains_key(&in_namespace) || named.contains(&in_namespace) => true,
+                None => {
+                    !manifest.namespace.is_empty()
+                        && !memories.contains_key(&Identity { key: key(manifest, false), ..in_namespace.clone() })
+                }
+            };
+            let identity =
+                if namespaced { in_namespace } else { Identity { key: key(manifest, false), ..in_namespace } };
+            let out_of_reach = namespaced
+                && !self.reachable.is_empty()
+                && !self.reachable.iter().any(|name| name == identity.key.namespace());
+
+            let problem = match (manifest.flaw, exact) {
+                (Some(flaw), _) => Some(Problem::Flawed(flaw)),
+                _ if !named.insert(identity.clone()) => Some(Problem::Duplicate),
+                _ if out_of_reach => Some(Problem::OutOfReach),
+                (_, Err(_)) if manifests.iter().any(|crd| defines(crd, manifest)) => Some(Problem::AwaitsCrd),
+                (_, Err(why)) => Some(Problem::Unresolved(why)),
+                _ => None,
+            };
+            let names_an_object = !matches!(problem, Some(Problem::Flawed(_) | Problem::Duplicate));
+            let mut memory = Memory::default();
+            if names_an_object {
+                memory = memories.remove(&identity).unwrap_or_default();
+                memory.on_delete = manifest.on_delete;
+            }
+            let resource = resource.filter(|_| names_an_object && !out_of_reach);
+            Listed {
+                claim: resource.map(|resource| self.site.informer(resource).claim(identity.key.clone(), self.work)),
+                autoscaled: scaled.iter().any(|(kind, key)| kind == identity.kind.name() && *key == identity.key),
+                manifest: manifest.clone(),
+                problem: problem.map(Box::new),
+                identity,
+                memory,
+            }
+        };
+        manifests.iter().map(resolve).collect()
+    }
+
+    fn kinds(&self, inventory: &Inventory, recorded: &[Kind]) -> Vec<KindInUse> {
+        let listed = || inventory.listed.iter().filter(|listed| listed.manifest.flaw.is_none());
+        let mut kinds: BTreeSet<&Kind> = recorded.iter().collect();
+        kinds.extend(
+            listed().map(|listed| &listed.identity.kind).chain(inventory.dropped.keys().map(|identity| &identity.kind)),
+        );
+
+        let mut in_use = Vec::with_capacity(kinds.len());
+        for kind in kinds {
+            // In the version of a manifest, so that one informer serves both.
+            let manifests = self.spec.readable().iter().filter(|manifest| manifest.kind == *kind);
+            let served =
+                manifests.filter_map(|manifest| self.catalog.resolve(kind, Some(&manifest.version)).ok()).next();
+            let resource = served.map_or_else(|| self.catalog.resolve(kind, None), Ok);
+            let ticket = resource.map(|resource| self.site.informer(resource).serve(self.work));
+            in_use.push(KindInUse { kind: kind.clone(), ticket: ticket.map_err(Box::new) });
+        }
+        // A claim in a second version of a kind needs that version's informer to watch too.
+        for claim in listed().filter_map(|listed| listed.claim.as_ref()) {
+            let serves = |known: &KindInUse| {
+                known.ticket.as_ref().is_ok_and(|ticket| Rc::ptr_eq(&ticket.informer, &claim.informer))
+            };
+            if !in_use.iter().any(serves) {
+                in_use.push(KindInUse {
+                    kind: claim.informer.resource().kind.clone(),
+                    ticket: Ok(claim.informer.serve(self.work)),
+                });
+            }
+        }
+        in_use.sort_by(|a, b| a.kind.cmp(&b.kind));
+        in_use
+    }
+}
+
+/// Whether `crd` is the definition that will serve `object`.
+fn defines(crd: &Manifest, object: &Manifest) -> bool {
+    #[derive(serde::Deserialize)]
+    struct Definition {
+        spec: Served,
+    }
+    #[derive(serde::Deserialize)]
+    struct Served {
+        names: Named,
+        versions: Vec<Named>,
+    }
+    #[derive(serde::Deserialize)]
+    struct Named {
+        #[serde(alias = "kind")]
+        name: String,
+    }
+    crd.kind.as_str() == "CustomResourceDefinition.apiextensions.k8s.io"
+        && crd.name.split_once('.').is_some_and(|(_, group)| group == object.kind.group())
+        && crd.json.contains(&format!("\"{}\"", object.kind.name()))
+        && serde_json::from_str(&crd.json).is_ok_and(|Definition { spec }| {
+            spec.names.name == object.kind.name()
+                && spec.versions.iter().any(|version| *version.name == *object.version)
+        })
+}

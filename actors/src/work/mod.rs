@@ -1,0 +1,185 @@
+//! The Work actor: applies, prunes and deletes one Work's objects, suspends them, and reports.
+//!
+//! A wake-up says only that something changed. The actor runs one pass at a time over the current state, so recovery
+//! takes the same path as normal work. It answers informers while a pass is under way.
+
+mod describe;
+mod inventory;
+mod memory;
+mod pass;
+mod requests;
+mod sweep;
+mod tend;
+
+use std::{
+    cell::{Cell, RefCell},
+    rc::Rc,
+};
+
+use actix::{Actor, ActorFutureExt, AsyncContext, Context, Handler, MessageResult, SpawnHandle, WrapFuture};
+use serde::{Deserialize, Serialize};
+use tokio::{sync::watch, time::Instant};
+
+use self::pass::Progress;
+use crate::{
+    boundary::WorkSource,
+    cluster::Site,
+    informer::{Claimant, Consult, Verdict},
+    rules::{
+        identity::{Key, Kind, fingerprint},
+        metadata::Metadata,
+    },
+    runtime::{Child, Doorbell, Role, Wake, supervise},
+};
+
+/// One Work actor.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct WorkSnapshot {
+    /// The Work's name.
+    pub name: String,
+    /// `Idle`, `Busy`, `Waiting` for a timer, or `Restarting` after a panic.
+    pub state: String,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Activity {
+    Idle,
+    Busy,
+    Waiting,
+}
+
+/// Who a Work actor is. Its handle, its passes and its answers to informers share this.
+struct Persona {
+    site: Rc<Site>,
+    key: Key,
+    uid: u64,
+    /// Its name in owner marks.
+    owner: Box<str>,
+    /// Of the running actor, if there is one.
+    claimant: RefCell<Option<Rc<Claimant>>>,
+    activity: Cell<Activity>,
+    /// Holds back the informers' first lists until its claims are made.
+    unclaimed: Cell<Option<watch::Receiver<()>>>,
+    /// The UIDs of objects that are ours although someone has removed our mark.
+    unmarked: RefCell<Vec<u64>>,
+}
+
+impl Persona {
+    fn verdict(&self, kind: &Kind, object: &Metadata) -> Verdict {
+        let ours = match self.site.core.policy.marks.true_owner(kind, object) {
+            Some(owner) => *owner == *self.owner,
+            None => self.unmarked.borrow().contains(&fingerprint(object.uid())),
+        };
+        if ours { Verdict::Keep } else { Verdict::MetadataOnly }
+    }
+}
+
+/// The actor stops when this is dropped.
+pub(crate) struct WorkHandle {
+    persona: Rc<Persona>,
+    _actor: Child,
+}
+
+impl WorkHandle {
+    pub fn start(site: Rc<Site>, work: &WorkSource) -> Self {
+        let (key, restarts) = (work.record.key.clone(), site.core.metrics.restarts(Role::Work));
+        let persona = Rc::new(Persona {
+            owner: site.core.policy.marks.owner(&key).as_str().into(),
+            unclaimed: Cell::new(Some(site.around.unclaimed.subscribe())),
+            key: key.clone(),
+            uid: fingerprint(&work.record.uid),
+            claimant: RefCell::default(),
+            activity: Cell::new(Activity::Idle),
+            unmarked: RefCell::default(),
+            site,
+        });
+        let for_actor = persona.clone();
+        Self { persona, _actor: supervise(restarts, key, move |context| WorkActor::new(for_actor.clone(), context)) }
+    }
+
+    pub fn runs(&self, work: &WorkSource) -> bool {
+        self.persona.uid == fingerprint(&work.record.uid)
+    }
+
+    pub fn wake(&self) {
+        self.persona.claimant.borrow().iter().for_each(|claimant| claimant.bell.ring());
+    }
+
+    pub fn snapshot(&self, key: &Key) -> WorkSnapshot {
+        let running = self.persona.claimant.borrow().is_some();
+        let state = if running { format!("{:?}", self.persona.activity.get()) } else { "Restarting".to_owned() };
+        WorkSnapshot { name: key.name().to_owned(), state }
+    }
+}
+
+struct WorkActor {
+    persona: Rc<Persona>,
+    claimant: Rc<Claimant>,
+    /// The running pass has it.
+    progress: Option<Box<Progress>>,
+    woken_meanwhile: bool,
+    timer: Option<SpawnHandle>,
+}
+
+impl WorkActor {
+    fn new(persona: Rc<Persona>, context: &Context<Self>) -> Self {
+        let claimant = Rc::new(Claimant {
+            owner: fingerprint(&*persona.owner),
+            bell: Doorbell::new(context.address().recipient()),
+            consult: context.address().recipient(),
+        });
+        persona.claimant.replace(Some(claimant.clone()));
+        claimant.bell.ring();
+        Self { persona, claimant, progress: Some(Box::default()), woken_meanwhile: false, timer: None }
+    }
+
+    fn finish_pass(&mut self, progress: Box<Progress>, next: Option<Instant>, context: &mut Context<Self>) {
+        self.progress = Some(progress);
+        self.persona.activity.set(if next.is_some() { Activity::Waiting } else { Activity::Idle });
+        self.timer.take().map(|timer| context.cancel_future(timer));
+        if std::mem::take(&mut self.woken_meanwhile) {
+            self.claimant.bell.ring();
+        } else if let Some(next) = next {
+            let delay = next.saturating_duration_since(Instant::now());
+            self.timer = Some(context.run_later(delay, |work, _| work.claimant.bell.ring()));
+        }
+    }
+}
+
+impl Drop for WorkActor {
+    fn drop(&mut self) {
+        self.persona.claimant.take();
+        self.persona.unclaimed.take();
+    }
+}
+
+impl Actor for WorkActor {
+    type Context = Context<Self>;
+}
+
+impl Handler<Wake> for WorkActor {
+    type Result = ();
+
+    fn handle(&mut self, _: Wake, context: &mut Context<Self>) {
+        self.claimant.bell.answer();
+        let Some(mut progress) = self.progress.take() else { return self.woken_meanwhile = true };
+        self.persona.activity.set(Activity::Busy);
+        let (persona, claimant) = (self.persona.clone(), self.claimant.clone());
+        let pass = async move {
+            let next = progress.run(&persona, &claimant).await;
+            (progress, next)
+        };
+        context.spawn(
+            pass.into_actor(self).map(|(progress, next), work, context| work.finish_pass(progress, next, context)),
+        );
+    }
+}
+
+impl Handler<Consult> for WorkActor {
+    type Result = MessageResult<Consult>;
+
+    fn handle(&mut self, Consult { kind, metadata }: Consult, _: &mut Context<Self>) -> Self::Result {
+        MessageResult(self.persona.verdict(&kind, &metadata))
+    }
+}

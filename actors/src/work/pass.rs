@@ -1,0 +1,411 @@
+//! One pass over a Work: record intent, tend each object, remove what is left over, and report.
+
+use std::{
+    cell::{Cell, RefCell},
+    rc::Rc,
+    sync::Arc,
+    time::Duration,
+};
+
+use tokio::time::Instant;
+use tracing::Instrument;
+
+use super::{
+    Persona,
+    inventory::{Inventory, blank_entry, identity_of},
+    memory::Memory,
+};
+use crate::{
+    api::{WorkStatus, conditions},
+    boundary::{HubError, Published, StatusWriter, SuspendRequest, WorkSource},
+    client::{Link, Outage, Session},
+    cluster::{NOT_FOUND, Site},
+    informer::{Claimant, Sight, Ticket},
+    rules::{
+        identity::{Identity, Kind, fingerprint},
+        notices::notices,
+        order::rank,
+        policy::Policy,
+        summary::{Circumstances, Outcome, summarize, summarize_unknown},
+    },
+    runtime::{Retry, error_chain},
+};
+
+const DISCOVERY_PATIENCE: Duration = Duration::from_secs(5);
+const NOTICES_REMEMBERED: usize = 8;
+
+/// Why a pass ends early.
+#[derive(Debug)]
+pub(super) enum Halt {
+    /// The Work has changed, and the actor has been woken for that.
+    Superseded,
+    /// The member does not answer, or keeps changing under our hands. Nothing is reported, and it is tried again.
+    Later,
+    Hub(HubError),
+}
+
+impl From<HubError> for Halt {
+    fn from(error: HubError) -> Self {
+        Self::Hub(error)
+    }
+}
+
+/// What carries over from one pass to the next.
+#[derive(Default)]
+pub(super) struct Progress {
+    inventory: Inventory,
+    writer: StatusWriter,
+    recalled: bool,
+    /// The generation and suspension that the stored status answers. Anything else is a fresh change.
+    answered: Option<(i64, bool)>,
+    /// The last valid value of the suspend annotation.
+    suspended: Option<bool>,
+    /// The kinds that we recorded last and the revision of that, until the hub's watch shows it.
+    intent: Option<(u64, Vec<Kind>)>,
+    released: bool,
+    /// Pod watches, held only while a workload is stopping.
+    lookouts: Vec<Ticket>,
+    announced: Vec<u64>,
+    retry: Retry,
+}
+
+/// What all the steps of one pass share.
+pub(super) struct Pass<'a> {
+    pub persona: &'a Persona,
+    pub site: &'a Site,
+    pub policy: &'a Policy,
+    pub claimant: &'a Rc<Claimant>,
+    pub source: &'a WorkSource,
+    pub session: &'a Session,
+    pub suspended: bool,
+    /// A fresh change does not wait for a list: it asks the member about each object.
+    pub fresh: bool,
+    pub lookouts: RefCell<Vec<Ticket>>,
+    next: &'a Cell<Option<Instant>>,
+    /// Something is being waited for that no event may announce.
+    pub polls: Cell<bool>,
+}
+
+fn earliest(next: &Cell<Option<Instant>>, at: Instant) {
+    next.set(Some(next.get().map_or(at, |next| next.min(at))));
+}
+
+impl Pass<'_> {
+    pub fn wake_at(&self, at: Instant) {
+        earliest(self.next, at);
+    }
+
+    /// Checked before each write, so that a long pass does not go on applying what is no longer asked for.
+    pub fn check_current(&self) -> Result<(), Halt> {
+        let current = self.site.roster.work(&self.persona.key).is_some_and(|now| now.asks_the_same(self.source));
+        if current { Ok(()) } else { Err(Halt::Superseded) }
+    }
+}
+
+impl Progress {
+    /// Returns when to run again if nothing wakes the actor before.
+    pub async fn run(&mut self, persona: &Persona, claimant: &Rc<Claimant>) -> Option<Instant> {
+        let site = &*persona.site;
+        // Claims come before the wait for a turn, and nothing large is built until then.
+        let fresh = {
+            let source = self.source(persona)?;
+            self.prepare(&source, &site.link(), persona, claimant);
+            self.is_fresh(&source)
+        };
+        let _turn = site.turns.take(fresh).await;
+        let span = tracing::info_span!("work", cluster = %site.roster.key, work = persona.key.name());
+        Box::pin(self.take_turn(persona, claimant).instrument(span)).await
+    }
+
+    fn source(&self, persona: &Persona) -> Option<Arc<WorkSource>> {
+        let is_ours = |source: &Arc<WorkSource>| fingerprint(&source.record.uid) == persona.uid;
+        let source = persona.site.roster.work(&persona.key).filter(is_ours).filter(|_| !self.released);
+        if source.is_none() {
+            persona.unclaimed.take();
+        }
+        source.filter(|source| !source.loading || source.record.abandoned)
+    }
+
+    fn is_fresh(&self, source: &WorkSource) -> bool {
+        source.record.deleting
+            || self.answered.is_none_or(|(generation, suspended)| {
+                generation != source.record.generation || self.suspended.is_some_and(|wanted| wanted != suspended)
+            })
+    }
+
+    fn recorded<'a>(intent: &'a Option<(u64, Vec<Kind>)>, source: &'a WorkSource) -> &'a [Kind] {
+        intent.as_ref().map_or(&source.kinds, |(_, kinds)| kinds)
+    }
+
+    fn prepare(&mut self, source: &WorkSource, link: &Link, persona: &Persona, claimant: &Rc<Claimant>) {
+        if !std::mem::replace(&mut self.recalled, true)
+            && let Some(stored) = source.record.status::<WorkStatus>()
+        {
+            self.inventory.recall(&stored);
+            self.note_answer(&stored);
+        }
+        if source.suspend != SuspendRequest::Invalid {
+            self.suspended = Some(source.suspend == SuspendRequest::Suspend);
+        }
+        self.intent.take_if(|(revision, _)| *revision <= source.record.revision);
+        if link.session().is_some() || link.outage().is_some_and(|outage| outage.lasting) {
+            self.inventory.update(
+                source,
+                Self::recorded(&self.intent, source),
+                link.session(),
+                &persona.site,
+                claimant,
+            );
+        }
+        if link.session().is_some() {
+            persona.unclaimed.take();
+        }
+    }
+
+    fn note_answer(&mut self, status: &WorkStatus) {
+        let suspended =
+            status.condition(conditions::SUSPENDED).is_some_and(|found| found.reason.starts_with("Suspend"));
+        self.answered = Some((status.observed_generation, suspended));
+    }
+
+    async fn take_turn(&mut self, persona: &Persona, claimant: &Rc<Claimant>) -> Option<Instant> {
+        let (site, began, next) = (&*persona.site, Instant::now(), Cell::new(None));
+        let source = self.source(persona)?;
+        let outcome = self.reconcile(&source, persona, claimant, &next).await;
+        site.core.metrics.pass_latency.observe(began.elapsed().as_secs_f64());
+        match outcome {
+            Ok(false) => self.retry.reset(),
+            Err(Halt::Superseded) => {}
+            Ok(true) | Err(_) => {
+                if let Err(Halt::Hub(error)) = &outcome
+                    && !error.is_overtaken()
+                {
+                    tracing::warn!(error = error_chain(error), "cannot update the Work on the hub");
+                }
+                earliest(&next, self.retry.pending().unwrap_or_else(|| self.retry.failed()));
+            }
+        }
+        next.get()
+    }
+
+    /// Returns whether something is being waited for that needs polling.
+    async fn reconcile(
+        &mut self,
+        source: &WorkSource,
+        persona: &Persona,
+        claimant: &Rc<Claimant>,
+        next: &Cell<Option<Instant>>,
+    ) -> Result<bool, Halt> {
+        let site = &*persona.site;
+        let mut link = site.link();
+        self.prepare(source, &link, persona, claimant);
+        if self.let_go(source, site).await? {
+            return Ok(false);
+        }
+        if link.session().is_some() && self.inventory.awaits_kinds() && self.is_fresh(source) {
+            // The kind may be newer than our catalog.
+            let (asked, mut discovered) = (Instant::now(), site.around.requests.discovered.subscribe());
+            site.around.requests.rediscover();
+            tokio::time::timeout(DISCOVERY_PATIENCE, discovered.wait_for(|began| *began >= asked)).await.ok();
+            link = site.link();
+            self.prepare(source, &link, persona, claimant);
+        }
+        let (status, polls) = match &link {
+            Link::Up(session) => {
+                let Some(suspended) =
+                    self.suspended.or_else(|| self.member_shows_suspension(persona, claimant, session))
+                else {
+                    return Ok(false);
+                };
+                let (policy, fresh, lookouts) = (&*site.core.policy, self.is_fresh(source), RefCell::default());
+                let polls = Cell::new(false);
+                let pass =
+                    Pass { persona, site, policy, claimant, source, session, suspended, fresh, lookouts, next, polls };
+                let status = self.deliver(&pass).await?;
+                self.lookouts = pass.lookouts.take();
+                (status, pass.polls.get())
+            }
+            Link::Down(outage) if outage.lasting => (Some(self.unknown_status(source, outage, site)), false),
+            _ => (None, false),
+        };
+        if let Some(status) = status {
+            self.report(status, source, site, next).await?;
+        }
+        // A deletion that waits must notice if the hub namespace is deleted around it.
+        Ok(polls || source.record.deleting && !self.released)
+    }
+
+    /// Returns true if the member is to be left alone, having released the Work if it was held.
+    async fn let_go(&mut self, source: &WorkSource, site: &Site) -> Result<bool, Halt> {
+        let member = site.roster.member();
+        let member_abandoned = member.as_ref().is_some_and(|member| member.record.abandoned);
+        let held = source.record.held || self.intent.is_some();
+        let let_go = match source.record.deleting {
+            true => !held || source.record.abandoned || member_abandoned || site.hub.is_torn_down(source).await?,
+            false => member_abandoned && member.is_some_and(|member| member.record.deleting),
+        };
+        if let_go && source.record.held {
+            site.hub.release_work(source).await?;
+            self.released = source.record.deleting;
+            tracing::info!("let go of the Work without touching its member");
+        }
+        Ok(let_go)
+    }
+
+    /// For an annotation that is neither true nor false. None until the informers can tell.
+    fn member_shows_suspension(&self, persona: &Persona, claimant: &Claimant, session: &Session) -> Option<bool> {
+        let mut suspended = false;
+        for ticket in self.inventory.kinds.iter().filter_map(|in_use| in_use.ticket.as_ref().ok()) {
+            match ticket.informer.marked_for(claimant.owner, session.incarnation) {
+                Sight::Known(objects) => {
+                    let key = &persona.site.core.policy.suspend_key;
+                    suspended |= objects.iter().any(|object| object.annotation(key).as_deref() == Some("true"));
+                }
+                Sight::Failing(_) => {}
+                Sight::Pending | Sight::Unsynced => return None,
+            }
+        }
+        Some(suspended)
+    }
+
+    fn circumstances(&self, source: &WorkSource, suspended: bool, site: &Site) -> Circumstances {
+        Circumstances {
+            generation: source.record.generation,
+            suspended,
+            bad_annotation: (source.suspend == SuspendRequest::Invalid).then(|| site.core.policy.suspend_key.clone()),
+            deleting: source.record.deleting,
+            paused: source.spec.paused,
+            blocked: self.inventory.blocked.clone(),
+            unswept: Vec::new(),
+        }
+    }
+
+    /// Returns no status if something is not known yet, or if the Work is gone.
+    async fn deliver(&mut self, pass: &Pass<'_>) -> Result<Option<WorkStatus>, Halt> {
+        let mut circumstances = self.circumstances(pass.source, pass.suspended, pass.site);
+        if !circumstances.deleting {
+            match self.record_intent(pass, false).await {
+                Err(error) if error.is_final() && !error.is_overtaken() => {
+                    pass.polls.set(true);
+                    circumstances.blocked = Some((
+                        "IntentNotRecorded",
+                        format!("the hub refused the finalizer, so nothing is applied: {error}"),
+                    ));
+                    let (listed, leaving) = self.blank_outcomes(pass.source);
+                    return Ok(Some(summarize(listed, leaving, &circumstances)));
+                }
+                recorded => recorded?,
+            }
+        }
+
+        let listed = &mut self.inventory.listed;
+        let mut order: Vec<usize> = (0..listed.len()).collect();
+        order.sort_by_cached_key(|at| rank(&listed[*at].identity.kind));
+        let mut outcomes: Vec<Option<Outcome>> = vec![None; listed.len()];
+        for at in order {
+            outcomes[at] = pass.tend_listed(&mut listed[at]).await?;
+        }
+        // Pruning follows applying, so it waits until each listed object has had its turn.
+        let Some(outcomes) = outcomes.into_iter().collect::<Option<Vec<Outcome>>>() else { return Ok(None) };
+        let Some(swept) = Box::pin(pass.sweep(&mut self.inventory)).await? else { return Ok(None) };
+
+        if circumstances.deleting && swept.leaving.is_empty() && swept.unswept.is_empty() {
+            pass.site.hub.release_work(pass.source).await?;
+            self.released = true;
+            tracing::info!("removed the Work");
+            return Ok(None);
+        }
+        if !circumstances.deleting && !swept.finished_kinds.is_empty() {
+            self.inventory.kinds.retain(|in_use| !swept.finished_kinds.contains(&in_use.kind));
+            self.record_intent(pass, true).await?;
+        }
+        circumstances.unswept = swept.unswept;
+        Ok(Some(summarize(outcomes, swept.leaving, &circumstances)))
+    }
+
+    /// Makes the hub hold the Work, and know every kind that it may create. With `shrink`, it forgets the others.
+    async fn record_intent(&mut self, pass: &Pass<'_>, shrink: bool) -> Result<(), HubError> {
+        let recorded = Self::recorded(&self.intent, pass.source);
+        let mut kinds: Vec<Kind> = self.inventory.kinds.iter().map(|in_use| in_use.kind.clone()).collect();
+        kinds.dedup();
+        let held = pass.source.record.held || self.intent.is_some();
+        let known = if shrink { kinds == recorded } else { kinds.iter().all(|kind| recorded.contains(kind)) };
+        if !(held && known) {
+            self.intent = Some((pass.site.hub.record_intent(pass.source, &kinds).await?, kinds));
+        }
+        Ok(())
+    }
+
+    /// Entries that claim nothing, and keep what must be remembered.
+    fn blank_outcomes(&mut self, source: &WorkSource) -> (Vec<Outcome>, Vec<Outcome>) {
+        let blank = |identity: &Identity, version: &str, memory: &Memory| {
+            let mut entry = memory.final_entry(&identity.kind).unwrap_or_else(|| blank_entry(identity, version));
+            memory.store_in(&mut entry);
+            Outcome { entry, ..Outcome::default() }
+        };
+        let stored: WorkStatus = self.writer.stored(&source.record).unwrap_or_default();
+        let stored_version = |identity: &Identity| {
+            let entry = stored
+                .manifests
+                .iter()
+                .find(|entry| entry.name == identity.key.name() && identity_of(entry) == *identity);
+            entry.map_or("v1", |entry| Kind::of(&entry.api_version, &entry.kind).1)
+        };
+        let Inventory { listed, dropped, .. } = &self.inventory;
+        (
+            listed.iter().map(|listed| blank(&listed.identity, &listed.manifest.version, &listed.memory)).collect(),
+            dropped.iter().map(|(identity, memory)| blank(identity, stored_version(identity), memory)).collect(),
+        )
+    }
+
+    fn unknown_status(&mut self, source: &WorkSource, outage: &Outage, site: &Site) -> WorkStatus {
+        // The cause is on the MemberCluster. Here it would cost a write to every Work each time that it changes.
+        let name = site.roster.key.name();
+        let why = match outage.reason {
+            NOT_FOUND => ("MemberNotFound", outage.message.clone()),
+            _ => ("MemberUnreachable", format!("the member {name} is unreachable; its Ready condition says why")),
+        };
+        let suspended = self.suspended.or(self.answered.map(|(_, suspended)| suspended)).unwrap_or_default();
+        let (listed, leaving) = self.blank_outcomes(source);
+        summarize_unknown(listed, leaving, &self.circumstances(source, suspended, site), why)
+    }
+
+    async fn report(
+        &mut self,
+        status: WorkStatus,
+        source: &WorkSource,
+        site: &Site,
+        next: &Cell<Option<Instant>>,
+    ) -> Result<(), Halt> {
+        let stored: Option<WorkStatus> = self.writer.stored(&source.record);
+        let answer = WorkStatus {
+            observed_generation: status.observed_generation,
+            conditions: status.conditions.clone(),
+            ..WorkStatus::default()
+        };
+        let (hub, core) = (&site.hub, &site.core);
+        let write = async |status: &WorkStatus| hub.write_status(source, status).await;
+        match self
+            .writer
+            .publish(status, stored.as_ref(), &source.record, core.settings.status_budget, &core.metrics, write)
+            .await?
+        {
+            Published::Deferred(until) => earliest(next, until),
+            Published::Unchanged => {}
+            Published::Written(written) => {
+                for notice in notices(stored.as_ref(), &written) {
+                    let mark = fingerprint((&notice, source.record.generation));
+                    if notice.warning && self.announced.contains(&mark) {
+                        continue;
+                    }
+                    self.announced.insert(0, mark);
+                    self.announced.truncate(NOTICES_REMEMBERED);
+                    tracing::info!(reason = notice.reason, detail = notice.message, "the Work's status has changed");
+                    hub.announce(source, &notice).await.ok();
+                }
+            }
+        }
+        self.note_answer(&answer);
+        Ok(())
+    }
+}

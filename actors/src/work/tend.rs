@@ -1,0 +1,349 @@
+//! Brings one object to where its Work wants it: look, plan, take a step, and look again.
+
+use std::rc::Rc;
+
+use super::{
+    inventory::{Listed, blank_entry},
+    memory::{Delivery, Failure, Memory, Trouble},
+    pass::{Halt, Pass},
+    requests::Miss,
+};
+use crate::{
+    api::{Health, OnConflict, OnDrift},
+    informer::{Informer, Object, Sight},
+    rules::{
+        desired::Desired,
+        identity::{Identity, fingerprint},
+        metadata::Metadata,
+        options::OnSuspend,
+        plan::{Found, Live, Plan, Situation, Standing, Step, plan},
+        summary::{Obstacle, Outcome, Suspension},
+        suspend::Suspender,
+    },
+};
+
+/// More than any plan needs, with a few lost races.
+const MOST_STEPS: usize = 10;
+
+pub(super) struct Subject<'a> {
+    pub identity: &'a Identity,
+    pub informer: &'a Rc<Informer>,
+    pub memory: &'a mut Memory,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Tenure {
+    /// `marked` is false if only its recorded UID shows it.
+    Ours {
+        marked: bool,
+    },
+    /// Another Work has it, and this names that Work.
+    Taken(String),
+    Foreign,
+}
+
+/// An object as it was left, for describing it.
+pub(super) struct Tended<'a> {
+    pub plan: Plan,
+    pub desired: Option<&'a Desired>,
+    pub suspender: &'a Suspender<'a>,
+    pub object: Option<(&'a Metadata, Tenure)>,
+    pub live: Option<&'a Live>,
+    /// A repair is being held back.
+    pub contested: bool,
+}
+
+impl Pass<'_> {
+    /// None if the object's state is not known yet.
+    pub(super) async fn tend_listed(&self, listed: &mut Listed) -> Result<Option<Outcome>, Halt> {
+        let Listed { manifest, identity, claim, problem, autoscaled, memory } = listed;
+        let mut complaint = problem.as_ref().map(|problem| (problem.obstacle(), problem.to_string()));
+        let mut outcome = Outcome::default();
+        if let Some(informer) = claim.as_ref().map(|claim| &claim.informer) {
+            let mut subject = Subject { identity, informer, memory };
+            let (object, unwatched) = match self.look(&mut subject).await {
+                Ok(Some(sight)) => sight,
+                Ok(None) => return Ok(None),
+                Err(miss) => return self.unreadable(&subject, miss, &manifest.version).map(Some),
+            };
+            let unchanged = subject.memory.kept(self.basis(object.as_ref()));
+            if let Some(kept) = unchanged.filter(|_| unwatched.is_none() && complaint.is_none()) {
+                self.site.core.metrics.member.writes_skipped.inc();
+                return Ok(Some(kept));
+            }
+            let prepare =
+                || Desired::prepare(manifest, identity, &self.source.spec, *autoscaled, &self.policy.suspend_key);
+            let desired = complaint.is_none().then(prepare).transpose().unwrap_or_else(|error| {
+                complaint = Some((Obstacle::ApplyFailed, error.to_string()));
+                None
+            });
+            let basis;
+            (outcome, basis) = match Box::pin(self.tend(&mut subject, object, desired.as_ref())).await {
+                Ok(Some(tended)) => tended,
+                Ok(None) => return Ok(None),
+                Err(miss) => return self.unreadable(&subject, miss, &manifest.version).map(Some),
+            };
+            if let Some(why) = unwatched {
+                blind(&mut outcome, why);
+            } else if complaint.is_none() {
+                finish(&mut outcome, identity, &manifest.version, memory);
+                memory.keep(&outcome, basis);
+            }
+        }
+        if let Some((obstacle, message)) = complaint {
+            let health = if obstacle == Obstacle::Pending { Health::Missing } else { Health::Failed };
+            (outcome.entry.health, outcome.entry.message, outcome.obstacle) = (health, Some(message), Some(obstacle));
+        }
+        finish(&mut outcome, identity, &manifest.version, memory);
+        Ok(Some(outcome))
+    }
+
+    /// All that a settled outcome depends on, besides the spec.
+    fn basis(&self, object: Option<&Object>) -> u64 {
+        fingerprint((object.map(|object| (object.uid(), object.resource_version())), self.suspended))
+    }
+
+    /// The outcome for an object that the member will not show.
+    fn unreadable(&self, subject: &Subject, miss: Miss, version: &str) -> Result<Outcome, Halt> {
+        let message = miss.into_message()?;
+        self.polls.set(true);
+        let mut outcome = Outcome { obstacle: Some(Obstacle::ApplyFailed), ..Outcome::default() };
+        if self.suspended && subject.memory.uid.is_some() {
+            outcome.suspension = Suspension::Pending(message.clone());
+        }
+        outcome.entry.message = Some(message);
+        finish(&mut outcome, subject.identity, version, subject.memory);
+        Ok(outcome)
+    }
+
+    /// The object if it exists, and why it is not watched if it is not. None if that is not known yet.
+    pub(super) async fn look(
+        &self,
+        subject: &mut Subject<'_>,
+    ) -> Result<Option<(Option<Object>, Option<String>)>, Miss> {
+        let (object, unwatched) = match subject.informer.observe(&subject.identity.key, self.session.incarnation) {
+            Sight::Known(object) if !subject.memory.unsure => (object, None),
+            Sight::Pending => return Ok(None),
+            Sight::Unsynced if !self.fresh => return Ok(None),
+            Sight::Failing(why) => match self.fetch(subject).await {
+                // The watch's refusal names all the rights that are missing.
+                Err(Miss::Refused(_)) => return Err(Miss::Refused(why)),
+                object => (object?, Some(why)),
+            },
+            Sight::Known(_) | Sight::Unsynced => (self.fetch(subject).await?, None),
+        };
+        Ok(Some((object.filter(|object| subject.memory.deleted.as_deref() != Some(object.uid())), unwatched)))
+    }
+
+    pub(super) fn tenure(&self, subject: &Subject, object: &Metadata) -> Tenure {
+        let (marks, directory) = (&self.policy.marks, &self.site.core.directory);
+        match marks.true_owner(&subject.identity.kind, object) {
+            Some(owner) if *owner == *self.persona.owner => Tenure::Ours { marked: true },
+            Some(owner) => match marks.work(&owner) {
+                Some(work) if directory.is_synced_in(work.namespace()) && directory.work(&work).is_none() => {
+                    Tenure::Foreign
+                }
+                Some(work) => Tenure::Taken(format!("the Work {work}")),
+                None => Tenure::Taken(format!("the Work {owner:?} of another hub")),
+            },
+            None if subject.memory.uid.as_deref() == Some(object.uid()) => Tenure::Ours { marked: false },
+            None => {
+                let mut others = self
+                    .site
+                    .roster
+                    .listers(subject.identity)
+                    .into_iter()
+                    .filter(|work| work.record.key != self.persona.key);
+                let has_recorded = |status: &str| {
+                    !object.uid().is_empty() && status.contains(&format!("\"uid\":\"{}\"", object.uid()))
+                };
+                let owner = others.find(|work| work.record.status.as_deref().is_some_and(has_recorded));
+                owner.map_or(Tenure::Foreign, |work| Tenure::Taken(format!("the Work {}", work.record.key)))
+            }
+        }
+    }
+
+    /// Returns the outcome and, if that holds until the object changes, what it is based on.
+    pub(super) async fn tend(
+        &self,
+        subject: &mut Subject<'_>,
+        mut object: Option<Object>,
+        desired: Option<&Desired>,
+    ) -> Result<Option<(Outcome, Option<u64>)>, Miss> {
+        let mut just_applied = false;
+        for _ in 0..MOST_STEPS {
+            let tenure = object.as_ref().map(|object| self.tenure(subject, &object.metadata));
+            self.note_tenure(subject, object.as_ref().zip(tenure.as_ref()));
+            let may_adopt = desired.is_some_and(|desired| desired.options.on_conflict != OnConflict::Refuse);
+            let needs_body =
+                matches!(tenure, Some(Tenure::Ours { .. })) || tenure == Some(Tenure::Foreign) && may_adopt;
+            let live = match object.as_ref().filter(|_| needs_body).map(|object| &object.body) {
+                Some(Some(body)) => {
+                    Some(body.decode().map_err(|_| Miss::Refused("the object is nested more than 127 deep".into()))?)
+                }
+                // It is held as metadata, and no later event may come.
+                Some(None) => {
+                    object = self.fetch(subject).await?;
+                    continue;
+                }
+                None => None,
+            };
+            let option = match (desired, &live) {
+                (Some(desired), _) => desired.options.on_suspend,
+                (None, live) => live.as_ref().and_then(|live| OnSuspend::read(&live.object).ok()).unwrap_or_default(),
+            };
+            let suspender = Suspender { policy: self.policy, kind: &subject.identity.kind, option };
+            let mut plan = self.plan(subject, desired, found(tenure.as_ref(), live.as_ref()), &suspender)?;
+            if let (true, Standing::Drifted(diffs)) = (std::mem::take(&mut just_applied), &plan.standing) {
+                subject.memory.trouble_mut().accepted.extend(diffs.iter().map(|diff| diff.path.clone()));
+                continue;
+            }
+            self.note_standing(subject, desired, &plan);
+
+            let (step, contested) = self.next_step(
+                subject.memory,
+                &mut plan,
+                live.as_ref().is_some_and(|live| suspender.is_marked(&live.object)),
+            );
+            let Some((step, is_repair)) = step else {
+                let basis = self.basis(object.as_ref());
+                let settled = plan.steps.is_empty() && !matches!(tenure, Some(Tenure::Taken(_)));
+                let object = object.as_ref().map(|object| &object.metadata).zip(tenure);
+                let tended = Tended { plan, desired, suspender: &suspender, object, live: live.as_ref(), contested };
+                let outcome = self.describe(subject, tended).await?;
+                return Ok(outcome.map(|outcome| {
+                    let lasts = settled && !matches!(outcome.suspension, Suspension::Pending(_));
+                    (outcome, lasts.then_some(basis))
+                }));
+            };
+            self.check_current()?;
+            match self.take(subject, &step, desired, live.as_ref(), &suspender, plan.stops).await {
+                Ok(written) => {
+                    subject.memory.clear(failure_of(&step));
+                    if is_repair {
+                        subject.memory.trouble_mut().fight.note_repair();
+                    }
+                    just_applied = matches!(step, Step::Create | Step::Update | Step::Adopt);
+                    object = written;
+                }
+                Err(Miss::Stale) => object = self.fetch(subject).await?,
+                Err(Miss::Refused(message)) => {
+                    tracing::debug!(kind = %subject.identity.kind, object = ?subject.identity.key.as_str(), error = message, "a write failed");
+                    failure_of(&step)(subject.memory.trouble_mut()).note(message);
+                }
+                Err(halt) => return Err(halt),
+            }
+        }
+        Err(Halt::Later.into())
+    }
+
+    fn plan(
+        &self,
+        subject: &Subject,
+        desired: Option<&Desired>,
+        found: Found,
+        suspender: &Suspender,
+    ) -> Result<Plan, Miss> {
+        let delivered = subject.memory.delivered.as_ref().zip(desired);
+        let situation = Situation {
+            desired,
+            found,
+            suspender,
+            suspended: self.suspended,
+            paused: self.source.spec.paused,
+            delivered: delivered
+                .is_some_and(|(delivery, desired)| delivery.is_of(&desired.hash, self.session.cluster_id.as_deref())),
+            accepted: subject.memory.trouble().map_or(&[], |trouble| &trouble.accepted),
+        };
+        plan(&situation).map_err(|panic| self.rule_panicked(&panic))
+    }
+
+    fn note_tenure(&self, subject: &mut Subject, object: Option<(&Object, &Tenure)>) {
+        let memory = &mut *subject.memory;
+        let mut unmarked = self.persona.unmarked.borrow_mut();
+        unmarked.retain(|uid| memory.uid.as_deref().map(fingerprint) != Some(*uid));
+        match object {
+            Some((object, Tenure::Ours { marked })) => {
+                unmarked.extend((!marked).then(|| fingerprint(object.uid())));
+                memory.uid = Some(object.uid().into());
+            }
+            Some(_) => (memory.uid, memory.delivered) = (None, None),
+            // A Job's entry goes on saying which one it was.
+            None if subject.identity.kind.runs_once() && memory.delivered.is_some() => {}
+            None => memory.uid = None,
+        }
+    }
+
+    fn note_standing(&self, subject: &mut Subject, desired: Option<&Desired>, plan: &Plan) {
+        let Some(desired) = desired else { return };
+        let memory = &mut *subject.memory;
+        if matches!(plan.standing, Standing::InSync | Standing::Drifted(_)) {
+            memory.delivered = Some(Delivery::new(&desired.hash, self.session.cluster_id.as_deref()));
+        }
+        if !plan.steps.iter().any(|step| matches!(step, Step::Create | Step::Update | Step::Adopt)) {
+            memory.clear(|trouble| &mut trouble.delivery);
+        }
+        memory.delivery_is_stored =
+            subject.identity.kind.runs_once() || self.source.spec.paused || desired.options.on_drift == OnDrift::Report;
+    }
+
+    /// Takes the first step out of the plan that is not backed off, and says whether it undoes another writer's change.
+    /// Also says whether such a repair is being held back.
+    fn next_step(&self, memory: &mut Memory, plan: &mut Plan, marked_suspended: bool) -> (Option<(Step, bool)>, bool) {
+        let mut contested = false;
+        for (at, step) in plan.steps.iter().enumerate() {
+            let is_repair = match step {
+                Step::Create | Step::Update => matches!(plan.standing, Standing::Drifted(_) | Standing::Deleted),
+                Step::Suspend(_) => marked_suspended,
+                _ => false,
+            };
+            let (failed, fought) = match memory.trouble().is_some().then(|| memory.trouble_mut()) {
+                Some(trouble) => {
+                    (failure_of(step)(trouble).retry.pending(), trouble.fight.held_until().filter(|_| is_repair))
+                }
+                None => (None, None),
+            };
+            match failed.max(fought) {
+                Some(until) => self.wake_at(until),
+                None => return (Some((plan.steps.remove(at), is_repair)), contested),
+            }
+            contested |= fought.is_some();
+        }
+        (None, contested)
+    }
+}
+
+fn found<'a>(tenure: Option<&Tenure>, live: Option<&'a Live>) -> Found<'a> {
+    match (tenure, live) {
+        (None, _) => Found::Absent,
+        (Some(Tenure::Ours { marked }), Some(live)) => Found::Ours { live, marked: *marked },
+        (Some(Tenure::Foreign), live) => Found::Foreign(live),
+        (Some(_), _) => Found::Taken,
+    }
+}
+
+fn failure_of(step: &Step) -> fn(&mut Trouble) -> &mut Failure {
+    match step {
+        Step::Create | Step::Update | Step::Adopt => |trouble| &mut trouble.delivery,
+        Step::Suspend(_) | Step::Resume(_) | Step::HandBack => |trouble| &mut trouble.suspension,
+    }
+}
+
+/// An object that is not watched can change unseen, so nothing is claimed of its health.
+fn blind(outcome: &mut Outcome, why: String) {
+    outcome.entry.status = None;
+    if outcome.entry.health == Health::Suspended || matches!(outcome.suspension, Suspension::Pending(_)) {
+        outcome.suspension = Suspension::Pending(why.clone());
+    }
+    if outcome.obstacle.is_none() {
+        (outcome.entry.health, outcome.entry.message) = (Health::Unknown, Some(why));
+    }
+}
+
+/// Names the object in its entry, and adds what must be remembered.
+pub(super) fn finish(outcome: &mut Outcome, identity: &Identity, version: &str, memory: &Memory) {
+    let (blank, entry) = (blank_entry(identity, version), &mut outcome.entry);
+    (entry.api_version, entry.kind, entry.namespace, entry.name) =
+        (blank.api_version, blank.kind, blank.namespace, blank.name);
+    memory.store_in(entry);
+}
