@@ -1,6 +1,7 @@
 //! The Fleetcast command.
 
 mod cli;
+mod manager;
 
 use std::process::ExitCode;
 

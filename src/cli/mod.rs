@@ -40,6 +40,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run the controller manager
+    Run(Box<crate::manager::RunArgs>),
     /// Start a hub, members and a manager on this machine, until Ctrl-C
     Sandbox(sandbox::SandboxArgs),
     /// Register a cluster as a member, with a ServiceAccount of its own
@@ -70,6 +72,7 @@ enum Command {
 impl Command {
     async fn run(self) -> Outcome {
         match self {
+            Self::Run(args) => crate::manager::run(*args).await?,
             Self::Sandbox(args) => sandbox::run(args).await?,
             Self::Join(args) => join::join(args).await?,
             Self::Unjoin(args) => join::unjoin(args).await?,

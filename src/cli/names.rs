@@ -64,6 +64,23 @@ pub fn hashed(stem: &str, content: &[u8]) -> String {
     format!("{}-{digits}", stem.trim_end_matches(['-', '.']))
 }
 
+/// An address to listen on. As in Go programs, `:8080` means every interface.
+pub fn address(text: &str) -> Result<std::net::SocketAddr, String> {
+    let text = text
+        .strip_prefix(':')
+        .filter(|port| !port.contains(':'))
+        .map_or(text.to_owned(), |port| format!("0.0.0.0:{port}"));
+    text.replace("localhost", "127.0.0.1")
+        .parse()
+        .map_err(|_| "use an IP address and a port, such as 127.0.0.1:8080 or :8080".to_owned())
+}
+
+/// A length of time, such as `30s` or `5m`.
+pub fn duration(text: &str) -> Result<std::time::Duration, String> {
+    let duration = text.parse::<jiff::SignedDuration>().ok().and_then(|duration| duration.try_into().ok());
+    duration.ok_or_else(|| "use a number with a unit, such as 30s or 5m".to_owned())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -1,0 +1,38 @@
+//! Probes, metrics and the actor tree.
+
+use std::sync::Arc;
+
+use axum::{Json, Router, http::StatusCode, http::header::CONTENT_TYPE, routing::get};
+use fleetcast_actors::Fleet;
+use prometheus_client::{encoding::text::encode, registry::Registry};
+use tokio::net::TcpListener;
+
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+pub async fn serve(listener: TcpListener, fleet: Fleet, actors_endpoint: bool) {
+    let mut registry = Registry::default();
+    fleet.register_metrics(&mut registry);
+    let registry = Arc::new(registry);
+    let metrics = async move || {
+        let mut text = String::new();
+        encode(&mut text, &registry)
+            .map(|()| ([(CONTENT_TYPE, OPEN_METRICS)], text))
+            .map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
+    };
+    let ready = {
+        let fleet = fleet.clone();
+        async move || match fleet.is_synced() {
+            true => (StatusCode::OK, "ok\n"),
+            false => (StatusCode::SERVICE_UNAVAILABLE, "the hub has not been listed yet; see the log\n"),
+        }
+    };
+    let mut routes =
+        Router::new().route("/healthz", get("ok\n")).route("/readyz", get(ready)).route("/metrics", get(metrics));
+    if actors_endpoint {
+        routes = routes.route("/actors", get(async move || Json(fleet.snapshot().await)));
+    }
+    if let Ok(addr) = listener.local_addr() {
+        tracing::info!(%addr, "serving http");
+    }
+    axum::serve(listener, routes).await.ok();
+}
