@@ -77,6 +77,12 @@ impl Call {
         Self::with_body(Method::DELETE, path, JSON, &options)
     }
 
+    /// Deletes the object only if it has not changed at all.
+    pub fn delete_version(path: String, uid: &str, resource_version: &str) -> Self {
+        let options = serde_json::json!({"preconditions": {"uid": uid, "resourceVersion": resource_version}});
+        Self::with_body(Method::DELETE, path, JSON, &options)
+    }
+
     pub fn query(mut self, key: &str, value: &str) -> Self {
         self.path.push(if self.path.contains('?') { '&' } else { '?' });
         self.path.push_str(key);

@@ -14,7 +14,10 @@ use tokio::sync::Notify;
 use super::watch::{Sighting, Watch};
 use crate::{
     client::{Call, Connection, RequestError, Resource},
-    rules::{identity::Key, metadata::revision},
+    rules::{
+        identity::Key,
+        metadata::{Metadata, revision},
+    },
     runtime::Backoff,
 };
 
@@ -42,12 +45,12 @@ pub(super) struct Secrets<T> {
     wake: Notify,
 }
 
-/// Watches the metadata of the Secrets in `namespace`, and tells `changed` of each key and its revision.
-pub(super) async fn watch_secrets(connection: &Connection, namespace: &str, changed: impl Fn(&Key, Option<u64>)) {
+/// Watches the metadata of the Secrets in `namespace`, and tells `changed` of each change.
+pub(super) async fn watch_secrets(connection: &Connection, namespace: &str, changed: impl Fn(&Key, Option<&Metadata>)) {
     let watch = Watch { connection, resource: &Resource::of::<Secret>(true), namespace, metadata_only: true };
     watch
         .run([], |sighting| match sighting {
-            Sighting::Present(key, metadata, _) => changed(&key, Some(metadata.revision())),
+            Sighting::Present(key, metadata, _) => changed(&key, Some(&metadata)),
             Sighting::Gone(key) => changed(&key, None),
             Sighting::Listed => {}
         })
@@ -87,13 +90,18 @@ impl<T> Secrets<T> {
         }
     }
 
+    pub fn is_named(&self, secret: &Key) -> bool {
+        self.named.borrow().contains_key(secret)
+    }
+
     /// None while it is being read for the first time.
     pub fn get(&self, secret: &Key) -> Option<Contents<T>> {
         self.named.borrow().get(secret)?.contents.clone()
     }
 
-    /// Notes that the Secret has this revision now, or none.
-    pub fn on_change(&self, secret: &Key, revision: Option<u64>) {
+    /// Notes that the Secret has this metadata now, or is gone.
+    pub fn on_change(&self, secret: &Key, metadata: Option<&Metadata>) {
+        let revision = metadata.map(Metadata::revision);
         if self.named.borrow().get(secret).is_some_and(|entry| entry.contents.is_none() || entry.revision != revision) {
             self.mark_outdated(secret);
         }

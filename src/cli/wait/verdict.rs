@@ -54,6 +54,9 @@ impl Goal {
             Self::Suspended if !now.is_suspended() => failed("someone has resumed it"),
             Self::Suspended if now.is_true(SUSPENDED) => Verdict::new(Stage::Done, "is suspended"),
             Self::Resumed if now.is_suspended() => failed("someone has suspended it again"),
+            // The annotation does not raise the generation, so the status may be from before it.
+            Self::Suspended if state == Some("Running") => Verdict::new(Stage::Pending, NO_STATUS),
+            Self::Resumed if state == Some("Suspended") => Verdict::new(Stage::Pending, NO_STATUS),
             Self::Suspended => waiting(now, SUSPENDED),
             Self::Resumed if state != Some("Running") => waiting(now, SUSPENDED),
             Self::Resumed if now.template().delivery_paused => Verdict::new(Stage::Done, "is resumed"),
@@ -107,7 +110,9 @@ fn work_progress(status: &WorkStatus) -> Verdict {
         [APPLIED, READY].into_iter().filter_map(|type_| status.condition(type_)).find(|found| found.status != "True");
     let details = match cause {
         // The trouble is with the whole Work or its member.
-        Some(cause) if open.iter().all(|entry| entry.message.is_none()) => vec![explanation(cause)],
+        Some(cause) if cause.status == "Unknown" || open.iter().all(|entry| entry.message.is_none()) => {
+            vec![explanation(cause)]
+        }
         _ => open.into_iter().map(describe).collect(),
     };
     let summary = status.summary;

@@ -49,6 +49,7 @@ pub(super) async fn grant_manager_rights(hub: &Site) -> (String, Access) {
         "rules": [
             {"apiGroups": ["fleetcast.io"], "resources": ["*"], "verbs": ["*"]},
             {"apiGroups": [""], "resources": ["secrets", "namespaces", "configmaps"], "verbs": read},
+            {"apiGroups": [""], "resources": ["secrets"], "verbs": ["delete"]},
             {"apiGroups": ["apiextensions.k8s.io"], "resources": ["customresourcedefinitions"], "verbs": read},
             {"apiGroups": ["", "events.k8s.io"], "resources": ["events"], "verbs": ["create", "patch"]},
             {"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": ["*"]},
