@@ -224,7 +224,12 @@ impl State {
         });
         let (is_echo, object) = match echoed {
             Some(entry) => (true, entry.object.clone()),
-            None if standing || claimed.is_some() => (false, self.whole(metadata, json)),
+            None if standing || claimed.is_some() => {
+                // Subscribers are not told of what a relist finds unchanged, so new bytes would be a second copy.
+                let stored = self.store.get(metadata.key()).map(|entry| &entry.object);
+                let unchanged = stored.filter(|stored| stored.body.is_some() && stored.metadata == metadata);
+                (false, unchanged.cloned().unwrap_or_else(|| self.whole(metadata, json)))
+            }
             None => (false, Object { metadata, body: None }),
         };
         self.subscribers.values().for_each(|attached| attached.subscriber.put(&object));
