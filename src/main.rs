@@ -2,6 +2,7 @@
 
 mod cli;
 mod manager;
+mod search;
 
 use std::process::ExitCode;
 

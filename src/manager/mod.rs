@@ -12,6 +12,7 @@ use crate::cli::{
     connection::{self, ClusterArgs},
     names,
 };
+use crate::search::{self, SearchArgs};
 
 /// Why the manager stopped.
 #[derive(Debug, thiserror::Error)]
@@ -20,6 +21,8 @@ pub enum Error {
     Connection(#[from] connection::Error),
     #[error(transparent)]
     Start(#[from] StartError),
+    #[error(transparent)]
+    Search(#[from] search::Error),
     #[error("cannot listen on {address}; choose another with --http-addr")]
     Listen {
         address: SocketAddr,
@@ -69,6 +72,8 @@ pub struct RunArgs {
     allow_insecure_tls: bool,
 
     #[command(flatten)]
+    search: SearchArgs,
+    #[command(flatten)]
     cluster: ClusterArgs,
 }
 
@@ -80,7 +85,10 @@ pub async fn run(args: RunArgs) -> Result<(), Error> {
     let address = args.http_addr;
     let listener = tokio::net::TcpListener::bind(address).await.map_err(|source| Error::Listen { address, source })?;
 
-    let hub = NativeHub::new(args.cluster.config().await?)
+    let config = args.cluster.config().await?;
+    let search = args.search.bind(&config).await?;
+
+    let hub = NativeHub::new(config)
         .namespaces(&args.namespaces)
         .allow_exec_plugins(args.allow_exec_plugins)
         .allow_proxy(args.allow_proxy)
@@ -93,13 +101,16 @@ pub async fn run(args: RunArgs) -> Result<(), Error> {
         builder = builder.status_budget(bytes);
     }
     let fleet = builder.start(hub).await?;
+    let mut search = search.start(&fleet, &args.namespaces);
 
     tokio::select! {
         () = http::serve(listener, fleet.clone(), args.actors_endpoint) => {}
+        error = search.failed() => return Err(error.into()),
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
     }
     tracing::info!("shutting down");
+    search.stop().await;
     fleet.shutdown().await;
     Ok(())
 }

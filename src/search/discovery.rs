@@ -1,0 +1,82 @@
+//! The documents from which clients learn what is registered.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use kube::core::Version;
+use serde_json::{Value, json};
+
+use super::catalog::Kinds;
+use super::refusal::Refusal;
+use super::route::Document;
+
+pub fn document(wanted: &Document, kinds: &Kinds) -> Result<Value, Refusal> {
+    let served: Vec<_> = kinds.values().filter_map(|kind| Some((&kind.name, kind.resource()?))).collect();
+    let mut groups = BTreeMap::<&str, BTreeSet<&str>>::new();
+    for (name, _) in &served {
+        groups.entry(&name.group).or_default().insert(&name.version);
+    }
+    let core = groups.remove("").unwrap_or_default();
+    let unknown = || Refusal::not_found("nothing of this API group and version is registered for search");
+    Ok(match wanted {
+        Document::CoreVersions => json!({"kind": "APIVersions", "versions": core, "serverAddressByClientCIDRs": []}),
+        Document::Groups => {
+            let groups: Vec<_> = groups.iter().map(|(name, versions)| group(name, versions)).collect();
+            json!({"apiVersion": "v1", "kind": "APIGroupList", "groups": groups})
+        }
+        Document::Group(name) => group(name, groups.get(name.as_str()).ok_or_else(unknown)?),
+        Document::Resources { group, version } => {
+            let within: Vec<_> =
+                served.iter().filter(|(name, _)| name.group == *group && name.version == *version).collect();
+            let api_version = within.first().ok_or_else(unknown)?.0.api_version();
+            let resources = within.iter().map(|(name, resource)| {
+                json!({
+                    "name": resource.plural,
+                    "singularName": resource.singular,
+                    "kind": name.kind,
+                    "namespaced": resource.namespaced,
+                    "shortNames": resource.short_names,
+                    "categories": resource.categories,
+                    "verbs": ["get", "list", "watch"],
+                })
+            });
+            let resources: Vec<_> = resources.collect();
+            json!({"apiVersion": "v1", "kind": "APIResourceList", "groupVersion": api_version, "resources": resources})
+        }
+    })
+}
+
+/// Says why kinds are missing from the documents.
+pub fn warnings(fleet: &str, kinds: &Kinds) -> Vec<String> {
+    if kinds.is_empty() {
+        return vec![format!("nothing is registered for search in hub namespace '{fleet}': create a ResourceRegistry")];
+    }
+    let missing: Vec<_> =
+        kinds.values().filter(|kind| kind.resource().is_none()).map(|kind| kind.name.to_string()).collect();
+    if missing.is_empty() {
+        return Vec::new();
+    }
+    let missing = crate::cli::output::some_of(&missing);
+    vec![format!("registered, but not served by any member so far: {missing}; the registry's status says why")]
+}
+
+fn group(name: &str, versions: &BTreeSet<&str>) -> Value {
+    let mut versions = Vec::from_iter(versions);
+    versions.sort_by_cached_key(|version| Reverse(Version::parse(version).priority()));
+    let versions: Vec<_> = versions
+        .iter()
+        .map(|version| json!({"groupVersion": format!("{name}/{version}"), "version": version}))
+        .collect();
+    json!({"apiVersion": "v1", "kind": "APIGroup", "name": name, "preferredVersion": versions.first(), "versions": versions})
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_newest_stable_version_is_preferred() {
+        let group = group("example.com", &["v1", "v10", "v11beta1", "v2"].into());
+        assert_eq!(group["preferredVersion"]["groupVersion"], "example.com/v10");
+    }
+}

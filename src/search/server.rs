@@ -1,0 +1,130 @@
+//! Connections. Only HTTP/1.1 is spoken: with one request on each, a client that stops reading is cut off alone,
+//! and the limit on connections also limits lists and watches.
+
+use std::convert::Infallible;
+use std::io;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinSet;
+use tokio::time::{MissedTickBehavior, Sleep, sleep, timeout};
+use tokio_rustls::TlsAcceptor;
+
+use super::endpoint::Endpoint;
+use super::tls::Tls;
+
+const MAX_CONNECTIONS: usize = 2048;
+/// Limits both a request's head and what is queued for a slow reader.
+const BUFFER_BYTES: usize = 64 << 10;
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
+const STALL_TIMEOUT: Duration = Duration::from_secs(15);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
+const RELOAD_INTERVAL: Duration = Duration::from_secs(2);
+
+/// Serves until the endpoint is told to stop, and then gives open requests a moment to finish.
+pub async fn serve(listener: TcpListener, mut tls: Tls, endpoint: Arc<Endpoint>) {
+    let mut connections = JoinSet::new();
+    let mut reload = tokio::time::interval(RELOAD_INTERVAL);
+    reload.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    loop {
+        tokio::select! {
+            () = endpoint.stop.cancelled() => break,
+            _ = reload.tick() => tls.reload().await,
+            Some(_) = connections.join_next() => {}
+            accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
+                Ok((stream, peer)) => {
+                    let served = connection(stream, tls.acceptor(), endpoint.clone());
+                    connections.spawn(async move {
+                        if let Err(error) = served.await {
+                            tracing::debug!(%peer, cause = crate::cli::output::causes(&error), "a search connection failed");
+                        }
+                    });
+                }
+                Err(error) => {
+                    // Most likely out of descriptors, which trying again at once would not mend.
+                    tracing::warn!(%error, "search cannot accept a connection");
+                    sleep(Duration::from_secs(1)).await;
+                }
+            },
+        }
+    }
+    drop(listener);
+    drop(timeout(DRAIN_TIMEOUT, async { while connections.join_next().await.is_some() {} }).await);
+}
+
+async fn connection(stream: TcpStream, acceptor: TlsAcceptor, endpoint: Arc<Endpoint>) -> io::Result<()> {
+    stream.set_nodelay(true)?;
+    let stream = Impatient { stream, patience: STALL_TIMEOUT, stalled: None };
+    let stream = timeout(HANDSHAKE_TIMEOUT, acceptor.accept(stream)).await??;
+    let chain: Arc<[_]> = stream.get_ref().1.peer_certificates().unwrap_or_default().into();
+    let service = service_fn(|request: http::Request<_>| {
+        let answer = endpoint.clone().answer(request.into_parts().0, chain.clone());
+        async { Ok::<_, Infallible>(answer.await) }
+    });
+    let mut builder = http1::Builder::new();
+    builder.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT).max_buf_size(BUFFER_BYTES);
+    let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
+    if let Some(result) = endpoint.stop.run_until_cancelled(connection.as_mut()).await {
+        return result.map_err(io::Error::other);
+    }
+    connection.as_mut().graceful_shutdown();
+    connection.await.map_err(io::Error::other)
+}
+
+/// Fails a write that makes no progress. hyper does not poll a body meanwhile, so the body cannot time itself out.
+struct Impatient<S> {
+    stream: S,
+    patience: Duration,
+    stalled: Option<Pin<Box<Sleep>>>,
+}
+
+impl<S: AsyncWrite + Unpin> AsyncWrite for Impatient<S> {
+    fn poll_write(mut self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        if let Poll::Ready(result) = Pin::new(&mut self.stream).poll_write(context, bytes) {
+            self.stalled = None;
+            return Poll::Ready(result);
+        }
+        let patience = self.patience;
+        ready!(self.stalled.get_or_insert_with(|| Box::pin(sleep(patience))).as_mut().poll(context));
+        Poll::Ready(Err(io::Error::new(io::ErrorKind::TimedOut, "the client has stopped reading")))
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_flush(context)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(context)
+    }
+}
+
+impl<S: AsyncRead + Unpin> AsyncRead for Impatient<S> {
+    fn poll_read(mut self: Pin<&mut Self>, context: &mut Context<'_>, into: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_read(context, into)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_write_fails_once_the_reader_has_stopped() {
+        let (stream, mut client) = tokio::io::duplex(4);
+        let mut server = Impatient { stream, patience: Duration::from_millis(1), stalled: None };
+        let mut received = [0; 64];
+        let (written, read) = futures::join!(server.write_all(&[1; 64]), client.read_exact(&mut received));
+        assert!(written.is_ok() && read.is_ok());
+        assert_eq!(server.write_all(&[1; 5]).await.unwrap_err().kind(), io::ErrorKind::TimedOut);
+    }
+}
