@@ -1,0 +1,140 @@
+//! The same members and Works, in Fleetcast's API and in Karmada's.
+
+use fleetcast_actors::{api, sandbox::Access};
+use serde_json::{Value, json};
+
+use crate::Outcome;
+
+pub const NAMESPACE: &str = "bench";
+
+/// What Karmada's manager watches whichever controllers it runs: group, kind, plural, version and scope.
+const KARMADA_KINDS: [(&str, &str, &str, &str, &str); 10] = [
+    ("cluster", "Cluster", "clusters", "v1alpha1", "Cluster"),
+    ("work", "Work", "works", "v1alpha1", "Namespaced"),
+    ("work", "ResourceBinding", "resourcebindings", "v1alpha2", "Namespaced"),
+    ("work", "ClusterResourceBinding", "clusterresourcebindings", "v1alpha2", "Cluster"),
+    ("policy", "PropagationPolicy", "propagationpolicies", "v1alpha1", "Namespaced"),
+    ("policy", "ClusterPropagationPolicy", "clusterpropagationpolicies", "v1alpha1", "Cluster"),
+    ("policy", "OverridePolicy", "overridepolicies", "v1alpha1", "Namespaced"),
+    ("policy", "ClusterOverridePolicy", "clusteroverridepolicies", "v1alpha1", "Cluster"),
+    ("config", "ResourceInterpreterCustomization", "resourceinterpretercustomizations", "v1alpha1", "Cluster"),
+    (
+        "config",
+        "ResourceInterpreterWebhookConfiguration",
+        "resourceinterpreterwebhookconfigurations",
+        "v1alpha1",
+        "Cluster",
+    ),
+];
+
+pub fn object(api_version: &str, kind: &str, namespace: Option<&str>, name: &str, mut fields: Value) -> Value {
+    (fields["apiVersion"], fields["kind"]) = (json!(api_version), json!(kind));
+    fields["metadata"]["name"] = json!(name);
+    if let Some(namespace) = namespace {
+        fields["metadata"]["namespace"] = json!(namespace);
+    }
+    fields
+}
+
+pub fn namespace(name: &str) -> Value {
+    object("v1", "Namespace", None, name, json!({}))
+}
+
+pub fn pod_spec() -> Value {
+    json!({"containers": [{
+        "name": "app", "image": "example.com/team/app:1.2.3", "ports": [{"name": "http", "containerPort": 8080}],
+        "env": [{"name": "LOG_LEVEL", "value": "info"}, {"name": "REGION", "value": "east"}],
+        "resources": {"requests": {"cpu": "100m", "memory": "64Mi"}, "limits": {"memory": "128Mi"}},
+        "readinessProbe": {"httpGet": {"path": "/readyz", "port": "http"}},
+    }]})
+}
+
+/// One container and two labels: about 2.5 KB as served.
+pub fn deployment(namespace: &str, name: &str) -> Value {
+    let labels = json!({"app": name, "tier": "backend"});
+    let spec = json!({"replicas": 1, "selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod_spec()}});
+    object("apps/v1", "Deployment", Some(namespace), name, json!({"metadata": {"labels": labels}, "spec": spec}))
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Dialect {
+    Native,
+    Karmada,
+}
+
+impl Dialect {
+    pub fn crds(self) -> Vec<Value> {
+        let stand_in = |&(group, kind, plural, version, scope): &(&str, &str, &str, &str, &str)| {
+            let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+            let version = json!({"name": version, "served": true, "storage": true, "schema": schema, "subresources": {"status": {}}});
+            let group = format!("{group}.karmada.io");
+            let spec = json!({"group": group, "names": {"kind": kind, "plural": plural}, "scope": scope, "versions": [version]});
+            object(
+                "apiextensions.k8s.io/v1",
+                "CustomResourceDefinition",
+                None,
+                &format!("{plural}.{group}"),
+                json!({"spec": spec}),
+            )
+        };
+        match self {
+            Self::Native => api::crds().iter().map(|crd| json!(crd)).collect(),
+            Self::Karmada => KARMADA_KINDS.iter().map(stand_in).collect(),
+        }
+    }
+
+    /// What registers a member. `only` is the one namespace that it reaches, if it is limited.
+    pub fn member(self, name: &str, access: &Access, only: Option<&str>) -> Outcome<Vec<Value>> {
+        let secret = |fields| object("v1", "Secret", Some(NAMESPACE), name, fields);
+        if self == Self::Native {
+            let spec = json!({"spec": {"secretRef": {"name": name}, "namespaces": only.as_slice()}});
+            let member = object("fleetcast.io/v1alpha1", "MemberCluster", Some(NAMESPACE), name, spec);
+            return Ok(vec![secret(json!({"stringData": {"kubeconfig": access.yaml()?}})), member]);
+        }
+        let kubeconfig = json!(access.kubeconfig());
+        let ready = json!({"type": "Ready", "status": "True", "reason": "ClusterReady", "message": "", "lastTransitionTime": "2026-01-01T00:00:00Z"});
+        let cluster = json!({
+            "spec": {"syncMode": "Push", "apiEndpoint": access.url(), "secretRef": {"namespace": NAMESPACE, "name": name}},
+            "status": {"conditions": [ready]},
+        });
+        Ok(vec![
+            namespace(&format!("karmada-es-{name}")),
+            secret(json!({
+                "data": {"caBundle": kubeconfig["clusters"][0]["cluster"]["certificate-authority-data"]},
+                "stringData": {"token": kubeconfig["users"][0]["user"]["token"]},
+            })),
+            object("cluster.karmada.io/v1alpha1", "Cluster", None, name, cluster),
+        ])
+    }
+
+    /// Karmada's is shaped as its binding controller and webhook shape one, with the finalizer already set.
+    pub fn work(self, member: &str, name: &str, mut manifests: Vec<Value>) -> Value {
+        if self == Self::Native {
+            return object(
+                "fleetcast.io/v1alpha1",
+                "Work",
+                Some(NAMESPACE),
+                name,
+                json!({"spec": {"cluster": member, "manifests": manifests}}),
+            );
+        }
+        let (namespace, binding) = (format!("karmada-es-{member}"), "resourcebinding.karmada.io/permanent-id");
+        for manifest in &mut manifests {
+            manifest["metadata"]["labels"]["karmada.io/managed"] = json!("true");
+            manifest["metadata"]["labels"][binding] = json!(name);
+            manifest["metadata"]["annotations"] = json!({
+                "work.karmada.io/name": name, "work.karmada.io/namespace": namespace, "resourcetemplate.karmada.io/generation": "1",
+            });
+        }
+        let metadata = json!({"finalizers": ["karmada.io/execution-controller"], "labels": {binding: name}});
+        let fields = json!({"metadata": metadata, "spec": {"workload": {"manifests": manifests}}});
+        object("work.karmada.io/v1alpha1", "Work", Some(&namespace), name, fields)
+    }
+
+    /// The status entry of a Work's first manifest, once the Work is applied and has one.
+    pub fn entry(self, status: &Value) -> Option<&Value> {
+        let mut conditions = status["conditions"].as_array()?.iter();
+        conditions.find(|condition| condition["type"] == "Applied" && condition["status"] == "True")?;
+        status[if self == Self::Native { "manifests" } else { "manifestStatuses" }].get(0)
+    }
+}

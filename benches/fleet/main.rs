@@ -1,0 +1,123 @@
+//! The benchmark: the release manager as its own process, against real API servers. It reads `/proc`, so it needs Linux.
+//!
+//! ```sh
+//! cargo bench                                   # everything, at full size
+//! cargo bench -- unowned --unowned 5000         # one scenario, smaller
+//! cargo bench -- --peer karmada-controller-manager
+//! ```
+
+mod arena;
+mod chart;
+mod dialect;
+mod process;
+mod reflector;
+mod scenarios;
+mod table;
+
+use std::{path::PathBuf, process::ExitCode};
+
+use clap::{Parser, ValueEnum};
+
+use self::table::Table;
+
+type Outcome<T = ()> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+enum Scenario {
+    /// Two members full of Deployments that no Work owns
+    Unowned,
+    /// Works that wait for the manager to start; then a restart, status latency and a frozen member
+    Works,
+    /// Ten times as many Works
+    Scale,
+    /// Many idle members
+    Members,
+    /// Steady edits, deletes and status changes
+    Churn,
+    /// Five lists at once through the search endpoint
+    Search,
+}
+
+/// Measures Fleetcast, a plain kube-rs reflector, and a peer if one is given, and prints one table.
+#[derive(Parser)]
+struct Options {
+    /// The scenarios to run [default: all]
+    scenarios: Vec<Scenario>,
+    /// A karmada-controller-manager binary to measure too
+    #[arg(long, value_name = "PATH")]
+    peer: Option<PathBuf>,
+    /// Unowned Deployments in each of two members
+    #[arg(long, value_name = "N", default_value_t = 40_000)]
+    unowned: usize,
+    /// Works in the scenario `works`
+    #[arg(long, value_name = "N", default_value_t = 5_000, value_parser = clap::value_parser!(u32).range(100..))]
+    works: u32,
+    /// Works in the scenario `scale`
+    #[arg(long, value_name = "N", default_value_t = 50_000, value_parser = clap::value_parser!(u32).range(100..))]
+    scale: u32,
+    /// Members in the scenario `members`
+    #[arg(long, value_name = "N", default_value_t = 300)]
+    members: usize,
+    /// How long to watch the idle members
+    #[arg(long, value_name = "N", default_value_t = 60)]
+    idle_seconds: u64,
+    /// How long the churn goes on
+    #[arg(long, value_name = "N", default_value_t = 600)]
+    churn_seconds: u64,
+    /// Pods in the scenario `search`
+    #[arg(long, value_name = "N", default_value_t = 50_000)]
+    pods: usize,
+    /// Also draw the headline figures into this SVG file
+    #[arg(long, value_name = "FILE")]
+    chart: Option<PathBuf>,
+    /// Cargo passes this.
+    #[arg(long, hide = true)]
+    bench: bool,
+    /// Be the baseline, on these kubeconfigs.
+    #[arg(long, hide = true)]
+    reflect: Vec<PathBuf>,
+}
+
+#[tokio::main(worker_threads = 2)]
+async fn main() -> ExitCode {
+    let options = Options::parse();
+    let outcome = if options.reflect.is_empty() { run(&options).await } else { reflector::run(&options.reflect).await };
+    outcome.map_or_else(|error| report(&*error), |()| ExitCode::SUCCESS)
+}
+
+fn report(error: &(dyn std::error::Error + 'static)) -> ExitCode {
+    let causes = std::iter::successors(Some(error), |&error| error.source()).map(ToString::to_string);
+    eprintln!("error: {}", causes.collect::<Vec<_>>().join(": "));
+    ExitCode::FAILURE
+}
+
+async fn run(options: &Options) -> Outcome {
+    if let Some(peer) = options.peer.as_ref().filter(|peer| !peer.is_file()) {
+        return Err(format!("--peer {} is not a file", peer.display()).into());
+    }
+    let mut table = Table::default();
+    let mut failed = Vec::new();
+    for scenario in Scenario::value_variants() {
+        if !options.scenarios.is_empty() && !options.scenarios.contains(scenario) {
+            continue;
+        }
+        let outcome = match scenario {
+            Scenario::Unowned => scenarios::unowned(options, &mut table).await,
+            Scenario::Works => scenarios::works(options, &mut table).await,
+            Scenario::Scale => scenarios::scale(options, &mut table).await,
+            Scenario::Members => scenarios::members(options, &mut table).await,
+            Scenario::Churn => scenarios::churn(options, &mut table).await,
+            Scenario::Search => scenarios::search(options, &mut table).await,
+        };
+        // What was measured is still worth printing.
+        if let Err(error) = outcome {
+            report(&*error);
+            failed.push(scenario);
+        }
+    }
+    print!("{table}");
+    if let Some(path) = &options.chart {
+        std::fs::write(path, chart::draw(&table))?;
+    }
+    if failed.is_empty() { Ok(()) } else { Err(format!("these scenarios failed: {failed:?}").into()) }
+}

@@ -1,0 +1,332 @@
+//! Each scenario starts servers of its own, and adds its rows to the table.
+
+use std::time::{Duration, Instant};
+
+use futures::{AsyncReadExt, future::try_join_all};
+use serde_json::json;
+use tokio::time::{interval, sleep};
+
+use crate::{
+    Options, Outcome,
+    arena::{Arena, MEMBERS, Observer, simple_work},
+    dialect::{Dialect, NAMESPACE, deployment, namespace, object, pod_spec},
+    process::Process,
+    reflector,
+    table::{Contender, Table, Unit},
+};
+
+const MEBIBYTE: f64 = (1 << 20) as f64;
+const RELISTS: usize = 5;
+const SAMPLES: usize = 41;
+
+fn median(mut times: Vec<Duration>) -> f64 {
+    times.sort();
+    times[times.len() / 2].as_secs_f64() * 1000.0
+}
+
+pub async fn unowned(options: &Options, table: &mut Table) -> Outcome {
+    let arena = Arena::start(false).await?;
+    let mut rows = table.scenario(format!("2 members × {} unowned Deployments, one Work each", options.unowned));
+    let one_work_each = async |contender: Contender| {
+        let manager = arena.run(contender, options.peer.as_deref())?;
+        arena.observe(contender.dialect()).wait(&manager, |applied| applied.len() == 2).await?;
+        if contender == Contender::Fleetcast {
+            manager.informers_synced(2).await?;
+        }
+        manager.come_to_rest().await.map(|()| manager)
+    };
+    for dialect in [Dialect::Native].into_iter().chain(options.peer.iter().map(|_| Dialect::Karmada)) {
+        arena.register(dialect).await?;
+        arena
+            .hub
+            .create_all((0..2).map(|member| simple_work(dialect, member, &format!("owned-{member}-{}", dialect as u8))))
+            .await?;
+    }
+    let empty = one_work_each(Contender::Fleetcast).await?.peak_rss()?;
+    let bystanders = || (0..options.unowned).map(|number| deployment(NAMESPACE, &format!("bystander-{number}")));
+    try_join_all(arena.members.iter().map(|member| member.create_all(bystanders()))).await?;
+
+    for contender in
+        [Contender::Fleetcast, Contender::Reflector].into_iter().chain(options.peer.iter().map(|_| Contender::Peer))
+    {
+        let process = match contender {
+            Contender::Reflector => arena.run(contender, None)?,
+            _ => one_work_each(contender).await?,
+        };
+        match contender {
+            Contender::Reflector => drop(process.logged(reflector::SYNCED).await?),
+            // It reports no sync, and is idle while it waits for a list.
+            Contender::Peer => sleep(Duration::from_secs(20)).await,
+            _ => {}
+        }
+        process.come_to_rest().await?;
+        rows.headline("peak RSS", contender, process.peak_rss()?, Unit::Mebibytes);
+        rows.add("settled RSS", contender, process.rss()?, Unit::Mebibytes);
+        rows.headline("CPU", contender, process.cpu()?, Unit::Seconds);
+        if contender == Contender::Fleetcast {
+            let each = (process.peak_rss()? - empty) * MEBIBYTE / (2 * options.unowned) as f64;
+            rows.add("RSS for each unowned Deployment", contender, each, Unit::Bytes);
+            rows.add(
+                "size of one as served",
+                contender,
+                arena.members[0].served_bytes(&deployment(NAMESPACE, "bystander-0")).await?,
+                Unit::Bytes,
+            );
+            relist(&arena, &process).await?;
+            rows.add(
+                &format!("peak RSS over {RELISTS} relists of one member"),
+                contender,
+                process.peak_rss()?,
+                Unit::Mebibytes,
+            );
+        }
+    }
+    Ok(())
+}
+
+/// A changed kubeconfig may lead to another cluster, so the manager lists again.
+async fn relist(arena: &Arena, manager: &Process) -> Outcome {
+    for round in 0..RELISTS {
+        let kubeconfig = format!("{}\n# {round}", arena.members[0].manager.yaml()?);
+        arena
+            .hub
+            .patch(&object(
+                "v1",
+                "Secret",
+                Some(NAMESPACE),
+                MEMBERS[0],
+                json!({"stringData": {"kubeconfig": kubeconfig}}),
+            ))
+            .await?;
+        sleep(Duration::from_secs(1)).await;
+        manager.informers_synced(2).await?;
+    }
+    Ok(())
+}
+
+/// Creates the Works, starts the manager, and waits until each has its status. Returns the seconds that this took.
+async fn converge(
+    arena: &Arena,
+    contender: Contender,
+    options: &Options,
+    works: u32,
+) -> Outcome<(Process, Observer, f64)> {
+    let (dialect, works) = (contender.dialect(), works as usize);
+    arena.hub.create_all((0..works).map(|number| simple_work(dialect, number, &format!("work-{number}")))).await?;
+    let mut observer = arena.observe(dialect);
+    let manager = arena.run(contender, options.peer.as_deref())?;
+    observer.wait(&manager, |applied| applied.len() == works).await?;
+    let seconds = manager.started.elapsed().as_secs_f64();
+    manager.come_to_rest().await?;
+    Ok((manager, observer, seconds))
+}
+
+fn per_work(table: &mut Table, works: u32, manager: &Process, seconds: f64) -> Outcome {
+    let (mut rows, works) = (table.scenario(format!("Each of {works} Works")), f64::from(works));
+    rows.add("peak RSS", Contender::Fleetcast, manager.peak_rss()? * MEBIBYTE / works, Unit::Bytes);
+    rows.add("CPU", Contender::Fleetcast, manager.cpu()? * 1000.0 / works, Unit::Milliseconds);
+    rows.add("time", Contender::Fleetcast, seconds * 1000.0 / works, Unit::Milliseconds);
+    Ok(())
+}
+
+pub async fn works(options: &Options, table: &mut Table) -> Outcome {
+    for contender in
+        [Contender::Fleetcast, Contender::OnKarmadaApi].into_iter().chain(options.peer.iter().map(|_| Contender::Peer))
+    {
+        let (arena, dialect) = (Arena::start(true).await?, contender.dialect());
+        arena.register(dialect).await?;
+        // What a manager writes for its members is not a cost of the Works.
+        arena.run(contender, options.peer.as_deref())?.come_to_rest().await?;
+        let mut audit = arena.audit()?;
+        let (manager, mut observer, seconds) = converge(&arena, contender, options, options.works).await?;
+
+        let title = format!("{} waiting one-Deployment Works", options.works);
+        let mut rows = table.scenario(title.clone());
+        rows.headline("peak RSS", contender, manager.peak_rss()?, Unit::Mebibytes);
+        rows.headline("CPU", contender, manager.cpu()?, Unit::Seconds);
+        rows.headline("time to converge", contender, seconds, Unit::Seconds);
+        rows.add("write requests for each Work", contender, audit.writes()? / f64::from(options.works), Unit::Count);
+        if contender == Contender::Fleetcast {
+            per_work(table, options.works, &manager, seconds)?;
+        }
+        drop(manager);
+
+        let mut rows = table.scenario(title);
+        let manager = arena.run(contender, options.peer.as_deref())?;
+        let (mut writes, mut recent) = (0.0, None);
+        // A manager can be idle while it waits for a list, so rest alone does not show that it is done.
+        while recent != Some(0.0) {
+            sleep(Duration::from_secs(5)).await;
+            manager.come_to_rest().await?;
+            writes += *recent.insert(audit.writes()?);
+        }
+        rows.add("write requests after a restart", contender, writes, Unit::Count);
+
+        let mut times = Vec::new();
+        for name in (0..SAMPLES).map(|sample| format!("work-{}", 2 * sample)) {
+            let began = Instant::now();
+            arena.members[0].patch_status(&deployment(NAMESPACE, &name), &json!({"replicas": 7})).await?;
+            observer.wait(&manager, |applied| applied.get(&name) == Some(&Some(7))).await?;
+            times.push(began.elapsed());
+            sleep(Duration::from_millis(50)).await;
+        }
+        rows.add("member status change to hub, median", contender, median(times), Unit::Milliseconds);
+
+        let mut deliver = async |name: String| {
+            let began = Instant::now();
+            arena.hub.create(&simple_work(dialect, 0, &name)).await?;
+            observer.wait(&manager, |applied| applied.contains_key(&name)).await.map(|()| began.elapsed())
+        };
+        let mut times = Vec::new();
+        for sample in 0..SAMPLES {
+            times.push(deliver(format!("normal-{sample}")).await?);
+        }
+        rows.add("a new Work, median", contender, median(times), Unit::Milliseconds);
+        arena.members[1].cluster.freeze()?;
+        arena.hub.create_all((0..10).map(|number| simple_work(dialect, 1, &format!("stuck-{number}")))).await?;
+        sleep(Duration::from_secs(1)).await;
+        let beside = deliver("beside".to_owned()).await?;
+        rows.add("a new Work, beside 10 for a frozen member", contender, median(vec![beside]), Unit::Milliseconds);
+    }
+    Ok(())
+}
+
+pub async fn scale(options: &Options, table: &mut Table) -> Outcome {
+    // With the audit log, as in `works`, so that the times can be compared.
+    let arena = Arena::start(true).await?;
+    arena.register(Dialect::Native).await?;
+    let (manager, _, seconds) = converge(&arena, Contender::Fleetcast, options, options.scale).await?;
+    per_work(table, options.scale, &manager, seconds)
+}
+
+/// The members share two servers. Each reaches only a namespace of its own, so it sees only its own objects.
+pub async fn members(options: &Options, table: &mut Table) -> Outcome {
+    let arena = Arena::start(false).await?;
+    arena.install(Dialect::Native).await?;
+    for (number, server) in (0..options.members).zip(arena.members.iter().cycle()) {
+        let name = format!("member-{number}");
+        server.create(&namespace(&name)).await?;
+        arena.hub.create_all(Dialect::Native.member(&name, &server.manager, Some(&name))?).await?;
+        let plain = |kind, fields| object("v1", kind, Some(&name), "app", fields);
+        let mut manifests = ["ConfigMap", "Secret", "ServiceAccount"].map(|kind| plain(kind, json!({}))).to_vec();
+        manifests.extend([plain("Service", json!({"spec": {"ports": [{"port": 80}]}})), deployment(&name, "app")]);
+        arena.hub.create(&Dialect::Native.work(&name, &name, manifests)).await?;
+    }
+    let manager = arena.run_fleetcast(&[])?;
+    arena.observe(Dialect::Native).wait(&manager, |applied| applied.len() == options.members).await?;
+    manager.informers_synced(5 * options.members).await?;
+    manager.come_to_rest().await?;
+    let before = manager.cpu()?;
+    sleep(Duration::from_secs(options.idle_seconds)).await;
+
+    let mut rows = table.scenario(format!("{} members × 5 kinds, idle", options.members));
+    rows.add(
+        "whole RSS for each member",
+        Contender::Fleetcast,
+        manager.rss()? / options.members as f64,
+        Unit::Mebibytes,
+    );
+    rows.add(
+        "CPU, of one core",
+        Contender::Fleetcast,
+        (manager.cpu()? - before) * 100.0 / options.idle_seconds as f64,
+        Unit::Percent,
+    );
+    rows.add("descriptors", Contender::Fleetcast, manager.descriptors()?, Unit::Count);
+    Ok(())
+}
+
+/// Ten times a second: one Work is created, the oldest is deleted, one is edited, and one's object changes its status.
+pub async fn churn(options: &Options, table: &mut Table) -> Outcome {
+    const LIVE: usize = 500;
+    let (arena, dialect) = (Arena::start(false).await?, Dialect::Native);
+    arena.register(dialect).await?;
+    let (manager, mut observer, _) = converge(&arena, Contender::Fleetcast, options, LIVE as u32).await?;
+    let work = |number: usize| simple_work(dialect, number, &format!("work-{number}"));
+
+    let mut rows = table.scenario(format!("{} s of churn over {LIVE} Works", options.churn_seconds));
+    let (began, mut ticks, mut oldest) = (Instant::now(), interval(Duration::from_millis(100)), 0);
+    for fifth in 1..=5 {
+        let seconds = options.churn_seconds * fifth / 5;
+        while began.elapsed().as_secs() < seconds {
+            ticks.tick().await;
+            let (mut edited, changed) = (work(oldest + LIVE / 3), oldest + LIVE / 2);
+            edited["spec"]["manifests"][0]["spec"]["replicas"] = json!(2);
+            let name = format!("work-{changed}");
+            observer.wait(&manager, |applied| applied.contains_key(&name)).await?;
+            let (new, old, object, status) =
+                (work(oldest + LIVE), work(oldest), deployment(NAMESPACE, &name), json!({"replicas": 1}));
+            let hub = &arena.hub;
+            tokio::try_join!(
+                hub.create(&new),
+                hub.delete(&old),
+                hub.patch(&edited),
+                arena.members[changed % 2].patch_status(&object, &status)
+            )?;
+            oldest += 1;
+        }
+        if fifth % 2 == 1 {
+            rows.add(&format!("RSS after {seconds} s"), Contender::Fleetcast, manager.rss()?, Unit::Mebibytes);
+            rows.add(
+                &format!("descriptors after {seconds} s"),
+                Contender::Fleetcast,
+                manager.descriptors()?,
+                Unit::Count,
+            );
+        }
+    }
+    Ok(())
+}
+
+pub async fn search(options: &Options, table: &mut Table) -> Outcome {
+    let arena = Arena::start(false).await?;
+    arena.register(Dialect::Native).await?;
+    let pod = |number| {
+        let fields = json!({"metadata": {"labels": {"app": "app", "tier": "backend"}}, "spec": pod_spec()});
+        object("v1", "Pod", Some(NAMESPACE), &format!("pod-{number}"), fields)
+    };
+    let halves = arena.members.iter().enumerate();
+    try_join_all(halves.map(|(first, member)| member.create_all((first..options.pods).step_by(2).map(pod)))).await?;
+    let spec = json!({"spec": {"clusterSelector": {}, "resourceSelectors": [{"apiVersion": "v1", "kind": "Pod"}]}});
+    arena.hub.create(&object("fleetcast.io/v1alpha1", "ResourceRegistry", Some(NAMESPACE), "pods", spec)).await?;
+
+    let identity = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()])?;
+    let [certificate, key] =
+        ["search.crt", "search.key"].map(|name| arena.sandbox.dir().join(name).display().to_string());
+    std::fs::write(&certificate, identity.cert.pem())?;
+    std::fs::write(&key, identity.signing_key.serialize_pem())?;
+    let manager = arena.run_fleetcast(&[
+        "--search-addr=127.0.0.1:0",
+        "--search-tls-cert",
+        &certificate,
+        "--search-tls-key",
+        &key,
+    ])?;
+    let mut config = arena.hub.manager.config()?;
+    config.cluster_url = format!("https://{}", manager.logged_address("serving search").await?).parse()?;
+    config.root_cert = Some(vec![identity.cert.der().to_vec()]);
+    let client = kube::Client::try_from(config)?;
+    manager.informers_synced(2).await?;
+    manager.come_to_rest().await?;
+
+    let before = manager.rss()?;
+    manager.forget_peak()?;
+    let list = async || {
+        let request = http::Request::get(format!("/fleets/{NAMESPACE}/api/v1/pods")).body(Vec::new())?;
+        let mut body = String::new();
+        Box::pin(client.request_stream(request).await?).read_to_string(&mut body).await?;
+        let listed = body.matches("\"fleetcast.io/cluster\"").count();
+        if listed == options.pods { Outcome::Ok(()) } else { Err(format!("a list gave {listed} Pods").into()) }
+    };
+    try_join_all((0..5).map(|_| list())).await?;
+
+    let mut rows = table.scenario(format!("Search over {} Pods", options.pods));
+    rows.add("RSS", Contender::Fleetcast, before, Unit::Mebibytes);
+    rows.add(
+        "rise in RSS with five lists at once",
+        Contender::Fleetcast,
+        (manager.peak_rss()? / before - 1.0) * 100.0,
+        Unit::Percent,
+    );
+    Ok(())
+}
