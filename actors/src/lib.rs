@@ -8,6 +8,8 @@
 //!      └──────── intent, status ─────────── └─ Work (one for each Work)
 //! ```
 //!
+//! The native hub also runs one actor for each WorkSet, which writes Works to the hub and combines their statuses.
+//!
 //! Start with [`Fleet::builder`].
 
 pub mod api;
@@ -22,6 +24,7 @@ mod runtime;
 #[cfg(feature = "sandbox")]
 pub mod sandbox;
 mod work;
+mod workset;
 
 pub use client::ResourceInfo;
 pub use cluster::MemberSnapshot;

@@ -19,6 +19,8 @@ use crate::{
 struct Routes {
     rosters: BTreeMap<Key, Arc<Roster>>,
     works: HashMap<Key, Arc<Roster>>,
+    /// Their namespaces need a leader, even with no member or Work.
+    work_sets: BTreeSet<Key>,
     /// The hub namespaces whose first lists are complete. The empty one stands for all.
     synced: BTreeSet<String>,
     all_synced: bool,
@@ -109,6 +111,18 @@ impl Directory {
 
     pub fn work_keys(&self) -> Vec<Key> {
         self.routes.lock().works.keys().cloned().collect()
+    }
+
+    pub fn note_work_set(&self, key: &Key, exists: bool) {
+        let work_sets = &mut self.routes.lock().work_sets;
+        let changed = if exists { work_sets.insert(key.clone()) } else { work_sets.remove(key) };
+        if changed {
+            self.announce();
+        }
+    }
+
+    pub fn work_sets(&self) -> Vec<Key> {
+        self.routes.lock().work_sets.iter().cloned().collect()
     }
 
     /// Says that all the members and Works in `namespace`, or in all if that is empty, have been put. No Work runs before.

@@ -19,8 +19,11 @@ pub use builder::{FleetBuilder, StartError};
 pub use member::Member;
 
 use crate::{
+    api::{CombinedStatus, WorkStatus},
     cluster::{Core, MemberSnapshot},
+    rules::aggregate::{self, Source},
     runtime::Pool,
+    workset::custom_rules,
 };
 
 /// How long a shutdown waits for the writes in flight. Cutting one short is as safe as a crash.
@@ -81,9 +84,23 @@ impl Fleet {
         self.0.core.directory.is_synced()
     }
 
-    /// The hub namespaces that have a member or a Work.
+    /// The hub namespaces that have a member, a Work or a WorkSet.
     pub fn namespaces(&self) -> BTreeSet<String> {
-        self.0.core.directory.rosters().iter().map(|roster| roster.key.namespace().to_owned()).collect()
+        let directory = &self.0.core.directory;
+        let members = directory.rosters().into_iter().map(|roster| roster.key.clone());
+        members.chain(directory.work_sets()).map(|key| key.namespace().to_owned()).collect()
+    }
+
+    /// Combines Works' statuses into one entry for each object, as a WorkSet does, with this runtime's
+    /// [kind rules](FleetBuilder::kind_rules).
+    ///
+    /// Give each member once, by name. Its status is `None` if it has yet to report on the spec that it should have.
+    pub fn combine_statuses<'a>(
+        &self,
+        members: impl IntoIterator<Item = (&'a str, Option<&'a WorkStatus>)>,
+    ) -> Vec<CombinedStatus> {
+        let source = |(cluster, status): (_, Option<_>)| Source { cluster, status, current: status.is_some() };
+        aggregate::combine(&members.into_iter().map(source).collect::<Vec<_>>(), custom_rules(&self.0.core))
     }
 
     /// Whether this runtime runs the Works of that hub namespace and may write there.

@@ -3,6 +3,7 @@
 mod members;
 mod payload;
 mod teardown;
+mod work_sets;
 mod works;
 
 use std::{cell::RefCell, collections::BTreeSet, sync::Arc};
@@ -11,8 +12,9 @@ use futures::{
     FutureExt,
     future::{LocalBoxFuture, join_all},
 };
+use tokio::sync::Notify;
 
-use self::{members::Members, teardown::Janitor, works::Works};
+use self::{members::Members, teardown::Janitor, work_sets::WorkSets, works::Works};
 use super::{
     Adapter, HubConfig, Started,
     api_server::ApiServer,
@@ -20,7 +22,7 @@ use super::{
     watch::{Sighting, Watch},
 };
 use crate::{
-    api::{FINALIZER, MemberCluster, MemberClusterStatus, Work, WorkStatus, annotations},
+    api::{FINALIZER, MemberCluster, MemberClusterStatus, Work, WorkSet, WorkStatus, annotations},
     boundary::{Hub, HubFuture, MemberSource, WorkSource},
     client::{Allowances, ConnectError, Resource},
     cluster::Core,
@@ -86,6 +88,7 @@ impl Adapter for NativeHub {
                 allowances: self.allowances,
                 works: Resource::of::<Work>(true),
                 members: Resource::of::<MemberCluster>(true),
+                work_sets: Resource::of::<WorkSet>(true),
                 core,
             });
             let (hub, restarts) = (native.clone(), native.core.metrics.restarts(Role::Hub));
@@ -102,6 +105,7 @@ struct Native {
     allowances: Allowances,
     works: Resource,
     members: Resource,
+    work_sets: Resource,
 }
 
 impl Native {
@@ -110,6 +114,7 @@ impl Native {
         let (connection, directory) = (&self.server.connection, &self.core.directory);
         let janitor = Janitor::new(&self);
         let (members, works) = (Members::new(&self, &janitor), Works::new(&self, &janitor));
+        let sets = WorkSets::new(&self, &janitor, &works);
 
         let unlisted = RefCell::new(
             self.scopes.iter().flat_map(|scope| [(scope, "members"), (scope, "works")]).collect::<BTreeSet<_>>(),
@@ -125,17 +130,34 @@ impl Native {
             let watch =
                 |resource| Watch { connection, resource, namespace: String::as_str(scope), metadata_only: false };
             let known_members = directory.rosters().into_iter().map(|roster| roster.key.clone());
+            let works_listed = Notify::new();
             tokio::join!(
                 watch(&self.members).run(known_members, |sighting| match sighting {
-                    Sighting::Present(key, metadata, json) => members.put(key, &metadata, json),
-                    Sighting::Gone(key) => members.remove(&key),
+                    Sighting::Present(key, metadata, json) => {
+                        members.put(key.clone(), &metadata, json);
+                        sets.wake_beside(&key);
+                    }
+                    Sighting::Gone(key) => {
+                        members.remove(&key);
+                        sets.wake_beside(&key);
+                    }
                     Sighting::Listed => listed(scope, "members"),
                 }),
                 watch(&self.works).run(directory.work_keys(), |sighting| match sighting {
-                    Sighting::Present(key, metadata, json) => works.put(key, &metadata, json),
-                    Sighting::Gone(key) => works.remove(&key),
-                    Sighting::Listed => listed(scope, "works"),
+                    Sighting::Present(key, metadata, json) => {
+                        works.put(key.clone(), &metadata, json);
+                        sets.note_work(&key, &metadata, json);
+                    }
+                    Sighting::Gone(key) => {
+                        works.remove(&key);
+                        sets.forget_work(&key);
+                    }
+                    Sighting::Listed => {
+                        listed(scope, "works");
+                        works_listed.notify_one();
+                    }
                 }),
+                works_listed.notified().then(|()| sets.follow(watch(&self.work_sets))),
                 watch_secrets(connection, scope, |secret, revision| {
                     members.secrets.on_change(secret, revision);
                     works.payloads.on_change(secret, revision);
@@ -145,7 +167,11 @@ impl Native {
         tokio::join!(
             join_all(self.scopes.iter().map(&follow)),
             members.secrets.keep_current(connection, |member| members.refresh(member)),
-            works.payloads.keep_current(connection, |work| works.refresh(work)),
+            works.payloads.keep_current(connection, |user| {
+                works.refresh(user);
+                sets.refresh(user);
+            }),
+            sets.follow_announcements(),
             janitor.run(),
         );
     }

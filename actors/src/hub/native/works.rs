@@ -25,10 +25,10 @@ use crate::{
 };
 
 /// A spec with its inline manifests kept as text.
-struct Declared {
+pub(super) struct Declared {
     /// Without its manifests.
-    template: WorkTemplate,
-    inline: Vec<Arc<Manifest>>,
+    pub template: WorkTemplate,
+    pub inline: Vec<Arc<Manifest>>,
 }
 
 impl Declared {
@@ -47,7 +47,7 @@ impl Declared {
         (cluster.unwrap_or_default(), declared)
     }
 
-    fn payloads(&self, work: &Key) -> Vec<Key> {
+    pub fn payloads(&self, work: &Key) -> Vec<Key> {
         self.template.manifests_from.iter().map(|source| Key::new(work.namespace(), &source.secret_ref.name)).collect()
     }
 }
@@ -129,7 +129,7 @@ impl<'a> Works<'a> {
     }
 
     /// Also says whether a payload is still being read.
-    fn assemble(&self, key: &Key, declared: &Declared) -> (Arc<Spec>, bool) {
+    pub fn assemble(&self, key: &Key, declared: &Declared) -> (Arc<Spec>, bool) {
         let payloads: Option<Vec<_>> = declared.payloads(key).iter().map(|secret| self.payloads.get(secret)).collect();
         let loading = payloads.is_none();
         let payloads = payloads.unwrap_or_else(|| vec![Err("its Secrets are being read".to_owned())]);

@@ -1,0 +1,278 @@
+//! One pass of the actor: the writes that a survey calls for, or else the status.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    rc::Rc,
+    sync::Arc,
+    time::Duration,
+};
+
+use futures::{StreamExt, stream};
+use tokio::time::Instant;
+
+use super::{
+    SetHub, WorkRef, custom_rules,
+    facts::{MemberFacts, SetFacts, WorkFacts, work_name},
+    report::{self, Refusals},
+    survey::{Scene, Step, Survey},
+};
+use crate::{
+    api::{WorkSetStatus, WorkSpec, annotations},
+    boundary::{HubError, Published, StatusWriter},
+    cluster::Core,
+    rules::{
+        identity::{Key, fingerprint},
+        trim,
+    },
+    runtime::Retry,
+};
+
+const WRITES_AT_ONCE: usize = 8;
+/// A watch that is cut may never show a write, as when the Work has been deleted again by the time it lists.
+const WATCH_PATIENCE: Duration = Duration::from_secs(10);
+/// Sets share the hub's thread, so each rests this many times as long as it has computed.
+const REST_FACTOR: u32 = 4;
+const UNDONE: &str = "something on the hub, such as a mutating webhook, keeps changing it";
+
+/// A write that the hub's watch has yet to show. Planning without it could start one member too many.
+enum Unseen {
+    Written(Key, u64),
+    Deleted(Key, String),
+}
+
+/// The tries at one step. They are backed off until the step is no longer needed, even if the hub accepts them.
+#[derive(Default)]
+struct Attempts {
+    step: u64,
+    retry: Retry,
+    accepted_before: bool,
+    refusal: Option<String>,
+}
+
+pub(super) struct Progress<H> {
+    core: Arc<Core>,
+    hub: Rc<H>,
+    writer: StatusWriter,
+    retry: Retry,
+    /// By member.
+    attempts: HashMap<String, Attempts>,
+    unseen: Vec<Unseen>,
+    unseen_until: Instant,
+    rest_until: Instant,
+    /// The revision at which we added the finalizer.
+    held_at: u64,
+    released: bool,
+}
+
+impl<H: SetHub> Progress<H> {
+    pub fn new(core: Arc<Core>, hub: Rc<H>) -> Self {
+        Self {
+            core,
+            hub,
+            writer: StatusWriter::default(),
+            retry: Retry::default(),
+            attempts: HashMap::new(),
+            unseen: Vec::new(),
+            unseen_until: Instant::now(),
+            rest_until: Instant::now(),
+            held_at: 0,
+            released: false,
+        }
+    }
+
+    /// Returns when to run again if nothing changes.
+    pub async fn run(&mut self, set: &SetFacts) -> Option<Instant> {
+        let (record, namespace) = (&set.record, set.record.key.namespace());
+        let is_ours = self.core.directory.is_synced_in(namespace) && self.core.authority.gate(namespace).is_open();
+        if !is_ours || set.loading || self.released || record.deleting && !record.held {
+            return None;
+        }
+        if let Some(later) = self.reason_to_wait() {
+            return Some(later);
+        }
+        match self.reconcile(set).await {
+            Ok(next) => {
+                self.retry.reset();
+                next
+            }
+            Err(error) => {
+                if !error.is_overtaken() {
+                    tracing::warn!(error = error.to_string(), "cannot update the WorkSet");
+                }
+                Some(self.retry.failed())
+            }
+        }
+    }
+
+    fn reason_to_wait(&mut self) -> Option<Instant> {
+        let (directory, now) = (&self.core.directory, Instant::now());
+        self.unseen.retain(|unseen| match unseen {
+            _ if now >= self.unseen_until => false,
+            Unseen::Written(key, revision) => directory.work(key).is_none_or(|work| work.record.revision < *revision),
+            Unseen::Deleted(key, uid) => {
+                directory.work(key).is_some_and(|work| *work.record.uid == **uid && !work.record.deleting)
+            }
+        });
+        if self.unseen.is_empty() {
+            Some(self.rest_until).filter(|until| *until > now)
+        } else {
+            Some(self.unseen_until)
+        }
+    }
+
+    async fn reconcile(&mut self, set: &SetFacts) -> Result<Option<Instant>, HubError> {
+        let record = &set.record;
+        if !record.held && record.revision >= self.held_at {
+            self.held_at = self.hub.hold(record).await?;
+        }
+
+        let began = Instant::now();
+        let (members, works) = (self.members(record.key.namespace()), self.works(&record.key));
+        let is_taken = |member: &str| self.core.directory.work(&work_key(set, member)).is_some();
+        let survey = Survey::new(Scene { set, members: &members, works: &works }, is_taken);
+        let steps = self.due(set, survey.steps());
+        let surveying = began.elapsed();
+
+        if record.deleting {
+            let deletes = steps.iter().any(|step| step.delete);
+            let is_over = works.is_empty() && !self.hub.has_works(&record.key).await?;
+            if is_over || deletes && self.hub.is_torn_down(&record.key).await? {
+                self.hub.release(record).await?;
+                self.released = true;
+                return Ok(None);
+            }
+        }
+        if self.take_steps(set, steps).await {
+            // The status would be out of date at once.
+            return Ok(Some(Instant::now()));
+        }
+
+        let began = Instant::now();
+        let status = self.status(&survey);
+        self.rest_until = Instant::now() + (surveying + began.elapsed()) * REST_FACTOR;
+        let deferred = self.publish(set, status).await?;
+        Ok(self
+            .attempts
+            .values()
+            .map(|attempts| attempts.retry.pending().unwrap_or_else(Instant::now))
+            .chain(deferred)
+            .min())
+    }
+
+    fn members(&self, namespace: &str) -> BTreeMap<String, MemberFacts> {
+        let rosters = self.core.directory.rosters().into_iter().filter(|roster| roster.key.namespace() == namespace);
+        rosters.filter_map(|roster| Some((roster.key.name().to_owned(), MemberFacts::of(&*roster.member()?)))).collect()
+    }
+
+    fn works(&self, set: &Key) -> BTreeMap<String, WorkFacts> {
+        let works = self.hub.works_of(set).into_iter();
+        works.map(|(work, digest)| (work.member.name().to_owned(), WorkFacts::of(&work, digest))).collect()
+    }
+
+    /// Those of `steps` that are not being backed off.
+    fn due(&mut self, set: &SetFacts, mut steps: Vec<Step>) -> Vec<Step> {
+        let mut earlier = std::mem::take(&mut self.attempts);
+        steps.retain(|step| {
+            let identity = fingerprint((step, set.record.generation));
+            let attempts = earlier.remove(&step.member).filter(|attempts| attempts.step == identity);
+            let attempts = attempts.unwrap_or_else(|| Attempts { step: identity, ..Attempts::default() });
+            self.attempts.entry(step.member.clone()).or_insert(attempts).retry.pending().is_none()
+        });
+        steps
+    }
+
+    /// Returns whether any was accepted.
+    async fn take_steps(&mut self, set: &SetFacts, steps: Vec<Step>) -> bool {
+        let takes = stream::iter(&steps).map(|step| async { (self.take_step(set, step).await, &step.member) });
+        let outcomes: Vec<_> = takes.buffer_unordered(WRITES_AT_ONCE).collect().await;
+        for (outcome, member) in outcomes {
+            let attempts = self.attempts.entry(member.clone()).or_default();
+            attempts.retry.failed();
+            match outcome {
+                Ok(unseen) => {
+                    attempts.refusal =
+                        std::mem::replace(&mut attempts.accepted_before, true).then(|| UNDONE.to_owned());
+                    self.unseen.push(unseen);
+                }
+                Err(error) if error.is_overtaken() => {}
+                Err(error) => {
+                    tracing::warn!(member, error = error.to_string(), "cannot write a Work of the WorkSet");
+                    attempts.refusal = Some(error.to_string());
+                }
+            }
+        }
+        self.unseen_until = Instant::now() + WATCH_PATIENCE;
+        !self.unseen.is_empty()
+    }
+
+    async fn take_step(&self, set: &SetFacts, step: &Step) -> Result<Unseen, HubError> {
+        let (hub, key, suspend_key) = (&self.hub, work_key(set, &step.member), &self.core.policy.suspend_key);
+        let spec = |overrides: &[usize]| WorkSpec::new(&step.member, set.blueprint.template(overrides));
+        let Some(uid) = &step.uid else {
+            let spec = spec(step.deliver.as_deref().unwrap_or_default());
+            return Ok(Unseen::Written(key, hub.create_work(&set.record.key, spec, step.suspend == Some(true)).await?));
+        };
+        let work = WorkRef { key: &key, uid };
+        let mut revision = 0;
+        // Stopping comes before the spec and resuming after it, so that no Pod of an old spec starts.
+        if step.suspend == Some(true) {
+            revision = hub.flag_work(work, suspend_key, true).await?;
+        }
+        // A spec that the hub refuses must not hold up the rest.
+        let delivered = match &step.deliver {
+            Some(overrides) => Some(hub.write_spec(work, spec(overrides)).await),
+            None => None,
+        };
+        if step.settings && !matches!(delivered, Some(Ok(_))) {
+            revision = hub.write_settings(work, &set.blueprint.spec.template).await?;
+        }
+        if step.suspend == Some(false) {
+            revision = hub.flag_work(work, suspend_key, false).await?;
+        }
+        if step.abandon {
+            revision = hub.flag_work(work, annotations::ABANDON, true).await?;
+        }
+        if step.delete {
+            hub.delete_work(work).await?;
+            return Ok(Unseen::Deleted(key, uid.clone()));
+        }
+        Ok(Unseen::Written(key, revision.max(delivered.transpose()?.unwrap_or(0))))
+    }
+
+    fn status(&self, survey: &Survey<'_>) -> WorkSetStatus {
+        let refusals: Refusals = self
+            .attempts
+            .iter()
+            .filter_map(|(member, attempts)| Some((member.clone(), attempts.refusal.clone()?)))
+            .collect();
+        let mut status = report::status(survey, &refusals, custom_rules(&self.core));
+        report::shed(&mut status, trim::room(self.core.settings.status_budget, survey.set.record.size_without_status));
+        status
+    }
+
+    /// Returns when to come back, if it is too soon to write.
+    async fn publish(&mut self, set: &SetFacts, status: WorkSetStatus) -> Result<Option<Instant>, HubError> {
+        let (hub, core, record) = (&self.hub, &self.core, &set.record);
+        let stored = self.writer.stored::<WorkSetStatus>(record);
+        let write = async |status: &WorkSetStatus| hub.write_status(record, status).await;
+        match self
+            .writer
+            .publish(status, stored.as_ref(), record, core.settings.status_budget, &core.metrics, write)
+            .await?
+        {
+            Published::Deferred(until) => return Ok(Some(until)),
+            Published::Unchanged => {}
+            Published::Written(written) => {
+                if let Some(notice) = report::warning(stored.as_ref(), &written) {
+                    tracing::info!(reason = notice.reason, detail = notice.message, "the WorkSet needs attention");
+                    hub.announce(record, &notice).await.ok();
+                }
+            }
+        }
+        Ok(None)
+    }
+}
+
+fn work_key(set: &SetFacts, member: &str) -> Key {
+    Key::new(set.record.key.namespace(), &work_name(set.record.key.name(), member))
+}

@@ -1,0 +1,203 @@
+//! Compares a set with its members and Works, and decides what to write. It does no I/O.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use kube::core::{Selector, SelectorExt};
+
+use super::facts::{MemberFacts, SetFacts, WorkFacts, work_name};
+use crate::api::WorkStatus;
+use crate::api::conditions::{APPLIED, READY, SUSPENDED};
+use crate::rules::rollout::{self, Limits, Plan, Stand};
+
+/// The reasons of `Applied=False` that pass without help.
+const NOT_FAILURES: [&str; 4] = ["Pending", "Pruning", "DeliveryPaused", "Drifted"];
+
+/// What the hub holds. Members and Works are by the member's name.
+#[derive(Clone, Copy)]
+pub(super) struct Scene<'a> {
+    pub set: &'a SetFacts,
+    pub members: &'a BTreeMap<String, MemberFacts>,
+    pub works: &'a BTreeMap<String, WorkFacts>,
+}
+
+/// A member that is selected, or still has a Work.
+pub(super) struct Place<'a> {
+    pub name: &'a str,
+    pub member: Option<&'a MemberFacts>,
+    pub work: Option<&'a WorkFacts>,
+    /// Whether it should have the current spec.
+    pub selected: bool,
+    pub stand: Stand,
+    /// The indices of the overrides that it gets.
+    pub overrides: Vec<usize>,
+    /// Why it is blocked.
+    pub obstacle: Option<String>,
+}
+
+pub(super) struct Survey<'a> {
+    pub set: &'a SetFacts,
+    /// In the order of their names.
+    pub places: Vec<Place<'a>>,
+    pub plan: Plan,
+    pub suspended: bool,
+    /// Why it is not known which members are selected.
+    pub bad_spec: Option<String>,
+    pub matches_nothing: bool,
+}
+
+/// The writes to one member's Work.
+#[derive(Debug, Default, PartialEq, Eq, Hash)]
+pub(super) struct Step {
+    pub member: String,
+    /// The Work's UID, unless it is to be created.
+    pub uid: Option<String>,
+    pub suspend: Option<bool>,
+    /// Its `deliveryPaused` or `onDelete` is not the set's.
+    pub settings: bool,
+    /// It gets the template with these overrides.
+    pub deliver: Option<Vec<usize>>,
+    pub abandon: bool,
+    pub delete: bool,
+}
+
+impl<'a> Survey<'a> {
+    /// `is_taken` says whether a Work has the name that the set's would have on a member.
+    pub fn new(scene: Scene<'a>, is_taken: impl Fn(&str) -> bool) -> Self {
+        let Scene { set, members, works } = scene;
+        let selector = match Selector::try_from(set.blueprint.spec.cluster_selector.clone()) {
+            _ if set.blueprint.unreadable => {
+                Err("the spec does not fit the schema, or is nested too deeply".to_owned())
+            }
+            selector => selector.map_err(|error| format!("clusterSelector is invalid: {error}")),
+        };
+        let matches =
+            |member: &MemberFacts| !set.record.deleting && selector.as_ref().is_ok_and(|it| it.matches(&member.labels));
+        let overrides: Vec<_> =
+            set.blueprint.spec.overrides.iter().map(|it| Selector::try_from(it.cluster_selector.clone())).collect();
+        let bad_override = overrides.iter().enumerate().find_map(|(index, selector)| {
+            Some(format!("overrides[{index}].clusterSelector is invalid: {}", selector.as_ref().err()?))
+        });
+        let suspended = set.wish().unwrap_or_else(|| works.values().any(|work| work.suspended == Some(true)));
+
+        let wanted = members.iter().filter(|(_, member)| matches(member) && !member.deleting).map(|(name, _)| name);
+        let mut places = Vec::new();
+        for name in wanted.chain(works.keys()).collect::<BTreeSet<_>>() {
+            let (member, work) = (members.get(name), works.get(name));
+            let selected = member.is_some_and(|member| matches(member) && !member.deleting);
+            let stand = if member.is_some_and(matches) { Stand::Departing } else { Stand::Unwanted };
+            let mut place = Place { name, member, work, selected, stand, overrides: Vec::new(), obstacle: None };
+            if work.is_some_and(|work| work.deleting) {
+                place.stand = Stand::Removing;
+            } else if let Some(member) = member.filter(|_| selected) {
+                let applies = |index: &usize| overrides[*index].as_ref().is_ok_and(|it| it.matches(&member.labels));
+                place.overrides = (0..overrides.len()).filter(applies).collect();
+                let variant = set.blueprint.variant(&place.overrides);
+                let current = work.filter(|work| bad_override.is_none() && work.digest == variant.digest);
+                place.obstacle = if work.is_none() && is_taken(name) {
+                    let name = work_name(set.record.key.name(), name);
+                    Some(format!("the Work {name} is not this set's; delete it to let the set make its own"))
+                } else {
+                    bad_override.clone().or(variant.problem).filter(|_| current.is_none())
+                };
+                place.stand = match current {
+                    Some(work) => progress(set, work),
+                    None if place.obstacle.is_some() => Stand::Blocked,
+                    None => Stand::Outdated,
+                };
+            }
+            places.push(place);
+        }
+
+        let matches_nothing = !set.record.deleting && !members.values().any(matches);
+        let plan = plan(set, &places, matches_nothing);
+        Self { set, places, plan, suspended, bad_spec: selector.err(), matches_nothing }
+    }
+
+    /// Each Work that needs a write. Suspension and settings do not wait for their turn.
+    pub fn steps(&self) -> Vec<Step> {
+        let starting: BTreeSet<usize> = self.plan.start.iter().copied().collect();
+        let mut steps = Vec::new();
+        for (index, place) in self.places.iter().enumerate() {
+            let starts = starting.contains(&index);
+            let mut step = Step { delete: starts && !place.selected, ..Step::default() };
+            if let Some(work) = place.work {
+                step.suspend = self.set.wish().filter(|wanted| work.suspended != Some(*wanted));
+                // With its MemberCluster gone, nothing can reach the cluster, and the deletion would wait for ever.
+                step.abandon = place.member.is_none() && (step.delete || work.deleting) && !work.abandoned;
+                step.settings = !self.set.blueprint.settings_match(work);
+            } else if starts {
+                step.suspend = self.suspended.then_some(true);
+            }
+            if starts && place.selected {
+                step.deliver = Some(place.overrides.clone());
+            }
+            if step != Step::default() {
+                steps.push(Step {
+                    member: place.name.to_owned(),
+                    uid: place.work.map(|work| work.uid.clone()),
+                    ..step
+                });
+            }
+        }
+        steps
+    }
+}
+
+impl Place<'_> {
+    /// A member that has not been probed yet keeps its place in the order.
+    pub fn is_reachable(&self) -> bool {
+        self.member.is_none_or(|member| member.unreachable.is_none())
+    }
+
+    pub fn has_current_spec(&self) -> bool {
+        matches!(self.stand, Stand::Unobserved | Stand::Underway | Stand::Failed | Stand::Done)
+    }
+
+    pub fn status(&self) -> Option<&WorkStatus> {
+        self.work?.status.as_ref()
+    }
+
+    /// Its Work's status, if that is about the set's current spec.
+    pub fn current_status(&self) -> Option<&WorkStatus> {
+        self.work?.fresh_status().filter(|_| self.has_current_spec())
+    }
+}
+
+fn plan(set: &SetFacts, places: &[Place<'_>], matches_nothing: bool) -> Plan {
+    let rollout = set.blueprint.spec.rollout.as_ref().filter(|_| !set.record.deleting);
+    let label = rollout.and_then(|rollout| rollout.order_by_label.as_ref());
+    let members = places.iter().map(|place| rollout::Member {
+        name: place.name,
+        order: place.member.zip(label).and_then(|(member, label)| member.labels.get(label)).map(String::as_str),
+        reachable: place.is_reachable(),
+        stand: place.stand,
+    });
+    let limits = Limits {
+        max_concurrent: rollout.map(|rollout| rollout.max_concurrent),
+        paused: set.blueprint.spec.template.delivery_paused && !set.record.deleting,
+        hold_removals: matches_nothing,
+    };
+    rollout::plan(&members.collect::<Vec<_>>(), limits)
+}
+
+/// How far a Work with the current spec has come.
+fn progress(set: &SetFacts, work: &WorkFacts) -> Stand {
+    let Some(status) = work.fresh_status() else { return Stand::Unobserved };
+    let reason = |type_| status.condition(type_).map_or("", |found| found.reason.as_str());
+    // An annotation raises no generation, so only this condition shows that the Work has seen it.
+    let suspended = matches!(reason(SUSPENDED), "Suspending" | "Suspended");
+    if !set.blueprint.settings_match(work) || set.wish().is_some_and(|wanted| wanted != suspended) {
+        return Stand::Unobserved;
+    }
+    // Drift that is only reported came after the delivery.
+    let delivered = status.is_true(APPLIED) || reason(APPLIED) == "Drifted";
+    let refused =
+        status.condition(APPLIED).is_some_and(|it| it.status == "False" && !NOT_FAILURES.contains(&&*it.reason));
+    if delivered && (suspended || status.is_true(READY)) {
+        Stand::Done
+    } else if refused || reason(READY) == "Failed" {
+        Stand::Failed
+    } else {
+        Stand::Underway
+    }
+}
