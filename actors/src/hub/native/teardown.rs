@@ -43,8 +43,12 @@ impl Native {
                 .is_deleting(crds.object("", &format!("{}.{}", resource.info.plural, resource.kind.group())))
                 .await;
         }
-        // A namespaced manager may not read CRDs. A server says that one is terminating before it reads what to create.
-        let trial = Call::post(resource.collection(namespace), &serde_json::json!({})).query("dryRun", "All");
+        // A namespaced manager may not read CRDs. A server says that one is terminating after it has decoded what to
+        // create, and before it validates that.
+        let object = serde_json::json!({
+            "apiVersion": resource.api_version(), "kind": resource.kind.name(), "metadata": {"generateName": "trial-"},
+        });
+        let trial = Call::post(resource.collection(namespace), &object).query("dryRun", "All");
         match self.server.leaderless_writer().connection.call(trial).await {
             Err(error) if error.refusal().is_some_and(|refusal| refusal.mentions("definition is terminating")) => {
                 Ok(true)
