@@ -96,9 +96,10 @@ pub struct ManifestStatus {
     /// What the manifest's own on-delete annotation asks for. It is kept here so that it outlives the manifest.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub on_delete: Option<OnDelete>,
-    /// For a Job or Pod, which manifest it was created from and on which cluster, so that it is not run again.
+    /// Which manifest reached which cluster, as `<hash>@<cluster id>`. It is kept where a missing object must stay
+    /// missing: for a Job or Pod, under `onDrift: Report`, and while delivery is paused.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub created_from: Option<String>,
+    pub delivered: Option<String>,
 }
 
 /// How an object is doing.

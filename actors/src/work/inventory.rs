@@ -170,7 +170,8 @@ impl Inventory {
         }
         let entries: Vec<_> =
             self.listed.iter().map(|listed| blank_entry(&listed.identity, &listed.manifest.version)).collect();
-        let room = trim::room(site.core.settings.status_budget, source.record.size_without_status);
+        let room =
+            trim::inventory_room(site.core.settings.status_budget, source.record.size_without_status, entries.len());
         let message = "there is no room in the Work for a status entry for each manifest, so nothing is applied; \
                        move manifests to manifestsFrom, or split the Work";
         (!trim::inventory_fits(&entries, room)).then(|| ("TooLarge", message.to_owned()))

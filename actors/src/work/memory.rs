@@ -103,7 +103,7 @@ impl Memory {
     pub fn from_stored(entry: &ManifestStatus, kind: &Kind) -> Self {
         let mut memory = Self {
             uid: entry.uid.as_deref().map(Into::into),
-            delivered: entry.created_from.as_deref().map(|text| Delivery(text.into())),
+            delivered: entry.delivered.as_deref().map(|text| Delivery(text.into())),
             delivery_is_stored: true,
             on_delete: entry.on_delete,
             ..Self::default()
@@ -123,7 +123,7 @@ impl Memory {
     pub fn store_in(&self, entry: &mut ManifestStatus) {
         entry.uid = self.uid.as_deref().map(Into::into);
         entry.on_delete = self.on_delete;
-        entry.created_from = self.delivered.as_ref().filter(|_| self.delivery_is_stored).map(|text| text.0.to_string());
+        entry.delivered = self.delivered.as_ref().filter(|_| self.delivery_is_stored).map(|text| text.0.to_string());
     }
 
     pub fn trouble(&self) -> Option<&Trouble> {

@@ -22,6 +22,9 @@ pub(crate) const DEFAULT_BUDGET: usize = 1_572_864 * 9 / 10;
 /// More than this, and the server would refuse the user's next edit of the spec.
 const MAX_STATUS: usize = 512 << 10;
 
+/// A manifest's hash, `@`, and a cluster's UID.
+const DELIVERED_BYTES: usize = 32 + 1 + 36;
+
 /// A status that can be trimmed.
 pub(crate) trait Report: Clone + PartialEq + Serialize + DeserializeOwned {
     fn conditions(&self) -> &[Condition];
@@ -114,6 +117,11 @@ pub(crate) fn room(budget: usize, object_without_status: usize) -> usize {
     budget.saturating_sub(object_without_status).saturating_sub(r#","status":"#.len()).min(MAX_STATUS)
 }
 
+/// The room for the inventory of `entries` manifests. A pause adds `delivered` to each, and that must fit the budget too.
+pub(crate) fn inventory_room(budget: usize, object_without_status: usize, entries: usize) -> usize {
+    room(budget, object_without_status + entries * (r#","delivered":"""#.len() + DELIVERED_BYTES))
+}
+
 /// Cuts as little from `status` as makes it fit `room`. Returns false if it is too large with everything cut.
 ///
 /// What was cut from `previous`, the stored status, returns only with 5% of the room to spare, so that a status at the
@@ -150,7 +158,6 @@ pub(crate) fn fit<S: Report>(status: &mut S, room: usize, previous: Option<&S>) 
 /// Whether a status with these entries, of which only the identity is read, can always be trimmed to fit `room`.
 pub(crate) fn inventory_fits(entries: &[ManifestStatus], room: usize) -> bool {
     const UID_BYTES: usize = 36;
-    const CREATED_FROM_BYTES: usize = 70;
     // A message of 1,024 bytes that are all escaped, and the other fields.
     const CONDITION_BYTES: usize = 6 * 1024 + 256;
 
@@ -170,7 +177,7 @@ pub(crate) fn inventory_fits(entries: &[ManifestStatus], room: usize) -> bool {
         health: Health::Progressing,
         trimmed: vec![Trimmed::Diffs, Trimmed::Status, Trimmed::Message],
         on_delete: Some(OnDelete::Orphan),
-        created_from: matches!(&*entry.kind, "Job" | "Pod").then(|| "0".repeat(CREATED_FROM_BYTES)),
+        delivered: matches!(&*entry.kind, "Job" | "Pod").then(|| "0".repeat(DELIVERED_BYTES)),
         ..ManifestStatus::default()
     };
     let inventory: usize = entries.iter().map(|entry| size_of(&largest(entry)) + 1).sum();
