@@ -83,8 +83,6 @@ impl Suspender<'_> {
 
     /// Why stopping `live` would destroy data.
     pub fn refusal(&self, live: &Value, manifest: Option<&Value>) -> Option<&'static str> {
-        let deletes_claims =
-            |object: &Value| object["spec"]["persistentVolumeClaimRetentionPolicy"]["whenScaled"] == "Delete";
         let refused = self.kind.as_str() == "StatefulSet.apps"
             && live["spec"]["replicas"] != 0
             && (deletes_claims(live) || manifest.is_some_and(deletes_claims));
@@ -92,6 +90,14 @@ impl Suspender<'_> {
             "refused: with whenScaled: Delete, scaling to zero would delete its volume claims; \
              set whenScaled: Retain, or annotate it fleetcast.io/on-suspend: Ignore",
         )
+    }
+
+    /// Why applying `manifest` to `live`, which is stopping, would destroy data: its last Pods would take their claims
+    /// with them.
+    pub fn reason_to_wait(&self, live: &Value, manifest: &Value) -> Option<&'static str> {
+        let has_pods = live["status"]["replicas"].as_i64().is_some_and(|replicas| replicas > 0);
+        (self.kind.as_str() == "StatefulSet.apps" && has_pods && deletes_claims(manifest) && !deletes_claims(live))
+            .then_some("whenScaled: Delete is not applied until its Pods have stopped, or their volume claims would go")
     }
 
     /// `live` as it would be had it never been suspended.
@@ -192,6 +198,10 @@ impl Suspender<'_> {
             _ => Stop::NotWaitedFor,
         })
     }
+}
+
+fn deletes_claims(stateful_set: &Value) -> bool {
+    stateful_set["spec"]["persistentVolumeClaimRetentionPolicy"]["whenScaled"] == "Delete"
 }
 
 fn has_replicas(kind: &Kind) -> bool {

@@ -198,6 +198,9 @@ impl Pass<'_> {
                 let stays_stopped =
                     (stops || suspender.is_marked(live)) && suspender.refusal(live, Some(&body)).is_none();
                 if stays_stopped {
+                    if let Some(why) = suspender.reason_to_wait(live, &body) {
+                        return Err(Miss::Refused(why.to_owned()));
+                    }
                     let stopped = suspender.stopped(live, Some(&desired.body)).map_err(panicked)?;
                     body = suspender.stopped_manifest(body, Some(&stopped)).map_err(panicked)?;
                 }
