@@ -1,6 +1,6 @@
 //! The tables of `fleetcast status`.
 
-use console::style;
+use console::{style, truncate_str};
 use fleetcast_actors::api::conditions::{APPLIED, DRIFTED, READY, ROLLED_OUT, STATUS_TRIMMED, SUSPENDED};
 use fleetcast_actors::api::{Health, ManifestStatus, MemberCluster, Work, WorkSetStatus, WorkStatus};
 use kube::ResourceExt;
@@ -12,13 +12,15 @@ use crate::cli::output::safe;
 use crate::cli::table;
 
 const MAX_VALUE_WIDTH: usize = 60;
+/// In the overview. The detail has the whole message.
+const MAX_MESSAGE_WIDTH: usize = 80;
 
 /// A namespace's members, and what is delivered to them.
 pub fn overview(namespace: &str, members: &[MemberCluster], deliveries: &[Delivery]) -> Vec<String> {
     let member_rows: Vec<_> = members.iter().map(member_row).collect();
     let delivery_rows: Vec<_> = deliveries
         .iter()
-        .map(|one| [one.title(), target(one), state(one).into(), readiness(one), flags(one).join(","), trouble(one)])
+        .map(|one| [one.title(), target(one), state(one).into(), readiness(one), flags(one).join(","), truncate_str(&safe(&trouble(one)), MAX_MESSAGE_WIDTH, "…").into()])
         .collect();
     let mut lines = match members {
         [] => vec![format!("Namespace {namespace:?} has no members. Add one with `fleetcast join NAME`.")],
@@ -38,7 +40,9 @@ pub fn detail(delivery: &Delivery, kept: &[Work]) -> Vec<String> {
     let headline =
         format!("{title} on {}: {}   {}", safe(&target(delivery)), table::paint(state(delivery)), readiness(delivery));
     let mut head = vec![headline.trim_end().to_owned()];
-    head.extend(Some(safe(&trouble(delivery))).filter(|trouble| !trouble.is_empty()));
+    let said_below = delivery.condition(DRIFTED).map(explanation);
+    let trouble = Some(trouble(delivery)).filter(|trouble| !trouble.is_empty() && Some(trouble) != said_below.as_ref());
+    head.extend(trouble.as_deref().map(safe));
     if delivery.template().delivery_paused {
         head.push("Delivery is paused.".to_owned());
     }
@@ -223,6 +227,6 @@ fn particulars<'a>(works: impl IntoIterator<Item = &'a Work>, of_set: bool) -> V
 fn brief(value: Option<&Value>) -> String {
     value.map_or_else(
         || "absent".to_owned(),
-        |value| console::truncate_str(&value.to_string(), MAX_VALUE_WIDTH, "…").into(),
+        |value| truncate_str(&value.to_string(), MAX_VALUE_WIDTH, "…").into(),
     )
 }

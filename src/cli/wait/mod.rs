@@ -9,13 +9,13 @@ use std::time::Duration;
 use fleetcast_actors::api::MemberCluster;
 use futures::StreamExt;
 use kube::ResourceExt;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use self::progress::Progress;
 pub use self::verdict::{Goal, joined, left};
 use self::verdict::{Stage, Verdict};
 use super::delivery::Delivery;
-use super::output;
+use super::{names, output};
 use super::server::{self, Server};
 use super::snapshot::{Scope, Snapshot};
 
@@ -44,16 +44,8 @@ pub struct WaitArgs {
     )]
     wait: bool,
     /// How long --wait waits, such as 90s or 1h30m
-    #[arg(long, value_name = "DURATION", default_value = "5m", requires = "wait", value_parser = duration)]
-    timeout: jiff::SignedDuration,
-}
-
-fn duration(text: &str) -> Result<jiff::SignedDuration, String> {
-    let is_sensible = |duration: &jiff::SignedDuration| duration.is_positive() && duration.as_hours() <= 365 * 24;
-    text.parse()
-        .ok()
-        .filter(is_sensible)
-        .ok_or_else(|| "write a time of up to a year, such as 90s, 5m or 1h30m".to_owned())
+    #[arg(long, value_name = "DURATION", default_value = "5m", requires = "wait", value_parser = names::duration)]
+    timeout: Duration,
 }
 
 impl WaitArgs {
@@ -88,7 +80,7 @@ impl WaitArgs {
         if !self.wait {
             return Ok(());
         }
-        let deadline = Instant::now() + self.timeout.unsigned_abs();
+        let mut timeout = pin!(sleep(self.timeout));
         let mut snapshots = pin!(scope.follow(hub));
         let mut progress = Progress::start();
         let (mut last, mut since) = (Verdict::new(Stage::Pending, "no answer from the hub"), Instant::now());
@@ -102,8 +94,8 @@ impl WaitArgs {
                 () = sleep_until(since + FAILURE_PATIENCE), if last.stage == Stage::Failing => {
                     return Err(Error::Failed(explain(title, &last)));
                 }
-                () = sleep_until(deadline) => {
-                    return Err(Error::TimedOut { timeout: self.timeout, last: explain(title, &last) });
+                () = &mut timeout => {
+                    return Err(Error::TimedOut { timeout: self.timeout.try_into().unwrap_or_default(), last: explain(title, &last) });
                 }
             };
             match verdict.stage {
