@@ -20,7 +20,16 @@ pub fn overview(namespace: &str, members: &[MemberCluster], deliveries: &[Delive
     let member_rows: Vec<_> = members.iter().map(member_row).collect();
     let delivery_rows: Vec<_> = deliveries
         .iter()
-        .map(|one| [one.title(), target(one), state(one).into(), readiness(one), flags(one).join(","), truncate_str(&safe(&trouble(one)), MAX_MESSAGE_WIDTH, "…").into()])
+        .map(|one| {
+            [
+                one.title(),
+                target(one),
+                state(one).into(),
+                readiness(one),
+                flags(one).join(","),
+                truncate_str(&safe(&trouble(one)), MAX_MESSAGE_WIDTH, "…").into(),
+            ]
+        })
         .collect();
     let mut lines = match members {
         [] => vec![format!("Namespace {namespace:?} has no members. Add one with `fleetcast join NAME`.")],
@@ -225,8 +234,5 @@ fn particulars<'a>(works: impl IntoIterator<Item = &'a Work>, of_set: bool) -> V
 }
 
 fn brief(value: Option<&Value>) -> String {
-    value.map_or_else(
-        || "absent".to_owned(),
-        |value| truncate_str(&value.to_string(), MAX_VALUE_WIDTH, "…").into(),
-    )
+    value.map_or_else(|| "absent".to_owned(), |value| truncate_str(&value.to_string(), MAX_VALUE_WIDTH, "…").into())
 }

@@ -15,9 +15,9 @@ use self::progress::Progress;
 pub use self::verdict::{Goal, joined, left};
 use self::verdict::{Stage, Verdict};
 use super::delivery::Delivery;
-use super::{names, output};
 use super::server::{self, Server};
 use super::snapshot::{Scope, Snapshot};
+use super::{names, output};
 
 /// How long a failure must stand unchanged before it counts. Many pass by themselves, as when a webhook is starting.
 const FAILURE_PATIENCE: Duration = Duration::from_secs(10);

@@ -50,11 +50,15 @@ impl Goal {
         };
         let state = now.condition(SUSPENDED).map(|condition| condition.reason.as_str());
         match self {
-            Self::Deleted if now.conditions().is_none() => Verdict::new(Stage::Pending, "waiting for the manager to remove its objects"),
+            Self::Deleted if now.conditions().is_none() => {
+                Verdict::new(Stage::Pending, "waiting for the manager to remove its objects")
+            }
             Self::Deleted => waiting(now, APPLIED),
             Self::Suspended if !now.is_suspended() => failed("someone has resumed it"),
             // The message names whatever may still run.
-Self::Suspended if now.is_true(SUSPENDED) => Verdict::new(Stage::Done, &format!("is suspended: {}", waiting(now, SUSPENDED).headline)),
+            Self::Suspended if now.is_true(SUSPENDED) => {
+                Verdict::new(Stage::Done, &format!("is suspended: {}", waiting(now, SUSPENDED).headline))
+            }
             Self::Resumed if now.is_suspended() => failed("someone has suspended it again"),
             // The annotation does not raise the generation, so the status may be from before it.
             Self::Suspended if state == Some("Running") => Verdict::new(Stage::Pending, NO_STATUS),

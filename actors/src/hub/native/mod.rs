@@ -2,6 +2,7 @@
 
 mod members;
 mod payload;
+mod payload_collector;
 mod teardown;
 mod work_sets;
 mod works;
@@ -14,7 +15,9 @@ use futures::{
 };
 use tokio::sync::Notify;
 
-use self::{members::Members, teardown::Janitor, work_sets::WorkSets, works::Works};
+use self::{
+    members::Members, payload_collector::PayloadCollector, teardown::Janitor, work_sets::WorkSets, works::Works,
+};
 use super::{
     Adapter, HubConfig, Started,
     api_server::ApiServer,
@@ -115,6 +118,7 @@ impl Native {
         let janitor = Janitor::new(&self);
         let (members, works) = (Members::new(&self, &janitor), Works::new(&self, &janitor));
         let sets = WorkSets::new(&self, &janitor, &works);
+        let collector = PayloadCollector::new(&self);
 
         let unlisted = RefCell::new(
             self.scopes.iter().flat_map(|scope| [(scope, "members"), (scope, "works")]).collect::<BTreeSet<_>>(),
@@ -158,9 +162,10 @@ impl Native {
                     }
                 }),
                 works_listed.notified().then(|()| sets.follow(watch(&self.work_sets))),
-                watch_secrets(connection, scope, |secret, revision| {
-                    members.secrets.on_change(secret, revision);
-                    works.payloads.on_change(secret, revision);
+                watch_secrets(connection, scope, |secret, metadata| {
+                    members.secrets.on_change(secret, metadata);
+                    works.payloads.on_change(secret, metadata);
+                    collector.on_change(secret, metadata);
                 }),
             );
         };
@@ -173,6 +178,7 @@ impl Native {
             }),
             sets.follow_announcements(),
             janitor.run(),
+            collector.run(|secret| works.payloads.is_named(secret)),
         );
     }
 }
