@@ -8,6 +8,8 @@ mod follower;
 mod kubeconfig;
 mod link;
 mod resource;
+#[cfg(test)]
+mod tests;
 mod transport;
 
 pub(crate) use connection::{Call, Connection};

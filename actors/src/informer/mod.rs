@@ -9,6 +9,8 @@ mod object;
 mod state;
 mod store;
 mod subscription;
+#[cfg(test)]
+mod tests;
 
 use std::{
     cell::{Cell, RefCell},

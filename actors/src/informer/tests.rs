@@ -1,0 +1,276 @@
+//! The consult protocol, between a real informer that is fed by hand and stand-ins for Work actors.
+
+use std::{collections::HashMap, time::Duration};
+
+use actix::{Actor, Context, Handler, ResponseFuture};
+use serde_json::{Value, json};
+use tokio::{task::LocalSet, time::sleep};
+
+use super::*;
+use crate::{client::Change, rules::marks::SealedMarks, runtime::Wake};
+
+/// What a stand-in answers, and what it was sent.
+#[derive(Default)]
+struct Mailbox {
+    /// Without one, it stays silent.
+    answer: Cell<Option<Verdict>>,
+    asked: RefCell<Vec<u64>>,
+    woken: Cell<bool>,
+}
+
+struct StandIn(Rc<Mailbox>);
+
+impl Actor for StandIn {
+    type Context = Context<Self>;
+}
+
+impl Handler<Wake> for StandIn {
+    type Result = ();
+
+    fn handle(&mut self, _: Wake, _: &mut Context<Self>) {
+        self.0.woken.set(true);
+    }
+}
+
+impl Handler<Consult> for StandIn {
+    type Result = ResponseFuture<Verdict>;
+
+    fn handle(&mut self, consult: Consult, _: &mut Context<Self>) -> Self::Result {
+        self.0.asked.borrow_mut().push(consult.metadata.revision());
+        match self.0.answer.get() {
+            Some(verdict) => Box::pin(std::future::ready(verdict)),
+            None => Box::pin(std::future::pending()),
+        }
+    }
+}
+
+fn work(answer: Option<Verdict>) -> (Rc<Claimant>, Rc<Mailbox>) {
+    let mailbox = Rc::new(Mailbox { answer: Cell::new(answer), ..Mailbox::default() });
+    let address = StandIn(mailbox.clone()).start();
+    let bell = Doorbell::new(address.clone().recipient());
+    (Rc::new(Claimant { owner: 1, bell, consult: address.recipient() }), mailbox)
+}
+
+fn key(name: &str) -> Key {
+    Key::new("ns", name)
+}
+
+fn object(name: &str, revision: u64) -> Value {
+    json!({"metadata": {"namespace": "ns", "name": name, "resourceVersion": revision.to_string()}, "data": {"a": "b"}})
+}
+
+/// The clock is paused, so this returns once every task has done all that it can.
+async fn quiesce() {
+    sleep(Duration::from_millis(1)).await;
+}
+
+#[derive(Debug, PartialEq)]
+enum Held {
+    Full(u64),
+    Metadata(u64),
+    Absent,
+    Pending,
+    Unsynced,
+}
+
+struct Rig(Rc<Informer>);
+
+impl Rig {
+    fn feed(&self, change: Change) {
+        self.0.shared.state.borrow_mut().on_change("", change);
+        self.0.shared.questions.notify_one();
+    }
+
+    fn apply(&self, name: &str, revision: u64) {
+        let json = object(name, revision).to_string();
+        self.feed(Change::Applied(Metadata::decode(&json).unwrap(), &json));
+    }
+
+    fn delete(&self, name: &str, revision: u64) {
+        self.feed(Change::Deleted(Metadata::decode(&object(name, revision).to_string()).unwrap()));
+    }
+
+    fn end_list(&self, revision: u64) {
+        self.feed(Change::ListEnded { revision });
+        self.feed(Change::Watching);
+    }
+
+    /// The reply to a Work's own GET or write.
+    fn fetched(&self, name: &str, revision: u64) {
+        self.0.offer(object(name, revision).to_string().as_bytes(), |_| Verdict::Keep).unwrap();
+    }
+
+    fn held(&self, name: &str) -> Held {
+        match self.0.observe(&key(name), 0) {
+            Sight::Known(Some(object)) if object.body.is_some() => Held::Full(object.metadata.revision()),
+            Sight::Known(Some(object)) => Held::Metadata(object.metadata.revision()),
+            Sight::Known(None) => Held::Absent,
+            Sight::Pending => Held::Pending,
+            Sight::Unsynced | Sight::Failing(_) => Held::Unsynced,
+        }
+    }
+}
+
+/// Runs `test` on an informer that has listed nothing at revision 1. Its link is never up, so it makes no request.
+fn with_informer(test: impl AsyncFnOnce(Rig)) {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+    LocalSet::new().block_on(&runtime, async {
+        let (link, metrics) = (watch::Sender::new(Link::Connecting), Arc::new(Metrics::new()));
+        let policy = Policy {
+            field_manager: "fleetcast".into(),
+            suspend_key: "suspended".into(),
+            marks: Box::new(SealedMarks { hub_id: "hub".into() }),
+            protects_data: true,
+            kinds: HashMap::new(),
+        };
+        let around = Surroundings {
+            member: key("member"),
+            link: link.subscribe(),
+            requests: LinkRequests::new(),
+            unclaimed: watch::Sender::default(),
+            policy: Arc::new(policy),
+            metrics: metrics.clone(),
+            holdings: Arc::default(),
+        };
+        let resource = Resource::known("", "v1", "ConfigMap", "configmaps", true);
+        let rig = Rig(Informer::start(Arc::new(resource), Rc::new(around)));
+        quiesce().await;
+        rig.feed(Change::ListBegan);
+        rig.end_list(1);
+        test(rig).await;
+        assert_eq!(metrics.total_restarts(), 0);
+    });
+}
+
+#[test]
+fn an_object_is_stored_in_full_only_after_its_work_says_keep() {
+    with_informer(async |rig| {
+        let (work, mailbox) = work(Some(Verdict::Keep));
+        let claim = rig.0.claim(key("claimed"), &work);
+        rig.apply("unclaimed", 2);
+        rig.apply("claimed", 3);
+        assert_eq!((rig.held("unclaimed"), rig.held("claimed")), (Held::Metadata(2), Held::Pending));
+        assert_eq!(rig.0.snapshot().full, 0);
+
+        quiesce().await;
+        assert_eq!(rig.held("claimed"), Held::Full(3));
+        assert_eq!((mailbox.asked.take(), mailbox.woken.get()), (vec![3], true));
+        drop(claim);
+        assert_eq!(rig.held("claimed"), Held::Metadata(3));
+    });
+}
+
+#[test]
+fn one_keep_among_the_claimants_is_enough_and_counts_only_while_its_claim_lasts() {
+    with_informer(async |rig| {
+        let _refused = rig.0.claim(key("x"), &work(Some(Verdict::MetadataOnly)).0);
+        rig.apply("x", 2);
+        quiesce().await;
+        assert_eq!(rig.held("x"), Held::Metadata(2));
+
+        let owned = rig.0.claim(key("x"), &work(Some(Verdict::Keep)).0);
+        rig.apply("x", 3);
+        quiesce().await;
+        assert_eq!(rig.held("x"), Held::Full(3));
+        drop(owned);
+        quiesce().await;
+        assert_eq!(rig.held("x"), Held::Metadata(3));
+    });
+}
+
+#[test]
+fn a_fetch_fills_in_a_claimed_object_unless_a_newer_event_has_come() {
+    with_informer(async |rig| {
+        let names = ["idle", "changed", "changing", "deleted"];
+        names.into_iter().zip(2..).for_each(|(name, revision)| rig.apply(name, revision));
+        let (work, _) = work(Some(Verdict::Keep));
+        let _claims = names.map(|name| rig.0.claim(key(name), &work));
+        rig.apply("changed", 6);
+        rig.delete("deleted", 7);
+        quiesce().await;
+        // Its question is still open when the reply comes.
+        rig.apply("changing", 8);
+
+        names.into_iter().zip(2..).for_each(|(name, revision)| rig.fetched(name, revision));
+        quiesce().await;
+        assert_eq!(names.map(|name| rig.held(name)), [Held::Full(2), Held::Full(6), Held::Full(8), Held::Absent]);
+    });
+}
+
+#[test]
+fn a_works_own_write_is_not_undone_by_older_events_and_its_echo_costs_no_question() {
+    with_informer(async |rig| {
+        let (work, mailbox) = work(Some(Verdict::Keep));
+        let _claim = rig.0.claim(key("x"), &work);
+        rig.fetched("x", 5);
+        rig.apply("x", 2);
+        rig.delete("x", 3);
+        assert_eq!(rig.held("x"), Held::Full(5));
+        rig.apply("x", 5);
+        quiesce().await;
+        assert_eq!((rig.held("x"), mailbox.asked.take()), (Held::Full(5), vec![]));
+        rig.delete("x", 6);
+        assert_eq!(rig.held("x"), Held::Absent);
+    });
+}
+
+#[test]
+fn a_silent_work_is_asked_again_and_holds_up_no_other() {
+    with_informer(async |rig| {
+        let (silent, mailbox) = work(None);
+        let _claims = [rig.0.claim(key("x"), &silent), rig.0.claim(key("y"), &work(Some(Verdict::Keep)).0)];
+        rig.apply("x", 2);
+        quiesce().await;
+        (3..=1000).for_each(|revision| rig.apply("x", revision));
+        rig.apply("y", 1001);
+        quiesce().await;
+        assert_eq!((rig.held("x"), rig.held("y")), (Held::Pending, Held::Full(1001)));
+        assert_eq!((rig.0.snapshot().pending_consults, mailbox.asked.take()), (1, vec![2]));
+
+        mailbox.answer.set(Some(Verdict::Keep));
+        sleep(Duration::from_secs(60)).await;
+        assert_eq!((rig.held("x"), mailbox.asked.take()), (Held::Full(1000), vec![1000]));
+        assert_eq!(rig.0.snapshot().pending_consults, 0);
+    });
+}
+
+#[test]
+fn questions_in_flight_are_bounded_and_none_is_lost() {
+    const OBJECTS: u64 = 500;
+    with_informer(async |rig| {
+        let (silent, mailbox) = work(None);
+        let _claims: Vec<_> = (0..OBJECTS).map(|n| rig.0.claim(key(&n.to_string()), &silent)).collect();
+        (0..OBJECTS).for_each(|n| rig.apply(&n.to_string(), n + 2));
+        quiesce().await;
+        assert_eq!(mailbox.asked.take().len(), 64);
+
+        rig.delete("0", OBJECTS + 2);
+        mailbox.answer.set(Some(Verdict::Keep));
+        sleep(Duration::from_secs(60)).await;
+        assert_eq!((rig.0.snapshot().full as u64, rig.held("0")), (OBJECTS - 1, Held::Absent));
+    });
+}
+
+#[test]
+fn nothing_is_absent_until_a_list_ends_and_then_its_work_is_woken() {
+    with_informer(async |rig| {
+        rig.apply("stays", 2);
+        rig.apply("vanishes", 3);
+        let (work, mailbox) = work(Some(Verdict::Keep));
+        let _claims = [rig.0.claim(key("vanishes"), &work), rig.0.claim(key("created"), &work)];
+        rig.feed(Change::ListBegan);
+        rig.apply("stays", 2);
+        // Newer than the list, which therefore cannot hold it.
+        rig.fetched("created", 9);
+        let names = ["stays", "vanishes", "created", "never"];
+        assert_eq!(
+            names.map(|name| rig.held(name)),
+            [Held::Metadata(2), Held::Unsynced, Held::Full(9), Held::Unsynced]
+        );
+
+        rig.end_list(8);
+        quiesce().await;
+        assert_eq!(names.map(|name| rig.held(name)), [Held::Metadata(2), Held::Absent, Held::Full(9), Held::Absent]);
+        assert!(mailbox.woken.get());
+    });
+}
