@@ -19,7 +19,8 @@ const LOG_LINES_ON_FAILURE: usize = 150;
 /// Killed when dropped. If the test is failing then, the end of its log is printed.
 pub struct Manager {
     pub kubeconfig: PathBuf,
-    namespace: String,
+    /// None is all.
+    namespace: Mutex<Option<String>>,
     log: PathBuf,
     flags: Mutex<Vec<String>>,
     child: Mutex<Option<Child>>,
@@ -33,7 +34,7 @@ impl Manager {
         hub.write(&kubeconfig).expect("write the manager's kubeconfig");
         Self {
             kubeconfig,
-            namespace: namespace.to_owned(),
+            namespace: Mutex::new(Some(namespace.to_owned())),
             log: sandbox.dir().join(format!("{name}.manager.log")),
             flags: Mutex::default(),
             child: Mutex::default(),
@@ -46,6 +47,11 @@ impl Manager {
         *self.flags.lock() = flags.iter().map(ToString::to_string).collect();
     }
 
+    /// Makes later starts serve every namespace, which needs a private hub.
+    pub fn serve_all_namespaces(&self) {
+        self.namespace.lock().take();
+    }
+
     /// Starts the process and waits for its HTTP port, but not for readiness.
     pub async fn spawn(&self, sandbox: &Sandbox) {
         assert!(self.child.lock().is_none(), "the manager is running already");
@@ -54,7 +60,9 @@ impl Manager {
         let earlier = self.log().len();
 
         let flags = self.flags.lock().clone();
-        let defaults = [("--leader-elect", "false"), ("--namespace", &self.namespace), ("--http-addr", "127.0.0.1:0")];
+        let namespace = self.namespace.lock().clone();
+        let mut defaults = vec![("--leader-elect", "false"), ("--http-addr", "127.0.0.1:0")];
+        defaults.extend(namespace.as_deref().map(|namespace| ("--namespace", namespace)));
         let defaults =
             defaults.into_iter().filter(|(name, _)| !flags.iter().any(|flag| flag.split('=').next() == Some(name)));
         let mut command = Command::new(env!("CARGO_BIN_EXE_fleetcast"));

@@ -39,6 +39,11 @@ pub fn service(name: &str) -> Value {
     merged(reference("v1", "Service", name), json!({"spec": spec}))
 }
 
+pub fn volume_claim(name: &str) -> Value {
+    let spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
+    merged(reference("v1", "PersistentVolumeClaim", name), json!({"spec": spec}))
+}
+
 pub fn deployment(name: &str, replicas: u32) -> Value {
     merged(workload("Deployment", name), json!({"spec": {"replicas": replicas}}))
 }

@@ -11,6 +11,7 @@
 #![allow(dead_code)]
 
 mod fixture;
+mod inspect;
 mod manager;
 pub mod manifests;
 mod requests;
@@ -20,6 +21,7 @@ mod wait;
 mod works;
 
 pub use fixture::Fixture;
+pub use inspect::{entry, says, uid};
 pub use manifests::*;
 pub use servers::{shared_sandbox, shared_workloads};
 pub use site::Site;

@@ -54,10 +54,13 @@ impl Mark {
         requests
     }
 
-    /// Its creates, updates, patches and deletes, refused ones too, but for Leases and access reviews.
+    /// Its creates, updates, patches and deletes, refused ones too, but for Leases, access reviews and the hub's dry runs.
     pub fn writes(&self) -> Vec<Request> {
         let exempt = ["coordination.k8s.io", "authentication.k8s.io", "authorization.k8s.io"];
-        self.requests().into_iter().filter(|request| request.is_write() && !exempt.contains(&&*request.group)).collect()
+        // Before a deletion, a namespaced manager asks in this way whether the CRD is being deleted.
+        let is_trial = |request: &Request| request.cluster == "hub" && request.uri.contains("dryRun=All");
+        let counts = |request: &Request| !exempt.contains(&&*request.group) && !is_trial(request);
+        self.requests().into_iter().filter(|request| request.is_write() && counts(request)).collect()
     }
 
     /// Its writes to one cluster: `hub`, `a` or `b`.

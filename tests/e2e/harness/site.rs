@@ -119,6 +119,12 @@ impl Site {
         self.expect("create", object, self.try_create(object).await)
     }
 
+    /// Creates a CRD, and waits until it is established.
+    pub async fn install(&self, crd: &Value) {
+        self.create(crd).await;
+        self.wait(crd, "to be established", |crd| super::condition(crd, "Established")["status"] == "True").await;
+    }
+
     /// A forced server-side apply.
     pub async fn apply(&self, field_manager: &str, object: &Value) -> Value {
         let query = format!("?fieldManager={field_manager}&force=true");
