@@ -6,6 +6,7 @@ mod delivery;
 mod files;
 mod join;
 mod kubeconfig;
+pub mod labels;
 mod lifecycle;
 pub mod names;
 pub mod output;

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use http::StatusCode;
 
+use super::fields::FieldSelector;
 use super::refusal::Refusal;
-use super::select::{FieldSelector, LabelSelector};
 use super::token::{Continue, Version};
+use crate::cli::labels::LabelSelector;
 
 const MAX_QUERY_BYTES: usize = 16 << 10;
 
@@ -55,7 +56,10 @@ impl Options {
             let positive = || value.parse::<usize>().map(|n| (n > 0).then_some(n)).map_err(|_| wrong("0 or more"));
             let truth = value != "0" && !value.eq_ignore_ascii_case("false");
             match (&*key, &*value) {
-                ("labelSelector", _) => options.labels = LabelSelector::parse(&value)?,
+                ("labelSelector", _) => {
+                    let malformed = |cause| Refusal::bad_request(format!("malformed label selector: {cause}"));
+                    options.labels = LabelSelector::parse(&value).map_err(malformed)?;
+                }
                 ("fieldSelector", _) => options.fields = FieldSelector::parse(&value)?,
                 ("resourceVersion", _) => options.version = Version::parse(&value)?,
                 ("resourceVersionMatch", "Exact" | "NotOlderThan") => options.exact = value == "Exact",

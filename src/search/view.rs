@@ -8,12 +8,12 @@ use futures::Stream;
 use http::StatusCode;
 use serde_json::json;
 
+use super::fields::FieldFilter;
 use super::index::Scope;
 use super::kind::{Entry, Kind};
 use super::options::Options;
 use super::refusal::Refusal;
 use super::render::Renderer;
-use super::select::FieldFilter;
 
 use super::token::{Continue, Version};
 

@@ -2,23 +2,22 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement};
 
-use crate::cli::names::{label_key, label_value};
+use crate::cli::labels::{self, Test};
 
 pub fn parse(text: &str) -> Result<LabelSelector, String> {
     // An unset shell variable must not send a bundle to the whole fleet.
     if text.trim().is_empty() {
         return Err("the selector is empty; use --all for every member".to_owned());
     }
-    let mut in_brackets = false;
-    let ends_term = |character| {
-        in_brackets = character == '(' || (in_brackets && character != ')');
-        character == ',' && !in_brackets
-    };
     let mut selector = LabelSelector::default();
-    for term in text.split(ends_term) {
-        let (key, operator, values) = requirement(term.trim())?;
-        let key = label_key(key.trim())?;
-        let values = values.iter().map(|value| label_value(value.trim())).collect::<Result<Vec<_>, _>>()?;
+    for (key, test) in labels::LabelSelector::parse(text)?.0 {
+        let (operator, values) = match test {
+            Test::Exists => ("Exists", Vec::new()),
+            Test::Absent => ("DoesNotExist", Vec::new()),
+            Test::In(values) => ("In", values),
+            Test::NotIn(values) => ("NotIn", values),
+            Test::Above(_) | Test::Below(_) => return Err("members cannot be selected with > or <".to_owned()),
+        };
         match &values[..] {
             [value] if operator == "In" && !selector.match_labels.iter().any(|labels| labels.contains_key(&key)) => {
                 selector.match_labels.get_or_insert_default().insert(key, value.clone());
@@ -31,21 +30,6 @@ pub fn parse(text: &str) -> Result<LabelSelector, String> {
         }
     }
     Ok(selector)
-}
-
-fn requirement(term: &str) -> Result<(&str, &'static str, Vec<&str>), String> {
-    if let Some((head, values)) = term.strip_suffix(')').and_then(|term| term.split_once('(')) {
-        return match head.trim().rsplit_once(' ') {
-            Some((key, "in")) => Ok((key, "In", values.split(',').collect())),
-            Some((key, "notin")) => Ok((key, "NotIn", values.split(',').collect())),
-            _ => Err("write a set as `key in (a,b)` or `key notin (a,b)`".to_owned()),
-        };
-    }
-    Ok(match (term.split_once("!="), term.split_once("==").or_else(|| term.split_once('='))) {
-        (Some((key, value)), _) => (key, "NotIn", vec![value]),
-        (None, Some((key, value))) => (key, "In", vec![value]),
-        (None, None) => term.strip_prefix('!').map_or((term, "Exists", vec![]), |key| (key, "DoesNotExist", vec![])),
-    })
 }
 
 #[cfg(test)]

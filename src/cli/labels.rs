@@ -1,13 +1,14 @@
+//! Label selectors in kubectl's syntax.
+
 use std::iter::Peekable;
 
-use crate::cli::names;
-use crate::search::refusal::Refusal;
+use super::names;
 
 #[derive(Debug, Default)]
-pub struct LabelSelector(Vec<(String, Test)>);
+pub struct LabelSelector(pub Vec<(String, Test)>);
 
 #[derive(Debug)]
-enum Test {
+pub enum Test {
     Exists,
     Absent,
     In(Vec<String>),
@@ -17,10 +18,8 @@ enum Test {
 }
 
 impl LabelSelector {
-    pub fn parse(text: &str) -> Result<Self, Refusal> {
-        requirements(&mut tokens(text).peekable())
-            .map(Self)
-            .map_err(|cause| Refusal::bad_request(format!("malformed label selector: {cause}")))
+    pub fn parse(text: &str) -> Result<Self, String> {
+        requirements(&mut tokens(text).peekable()).map(Self)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -142,9 +141,9 @@ mod tests {
     }
 
     #[test]
-    fn malformed_selectors_are_bad_requests() {
+    fn malformed_selectors_are_refused() {
         for text in ["=a", "a=b,", ",a", "a b", "a===b", "a in b", "a in (b", "!a=b", "a>x", "a=b c", "a/b/c", "a=é"] {
-            assert_eq!(LabelSelector::parse(text).unwrap_err().code, 400, "{text}");
+            assert!(LabelSelector::parse(text).is_err(), "{text}");
         }
     }
 

@@ -1,6 +1,8 @@
+//! Field selectors.
+
 use serde_json::Value;
 
-use crate::search::refusal::Refusal;
+use super::refusal::Refusal;
 
 const NAME: &str = "metadata.name";
 const NAMESPACE: &str = "metadata.namespace";
