@@ -9,15 +9,15 @@ use tokio::net::TcpListener;
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-pub async fn serve(listener: TcpListener, fleet: Fleet, actors_endpoint: bool) {
-    let mut registry = Registry::default();
-    fleet.register_metrics(&mut registry);
+pub async fn serve(listener: TcpListener, fleet: Fleet, registry: Registry, actors_endpoint: bool) {
     let registry = Arc::new(registry);
     let metrics = async move || {
-        let mut text = String::new();
-        encode(&mut text, &registry)
-            .map(|()| ([(CONTENT_TYPE, OPEN_METRICS)], text))
-            .map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
+        // A scrape visits every Work, which must not hold up the probes.
+        let scrape = tokio::task::spawn_blocking(move || {
+            let mut text = String::new();
+            encode(&mut text, &registry).ok().map(|()| ([(CONTENT_TYPE, OPEN_METRICS)], text))
+        });
+        scrape.await.ok().flatten().ok_or(StatusCode::INTERNAL_SERVER_ERROR)
     };
     let ready = {
         let fleet = fleet.clone();

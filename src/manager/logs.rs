@@ -1,17 +1,70 @@
-use std::io::IsTerminal;
+//! The manager's log, on standard error.
 
-use tracing_subscriber::EnvFilter;
+use std::{fmt, io::IsTerminal};
 
-/// kube logs whole bodies when it cannot decode them, and those can be Secrets.
-const QUIET_LIBRARIES: &str = "kube_client=off";
+use tracing::{Level, Metadata, field::Field};
+use tracing_subscriber::{
+    field::MakeExt,
+    filter::{Targets, filter_fn},
+    fmt::format::{Writer, debug_fn},
+    prelude::*,
+};
 
-pub fn init() {
-    let level = std::env::var("RUST_LOG").unwrap_or_else(|_| "info".to_owned());
-    let colored = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
-    tracing_subscriber::fmt()
-        .with_env_filter(EnvFilter::new(format!("{level},{QUIET_LIBRARIES}")))
-        .with_writer(std::io::stderr)
-        .with_ansi(colored)
-        .with_target(false)
-        .init();
+use crate::cli::output;
+
+/// The start of both our crates' names.
+const OURS: &str = "fleetcast";
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
+}
+
+/// The flags of the log.
+#[derive(Clone, Copy, Debug, clap::Args)]
+#[command(next_help_heading = "Logs")]
+pub struct LogArgs {
+    /// Lines for people, or one JSON object on each line
+    #[arg(long, value_name = "FORMAT", default_value = "text")]
+    log_format: LogFormat,
+    /// error, warn, info, debug or trace [default: $RUST_LOG, or info]
+    #[arg(long, value_name = "LEVEL")]
+    log_level: Option<Level>,
+}
+
+impl LogArgs {
+    pub fn init(self) {
+        let from_environment =
+            std::env::var("RUST_LOG").ok().filter(|text| self.log_level.is_none() && !text.is_empty());
+        let targets = from_environment.and_then(|text| text.parse().ok()).unwrap_or_else(|| {
+            let level = self.log_level.unwrap_or(Level::INFO);
+            Targets::new().with_default(level.min(Level::WARN)).with_target(OURS, level)
+        });
+        let log = tracing_subscriber::registry().with(filter_fn(move |site| is_logged(&targets, site)));
+        let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+        match self.log_format {
+            LogFormat::Text => {
+                let colored = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
+                log.with(lines.with_ansi(colored).fmt_fields(debug_fn(write_field).delimited(" "))).init();
+            }
+            LogFormat::Json => log.with(lines.json().flatten_event(true).with_span_list(false)).init(),
+        }
+        std::panic::set_hook(Box::new(|panic| tracing::error!("{panic}")));
+    }
+}
+
+fn is_logged(targets: &Targets, site: &Metadata) -> bool {
+    // kube logs whole bodies when it cannot decode them, and those can be Secrets.
+    if site.target().starts_with("kube_client") {
+        return false;
+    }
+    // At any level, a line must say which cluster and Work it is about.
+    (site.is_span() && site.target().starts_with(OURS)) || targets.would_enable(site.target(), site.level())
+}
+
+/// Whatever a value holds, it stays on its line and gives a terminal nothing to obey.
+fn write_field(writer: &mut Writer, field: &Field, value: &dyn fmt::Debug) -> fmt::Result {
+    let value = output::safe(&format!("{value:?}"));
+    if field.name() == "message" { writer.write_str(&value) } else { write!(writer, "{field}={value}") }
 }

@@ -1,13 +1,19 @@
 //! `fleetcast run`: the controller manager's process.
 
+mod election;
 mod http;
 mod logs;
+mod metrics;
 
-use std::{net::SocketAddr, time::Duration};
+use std::{collections::BTreeSet, net::SocketAddr, sync::Arc, time::Duration};
 
 use fleetcast_actors::{Fleet, NativeHub, StartError};
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 
+use self::{
+    election::{Election, ElectionArgs, Namespaces, Platform},
+    logs::LogArgs,
+};
 use crate::cli::{
     connection::{self, ClusterArgs},
     names,
@@ -23,6 +29,8 @@ pub enum Error {
     Start(#[from] StartError),
     #[error(transparent)]
     Search(#[from] search::Error),
+    #[error(transparent)]
+    Election(#[from] election::Error),
     #[error("cannot listen on {address}; choose another with --http-addr")]
     Listen {
         address: SocketAddr,
@@ -31,6 +39,8 @@ pub enum Error {
     },
     #[error("cannot listen for signals")]
     Signals(#[source] std::io::Error),
+    #[error("stopped by a second signal; its Leases will expire by themselves")]
+    Aborted,
 }
 
 /// The flags of `fleetcast run`.
@@ -42,9 +52,6 @@ pub struct RunArgs {
     /// Names this hub in the marks on member objects; hubs that share a member need different ones
     #[arg(long, value_name = "ID", default_value = "fleetcast")]
     hub_id: String,
-    /// Write only while holding the namespace's Lease
-    #[arg(long, value_name = "BOOL", default_value_t = true, action = clap::ArgAction::Set, num_args = 0..=1, default_missing_value = "true")]
-    leader_elect: bool,
     /// Where to serve /healthz, /readyz and /metrics
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8080", value_parser = names::address)]
     http_addr: SocketAddr,
@@ -72,6 +79,10 @@ pub struct RunArgs {
     allow_insecure_tls: bool,
 
     #[command(flatten)]
+    election: ElectionArgs,
+    #[command(flatten)]
+    logs: LogArgs,
+    #[command(flatten)]
     search: SearchArgs,
     #[command(flatten)]
     cluster: ClusterArgs,
@@ -79,22 +90,23 @@ pub struct RunArgs {
 
 /// Runs until SIGTERM or SIGINT.
 pub async fn run(args: RunArgs) -> Result<(), Error> {
-    logs::init();
-    let mut terminate = signal(SignalKind::terminate()).map_err(Error::Signals)?;
-    let mut interrupt = signal(SignalKind::interrupt()).map_err(Error::Signals)?;
+    args.election.check()?;
+    args.logs.init();
+    let mut signals = Signals::listen().map_err(Error::Signals)?;
     let address = args.http_addr;
     let listener = tokio::net::TcpListener::bind(address).await.map_err(|source| Error::Listen { address, source })?;
 
     let config = args.cluster.config().await?;
     let search = args.search.bind(&config).await?;
 
-    let hub = NativeHub::new(config)
+    let hub = NativeHub::new(config.clone())
         .namespaces(&args.namespaces)
         .allow_exec_plugins(args.allow_exec_plugins)
         .allow_proxy(args.allow_proxy)
         .allow_insecure_tls(args.allow_insecure_tls);
     let mut builder = Fleet::builder()
         .hub_id(&args.hub_id)
+        .standby(args.election.leader_elect)
         .unreachable_after(args.unreachable_after)
         .member_concurrency(args.member_concurrency);
     if let Some(bytes) = args.status_budget {
@@ -103,14 +115,54 @@ pub async fn run(args: RunArgs) -> Result<(), Error> {
     let fleet = builder.start(hub).await?;
     let mut search = search.start(&fleet, &args.namespaces);
 
-    tokio::select! {
-        () = http::serve(listener, fleet.clone(), args.actors_endpoint) => {}
-        error = search.failed() => return Err(error.into()),
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
-    }
+    let namespaces = needing_a_leader(fleet.clone(), args.namespaces, search.namespaces());
+    let platform = Platform { hub_id: args.hub_id, api: "native", namespaces: namespaces.clone() };
+    let mut election = Election::start(args.election, config, fleet.clone(), platform)?;
+    let registry = metrics::registry(&fleet, namespaces, election.failures.clone());
+    tokio::spawn(http::serve(listener, fleet.clone(), registry, args.actors_endpoint));
+
+    let outcome = tokio::select! {
+        error = election.failed() => return Err(error.into()),
+        error = search.failed() => Err(error.into()),
+        () = signals.next() => Ok(()),
+    };
     tracing::info!("shutting down");
-    search.stop().await;
-    fleet.shutdown().await;
-    Ok(())
+    // The Leases are renewed until the last write has ended.
+    let drain = async {
+        search.stop().await;
+        fleet.shutdown().await;
+        election.release().await;
+    };
+    tokio::select! {
+        () = drain => outcome,
+        () = signals.next() => Err(Error::Aborted),
+    }
+}
+
+/// The hub namespaces that have any of our resources, and those that the flags name once the hub has been listed.
+fn needing_a_leader(
+    fleet: Fleet,
+    named: Vec<String>,
+    with_registries: impl Fn() -> BTreeSet<String> + Send + Sync + 'static,
+) -> Namespaces {
+    Arc::new(move || {
+        let named = named.iter().filter(|_| fleet.is_synced()).cloned();
+        fleet.namespaces().into_iter().chain(with_registries()).chain(named).collect()
+    })
+}
+
+/// SIGTERM and SIGINT.
+struct Signals(Signal, Signal);
+
+impl Signals {
+    fn listen() -> std::io::Result<Self> {
+        Ok(Self(signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?))
+    }
+
+    async fn next(&mut self) {
+        tokio::select! {
+            _ = self.0.recv() => {}
+            _ = self.1.recv() => {}
+        }
+    }
 }

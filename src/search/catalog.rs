@@ -1,6 +1,6 @@
 //! What is registered in each hub namespace. The registry controller writes it, and requests read it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,6 +18,8 @@ pub type Kinds = BTreeMap<KindName, Arc<Kind>>;
 #[derive(Default)]
 pub struct Contents {
     pub fleets: BTreeMap<String, Kinds>,
+    /// The hub namespaces that have a registry, even one that selects nothing.
+    pub with_registries: BTreeSet<String>,
     /// The hub namespaces whose registries are not known yet, and why. `None` is all of them.
     pub unknown: BTreeMap<Option<String>, String>,
 }

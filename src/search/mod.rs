@@ -26,6 +26,7 @@ mod token;
 mod view;
 mod watch;
 
+use std::collections::BTreeSet;
 use std::io;
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -33,10 +34,12 @@ use std::sync::Arc;
 
 use fleetcast_actors::Fleet;
 use tokio::net::TcpListener;
+use tokio::sync::watch::Receiver;
 use tokio::task::{JoinError, JoinSet};
 use tokio_util::sync::CancellationToken;
 
 use self::access::Access;
+use self::catalog::Contents;
 use self::definition::Definitions;
 use self::endpoint::Endpoint;
 use self::registry::Controller;
@@ -87,6 +90,7 @@ struct Parts {
 pub struct Search {
     task: JoinSet<()>,
     stop: CancellationToken,
+    contents: Option<Receiver<Contents>>,
 }
 
 impl SearchArgs {
@@ -110,9 +114,10 @@ impl SearchArgs {
 impl Bound {
     /// Serves the registries in `namespaces`, or in all if that is empty.
     pub fn start(self, fleet: &Fleet, namespaces: &[String]) -> Search {
-        let mut search = Search { task: JoinSet::new(), stop: CancellationToken::new() };
+        let mut search = Search { task: JoinSet::new(), stop: CancellationToken::new(), contents: None };
         let Some(Parts { listener, tls, hub, allow_secrets }) = self.0 else { return search };
         let (controller, catalog) = Controller::new(fleet.clone(), namespaces, allow_secrets);
+        search.contents = Some(catalog.0.clone());
         let endpoint = Arc::new(Endpoint {
             fleet: fleet.clone(),
             hub: hub.clone(),
@@ -133,6 +138,12 @@ impl Bound {
 }
 
 impl Search {
+    /// Tells which hub namespaces have a registry. Its status needs a leader there.
+    pub fn namespaces(&self) -> impl Fn() -> BTreeSet<String> + use<> {
+        let contents = self.contents.clone();
+        move || contents.as_ref().map(|contents| contents.borrow().with_registries.clone()).unwrap_or_default()
+    }
+
     /// Resolves only if the endpoint has died.
     pub async fn failed(&mut self) -> Error {
         match self.task.join_next().await {

@@ -143,7 +143,8 @@ impl Controller {
     fn follow(&mut self, plan: &Plan, members: &BTreeMap<String, BTreeMap<String, Member>>) {
         let mut unused = self.contents.borrow().fleets.clone();
         let mut old_feeds = std::mem::take(&mut self.feeds);
-        let mut contents = Contents { unknown: self.unlisted.clone(), ..Contents::default() };
+        let with_registries = self.registries.keys().map(|(fleet, _)| fleet.clone()).collect();
+        let mut contents = Contents { with_registries, unknown: self.unlisted.clone(), ..Contents::default() };
         for ((fleet, name), clusters) in plan.kinds() {
             let kind = unused.get_mut(fleet).and_then(|kinds| kinds.remove(name));
             let kind = kind.unwrap_or_else(|| Arc::new(Kind::new(name.clone())));
