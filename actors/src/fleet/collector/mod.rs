@@ -1,6 +1,12 @@
 //! Gauges that are read at each scrape, so that a member's series go when it does.
 
-use std::{fmt, sync::Weak};
+mod work_state;
+
+use std::{
+    collections::BTreeMap,
+    fmt,
+    sync::{Arc, Weak},
+};
 
 use prometheus_client::{collector::Collector, encoding::DescriptorEncoder, metrics::MetricType};
 
@@ -43,6 +49,7 @@ const GAUGES: [(&str, &str, &[Series]); 5] = [
 impl Collector for MemberGauges {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
         let mut rosters = self.0.upgrade().map(|core| core.directory.rosters()).unwrap_or_default();
+        encode_works_without_member(&mut encoder, &rosters)?;
         // A Work can name any member, and must not be able to add series.
         rosters.retain(|roster| roster.member().is_some());
         for (name, help, series) in GAUGES {
@@ -55,8 +62,36 @@ impl Collector for MemberGauges {
                 family.encode_family(&labels)?.encode_gauge(&read(roster))?;
             }
         }
-        Ok(())
+        encode_work_states(&mut encoder, &rosters)
     }
+}
+
+fn encode_works_without_member(encoder: &mut DescriptorEncoder, rosters: &[Arc<Roster>]) -> fmt::Result {
+    let mut counts = BTreeMap::<&str, i64>::new();
+    for roster in rosters {
+        let works = if roster.member().is_none() { roster.work_count() } else { 0 };
+        *counts.entry(roster.key.namespace()).or_default() += works as i64;
+    }
+    let help = "Works that name a member that is not registered";
+    let mut family = encoder.encode_descriptor("works_without_member", help, None, MetricType::Gauge)?;
+    for (namespace, count) in counts {
+        family.encode_family(&[("hub_namespace", namespace)])?.encode_gauge(&count)?;
+    }
+    Ok(())
+}
+
+fn encode_work_states(encoder: &mut DescriptorEncoder, rosters: &[Arc<Roster>]) -> fmt::Result {
+    let help = "Works for the member, by the status that the hub stores";
+    let mut family = encoder.encode_descriptor("work_states", help, None, MetricType::Gauge)?;
+    for roster in rosters {
+        let states: Vec<_> = roster.works().iter().map(|work| work_state::state(&work.record)).collect();
+        for state in work_state::STATES {
+            let labels = [("hub_namespace", roster.key.namespace()), ("cluster", roster.key.name()), ("state", state)];
+            let count = states.iter().filter(|found| **found == state).count() as i64;
+            family.encode_family(&labels)?.encode_gauge(&count)?;
+        }
+    }
+    Ok(())
 }
 
 impl fmt::Debug for MemberGauges {
