@@ -1,0 +1,1430 @@
+# Generated. To update it: FLEETCAST_REGENERATE=1 cargo test --test e2e chart::the_plain_manifests
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: memberclusters.fleetcast.io
+spec:
+  group: fleetcast.io
+  names:
+    categories:
+    - fleetcast
+    kind: MemberCluster
+    plural: memberclusters
+    shortNames:
+    - fmc
+    singular: membercluster
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .status.kubernetesVersion
+      name: Version
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A cluster that the Works in the same hub namespace can be delivered to.
+        properties:
+          spec:
+            description: How to reach the cluster.
+            properties:
+              clusterID:
+                description: >-
+                  The UID of the cluster's kube-system namespace. A different cluster behind the
+                  Secret gets no writes.
+                maxLength: 128
+                minLength: 1
+                nullable: true
+                type: string
+              namespaces:
+                description: The only namespaces that the credentials reach. Empty means the whole cluster.
+                items:
+                  maxLength: 63
+                  pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                  type: string
+                maxItems: 256
+                type: array
+              secretRef:
+                description: The Secret, in the same namespace, that holds the cluster's kubeconfig.
+                properties:
+                  key:
+                    description: >-
+                      The key in the Secret. By default the first of `kubeconfig`, `value` and
+                      `value.yaml` that it has.
+                    maxLength: 253
+                    minLength: 1
+                    nullable: true
+                    type: string
+                  name:
+                    description: The name of the Secret.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                required:
+                - name
+                type: object
+            required:
+            - secretRef
+            type: object
+          status:
+            description: What the manager last learnt of the cluster.
+            nullable: true
+            properties:
+              clusterID:
+                description: The UID of its kube-system namespace, if the credentials may read that.
+                nullable: true
+                type: string
+              conditions:
+                description: "`Ready` says whether Works can be delivered to it, and if not, why."
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              kubernetesVersion:
+                description: The version of its API server.
+                nullable: true
+                type: string
+            type: object
+        required:
+        - spec
+        title: MemberCluster
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: works.fleetcast.io
+spec:
+  group: fleetcast.io
+  names:
+    categories:
+    - fleetcast
+    kind: Work
+    plural: works
+    shortNames:
+    - fwork
+    singular: work
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.cluster
+      name: Cluster
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Applied")].status
+      name: Applied
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Suspended")].reason
+      name: State
+      type: string
+    - jsonPath: .status.summary.total
+      name: Objects
+      type: integer
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          A bundle of manifests that is applied to one member cluster and kept as
+          declared.
+        properties:
+          spec:
+            description: What to deliver, and where.
+            properties:
+              cluster:
+                description: The name of a MemberCluster in the same namespace. It cannot be changed.
+                maxLength: 253
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                type: string
+                x-kubernetes-validations:
+                - message: "cluster is immutable: create a Work for the other cluster"
+                  rule: self == oldSelf
+              defaultNamespace:
+                description: >-
+                  The namespace for namespaced manifests that name none. If not set, it is
+                  `default`.
+                maxLength: 63
+                nullable: true
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                type: string
+              deliveryPaused:
+                default: false
+                description: >-
+                  While true, nothing is applied, repaired or pruned. Status, suspension and
+                  deleting the Work go on.
+                type: boolean
+              manifests:
+                description: Whole objects. At most 2,000, counting those in `manifestsFrom`.
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                maxItems: 2000
+                type: array
+              manifestsFrom:
+                description: Secrets with more manifests, which follow the inline ones.
+                items:
+                  description: A place that holds manifests.
+                  properties:
+                    secretRef:
+                      description: >-
+                        An immutable Secret of type fleetcast.io/manifests, whose key manifests.json.gz
+                        is a gzipped JSON array.
+                      properties:
+                        name:
+                          description: The name of the Secret.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                          type: string
+                      required:
+                      - name
+                      type: object
+                  required:
+                  - secretRef
+                  type: object
+                maxItems: 64
+                type: array
+              onConflict:
+                default: Refuse
+                description: "What to do when an object exists and is not ours: Refuse, Adopt, or AdoptIfSame (only if it matches its manifest)."
+                enum:
+                - Refuse
+                - Adopt
+                - AdoptIfSame
+                type: string
+              onDelete:
+                default: Delete
+                description: "What to do with an object when its manifest is dropped or the Work is deleted: Delete or Orphan."
+                enum:
+                - Delete
+                - Orphan
+                type: string
+              onDrift:
+                default: Correct
+                description: "What to do when someone changes or deletes what was applied: Correct or Report."
+                enum:
+                - Correct
+                - Report
+                type: string
+              patches:
+                description: >-
+                  Changes to the manifests, made in order before any is applied. A WorkSet adds a
+                  member's overrides here.
+                items:
+                  description: A change to some manifests, made before they are applied.
+                  properties:
+                    patch:
+                      description: The operations of a JSON patch (RFC 6902).
+                      items:
+                        description: One step of a JSON patch.
+                        properties:
+                          from:
+                            description: For move and copy, a JSON pointer to the source.
+                            maxLength: 1024
+                            nullable: true
+                            pattern: ^/
+                            type: string
+                          op:
+                            description: "What to do: add, remove, replace, move, copy or test."
+                            enum:
+                            - add
+                            - remove
+                            - replace
+                            - move
+                            - copy
+                            - test
+                            type: string
+                          path:
+                            description: A JSON pointer to the field, such as /spec/replicas.
+                            maxLength: 1024
+                            pattern: ^/
+                            type: string
+                          value:
+                            description: For add, replace and test, the value. It cannot be null.
+                            x-kubernetes-preserve-unknown-fields: true
+                        required:
+                        - op
+                        - path
+                        type: object
+                      maxItems: 64
+                      minItems: 1
+                      type: array
+                    target:
+                      description: The manifests to change. It is an error if there is none.
+                      properties:
+                        apiVersion:
+                          description: The apiVersion of the manifest.
+                          maxLength: 317
+                          minLength: 1
+                          nullable: true
+                          type: string
+                        kind:
+                          description: The kind of the manifest.
+                          maxLength: 63
+                          minLength: 1
+                          type: string
+                        name:
+                          description: The name of the manifest.
+                          maxLength: 253
+                          minLength: 1
+                          nullable: true
+                          type: string
+                        namespace:
+                          description: >-
+                            The namespace that the manifest names, or the default namespace if it names
+                            none.
+                          maxLength: 63
+                          nullable: true
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                          type: string
+                      required:
+                      - kind
+                      type: object
+                  required:
+                  - patch
+                  - target
+                  type: object
+                maxItems: 2048
+                type: array
+            required:
+            - cluster
+            type: object
+          status:
+            description: What the member shows of the Work.
+            nullable: true
+            properties:
+              conditions:
+                description: >-
+                  Applied, Ready and Suspended; also Drifted and StatusTrimmed while they are
+                  true.
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              manifests:
+                description: >-
+                  One entry for each manifest in spec order, then the objects that are still
+                  being removed.
+                items:
+                  description: One object on the member.
+                  properties:
+                    apiVersion:
+                      description: The apiVersion of the manifest.
+                      type: string
+                    applied:
+                      default: false
+                      description: Whether the current manifest is on the member as declared.
+                      type: boolean
+                    delivered:
+                      description: |-
+                        Which manifest reached which cluster, as `<hash>@<cluster id>`. It is kept where a missing object must stay
+                        missing: for a Job or Pod, under `onDrift: Report`, and while delivery is paused.
+                      nullable: true
+                      type: string
+                    diffs:
+                      description: Where the object differs from its manifest.
+                      items:
+                        description: A field that differs between a manifest and its object.
+                        properties:
+                          desired:
+                            description: The value in the manifest. Never shown for a Secret.
+                            x-kubernetes-preserve-unknown-fields: true
+                          live:
+                            description: The value on the member, if it has one. Never shown for a Secret.
+                            x-kubernetes-preserve-unknown-fields: true
+                          path:
+                            description: A JSON pointer into the manifest.
+                            type: string
+                        required:
+                        - path
+                        type: object
+                      type: array
+                    health:
+                      default: Unknown
+                      description: Ready, Progressing, Failed, Suspended, Missing or Unknown.
+                      enum:
+                      - Ready
+                      - Progressing
+                      - Failed
+                      - Suspended
+                      - Missing
+                      - Unknown
+                      type: string
+                    kind:
+                      description: The kind of the manifest.
+                      type: string
+                    message:
+                      description: Why it is not applied, or not Ready.
+                      nullable: true
+                      type: string
+                    name:
+                      description: The name of the object.
+                      type: string
+                    namespace:
+                      description: The namespace of the object, if its kind has one.
+                      nullable: true
+                      type: string
+                    onDelete:
+                      description: What to do with an object that is no longer wanted.
+                      enum:
+                      - Delete
+                      - Orphan
+                      nullable: true
+                      type: string
+                    status:
+                      description: The object's own status.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    trimmed:
+                      description: "What was cut from this entry so that the status fits: diffValues, diffs, statusDetail, status or message."
+                      items:
+                        description: A part of an entry that was cut.
+                        enum:
+                        - diffValues
+                        - diffs
+                        - statusDetail
+                        - status
+                        - message
+                        type: string
+                      type: array
+                    uid:
+                      description: The UID of the object, once the Work owns it.
+                      nullable: true
+                      type: string
+                  type: object
+                type: array
+              observedGeneration:
+                default: 0
+                description: The generation of the Work that this status describes.
+                format: int64
+                type: integer
+              summary:
+                default:
+                  applied: 0
+                  drifted: 0
+                  failed: 0
+                  ready: 0
+                  total: 0
+                description: Counts over the manifests in the spec.
+                properties:
+                  applied:
+                    default: 0
+                    description: Those that are on the member as declared.
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
+                  drifted:
+                    default: 0
+                    description: Those whose object someone else changed or deleted, and that is not put right.
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
+                  failed:
+                    default: 0
+                    description: Those that could not be applied, or whose object has Failed.
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
+                  ready:
+                    default: 0
+                    description: Those whose object is Ready.
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
+                  total:
+                    default: 0
+                    description: All manifests.
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
+                type: object
+            type: object
+        required:
+        - spec
+        title: Work
+        type: object
+    selectableFields:
+    - jsonPath: .spec.cluster
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: worksets.fleetcast.io
+spec:
+  group: fleetcast.io
+  names:
+    categories:
+    - fleetcast
+    kind: WorkSet
+    plural: worksets
+    shortNames:
+    - fws
+    singular: workset
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.summary.clusters
+      name: Clusters
+      type: integer
+    - jsonPath: .status.summary.applied
+      name: Applied
+      type: integer
+    - jsonPath: .status.summary.ready
+      name: Ready
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="RolledOut")].reason
+      name: Rollout
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Suspended")].reason
+      name: State
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.conditions[?(@.type=="RolledOut")].message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Keeps one Work on each selected member cluster, and combines their statuses.
+        properties:
+          spec:
+            description: What to deliver, to which members, and how fast.
+            properties:
+              clusterSelector:
+                description: >-
+                  Picks MemberClusters in the same namespace by their labels. An empty selector
+                  picks all.
+                properties:
+                  matchExpressions:
+                    description: >-
+                      matchExpressions is a list of label selector requirements. The requirements are
+                      ANDed.
+                    items:
+                      description: >-
+                        A label selector requirement is a selector that contains values, a key, and an
+                        operator that relates the key and values.
+                      properties:
+                        key:
+                          description: key is the label key that the selector applies to.
+                          type: string
+                        operator:
+                          description: >-
+                            operator represents a key's relationship to a set of values. Valid operators
+                            are In, NotIn, Exists and DoesNotExist.
+                          type: string
+                        values:
+                          description: >-
+                            values is an array of string values. If the operator is In or NotIn, the values
+                            array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                            array must be empty. This array is replaced during a strategic merge patch.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: >-
+                      matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                      matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                      "key", the operator is "In", and the values array contains only "value". The
+                      requirements are ANDed.
+                    type: object
+                type: object
+              overrides:
+                description: Changes to the manifests for some members, made in order.
+                items:
+                  description: A patch for some of the members.
+                  properties:
+                    clusterSelector:
+                      description: The members that get the patch. An empty selector picks all of the set's.
+                      properties:
+                        matchExpressions:
+                          description: >-
+                            matchExpressions is a list of label selector requirements. The requirements are
+                            ANDed.
+                          items:
+                            description: >-
+                              A label selector requirement is a selector that contains values, a key, and an
+                              operator that relates the key and values.
+                            properties:
+                              key:
+                                description: key is the label key that the selector applies to.
+                                type: string
+                              operator:
+                                description: >-
+                                  operator represents a key's relationship to a set of values. Valid operators
+                                  are In, NotIn, Exists and DoesNotExist.
+                                type: string
+                              values:
+                                description: >-
+                                  values is an array of string values. If the operator is In or NotIn, the values
+                                  array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                  array must be empty. This array is replaced during a strategic merge patch.
+                                items:
+                                  type: string
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: >-
+                            matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                            matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                            "key", the operator is "In", and the values array contains only "value". The
+                            requirements are ANDed.
+                          type: object
+                      type: object
+                    patch:
+                      description: The operations of a JSON patch (RFC 6902).
+                      items:
+                        description: One step of a JSON patch.
+                        properties:
+                          from:
+                            description: For move and copy, a JSON pointer to the source.
+                            maxLength: 1024
+                            nullable: true
+                            pattern: ^/
+                            type: string
+                          op:
+                            description: "What to do: add, remove, replace, move, copy or test."
+                            enum:
+                            - add
+                            - remove
+                            - replace
+                            - move
+                            - copy
+                            - test
+                            type: string
+                          path:
+                            description: A JSON pointer to the field, such as /spec/replicas.
+                            maxLength: 1024
+                            pattern: ^/
+                            type: string
+                          value:
+                            description: For add, replace and test, the value. It cannot be null.
+                            x-kubernetes-preserve-unknown-fields: true
+                        required:
+                        - op
+                        - path
+                        type: object
+                      maxItems: 64
+                      minItems: 1
+                      type: array
+                    target:
+                      description: The manifests to change. It is an error if there is none.
+                      properties:
+                        apiVersion:
+                          description: The apiVersion of the manifest.
+                          maxLength: 317
+                          minLength: 1
+                          nullable: true
+                          type: string
+                        kind:
+                          description: The kind of the manifest.
+                          maxLength: 63
+                          minLength: 1
+                          type: string
+                        name:
+                          description: The name of the manifest.
+                          maxLength: 253
+                          minLength: 1
+                          nullable: true
+                          type: string
+                        namespace:
+                          description: >-
+                            The namespace that the manifest names, or the default namespace if it names
+                            none.
+                          maxLength: 63
+                          nullable: true
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                          type: string
+                      required:
+                      - kind
+                      type: object
+                  required:
+                  - clusterSelector
+                  - patch
+                  - target
+                  type: object
+                maxItems: 1024
+                type: array
+              rollout:
+                description: Changes a few members at a time. Without it, all change at once.
+                nullable: true
+                properties:
+                  maxConcurrent:
+                    default: 1
+                    description: How many members may be changing at once.
+                    format: uint32
+                    maximum: 1000000.0
+                    minimum: 1.0
+                    type: integer
+                  orderByLabel:
+                    description: "A label whose value orders the members: whole numbers, then text, then those without it. Ties go by name."
+                    maxLength: 317
+                    minLength: 1
+                    nullable: true
+                    type: string
+                type: object
+              template:
+                description: The spec of each Work, without `cluster`.
+                properties:
+                  defaultNamespace:
+                    description: >-
+                      The namespace for namespaced manifests that name none. If not set, it is
+                      `default`.
+                    maxLength: 63
+                    nullable: true
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                    type: string
+                  deliveryPaused:
+                    default: false
+                    description: >-
+                      While true, nothing is applied, repaired or pruned. Status, suspension and
+                      deleting the Work go on.
+                    type: boolean
+                  manifests:
+                    description: Whole objects. At most 2,000, counting those in `manifestsFrom`.
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    maxItems: 2000
+                    type: array
+                  manifestsFrom:
+                    description: Secrets with more manifests, which follow the inline ones.
+                    items:
+                      description: A place that holds manifests.
+                      properties:
+                        secretRef:
+                          description: >-
+                            An immutable Secret of type fleetcast.io/manifests, whose key manifests.json.gz
+                            is a gzipped JSON array.
+                          properties:
+                            name:
+                              description: The name of the Secret.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                              type: string
+                          required:
+                          - name
+                          type: object
+                      required:
+                      - secretRef
+                      type: object
+                    maxItems: 64
+                    type: array
+                  onConflict:
+                    default: Refuse
+                    description: "What to do when an object exists and is not ours: Refuse, Adopt, or AdoptIfSame (only if it matches its manifest)."
+                    enum:
+                    - Refuse
+                    - Adopt
+                    - AdoptIfSame
+                    type: string
+                  onDelete:
+                    default: Delete
+                    description: "What to do with an object when its manifest is dropped or the Work is deleted: Delete or Orphan."
+                    enum:
+                    - Delete
+                    - Orphan
+                    type: string
+                  onDrift:
+                    default: Correct
+                    description: "What to do when someone changes or deletes what was applied: Correct or Report."
+                    enum:
+                    - Correct
+                    - Report
+                    type: string
+                  patches:
+                    description: >-
+                      Changes to the manifests, made in order before any is applied. A WorkSet adds a
+                      member's overrides here.
+                    items:
+                      description: A change to some manifests, made before they are applied.
+                      properties:
+                        patch:
+                          description: The operations of a JSON patch (RFC 6902).
+                          items:
+                            description: One step of a JSON patch.
+                            properties:
+                              from:
+                                description: For move and copy, a JSON pointer to the source.
+                                maxLength: 1024
+                                nullable: true
+                                pattern: ^/
+                                type: string
+                              op:
+                                description: "What to do: add, remove, replace, move, copy or test."
+                                enum:
+                                - add
+                                - remove
+                                - replace
+                                - move
+                                - copy
+                                - test
+                                type: string
+                              path:
+                                description: A JSON pointer to the field, such as /spec/replicas.
+                                maxLength: 1024
+                                pattern: ^/
+                                type: string
+                              value:
+                                description: For add, replace and test, the value. It cannot be null.
+                                x-kubernetes-preserve-unknown-fields: true
+                            required:
+                            - op
+                            - path
+                            type: object
+                          maxItems: 64
+                          minItems: 1
+                          type: array
+                        target:
+                          description: The manifests to change. It is an error if there is none.
+                          properties:
+                            apiVersion:
+                              description: The apiVersion of the manifest.
+                              maxLength: 317
+                              minLength: 1
+                              nullable: true
+                              type: string
+                            kind:
+                              description: The kind of the manifest.
+                              maxLength: 63
+                              minLength: 1
+                              type: string
+                            name:
+                              description: The name of the manifest.
+                              maxLength: 253
+                              minLength: 1
+                              nullable: true
+                              type: string
+                            namespace:
+                              description: >-
+                                The namespace that the manifest names, or the default namespace if it names
+                                none.
+                              maxLength: 63
+                              nullable: true
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                              type: string
+                          required:
+                          - kind
+                          type: object
+                      required:
+                      - patch
+                      - target
+                      type: object
+                    maxItems: 2048
+                    type: array
+                type: object
+            required:
+            - clusterSelector
+            - template
+            type: object
+          status:
+            description: What the set's Works report.
+            nullable: true
+            properties:
+              clusters:
+                description: One line for each member that is selected or still has a Work, by name.
+                items:
+                  description: One member's part in the set.
+                  properties:
+                    applied:
+                      default: false
+                      description: Whether it has applied the current spec.
+                      type: boolean
+                    health:
+                      default: Unknown
+                      description: "How its Work is doing, whichever spec that has: Ready, Progressing, Failed, Suspended, Missing or Unknown."
+                      enum:
+                      - Ready
+                      - Progressing
+                      - Failed
+                      - Suspended
+                      - Missing
+                      - Unknown
+                      type: string
+                    message:
+                      description: Why it is not updated, or not Ready.
+                      nullable: true
+                      type: string
+                    name:
+                      description: The name of the MemberCluster.
+                      type: string
+                    state:
+                      description: "Where it stands in the rollout: Updated, Waiting, Skipped, Blocked, Leaving or Removing."
+                      enum:
+                      - Updated
+                      - Waiting
+                      - Skipped
+                      - Blocked
+                      - Leaving
+                      - Removing
+                      type: string
+                    trimmed:
+                      description: What was cut from this line so that the status fits.
+                      items:
+                        description: A part of an entry that was cut.
+                        enum:
+                        - diffValues
+                        - diffs
+                        - statusDetail
+                        - status
+                        - message
+                        type: string
+                      type: array
+                  required:
+                  - name
+                  - state
+                  type: object
+                type: array
+              conditions:
+                description: >-
+                  Applied, Ready, RolledOut and Suspended; also Drifted and StatusTrimmed while
+                  they are true.
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              manifests:
+                description: One entry for each object, combined across the selected members.
+                items:
+                  description: One object, across members.
+                  properties:
+                    apiVersion:
+                      default: ""
+                      description: The apiVersion of the manifest.
+                      type: string
+                    clusters:
+                      default: 0
+                      description: How many members have the object, or have yet to say.
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                    covered:
+                      default: 0
+                      description: >-
+                        How many of them `status` covers. It leaves out a member whose status is
+                        trimmed, unknown or not yet reported.
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                    health:
+                      default: Unknown
+                      description: >-
+                        The worst health on any member. Ready only if every member is Ready with the
+                        current spec.
+                      enum:
+                      - Ready
+                      - Progressing
+                      - Failed
+                      - Suspended
+                      - Missing
+                      - Unknown
+                      type: string
+                    kind:
+                      default: ""
+                      description: The kind of the manifest.
+                      type: string
+                    name:
+                      default: ""
+                      description: The name of the object.
+                      type: string
+                    namespace:
+                      description: The namespace of the object, if its kind has one.
+                      nullable: true
+                      type: string
+                    status:
+                      description: The statuses of the covered members as one, if the kind has a rule for that.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    trimmed:
+                      description: "What was cut from this entry so that the status fits: statusDetail or status."
+                      items:
+                        description: A part of an entry that was cut.
+                        enum:
+                        - diffValues
+                        - diffs
+                        - statusDetail
+                        - status
+                        - message
+                        type: string
+                      type: array
+                  type: object
+                type: array
+              observedGeneration:
+                default: 0
+                description: The generation of the WorkSet that this status describes.
+                format: int64
+                type: integer
+              summary:
+                default:
+                  applied: 0
+                  clusters: 0
+                  failed: 0
+                  ready: 0
+                  suspended: 0
+                  updated: 0
+                description: Counts over the selected members.
+                properties:
+                  applied:
+                    default: 0
+                    description: Those that have applied the current spec.
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
+                  clusters:
+                    default: 0
+                    description: All selected members.
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
+                  failed:
+                    default: 0
+                    description: Those that cannot be given the current spec, or on which it has failed.
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
+                  ready:
+                    default: 0
+                    description: Those that are Ready with the current spec.
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
+                  suspended:
+                    default: 0
+                    description: Those that have confirmed a suspension.
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
+                  updated:
+                    default: 0
+                    description: Those whose Work has the current spec.
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
+                type: object
+            type: object
+        required:
+        - spec
+        title: WorkSet
+        type: object
+        x-kubernetes-validations:
+        - message: >-
+            the name of a WorkSet has at most 63 characters, because its Works carry it in
+            a label
+          rule: self.metadata.name.size() <= 63
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: resourceregistries.fleetcast.io
+spec:
+  group: fleetcast.io
+  names:
+    categories:
+    - fleetcast
+    kind: ResourceRegistry
+    plural: resourceregistries
+    shortNames:
+    - frr
+    singular: resourceregistry
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .status.summary.clusters
+      name: Clusters
+      type: integer
+    - jsonPath: .status.summary.synced
+      name: Synced
+      type: integer
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          Makes objects of the members in the same hub namespace readable through the
+          search endpoint.
+        properties:
+          spec:
+            description: Which objects of which members can be searched.
+            properties:
+              clusterSelector:
+                description: >-
+                  Selects MemberClusters in the same namespace by their labels. An empty selector
+                  is every member.
+                properties:
+                  matchExpressions:
+                    description: >-
+                      matchExpressions is a list of label selector requirements. The requirements are
+                      ANDed.
+                    items:
+                      description: >-
+                        A label selector requirement is a selector that contains values, a key, and an
+                        operator that relates the key and values.
+                      properties:
+                        key:
+                          description: key is the label key that the selector applies to.
+                          type: string
+                        operator:
+                          description: >-
+                            operator represents a key's relationship to a set of values. Valid operators
+                            are In, NotIn, Exists and DoesNotExist.
+                          type: string
+                        values:
+                          description: >-
+                            values is an array of string values. If the operator is In or NotIn, the values
+                            array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                            array must be empty. This array is replaced during a strategic merge patch.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: >-
+                      matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                      matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                      "key", the operator is "In", and the values array contains only "value". The
+                      requirements are ANDed.
+                    type: object
+                type: object
+              resourceSelectors:
+                description: >-
+                  What to serve from those members. Entries add up, within one registry and
+                  across registries.
+                items:
+                  description: A kind, in one namespace or in all.
+                  properties:
+                    apiVersion:
+                      description: "The group and version, as in a manifest: `v1` or `apps/v1`."
+                      maxLength: 317
+                      pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[a-z]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                    kind:
+                      description: "The kind, as in a manifest: `Pod`."
+                      maxLength: 63
+                      pattern: ^[A-Za-z]([-A-Za-z0-9]*[A-Za-z0-9])?$
+                      type: string
+                    namespace:
+                      description: >-
+                        The namespace on the members. If not set, all of them. It has no effect on a
+                        cluster-scoped kind.
+                      maxLength: 63
+                      nullable: true
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                  required:
+                  - apiVersion
+                  - kind
+                  type: object
+                maxItems: 256
+                minItems: 1
+                type: array
+            required:
+            - clusterSelector
+            - resourceSelectors
+            type: object
+          status:
+            description: How current the served objects are.
+            nullable: true
+            properties:
+              clusters:
+                default: []
+                description: The selected members, by name. Past 500, synced ones are left out first.
+                items:
+                  description: One member that a registry selects.
+                  properties:
+                    message:
+                      description: Which kind is not synced, and why.
+                      type: string
+                    name:
+                      description: The name of the MemberCluster.
+                      type: string
+                    state:
+                      description: "The worst state among its registered kinds: Synced, NotServed, Syncing or Stale."
+                      enum:
+                      - Synced
+                      - NotServed
+                      - Syncing
+                      - Stale
+                      type: string
+                  required:
+                  - name
+                  - state
+                  type: object
+                type: array
+              conditions:
+                default: []
+                description: "`Ready` says whether all that is registered is served and current, and if not, why."
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              observedGeneration:
+                default: 0
+                description: The generation of the spec that this status is about.
+                format: int64
+                type: integer
+              summary:
+                default:
+                  clusters: 0
+                  synced: 0
+                description: Counts of the selected members.
+                properties:
+                  clusters:
+                    default: 0
+                    description: How many members are selected.
+                    format: int32
+                    type: integer
+                  synced:
+                    default: 0
+                    description: How many of them are synced.
+                    format: int32
+                    type: integer
+                type: object
+            type: object
+        required:
+        - spec
+        title: ResourceRegistry
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

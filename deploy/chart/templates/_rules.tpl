@@ -1,0 +1,50 @@
+{{/* The manager's rights on a native hub: in each namespace that it serves, or in all. */}}
+{{- define "fleetcast.rules" -}}
+- apiGroups: [fleetcast.io]
+  resources: [memberclusters, works, worksets]
+  verbs: [list, watch, patch]
+- apiGroups: [fleetcast.io]
+  resources: [memberclusters/status, works/status, worksets/status]
+  verbs: [patch]
+# A WorkSet's Works.
+- apiGroups: [fleetcast.io]
+  resources: [works]
+  verbs: [create, delete]
+# Kubeconfigs and manifests. Only metadata is watched, and only unused payloads of `fleetcast apply` are deleted.
+- apiGroups: [""]
+  resources: [secrets]
+  verbs: [get, list, watch, delete]
+- apiGroups: [""]
+  resources: [events]
+  verbs: [create]
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  verbs: [create]
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  resourceNames: [fleetcast]
+  verbs: [get, update]
+# Before a deletion reaches a member: is it only the hub namespace, or the CRD, that is being deleted?
+- apiGroups: [""]
+  resources: [namespaces]
+  verbs: [get]
+{{- if .Values.namespaces }}
+# A Role cannot grant reading a CRD, so the manager learns that from a dry run.
+- apiGroups: [fleetcast.io]
+  resources: [memberclusters, worksets]
+  verbs: [create]
+{{- else }}
+- apiGroups: [apiextensions.k8s.io]
+  resources: [customresourcedefinitions]
+  resourceNames: [memberclusters.fleetcast.io, works.fleetcast.io, worksets.fleetcast.io]
+  verbs: [get]
+{{- end }}
+{{- if .Values.search.enabled }}
+- apiGroups: [fleetcast.io]
+  resources: [resourceregistries]
+  verbs: [list, watch]
+- apiGroups: [fleetcast.io]
+  resources: [resourceregistries/status]
+  verbs: [patch]
+{{- end }}
+{{- end }}

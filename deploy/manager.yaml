@@ -1,0 +1,188 @@
+# Generated. To update it: FLEETCAST_REGENERATE=1 cargo test --test e2e chart::the_plain_manifests
+---
+# Source: fleetcast/templates/deployment.yaml
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: fleetcast
+  namespace: "fleetcast-system"
+  labels:
+    app.kubernetes.io/name: fleetcast
+    app.kubernetes.io/instance: "fleetcast"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: fleetcast
+      app.kubernetes.io/instance: "fleetcast"
+
+---
+# Source: fleetcast/templates/rbac.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: fleetcast
+  namespace: "fleetcast-system"
+  labels:
+    app.kubernetes.io/name: fleetcast
+    app.kubernetes.io/instance: "fleetcast"
+    app.kubernetes.io/version: "0.1.0"
+---
+# Source: fleetcast/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: "fleetcast-system:fleetcast"
+  labels:
+    app.kubernetes.io/name: fleetcast
+    app.kubernetes.io/instance: "fleetcast"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [fleetcast.io]
+    resources: [memberclusters, works, worksets]
+    verbs: [list, watch, patch]
+  - apiGroups: [fleetcast.io]
+    resources: [memberclusters/status, works/status, worksets/status]
+    verbs: [patch]
+  # A WorkSet's Works.
+  - apiGroups: [fleetcast.io]
+    resources: [works]
+    verbs: [create, delete]
+  # Kubeconfigs and manifests. Only metadata is watched, and only unused payloads of `fleetcast apply` are deleted.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, list, watch, delete]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [fleetcast]
+    verbs: [get, update]
+  # Before a deletion reaches a member: is it only the hub namespace, or the CRD, that is being deleted?
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [get]
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames: [memberclusters.fleetcast.io, works.fleetcast.io, worksets.fleetcast.io]
+    verbs: [get]
+---
+# Source: fleetcast/templates/user-roles.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: fleetcast-view
+  labels:
+    app.kubernetes.io/name: fleetcast
+    app.kubernetes.io/instance: "fleetcast"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [fleetcast.io]
+    resources: [memberclusters, works, worksets, resourceregistries]
+    verbs: [get, list, watch]
+---
+# Source: fleetcast/templates/user-roles.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: fleetcast-edit
+  labels:
+    app.kubernetes.io/name: fleetcast
+    app.kubernetes.io/instance: "fleetcast"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [fleetcast.io]
+    resources: [memberclusters, works, worksets, resourceregistries]
+    verbs: [get, list, watch, create, update, patch, delete, deletecollection]
+
+---
+# Source: fleetcast/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: "fleetcast-system:fleetcast"
+  labels:
+    app.kubernetes.io/name: fleetcast
+    app.kubernetes.io/instance: "fleetcast"
+    app.kubernetes.io/version: "0.1.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: "fleetcast-system:fleetcast"
+subjects:
+  - kind: ServiceAccount
+    name: fleetcast
+    namespace: "fleetcast-system"
+
+---
+# Source: fleetcast/templates/deployment.yaml
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: fleetcast
+  namespace: "fleetcast-system"
+  labels:
+    app.kubernetes.io/name: fleetcast
+    app.kubernetes.io/instance: "fleetcast"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  replicas: 2
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: fleetcast
+      app.kubernetes.io/instance: "fleetcast"
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/instance: fleetcast
+        app.kubernetes.io/name: fleetcast
+        app.kubernetes.io/version: 0.1.0
+    spec:
+      serviceAccountName: fleetcast
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile:
+          type: RuntimeDefault
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: fleetcast
+              app.kubernetes.io/instance: "fleetcast"
+      containers:
+        - name: manager
+          image: "fleetcast:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args:
+            - run
+            - --http-addr=:8080
+            - --hub-id=fleetcast
+            - --log-format=json
+            - --log-level=info
+          ports:
+            - {name: http, containerPort: 8080}
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          resources:
+            requests:
+              cpu: 100m
+              memory: 128Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
