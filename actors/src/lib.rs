@@ -10,7 +10,7 @@
 //!
 //! The native hub also runs one actor for each WorkSet, which writes Works to the hub and combines their statuses.
 //!
-//! Start with [`Fleet::builder`].
+//! Start with [`Fleet::builder`], and give it an [`InProcessHub`], which needs no CRDs, or a [`NativeHub`].
 
 pub mod api;
 mod boundary;
@@ -27,10 +27,13 @@ mod work;
 mod workset;
 
 pub use client::ResourceInfo;
-pub use cluster::MemberSnapshot;
-pub use fleet::{Fleet, FleetBuilder, Member, Snapshot, StartError};
+pub use cluster::{ActorSnapshot, MemberSnapshot};
+pub use fleet::{Fleet, FleetBuilder, FleetStore, FleetSubscription, Member, Snapshot, StartError};
+pub use hub::in_process::{
+    FileStore, InProcessError, InProcessHub, IntentStore, MemberConfig, MemoryStore, StatusChange, StoreError,
+};
 pub use hub::{HubConfig, NativeHub};
 pub use informer::{Event, InformerSnapshot, Interest, Object, Subscription, SyncState};
 pub use rules::{aggregate::Statuses, policy::KindRules};
 pub use work::WorkSnapshot;
-pub use {actix, kube, prometheus_client};
+pub use {actix, k8s_openapi, kube, prometheus_client, serde_json};

@@ -2,4 +2,6 @@
 
 mod harness;
 
+mod embedding;
+mod examples;
 mod sandbox;

@@ -20,12 +20,15 @@ pub(crate) type HubFuture<'a, T> = BoxFuture<'a, Result<T, HubError>>;
 pub(crate) enum HubError {
     #[error(transparent)]
     Request(#[from] RequestError),
+    #[error("the intent store failed")]
+    Store(#[source] Box<dyn std::error::Error + Send + Sync>),
 }
 
 impl HubError {
     fn refusal(&self) -> Option<&crate::rules::refusal::Refusal> {
         match self {
             Self::Request(error) => error.refusal(),
+            Self::Store(_) => None,
         }
     }
 

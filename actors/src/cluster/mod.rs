@@ -47,6 +47,21 @@ pub struct MemberSnapshot {
     pub informers: Vec<InformerSnapshot>,
     /// Its Work actors, by name.
     pub works: Vec<WorkSnapshot>,
+    /// The embedder's own actors, in the order in which they were given.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub actors: Vec<ActorSnapshot>,
+}
+
+/// One actor from [`FleetBuilder::member_actor`](crate::FleetBuilder::member_actor).
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ActorSnapshot {
+    /// The name that it was given.
+    pub name: String,
+    /// `Running`, `Restarting` after a panic, or `Stopped` by itself.
+    pub state: String,
+    /// How often it has panicked on this member.
+    pub panics: u64,
 }
 
 /// Starts the Cluster actor on this thread.
@@ -195,6 +210,7 @@ impl ClusterActor {
             leading: self.leading,
             informers,
             works,
+            actors: Vec::new(),
         }
     }
 }

@@ -5,6 +5,7 @@ use std::{collections::HashMap, sync::Arc};
 use actix::{Actor, AsyncContext, Context, StreamHandler, WrapFuture};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+use super::member_actors::MemberActors;
 use crate::{
     boundary::Hub,
     cluster::{self, Core, Roster},
@@ -23,19 +24,22 @@ pub(super) struct FleetActor {
     core: Arc<Core>,
     hub: Arc<dyn Hub>,
     pool: Arc<Pool>,
+    actors: Arc<MemberActors>,
     clusters: HashMap<Key, Placed>,
 }
 
 impl FleetActor {
-    pub fn new(core: Arc<Core>, hub: Arc<dyn Hub>, pool: Arc<Pool>) -> Self {
-        Self { core, hub, pool, clusters: HashMap::new() }
+    pub fn new(core: Arc<Core>, hub: Arc<dyn Hub>, pool: Arc<Pool>, actors: Arc<MemberActors>) -> Self {
+        Self { core, hub, pool, actors, clusters: HashMap::new() }
     }
 
     fn place(&self, roster: Arc<Roster>) -> Placed {
         let (thread, stop) = (self.pool.least_loaded(), CancellationToken::new());
         let (core, hub, for_actor, stopped) = (self.core.clone(), self.hub.clone(), roster.clone(), stop.clone());
+        let actors = self.actors.clone();
         drop(thread.run(move || async move {
-            let _cluster = cluster::start(core, hub, for_actor);
+            let _cluster = cluster::start(core.clone(), hub, for_actor.clone());
+            stopped.run_until_cancelled(actors.follow(&core, &for_actor)).await;
             stopped.cancelled().await;
         }));
         Placed { roster, _thread: thread, _stop: stop.drop_guard() }

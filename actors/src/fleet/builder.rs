@@ -1,8 +1,9 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
+use actix::{Actor, Context};
 use tokio::sync::oneshot;
 
-use super::{Fleet, Running, actor::FleetActor};
+use super::{Fleet, Member, Running, actor::FleetActor, member_actors::MemberActors};
 use crate::{
     api::annotations,
     cluster::{Core, Directory, Settings},
@@ -47,6 +48,7 @@ pub struct FleetBuilder {
     field_manager: String,
     suspend_annotation: String,
     kinds: HashMap<Kind, Arc<dyn KindRules>>,
+    actors: MemberActors,
     settings: Settings,
     threads: usize,
     standby: bool,
@@ -59,6 +61,7 @@ impl Default for FleetBuilder {
             field_manager: "fleetcast".to_owned(),
             suspend_annotation: annotations::SUSPENDED.to_owned(),
             kinds: HashMap::new(),
+            actors: MemberActors::default(),
             settings: Settings {
                 status_budget: DEFAULT_BUDGET,
                 unreachable_after: Duration::from_secs(30),
@@ -91,6 +94,41 @@ impl FleetBuilder {
     /// Teaches the runtime a kind, in all its versions. The core group is the empty string.
     pub fn kind_rules(mut self, group: &str, kind: &str, rules: impl KindRules) -> Self {
         self.kinds.insert(Kind::new(group, kind), Arc::new(rules));
+        self
+    }
+
+    /// Runs an actor of your own for each member, from when it joins until it leaves, in standby too.
+    ///
+    /// After a panic, `build` makes a fresh one, with back-off. One that stops itself stays stopped. It shares a thread
+    /// with its member's other actors, so it must not block. There is no actix `System` there.
+    ///
+    /// ```
+    /// use fleetcast_actors::actix::{Actor, AsyncContext, Context, StreamHandler};
+    /// use fleetcast_actors::{Event, Fleet, Interest, Member, k8s_openapi::api::core::v1::Node};
+    ///
+    /// struct NodeLog(Member);
+    ///
+    /// impl Actor for NodeLog {
+    ///     type Context = Context<Self>;
+    /// }
+    ///
+    /// impl StreamHandler<Event> for NodeLog {
+    ///     fn handle(&mut self, event: Event, _: &mut Context<Self>) {
+    ///         println!("{}: {event:?}", self.0.name());
+    ///     }
+    /// }
+    ///
+    /// let builder = Fleet::builder().member_actor("node-log", |member, context| {
+    ///     context.add_stream(member.subscribe(Interest::metadata_of::<Node>()));
+    ///     NodeLog(member)
+    /// });
+    /// ```
+    pub fn member_actor<A: Actor<Context = Context<A>>>(
+        mut self,
+        name: impl Into<String>,
+        build: impl Fn(Member, &mut Context<A>) -> A + Send + Sync + 'static,
+    ) -> Self {
+        self.actors.add(name.into(), build);
         self
     }
 
@@ -159,7 +197,8 @@ impl FleetBuilder {
     /// Starts the runtime on threads of its own. It does not wait for the hub or any member to answer.
     pub async fn start(self, hub: impl Into<HubConfig>) -> Result<Fleet, StartError> {
         self.check()?;
-        let HubConfig(adapter) = hub.into();
+        let HubConfig(mut adapter) = hub.into();
+        adapter.reserve().map_err(|why| StartError::Hub(why.into()))?;
         let policy = adapter.policy(Policy {
             field_manager: self.field_manager,
             suspend_key: self.suspend_annotation,
@@ -175,7 +214,8 @@ impl FleetBuilder {
             directory: Directory::default(),
         });
         let pool = Arc::new(Pool::start(self.threads).map_err(StartError::Thread)?);
-        let fleet = Fleet(Arc::new(Running { core: core.clone(), pool: pool.clone() }));
+        let actors = Arc::new(self.actors);
+        let fleet = Fleet(Arc::new(Running { core: core.clone(), pool: pool.clone(), actors: actors.clone() }));
 
         let (report, started) = oneshot::channel();
         drop(fleet.0.pool.control.run(move || async move {
@@ -184,8 +224,9 @@ impl FleetBuilder {
                 Err(error) => return drop(report.send(Err(error))),
             };
             let restarts = core.metrics.restarts(Role::Fleet);
-            let _fleet =
-                supervise(restarts, "fleet", move |_| FleetActor::new(core.clone(), hub.clone(), pool.clone()));
+            let _fleet = supervise(restarts, "fleet", move |_| {
+                FleetActor::new(core.clone(), hub.clone(), pool.clone(), actors.clone())
+            });
             report.send(Ok(())).ok();
             std::future::pending::<()>().await;
         }));

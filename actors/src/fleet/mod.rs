@@ -4,6 +4,9 @@ mod actor;
 mod builder;
 mod collector;
 mod member;
+mod member_actors;
+mod subscription;
+mod typed;
 
 use std::{
     collections::BTreeSet,
@@ -17,7 +20,9 @@ use serde::{Deserialize, Serialize};
 
 pub use builder::{FleetBuilder, StartError};
 pub use member::Member;
+pub use subscription::{FleetStore, FleetSubscription};
 
+use self::member_actors::MemberActors;
 use crate::{
     api::{CombinedStatus, WorkStatus},
     cluster::{Core, MemberSnapshot},
@@ -37,6 +42,7 @@ pub struct Fleet(Arc<Running>);
 struct Running {
     core: Arc<Core>,
     pool: Arc<Pool>,
+    actors: Arc<MemberActors>,
 }
 
 impl Drop for Running {
@@ -135,7 +141,10 @@ impl Fleet {
         let rosters = self.0.core.directory.rosters();
         let answers =
             join_all(rosters.iter().map(|roster| tokio::time::timeout(SNAPSHOT_PATIENCE, roster.request_snapshot())));
-        let members = answers.await.into_iter().filter_map(|answer| answer.ok()?.ok()).collect();
+        let members = answers.await.into_iter().zip(&rosters).filter_map(|(answer, roster)| {
+            Some(MemberSnapshot { actors: self.0.actors.snapshot(&roster.key), ..answer.ok()?.ok()? })
+        });
+        let members = members.collect();
         Snapshot { restarts: self.0.core.metrics.total_restarts(), members }
     }
 
@@ -148,7 +157,7 @@ impl Fleet {
 
     /// Lets the writes in flight finish, and then ends every actor, connection and thread. It deletes nothing.
     pub async fn shutdown(&self) {
-        let Running { core, pool } = &*self.0;
+        let Running { core, pool, .. } = &*self.0;
         tokio::time::timeout(DRAIN_PATIENCE, core.authority.drain()).await.ok();
         core.authority.set_halted(true);
         pool.stop();

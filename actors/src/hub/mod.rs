@@ -1,6 +1,7 @@
 //! Where Works come from and status goes. Each hub is an adapter to the [`Hub`] trait, and the actors know none of them.
 
 mod api_server;
+pub(crate) mod in_process;
 mod native;
 mod secrets;
 mod watch;
@@ -13,7 +14,7 @@ pub use native::NativeHub;
 
 use crate::{boundary::Hub, client::ConnectError, cluster::Core, rules::policy::Policy, runtime::Child};
 
-/// Which hub a runtime serves. It is made from a [`NativeHub`].
+/// Which hub a runtime serves. It is made from an [`InProcessHub`](crate::InProcessHub) or a [`NativeHub`].
 pub struct HubConfig(pub(crate) Box<dyn Adapter>);
 
 /// A running hub. It feeds the directory until its children are dropped.
@@ -26,6 +27,11 @@ pub(crate) trait Adapter: Send {
     /// The embedder's policy, with this hub's own marks and rules.
     fn policy(&self, policy: Policy) -> Policy {
         policy
+    }
+
+    /// Takes the hub for this runtime, or says why it cannot be had.
+    fn reserve(&mut self) -> Result<(), &'static str> {
+        Ok(())
     }
 
     /// Runs on the control thread.

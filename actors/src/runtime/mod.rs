@@ -13,7 +13,7 @@ pub(crate) use backoff::{Backoff, Retry, jitter};
 pub(crate) use doorbell::{Doorbell, Wake, notifications};
 pub(crate) use metrics::{Holdings, Metrics, Role, Target, Traffic};
 pub(crate) use pool::{Pool, Thread};
-pub(crate) use supervisor::{Child, supervise, supervise_task};
+pub(crate) use supervisor::{Child, run_actor, supervise, supervise_task};
 pub(crate) use turns::Turns;
 
 /// An error with all of its causes, on one line.

@@ -35,13 +35,19 @@ pub(crate) fn supervise<A>(
 where
     A: Actor<Context = Context<A>>,
 {
-    supervise_task(restarts, name, move || {
-        let mut context = Context::new();
-        // Without an address, an idle actor would stop by itself.
-        let address = context.address();
-        let actor = build(&mut context);
-        context.into_future(actor).map(move |()| drop(address))
-    })
+    supervise_task(restarts, name, move || run_actor(&build))
+}
+
+/// One life of the actor that `build` makes.
+pub(crate) fn run_actor<A>(build: &dyn Fn(&mut Context<A>) -> A) -> impl Future<Output = ()> + use<A>
+where
+    A: Actor<Context = Context<A>>,
+{
+    let mut context = Context::new();
+    // Without an address, an idle actor would stop by itself.
+    let address = context.address();
+    let actor = build(&mut context);
+    context.into_future(actor).map(move |()| drop(address))
 }
 
 /// Runs the future that `start` makes on this thread, and a fresh one after each panic.

@@ -1,0 +1,154 @@
+//! The in-process hub as the actors see it.
+
+use std::{future::ready, sync::Arc, time::Duration};
+
+use futures::{FutureExt, future::LocalBoxFuture};
+
+use super::{
+    InProcessError, InProcessHub,
+    intent::{self, Intent},
+    journal::Journal,
+    ledger::Edit,
+};
+use crate::{
+    api::{MemberClusterStatus, WorkStatus},
+    boundary::{Hub, HubError, HubFuture, MemberSource, WorkSource},
+    client::{ConnectError, RequestError},
+    cluster::Core,
+    hub::{Adapter, HubConfig, Started},
+    rules::{identity::Kind, notices::Notice},
+    runtime::{Gate, Role, supervise_task},
+};
+
+const REMIND_EVERY: Duration = Duration::from_secs(30);
+
+impl From<InProcessHub> for HubConfig {
+    fn from(hub: InProcessHub) -> Self {
+        Self(Box::new(Tenancy { journal: hub.0, reserved: false }))
+    }
+}
+
+impl From<&InProcessHub> for HubConfig {
+    fn from(hub: &InProcessHub) -> Self {
+        hub.clone().into()
+    }
+}
+
+/// One runtime's use of the hub, which is free for the next when this is dropped.
+struct Tenancy {
+    journal: Arc<Journal>,
+    reserved: bool,
+}
+
+impl Drop for Tenancy {
+    fn drop(&mut self) {
+        if self.reserved {
+            self.journal.ledger.lock().detach();
+        }
+    }
+}
+
+impl Adapter for Tenancy {
+    fn reserve(&mut self) -> Result<(), &'static str> {
+        self.reserved = !std::mem::replace(&mut self.journal.ledger.lock().reserved, true);
+        self.reserved.then_some(()).ok_or("another runtime is using it; await that one's shutdown first")
+    }
+
+    fn start(self: Box<Self>, core: Arc<Core>) -> LocalBoxFuture<'static, Result<Started, ConnectError>> {
+        let hub = Arc::new(Clerk { journal: self.journal.clone(), gate: core.authority.gate(InProcessHub::NAMESPACE) });
+        let restarts = core.metrics.restarts(Role::Hub);
+        self.journal.ledger.lock().attach(core);
+        let tenancy = Arc::new(*self);
+        let children = vec![supervise_task(restarts, "hub", move || remind(tenancy.clone()))];
+        ready(Ok(Started { hub, children })).boxed_local()
+    }
+}
+
+/// Holds the tenancy for as long as the runtime runs, and says so if Works are kept waiting.
+async fn remind(tenancy: Arc<Tenancy>) {
+    loop {
+        tokio::time::sleep(REMIND_EVERY).await;
+        let ledger = tenancy.journal.ledger.lock();
+        if !ledger.all_submitted && !ledger.works.is_empty() {
+            tracing::warn!("no Work runs until the host calls InProcessHub::all_submitted");
+        }
+    }
+}
+
+struct Clerk {
+    journal: Arc<Journal>,
+    gate: Gate,
+}
+
+/// The actors take it that news of a change is on its way.
+fn overtaken() -> HubError {
+    RequestError::NotLeading.into()
+}
+
+impl Clerk {
+    fn edit<'a>(
+        &'a self,
+        work: &'a WorkSource,
+        change: impl FnOnce(Intent) -> Edit + Send + 'static,
+    ) -> HubFuture<'a, u64> {
+        let (uid, gate) = (work.record.uid.clone(), self.gate.clone());
+        let edited = self.journal.edit(work.record.key.name(), Some(gate.clone()), move |ledger, name| {
+            let entry = ledger.works.get(name).filter(|entry| entry.is(&uid) && gate.is_open());
+            Ok(change(entry.ok_or(InProcessError::WritesStopped)?.intent.clone()))
+        });
+        Box::pin(edited.map(|edited| {
+            edited.map_err(|error| match error {
+                InProcessError::Store(cause) => HubError::Store(cause),
+                _ => overtaken(),
+            })
+        }))
+    }
+}
+
+impl Hub for Clerk {
+    fn record_intent<'a>(&'a self, work: &'a WorkSource, kinds: &'a [Kind]) -> HubFuture<'a, u64> {
+        let kinds = kinds.iter().map(ToString::to_string).collect();
+        self.edit(work, |mut intent| {
+            intent.kinds = kinds;
+            intent.into()
+        })
+    }
+
+    fn write_status<'a>(&'a self, work: &'a WorkSource, status: &'a WorkStatus) -> HubFuture<'a, u64> {
+        let (inventory, status) = (intent::inventory(status.clone()), serde_json::to_string(status).ok());
+        self.edit(work, |mut intent| {
+            intent.inventory = Some(inventory);
+            Edit::Put { intent: Box::new(intent), spec: None, status: status.map(Into::into) }
+        })
+    }
+
+    /// There is no object to put an Event on, and the Work actor has logged the notice.
+    fn announce<'a>(&'a self, _: &'a WorkSource, _: &'a Notice) -> HubFuture<'a, ()> {
+        ready(Ok(())).boxed()
+    }
+
+    fn is_torn_down<'a>(&'a self, _: &'a WorkSource) -> HubFuture<'a, bool> {
+        ready(Ok(false)).boxed()
+    }
+
+    fn release_work<'a>(&'a self, work: &'a WorkSource) -> HubFuture<'a, ()> {
+        self.edit(work, |_| Edit::Remove).map(|removed| removed.map(drop)).boxed()
+    }
+
+    /// A member is always shown as held, and goes when the host removes it.
+    fn hold_member<'a>(&'a self, member: &'a MemberSource) -> HubFuture<'a, u64> {
+        ready(Ok(member.record.revision)).boxed()
+    }
+
+    fn write_member_status<'a>(
+        &'a self,
+        member: &'a MemberSource,
+        status: &'a MemberClusterStatus,
+    ) -> HubFuture<'a, u64> {
+        ready(self.journal.ledger.lock().put_member_status(&member.record, status).ok_or_else(overtaken)).boxed()
+    }
+
+    fn release_member<'a>(&'a self, _: &'a MemberSource) -> HubFuture<'a, ()> {
+        ready(Ok(())).boxed()
+    }
+}

@@ -1,0 +1,98 @@
+//! What outlives the host of each Work. It is a stored format.
+
+use base64::{Engine, engine::general_purpose::STANDARD_NO_PAD};
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use super::{InProcessError, error::check_name};
+use crate::{
+    api::{Health, OnDelete, WorkSpec, WorkStatus, WorkSummary, conditions},
+    rules::identity::Kind,
+};
+
+const FORMAT: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Intent {
+    format: u32,
+    pub member: String,
+    /// Rises with each change of the spec or the suspension.
+    pub generation: i64,
+    pub spec_hash: String,
+    pub suspended: bool,
+    pub on_delete: OnDelete,
+    /// The kinds that the Work may have created, sorted.
+    pub kinds: Vec<String>,
+    /// See [`inventory`].
+    pub inventory: Option<WorkStatus>,
+}
+
+impl Intent {
+    pub fn new(member: &str) -> Self {
+        Self {
+            format: FORMAT,
+            member: member.to_owned(),
+            generation: 0,
+            spec_hash: String::new(),
+            suspended: false,
+            on_delete: OnDelete::default(),
+            kinds: Vec::new(),
+            inventory: None,
+        }
+    }
+
+    pub fn decode(work: &str, record: &str) -> Result<Self, InProcessError> {
+        let is_sound = |intent: &Self| intent.format == FORMAT && check_name(work).is_ok();
+        serde_json::from_str(record).ok().filter(is_sound).ok_or_else(|| InProcessError::Record(work.to_owned()))
+    }
+}
+
+pub(super) fn hash(spec: &WorkSpec) -> String {
+    STANDARD_NO_PAD.encode(Sha256::digest(serde_json::to_vec(spec).unwrap_or_default()))
+}
+
+/// The part of a status that a later Work actor needs: which objects are ours, and what has run.
+///
+/// Health is left out, so that its changes cost no save. It is never a whole status, so a later actor always reports.
+pub(super) fn inventory(mut status: WorkStatus) -> WorkStatus {
+    status.summary = WorkSummary::default();
+    status.conditions.retain(|condition| condition.type_ == conditions::SUSPENDED);
+    status.conditions.iter_mut().for_each(|condition| condition.message.clear());
+    for entry in &mut status.manifests {
+        entry.diffs.clear();
+        if !Kind::of(&entry.api_version, &entry.kind).0.runs_once() {
+            (entry.health, entry.message, entry.status) = (Health::Unknown, None, None);
+            entry.trimmed.clear();
+        }
+    }
+    status
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_record_of_the_first_format_is_read_and_any_other_is_refused() {
+        let mut record = json!({"format": 1, "member": "east", "generation": 3, "specHash": "x", "suspended": true,
+            "onDelete": "Orphan", "kinds": ["ConfigMap"], "inventory": null});
+        assert_eq!(json!(Intent::decode("web", &record.to_string()).unwrap()), record);
+        record["format"] = json!(2);
+        for text in [&record.to_string(), "", "{}"] {
+            assert!(matches!(Intent::decode("web", text), Err(InProcessError::Record(name)) if name == "web"));
+        }
+    }
+
+    #[test]
+    fn a_change_of_health_changes_the_inventory_only_for_what_runs_once() {
+        let of = |api_version, kind, health| {
+            let entry = json!({"apiVersion": api_version, "kind": kind, "health": health, "status": {"is": health}});
+            inventory(serde_json::from_value(json!({"manifests": [entry]})).unwrap())
+        };
+        assert_eq!(of("apps/v1", "Deployment", "Progressing"), of("apps/v1", "Deployment", "Ready"));
+        assert_ne!(of("batch/v1", "Job", "Progressing"), of("batch/v1", "Job", "Ready"));
+    }
+}

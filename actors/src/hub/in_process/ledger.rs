@@ -1,0 +1,281 @@
+//! The hub's Works and members in memory, which it passes on to the runtime that it serves.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    sync::{Arc, Weak},
+};
+
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+use super::{InProcessError, InProcessHub, MemberConfig, changes::Listener, intent::Intent};
+use crate::{
+    api::{MemberClusterStatus, WorkStatus, WorkTemplate},
+    boundary::{MemberSource, Record, SuspendRequest, WorkSource},
+    cluster::Core,
+    rules::{
+        identity::{Key, Kind},
+        manifest::Spec,
+    },
+    runtime::Gate,
+};
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Fate {
+    Kept,
+    Deleted,
+    Abandoned,
+}
+
+pub(super) struct Entry {
+    uid: u64,
+    revision: u64,
+    /// What the store holds, unless `in_doubt`.
+    pub intent: Intent,
+    /// A save has failed, and may have been made all the same.
+    pub in_doubt: bool,
+    spec: Arc<Spec>,
+    pub fate: Fate,
+    /// What the current runtime last reported, as JSON.
+    status: Option<Box<str>>,
+    /// Rings at each change, and closes when the Work has gone.
+    pub changed: watch::Sender<()>,
+}
+
+impl Entry {
+    fn new(uid: u64, intent: Intent) -> Self {
+        let template = WorkTemplate { on_delete: intent.on_delete, ..WorkTemplate::default() };
+        let spec = Arc::new(Spec::new(&template, Err("the host has not submitted the Work since it started".into())));
+        let changed = watch::Sender::default();
+        Self { uid, revision: uid, intent, in_doubt: false, spec, fate: Fate::Kept, status: None, changed }
+    }
+
+    fn generation(&self) -> i64 {
+        self.intent.generation.saturating_add((self.fate != Fate::Kept).into())
+    }
+
+    pub fn has_spec(&self) -> bool {
+        self.spec.manifests.is_ok()
+    }
+
+    pub fn is(&self, uid: &str) -> bool {
+        uid.parse() == Ok(self.uid)
+    }
+
+    pub fn current_status(&self) -> Option<WorkStatus> {
+        let status: WorkStatus = serde_json::from_str(self.status.as_deref()?).ok()?;
+        (status.observed_generation == self.generation()).then_some(status)
+    }
+
+    fn source(&self, name: &str) -> WorkSource {
+        let recalled = || serde_json::to_string(self.intent.inventory.as_ref()?).ok().map(Into::into);
+        let deleting = self.fate != Fate::Kept;
+        let record = Record {
+            revision: self.revision,
+            generation: self.generation(),
+            deleting,
+            // One that has created nothing need not wait for its member.
+            abandoned: self.fate == Fate::Abandoned || deleting && self.intent.kinds.is_empty(),
+            status: self.status.clone().or_else(recalled),
+            ..record(name, self.uid)
+        };
+        WorkSource {
+            record,
+            member: key(&self.intent.member),
+            spec: self.spec.clone(),
+            loading: false,
+            suspend: if self.intent.suspended { SuspendRequest::Suspend } else { SuspendRequest::Run },
+            kinds: self.intent.kinds.iter().map(|kind| Kind::parse(kind)).collect(),
+        }
+    }
+}
+
+fn key(name: &str) -> Key {
+    Key::new(InProcessHub::NAMESPACE, name)
+}
+
+fn record(name: &str, uid: u64) -> Record {
+    Record {
+        key: key(name),
+        uid: uid.to_string().into(),
+        revision: uid,
+        generation: 1,
+        deleting: false,
+        held: true,
+        abandoned: false,
+        finalizers: Box::default(),
+        status: None,
+        size_without_status: 0,
+    }
+}
+
+/// A change to one Work, which takes effect once the store has `intent`.
+pub(super) enum Edit {
+    Put { intent: Box<Intent>, spec: Option<Arc<Spec>>, status: Option<Box<str>> },
+    Remove,
+}
+
+impl From<Intent> for Edit {
+    fn from(intent: Intent) -> Self {
+        Self::Put { intent: Box::new(intent), spec: None, status: None }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Ledger {
+    pub works: BTreeMap<String, Entry>,
+    pub members: BTreeMap<String, MemberSource>,
+    /// The Works from the store that the host has not named yet.
+    pub unclaimed: HashSet<String>,
+    /// Until the host has submitted all its Works, the runtime hears of none.
+    pub all_submitted: bool,
+    /// A runtime has this hub, or is about to.
+    pub reserved: bool,
+    core: Option<Arc<Core>>,
+    /// Gives revisions and UIDs.
+    counter: u64,
+    pub listeners: Vec<Weak<Mutex<Listener>>>,
+}
+
+impl Ledger {
+    pub fn recall(records: BTreeMap<String, String>) -> Result<Self, InProcessError> {
+        let mut ledger = Self::default();
+        for (name, record) in records {
+            let entry = Entry::new(ledger.count(), Intent::decode(&name, &record)?);
+            ledger.unclaimed.insert(name.clone());
+            ledger.works.insert(name, entry);
+        }
+        Ok(ledger)
+    }
+
+    fn count(&mut self) -> u64 {
+        self.counter += 1;
+        self.counter
+    }
+
+    pub fn gate(&self) -> Option<Gate> {
+        self.core.as_ref().map(|core| core.authority.gate(InProcessHub::NAMESPACE))
+    }
+
+    pub fn entry(&self, name: &str) -> Result<&Entry, InProcessError> {
+        self.works.get(name).ok_or_else(|| InProcessError::NotFound(name.to_owned()))
+    }
+
+    pub fn attach(&mut self, core: Arc<Core>) {
+        self.members.values().for_each(|member| core.directory.put_member(member.clone()));
+        // Subscriptions need not wait for the Works, which the host may be working out from them.
+        core.directory.set_synced(InProcessHub::NAMESPACE, false);
+        self.core = Some(core);
+        self.publish_all();
+    }
+
+    /// What a runtime reported does not outlast it, since nothing keeps it true.
+    pub fn detach(&mut self) {
+        (self.core, self.reserved) = (None, false);
+        self.works.values_mut().for_each(|entry| entry.status = None);
+        self.members.values_mut().for_each(|member| member.record.status = None);
+    }
+
+    pub fn complete(&mut self) {
+        if !self.all_submitted {
+            for name in std::mem::take(&mut self.unclaimed) {
+                self.doom(&name, Fate::Deleted);
+            }
+            self.all_submitted = true;
+            self.publish_all();
+        }
+    }
+
+    fn core_for_works(&self) -> Option<&Core> {
+        self.core.as_deref().filter(|_| self.all_submitted)
+    }
+
+    fn publish_all(&self) {
+        let Some(core) = self.core_for_works() else { return };
+        // Each is first announced as loading, so that none removes an object that a later one lists.
+        for loading in [true, false] {
+            for (name, entry) in &self.works {
+                core.directory.put_work(WorkSource { loading, ..entry.source(name) });
+            }
+        }
+        core.directory.set_synced(InProcessHub::NAMESPACE, true);
+    }
+
+    /// Passes a change on, and returns its revision.
+    fn publish(&mut self, name: &str) -> u64 {
+        let revision = self.count();
+        if let Some(entry) = self.works.get_mut(name) {
+            entry.revision = revision;
+            entry.changed.send_replace(());
+        }
+        match (self.core_for_works(), self.works.get(name)) {
+            (Some(core), Some(entry)) => core.directory.put_work(entry.source(name)),
+            (Some(core), None) => core.directory.remove_work(&key(name)),
+            (None, _) => {}
+        }
+        revision
+    }
+
+    fn tell_listeners(&mut self, name: &str, exists: bool) {
+        self.listeners.retain(|listener| listener.upgrade().map(|found| found.lock().note(name, exists)).is_some());
+    }
+
+    pub fn doom(&mut self, name: &str, fate: Fate) {
+        if let Some(entry) = self.works.get_mut(name).filter(|entry| entry.fate < fate) {
+            entry.fate = fate;
+            self.publish(name);
+        }
+    }
+
+    /// Returns the Work's revision.
+    pub fn commit(&mut self, name: &str, edit: Edit) -> u64 {
+        let Edit::Put { intent, spec, status } = edit else {
+            self.works.remove(name);
+            self.tell_listeners(name, false);
+            return self.publish(name);
+        };
+        let uid = self.count();
+        let entry = self.works.entry(name.to_owned()).or_insert_with(|| Entry::new(uid, (*intent).clone()));
+        entry.in_doubt = false;
+        if entry.intent == *intent && spec.is_none() && status.is_none() {
+            return entry.revision;
+        }
+        entry.intent = *intent;
+        entry.spec = spec.unwrap_or_else(|| entry.spec.clone());
+        if status.is_some() {
+            entry.status = status;
+            self.tell_listeners(name, true);
+        }
+        self.publish(name)
+    }
+
+    pub fn put_member(&mut self, name: &str, config: MemberConfig) {
+        let (labels, reach) = (config.labels.clone(), config.into_reach());
+        let record = match self.members.get(name) {
+            Some(old) if old.reach == reach => old.record.clone(),
+            Some(old) => Record { generation: old.record.generation + 1, status: None, ..old.record.clone() },
+            None => record(name, self.count()),
+        };
+        self.publish_member(MemberSource { record, labels, reach });
+    }
+
+    /// Returns its revision, or `None` if the member is no longer the one that the status is about.
+    pub fn put_member_status(&mut self, about: &Record, status: &MemberClusterStatus) -> Option<u64> {
+        let is_same = |now: &&MemberSource| now.record.uid == about.uid && now.record.generation == about.generation;
+        let mut member = self.members.get(about.key.name()).filter(is_same)?.clone();
+        member.record.status = serde_json::to_string(status).ok().map(Into::into);
+        Some(self.publish_member(member))
+    }
+
+    fn publish_member(&mut self, mut member: MemberSource) -> u64 {
+        member.record.revision = self.count();
+        self.core.iter().for_each(|core| core.directory.put_member(member.clone()));
+        self.members.insert(member.record.key.name().to_owned(), member);
+        self.counter
+    }
+
+    pub fn remove_member(&mut self, name: &str) {
+        self.members.remove(name);
+        self.core.iter().for_each(|core| core.directory.remove_member(&key(name)));
+    }
+}

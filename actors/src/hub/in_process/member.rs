@@ -1,0 +1,77 @@
+use std::{collections::BTreeMap, path::Path, sync::Arc};
+
+use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
+
+use super::InProcessError;
+use crate::{
+    boundary::{Credentials, Reach},
+    client::{Allowances, read_kubeconfig},
+    rules::identity::fingerprint,
+};
+
+/// How to reach a member. A [`kube::Config`] converts into one.
+#[derive(Clone)]
+#[must_use]
+pub struct MemberConfig {
+    config: kube::Config,
+    pub(super) labels: BTreeMap<String, String>,
+    namespaces: Vec<String>,
+    cluster_id: Option<String>,
+}
+
+impl From<kube::Config> for MemberConfig {
+    fn from(config: kube::Config) -> Self {
+        Self { config, labels: BTreeMap::new(), namespaces: Vec::new(), cluster_id: None }
+    }
+}
+
+impl MemberConfig {
+    /// The current context of a kubeconfig file of your own. As with kubectl, it may run a plugin and read other files.
+    pub async fn from_file(path: impl AsRef<Path>) -> Result<Self, InProcessError> {
+        let path = path.as_ref();
+        let load = async {
+            kube::Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &KubeConfigOptions::default()).await
+        };
+        load.await.map(Self::from).map_err(|error| {
+            InProcessError::Kubeconfig(match error {
+                // The parser quotes the lines around a mistake, which can hold credentials.
+                KubeconfigError::Parse(_) => format!("{} is not a kubeconfig in YAML or JSON", path.display()),
+                error => format!("{}: {error}", path.display()),
+            })
+        })
+    }
+
+    /// A kubeconfig that someone else wrote, as in a Secret. It may hold only an https server and inline credentials.
+    pub fn from_kubeconfig(text: impl AsRef<[u8]>) -> Result<Self, InProcessError> {
+        let config = read_kubeconfig(text.as_ref(), Allowances::default());
+        config.map(Self::from).map_err(|error| InProcessError::Kubeconfig(error.to_string()))
+    }
+
+    /// Adds a label, which [`Member::labels`](crate::Member::labels) shows.
+    pub fn label(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
+        self.labels.insert(key.into(), value.into());
+        self
+    }
+
+    /// Says that the credentials reach only these namespaces.
+    pub fn namespaces(self, namespaces: impl IntoIterator<Item: Into<String>>) -> Self {
+        Self { namespaces: namespaces.into_iter().map(Into::into).collect(), ..self }
+    }
+
+    /// Refuses any cluster whose namespace `kube-system` has another UID.
+    pub fn cluster_id(self, uid: impl Into<String>) -> Self {
+        Self { cluster_id: Some(uid.into()), ..self }
+    }
+
+    pub(super) fn into_reach(self) -> Reach {
+        let config = self.config;
+        // Its debug form has every setting, but hides the secrets.
+        let secrets = (serde_json::to_string(&config.auth_info).ok(), &config.headers);
+        let fingerprint = fingerprint((format!("{config:?}"), secrets));
+        Reach {
+            credentials: Credentials::Ready { access: Arc::new(config.into()), fingerprint },
+            namespaces: self.namespaces,
+            pinned_id: self.cluster_id,
+        }
+    }
+}

@@ -1,0 +1,245 @@
+//! The hub that is a value in the host's process, and needs no CRD.
+
+mod adapter;
+mod changes;
+mod error;
+mod file_store;
+mod intent;
+mod journal;
+mod ledger;
+mod member;
+mod store;
+
+use std::{sync::Arc, task::Poll};
+
+use futures::Stream;
+use parking_lot::Mutex;
+
+pub use changes::StatusChange;
+pub use error::InProcessError;
+pub use file_store::FileStore;
+pub use member::MemberConfig;
+pub use store::{IntentStore, MemoryStore, StoreError};
+
+use self::{
+    changes::Listener,
+    error::check_name,
+    intent::Intent,
+    journal::Journal,
+    ledger::{Edit, Entry, Fate, Ledger},
+};
+use crate::{
+    api::{MemberClusterStatus, WorkSpec, WorkStatus},
+    rules::{
+        identity::is_dns_label,
+        manifest::{Manifest, Spec},
+    },
+};
+
+/// A hub with no API server and no CRDs: the host gives it members and Works as values. Clones are the same hub.
+///
+/// Each time that the host starts, it adds its members, submits every Work that it wants, and calls
+/// [`all_submitted`](Self::all_submitted). No Work runs before that call. Every method works before, while and after a
+/// runtime serves the hub.
+///
+/// ```no_run
+/// use fleetcast_actors::api::{WorkSpec, WorkTemplate, conditions::READY};
+/// use fleetcast_actors::{FileStore, Fleet, InProcessHub, MemberConfig, serde_json::json};
+///
+/// # async fn run() -> Result<(), Box<dyn std::error::Error>> {
+/// let hub = InProcessHub::open(FileStore::new("state")).await?;
+/// let fleet = Fleet::builder().hub_id("my-operator").start(&hub).await?;
+/// hub.add_member("east", MemberConfig::from_file("east.kubeconfig").await?)?;
+///
+/// let settings = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "settings"}});
+/// hub.submit("web", WorkSpec::new("east", WorkTemplate::new([settings]))).await?;
+/// hub.all_submitted();
+/// hub.wait_for("web", READY).await?;
+/// fleet.shutdown().await;
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct InProcessHub(Arc<Journal>);
+
+impl InProcessHub {
+    /// The hub namespace of all its members and Works, as owner marks, metrics and [`Fleet::lead`](crate::Fleet::lead)
+    /// have it.
+    pub const NAMESPACE: &str = "default";
+
+    /// Reads what an earlier run left in `store`. The tokio runtime that calls this must outlive the hub.
+    pub async fn open(store: impl IntentStore) -> Result<Self, InProcessError> {
+        Ok(Self(Arc::new(Journal::open(store).await?)))
+    }
+
+    /// Adds a member, or replaces its settings. It reconnects only if they have changed.
+    pub fn add_member(&self, name: &str, config: impl Into<MemberConfig>) -> Result<(), InProcessError> {
+        check_name(name)?;
+        let config = config.into();
+        self.0.ledger.lock().put_member(name, config);
+        Ok(())
+    }
+
+    /// Disconnects from a member, if there is one of this name, and deletes nothing. Its Works wait for its return.
+    pub fn remove_member(&self, name: &str) {
+        self.0.ledger.lock().remove_member(name);
+    }
+
+    /// Whether the member answers, and if not why. It is `None` until a runtime has tried it.
+    pub fn member_status(&self, name: &str) -> Option<MemberClusterStatus> {
+        self.0.ledger.lock().members.get(name)?.record.status()
+    }
+
+    /// Creates or replaces a Work, and returns once the store has it. A suspended Work stays suspended.
+    ///
+    /// The same spec again writes nothing, so call it on every reconcile. After an error, the Work's objects are kept.
+    pub async fn submit(&self, work: &str, spec: WorkSpec) -> Result<(), InProcessError> {
+        self.put(work, spec, false).await
+    }
+
+    /// [`submit`](Self::submit) and [`suspend`](Self::suspend) in one step, so that new workloads never start.
+    pub async fn submit_suspended(&self, work: &str, spec: WorkSpec) -> Result<(), InProcessError> {
+        self.put(work, spec, true).await
+    }
+
+    /// Lets the Works run, and deletes each Work of an earlier run that has not been submitted since the hub was opened.
+    /// Only the first call has an effect.
+    pub fn all_submitted(&self) {
+        self.0.ledger.lock().complete();
+    }
+
+    /// Stops the Work's workloads until [`resume`](Self::resume), across restarts too. Its condition `Suspended` is true
+    /// once they have stopped.
+    pub async fn suspend(&self, work: &str) -> Result<(), InProcessError> {
+        self.set_suspended(work, true).await
+    }
+
+    /// Undoes [`suspend`](Self::suspend). It does nothing to a Work that is not suspended.
+    pub async fn resume(&self, work: &str) -> Result<(), InProcessError> {
+        self.set_suspended(work, false).await
+    }
+
+    /// Begins to remove the Work and its objects, if it exists. [`wait_deleted`](Self::wait_deleted) awaits the end.
+    pub fn delete(&self, work: &str) {
+        self.0.ledger.lock().doom(work, Fate::Deleted);
+    }
+
+    /// Like [`delete`](Self::delete), but leaves the objects as they are. It is for a member that has gone for good.
+    pub fn abandon(&self, work: &str) {
+        self.0.ledger.lock().doom(work, Fate::Abandoned);
+    }
+
+    /// The names of all Works in order, with those that are being deleted and those of an earlier run.
+    pub fn works(&self) -> Vec<String> {
+        self.0.ledger.lock().works.keys().cloned().collect()
+    }
+
+    /// The Work's status, if the runtime has reported since the last change of its spec, suspension or deletion.
+    pub fn status(&self, work: &str) -> Option<WorkStatus> {
+        self.0.ledger.lock().works.get(work)?.current_status()
+    }
+
+    /// Waits until a [condition](crate::api::conditions) is true in the Work's [`status`](Self::status).
+    ///
+    /// Failures are retried for ever, so it returns an error only if the Work has gone. Put a timeout around it.
+    pub async fn wait_for(&self, work: &str, condition: &str) -> Result<WorkStatus, InProcessError> {
+        self.wait_until(work, |status| status.is_true(condition)).await
+    }
+
+    /// Like [`wait_for`](Self::wait_for), with a test of your own.
+    pub async fn wait_until(
+        &self,
+        work: &str,
+        mut accept: impl FnMut(&WorkStatus) -> bool,
+    ) -> Result<WorkStatus, InProcessError> {
+        let mut changes = self.0.ledger.lock().entry(work)?.changed.subscribe();
+        loop {
+            if let Some(status) = self.status(work).filter(&mut accept) {
+                return Ok(status);
+            }
+            changes.changed().await.map_err(|_| InProcessError::NotFound(work.to_owned()))?;
+        }
+    }
+
+    /// Waits until the Work has gone, from its member and from the store.
+    pub async fn wait_deleted(&self, work: &str) {
+        self.wait_until(work, |_| false).await.ok();
+    }
+
+    /// Each Work's current [`status`](Self::status), then each new one, and each Work's end. The stream never ends.
+    ///
+    /// A slow reader gets only the latest of each Work, and stalls nobody.
+    pub fn status_changes(&self) -> impl Stream<Item = StatusChange> + Send + Sync + Unpin + use<> {
+        let (journal, listener) = (self.0.clone(), Arc::new(Mutex::new(Listener::default())));
+        let mut ledger = self.0.ledger.lock();
+        ledger.works.keys().for_each(|work| listener.lock().note(work, true));
+        ledger.listeners.push(Arc::downgrade(&listener));
+        futures::stream::poll_fn(move |context| {
+            let (ledger, mut listener) = (journal.ledger.lock(), listener.lock());
+            let change = listener.next(|work| ledger.works.get(work).map(Entry::current_status));
+            listener.reader = change.is_none().then(|| context.waker().clone());
+            change.map_or(Poll::Pending, |change| Poll::Ready(Some(change)))
+        })
+    }
+
+    async fn put(&self, work: &str, spec: WorkSpec, suspend: bool) -> Result<(), InProcessError> {
+        check_name(work)?;
+        // Even if this spec is refused, the host still wants the Work.
+        self.0.ledger.lock().unclaimed.remove(work);
+        let (parsed, hash) = (parse(&spec)?, intent::hash(&spec));
+        let member = spec.cluster;
+        let decide = move |ledger: &Ledger, work: &str| {
+            let old = ledger.works.get(work);
+            let mut intent = old.map_or_else(|| Intent::new(&member), |old| old.intent.clone());
+            if old.is_some_and(|old| old.fate != Fate::Kept) {
+                return Err(InProcessError::Deleting(work.to_owned()));
+            }
+            if intent.member != member {
+                return Err(InProcessError::OtherMember { work: work.to_owned(), member: intent.member });
+            }
+            let edited = intent.spec_hash != hash;
+            intent.generation = intent.generation.saturating_add((edited || suspend && !intent.suspended).into());
+            intent.suspended |= suspend;
+            (intent.spec_hash, intent.on_delete) = (hash, parsed.on_delete);
+            let spec = (edited || !old.is_some_and(Entry::has_spec)).then(|| Arc::new(parsed));
+            Ok(Edit::Put { intent: Box::new(intent), spec, status: None })
+        };
+        self.edit(work, decide).await
+    }
+
+    async fn set_suspended(&self, work: &str, suspended: bool) -> Result<(), InProcessError> {
+        let decide = move |ledger: &Ledger, work: &str| {
+            let mut intent = ledger.entry(work)?.intent.clone();
+            intent.generation = intent.generation.saturating_add((intent.suspended != suspended).into());
+            intent.suspended = suspended;
+            Ok(intent.into())
+        };
+        self.edit(work, decide).await
+    }
+
+    async fn edit(
+        &self,
+        work: &str,
+        decide: impl FnOnce(&Ledger, &str) -> Result<Edit, InProcessError> + Send + 'static,
+    ) -> Result<(), InProcessError> {
+        let gate = self.0.ledger.lock().gate();
+        self.0.edit(work, gate, decide).await.map(drop)
+    }
+}
+
+/// Refuses what a CRD's schema would. A bad manifest is not refused: it fails alone, in the status.
+fn parse(WorkSpec { cluster, template }: &WorkSpec) -> Result<Spec, InProcessError> {
+    check_name(cluster)?;
+    let refuse = |why: &str| Err(InProcessError::Spec(why.to_owned()));
+    if !template.manifests_from.is_empty() {
+        return refuse("manifestsFrom needs a hub with Secrets; give the manifests inline");
+    }
+    if template.default_namespace.as_deref().is_some_and(|namespace| !is_dns_label(namespace)) {
+        return refuse("defaultNamespace must be at most 63 lower-case letters, digits and dashes");
+    }
+    let manifests = template.manifests.iter().map(|manifest| Manifest::parse(&manifest.to_string())).collect();
+    let spec = Spec::new(template, Ok(manifests));
+    match &spec.manifests {
+        Ok(_) => Ok(spec),
+        Err(why) => refuse(why),
+    }
+}
