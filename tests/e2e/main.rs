@@ -2,6 +2,14 @@
 
 mod harness;
 
+mod deletion;
+mod delivery;
 mod embedding;
 mod examples;
+mod informers;
+mod kinds;
+mod members;
+mod ownership;
 mod sandbox;
+mod teardown;
+mod writes;
