@@ -32,6 +32,51 @@ async fn a_hub_serves_one_runtime_at_a_time_and_shutdown_deletes_nothing() {
     assert_eq!(t.a.read(&settings).await["data"]["mode"], "fast");
 }
 
+/// Counting threads and descriptors takes a process in which nothing else runs, so the test runs itself again.
+#[cfg(target_os = "linux")]
+#[test]
+fn starting_and_stopping_twice_leaves_no_thread_or_descriptor() {
+    use fleetcast_actors::api::{WorkSpec, WorkTemplate};
+    use fleetcast_actors::{InProcessHub, MemberConfig, MemoryStore};
+    use tokio::runtime::Builder;
+
+    const TEST: &str = "embedding::lifecycle::starting_and_stopping_twice_leaves_no_thread_or_descriptor";
+    let runtime = Builder::new_current_thread().enable_all().build().unwrap();
+    let (Some(kubeconfig), Ok(namespace)) = (std::env::var_os("HOST_MEMBER"), std::env::var("HOST_NAMESPACE")) else {
+        let t = runtime.block_on(one_member());
+        t.a.manager_access().write(t.file("member")).unwrap();
+        let mut host = Command::new(std::env::current_exe().unwrap());
+        let host =
+            host.args(["--exact", TEST]).env("HOST_MEMBER", t.file("member")).env("HOST_NAMESPACE", &t.namespace);
+        let output = host.output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stdout));
+        return assert_eq!(runtime.block_on(t.a.read(&config_map("rounds", json!({}))))["data"]["round"], "2");
+    };
+
+    let held = async || ["task", "fd"].map(|what| std::fs::read_dir(format!("/proc/self/{what}")).unwrap().count());
+    let before = runtime.block_on(held());
+    let mut stopped = Vec::new();
+    for (round, mut host) in [("1", Builder::new_current_thread()), ("2", Builder::new_multi_thread())] {
+        let run = async {
+            let hub = InProcessHub::open(MemoryStore::default()).await.unwrap();
+            let fleet = Fleet::builder().hub_id(&namespace).start(&hub).await.unwrap();
+            let subscription = fleet.subscribe(Interest::metadata_of::<ConfigMap>());
+            hub.add_member("a", MemberConfig::from_file(&kubeconfig).await.unwrap()).unwrap();
+            let mut template = WorkTemplate::new([config_map("rounds", json!({"round": round}))]);
+            template.default_namespace = Some(namespace.clone());
+            hub.submit("web", WorkSpec::new("a", template)).await.unwrap();
+            hub.all_submitted();
+            in_time("the delivery", hub.wait_for("web", APPLIED)).await.unwrap();
+            assert!(held().await[0] > before[0]);
+            fleet.shutdown().await;
+            (fleet, subscription)
+        };
+        // These are kept, to show that it is the shutdown that lets go. A hub would keep its host's tokio descriptors.
+        stopped.push(host.enable_all().build().unwrap().block_on(run));
+        runtime.block_on(eventually(&format!("the counts {before:?}"), &held, |now| *now == before));
+    }
+}
+
 #[tokio::test]
 async fn stopping_writes_stops_them_all_while_subscriptions_go_on() {
     let t = one_member().await;
