@@ -12,4 +12,5 @@ mod members;
 mod ownership;
 mod sandbox;
 mod teardown;
+mod work_set;
 mod writes;

@@ -1,0 +1,166 @@
+//! Staged changes, and the settings that do not wait for them.
+
+use super::*;
+
+/// The settings and a Deployment, both at `version`. The Deployment is ready only when a test says so.
+fn release(version: &str) -> Value {
+    let pods = json!({"spec": {"template": {"metadata": {"annotations": {"version": version}}}}});
+    template(&[settings(version), merged(deployment("web", 1), pods)])
+}
+
+async fn finish(site: &Site, version: &str) {
+    let arrived = |live: &Value| live["spec"]["template"]["metadata"]["annotations"]["version"] == version;
+    site.mark_ready(&site.wait(&deployment("web", 1), "to be updated", arrived).await).await;
+}
+
+async fn fail(site: &Site) {
+    let live = site.read(&deployment("web", 1)).await;
+    let stuck = json!({"type": "Progressing", "status": "False", "reason": "ProgressDeadlineExceeded"});
+    let generation = &live["metadata"]["generation"];
+    site.patch_status(&live, json!({"observedGeneration": generation, "updatedReplicas": 0, "conditions": [stuck]}))
+        .await;
+}
+
+/// Version 1 is ready everywhere, and version 2 has just reached the first `at_once` members.
+async fn mid_rollout(at_once: u32) -> Trio {
+    let t = Trio::new().await;
+    t.create_set(release("1")).await;
+    for site in t.sites() {
+        finish(site, "1").await;
+    }
+    t.wait_reason("RolledOut", "Complete").await;
+    t.edit_set(merged(release("2"), json!({"rollout": {"maxConcurrent": at_once}}))).await;
+    t.wait_set("to start", |set| set["status"]["summary"]["applied"] == at_once).await;
+    t
+}
+
+#[tokio::test]
+async fn members_change_in_label_order_as_each_becomes_ready() {
+    let t = Trio::new().await;
+    for (member, wave) in [("a", "10"), ("b", "10"), ("c", "9")] {
+        t.label(member, json!({"wave": wave})).await;
+    }
+    t.settle().await;
+    t.create_set(merged(release("1"), json!({"rollout": {"orderByLabel": "wave"}}))).await;
+    t.assert_states_hold("a=Waiting b=Waiting c=Updated").await;
+    finish(&t.c, "1").await;
+    t.wait_states("a=Updated b=Waiting c=Updated").await;
+    t.restart_manager().await;
+    t.assert_states_hold("a=Updated b=Waiting c=Updated").await;
+    assert_eq!(versions(&t).await, "1 - 1");
+    finish(&t.a, "1").await;
+    finish(t.b(), "1").await;
+    t.wait_reason("RolledOut", "Complete").await;
+
+    // Being ready at the old generation does not count.
+    t.edit_set(release("2")).await;
+    t.assert_states_hold("a=Waiting b=Waiting c=Updated").await;
+    assert_eq!(versions(&t).await, "1 1 2");
+}
+
+#[tokio::test]
+async fn a_failure_halts_the_rollout_until_a_new_edit() {
+    let t = mid_rollout(2).await;
+    fail(&t.a).await;
+    let set = t.wait_reason("RolledOut", "Halted").await;
+    assert!(message(&set, "RolledOut").starts_with("halted at a (Deployment"), "{set}");
+    finish(t.b(), "2").await;
+    t.wait_set("to count b", |set| set["status"]["summary"]["ready"] == 1).await;
+    t.assert_states_hold("a=Updated b=Updated c=Waiting").await;
+    assert_eq!(versions(&t).await, "2 2 1");
+
+    t.edit_set(release("3")).await;
+    for site in t.sites() {
+        finish(site, "3").await;
+    }
+    t.wait_reason("RolledOut", "Complete").await;
+}
+
+#[tokio::test]
+async fn an_unreachable_member_is_skipped_and_named_and_catches_up() {
+    let t = mid_rollout(1).await;
+    t.c.relay.cut();
+    t.wait_member("c", "False").await;
+    t.label("c", json!({"wave": "1"})).await;
+    t.edit_set(json!({"rollout": {"orderByLabel": "wave"}})).await;
+    finish(&t.a, "2").await;
+    finish(t.b(), "2").await;
+    let set = t.wait_reason("RolledOut", "Unreachable").await;
+    assert_eq!(states(&set), "a=Updated b=Updated c=Skipped");
+    assert_eq!(message(&set, "RolledOut"), "skipped as unreachable: c");
+
+    t.suspend_set(json!("true")).await;
+    for site in [&t.a, t.b()] {
+        site.mark_ready(&site.wait(&deployment("web", 0), "to stop", |live| live["spec"]["replicas"] == 0).await).await;
+    }
+    let set = t.wait_set("to count a and b", |set| set["status"]["summary"]["suspended"] == 2).await;
+    assert_eq!(
+        (text(&condition(&set, "Suspended")["reason"]), message(&set, "Suspended")),
+        ("Suspending", "waiting for c")
+    );
+
+    t.c.relay.restore();
+    t.wait_reason("RolledOut", "Complete").await;
+    assert_eq!(versions(&t).await, "2 2 2");
+}
+
+#[tokio::test]
+async fn removals_take_their_turn() {
+    let t = Trio::new().await;
+    t.create_set(merged(template(&[settings("1")]), json!({"rollout": {}}))).await;
+    t.wait_reason("RolledOut", "Complete").await;
+    t.a.patch(&settings(""), json!({"metadata": {"finalizers": ["example.com/hold"]}})).await;
+    t.edit_set(json!({"clusterSelector": {"matchLabels": {"name": "c"}}})).await;
+    t.assert_states_hold("a=Removing b=Leaving c=Updated").await;
+    assert_eq!(versions(&t).await, "1 1 1");
+
+    t.a.patch(&settings(""), json!({"metadata": {"finalizers": null}})).await;
+    t.wait_states("c=Updated").await;
+    assert_eq!(versions(&t).await, "- - 1");
+}
+
+#[tokio::test]
+async fn settings_and_suspension_reach_every_work_of_a_halted_rollout() {
+    let t = mid_rollout(1).await;
+    fail(&t.a).await;
+    t.wait_reason("RolledOut", "Halted").await;
+    let all_works = async |what: &str, accept: fn(&Value) -> bool| {
+        eventually(what, async || t.works().await, |works| works.len() == 3 && works.iter().all(accept)).await;
+    };
+    t.edit_set(json!({"template": {"deliveryPaused": true, "onDelete": "Orphan"}})).await;
+    all_works("the settings", |work| work["spec"]["deliveryPaused"] == true && work["spec"]["onDelete"] == "Orphan")
+        .await;
+
+    t.suspend_set(json!("true")).await;
+    for site in t.sites() {
+        site.mark_ready(&site.wait(&deployment("web", 0), "to stop", |live| live["spec"]["replicas"] == 0).await).await;
+    }
+    let set = t.wait_reason("Suspended", "Suspended").await;
+    assert_eq!(
+        (&condition(&set, "Suspended")["status"], &set["status"]["summary"]["suspended"]),
+        (&json!("True"), &json!(3))
+    );
+
+    t.suspend_set(json!("no")).await;
+    let set = t.wait_set("to report the value", |set| message(set, "Suspended").contains("changes nothing")).await;
+    assert_eq!(condition(&set, "Suspended")["status"], "True");
+
+    t.suspend_set(Value::Null).await;
+    all_works("the annotation to go", |work| work["metadata"]["annotations"][SUSPENDED].is_null()).await;
+    for site in t.sites() {
+        site.wait(&deployment("web", 1), "to resume", |live| live["spec"]["replicas"] == 1).await;
+    }
+    t.wait_reason("Suspended", "Running").await;
+    assert_eq!(versions(&t).await, "2 1 1");
+}
+
+#[tokio::test]
+async fn a_suspended_set_rolls_on_once_each_member_has_applied() {
+    let t = Trio::new().await;
+    t.hub.create(&annotated(t.new_set(merged(release("1"), json!({"rollout": {}}))), SUSPENDED, "true")).await;
+    t.wait_reason("RolledOut", "Complete").await;
+    for site in t.sites() {
+        let live = site.read(&deployment("web", 0)).await;
+        assert_eq!((&live["spec"]["replicas"], &live["metadata"]["generation"]), (&json!(0), &json!(1)));
+    }
+}
