@@ -2,15 +2,23 @@
 
 mod harness;
 
+mod adoption;
 mod deletion;
 mod delivery;
+mod drift;
 mod embedding;
 mod examples;
 mod informers;
 mod kinds;
+mod manifest_annotations;
 mod members;
 mod ownership;
+mod pausing;
 mod sandbox;
+mod suspend;
+mod suspend_states;
+mod suspend_workloads;
 mod teardown;
+mod trimming;
 mod work_set;
 mod writes;
