@@ -18,6 +18,8 @@ use crate::{
 
 type Build = dyn Fn(Member) -> LocalBoxFuture<'static, ()> + Send + Sync;
 type Shown = Mutex<ActorSnapshot>;
+/// The snapshot shows an actor for as long as this is kept.
+type Supervised = (Child, Arc<Shown>);
 
 #[derive(Default)]
 pub(super) struct MemberActors {
@@ -65,7 +67,7 @@ impl MemberActors {
     /// Runs the actors on this thread whenever the roster has a member. A new member of the same name gets new ones.
     pub async fn follow(&self, core: &Core, roster: &Arc<Roster>) {
         let Some(mut changes) = core.directory.announcements().filter(|_| !self.sorts.is_empty()) else { return };
-        let mut running: Option<(Member, Vec<(Child, Arc<Shown>)>)> = None;
+        let mut running: Option<(Member, Vec<Supervised>)> = None;
         loop {
             let member = Member::of(roster.clone());
             running.take_if(|(old, _)| member.as_ref().map(Member::uid) != Some(old.uid()));
@@ -76,8 +78,7 @@ impl MemberActors {
         }
     }
 
-    /// The snapshot shows each for as long as the result is kept.
-    fn start(&self, core: &Core, roster: &Arc<Roster>, member: &Member) -> Vec<(Child, Arc<Shown>)> {
+    fn start(&self, core: &Core, roster: &Arc<Roster>, member: &Member) -> Vec<Supervised> {
         let start_one = |(name, build): &(String, Arc<Build>)| {
             let shown = Arc::new(Mutex::new(ActorSnapshot { name: name.clone(), state: "Running".into(), panics: 0 }));
             let label = format!("{name} on {}", roster.key);
