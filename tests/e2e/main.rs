@@ -15,6 +15,7 @@ mod members;
 mod ownership;
 mod pausing;
 mod sandbox;
+mod search;
 mod suspend;
 mod suspend_states;
 mod suspend_workloads;

@@ -1,0 +1,167 @@
+//! What registries make the manager watch and serve, and what their status says.
+
+use serde_json::{Value, json};
+
+use super::{Search, origin, origins, registry, text};
+use crate::harness::{condition, config_map, eventually, member_cluster, merged, pod, secret};
+
+impl Search {
+    /// Waits until the manager's watches of Pods on member `a` are in just these namespaces.
+    async fn wait_pod_watches(&self, namespaces: &[&str]) {
+        let open = async || {
+            let watches = self.a.open_watches().into_iter().filter(|watch| watch.resource == "pods");
+            let mut namespaces: Vec<_> = watches.map(|watch| watch.namespace).collect();
+            namespaces.sort();
+            namespaces
+        };
+        eventually(&format!("watches in {namespaces:?}"), open, |open| open == namespaces).await;
+    }
+}
+
+#[tokio::test]
+async fn registries_add_up_and_an_unregistered_namespace_is_neither_served_nor_read() {
+    let t = Search::one_member().await;
+    let (one, two, three) = (t.beside("1").await, t.beside("2").await, t.beside("3").await);
+    for (site, name) in [(&one, "one"), (&two, "two"), (&three, "three")] {
+        site.create(&pod(name)).await;
+    }
+    let mark = t.mark();
+    let pods_in = |namespace: &str| json!({"apiVersion": "v1", "kind": "Pod", "namespace": namespace});
+    t.declare("first", &[pods_in(&one.namespace)]).await;
+    t.serve(&[pods_in(&two.namespace), t.here("v1", "Namespace")]).await;
+    t.wait_reason("first", "Synced").await;
+    let me = t.admin().await;
+
+    assert_eq!(origins(&me.get("/api/v1/pods").await.body), ["a/one", "a/two"]);
+    let hidden = format!("/api/v1/namespaces/{}/pods", three.namespace);
+    for path in [hidden.clone(), format!("/api/v1/pods?fieldSelector=metadata.namespace%3D{}", three.namespace)] {
+        assert_eq!(origins(&me.get(&path).await.body), [""; 0]);
+    }
+    let by_name = me.get(&format!("{hidden}/three")).await;
+    assert!(by_name.code == 404 && by_name.warnings.contains("is not registered"), "{by_name:?}");
+    assert_eq!(
+        origin(&me.get(&format!("/api/v1/namespaces/{}", two.namespace)).await.body),
+        format!("a/{}", two.namespace)
+    );
+    t.wait_pod_watches(&[&one.namespace, &two.namespace]).await;
+
+    let mut watch = me.watch("/api/v1/pods?resourceVersion=0").await;
+    let mut initial = watch.take(2).await;
+    initial.sort();
+    assert_eq!(initial, ["ADDED a/one", "ADDED a/two"]);
+    three.create(&pod("unseen")).await;
+    t.hub.delete(&registry("first")).await;
+    assert_eq!(watch.take(1).await, ["DELETED a/one"]);
+    t.wait_pod_watches(&[&two.namespace]).await;
+    one.create(&pod("unseen")).await;
+    two.create(&pod("seen")).await;
+    assert_eq!(watch.take(1).await, ["ADDED a/seen"]);
+
+    t.hub.delete(&registry("main")).await;
+    assert_eq!(watch.take(3).await, ["DELETED a/seen", "DELETED a/two", "ERROR 410"]);
+    assert_eq!(me.get("/api/v1/pods").await.code, 404);
+    t.wait_pod_watches(&[]).await;
+    let wider = |namespace: &String| ![&one.namespace, &two.namespace].contains(&namespace);
+    assert!(!mark.requests().iter().any(|request| request.resource == "pods" && wider(&request.namespace)));
+}
+
+#[tokio::test]
+async fn a_widened_registry_is_synced_only_once_the_new_namespace_is_listed() {
+    let t = Search::one_member().await;
+    let other = t.beside("other").await;
+    other.create(&pod("late")).await;
+    t.serve(&[t.here("v1", "Pod")]).await;
+
+    t.a.relay.hold();
+    t.declare("main", &[t.here("v1", "Pod"), merged(t.here("v1", "Pod"), json!({"namespace": other.namespace}))]).await;
+    let seen = t.hub.wait(&registry("main"), "to be seen", |live| live["status"]["observedGeneration"] == 2).await;
+    assert_eq!(condition(&seen, "Ready")["status"], "False");
+    let me = t.admin().await;
+    assert!(me.get("/api/v1/pods").await.warnings.contains("member a"));
+    t.a.relay.restore();
+    t.wait_reason("main", "Synced").await;
+    assert_eq!(origins(&me.get("/api/v1/pods").await.body), ["a/late"]);
+}
+
+#[tokio::test]
+async fn search_and_works_share_one_watch() {
+    let t = Search::one_member().await;
+    t.deliver("web", &[&pod("delivered")]).await;
+    t.a.create(&pod("foreign")).await;
+    t.serve(&[t.here("v1", "Pod")]).await;
+    t.admin().await.wait_list("/api/v1/pods", &["a/delivered", "a/foreign"]).await;
+    let watches = async || t.a.open_watches().iter().filter(|watch| watch.resource == "pods").count();
+    eventually("one watch of Pods", watches, |count| *count == 1).await;
+}
+
+#[tokio::test]
+async fn a_registry_follows_member_labels_and_a_bad_one_fails_alone() {
+    let t = Search::two_members().await;
+    t.a.create(&pod("web")).await;
+    t.b().create(&pod("web")).await;
+    let declare = async |name, selector: Value| {
+        let spec = json!({"clusterSelector": selector, "resourceSelectors": [t.here("v1", "Pod")]});
+        t.hub.create(&merged(registry(name), json!({"spec": spec}))).await;
+    };
+    declare("bad", json!({"matchExpressions": [{"key": "env", "operator": "In"}]})).await;
+    declare("prod", json!({"matchLabels": {"env": "prod"}})).await;
+    assert!(text(&condition(&t.wait_reason("bad", "Invalid").await, "Ready")["message"]).contains("clusterSelector"));
+    t.wait_reason("prod", "NoClusters").await;
+    let me = t.admin().await;
+    assert!(me.kubectl("get pods").await.err.contains("not served by any member so far: v1 Pod"));
+
+    let label =
+        async |member, env| t.hub.patch(&member_cluster(member), json!({"metadata": {"labels": {"env": env}}})).await;
+    label("b", "prod").await;
+    assert_eq!(t.wait_reason("prod", "Synced").await["status"]["clusters"], json!([{"name": "b", "state": "Synced"}]));
+    assert_eq!(me.kubectl("get pods").await.columns(&[0, 1])[1..], ["web b"]);
+    label("a", "prod").await;
+    label("b", "test").await;
+    me.wait_list("/api/v1/pods", &["a/web"]).await;
+
+    for selectors in [json!([]), json!([{"apiVersion": "/v1", "kind": "Pod"}]), json!([{"apiVersion": "v1"}])] {
+        let spec = json!({"spec": {"clusterSelector": {}, "resourceSelectors": selectors}});
+        assert!(t.hub.try_create(&merged(registry("refused"), spec)).await.is_err());
+    }
+}
+
+#[tokio::test]
+async fn secrets_are_served_only_with_the_managers_flag() {
+    let t = Search::one_member().await;
+    t.a.create(&secret("password", json!({"value": "x"}))).await;
+    t.a.create(&config_map("settings", json!({}))).await;
+    let mark = t.mark();
+    t.declare("main", &[t.here("v1", "Secret"), t.here("v1", "ConfigMap")]).await;
+    t.wait_reason("main", "SecretsNotAllowed").await;
+    let me = t.admin().await;
+    me.wait_list(&t.path("configmaps"), &["a/settings"]).await;
+    assert_eq!(me.get(&t.path("secrets")).await.code, 404);
+    assert!(!mark.requests().iter().any(|request| request.cluster == "a" && request.resource == "secrets"));
+
+    t.restart_with(&["--search-allow-secrets"]).await;
+    t.wait_reason("main", "Synced").await;
+    assert_eq!(origins(&t.admin().await.get(&t.path("secrets")).await.body), ["a/password"]);
+}
+
+#[tokio::test]
+async fn a_restarted_manager_writes_no_status_even_while_a_member_is_slow() {
+    let t = Search::two_members().await;
+    t.a.create(&pod("web")).await;
+    t.b().create(&pod("web")).await;
+    let before = t.serve(&[t.here("v1", "Pod")]).await;
+    let mark = t.mark();
+    t.settle().await;
+
+    t.manager.kill();
+    t.a.relay.hold();
+    t.start_manager().await;
+    let me = t.admin().await;
+    let partial =
+        eventually("b's Pod", async || me.get("/api/v1/pods").await, |reply| reply.body["items"][0].is_object()).await;
+    assert!(partial.warnings.contains("member a"), "{partial:?}");
+    t.a.relay.restore();
+    me.wait_list("/api/v1/pods", &["a/web", "b/web"]).await;
+    t.settle().await;
+    assert!(!mark.writes().iter().any(|write| write.resource == "resourceregistries"), "{:?}", mark.writes());
+    assert_eq!(t.hub.read(&registry("main")).await, before);
+}
