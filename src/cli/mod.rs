@@ -1,5 +1,6 @@
 //! The command line: one module for each command, and what they share.
 
+mod actors;
 mod apply;
 pub mod connection;
 mod delivery;
@@ -59,6 +60,8 @@ enum Command {
     Resume(lifecycle::TargetArgs),
     /// Delete a Work or WorkSet, and its objects on the members
     Delete(lifecycle::DeleteArgs),
+    /// Show the actors of a running manager
+    Actors(actors::ActorsArgs),
     /// Print a kubeconfig with which kubectl reads all members through the search endpoint
     Kubeconfig(kubeconfig::KubeconfigArgs),
     /// Print the CustomResourceDefinitions to install on a hub
@@ -82,6 +85,7 @@ impl Command {
             Self::Suspend(args) => lifecycle::suspend(args).await?,
             Self::Resume(args) => lifecycle::resume(args).await?,
             Self::Delete(args) => lifecycle::delete(args).await?,
+            Self::Actors(args) => actors::run(args).await?,
             Self::Kubeconfig(args) => args.run()?,
             Self::Crds => output::print_yaml(&fleetcast_actors::api::crds())?,
             Self::Completions { shell } => {
