@@ -166,9 +166,9 @@ fn welcome(sandbox: &Sandbox, kubeconfig: &Path, log: &Path, address: &str) -> S
     let export = format!("export KUBECONFIG={}", shell_word(&kubeconfig.display().to_string()));
     format!(
         "{clusters}\n\n\
-         The manager logs to {log} and serves {address}.\n\
+         The manager logs to {log}.\n\
          Pods are marked running, but no container runs.\n\n\
-         In another terminal:\n\n  {export}\n  fleetcast status\n\n\
+         In another terminal:\n\n  {export}\n  fleetcast status\n  fleetcast actors --url {address}\n\n\
          The sandbox is ready. Ctrl-C stops it and removes everything.\n",
         clusters = super::table::lines(["CONTEXT", "SERVER", "KUBECONFIG"], &rows).join("\n"),
         log = log.display(),

@@ -2,7 +2,7 @@
 
 use console::{style, truncate_str};
 use fleetcast_actors::api::conditions::{APPLIED, DRIFTED, READY, ROLLED_OUT, STATUS_TRIMMED, SUSPENDED};
-use fleetcast_actors::api::{Health, ManifestStatus, MemberCluster, Work, WorkSetStatus, WorkStatus};
+use fleetcast_actors::api::{Health, ManifestStatus, MemberCluster, MemberState, Work, WorkSetStatus, WorkStatus};
 use kube::ResourceExt;
 use kube::core::Selector;
 use serde_json::Value;
@@ -143,6 +143,14 @@ fn flags(delivery: &Delivery) -> Vec<&'static str> {
 
 /// What stands between it and its goal, if anything does.
 fn trouble(delivery: &Delivery) -> String {
+    // A set's own conditions only name the members that it waits for.
+    if let (Delivery::Set(set), "Progressing") = (delivery, state(delivery)) {
+        let members = set.status.iter().flat_map(|status| &status.clusters);
+        let mut updated = members.filter(|member| member.state == MemberState::Updated);
+        if let Some(cause) = updated.find_map(|member| Some(format!("{}: {}", member.name, member.message.as_ref()?))) {
+            return cause;
+        }
+    }
     let types: &[&str] = match state(delivery) {
         "Pending" => return NO_STATUS.to_owned(),
         "Suspending" | "Resuming" => &[SUSPENDED],
