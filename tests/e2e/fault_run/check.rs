@@ -1,0 +1,123 @@
+//! Compares the servers with the model. It reads the members itself, and believes no status.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use super::{
+    MEMBERS, World,
+    model::{Bundle, Model, Place, SET, place, work_set},
+};
+use crate::harness::*;
+
+const KINDS: [(&str, &str); 3] = [("v1", "ConfigMap"), ("v1", "ServiceAccount"), ("apps/v1", "Deployment")];
+
+type Objects = BTreeMap<Place, Value>;
+
+async fn live_objects(world: &World) -> Objects {
+    let mut objects = Objects::new();
+    for member in 0..MEMBERS.len() {
+        for (api_version, kind) in KINDS {
+            let found = world.member(member).list(api_version, kind).await;
+            objects.extend(found.into_iter().map(|object| (place(member, &object), object)));
+        }
+    }
+    objects
+}
+
+fn require(holds: bool, complaint: impl FnOnce() -> String) -> Result<(), String> {
+    if holds { Ok(()) } else { Err(complaint()) }
+}
+
+pub struct Checker {
+    bystanders: Objects,
+    /// As they were at the last check.
+    delivered: Objects,
+}
+
+impl Checker {
+    pub async fn start(world: &World) -> Self {
+        for member in 0..MEMBERS.len() {
+            // As a controller copies marks to its children.
+            let owner = format!("fleetcast/{}/work-{member}", world.t.namespace);
+            let copied = annotated(config_map("copied-mark", json!({})), "fleetcast.io/owner", &owner);
+            for bystander in [copied, deployment("bystander", 1), reference("v1", "ServiceAccount", "bystander")] {
+                world.member(member).create(&bystander).await;
+            }
+        }
+        Self { bystanders: live_objects(world).await, delivered: Objects::new() }
+    }
+
+    pub async fn check(&mut self, world: &World, model: &mut Model) {
+        retry("the members and the statuses to be right", async || self.compare(world, model).await).await;
+        world.t.settle_via(&MEMBERS).await;
+        let live = retry("all to be right still", async || self.compare(world, model).await).await;
+        for (place, before) in self.delivered.iter().filter(|(place, _)| !model.replaceable.contains(*place)) {
+            assert_eq!(uid(&live[place]), uid(before), "{place:?} was replaced without a cause");
+        }
+        model.replaceable.clear();
+        self.delivered = live;
+    }
+
+    async fn compare(&self, world: &World, model: &Model) -> Result<Objects, String> {
+        let (mut live, wanted) = (live_objects(world).await, model.objects());
+        for (place, bystander) in &self.bystanders {
+            assert_eq!(live.remove(place).as_ref(), Some(bystander), "a bystander was touched");
+        }
+        if let Some(leaked) = live.keys().find(|place| !wanted.contains_key(*place)) {
+            return Err(format!("{leaked:?} has leaked: {}", live[leaked]));
+        }
+        for (place, (manifest, suspended)) in &wanted {
+            let object = live.get_mut(place).ok_or_else(|| format!("{place:?} is missing"))?;
+            let replicas =
+                if *suspended && manifest["kind"] == "Deployment" { &json!(0) } else { &manifest["spec"]["replicas"] };
+            let right = ["data", "automountServiceAccountToken"].iter().all(|field| object[field] == manifest[field])
+                && object["spec"]["replicas"] == *replicas
+                && (object["metadata"]["annotations"]["fleetcast.io/suspended"] == "true") == *suspended;
+            require(right, || format!("{place:?} is {object}, and should be {manifest}, suspended: {suspended}"))?;
+            if manifest["kind"] == "Deployment"
+                && object["status"]["observedGeneration"] != object["metadata"]["generation"]
+            {
+                *object = world.member(place.0).mark_ready(manifest).await;
+            }
+        }
+
+        let works = world.t.hub.list("fleetcast.io/v1alpha1", "Work").await;
+        let of_set = MEMBERS.iter().enumerate().map(|(member, name)| (format!("{SET}-{name}-"), member, &model.set));
+        let expected: Vec<_> = model.works().chain(of_set).collect();
+        require(works.len() == expected.len(), || {
+            format!(
+                "the hub has {:?}",
+                works
+                    .iter()
+                    .map(|work| (&work["metadata"]["name"], &work["status"]["conditions"][0]))
+                    .collect::<Vec<_>>()
+            )
+        })?;
+        for (name, member, bundle) in expected {
+            let is_it = |found: &str| found == name || name.ends_with('-') && found.starts_with(&name);
+            let work = works.iter().find(|work| work["metadata"]["name"].as_str().is_some_and(is_it));
+            let work = work.ok_or_else(|| format!("the Work {name} is missing"))?;
+            let entries = work["status"]["manifests"].as_array().map_or(&[][..], Vec::as_slice);
+            let entry_is_true = |(entry, manifest): (&Value, &Value)| {
+                let object = &live[&place(member, manifest)];
+                entry["uid"] == uid(object) && entry["applied"] == true && entry["status"] == object["status"]
+            };
+            let entries_are_true =
+                entries.len() == bundle.manifests.len() && entries.iter().zip(&bundle.manifests).all(entry_is_true);
+            require(entries_are_true && has_true_conditions(work, bundle), || {
+                format!("{name} says {}", work["status"])
+            })?;
+        }
+        let set = world.t.hub.read(&work_set()).await;
+        require(has_true_conditions(&set, &model.set), || format!("the set says {}", set["status"]))?;
+        Ok(live)
+    }
+}
+
+fn has_true_conditions(resource: &Value, bundle: &Bundle) -> bool {
+    let holds = |kind| condition(resource, kind)["status"] == "True";
+    resource["status"]["observedGeneration"] == resource["metadata"]["generation"]
+        && (holds("Applied"), holds("Drifted"), holds("Suspended"), holds("Ready"))
+            == (true, false, bundle.suspended, !bundle.suspended)
+}
