@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use fleetcast_actors::sandbox::{Access, ClusterOptions, Sandbox};
 use serde_json::json;
 
+use super::chart::RightsCheck;
 use super::manager::Manager;
 use super::manifests::{member_cluster, merged, secret};
 use super::servers::{self, grant_manager_rights, shared_sandbox, shared_workloads};
@@ -19,6 +20,8 @@ pub struct Fixture {
     pub hub: Site,
     pub a: Site,
     b: Option<Site>,
+    /// Dropped after the manager, and before the audit log.
+    rights: RightsCheck,
     sandbox: Servers,
 }
 
@@ -143,16 +146,15 @@ impl FixtureBuilder {
         let sandbox = if self.private { self.private_servers().await } else { Servers::Shared(shared_sandbox().await) };
         let cluster = |name| sandbox.get().cluster(name).expect("a cluster that was started");
 
-        let mut hub = Site::open(cluster("hub"), &namespace).await;
-        let (user, access) = grant_manager_rights(&hub).await;
-        hub.set_user(user);
+        let hub = Site::open(cluster("hub"), &namespace).await;
+        let rights = grant_manager_rights(&hub).await;
         let a = if self.controllers && !self.private { shared_workloads().await.clone() } else { cluster("a") };
         let a = Site::open(a, &namespace).await;
         let b = if self.two_members { Some(Site::open(cluster("b"), &namespace).await) } else { None };
-        let manager = Manager::new(sandbox.get(), &namespace, &access.via(&hub.relay), &namespace);
+        let manager = Manager::new(sandbox.get(), &namespace, &hub.manager_access(), &namespace);
         manager.set_flags(&self.flags);
 
-        let fixture = Fixture { manager, namespace, hub, a, b, sandbox };
+        let fixture = Fixture { manager, namespace, hub, a, b, rights, sandbox };
         for (name, member) in fixture.members() {
             member.grant("cluster-admin").await;
             fixture.register(name, &member.manager_access()).await;

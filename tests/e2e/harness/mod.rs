@@ -10,6 +10,7 @@
 //! ```
 #![allow(dead_code)]
 
+pub mod chart;
 mod fixture;
 mod inspect;
 mod manager;
@@ -23,8 +24,9 @@ mod works;
 
 pub use fixture::Fixture;
 pub use inspect::{entry, says, uid};
+pub use manager::Manager;
 pub use manifests::*;
-pub use servers::{shared_sandbox, shared_workloads};
+pub use servers::{grant_manager_rights, shared_sandbox, shared_workloads};
 pub use site::Site;
 pub use wait::{eventually, retry};
 pub use works::condition;

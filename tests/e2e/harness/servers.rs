@@ -1,11 +1,12 @@
 //! The servers that all tests share. They start on first use and end with the test process.
 
 use fleetcast_actors::api;
-use fleetcast_actors::sandbox::{Access, Cluster, ClusterOptions, Sandbox, SandboxBuilder};
+use fleetcast_actors::sandbox::{Cluster, ClusterOptions, Sandbox, SandboxBuilder};
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
-use super::{Site, condition};
+use super::chart::{RightsCheck, manager_rules};
+use super::{Site, condition, merged, reference};
 
 const MANAGER_ROLE: &str = "fleetcast";
 
@@ -39,25 +40,15 @@ pub(super) async fn start(builder: SandboxBuilder) -> Sandbox {
     sandbox
 }
 
-/// Grants the manager its rights on the hub. Returns its user name and its credentials.
-pub(super) async fn grant_manager_rights(hub: &Site) -> (String, Access) {
-    let read = ["get", "list", "watch"];
-    let role = json!({
-        "apiVersion": "rbac.authorization.k8s.io/v1",
-        "kind": "ClusterRole",
-        "metadata": {"name": MANAGER_ROLE},
-        "rules": [
-            {"apiGroups": ["fleetcast.io"], "resources": ["*"], "verbs": ["*"]},
-            {"apiGroups": [""], "resources": ["secrets", "namespaces", "configmaps"], "verbs": read},
-            {"apiGroups": [""], "resources": ["secrets"], "verbs": ["delete"]},
-            {"apiGroups": ["apiextensions.k8s.io"], "resources": ["customresourcedefinitions"], "verbs": read},
-            {"apiGroups": ["", "events.k8s.io"], "resources": ["events"], "verbs": ["create", "patch"]},
-            {"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": ["*"]},
-            {"apiGroups": ["authentication.k8s.io"], "resources": ["tokenreviews"], "verbs": ["create"]},
-            {"apiGroups": ["authorization.k8s.io"], "resources": ["subjectaccessreviews"], "verbs": ["create"]},
-        ],
-    });
-    hub.apply("tests", &role).await;
+/// Grants the site's user the chart's rights on the hub. Keep the result for as long as its manager runs.
+pub async fn grant_manager_rights(hub: &Site) -> RightsCheck {
+    const RBAC: &str = "rbac.authorization.k8s.io/v1";
+    let built_in = async |binding: &Value| {
+        let metadata = json!({"name": binding["roleRef"]["name"], "namespace": binding["metadata"]["namespace"]});
+        hub.wait_exists(&json!({"apiVersion": RBAC, "kind": binding["roleRef"]["kind"], "metadata": metadata})).await
+    };
+    let rules = manager_rules(built_in).await;
+    hub.apply("tests", &merged(reference(RBAC, "ClusterRole", MANAGER_ROLE), json!({"rules": rules}))).await;
     hub.grant(MANAGER_ROLE).await;
-    (hub.user.clone(), hub.cluster.user(&hub.user, &[]).expect("issue a certificate"))
+    RightsCheck { requests: hub.audit(), rules }
 }

@@ -49,12 +49,6 @@ impl Site {
         site
     }
 
-    /// Makes `user` the manager's name here.
-    pub(super) fn set_user(&mut self, user: String) {
-        self.user = user;
-        self.watches = Mutex::new(self.audit());
-    }
-
     pub fn client(&self) -> Client {
         self.client.lock().clone()
     }
