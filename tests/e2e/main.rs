@@ -3,6 +3,7 @@
 mod harness;
 
 mod adoption;
+mod chart;
 mod deletion;
 mod delivery;
 mod drift;
@@ -11,8 +12,10 @@ mod examples;
 mod fault_run;
 mod informers;
 mod kinds;
+mod leadership;
 mod manifest_annotations;
 mod members;
+mod observability;
 mod outages;
 mod ownership;
 mod pausing;
@@ -22,6 +25,7 @@ mod suspend;
 mod suspend_states;
 mod suspend_workloads;
 mod teardown;
+mod traffic;
 mod trimming;
 mod work_set;
 mod writes;
