@@ -1,0 +1,116 @@
+//! The README's quick start, word for word.
+
+use std::fs::{self, File};
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+
+use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::ListParams;
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::{Api, Client, Config};
+use serde_json::json;
+
+use crate::cli_process::{BINARY, Ran, finish, isolated};
+use crate::harness::{eventually, shared_sandbox};
+
+fn blocks() -> Vec<&'static str> {
+    let (_, rest) = include_str!("../../README.md").split_once("\n## Quick start\n").expect("a quick start");
+    let section = rest.split("\n## ").next().expect("its text");
+    section.split("```sh\n").skip(1).map(|block| block.split("```").next().expect("a block")).collect()
+}
+
+/// A shell in `folder`, with the built binary on its PATH.
+fn shell(folder: &Path, script: &str) -> Command {
+    let binaries = Path::new(BINARY).parent().expect("a folder").display();
+    let mut command = isolated("bash");
+    command.args(["-e", "-o", "pipefail", "-c", script]).current_dir(folder);
+    command.env("PATH", format!("{binaries}:{}", std::env::var("PATH").unwrap_or_default()));
+    command
+}
+
+/// The second terminal, which remembers what was exported in it.
+struct Terminal<'a> {
+    folder: &'a Path,
+    exports: String,
+}
+
+impl Terminal<'_> {
+    async fn enter(&mut self, block: &str) -> Ran {
+        let ran = finish(shell(self.folder, &format!("{}{block}", self.exports)), String::new()).await;
+        self.exports.extend(block.split_inclusive('\n').filter(|line| line.starts_with("export ")));
+        ran.succeeds()
+    }
+}
+
+struct Killed(Child);
+
+impl Drop for Killed {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+async fn connect(kubeconfig: &Path, context: String) -> Client {
+    let options = KubeConfigOptions { context: Some(context), ..KubeConfigOptions::default() };
+    let file = Kubeconfig::read_from(kubeconfig).expect("read the kubeconfig");
+    let mut config = Config::from_custom_kubeconfig(file, &options).await.expect("find the context");
+    config.proxy_url = None;
+    Client::try_from(config).expect("create a client")
+}
+
+/// For each member, the image of `web` and how many Pods there are.
+async fn running(members: &[Client]) -> Vec<Option<(String, usize)>> {
+    let mut found = Vec::new();
+    for member in members {
+        let web = Api::<Deployment>::default_namespaced(member.clone()).get_opt("web").await.expect("get");
+        let pods = Api::<Pod>::default_namespaced(member.clone()).list(&ListParams::default()).await.expect("list");
+        let image = json!(web)["spec"]["template"]["spec"]["containers"][0]["image"].as_str().map(str::to_owned);
+        let counted = pods.iter().filter(|pod| pod.metadata.deletion_timestamp.is_none()).count();
+        found.push(image.map(|image| (image, counted)));
+    }
+    found
+}
+
+#[tokio::test]
+async fn the_quick_start_works_as_written() {
+    let [start, apply, update, suspend, resume, delete] = blocks()[..] else {
+        panic!("the quick start has other steps")
+    };
+    let folder = tempfile::tempdir().unwrap();
+    let (log, kubeconfig) = (folder.path().join("log"), folder.path().join("sandbox.kubeconfig"));
+    let output = File::create(&log).unwrap();
+    let mut command = shell(folder.path(), &format!("exec {start}"));
+    command.stdin(Stdio::null()).stdout(output.try_clone().unwrap()).stderr(output);
+    // Started this way, it ends with the tests even if they are killed.
+    let mut sandbox = Killed(shared_sandbox().await.spawn(&mut command).unwrap());
+    let read_log = async || fs::read_to_string(&log).unwrap();
+    let said = eventually("the sandbox", read_log, |said| said.contains("is ready") || said.contains("error:")).await;
+    assert!(said.contains("export KUBECONFIG="), "{said}");
+    let files = fs::read_link(&kubeconfig).unwrap();
+    let members = futures::future::join_all((1..=3).map(|n| connect(&kubeconfig, format!("member-{n}")))).await;
+    let everywhere = |image: &str, pods| vec![Some((image.to_owned(), pods)); 3];
+    let mut terminal = Terminal { folder: folder.path(), exports: String::new() };
+
+    let status = terminal.enter(apply).await;
+    assert_eq!(status.row("member-3"), "member-3 Updated Ready 1/1 objects");
+    assert_eq!(status.row("Deployment/web"), "Deployment/web default Ready 6/6");
+    assert_eq!(running(&members).await, everywhere("nginx:1.27", 2));
+
+    terminal.enter(update).await;
+    assert_eq!(running(&members).await, everywhere("nginx:1.28", 2));
+    assert!(terminal.enter("fleetcast status web -o yaml").await.stdout.contains("orderByLabel: wave"));
+    terminal.enter(suspend).await;
+    assert_eq!(running(&members).await, everywhere("nginx:1.28", 0));
+    terminal.enter(resume).await;
+    assert_eq!(running(&members).await, everywhere("nginx:1.28", 2));
+    terminal.enter(delete).await;
+    assert_eq!(running(&members).await, [None, None, None]);
+
+    terminal.enter(&format!("kill -INT {}", sandbox.0.id())).await;
+    let exit = eventually("the sandbox to end", async || sandbox.0.try_wait().unwrap(), Option::is_some).await;
+    assert!(exit.unwrap().success());
+    assert!(!kubeconfig.is_symlink() && !files.exists());
+    assert!(members[0].apiserver_version().await.is_err());
+}
