@@ -32,7 +32,7 @@ pub use fleet::{Fleet, FleetBuilder, FleetStore, FleetSubscription, Member, Snap
 pub use hub::in_process::{
     FileStore, InProcessError, InProcessHub, IntentStore, MemberConfig, MemoryStore, StatusChange, StoreError,
 };
-pub use hub::{HubConfig, NativeHub};
+pub use hub::{HubConfig, KarmadaHub, NativeHub};
 pub use informer::{Event, InformerSnapshot, Interest, Object, Subscription, SyncState};
 pub use rules::{aggregate::Statuses, policy::KindRules};
 pub use work::WorkSnapshot;

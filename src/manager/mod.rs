@@ -2,6 +2,7 @@
 
 mod election;
 mod http;
+mod hub;
 mod logs;
 mod metrics;
 
@@ -12,6 +13,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use self::{
     election::{Election, ElectionArgs, Namespaces, Platform},
+    hub::HubArgs,
     logs::LogArgs,
 };
 use crate::cli::{
@@ -25,6 +27,8 @@ use crate::search::{self, SearchArgs};
 pub enum Error {
     #[error(transparent)]
     Connection(#[from] connection::Error),
+    #[error(transparent)]
+    Flags(#[from] hub::Error),
     #[error(transparent)]
     Start(#[from] StartError),
     #[error(transparent)]
@@ -49,6 +53,8 @@ pub struct RunArgs {
     /// Serve only this hub namespace; repeat it for more [default: all]
     #[arg(short, long = "namespace", value_name = "NAME", value_parser = names::label, value_delimiter = ',')]
     namespaces: Vec<String>,
+    #[command(flatten)]
+    hub: HubArgs,
     /// Names this hub in the marks on member objects; hubs that share a member need different ones
     #[arg(long, value_name = "ID", default_value = "fleetcast")]
     hub_id: String,
@@ -91,6 +97,7 @@ pub struct RunArgs {
 /// Runs until SIGTERM or SIGINT.
 pub async fn run(args: RunArgs) -> Result<(), Error> {
     args.election.check()?;
+    args.hub.check(&args.namespaces, args.search.is_on())?;
     args.logs.init();
     let mut signals = Signals::listen().map_err(Error::Signals)?;
     let address = args.http_addr;
@@ -99,7 +106,7 @@ pub async fn run(args: RunArgs) -> Result<(), Error> {
     let config = args.cluster.config().await?;
     let search = args.search.bind(&config).await?;
 
-    let hub = NativeHub::new(config.clone())
+    let native = NativeHub::new(config.clone())
         .namespaces(&args.namespaces)
         .allow_exec_plugins(args.allow_exec_plugins)
         .allow_proxy(args.allow_proxy)
@@ -112,11 +119,11 @@ pub async fn run(args: RunArgs) -> Result<(), Error> {
     if let Some(bytes) = args.status_budget {
         builder = builder.status_budget(bytes);
     }
-    let fleet = builder.start(hub).await?;
+    let fleet = builder.start(args.hub.choose(native, &config, &args.namespaces)).await?;
     let mut search = search.start(&fleet, &args.namespaces);
 
     let namespaces = needing_a_leader(fleet.clone(), args.namespaces, search.namespaces());
-    let platform = Platform { hub_id: args.hub_id, api: "native", namespaces: namespaces.clone() };
+    let platform = Platform { hub_id: args.hub_id, api: args.hub.api(), namespaces: namespaces.clone() };
     let mut election = Election::start(args.election, config, fleet.clone(), platform)?;
     let registry = metrics::registry(&fleet, namespaces, election.failures.clone());
     tokio::spawn(http::serve(listener, fleet.clone(), registry, args.actors_endpoint));

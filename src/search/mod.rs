@@ -94,6 +94,11 @@ pub struct Search {
 }
 
 impl SearchArgs {
+    /// Whether the flags ask for the endpoint.
+    pub fn is_on(&self) -> bool {
+        self.search_addr.is_some()
+    }
+
     /// Does all that a wrong flag can make fail.
     pub async fn bind(&self, hub: &kube::Config) -> Result<Bound, Error> {
         let (Some(address), Some(certificate), Some(key)) =

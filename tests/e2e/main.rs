@@ -11,6 +11,7 @@ mod embedding;
 mod examples;
 mod fault_run;
 mod informers;
+mod karmada;
 mod kinds;
 mod leadership;
 mod manifest_annotations;

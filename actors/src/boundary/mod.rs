@@ -3,7 +3,7 @@
 mod sources;
 mod status_writer;
 
-use futures::future::BoxFuture;
+use futures::future::{BoxFuture, LocalBoxFuture};
 
 pub(crate) use sources::{Credentials, MemberSource, Reach, Record, SuspendRequest, WorkSource};
 pub(crate) use status_writer::{Published, StatusWriter};
@@ -11,10 +11,16 @@ pub(crate) use status_writer::{Published, StatusWriter};
 use crate::{
     api::{MemberClusterStatus, WorkStatus},
     client::RequestError,
-    rules::{identity::Kind, notices::Notice},
+    rules::{
+        identity::Kind,
+        notices::{Notice, notices},
+    },
+    runtime::Metrics,
 };
 
 pub(crate) type HubFuture<'a, T> = BoxFuture<'a, Result<T, HubError>>;
+/// If a status was written, with the Events that it deserves.
+pub(crate) type Publication<'a> = LocalBoxFuture<'a, Result<Published<Vec<Notice>>, HubError>>;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum HubError {
@@ -54,6 +60,28 @@ pub(crate) trait Hub: Send + Sync {
     fn record_intent<'a>(&'a self, work: &'a WorkSource, kinds: &'a [Kind]) -> HubFuture<'a, u64>;
 
     fn write_status<'a>(&'a self, work: &'a WorkSource, status: &'a WorkStatus) -> HubFuture<'a, u64>;
+
+    /// What the stored status tells an actor that is starting.
+    fn recall_status(&self, work: &WorkSource) -> Option<WorkStatus> {
+        work.record.status()
+    }
+
+    /// Writes `status` unless the hub has the same. A hub with a dialect of its own compares and trims in that.
+    fn publish_status<'a>(
+        &'a self,
+        work: &'a WorkSource,
+        status: WorkStatus,
+        writer: &'a mut StatusWriter,
+        budget: usize,
+        metrics: &'a Metrics,
+    ) -> Publication<'a> {
+        Box::pin(async move {
+            let stored: Option<WorkStatus> = writer.stored(&work.record);
+            let write = async |status: &WorkStatus| self.write_status(work, status).await;
+            let published = writer.publish(status, stored.as_ref(), &work.record, budget, metrics, write).await?;
+            Ok(published.map(|written| notices(stored.as_ref(), &written)))
+        })
+    }
 
     fn announce<'a>(&'a self, work: &'a WorkSource, notice: &'a Notice) -> HubFuture<'a, ()>;
 

@@ -28,6 +28,16 @@ pub(crate) enum Published<S> {
     Deferred(Instant),
 }
 
+impl<S> Published<S> {
+    pub fn map<T>(self, convert: impl FnOnce(S) -> T) -> Published<T> {
+        match self {
+            Self::Unchanged => Published::Unchanged,
+            Self::Written(status) => Published::Written(convert(status)),
+            Self::Deferred(until) => Published::Deferred(until),
+        }
+    }
+}
+
 /// One for each object that has a status.
 #[derive(Default)]
 pub(crate) struct StatusWriter {

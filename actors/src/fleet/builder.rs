@@ -9,6 +9,7 @@ use crate::{
     cluster::{Core, Directory, Settings},
     hub::{HubConfig, Started},
     rules::{
+        conventions::NativeConventions,
         identity::{Kind, is_dns_subdomain},
         marks::SealedMarks,
         policy::{KindRules, Policy},
@@ -203,6 +204,7 @@ impl FleetBuilder {
             field_manager: self.field_manager,
             suspend_key: self.suspend_annotation,
             marks: Box::new(SealedMarks { hub_id: self.hub_id }),
+            conventions: Box::new(NativeConventions),
             protects_data: true,
             kinds: self.kinds,
         });

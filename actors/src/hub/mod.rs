@@ -2,6 +2,7 @@
 
 mod api_server;
 pub(crate) mod in_process;
+mod karmada;
 mod native;
 mod secrets;
 mod watch;
@@ -10,11 +11,13 @@ use std::sync::Arc;
 
 use futures::future::LocalBoxFuture;
 
+pub use karmada::KarmadaHub;
 pub use native::NativeHub;
 
 use crate::{boundary::Hub, client::ConnectError, cluster::Core, rules::policy::Policy, runtime::Child};
 
-/// Which hub a runtime serves. It is made from an [`InProcessHub`](crate::InProcessHub) or a [`NativeHub`].
+/// Which hub a runtime serves. It is made from an [`InProcessHub`](crate::InProcessHub), a [`NativeHub`] or a
+/// [`KarmadaHub`].
 pub struct HubConfig(pub(crate) Box<dyn Adapter>);
 
 /// A running hub. It feeds the directory until its children are dropped.

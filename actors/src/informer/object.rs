@@ -6,7 +6,7 @@ use serde_json::value::RawValue;
 
 use crate::{
     client::Resource,
-    rules::{managers, metadata::Metadata, plan::Live},
+    rules::{managers, metadata::Metadata, plan::Live, policy::Policy},
 };
 
 /// An object on a member: its metadata, and its body if someone asked for that. Clones share the same bytes.
@@ -23,6 +23,7 @@ pub(crate) struct Body {
     /// The `fieldsV1` of our own entry.
     our_fields: Option<Box<str>>,
     has_suspender_entry: bool,
+    has_predecessor_entry: bool,
 }
 
 #[derive(Deserialize)]
@@ -36,7 +37,8 @@ struct ManagedEntry<'a> {
 
 impl Body {
     /// `json` is the object as it was served.
-    pub fn new(json: &str, resource: &Resource, field_manager: &str) -> serde_json::Result<Self> {
+    pub fn new(json: &str, resource: &Resource, policy: &Policy) -> serde_json::Result<Self> {
+        let (field_manager, predecessors) = (&*policy.field_manager, policy.conventions.predecessors());
         let mut fields: BTreeMap<String, &RawValue> = serde_json::from_str(json)?;
         let mut metadata: BTreeMap<String, &RawValue> =
             serde_json::from_str(fields.get("metadata").map_or("{}", |metadata| metadata.get()))?;
@@ -59,6 +61,7 @@ impl Body {
             json: serde_json::to_string(&fields)?.as_str().into(),
             our_fields: ours.and_then(|entry| entry.fields).map(|fields| fields.get().into()),
             has_suspender_entry: entries.iter().any(|entry| by(&suspender, entry)),
+            has_predecessor_entry: entries.iter().any(|entry| predecessors.iter().any(|name| by(name, entry))),
         })
     }
 
@@ -71,6 +74,7 @@ impl Body {
             object: serde_json::from_str(&self.json)?,
             our_fields: self.our_fields.as_deref().map(serde_json::from_str).transpose()?,
             has_suspender_entry: self.has_suspender_entry,
+            has_predecessor_entry: self.has_predecessor_entry,
         })
     }
 }

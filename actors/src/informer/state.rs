@@ -245,7 +245,7 @@ impl State {
     }
 
     pub fn whole(&self, metadata: Metadata, json: &str) -> Object {
-        Object { metadata, body: Body::new(json, &self.resource, &self.policy.field_manager).ok().map(Arc::new) }
+        Object { metadata, body: Body::new(json, &self.resource, &self.policy).ok().map(Arc::new) }
     }
 
     /// Stores the object that was asked about, in full only if the answer allows it.

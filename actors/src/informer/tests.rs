@@ -120,6 +120,7 @@ fn with_informer(test: impl AsyncFnOnce(Rig)) {
             field_manager: "fleetcast".into(),
             suspend_key: "suspended".into(),
             marks: Box::new(SealedMarks { hub_id: "hub".into() }),
+            conventions: Box::new(crate::rules::conventions::NativeConventions),
             protects_data: true,
             kinds: HashMap::new(),
         };

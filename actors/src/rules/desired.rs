@@ -9,11 +9,13 @@ use super::{
     identity::Identity,
     manifest::{Manifest, Spec},
     marks::digest,
+    metadata::LAST_APPLIED,
     options::{OptionError, Options},
     pointer,
+    policy::Policy,
 };
 
-const REPLICAS: &str = "/spec/replicas";
+pub(crate) const REPLICAS: &str = "/spec/replicas";
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum ManifestError {
@@ -42,18 +44,23 @@ impl Desired {
         identity: &Identity,
         spec: &Spec,
         autoscaled: bool,
-        suspend_key: &str,
+        policy: &Policy,
     ) -> Result<Self, ManifestError> {
         let mut body: Value = serde_json::from_str(&manifest.json).map_err(|_| ManifestError::TooDeep)?;
         if !matches!(body["metadata"]["annotations"], Value::Null | Value::Object(_)) {
             return Err(ManifestError::Annotations);
         }
         let mut options = Options::read(&body, spec)?;
+        policy.conventions.adjust(&body, &mut options);
         if autoscaled && !options.ignored.iter().any(|pointer| pointer == REPLICAS) {
             options.ignored.push(REPLICAS.to_owned());
         }
         let exported = clean::is_export(&body);
-        clean::strip(&mut body, suspend_key);
+        let last_applied = pointer::unannotate(&mut body, LAST_APPLIED).filter(|_| options.keeps_last_applied);
+        clean::strip(&mut body, &policy.suspend_key);
+        if let Some(last_applied) = last_applied {
+            pointer::annotate(&mut body, LAST_APPLIED, last_applied);
+        }
         let hash = hash(&without(&body, &options.ignored));
         clean::normalize(&mut body, &identity.kind, exported)?;
         if !identity.key.namespace().is_empty() {
@@ -67,10 +74,18 @@ impl Desired {
         without(&self.body, &self.options.ignored)
     }
 
+    /// What `live` must match.
+    pub fn enforced_on(&self, live: &Value) -> Cow<'_, Value> {
+        let mut body = self.enforced();
+        self.options.retain.inspect(|retain| retain(body.to_mut(), live));
+        body
+    }
+
     /// What to apply over `live`. Leaving out a field that we alone own would reset it, so an ignored one is sent
     /// with its live value.
     pub fn over(&self, live: &Value) -> Value {
         let mut body = self.body.clone();
+        self.options.retain.inspect(|retain| retain(&mut body, live));
         for path in &self.options.ignored {
             match pointer::counterpart(&self.body, live, path) {
                 Some(value) => pointer::set(&mut body, path, value.clone()),
@@ -124,7 +139,7 @@ pub(crate) mod tests {
         let manifest = Manifest::parse(&manifest.to_string());
         let identity = Identity { kind: manifest.kind.clone(), key: manifest.key(true, "ns") };
         let spec = Spec::new(&WorkTemplate::default(), Ok(Vec::new()));
-        Desired::prepare(&manifest, &identity, &spec, false, annotations::SUSPENDED).unwrap()
+        Desired::prepare(&manifest, &identity, &spec, false, &crate::rules::suspend::tests::policy()).unwrap()
     }
 
     fn deployment(metadata: &Value, replicas: i32) -> Value {

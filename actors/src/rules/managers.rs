@@ -1,4 +1,4 @@
-//! Edits of `managedFields`, for the two cases in which applying alone would leave a field that can never be removed.
+//! Edits of `managedFields`, for the cases in which applying alone would leave a field that can never be removed.
 
 use serde_json::{Value, json};
 
@@ -42,6 +42,37 @@ fn rewrite(live: &Value, field_manager: &str, keep: impl Fn(&Value) -> bool, ext
 pub(crate) fn take_over(live: &Value, manifest: &Value, field_manager: &str) -> Value {
     let keep = |entry: &Value| !entry["subresource"].is_null() || !overlaps(&entry["fieldsV1"], manifest);
     rewrite(live, field_manager, keep, |_| {})
+}
+
+/// Whether a predecessor wrote the object itself, and not just its status or scale.
+fn is_inherited(entry: &Value, predecessors: &[&str]) -> bool {
+    entry["subresource"].is_null() && predecessors.iter().any(|name| entry["manager"] == *name)
+}
+
+/// `live` with all the fields of `predecessors` in our entry, so that the next apply removes those that it leaves out.
+pub(crate) fn inherit(live: &Value, predecessors: &[&str], field_manager: &str) -> Value {
+    let entries = live.pointer(MANAGED_FIELDS).and_then(Value::as_array).into_iter().flatten();
+    let inherited: Vec<&Value> = entries.filter(|entry| is_inherited(entry, predecessors)).collect();
+    if inherited.is_empty() {
+        return live.clone();
+    }
+    let fold = |ours: &mut Value| {
+        // Fields of another version may have other meanings, so those are left with no owner.
+        for entry in inherited.iter().filter(|entry| entry["apiVersion"] == live["apiVersion"]) {
+            unite(ours, &entry["fieldsV1"]);
+        }
+        for the_members_own in ["/f:metadata/f:finalizers", "/f:metadata/f:ownerReferences"] {
+            pointer::remove(ours, the_members_own);
+        }
+    };
+    rewrite(live, field_manager, |entry| !is_inherited(entry, predecessors), fold)
+}
+
+fn unite(fields: &mut Value, more: &Value) {
+    let (Value::Object(fields), Value::Object(more)) = (fields, more) else { return };
+    for (key, below) in more {
+        unite(fields.entry(key).or_insert_with(|| json!({})), below);
+    }
 }
 
 fn overlaps(fields: &Value, manifest: &Value) -> bool {
@@ -97,6 +128,17 @@ mod tests {
         let taken = take_over(&live, &manifest, "us");
         assert_eq!(managers(&taken), ["autoscaler", "labeller", "us"]);
         assert_eq!(take_over(&taken, &manifest, "us"), taken);
+    }
+
+    #[test]
+    fn a_predecessors_fields_become_ours_but_for_its_subresources() {
+        let entry = |manager, field: &str| json!({"manager": manager, "operation": "Apply", "apiVersion": "apps/v1", "fieldsV1": {"f:spec": {field: {}}}});
+        let scaled = json!({"manager": "old", "subresource": "scale"});
+        let live = object(json!([entry("us", "f:a"), entry("old", "f:b"), entry("other", "f:c"), scaled]));
+        let heir = inherit(&live, &["old"], "us");
+        assert_eq!(managers(&heir), ["us", "other", "old"]);
+        assert_eq!(heir["metadata"]["managedFields"][0]["fieldsV1"], json!({"f:spec": {"f:a": {}, "f:b": {}}}));
+        assert_eq!(inherit(&heir, &["old"], "us"), heir);
     }
 
     #[test]

@@ -7,6 +7,7 @@ use serde_json::{Value, value::RawValue};
 
 use super::{
     identity::{Key, Kind, is_dns_label, is_dns_subdomain},
+    metadata::Metadata,
     overrides, removal,
 };
 use crate::api::{MAX_MANIFESTS, OnConflict, OnDelete, OnDrift, WorkTemplate};
@@ -153,6 +154,12 @@ impl Spec {
             on_drift: template.on_drift,
             on_delete: template.on_delete,
         }
+    }
+
+    /// Whether one of its manifests is that of `object`.
+    pub fn names(&self, kind: &Kind, object: &Metadata) -> bool {
+        let key = |manifest: &Manifest| manifest.key(!object.namespace().is_empty(), &self.default_namespace);
+        self.readable().iter().any(|manifest| manifest.kind == *kind && key(manifest).as_str() == object.key())
     }
 
     pub fn readable(&self) -> &[Arc<Manifest>] {

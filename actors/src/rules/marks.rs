@@ -6,7 +6,7 @@ use sha2::{Digest, Sha256};
 use super::{
     identity::{Identity, Key, Kind},
     metadata::Metadata,
-    pointer::{annotate, unannotate},
+    pointer::{annotate, annotation, unannotate},
 };
 use crate::api::annotations::{HASH, OWNER, SEAL};
 
@@ -26,6 +26,25 @@ pub(crate) trait Marks: Send + Sync {
     fn stamp(&self, object: &mut Value, identity: &Identity, owner: &str);
 
     fn erase(&self, object: &mut Value);
+
+    /// Whether marks that count are also proof against copying. Without that, only a manifest can name the object.
+    fn is_sealed(&self, _object: &Metadata) -> bool {
+        true
+    }
+
+    /// Whether any Work that lists the object may have it, unless another one does.
+    fn belongs_to_hub(&self, _object: &Metadata) -> bool {
+        false
+    }
+
+    /// The hash of the manifest that was applied last.
+    fn hash<'a>(&self, object: &'a Value) -> Option<&'a str> {
+        annotation(object, HASH)
+    }
+
+    fn stamp_hash(&self, object: &mut Value, hash: &str) {
+        annotate(object, HASH, hash);
+    }
 }
 
 /// `<hub id>/<namespace>/<name>`, with a seal. It holds no UID, so a hub restored from a backup still owns its objects.
@@ -63,7 +82,7 @@ impl Marks for SealedMarks {
 }
 
 /// A stored format: the digest of the owner, `Kind.group` and `namespace/name`, each on a line.
-fn seal(owner: &str, kind: &Kind, key: &str) -> String {
+pub(crate) fn seal(owner: &str, kind: &Kind, key: &str) -> String {
     digest(&format!("{owner}\n{kind}\n{key}"))
 }
 

@@ -2,6 +2,7 @@
 
 pub(crate) mod aggregate;
 pub(crate) mod clean;
+pub(crate) mod conventions;
 pub(crate) mod desired;
 pub(crate) mod drift;
 pub(crate) mod health;

@@ -16,6 +16,9 @@ pub(crate) enum OnSuspend {
     Confirm,
 }
 
+/// Puts into a body to apply what stays as the live object has it.
+pub(crate) type Retain = fn(&mut Value, &Value);
+
 #[derive(Debug, Default)]
 pub(crate) struct Options {
     pub on_conflict: OnConflict,
@@ -23,6 +26,9 @@ pub(crate) struct Options {
     pub on_suspend: OnSuspend,
     pub recreate: bool,
     pub ignored: Vec<String>,
+    pub retain: Option<Retain>,
+    /// Whether kubectl's last-applied annotation is delivered like any other.
+    pub keeps_last_applied: bool,
     /// Paths within the status. Without any, all of it is mirrored.
     pub status_fields: Vec<Vec<String>>,
 }
@@ -75,6 +81,7 @@ impl Options {
             recreate: choose(manifest, annotations::ON_IMMUTABLE, &[("Recreate", true)], false)?,
             status_fields: pointers(manifest, annotations::STATUS_FIELDS)?.iter().map(within_status).collect(),
             ignored,
+            ..Self::default()
         })
     }
 }

@@ -13,6 +13,8 @@ pub(crate) struct Live {
     pub our_fields: Option<Value>,
     /// Our suspending manager still has an entry.
     pub has_suspender_entry: bool,
+    /// A predecessor has written to it since we took its fields over, if we ever did.
+    pub has_predecessor_entry: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -70,6 +72,8 @@ pub(crate) enum Standing {
     /// With the differences that stop `AdoptIfSame`, if that is why.
     Conflict(Vec<Diff>),
     Terminating,
+    /// It is not updated, for this reason.
+    Withheld(String),
 }
 
 #[derive(Debug, PartialEq)]
@@ -88,6 +92,11 @@ pub(crate) fn plan(situation: &Situation) -> Result<Plan, RulePanic> {
     let mut stops = situation.suspended && suspender.option != OnSuspend::Ignore;
     let (standing, delivery) =
         desired.map_or((Standing::Undelivered, None), |desired| deliver(situation, desired, stops));
+    let is_update = |_: &&Desired| matches!(delivery, Some(Step::Update | Step::Adopt));
+    let withheld = desired
+        .filter(is_update)
+        .and_then(|desired| suspender.policy.conventions.withhold(suspender.kind, desired, situation.found));
+    let (standing, delivery) = withheld.map_or((standing, delivery), |standing| (standing, None));
     let mut steps: Vec<Step> = delivery.into_iter().filter(|_| !situation.paused).collect();
     let mut refusal = None;
 
@@ -113,13 +122,20 @@ pub(crate) fn plan(situation: &Situation) -> Result<Plan, RulePanic> {
 }
 
 fn deliver(situation: &Situation, desired: &Desired, stops: bool) -> (Standing, Option<Step>) {
-    let kind = situation.suspender.kind;
+    let Suspender { kind, policy, .. } = *situation.suspender;
     let repair = |step| (desired.options.on_drift == OnDrift::Correct).then_some(step);
     let diffs = |live: &Live, entry| {
-        drift::diffs(&desired.enforced(), &situation.suspender.running(&live.object), entry, kind.is_secret())
+        drift::diffs(
+            &desired.enforced_on(&live.object),
+            &situation.suspender.running(&live.object),
+            entry,
+            kind.is_secret(),
+        )
     };
     match situation.found {
-        Found::Absent if situation.delivered && kind.runs_once() => (Standing::Ran, None),
+        Found::Absent if situation.delivered && kind.runs_once() && !policy.conventions.reruns() => {
+            (Standing::Ran, None)
+        }
         Found::Absent if situation.delivered => (Standing::Deleted, repair(Step::Create)),
         Found::Absent if stops && kind.as_str() == "Pod" => (Standing::Deferred, None),
         Found::Absent => (Standing::Undelivered, Some(Step::Create)),
@@ -142,8 +158,9 @@ fn deliver(situation: &Situation, desired: &Desired, stops: bool) -> (Standing, 
                 }
             }
         },
+        Found::Ours { live, .. } if live.has_predecessor_entry => (Standing::Undelivered, Some(Step::Adopt)),
         Found::Ours { live, marked } => {
-            let hash = pointer::annotation(&live.object, annotations::HASH);
+            let hash = policy.marks.hash(&live.object);
             if hash.map_or(!situation.delivered, |hash| hash != desired.hash) {
                 return (Standing::Undelivered, Some(Step::Update));
             }

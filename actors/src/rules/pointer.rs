@@ -76,6 +76,11 @@ pub(crate) fn project(value: &Value, paths: &[&[String]]) -> Option<Value> {
     Some(parts).filter(|parts| !is_empty(parts))
 }
 
+/// All of `value` if there are no `paths`, and else its projection.
+pub(crate) fn narrow(value: Value, paths: &[Vec<String>]) -> Option<Value> {
+    if paths.is_empty() { Some(value) } else { project(&value, &paths.iter().map(Vec::as_slice).collect::<Vec<_>>()) }
+}
+
 /// Null, `{}` or `[]`.
 pub(crate) fn is_empty(value: &Value) -> bool {
     value.is_null() || value.as_object().is_some_and(Map::is_empty) || value.as_array().is_some_and(Vec::is_empty)

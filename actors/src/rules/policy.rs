@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use super::{
     aggregate::Statuses,
+    conventions::Conventions,
     health::{self, Assessment},
     identity::Kind,
     marks::Marks,
@@ -83,7 +84,8 @@ pub(crate) struct Policy {
     pub field_manager: String,
     pub suspend_key: String,
     pub marks: Box<dyn Marks>,
-    /// Whether kinds that hold other people's data are orphaned by default.
+    pub conventions: Box<dyn Conventions>,
+    /// Whether kinds that hold other people's data, and what Helm would keep, are orphaned by default.
     pub protects_data: bool,
     pub kinds: HashMap<Kind, Arc<dyn KindRules>>,
 }
@@ -109,10 +111,7 @@ impl Policy {
     /// The status to mirror, narrowed to `fields` if there are any.
     pub fn mirror(&self, kind: &Kind, object: &Value, fields: &[Vec<String>]) -> Result<Option<Value>, RulePanic> {
         let status = self.ask(kind, |rules| rules.mirror(object))?.unwrap_or_else(|| object["status"].clone());
-        let status = match fields {
-            [] => Some(status),
-            _ => super::pointer::project(&status, &fields.iter().map(Vec::as_slice).collect::<Vec<_>>()),
-        };
+        let status = super::pointer::narrow(status, fields);
         Ok(status.filter(|status| status.as_object().is_some_and(|fields| !fields.is_empty())))
     }
 }

@@ -232,6 +232,7 @@ pub(crate) mod tests {
             field_manager: "fleetcast".into(),
             suspend_key: SUSPENDED.into(),
             marks: Box::new(SealedMarks { hub_id: "hub".into() }),
+            conventions: Box::new(crate::rules::conventions::NativeConventions),
             protects_data: true,
             kinds: Default::default(),
         }

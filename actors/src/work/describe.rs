@@ -47,8 +47,8 @@ impl Pass<'_> {
                 .policy
                 .health(kind, &live.object, schema.reports_health)
                 .map_err(|panic| self.rule_panicked(&panic))?;
-            outcome.entry.status =
-                self.policy.mirror(kind, &live.object, fields).map_err(|panic| self.rule_panicked(&panic))?;
+            let reported = self.policy.conventions.report(self.policy, kind, &live.object, fields);
+            outcome.entry.status = reported.map_err(|panic| self.rule_panicked(&panic))?;
             (outcome.entry.health, outcome.entry.message) = (assessment.health, assessment.message);
             if self
                 .describe_suspension(subject, &tended, (metadata, &live.object), schema, &mut outcome)
@@ -126,6 +126,7 @@ impl Pass<'_> {
                 entry.diffs = diffs;
                 (Some(Obstacle::Conflict), Some(Health::Failed), Some(message))
             }
+            Standing::Withheld(why) => (Some(Obstacle::ApplyFailed), None, Some(why)),
             Standing::Terminating => {
                 let message = "it is being deleted on the member, and can be created again when it is gone";
                 (Some(Obstacle::Pending), Some(Health::Progressing), Some(message.to_owned()))

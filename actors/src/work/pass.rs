@@ -23,7 +23,6 @@ use crate::{
     informer::{Claimant, Sight, Ticket},
     rules::{
         identity::{Identity, Kind, fingerprint},
-        notices::notices,
         order::rank,
         policy::Policy,
         summary::{Circumstances, Outcome, summarize, summarize_unknown},
@@ -139,7 +138,7 @@ impl Progress {
 
     fn prepare(&mut self, source: &WorkSource, link: &Link, persona: &Persona, claimant: &Rc<Claimant>) {
         if !std::mem::replace(&mut self.recalled, true)
-            && let Some(stored) = source.record.status::<WorkStatus>()
+            && let Some(stored) = persona.site.hub.recall_status(source)
         {
             self.inventory.recall(&stored);
             self.note_answer(&stored);
@@ -377,23 +376,17 @@ impl Progress {
         site: &Site,
         next: &Cell<Option<Instant>>,
     ) -> Result<(), Halt> {
-        let stored: Option<WorkStatus> = self.writer.stored(&source.record);
         let answer = WorkStatus {
             observed_generation: status.observed_generation,
             conditions: status.conditions.clone(),
             ..WorkStatus::default()
         };
         let (hub, core) = (&site.hub, &site.core);
-        let write = async |status: &WorkStatus| hub.write_status(source, status).await;
-        match self
-            .writer
-            .publish(status, stored.as_ref(), &source.record, core.settings.status_budget, &core.metrics, write)
-            .await?
-        {
+        match hub.publish_status(source, status, &mut self.writer, core.settings.status_budget, &core.metrics).await? {
             Published::Deferred(until) => earliest(next, until),
             Published::Unchanged => {}
-            Published::Written(written) => {
-                for notice in notices(stored.as_ref(), &written) {
+            Published::Written(notices) => {
+                for notice in notices {
                     let mark = fingerprint((&notice, source.record.generation));
                     if notice.warning && self.announced.contains(&mark) {
                         continue;

@@ -189,7 +189,8 @@ impl Pass<'_> {
                 let mut version = live["metadata"]["resourceVersion"].clone();
                 if *step == Step::Adopt {
                     let whole = self.get_unabridged(subject, live).await?;
-                    let taken = managers::take_over(&whole, &desired.body, manager);
+                    let inherited = managers::inherit(&whole, self.policy.conventions.predecessors(), manager);
+                    let taken = managers::take_over(&inherited, &desired.body, manager);
                     if taken != whole {
                         version = self.edit(subject, &whole, &taken, manager).await?.resource_version().into();
                     }
@@ -205,7 +206,8 @@ impl Pass<'_> {
                     body = suspender.stopped_manifest(body, Some(&stopped)).map_err(panicked)?;
                 }
                 pointer::set(&mut body, "/metadata/uid", live["metadata"]["uid"].clone());
-                if stays_stopped || *step == Step::Adopt || !desired.options.ignored.is_empty() {
+                let retains = !desired.options.ignored.is_empty() || desired.options.retain.is_some();
+                if stays_stopped || *step == Step::Adopt || retains {
                     // The body holds live values, or rests on the object having no owner.
                     pointer::set(&mut body, "/metadata/resourceVersion", version);
                 }
@@ -233,7 +235,7 @@ impl Pass<'_> {
         mut body: Value,
     ) -> Result<Option<Object>, Miss> {
         self.policy.marks.stamp(&mut body, subject.identity, &self.persona.owner);
-        pointer::annotate(&mut body, annotations::HASH, &*desired.hash);
+        self.policy.marks.stamp_hash(&mut body, &desired.hash);
         let path = subject.path();
         let force = if *step == Step::Create { "false" } else { "true" };
         let call = |body: &Value| {

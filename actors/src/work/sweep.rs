@@ -119,6 +119,7 @@ impl Pass<'_> {
                 Sight::Known(marked) => {
                     let ours = |object: &_| {
                         self.policy.marks.true_owner(kind, object).as_deref() == Some(&*self.persona.owner)
+                            && (self.policy.marks.is_sealed(object) || self.source.spec.names(kind, object))
                     };
                     let unlisted =
                         marked.iter().filter(|object| !listed.contains(&(kind, object.key())) && ours(object));
@@ -193,6 +194,9 @@ impl Pass<'_> {
                 });
             };
             let rest = found.metadata.rest();
+            if rest.deletion_timestamp.is_some() && !self.policy.conventions.awaits_deletion() {
+                return Ok(Removal::Done);
+            }
             let failure = subject.memory.trouble().map(|trouble| &trouble.removal);
             let why = match hold {
                 _ if rest.deletion_timestamp.is_some() && rest.finalizers.is_empty() => {
@@ -238,9 +242,10 @@ impl Pass<'_> {
             let why = format!("it will be handed over once the Work {} has taken note of it", heir.record.key.name());
             return Ok(Removal::Waits(Some(object.clone()), why));
         }
+        let counts = |key: &str| self.policy.protects_data || key == annotations::ON_DELETE;
         let wishes = Wishes {
             manifest: remembered.then_some(subject.memory.on_delete),
-            live: removal::request(|key| object.metadata.annotation(key)),
+            live: removal::request(|key| object.metadata.annotation(key).filter(|_| counts(key))),
             protected: self.policy.protects_data && removal::holds_data(&subject.identity.kind),
             work: self.source.spec.on_delete,
         };

@@ -33,7 +33,7 @@ pub(super) struct Subject<'a> {
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Tenure {
-    /// `marked` is false if only its recorded UID shows it.
+    /// `marked` is false if no mark names this Work.
     Ours {
         marked: bool,
     },
@@ -71,8 +71,7 @@ impl Pass<'_> {
                 self.site.core.metrics.member.writes_skipped.inc();
                 return Ok(Some(kept));
             }
-            let prepare =
-                || Desired::prepare(manifest, identity, &self.source.spec, *autoscaled, &self.policy.suspend_key);
+            let prepare = || Desired::prepare(manifest, identity, &self.source.spec, *autoscaled, self.policy);
             let desired = complaint.is_none().then(prepare).transpose().unwrap_or_else(|error| {
                 complaint = Some((Obstacle::ApplyFailed, error.to_string()));
                 None
@@ -136,6 +135,13 @@ impl Pass<'_> {
     }
 
     pub(super) fn tenure(&self, subject: &Subject, object: &Metadata) -> Tenure {
+        match self.recorded_tenure(subject, object) {
+            Tenure::Foreign if self.policy.marks.belongs_to_hub(object) => Tenure::Ours { marked: false },
+            tenure => tenure,
+        }
+    }
+
+    fn recorded_tenure(&self, subject: &Subject, object: &Metadata) -> Tenure {
         let (marks, directory) = (&self.policy.marks, &self.site.core.directory);
         match marks.true_owner(&subject.identity.kind, object) {
             Some(owner) if *owner == *self.persona.owner => Tenure::Ours { marked: true },

@@ -31,6 +31,9 @@ pub(crate) trait Report: Clone + PartialEq + Serialize + DeserializeOwned {
     fn conditions_mut(&mut self) -> &mut Vec<Condition>;
     fn observed_generation(&self) -> i64;
     fn entries(&mut self) -> Vec<Entry<'_>>;
+
+    /// Rewords the `StatusTrimmed` condition for a status of another shape. It must not grow.
+    fn explain_cuts(&self, _condition: &mut Condition) {}
 }
 
 /// What may be cut from one line of a status.
@@ -148,7 +151,8 @@ pub(crate) fn fit<S: Report>(status: &mut S, room: usize, previous: Option<&S>) 
 
     let cut = marks(status);
     if !cut.is_empty() {
-        let condition = trimmed_condition(&cut, status.observed_generation());
+        let mut condition = trimmed_condition(&cut, status.observed_generation());
+        status.explain_cuts(&mut condition);
         status.conditions_mut().retain(|condition| condition.type_ != STATUS_TRIMMED);
         status.conditions_mut().push(condition);
     }

@@ -1,0 +1,93 @@
+//! How Karmada treats a member object, where that is not how a native Work does.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::{
+    interpreters::Interpreters,
+    marks::{KarmadaMarks, TEMPLATE_GENERATION},
+    reflect, retain,
+    status::{Finding, Verdict},
+};
+use crate::{
+    api::{Health, OnConflict},
+    rules::{
+        conventions::Conventions,
+        desired::{Desired, REPLICAS},
+        drift,
+        identity::Kind,
+        marks::Marks,
+        options::Options,
+        plan::{Found, Live, Standing},
+        pointer,
+        policy::{Policy, RulePanic},
+    },
+};
+
+pub(super) const CONFLICT_RESOLUTION: &str = "work.karmada.io/conflict-resolution";
+const RETAIN_REPLICAS: &str = "resourcetemplate.karmada.io/retain-replicas";
+
+pub(super) struct KarmadaConventions(pub Arc<Interpreters>);
+
+impl Conventions for KarmadaConventions {
+    /// Karmada names no field manager, so the server takes its programs' names.
+    fn predecessors(&self) -> &[&str] {
+        &["karmada-controller-manager", "karmada-agent"]
+    }
+
+    fn adjust(&self, manifest: &Value, options: &mut Options) {
+        if pointer::annotation(manifest, CONFLICT_RESOLUTION) == Some("overwrite") {
+            options.on_conflict = OnConflict::Adopt;
+        }
+        let is_deployment = manifest["apiVersion"] == "apps/v1" && manifest["kind"] == "Deployment";
+        if is_deployment && manifest["metadata"]["labels"][RETAIN_REPLICAS] == "true" {
+            options.ignored.push(REPLICAS.to_owned());
+        }
+        options.retain = retain::rule(manifest);
+        options.keeps_last_applied = true;
+    }
+
+    fn withhold(&self, kind: &Kind, desired: &Desired, found: Found) -> Option<Standing> {
+        let why = self.0.hold(kind, Kind::of(desired.body["apiVersion"].as_str()?, "").1)?;
+        let delivered = matches!(found, Found::Ours { live, .. } if was_delivered(desired, live));
+        Some(if delivered { Standing::InSync } else { Standing::Withheld(why) })
+    }
+
+    fn report(
+        &self,
+        policy: &Policy,
+        kind: &Kind,
+        object: &Value,
+        fields: &[Vec<String>],
+    ) -> Result<Option<Value>, RulePanic> {
+        let health = match policy.ask(kind, |rules| rules.health(object))? {
+            Some((Health::Unknown, _)) => Verdict::Unknown,
+            Some((Health::Ready, _)) => Verdict::Healthy,
+            None if reflect::is_healthy(object) => Verdict::Healthy,
+            _ => Verdict::Unhealthy,
+        };
+        let status = policy.ask(kind, |rules| rules.mirror(object))?.or_else(|| reflect::status(object));
+        let status = status.and_then(|status| pointer::narrow(status, fields)).filter(Value::is_object);
+        Ok(Some(json!(Finding { health, status })))
+    }
+
+    fn reruns(&self) -> bool {
+        true
+    }
+
+    fn awaits_deletion(&self) -> bool {
+        false
+    }
+}
+
+/// Whether this manifest is the one that was written last. A difference alone does not deny it: it may be retained.
+fn was_delivered(desired: &Desired, live: &Live) -> bool {
+    if let Some(hash) = KarmadaMarks.hash(&live.object).filter(|_| !live.has_predecessor_entry) {
+        return hash == desired.hash;
+    }
+    match pointer::annotation(&desired.body, TEMPLATE_GENERATION) {
+        Some(generation) => pointer::annotation(&live.object, TEMPLATE_GENERATION) == Some(generation),
+        None => drift::diffs(&desired.enforced(), &live.object, None, true).is_empty(),
+    }
+}

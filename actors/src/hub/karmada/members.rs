@@ -1,0 +1,188 @@
+//! Push Clusters and their Secrets, as members for the directory.
+
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use http::{HeaderMap, HeaderName, HeaderValue};
+use k8s_openapi::ByteString;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{FINALIZER, Karmada, works::Works};
+use crate::{
+    boundary::{Credentials, MemberSource, Reach, Record},
+    client::{Access, Allowances, read_kubeconfig},
+    hub::{api_server::Stored, secrets::Secrets},
+    rules::{
+        identity::{Key, fingerprint},
+        metadata::Metadata,
+    },
+};
+
+type Data = BTreeMap<String, ByteString>;
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ClusterSpec {
+    sync_mode: String,
+    api_endpoint: String,
+    secret_ref: Option<SecretRef>,
+    #[serde(rename = "insecureSkipTLSVerification")]
+    insecure: bool,
+    #[serde(rename = "proxyURL")]
+    proxy_url: String,
+    proxy_header: BTreeMap<String, String>,
+}
+
+#[derive(Deserialize)]
+struct SecretRef {
+    namespace: String,
+    name: String,
+}
+
+impl ClusterSpec {
+    fn secret(&self) -> Option<Key> {
+        self.secret_ref.as_ref().map(|secret| Key::new(&secret.namespace, &secret.name))
+    }
+
+    /// No error quotes a credential.
+    fn credentials(&self, data: &Data) -> Result<Credentials, String> {
+        let value = |key: &str| {
+            let found = data.get(key).map(|ByteString(bytes)| bytes).filter(|bytes| !bytes.is_empty());
+            found.ok_or_else(|| format!("the Cluster's Secret has no key {key}; add it"))
+        };
+        let mut cluster = json!({"server": self.api_endpoint});
+        if self.insecure {
+            cluster["insecure-skip-tls-verify"] = true.into();
+        } else {
+            cluster["certificate-authority-data"] = STANDARD.encode(value("caBundle")?).into();
+        }
+        if !self.proxy_url.is_empty() {
+            cluster["proxy-url"] = self.proxy_url.clone().into();
+        }
+        let kubeconfig = json!({
+            "clusters": [{"name": "member", "cluster": cluster}],
+            "users": [{"name": "member", "user": {"token": String::from_utf8_lossy(value("token")?)}}],
+            "contexts": [{"name": "member", "context": {"cluster": "member", "user": "member"}}],
+        })
+        .to_string();
+        // A Cluster is the administrator's, and not a tenant's.
+        let config = read_kubeconfig(kubeconfig.as_bytes(), Allowances { exec: false, proxy: true, insecure: true })
+            .map_err(|error| format!("the Cluster cannot be used: {error}"))?;
+
+        let mut proxy_headers = HeaderMap::new();
+        for (name, values) in &self.proxy_header {
+            for value in values.split(',') {
+                let header = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value).ok());
+                let (name, value) =
+                    header.ok_or("the Cluster's spec.proxyHeader holds an invalid header; correct it")?;
+                proxy_headers.append(name, value);
+            }
+        }
+        let fingerprint = fingerprint((&kubeconfig, &self.proxy_header));
+        Ok(Credentials::Ready { access: Arc::new(Access { config, proxy_headers }), fingerprint })
+    }
+}
+
+fn is_ready(record: &Record) -> bool {
+    let status: Value = record.status().unwrap_or_default();
+    let mut conditions = status["conditions"].as_array().into_iter().flatten();
+    conditions.any(|found| found["type"] == "Ready" && found["status"] == "True")
+}
+
+pub(super) struct Members<'a> {
+    hub: &'a Karmada,
+    works: &'a Works<'a>,
+    pub secrets: Secrets<Data>,
+    specs: RefCell<HashMap<Key, ClusterSpec>>,
+}
+
+impl<'a> Members<'a> {
+    pub fn new(hub: &'a Karmada, works: &'a Works<'a>) -> Self {
+        let secrets = Secrets::new(None, |secret| Ok(secret.data.unwrap_or_default()));
+        Self { hub, works, secrets, specs: RefCell::default() }
+    }
+
+    pub fn put(&self, metadata: &Metadata, json: &str) {
+        let key = self.hub.member(metadata.name());
+        let Stored { record, spec, .. } = Stored::read(key.clone(), metadata, json, FINALIZER);
+        let spec: ClusterSpec = serde_json::from_str(spec).unwrap_or_else(|_| {
+            tracing::warn!(cluster = key.name(), "the Cluster is left alone, because its spec is malformed");
+            ClusterSpec::default()
+        });
+        if spec.sync_mode != "Push" {
+            return self.remove(key.name());
+        }
+        self.secrets.set_uses(&key, spec.secret().into_iter().collect());
+        let reach = Reach { credentials: self.credentials(&spec), namespaces: Vec::new(), pinned_id: None };
+        self.specs.borrow_mut().insert(key.clone(), spec);
+
+        // Karmada holds the Cluster and writes its status. It gives up on one that is being deleted and is not Ready.
+        let abandoned = record.abandoned || record.deleting && !is_ready(&record);
+        let record = Record { abandoned, held: true, deleting: false, status: None, ..record };
+        let labels = metadata.labels().into_iter().map(|(key, value)| (key.to_owned(), value.to_owned())).collect();
+        self.hub.core.directory.put_member(MemberSource { record, labels, reach });
+        self.works.admit(&key);
+    }
+
+    pub fn remove(&self, name: &str) {
+        let key = self.hub.member(name);
+        self.works.park(&key);
+        self.secrets.set_uses(&key, Vec::new());
+        self.specs.borrow_mut().remove(&key);
+        self.hub.core.directory.remove_member(&key);
+    }
+
+    /// Its Secret has changed.
+    pub fn refresh(&self, key: &Key) {
+        if let Some(spec) = self.specs.borrow().get(key) {
+            let directory = &self.hub.core.directory;
+            let Some(member) = directory.roster(key).and_then(|roster| roster.member()) else { return };
+            let reach = Reach { credentials: self.credentials(spec), ..member.reach.clone() };
+            directory.put_member(MemberSource { reach, ..Arc::unwrap_or_clone(member) });
+        }
+    }
+
+    fn credentials(&self, spec: &ClusterSpec) -> Credentials {
+        let Some(secret) = spec.secret() else {
+            return Credentials::Unusable("the Cluster has no spec.secretRef; add one".to_owned());
+        };
+        match self.secrets.get(&secret) {
+            None => Credentials::Loading,
+            Some(data) => data.and_then(|data| spec.credentials(&data)).unwrap_or_else(Credentials::Unusable),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn access(spec: &Value, keys: &[&str]) -> Result<Arc<Access>, String> {
+        let data = keys.iter().map(|key| ((*key).to_owned(), ByteString(b"hunter2\n".to_vec()))).collect();
+        ClusterSpec::deserialize(spec).unwrap().credentials(&data).map(|credentials| match credentials {
+            Credentials::Ready { access, .. } => access,
+            _ => unreachable!("an error is returned as one"),
+        })
+    }
+
+    #[test]
+    fn a_cluster_brings_its_proxy_and_says_what_it_lacks() {
+        let mut spec = json!({
+            "apiEndpoint": "https://127.0.0.1:1", "insecureSkipTLSVerification": true,
+            "proxyURL": "http://127.0.0.1:2", "proxyHeader": {"X-Route": "a,b"},
+        });
+        let Access { config, proxy_headers } = &*access(&spec, &["token"]).unwrap();
+        assert!(config.accept_invalid_certs && config.auth_info.token.is_some());
+        assert_eq!(config.proxy_url.as_ref().and_then(http::Uri::port_u16), Some(2));
+        assert_eq!(proxy_headers.get_all("x-route").iter().collect::<Vec<_>>(), ["a", "b"]);
+
+        assert!(access(&spec, &[]).is_err_and(|why| why.contains("no key token")));
+        spec["insecureSkipTLSVerification"] = json!(false);
+        assert!(access(&spec, &["token"]).is_err_and(|why| why.contains("no key caBundle")));
+    }
+}

@@ -1,0 +1,274 @@
+//! The hub of an existing Karmada installation, in place of its `execution` and `workStatus` controllers.
+
+mod conventions;
+mod interpreters;
+mod marks;
+mod members;
+mod reflect;
+mod retain;
+mod status;
+mod works;
+
+use std::{
+    cell::RefCell,
+    collections::{BTreeSet, HashSet},
+    sync::Arc,
+};
+
+use futures::{
+    FutureExt,
+    future::{LocalBoxFuture, ok},
+};
+use parking_lot::Mutex;
+use serde_json::Value;
+
+use self::{
+    conventions::KarmadaConventions, interpreters::Interpreters, marks::KarmadaMarks, members::Members, status::Status,
+    works::Works,
+};
+use super::{
+    Adapter, HubConfig, Started,
+    api_server::{ApiServer, Writer},
+    secrets::watch_secrets,
+    watch::{Sighting, Watch},
+};
+use crate::{
+    api::{MemberClusterStatus, WorkStatus, annotations},
+    boundary::{Hub, HubError, HubFuture, MemberSource, Publication, Published, StatusWriter, WorkSource},
+    client::{Call, ConnectError, Resource},
+    cluster::Core,
+    rules::{
+        identity::{Key, Kind},
+        notices::Notice,
+        policy::Policy,
+    },
+    runtime::{Metrics, Role, error_chain, supervise_task},
+};
+
+const FINALIZER: &str = "karmada.io/execution-controller";
+const NOT_RUN: &str = "InterpreterNotRun";
+
+/// A Karmada API server, whose `execution` and `workStatus` controllers are switched off.
+///
+/// The members are its Clusters in Push mode, and the Works are theirs. Karmada's Lua and webhook interpreters are not
+/// run; [`KindRules`](crate::KindRules) can stand in for their status and health rules.
+#[derive(Clone)]
+#[must_use]
+pub struct KarmadaHub {
+    config: kube::Config,
+    namespace: String,
+    ignored_retain_rules: BTreeSet<String>,
+}
+
+impl KarmadaHub {
+    /// The Karmada API server that `config` reaches.
+    pub fn new(config: kube::Config) -> Self {
+        Self { config, namespace: "karmada-system".to_owned(), ignored_retain_rules: BTreeSet::new() }
+    }
+
+    /// The one hub namespace that all members count as being in, and so the one to [lead](crate::Fleet::lead). It is
+    /// `karmada-system` by default.
+    pub fn namespace(self, namespace: impl Into<String>) -> Self {
+        Self { namespace: namespace.into(), ..self }
+    }
+
+    /// Updates objects of these kinds, written as `Kind.group`, although a user's retain rule for them is not run.
+    pub fn ignore_retain_rules(self, kinds: impl IntoIterator<Item: Into<String>>) -> Self {
+        Self { ignored_retain_rules: kinds.into_iter().map(Into::into).collect(), ..self }
+    }
+}
+
+impl From<KarmadaHub> for HubConfig {
+    fn from(KarmadaHub { config, namespace, ignored_retain_rules }: KarmadaHub) -> Self {
+        Self(Box::new(Setup { config, namespace, interpreters: Arc::new(Interpreters::new(ignored_retain_rules)) }))
+    }
+}
+
+struct Setup {
+    config: kube::Config,
+    namespace: String,
+    interpreters: Arc<Interpreters>,
+}
+
+impl Adapter for Setup {
+    fn policy(&self, policy: Policy) -> Policy {
+        let conventions = Box::new(KarmadaConventions(self.interpreters.clone()));
+        Policy { marks: Box::new(KarmadaMarks), conventions, protects_data: false, ..policy }
+    }
+
+    fn start(self: Box<Self>, core: Arc<Core>) -> LocalBoxFuture<'static, Result<Started, ConnectError>> {
+        Box::pin(async move {
+            let restarts = core.metrics.restarts(Role::Hub);
+            let hub = Arc::new(Karmada {
+                server: ApiServer::open(self.config, &core).await?,
+                namespace: self.namespace,
+                interpreters: self.interpreters,
+                works: Resource::known("work.karmada.io", "v1alpha1", "Work", "works", true),
+                warned: Mutex::default(),
+                core,
+            });
+            Ok(Started {
+                hub: hub.clone(),
+                children: vec![supervise_task(restarts, "hub", move || hub.clone().feed())],
+            })
+        })
+    }
+}
+
+struct Karmada {
+    core: Arc<Core>,
+    server: ApiServer,
+    namespace: String,
+    interpreters: Arc<Interpreters>,
+    works: Resource,
+    warned: Mutex<HashSet<String>>,
+}
+
+impl Karmada {
+    fn member(&self, cluster: &str) -> Key {
+        Key::new(&self.namespace, cluster)
+    }
+
+    fn writer(&self) -> Writer<'_> {
+        self.server.writer(&self.namespace)
+    }
+
+    /// Watches the hub, and keeps the directory up to date.
+    async fn feed(self: Arc<Self>) {
+        let (connection, directory) = (&self.server.connection, &self.core.directory);
+        let clusters = Resource::known("cluster.karmada.io", "v1alpha1", "Cluster", "clusters", false);
+        let [scripts, webhooks] = ["ResourceInterpreterCustomization", "ResourceInterpreterWebhookConfiguration"]
+            .map(|kind| Resource::known("config.karmada.io", "v1alpha1", kind, &(kind.to_lowercase() + "s"), false));
+        let works = Works::new(&self);
+        let members = Members::new(&self, &works);
+
+        // No Work runs before the retain rules are known.
+        let unlisted = RefCell::new(vec![&clusters, &self.works, &scripts, &webhooks]);
+        let listed = |resource: &Resource| {
+            unlisted.borrow_mut().retain(|other| *other != resource);
+            if unlisted.borrow().is_empty() && !directory.is_synced() {
+                tracing::info!("synced with the hub");
+                directory.set_synced("", true);
+            }
+        };
+        let watch = |resource| Watch { connection, resource, namespace: "", metadata_only: false };
+        let follow_interpreters = async |resource| {
+            let prefix = format!("{} ", Resource::clone(resource).kind.name());
+            let set = |key: Key, object: Value| {
+                if self.interpreters.set(format!("{prefix}{}", key.name()), &object) {
+                    works.reconsider();
+                }
+            };
+            let sources = self.interpreters.sources();
+            let known = sources.iter().filter_map(|source| Some(Key::new("", source.strip_prefix(&prefix)?)));
+            let receive = |sighting: Sighting| match sighting {
+                Sighting::Present(key, _, json) => set(key, serde_json::from_str(json).unwrap_or_default()),
+                Sighting::Gone(key) => set(key, Value::Null),
+                Sighting::Listed => listed(resource),
+            };
+            watch(resource).run(known, receive).await;
+        };
+        let known_clusters = directory.rosters().into_iter().map(|roster| Key::new("", roster.key.name()));
+        tokio::join!(
+            watch(&clusters).run(known_clusters, |sighting| match sighting {
+                Sighting::Present(_, metadata, json) => members.put(&metadata, json),
+                Sighting::Gone(key) => members.remove(key.name()),
+                Sighting::Listed => listed(&clusters),
+            }),
+            watch(&self.works).run(directory.work_keys(), |sighting| match sighting {
+                Sighting::Present(key, metadata, json) => works.put(&key, &metadata, json),
+                Sighting::Gone(key) => works.remove(&key),
+                Sighting::Listed => listed(&self.works),
+            }),
+            follow_interpreters(&scripts),
+            follow_interpreters(&webhooks),
+            watch_secrets(connection, "", |secret, metadata| members.secrets.on_change(secret, metadata)),
+            members.secrets.keep_current(connection, |member| members.refresh(member)),
+        );
+    }
+
+    /// Warns once for each kind whose interpreter is not run, on the first Work that has it.
+    async fn warn_of_interpreters(&self, work: &WorkSource) {
+        for manifest in work.spec.readable() {
+            let warning = self.interpreters.warning(&manifest.kind, &manifest.version);
+            let Some(message) = warning.filter(|message| self.warned.lock().insert(message.clone())) else { continue };
+            tracing::warn!(kind = %manifest.kind, detail = message, "an interpreter is not run");
+            if let Err(error) = self.announce_once(work, message).await {
+                tracing::warn!(error = error_chain(&error), "cannot record an Event");
+            }
+        }
+    }
+
+    /// An Event from before a restart still counts.
+    async fn announce_once(&self, work: &WorkSource, message: String) -> Result<(), HubError> {
+        let events = Call::get("/api/v1/events").query("fieldSelector", &format!("reason={NOT_RUN}"));
+        let events: Value = self.server.connection.decode(events).await?;
+        if events["items"].as_array().into_iter().flatten().any(|event| event["message"] == *message) {
+            return Ok(());
+        }
+        self.announce(work, &Notice { warning: true, reason: NOT_RUN.to_owned(), message }).await
+    }
+}
+
+impl Hub for Karmada {
+    fn record_intent<'a>(&'a self, work: &'a WorkSource, kinds: &'a [Kind]) -> HubFuture<'a, u64> {
+        let kinds = kinds.iter().map(Kind::as_str).collect::<Vec<_>>().join(",");
+        async move { self.writer().hold(&self.works, &work.record, FINALIZER, Some((annotations::KINDS, &kinds))).await }
+            .boxed()
+    }
+
+    fn recall_status(&self, work: &WorkSource) -> Option<WorkStatus> {
+        work.record.status::<Status>().map(|stored| stored.recall(work.record.generation))
+    }
+
+    fn publish_status<'a>(
+        &'a self,
+        work: &'a WorkSource,
+        status: WorkStatus,
+        writer: &'a mut StatusWriter,
+        budget: usize,
+        metrics: &'a Metrics,
+    ) -> Publication<'a> {
+        Box::pin(async move {
+            self.warn_of_interpreters(work).await;
+            let stored: Status = writer.stored(&work.record).unwrap_or_default();
+            let status = Status::translate(&status, &stored, work);
+            let write = async |status: &Status| self.writer().write_status(&self.works, &work.record, status).await;
+            let published: Published<Status> =
+                writer.publish(status, Some(&stored), &work.record, budget, metrics, write).await?;
+            Ok(published.map(|written| written.notices(&stored)))
+        })
+    }
+
+    fn write_status<'a>(&'a self, work: &'a WorkSource, status: &'a WorkStatus) -> HubFuture<'a, u64> {
+        let status = Status::translate(status, &work.record.status().unwrap_or_default(), work);
+        async move { self.writer().write_status(&self.works, &work.record, &status).await }.boxed()
+    }
+
+    fn announce<'a>(&'a self, work: &'a WorkSource, notice: &'a Notice) -> HubFuture<'a, ()> {
+        async move { self.writer().announce(&self.works, &work.record, notice).await }.boxed()
+    }
+
+    /// Karmada empties a member by deleting the namespace of its Works, so that is no mistake.
+    fn is_torn_down<'a>(&'a self, _: &'a WorkSource) -> HubFuture<'a, bool> {
+        ok(false).boxed()
+    }
+
+    fn release_work<'a>(&'a self, work: &'a WorkSource) -> HubFuture<'a, ()> {
+        async move { self.writer().release(&self.works, &work.record, FINALIZER).await }.boxed()
+    }
+
+    // A Cluster's finalizers and status stay Karmada's.
+
+    fn hold_member<'a>(&'a self, member: &'a MemberSource) -> HubFuture<'a, u64> {
+        ok(member.record.revision).boxed()
+    }
+
+    fn write_member_status<'a>(&'a self, member: &'a MemberSource, _: &'a MemberClusterStatus) -> HubFuture<'a, u64> {
+        ok(member.record.revision).boxed()
+    }
+
+    fn release_member<'a>(&'a self, _: &'a MemberSource) -> HubFuture<'a, ()> {
+        ok(()).boxed()
+    }
+}

@@ -1,0 +1,86 @@
+//! Which hub the manager serves.
+
+use fleetcast_actors::{HubConfig, KarmadaHub, NativeHub};
+
+use crate::cli::names;
+
+/// Why the flags do not go together.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum Error {
+    #[error("with --api=karmada, --namespace names where the Lease is held; give it at most once")]
+    Namespaces,
+    #[error("--search-addr needs --api=native, since it reads Fleetcast's own resources; keep karmada-search")]
+    Search,
+    #[error("--ignore-retain-rules needs --api=karmada")]
+    RetainRules,
+}
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+enum Api {
+    /// Fleetcast's own resources
+    Native,
+    /// The Works and Push Clusters of a Karmada installation
+    Karmada,
+}
+
+/// The flags that choose the hub's resources.
+#[derive(Debug, clap::Args)]
+pub struct HubArgs {
+    /// Which resources the hub has
+    #[arg(long, value_enum, default_value = "native")]
+    api: Api,
+    /// With --api=karmada, update these kinds although their retain rules are not run
+    #[arg(long, value_name = "KIND.GROUP", value_parser = kind, value_delimiter = ',')]
+    ignore_retain_rules: Vec<String>,
+}
+
+fn kind(text: &str) -> Result<String, String> {
+    if text.starts_with(|first: char| first.is_ascii_uppercase()) && names::subdomain(&text.to_lowercase()).is_ok() {
+        return Ok(text.to_owned());
+    }
+    Err("use a kind and its group, such as Rollout.argoproj.io or Service".to_owned())
+}
+
+impl HubArgs {
+    /// The value of `--api`.
+    pub fn api(&self) -> &'static str {
+        match self.api {
+            Api::Native => "native",
+            Api::Karmada => "karmada",
+        }
+    }
+
+    pub fn check(&self, namespaces: &[String], searches: bool) -> Result<(), Error> {
+        match self.api {
+            Api::Native if !self.ignore_retain_rules.is_empty() => Err(Error::RetainRules),
+            Api::Karmada if namespaces.len() > 1 => Err(Error::Namespaces),
+            Api::Karmada if searches => Err(Error::Search),
+            _ => Ok(()),
+        }
+    }
+
+    /// `native`, unless the flags ask for Karmada.
+    pub fn choose(&self, native: NativeHub, config: &kube::Config, namespaces: &[String]) -> HubConfig {
+        let karmada = || KarmadaHub::new(config.clone()).ignore_retain_rules(&self.ignore_retain_rules);
+        match (self.api, namespaces.first()) {
+            (Api::Native, _) => native.into(),
+            (Api::Karmada, Some(namespace)) => karmada().namespace(namespace).into(),
+            (Api::Karmada, None) => karmada().into(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn flags_of_the_other_api_are_refused() {
+        let args = |api| HubArgs { api, ignore_retain_rules: vec![kind("Rollout.argoproj.io").unwrap()] };
+        assert_eq!(args(Api::Karmada).check(&["a".into()], false), Ok(()));
+        assert_eq!(args(Api::Karmada).check(&["a".into(), "b".into()], false), Err(Error::Namespaces));
+        assert_eq!(args(Api::Karmada).check(&[], true), Err(Error::Search));
+        assert_eq!(args(Api::Native).check(&[], true), Err(Error::RetainRules));
+        assert!(kind("rollouts.argoproj.io").is_err() && kind("Rollout.argoproj.io/v1").is_err());
+    }
+}

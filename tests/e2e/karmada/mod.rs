@@ -1,0 +1,6 @@
+//! `--api=karmada`, with the rights of `deploy/karmada/rights.yaml`.
+
+mod delivery;
+mod removal;
+mod stand;
+mod switch;

@@ -1,0 +1,281 @@
+//! A hub with stand-ins for Karmada's CRDs, and resources in the shape that Karmada gives them.
+
+#![allow(clippy::unwrap_used, reason = "these helpers panic on failure, as the tests do")]
+
+use std::ops::Deref;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use fleetcast_actors::sandbox::Access;
+use http::{Method, Request};
+use serde_json::{Value, json};
+use tokio::sync::{Mutex, MutexGuard};
+
+use crate::harness::*;
+
+pub const FINALIZER: &str = "karmada.io/execution-controller";
+const RIGHTS: &str = include_str!("../../../deploy/karmada/rights.yaml");
+
+/// Member `a` as a Push Cluster that is named after the test's namespace. The manager is not running yet.
+pub struct Stand {
+    fixture: Fixture,
+    /// Clusters have no namespace, so a manager serves every test's.
+    _alone: MutexGuard<'static, ()>,
+}
+
+impl Deref for Stand {
+    type Target = Fixture;
+
+    fn deref(&self) -> &Fixture {
+        &self.fixture
+    }
+}
+
+fn crd(group: &str, kind: &str, scope: &str, schema: Value) -> Value {
+    let plural = kind.to_lowercase() + "s";
+    let version = json!({
+        "name": "v1alpha1", "served": true, "storage": true, "subresources": {"status": {}},
+        "schema": {"openAPIV3Schema": schema},
+    });
+    let spec =
+        json!({"group": group, "scope": scope, "names": {"kind": kind, "plural": plural}, "versions": [version]});
+    merged(
+        reference("apiextensions.k8s.io/v1", "CustomResourceDefinition", &format!("{plural}.{group}")),
+        json!({"spec": spec}),
+    )
+}
+
+/// The Work's schema prunes and requires what Karmada's does.
+fn crds() -> [Value; 4] {
+    let any = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
+    let [text, number, flag] = ["string", "integer", "boolean"].map(|type_| json!({"type": type_}));
+    let map = |required: &[&str], fields| json!({"type": "object", "required": required, "properties": fields});
+    let list = |items: &Value| json!({"type": "array", "items": items});
+    let condition = map(
+        &["type", "status", "reason", "message", "lastTransitionTime"],
+        json!({"type": text, "status": text, "reason": text, "message": text, "lastTransitionTime": text, "observedGeneration": number}),
+    );
+    let identifier = map(
+        &["ordinal", "version", "kind", "resource", "name"],
+        json!({"ordinal": number, "group": text, "version": text, "kind": text, "resource": text, "namespace": text, "name": text}),
+    );
+    let health = json!({"type": "string", "enum": ["Healthy", "Unhealthy", "Unknown"]});
+    let entry = map(&["identifier"], json!({"identifier": identifier, "status": any, "health": health}));
+    let workload = map(&[], json!({"manifests": list(&any)}));
+    let spec = map(&[], json!({"workload": workload, "suspendDispatching": flag, "preserveResourcesOnDeletion": flag}));
+    let status = map(&[], json!({"conditions": list(&condition), "manifestStatuses": list(&entry)}));
+    [
+        crd("work.karmada.io", "Work", "Namespaced", map(&["spec"], json!({"spec": spec, "status": status}))),
+        crd("cluster.karmada.io", "Cluster", "Cluster", any.clone()),
+        crd("config.karmada.io", "ResourceInterpreterCustomization", "Cluster", any.clone()),
+        crd("config.karmada.io", "ResourceInterpreterWebhookConfiguration", "Cluster", any),
+    ]
+}
+
+fn binding(name: &str, role: &str, subject: &Value) -> Value {
+    let role = json!({"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": role});
+    merged(
+        reference("rbac.authorization.k8s.io/v1", "ClusterRoleBinding", name),
+        json!({"roleRef": role, "subjects": [subject]}),
+    )
+}
+
+impl Stand {
+    pub async fn new() -> Self {
+        Self::open(false).await
+    }
+
+    pub async fn with_controllers() -> Self {
+        Self::open(true).await
+    }
+
+    async fn open(controllers: bool) -> Self {
+        static ALONE: Mutex<()> = Mutex::const_new(());
+        let builder = Fixture::builder().manager_stopped().flags(&["--api=karmada"]);
+        let mut fixture = if controllers { builder.controllers() } else { builder }.start().await;
+        let alone = ALONE.lock().await;
+
+        let hub = &fixture.hub;
+        for crd in crds() {
+            hub.apply("tests", &crd).await;
+            hub.wait(&crd, "to be established", |crd| condition(crd, "Established")["status"] == "True").await;
+            let api_version = format!("{}/v1alpha1", crd["spec"]["group"].as_str().unwrap());
+            let kind = crd["spec"]["names"]["kind"].as_str().unwrap();
+            let discovery = async || hub.client().list_api_group_resources(&api_version).await.ok();
+            eventually("discovery", discovery, |served| {
+                served.iter().flat_map(|list| &list.resources).any(|found| found.kind == kind)
+            })
+            .await;
+            if kind != "Work" {
+                for left in hub.list(&api_version, kind).await {
+                    hub.patch(&left, json!({"metadata": {"finalizers": null}})).await;
+                    hub.delete(&left).await;
+                }
+            }
+        }
+        let documents: Vec<Value> = serde_saphyr::from_multiple(RIGHTS).unwrap();
+        let role = documents.iter().find(|document| document["kind"] == "ClusterRole").unwrap();
+        hub.apply("tests", role).await;
+        hub.grant(role["metadata"]["name"].as_str().unwrap()).await;
+
+        // Karmada reaches a member with a token only.
+        let (member, namespace) = (&mut fixture.a, fixture.namespace.clone());
+        member.create(&reference("v1", "ServiceAccount", "karmada")).await;
+        let access = member.cluster.service_account(&namespace, "karmada").await.unwrap();
+        let account = json!({"kind": "ServiceAccount", "namespace": namespace, "name": "karmada"});
+        member.create(&binding(&format!("karmada-{namespace}"), "cluster-admin", &account)).await;
+        let probe = async || {
+            access.client().unwrap().request_text(Request::get("/api/v1/nodes").body(Vec::new()).unwrap()).await.is_ok()
+        };
+        eventually("the token's rights", probe, |allowed| *allowed).await;
+        member.user = format!("system:serviceaccount:{namespace}:karmada");
+
+        let stand = Self { fixture, _alone: alone };
+        stand.join(&access).await;
+        stand
+    }
+
+    /// Registers member `a`.
+    async fn join(&self, access: &Access) {
+        let name = &self.namespace;
+        let kubeconfig = json!(access.kubeconfig());
+        let credentials = json!({
+            "stringData": {"token": kubeconfig["users"][0]["user"]["token"]},
+            "data": {"caBundle": kubeconfig["clusters"][0]["cluster"]["certificate-authority-data"]},
+        });
+        self.hub.create(&merged(reference("v1", "Secret", name), credentials)).await;
+        self.hub.create(&reference("v1", "Namespace", &self.space())).await;
+        let secret = json!({"namespace": self.namespace, "name": name});
+        let spec = json!({"syncMode": "Push", "apiEndpoint": access.via(&self.a.relay).url(), "secretRef": secret});
+        self.hub.create(&merged(self.cluster(), json!({"spec": spec}))).await;
+    }
+
+    pub fn cluster(&self) -> Value {
+        reference("cluster.karmada.io/v1alpha1", "Cluster", &self.namespace)
+    }
+
+    pub fn space(&self) -> String {
+        format!("karmada-es-{}", self.namespace)
+    }
+
+    /// A Work as someone writes it by hand.
+    pub fn bare_work(&self, name: &str, manifests: &[&Value]) -> Value {
+        let in_namespace =
+            |manifest: &&Value| merged((*manifest).clone(), json!({"metadata": {"namespace": self.namespace}}));
+        json!({
+            "apiVersion": "work.karmada.io/v1alpha1", "kind": "Work",
+            "metadata": {"name": name, "namespace": self.space(), "finalizers": [FINALIZER]},
+            "spec": {"workload": {"manifests": manifests.iter().map(in_namespace).collect::<Value>()}},
+        })
+    }
+
+    /// The Work that Karmada's binding controller and webhook make of a template.
+    pub fn bound(&self, template: &Value) -> Value {
+        let kind = template["kind"].as_str().unwrap();
+        let name = format!("{}-{}", template["metadata"]["name"].as_str().unwrap(), kind.to_lowercase());
+        let labels = json!({"work.karmada.io/permanent-id": "w-id", "resourcebinding.karmada.io/permanent-id": "b-id"});
+        let annotations = json!({
+            "resourcebinding.karmada.io/name": name, "resourcebinding.karmada.io/namespace": self.namespace,
+            "work.karmada.io/conflict-resolution": "abort",
+        });
+        let on_both = json!({"metadata": {"labels": labels, "annotations": annotations}});
+        let on_manifest = json!({"metadata": {
+            "labels": {"karmada.io/managed": "true", "propagationpolicy.karmada.io/permanent-id": "p-id"},
+            "annotations": {
+                "work.karmada.io/name": name, "work.karmada.io/namespace": self.space(),
+                "propagationpolicy.karmada.io/name": "policy", "propagationpolicy.karmada.io/namespace": self.namespace,
+                "resourcetemplate.karmada.io/uid": "t-id", "resourcetemplate.karmada.io/generation": "1",
+                "resourcetemplate.karmada.io/managed-labels": "", "resourcetemplate.karmada.io/managed-annotations": "",
+            },
+        }});
+        let mut manifest = merged(merged(on_both.clone(), on_manifest), template.clone());
+        for field in ["labels", "annotations"] {
+            let keys: Vec<_> = manifest["metadata"][field].as_object().unwrap().keys().cloned().collect();
+            manifest["metadata"]["annotations"][format!("resourcetemplate.karmada.io/managed-{field}")] =
+                keys.join(",").into();
+        }
+        merged(self.bare_work(&name, &[&manifest]), on_both)
+    }
+
+    /// Creates or edits the Work.
+    pub async fn put(&self, work: &Value) {
+        self.hub.apply("karmada-controller-manager", work).await;
+    }
+
+    pub async fn wait_applied(&self, work: &Value, status: &str) -> Value {
+        self.hub
+            .wait(work, &format!("to be Applied={status}"), |work| condition(work, "Applied")["status"] == status)
+            .await
+    }
+
+    /// Binds the template, and returns its Work once that is applied.
+    pub async fn deliver(&self, template: &Value) -> Value {
+        self.put(&self.bound(template)).await;
+        self.wait_applied(&self.bound(template), "True").await
+    }
+
+    /// Writes the Work's manifest to the member as Karmada does: whole, with a create or an update.
+    pub async fn write_as_karmada(&self, work: &Value) -> Value {
+        let manifest = &work["spec"]["workload"]["manifests"][0];
+        let [api_version, kind, name] =
+            ["/apiVersion", "/kind", "/metadata/name"].map(|at| manifest.pointer(at).unwrap().as_str().unwrap());
+        let root = if api_version == "v1" { "api" } else { "apis" };
+        let collection = format!("/{root}/{api_version}/namespaces/{}/{}s", self.namespace, kind.to_lowercase());
+        let (method, path) = match self.a.get(manifest).await {
+            Some(_) => (Method::PUT, format!("{collection}/{name}")),
+            None => (Method::POST, collection),
+        };
+        let request = Request::builder().method(method).uri(path + "?fieldManager=karmada-controller-manager");
+        let request = request.header("content-type", "application/json").body(manifest.to_string().into_bytes());
+        self.a.client().request(request.unwrap()).await.unwrap()
+    }
+
+    /// Passes new Works through the manager until it writes nothing else.
+    pub async fn barrier(&self) {
+        static NEXT: AtomicUsize = AtomicUsize::new(0);
+        retry("the manager to come to rest", async || {
+            let mark = self.mark();
+            let name = format!("barrier-{}", NEXT.fetch_add(1, Ordering::Relaxed));
+            // Each change of status waits out the gap between two writes, as a held-back write of another Work does.
+            let work = self.bound(&config_map(&name, json!({})));
+            for (suspended, dispatching) in [(false, "True"), (true, "False"), (false, "True")] {
+                self.put(&merged(work.clone(), json!({"spec": {"suspendDispatching": suspended}}))).await;
+                self.hub.wait(&work, "to follow", |work| condition(work, "Dispatching")["status"] == dispatching).await;
+            }
+            let writes = mark.writes();
+            if writes.is_empty() { Ok(()) } else { Err(format!("{writes:#?}")) }
+        })
+        .await;
+    }
+
+    pub async fn assert_restart_writes_nothing(&self) {
+        self.barrier().await;
+        let mark = self.mark();
+        self.restart_manager().await;
+        self.barrier().await;
+        mark.assert_no_writes();
+    }
+
+    /// The messages of the Events with this reason.
+    pub async fn announced(&self, reason: &str) -> Vec<String> {
+        let path = format!("/api/v1/namespaces/{}/events?fieldSelector=reason%3D{reason}", self.space());
+        let events: Value = self.hub.client().request(Request::get(path).body(Vec::new()).unwrap()).await.unwrap();
+        events["items"].as_array().unwrap().iter().map(|event| event["message"].as_str().unwrap().to_owned()).collect()
+    }
+}
+
+/// A Work's status without the times of its conditions.
+pub fn timeless(work: &Value) -> Value {
+    let mut status = work["status"].clone();
+    for condition in status["conditions"].as_array_mut().unwrap() {
+        condition.as_object_mut().unwrap().remove("lastTransitionTime");
+    }
+    status
+}
+
+/// What Karmada writes when all is well.
+pub fn applied_conditions() -> Value {
+    json!([
+        {"type": "Dispatching", "status": "True", "reason": "Dispatching", "message": "Work is being dispatched to member clusters."},
+        {"type": "Applied", "status": "True", "reason": "AppliedSuccessful", "message": "Manifest has been successfully applied"},
+    ])
+}
