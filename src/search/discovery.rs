@@ -1,4 +1,5 @@
-//! The documents from which clients learn what is registered.
+//! The documents from which clients learn what is registered. Any user of the hub may read them, so they name kinds
+//! and say nothing else, not even in a warning.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -44,20 +45,6 @@ pub fn document(wanted: &Document, kinds: &Kinds) -> Result<Value, Refusal> {
             json!({"apiVersion": "v1", "kind": "APIResourceList", "groupVersion": api_version, "resources": resources})
         }
     })
-}
-
-/// Says why kinds are missing from the documents.
-pub fn warnings(fleet: &str, kinds: &Kinds) -> Vec<String> {
-    if kinds.is_empty() {
-        return vec![format!("nothing is registered for search in hub namespace '{fleet}': create a ResourceRegistry")];
-    }
-    let missing: Vec<_> =
-        kinds.values().filter(|kind| kind.resource().is_none()).map(|kind| kind.name.to_string()).collect();
-    if missing.is_empty() {
-        return Vec::new();
-    }
-    let missing = crate::cli::output::some_of(&missing);
-    vec![format!("registered, but not served by any member so far: {missing}; the registry's status says why")]
 }
 
 fn group(name: &str, versions: &BTreeSet<&str>) -> Value {

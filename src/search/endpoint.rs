@@ -100,9 +100,6 @@ impl Endpoint {
         self.access.authorize(&call.user, &Right::Discover).await?;
         let kinds = self.catalog.kinds(&call.route.fleet).await?;
         futures::future::join_all(kinds.values().map(|kind| kind.resolved())).await;
-        if *document == Document::Groups {
-            call.warnings.extend(discovery::warnings(&call.route.fleet, &kinds));
-        }
         Ok(whole(discovery::document(document, &kinds)?.to_string()))
     }
 
@@ -170,7 +167,7 @@ fn streamed(chunks: impl Stream<Item = serde_json::Result<Vec<u8>>> + Send + 'st
     StreamBody::new(chunks.map_ok(|chunk| Frame::data(chunk.into()))).boxed_unsync()
 }
 
-/// A header that kubectl prints. The text may hold a member's or a caller's words.
+/// A header that kubectl prints. The text may hold a caller's words.
 fn warning(text: &str) -> Option<HeaderValue> {
     let text = text::one_line(text, MAX_WARNING_BYTES).replace(|c: char| !c.is_ascii(), "?");
     HeaderValue::try_from(format!("299 - \"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""))).ok()

@@ -103,8 +103,12 @@ impl FieldFilter {
         self.identity.is_empty() && self.body.is_empty()
     }
 
+    pub fn matches_identity(&self, namespace: &str, name: &str) -> bool {
+        self.identity.iter().all(|term| term.accepts(if term.field == NAME { name } else { namespace }))
+    }
+
     pub fn matches(&self, namespace: &str, name: &str, json: &str) -> bool {
-        if !self.identity.iter().all(|term| term.accepts(if term.field == NAME { name } else { namespace })) {
+        if !self.matches_identity(namespace, name) {
             return false;
         }
         if self.body.is_empty() {

@@ -7,17 +7,16 @@ use std::time::Duration;
 
 use fleetcast_actors::api::RegistryState;
 use fleetcast_actors::{Member, Object, ResourceInfo};
-use parking_lot::{RwLock, RwLockReadGuard};
+use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
+use super::definition::Definition;
 use super::index::{Index, Indexed, Scope};
 use crate::cli::output::some_of;
 
 /// How long after a member has begun to sync a request waits for it, rather than answer in part.
 const SYNC_WAIT: Duration = Duration::from_secs(2);
-/// More members than this in one state are named without their reasons.
-const MAX_REASONS: usize = 3;
 
 pub type Entry = super::index::Entry<Object>;
 
@@ -63,7 +62,7 @@ impl fmt::Display for KindName {
 pub struct Source {
     pub member: Member,
     pub state: RegistryState,
-    /// Why it is not synced.
+    /// Why it is not synced. Not for callers: it may name namespaces that they may not see.
     pub reason: String,
     /// When it began to list its present namespaces.
     pub started: Instant,
@@ -82,6 +81,8 @@ pub struct KindState {
 
 pub struct Kind {
     pub name: KindName,
+    /// The last one that a member gave.
+    pub definition: Mutex<Option<Definition>>,
     state: RwLock<KindState>,
     changed: watch::Sender<()>,
 }
@@ -89,7 +90,7 @@ pub struct Kind {
 impl Kind {
     pub fn new(name: KindName) -> Self {
         let state = KindState { index: Index::new(), sources: BTreeMap::new(), resource: None, closed: false };
-        Self { name, state: RwLock::new(state), changed: watch::Sender::new(()) }
+        Self { name, definition: Mutex::default(), state: RwLock::new(state), changed: watch::Sender::new(()) }
     }
 
     pub fn read(&self) -> RwLockReadGuard<'_, KindState> {
@@ -165,19 +166,16 @@ impl Kind {
             (false, true, _) => None,
         });
         for (trouble, meaning) in [
-            (RegistryState::Stale, "stale, so objects may be out of date or missing"),
+            (RegistryState::Stale, "stale, so objects may be out of date or missing; the registry's status says why"),
             (RegistryState::Syncing, "not synced yet, so objects may be missing"),
             (RegistryState::NotServed, "this kind is not served there"),
         ] {
             let troubled: Vec<_> = covered.iter().filter(|(_, source)| source.state == trouble).copied().collect();
-            if troubled.len() > MAX_REASONS {
-                warnings.push(format!("members {}: {meaning}", names(&troubled)));
-                continue;
+            match troubled.as_slice() {
+                [] => {}
+                [(cluster, _)] => warnings.push(format!("member {cluster}: {meaning}")),
+                several => warnings.push(format!("members {}: {meaning}", names(several))),
             }
-            warnings.extend(troubled.iter().map(|(cluster, source)| match trouble {
-                RegistryState::Stale => format!("member {cluster}: {meaning}: {}", source.reason),
-                _ => format!("member {cluster}: {meaning}"),
-            }));
         }
         warnings
     }

@@ -1,5 +1,6 @@
 //! Turns a stored object into what a client asked for, one object at a time.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use serde::{Serialize, Serializer};
@@ -13,6 +14,29 @@ use super::token::Version;
 
 const META: &str = "meta.k8s.io/v1";
 const PARTIAL: &str = "PartialObjectMetadata";
+
+/// As much of an object as a caller gets.
+pub struct Shown<'a> {
+    pub entry: &'a Entry,
+    json: Cow<'a, str>,
+}
+
+impl<'a> Shown<'a> {
+    pub fn whole(entry: &'a Entry) -> Self {
+        Self { entry, json: entry.object.json().unwrap_or("{}").into() }
+    }
+
+    /// Just enough for a client to drop it from its cache.
+    pub fn identity(entry: &'a Entry, kind: &KindName) -> Self {
+        let object = &entry.object;
+        let mut metadata = json!({"name": object.name(), "uid": object.uid(), "labels": object.labels()});
+        if let Some(namespace) = object.namespace() {
+            metadata["namespace"] = namespace.into();
+        }
+        let json = json!({"apiVersion": kind.api_version(), "kind": kind.kind, "metadata": metadata});
+        Self { entry, json: json.to_string().into() }
+    }
+}
 
 pub struct Renderer {
     pub kind: KindName,
@@ -46,8 +70,8 @@ impl Renderer {
     }
 
     /// One item of a list, with `version` as its resourceVersion.
-    pub fn item(&self, out: &mut Vec<u8>, entry: &Entry, version: Version) -> serde_json::Result<()> {
-        let (json, version) = (entry.object.json().unwrap_or("{}"), version.to_string());
+    pub fn item(&self, out: &mut Vec<u8>, shown: &Shown<'_>, version: Version) -> serde_json::Result<()> {
+        let (entry, json, version) = (shown.entry, &*shown.json, version.to_string());
         let object = |whole| stamped(json, &entry.cluster, &version, whole);
         let Format::Table(carried) = self.format else {
             return serde_json::to_writer(out, &object(self.format == Format::Whole)?);
@@ -63,12 +87,18 @@ impl Renderer {
     }
 
     /// An object by itself, as a get or a watch event has it.
-    pub fn single(&self, out: &mut Vec<u8>, entry: &Entry, version: Version, headings: bool) -> serde_json::Result<()> {
+    pub fn single(
+        &self,
+        out: &mut Vec<u8>,
+        shown: &Shown<'_>,
+        version: Version,
+        headings: bool,
+    ) -> serde_json::Result<()> {
         if !matches!(self.format, Format::Table(_)) {
-            return self.item(out, entry, version);
+            return self.item(out, shown, version);
         }
         self.begin_list(out, headings)?;
-        self.item(out, entry, version)?;
+        self.item(out, shown, version)?;
         self.end_list(out, &json!({"resourceVersion": version.to_string()}));
         Ok(())
     }

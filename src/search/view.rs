@@ -13,8 +13,7 @@ use super::index::Scope;
 use super::kind::{Entry, Kind};
 use super::options::Options;
 use super::refusal::Refusal;
-use super::render::Renderer;
-
+use super::render::{Renderer, Shown};
 use super::token::{Continue, Version};
 
 /// A body is sent in pieces of about this size, each made only when the client has room for it.
@@ -33,9 +32,23 @@ pub struct View {
 impl View {
     pub fn selects(&self, entry: &Entry) -> bool {
         let (_, namespace, name) = entry.key();
+        self.selects_labels(entry) && self.fields.matches(namespace, name, entry.object.json().unwrap_or_default())
+    }
+
+    /// Leaves out the terms about its body, from which a caller could learn what that holds.
+    pub fn selects_identity(&self, entry: &Entry) -> bool {
+        let (_, namespace, name) = entry.key();
+        self.selects_labels(entry) && self.fields.matches_identity(namespace, name)
+    }
+
+    fn selects_labels(&self, entry: &Entry) -> bool {
         let labels = LazyCell::new(|| entry.object.labels());
         self.options.labels.matches(|key| (*labels).get(key).copied())
-            && self.fields.matches(namespace, name, entry.object.json().unwrap_or_default())
+    }
+
+    pub fn is_registered(&self, entry: &Entry) -> bool {
+        let (cluster, namespace, _) = entry.key();
+        self.kind.read().index.covers(cluster, namespace)
     }
 
     /// Handles to the first `max` objects in scope, and the version at which they were so.
@@ -59,8 +72,12 @@ impl View {
             [] => Err(Refusal::not_found(format!("{resource} {name:?} not found"))),
             [entry] => {
                 let mut out = Vec::new();
-                let rendered =
-                    self.renderer.single(&mut out, entry, Version { sequence: entry.sequence, ..version }, true);
+                let rendered = self.renderer.single(
+                    &mut out,
+                    &Shown::whole(entry),
+                    Version { sequence: entry.sequence, ..version },
+                    true,
+                );
                 rendered.map_err(|error| Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?;
                 Ok(out)
             }
@@ -132,7 +149,11 @@ impl Page {
             if self.last.is_some() {
                 out.push(b',');
             }
-            self.view.renderer.item(out, &entry, Version { sequence: entry.sequence, ..self.version })?;
+            self.view.renderer.item(
+                out,
+                &Shown::whole(&entry),
+                Version { sequence: entry.sequence, ..self.version },
+            )?;
             (self.last, self.room) = (Some(entry), self.room - 1);
             if out.len() >= CHUNK_BYTES {
                 break;

@@ -16,6 +16,7 @@ use super::endpoint::Endpoint;
 use super::index::Change;
 use super::kind::Entry;
 use super::refusal::Refusal;
+use super::render::Shown;
 use super::token::Version;
 use super::view::{CHUNK_BYTES, CHUNK_OBJECTS, View};
 
@@ -143,13 +144,7 @@ impl Watch {
         let pending = !self.initial.is_empty() || !self.changes.is_empty();
         for _ in 0..CHUNK_OBJECTS {
             let Some(change) = self.initial.pop_front().map(added).or_else(|| self.changes.pop_front()) else { break };
-            let selected = |entry: Option<Arc<Entry>>| entry.filter(|entry| self.view.selects(entry));
-            match (selected(change.before), selected(change.after)) {
-                (None, Some(new)) => self.event(out, "ADDED", &new, change.sequence),
-                (Some(_), Some(new)) => self.event(out, "MODIFIED", &new, change.sequence),
-                (Some(old), None) => self.event(out, "DELETED", &old, change.sequence),
-                (None, None) => {}
-            }
+            self.send(out, change);
             if out.len() >= CHUNK_BYTES {
                 break;
             }
@@ -157,11 +152,30 @@ impl Watch {
         pending
     }
 
-    fn event(&mut self, out: &mut Vec<u8>, event: &str, entry: &Entry, sequence: u64) {
+    fn send(&mut self, out: &mut Vec<u8>, Change { sequence, before, after }: Change<Object>) {
+        if let (Some(old), None) = (&before, &after)
+            && !self.view.is_registered(old)
+        {
+            if self.view.selects_identity(old) {
+                self.event(out, "DELETED", &Shown::identity(old, &self.view.kind.name), sequence);
+            }
+            return;
+        }
+        let selected = |entry: Option<Arc<Entry>>| entry.filter(|entry| self.view.selects(entry));
+        let (event, entry) = match (selected(before), selected(after)) {
+            (None, Some(new)) => ("ADDED", new),
+            (Some(_), Some(new)) => ("MODIFIED", new),
+            (Some(old), None) => ("DELETED", old),
+            (None, None) => return,
+        };
+        self.event(out, event, &Shown::whole(&entry), sequence);
+    }
+
+    fn event(&mut self, out: &mut Vec<u8>, event: &str, shown: &Shown<'_>, sequence: u64) {
         let (start, version) = (out.len(), Version { sequence, ..self.position });
         out.extend_from_slice(format!("{{\"type\":\"{event}\",\"object\":").as_bytes());
-        if let Err(error) = self.view.renderer.single(out, entry, version, self.headings) {
-            tracing::warn!(%error, object = ?entry.key(), "search cannot encode an object");
+        if let Err(error) = self.view.renderer.single(out, shown, version, self.headings) {
+            tracing::warn!(%error, object = ?shown.entry.key(), "search cannot encode an object");
             return out.truncate(start);
         }
         // Clients split events at line ends, and a member may have laid its JSON out over several lines.

@@ -5,6 +5,7 @@ mod access;
 mod caller;
 mod kubectl;
 mod registries;
+mod rotation;
 mod tables;
 mod watches;
 

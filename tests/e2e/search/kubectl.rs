@@ -126,6 +126,10 @@ async fn a_member_that_hangs_or_lacks_the_kind_is_named_and_holds_nothing_up() {
     let stale = t.wait_reason("main", "Stale").await;
     assert_eq!(stale["status"]["summary"], json!({"clusters": 2, "synced": 1}));
     assert!(text(&stale["status"]["clusters"][0]["message"]).starts_with("v1 Pod: "));
+    assert_eq!(
+        me.get("/api/v1/pods").await.warnings,
+        r#"299 - "member a: stale, so objects may be out of date or missing; the registry's status says why""#
+    );
 
     let watching = me.spawn_kubectl("get pods -w --output-watch-events").await;
     watching.wait_line(&["Warning", "member", "a", "stale"]).await;

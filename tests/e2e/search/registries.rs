@@ -49,9 +49,19 @@ async fn registries_add_up_and_an_unregistered_namespace_is_neither_served_nor_r
     let mut initial = watch.take(2).await;
     initial.sort();
     assert_eq!(initial, ["ADDED a/one", "ADDED a/two"]);
+    let before = me.get("/api/v1/pods").await.body;
     three.create(&pod("unseen")).await;
     t.hub.delete(&registry("first")).await;
     assert_eq!(watch.take(1).await, ["DELETED a/one"]);
+    // Neither the event nor a selector that it passes tells what the object held.
+    let since = format!("resourceVersion={}", text(&before["metadata"]["resourceVersion"]));
+    let mut late = me.watch(&format!("/api/v1/pods?{since}&fieldSelector=spec.nodeName%3Dguess")).await;
+    let (gone, was) = (late.event().await.unwrap(), &before["items"][0]["metadata"]);
+    let identity = json!({
+        "namespace": one.namespace, "name": "one", "uid": was["uid"], "labels": was["labels"],
+        "annotations": {"fleetcast.io/cluster": "a"}, "resourceVersion": gone["object"]["metadata"]["resourceVersion"],
+    });
+    assert_eq!(gone, json!({"type": "DELETED", "object": {"apiVersion": "v1", "kind": "Pod", "metadata": identity}}));
     t.wait_pod_watches(&[&two.namespace]).await;
     one.create(&pod("unseen")).await;
     two.create(&pod("seen")).await;
@@ -108,7 +118,8 @@ async fn a_registry_follows_member_labels_and_a_bad_one_fails_alone() {
     assert!(text(&condition(&t.wait_reason("bad", "Invalid").await, "Ready")["message"]).contains("clusterSelector"));
     t.wait_reason("prod", "NoClusters").await;
     let me = t.admin().await;
-    assert!(me.kubectl("get pods").await.err.contains("not served by any member so far: v1 Pod"));
+    let discovery = me.get("/apis").await;
+    assert_eq!((discovery.code, &*discovery.warnings), (200, ""));
 
     let label =
         async |member, env| t.hub.patch(&member_cluster(member), json!({"metadata": {"labels": {"env": env}}})).await;

@@ -5,7 +5,8 @@ use serde_json::{Value, json};
 use super::caller::send;
 use super::{Search, text};
 use crate::harness::{
-    config_map, deployment, job, merged, pod, reference, retry, secret, service, widget, widget_crd, workload,
+    config_map, deployment, eventually, job, merged, pod, reference, retry, secret, service, widget, widget_crd,
+    workload,
 };
 
 /// Long enough ago that an age reads the same from one request to the next.
@@ -183,4 +184,17 @@ async fn a_custom_kind_has_the_columns_and_selectable_fields_of_its_crd() {
 
     let selected = t.admin().await.kubectl("get widgets --field-selector spec.size=9").await;
     assert_eq!(selected.columns(&[0, 1, 2, 3, 4]), ["NAME CLUSTER SIZE READY PART", "large a 9 True shop"]);
+
+    let (me, path) = (t.admin().await, format!("/apis/{}/v1/widgets", t.group()));
+    let headings = async || Vec::from_iter(table(&me.client, &path).await.into_iter().map(|(name, ..)| name));
+    crd["spec"]["versions"][0]["additionalPrinterColumns"] =
+        json!([{"name": "Bulk", "type": "integer", "jsonPath": ".spec.size"}]);
+    t.a.patch(&crd, json!({"spec": crd["spec"]})).await;
+    eventually("the new columns", &headings, |found| *found == ["NAME", "CLUSTER", "BULK"]).await;
+    t.a.relay.cut();
+    t.wait_reason("main", "Stale").await;
+    // This watch lasts until the definition is due to be read again.
+    let mut expiry = me.watch(&format!("{path}?labelSelector=none&timeoutSeconds=10")).await;
+    assert_eq!(expiry.event().await, None);
+    assert_eq!(headings().await, ["NAME", "CLUSTER", "BULK"]);
 }
