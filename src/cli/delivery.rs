@@ -50,11 +50,12 @@ impl FromStr for Name {
 
 impl Name {
     pub async fn find(&self, hub: &Server) -> Result<Delivery, Error> {
-        let mut found = Delivery::named(hub, &self.name).await?;
-        found.retain(|found| self.kind.is_none_or(|kind| kind == found.kind()));
+        let (mut found, refusal) = Delivery::look_up(hub, &self.name, self.kind).await?;
         match found.pop() {
             Some(_) if !found.is_empty() => Err(Error::Ambiguous(self.name.clone())),
             Some(only) => Ok(only),
+            // It may be of the kind that could not be read.
+            None if let Some(refusal) = refusal => Err(refusal.into()),
             None => Err(Error::NotFound {
                 kind: self.kind.unwrap_or("Work or WorkSet"),
                 name: self.name.clone(),
@@ -86,12 +87,23 @@ impl From<WorkSet> for Delivery {
 impl Delivery {
     /// The Work and the WorkSet of this name, as far as they exist.
     pub async fn named(hub: &Server, name: &str) -> Result<Vec<Self>, server::Error> {
-        let work = hub.objects::<Work>().get(name).await.map(|work| work.map(Self::from));
-        let set = hub.objects::<WorkSet>().get(name).await.map(|set| set.map(Self::from));
-        match (work, set) {
+        Ok(Self::look_up(hub, name, None).await?.0)
+    }
+
+    /// The same, or only that of `kind`, with the refusal if one kind may not be read.
+    async fn look_up(
+        hub: &Server,
+        name: &str,
+        kind: Option<&str>,
+    ) -> Result<(Vec<Self>, Option<server::Error>), server::Error> {
+        let work = if kind == Some("workset") { Ok(None) } else { hub.objects::<Work>().get(name).await };
+        let set = if kind == Some("work") { Ok(None) } else { hub.objects::<WorkSet>().get(name).await };
+        match (work.map(|work| work.map(Self::from)), set.map(|set| set.map(Self::from))) {
             // A role may cover one of the two kinds alone.
-            (Ok(found), Err(error)) | (Err(error), Ok(found)) if error.code() == Some(403) => Ok(Vec::from_iter(found)),
-            (work, set) => Ok(work?.into_iter().chain(set?).collect()),
+            (Ok(found), Err(error)) | (Err(error), Ok(found)) if error.code() == Some(403) => {
+                Ok((Vec::from_iter(found), Some(error)))
+            }
+            (work, set) => Ok((work?.into_iter().chain(set?).collect(), None)),
         }
     }
 

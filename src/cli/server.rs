@@ -59,6 +59,8 @@ impl<K: Resource<DynamicType = ()> + Clone + Debug + Serialize + DeserializeOwne
 pub struct Server {
     client: Client,
     pub url: String,
+    /// What its certificate is checked against, as DER. Empty for the system's authorities.
+    pub authorities: Vec<Vec<u8>>,
     pub namespace: String,
 }
 
@@ -66,8 +68,9 @@ impl Server {
     pub fn new(config: kube::Config) -> Result<Self, Error> {
         let url = config.cluster_url.to_string().trim_end_matches('/').to_owned();
         let namespace = config.default_namespace.clone();
+        let authorities = config.root_cert.clone().unwrap_or_default();
         match Client::try_from(config) {
-            Ok(client) => Ok(Self { client, url, namespace }),
+            Ok(client) => Ok(Self { client, url, authorities, namespace }),
             Err(source) => Err(Error::Request { action: "get credentials".to_owned(), url, source: source.into() }),
         }
     }

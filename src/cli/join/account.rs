@@ -36,28 +36,41 @@ pub struct Grant {
 impl Account<'_> {
     /// Makes whatever is missing of the account, its binding and its token. An account keeps its role unless given one.
     pub async fn grant(&self, role: Option<&str>) -> Result<Grant, Error> {
-        let bindings = self.member.cluster_objects::<ClusterRoleBinding>();
-        let bound = get_marked(&bindings, self.name).await?;
-        let role = role.or(bound.as_ref().map(|bound| bound.role_ref.name.as_str())).unwrap_or(DEFAULT_ROLE);
+        let bound = self.role().await?;
+        let role = role.or(bound.as_deref()).unwrap_or(DEFAULT_ROLE);
         if self.member.cluster_objects::<ClusterRole>().get(role).await?.is_none() {
             return Err(Error::NoSuchRole(role.to_owned()));
         }
         let account = ServiceAccount { metadata: marked(self.name), ..ServiceAccount::default() };
         ensure(&self.member.objects(), &account).await?;
-        // The role of a binding cannot be changed.
-        if let Some(bound) = bound.as_ref().filter(|bound| bound.role_ref.name != role) {
-            bindings.delete(bound).await?;
-        }
-        ensure(&bindings, &self.binding(role)).await?;
+        self.bind(Some(role)).await?;
         let secret = self.token_secret().await?;
         let field = |key: &str| Some(secret.data.as_ref()?.get(key)?.0.clone());
         let token = String::from_utf8_lossy(&field("token").unwrap_or_default()).into_owned();
         Ok(Grant { role: role.to_owned(), token, authority: field("ca.crt") })
     }
 
+    pub async fn role(&self) -> Result<Option<String>, Error> {
+        let bound = get_marked(&self.member.cluster_objects::<ClusterRoleBinding>(), self.name).await?;
+        Ok(bound.map(|bound| bound.role_ref.name))
+    }
+
+    /// Gives the account this role in place of the one it has, or none.
+    pub async fn bind(&self, role: Option<&str>) -> Result<(), Error> {
+        let bindings = self.member.cluster_objects::<ClusterRoleBinding>();
+        // The role of a binding cannot be changed.
+        if let Some(bound) = get_marked(&bindings, self.name).await?
+            && role != Some(bound.role_ref.name.as_str())
+        {
+            bindings.delete(&bound).await?;
+        }
+        let Some(role) = role else { return Ok(()) };
+        ensure(&bindings, &self.binding(role)).await.map(drop)
+    }
+
     /// Removes all that [`grant`](Self::grant) made.
     pub async fn revoke(&self) -> Result<(), Error> {
-        delete_marked(&self.member.cluster_objects::<ClusterRoleBinding>(), self.name).await?;
+        self.bind(None).await?;
         delete_marked(&self.member.objects::<Secret>(), &self.token_name()).await?;
         delete_marked(&self.member.objects::<ServiceAccount>(), self.name).await
     }

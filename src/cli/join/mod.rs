@@ -22,6 +22,8 @@ use super::{Outcome, names};
 
 /// On a MemberCluster that `join` made: the name of its ServiceAccount on the member, and of its Secret on the hub.
 const ACCOUNT: &str = "fleetcast.io/account";
+/// Where the manager looks in that Secret unless `secretRef.key` is set.
+const KEY: &str = "kubeconfig";
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -144,7 +146,7 @@ pub struct Joined {
 }
 
 impl Request {
-    /// Registers the member. If a first attempt fails, it leaves nothing behind.
+    /// Registers the member. If a first attempt fails, it leaves nothing behind; a later one restores the role.
     pub async fn send(&self, hub: &Server) -> Result<Joined, Error> {
         let member = connect(self.context.clone())?;
         let url = self.server.clone().unwrap_or_else(|| member.url.clone());
@@ -159,18 +161,22 @@ impl Request {
                 confirm_cluster(current, &cluster_id, &member.url)?;
                 account_of(current)?
             }
-            // Several hubs, and several namespaces of one, may join the same cluster under the same name.
-            None => names::hashed(
-                &format!("fleetcast-{}", self.name),
-                json!([hub.url, hub.namespace, self.name]).to_string().as_bytes(),
-            ),
+            None => account_name(&hub.url, &hub.authorities, &hub.namespace, &self.name),
         };
         let account = Account { member: &member, name: &name };
-        let joined = self.register(hub, &account, url, cluster_id).await;
-        if joined.is_err()
-            && current.is_none()
-            && matches!(hub.objects::<MemberCluster>().get(&self.name).await, Ok(None))
-        {
+        let role_before = account.role().await?;
+        let joined = self.register(hub, current.as_ref(), &account, url, cluster_id).await;
+        if joined.is_ok() {
+            return joined;
+        }
+        if current.is_some() {
+            if let Err(error) = account.bind(role_before.as_deref()).await {
+                let cause = output::causes(&error);
+                output::warn(&format!(
+                    "cannot restore the role of {NAMESPACE}/{name}; join again with --role: {cause}"
+                ));
+            }
+        } else if matches!(hub.objects::<MemberCluster>().get(&self.name).await, Ok(None)) {
             // The first error is the one to report, and the hub may refuse this for the same reason.
             let _ = account::delete_marked(&hub.objects::<Secret>(), &name).await;
             if let Err(error) = account.revoke().await {
@@ -183,6 +189,7 @@ impl Request {
     async fn register(
         &self,
         hub: &Server,
+        current: Option<&MemberCluster>,
         account: &Account<'_>,
         url: String,
         cluster_id: String,
@@ -204,10 +211,11 @@ impl Request {
         let stored = account::get_marked(&secrets, account.name).await?;
         let mut secret =
             stored.unwrap_or_else(|| Secret { metadata: account::marked(account.name), ..Secret::default() });
-        secret.data = Some([("kubeconfig".to_owned(), ByteString(kubeconfig.into_bytes()))].into());
+        let key = store(secret.data.get_or_insert_default(), current, kubeconfig);
         secrets.put(&secret).await?;
 
         let mut member = MemberCluster::new(&self.name, MemberClusterSpec::new(account.name));
+        member.spec.secret_ref.key = key;
         member.spec.cluster_id = Some(cluster_id);
         member.labels_mut().clone_from(&self.labels);
         member.annotations_mut().insert(ACCOUNT.to_owned(), account.name.to_owned());
@@ -218,6 +226,36 @@ impl Request {
         };
         Ok(Joined { member, account: account.name.to_owned(), role: grant.role, url })
     }
+}
+
+/// Several hubs, and several namespaces of one, may join the same cluster under the same name. Hubs behind tunnels can
+/// share an address but not an authority, which a restored hub keeps.
+fn account_name(hub_url: &str, hub_authorities: &[Vec<u8>], namespace: &str, member: &str) -> String {
+    let identity = json!([hub_url, hub_authorities, namespace, member]);
+    names::hashed(&format!("fleetcast-{member}"), identity.to_string().as_bytes())
+}
+
+/// Puts `kubeconfig` into a Secret's data, and returns the `secretRef.key` for it. A changed one gets a key of its own:
+/// that changes the MemberCluster's generation, so an earlier Ready does not pass for its own. The key in use stays,
+/// since the member needs it until then.
+fn store(
+    data: &mut BTreeMap<String, ByteString>,
+    current: Option<&MemberCluster>,
+    kubeconfig: String,
+) -> Option<String> {
+    let kubeconfig = ByteString(kubeconfig.into_bytes());
+    let Some(current) = current else {
+        *data = [(KEY.to_owned(), kubeconfig)].into();
+        return None;
+    };
+    let in_use = current.spec.secret_ref.key.as_deref().unwrap_or(KEY);
+    if data.get(in_use) == Some(&kubeconfig) {
+        return current.spec.secret_ref.key.clone();
+    }
+    let key = names::hashed(KEY, &kubeconfig.0);
+    data.retain(|key, _| key == in_use);
+    data.insert(key.clone(), kubeconfig);
+    Some(key)
 }
 
 /// Removes the MemberCluster last, so that a run which fails half way can be repeated.
@@ -261,4 +299,16 @@ fn confirm_cluster(member: &MemberCluster, cluster_id: &str, url: &str) -> Resul
         return Err(Error::OtherCluster { name: member.name_any(), url: url.to_owned() });
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn hubs_at_one_address_get_accounts_of_their_own() {
+        let name = |authority: &[u8]| account_name("https://127.0.0.1:6443", &[authority.to_vec()], "fleet", "east");
+        assert_eq!(name(b"one"), name(b"one"));
+        assert_ne!(name(b"one"), name(b"two"));
+    }
 }
