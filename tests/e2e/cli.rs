@@ -146,3 +146,22 @@ async fn a_watched_status_shows_drift_as_it_happens_with_no_escape_codes() {
     let listed: Value = serde_json::from_str(&t.cli("status -o json").await.stdout).unwrap();
     assert_eq!((&listed["items"][0]["kind"], &listed["items"][1]["kind"]), (&json!("MemberCluster"), &json!("Work")));
 }
+
+#[tokio::test]
+async fn a_kind_that_may_not_be_read_does_not_pass_for_absent() {
+    let t = Fixture::builder().manager_stopped().start().await;
+    let rbac = |kind, rest| merged(reference("rbac.authorization.k8s.io/v1", kind, "works"), rest);
+    let rule = json!({"apiGroups": ["fleetcast.io"], "resources": ["works"], "verbs": ["get", "delete"]});
+    t.hub.create(&rbac("Role", json!({"rules": [rule]}))).await;
+    let binding =
+        json!({"roleRef": {"kind": "Role", "name": "works"}, "subjects": [{"kind": "User", "name": "limited"}]});
+    t.hub.create(&rbac("RoleBinding", binding)).await;
+    t.hub.cluster.user("limited", &[]).unwrap().write(t.file("limited")).unwrap();
+    let kubeconfig = t.file("limited").display().to_string();
+    let delete = async |name| t.cli(&format!("delete {name} --ignore-not-found --kubeconfig {kubeconfig}")).await;
+
+    eventually("the role to hold", async || delete("work/web").await, |ran| ran.code == Some(0)).await;
+    for name in ["web", "workset/web"] {
+        delete(name).await.fails_with("cannot read WorkSet \"web\"");
+    }
+}

@@ -59,6 +59,12 @@ async fn a_joined_member_gets_works_through_its_own_token_and_unjoin_leaves_noth
     let other = format!("--member-kubeconfig={}", t.b().cluster.kubeconfig_path().display());
     t.cli(&format!("join east {other}")).await.fails_with("is a different cluster");
     t.cli(&format!("unjoin east {other}")).await.fails_with("is a different cluster");
+    let mark = async |value: Value| {
+        t.hub.patch(&stored, json!({"metadata": {"labels": {"fleetcast.io/joined": value}}})).await
+    };
+    mark(Value::Null).await;
+    t.cli(&format!("join east {member} --role edit")).await.fails_with("was not made by `fleetcast join`");
+    mark(json!("true")).await;
     let made = traces(&t.a, "east").await;
     assert_eq!((made.len(), &made[0]["roleRef"]["name"]), (3, &json!("view")));
 
@@ -87,6 +93,12 @@ async fn the_hub_is_given_the_server_flag_and_an_abandoned_member_is_not_contact
     let relayed = t.a.cluster.admin().via(&t.a.relay).url();
     let ran = t.cli(&format!("join north {} --server {relayed} --wait", exec_plugin_kubeconfig(&t))).await.succeeds();
     assert_eq!(ran.stdout, format!("membercluster/north joined ({relayed})\n"));
+
+    let closed = t.a.cluster.relay().unwrap();
+    closed.cut();
+    let again = format!("join north {} --wait --server", exec_plugin_kubeconfig(&t));
+    t.cli(&format!("{again} {} --timeout 2s", t.a.cluster.admin().via(&closed).url())).await.fails_with("timed out");
+    t.cli(&format!("{again} {relayed}")).await.succeeds();
 
     t.cli("unjoin north --abandon --wait").await.succeeds();
     assert_eq!(traces(&t.a, "north").await.len(), 3);

@@ -8,6 +8,7 @@ use crate::harness::*;
 
 impl Search {
     async fn token_of(&self, account: &str) -> Access {
+        self.a.create(&reference("v1", "ServiceAccount", account)).await;
         let binding = json!({
             "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "cluster-admin"},
             "subjects": [{"kind": "ServiceAccount", "namespace": self.namespace, "name": account}],
