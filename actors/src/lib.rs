@@ -28,7 +28,7 @@ mod workset;
 
 pub use client::ResourceInfo;
 pub use cluster::{ActorSnapshot, MemberSnapshot};
-pub use fleet::{Fleet, FleetBuilder, FleetStore, FleetSubscription, Member, Snapshot, StartError};
+pub use fleet::{Fleet, FleetBuilder, FleetStore, FleetSubscription, Member, Snapshot, StartError, WorkSetSnapshot};
 pub use hub::in_process::{
     FileStore, InProcessError, InProcessHub, IntentStore, MemberConfig, MemoryStore, StatusChange, StoreError,
 };

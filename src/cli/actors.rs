@@ -47,7 +47,9 @@ fn url(text: &str) -> Result<http::Uri, String> {
 
 pub async fn run(args: ActorsArgs) -> Outcome {
     let mut snapshot = fetch(args.url).await?;
-    snapshot.members.retain(|member| args.namespace.as_ref().is_none_or(|only| *only == member.namespace));
+    let is_wanted = |namespace: &str| args.namespace.as_deref().is_none_or(|only| only == namespace);
+    snapshot.members.retain(|member| is_wanted(&member.namespace));
+    snapshot.work_sets.retain(|set| is_wanted(&set.namespace));
     match args.output {
         Some(format) => format.print(&snapshot)?,
         None => output::print(&tree(&snapshot))?,
@@ -73,7 +75,11 @@ async fn fetch(url: http::Uri) -> Result<Snapshot, Error> {
 fn tree(snapshot: &Snapshot) -> String {
     let restarts = count(snapshot.restarts as usize, "restart");
     let mut lines = vec![node("Fleet", "", &[count(snapshot.members.len(), "member"), restarts])];
-    lines.extend(branches(snapshot.members.iter().map(cluster).collect()));
+    let sets = snapshot
+        .work_sets
+        .iter()
+        .map(|set| vec![node("WorkSet", &format!("{}/{}", set.namespace, set.name), std::slice::from_ref(&set.state))]);
+    lines.extend(branches(sets.chain(snapshot.members.iter().map(cluster)).collect()));
     lines.join("\n") + "\n"
 }
 
@@ -133,8 +139,11 @@ mod tests {
             let works = json!([{"name": work, "state": "Idle"}]);
             json!({"namespace": "n", "name": name, "state": "Connected", "leading": true, "informers": [], "works": works})
         };
-        let snapshot = json!({"restarts": 0, "members": [member("a", "web"), member("b", "x\n\u{1b}[2J")]});
-        let expected = "Fleet  2 members, 0 restarts\n├─ Cluster n/a  Connected, leading\n│  └─ Work web  Idle\n\
+        let sets = json!([{"namespace": "n", "name": "all", "state": "Busy"}]);
+        let snapshot =
+            json!({"restarts": 0, "workSets": sets, "members": [member("a", "web"), member("b", "x\n\u{1b}[2J")]});
+        let expected = "Fleet  2 members, 0 restarts\n├─ WorkSet n/all  Busy\n\
+                        ├─ Cluster n/a  Connected, leading\n│  └─ Work web  Idle\n\
                         └─ Cluster n/b  Connected, leading\n   └─ Work x\\n\\u{1b}[2J  Idle\n";
         assert_eq!(console::strip_ansi_codes(&tree(&serde_json::from_value(snapshot).unwrap())), expected);
     }

@@ -167,6 +167,9 @@ pub struct MemberReport {
     /// How its Work is doing, whichever spec that has: Ready, Progressing, Failed, Suspended, Missing or Unknown.
     #[serde(default)]
     pub health: Health,
+    /// A digest of its Work's spec, from when that fails until it is Ready. It keeps a rollout halted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failed_spec: Option<String>,
     /// Why it is not updated, or not Ready.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,

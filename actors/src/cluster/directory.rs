@@ -19,8 +19,8 @@ use crate::{
 struct Routes {
     rosters: BTreeMap<Key, Arc<Roster>>,
     works: HashMap<Key, Arc<Roster>>,
-    /// Their namespaces need a leader, even with no member or Work.
-    work_sets: BTreeSet<Key>,
+    /// Each with the state of its actor. Their namespaces need a leader, even with no member or Work.
+    work_sets: BTreeMap<Key, Arc<Mutex<&'static str>>>,
     /// The hub namespaces whose first lists are complete. The empty one stands for all.
     synced: BTreeSet<String>,
     all_synced: bool,
@@ -113,16 +113,24 @@ impl Directory {
         self.routes.lock().works.keys().cloned().collect()
     }
 
-    pub fn note_work_set(&self, key: &Key, exists: bool) {
-        let work_sets = &mut self.routes.lock().work_sets;
-        let changed = if exists { work_sets.insert(key.clone()) } else { work_sets.remove(key) };
-        if changed {
+    pub fn put_work_set(&self, key: &Key, state: Arc<Mutex<&'static str>>) {
+        if self.routes.lock().work_sets.insert(key.clone(), state).is_none() {
             self.announce();
         }
     }
 
+    pub fn remove_work_set(&self, key: &Key) {
+        if self.routes.lock().work_sets.remove(key).is_some() {
+            self.announce();
+        }
+    }
+
+    pub fn work_set_states(&self) -> Vec<(Key, &'static str)> {
+        self.routes.lock().work_sets.iter().map(|(key, state)| (key.clone(), *state.lock())).collect()
+    }
+
     pub fn work_sets(&self) -> Vec<Key> {
-        self.routes.lock().work_sets.iter().cloned().collect()
+        self.routes.lock().work_sets.keys().cloned().collect()
     }
 
     /// Says that all the members and Works in `namespace`, or in all if that is empty, have been put. No Work runs before.
@@ -163,6 +171,7 @@ impl Directory {
     pub fn close(&self) {
         self.announcements.lock().0 = None;
         for roster in std::mem::take(&mut *self.routes.lock()).rosters.into_values() {
+            roster.end_subscriptions();
             roster.set_member(None);
             roster.link.send_replace(Default::default());
         }

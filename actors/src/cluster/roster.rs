@@ -120,6 +120,11 @@ impl Roster {
         std::mem::replace(&mut contents.member, member)
     }
 
+    /// For a shutdown, which is not news of any deletion.
+    pub(super) fn end_subscriptions(&self) {
+        self.contents.lock().subscribers.drain(..).for_each(|subscriber| subscriber.end());
+    }
+
     pub(super) fn set_work(&self, key: &Key, work: Option<Arc<WorkSource>>) {
         let contents = &mut *self.contents.lock();
         // The first key is kept, so that the maps share one allocation of it.

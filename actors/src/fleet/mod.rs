@@ -55,12 +55,28 @@ impl Drop for Running {
 
 /// The actor tree, without any object's content.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Snapshot {
     /// How many actors have been replaced after a panic.
     pub restarts: u64,
     /// The Cluster actors, by namespace and name. One that does not answer within five seconds is left out.
     pub members: Vec<MemberSnapshot>,
+    /// The WorkSet actors, by namespace and name.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub work_sets: Vec<WorkSetSnapshot>,
+}
+
+/// One WorkSet actor.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct WorkSetSnapshot {
+    /// The hub namespace.
+    pub namespace: String,
+    /// The WorkSet's name.
+    pub name: String,
+    /// `Idle`, `Busy`, `Waiting` for a timer, or `Restarting` after a panic.
+    pub state: String,
 }
 
 impl Fleet {
@@ -136,7 +152,7 @@ impl Fleet {
         self.0.core.authority.set_halted(false);
     }
 
-    /// Asks each Cluster actor for its state.
+    /// The state of each Cluster actor, with its children, and of each WorkSet actor.
     pub async fn snapshot(&self) -> Snapshot {
         let rosters = self.0.core.directory.rosters();
         let answers =
@@ -145,7 +161,12 @@ impl Fleet {
             Some(MemberSnapshot { actors: self.0.actors.snapshot(&roster.key), ..answer.ok()?.ok()? })
         });
         let members = members.collect();
-        Snapshot { restarts: self.0.core.metrics.total_restarts(), members }
+        let work_sets = self.0.core.directory.work_set_states().into_iter().map(|(key, state)| WorkSetSnapshot {
+            namespace: key.namespace().to_owned(),
+            name: key.name().to_owned(),
+            state: state.to_owned(),
+        });
+        Snapshot { restarts: self.0.core.metrics.total_restarts(), members, work_sets: work_sets.collect() }
     }
 
     /// Adds the runtime's metrics to `registry`, with the prefix `fleetcast_`.

@@ -154,12 +154,7 @@ impl Stream for FleetSubscription {
             match changes.poll_next_unpin(context) {
                 Poll::Ready(Some(())) => feeds.follow_members(),
                 Poll::Ready(None) => *member_changes = None,
-                Poll::Pending => {
-                    let Some(event) = feeds.poll(context) else { return Poll::Pending };
-                    // Stopping empties every subscription, which is not news of any deletion.
-                    let runs = feeds.core.upgrade().is_some_and(|core| core.directory.announcements().is_some());
-                    return Poll::Ready(runs.then_some(event));
-                }
+                Poll::Pending => return feeds.poll(context).map_or(Poll::Pending, |event| Poll::Ready(Some(event))),
             }
         }
         Poll::Ready(None)

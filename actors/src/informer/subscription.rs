@@ -124,6 +124,9 @@ impl View {
     }
 
     fn remove(&mut self, key: &str) {
+        if self.closed {
+            return;
+        }
         let Some(old) = self.objects.take(key) else { return };
         match self.unheard(key, true) {
             Some(unheard) if unheard.known => drop(unheard.deleted.get_or_insert(old.object)),
@@ -142,6 +145,9 @@ impl View {
     }
 
     fn change_state(&mut self, change: impl FnOnce(&mut Self)) {
+        if self.closed {
+            return;
+        }
         let before = self.effective_state();
         change(self);
         if self.effective_state() != before {
@@ -239,6 +245,13 @@ impl Subscriber {
         self.view.lock().closed
     }
 
+    /// Ends the stream with no further news. The objects stay readable, as stale ones.
+    pub fn end(&self) {
+        let mut view = self.view.lock();
+        (view.closed, view.outage) = (true, Some("the runtime has stopped".to_owned()));
+        view.reader.take().into_iter().for_each(Waker::wake);
+    }
+
     /// The reader hears that each object is gone, and then the stream ends.
     pub fn close(&self) {
         let mut view = self.view.lock();
@@ -252,7 +265,8 @@ impl Subscriber {
 ///
 /// It begins with what is there already. Changes that the reader has not taken yet are merged for each object, so a
 /// slow reader misses versions, but never the last one or a deletion, costs bounded memory, and stalls nobody. The
-/// stream ends when the member leaves or the runtime stops. Dropping it ends the interest.
+/// stream ends when the member leaves, after reporting its objects as deleted, or when the runtime stops, which reports
+/// nothing. Dropping it ends the interest.
 pub struct Subscription {
     subscriber: Arc<Subscriber>,
     cluster: Arc<Notify>,

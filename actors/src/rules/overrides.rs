@@ -7,7 +7,7 @@ use std::borrow::Cow;
 use serde_json::Value;
 
 use super::trim::size_of;
-use crate::api::{ManifestPatch, PatchOp, PatchOperation, PatchTarget};
+use crate::api::{MAX_UNPACKED_BYTES, ManifestPatch, PatchOp, PatchOperation, PatchTarget};
 
 /// What an API server accepts in one request. Without a limit, each `copy` could double a manifest.
 const MAX_BYTES: usize = 3 << 20;
@@ -19,6 +19,8 @@ pub(crate) enum PatchError {
     NoMatch { target: String },
     #[error("the patch for {target} failed at {path}: {problem}")]
     Operation { target: String, path: String, problem: &'static str },
+    #[error("the patched manifests and all that the patches add come to more than {} MiB; narrow their targets", MAX_UNPACKED_BYTES >> 20)]
+    TooLarge,
 }
 
 /// `manifests` with `patches` made, in the same order. Those that no patch touches are not copied.
@@ -29,6 +31,8 @@ pub(crate) fn patch_all<'a>(
 ) -> Result<Vec<Cow<'a, Value>>, PatchError> {
     let written: Vec<&Value> = manifests.into_iter().collect();
     let mut patched: Vec<Cow<'a, Value>> = written.iter().copied().map(Cow::Borrowed).collect();
+    // Nothing is taken off for a removal, which would need each manifest measured again.
+    let mut copied = 0;
     for ManifestPatch { target, patch } in patches {
         let mut matched = false;
         for (written, manifest) in written.iter().zip(&mut patched) {
@@ -37,11 +41,17 @@ pub(crate) fn patch_all<'a>(
             }
             matched = true;
             for operation in patch {
-                apply(operation, manifest.to_mut()).map_err(|problem| PatchError::Operation {
+                if matches!(manifest, Cow::Borrowed(_)) {
+                    copied += size_of(*written);
+                }
+                copied += apply(operation, manifest.to_mut()).map_err(|problem| PatchError::Operation {
                     target: format!("{} {}", target.kind, written["metadata"]["name"].as_str().unwrap_or_default()),
                     path: operation.path.clone(),
                     problem,
                 })?;
+                if copied > MAX_UNPACKED_BYTES {
+                    return Err(PatchError::TooLarge);
+                }
             }
         }
         if !matched {
@@ -63,7 +73,8 @@ fn matches(target: &PatchTarget, manifest: &Value, default_namespace: &str) -> b
         && allows(&target.namespace, namespace.or(Some(default_namespace)))
 }
 
-fn apply(operation: &PatchOperation, manifest: &mut Value) -> Result<(), &'static str> {
+/// Returns the most bytes that it can have added.
+fn apply(operation: &PatchOperation, manifest: &mut Value) -> Result<usize, &'static str> {
     let placed = match operation.op {
         PatchOp::Remove => None,
         PatchOp::Add | PatchOp::Replace | PatchOp::Test => {
@@ -77,7 +88,12 @@ fn apply(operation: &PatchOperation, manifest: &mut Value) -> Result<(), &'stati
     if operation.path.matches('/').count() + placed.map_or(0, depth) > MAX_DEPTH {
         return Err("the manifest would be nested more than 100 deep");
     }
-    if operation.op == PatchOp::Copy && size_of(manifest) + size_of(&placed) > MAX_BYTES {
+    let added = match operation.op {
+        PatchOp::Remove | PatchOp::Test => 0,
+        PatchOp::Move => operation.path.len(),
+        PatchOp::Add | PatchOp::Replace | PatchOp::Copy => operation.path.len() + size_of(&placed),
+    };
+    if operation.op == PatchOp::Copy && size_of(manifest) + added > MAX_BYTES {
         return Err("the manifest would be larger than 3 MiB");
     }
     let step = serde_json::to_value(operation).and_then(serde_json::from_value);
@@ -87,7 +103,8 @@ fn apply(operation: &PatchOperation, manifest: &mut Value) -> Result<(), &'stati
         json_patch::PatchErrorKind::CannotMoveInsideItself => "a value cannot move into itself",
         _ if operation.op == PatchOp::Add => "its parent does not exist; add that first",
         _ => "the manifest has no such field",
-    })
+    })?;
+    Ok(added)
 }
 
 fn depth(value: &Value) -> usize {
@@ -170,6 +187,14 @@ mod tests {
                 "{message}"
             );
         }
+    }
+
+    #[test]
+    fn one_patch_of_many_manifests_has_a_limit_in_all() {
+        let add = json!({"op": "add", "path": "/data/x", "value": "x".repeat(1 << 20)});
+        let (patches, [secret, ..]) = (patches(json!([{"target": {"kind": "Secret"}, "patch": [add]}])), manifests());
+        assert!(patch_all([&secret; 31], &patches, None).is_ok());
+        assert!(matches!(patch_all([&secret; 2000], &patches, None), Err(PatchError::TooLarge)));
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! Whose turn it is. The plan follows from the present state alone, so a restart or a new edit needs no history.
+//! Whose turn it is. The plan follows from where each member stands, and not from whose turn came before.
 
 /// Where one member stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -11,16 +11,25 @@ pub(crate) enum Stand {
     Unobserved,
     /// Its Work is on its way to the current spec.
     Underway,
-    /// The current spec has failed on it.
+    /// The current spec has failed on it. Losing touch with it does not undo that.
     Failed,
     /// It is done with the current spec.
     Done,
     /// It has a Work, and is no longer selected.
     Unwanted,
-    /// It is selected, but its MemberCluster is being deleted: its Work is neither changed nor removed.
+    /// Its MemberCluster is missing, or is selected and being deleted: its Work is neither changed nor removed.
     Departing,
     /// Its Work is being deleted.
     Removing,
+}
+
+/// Whether the hub has refused what a member's turn calls for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Refusal {
+    None,
+    /// It is time to try again, if the others leave a place.
+    Due,
+    BackingOff,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -30,6 +39,7 @@ pub(crate) struct Member<'a> {
     pub order: Option<&'a str>,
     pub reachable: bool,
     pub stand: Stand,
+    pub refusal: Refusal,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -41,7 +51,7 @@ pub(crate) struct Limits {
     pub hold_removals: bool,
 }
 
-/// Indices into the members, each list in rollout order.
+/// Indices into the members, each list in rollout order, except that refused members start last.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(crate) struct Plan {
     /// Write or remove these members' Works now.
@@ -66,14 +76,16 @@ pub(crate) fn plan(members: &[Member<'_>], limits: Limits) -> Plan {
             Stand::Done | Stand::Blocked | Stand::Departing => {}
             Stand::Unwanted if limits.paused || limits.hold_removals => {}
             Stand::Outdated | Stand::Unwanted if reachable || !staged => plan.start.push(index),
-            _ if !reachable => plan.unreachable.push(index),
             Stand::Failed => plan.failed.push(index),
+            _ if !reachable => plan.unreachable.push(index),
             _ => {
                 unobserved |= stand == Stand::Unobserved;
                 plan.changing.push(index);
             }
         }
     }
+    plan.start.retain(|&index| members[index].refusal != Refusal::BackingOff);
+    plan.start.sort_by_key(|&index| members[index].refusal == Refusal::Due);
     if let Some(most) = limits.max_concurrent {
         // A status that lags may be hiding a failure.
         let waits = limits.paused || unobserved || !plan.failed.is_empty();
@@ -103,7 +115,8 @@ mod tests {
     const NAMES: [&str; 8] = ["a", "b", "c", "d", "e", "f", "g", "h"];
 
     fn members(stands: &[Stand]) -> Vec<Member<'static>> {
-        stands.iter().zip(NAMES).map(|(&stand, name)| Member { name, order: None, reachable: true, stand }).collect()
+        let member = |(&stand, name)| Member { name, order: None, reachable: true, stand, refusal: Refusal::None };
+        stands.iter().zip(NAMES).map(member).collect()
     }
 
     fn staged(most: u32) -> Limits {
@@ -144,8 +157,27 @@ mod tests {
     }
 
     #[test]
-    fn an_unreachable_member_holds_nothing_up() {
-        for stand in [Outdated, Unobserved, Underway, Failed, Unwanted, Removing] {
+    fn a_refused_member_gives_up_its_place_and_is_tried_when_one_is_free() {
+        let cases: [(Refusal, Stand, &[usize]); 5] = [
+            (Refusal::BackingOff, Outdated, &[1]),
+            (Refusal::BackingOff, Done, &[]),
+            (Refusal::Due, Outdated, &[1]),
+            (Refusal::Due, Underway, &[]),
+            (Refusal::Due, Done, &[0]),
+        ];
+        for (refusal, other, expected) in cases {
+            let mut members = members(&[Outdated, other]);
+            members[0].refusal = refusal;
+            assert_eq!(plan(&members, staged(1)).start, expected, "{refusal:?} beside {other:?}");
+        }
+    }
+
+    #[test]
+    fn an_unreachable_member_holds_nothing_up_unless_it_has_failed() {
+        let mut failed = members(&[Failed, Outdated]);
+        failed[0].reachable = false;
+        assert_eq!(plan(&failed, staged(1)), Plan { failed: vec![0], ..Plan::default() });
+        for stand in [Outdated, Unobserved, Underway, Unwanted, Removing] {
             let mut members = members(&[stand, Outdated]);
             members[0].reachable = false;
             assert_eq!(plan(&members, staged(1)), Plan { start: vec![1], unreachable: vec![0], ..Plan::default() });

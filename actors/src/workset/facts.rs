@@ -115,6 +115,8 @@ pub(super) struct WorkFacts {
     pub uid: String,
     pub generation: i64,
     pub deleting: bool,
+    /// It has our finalizer, so it may have objects on its member.
+    pub held: bool,
     pub abandoned: bool,
     /// None if its annotation is neither true nor false.
     pub suspended: Option<bool>,
@@ -131,6 +133,7 @@ impl WorkFacts {
             uid: record.uid.to_string(),
             generation: record.generation,
             deleting: record.deleting,
+            held: record.held,
             abandoned: record.abandoned,
             suspended: (*suspend != SuspendRequest::Invalid).then_some(*suspend == SuspendRequest::Suspend),
             paused: spec.paused,

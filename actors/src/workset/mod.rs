@@ -1,9 +1,10 @@
 //! The WorkSet actor: keeps one Work on each selected member, and combines their statuses.
 //!
-//! Each pass surveys the present state, makes the writes that are due, and otherwise reports. It remembers nothing that
-//! a restart would need.
+//! Each pass surveys the present state, makes the writes that are due, and otherwise reports. What a restart needs
+//! beyond that is in the set's status.
 
 mod facts;
+mod memory;
 mod pass;
 mod report;
 mod survey;
@@ -13,6 +14,7 @@ mod tests;
 use std::{cell::RefCell, rc::Rc, sync::Arc};
 
 use actix::{Actor, ActorFutureExt, AsyncContext, Context, Handler, SpawnHandle, WrapFuture};
+use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::time::Instant;
 
@@ -76,6 +78,8 @@ struct Desk {
     set: RefCell<Rc<SetFacts>>,
     /// Of the running actor.
     bell: RefCell<Option<Doorbell>>,
+    /// As a snapshot shows it.
+    state: Arc<Mutex<&'static str>>,
 }
 
 impl Desk {
@@ -93,7 +97,9 @@ pub(crate) struct SetHandle {
 impl SetHandle {
     pub fn start<H: SetHub>(core: Arc<Core>, hub: Rc<H>, set: SetFacts) -> Self {
         let (key, restarts) = (set.record.key.clone(), core.metrics.restarts(Role::WorkSet));
-        let desk = Rc::new(Desk { set: RefCell::new(Rc::new(set)), bell: RefCell::default() });
+        let state = Arc::new(Mutex::new("Idle"));
+        core.directory.put_work_set(&key, state.clone());
+        let desk = Rc::new(Desk { set: RefCell::new(Rc::new(set)), bell: RefCell::default(), state });
         let for_actor = desk.clone();
         let build = move |context: &mut Context<SetActor<H>>| {
             for_actor.bell.replace(Some(Doorbell::new(context.address().recipient())));
@@ -130,6 +136,12 @@ impl<H: SetHub> Actor for SetActor<H> {
     type Context = Context<Self>;
 }
 
+impl<H: SetHub> Drop for SetActor<H> {
+    fn drop(&mut self) {
+        *self.desk.state.lock() = "Restarting";
+    }
+}
+
 impl<H: SetHub> Handler<Wake> for SetActor<H> {
     type Result = ();
 
@@ -137,10 +149,12 @@ impl<H: SetHub> Handler<Wake> for SetActor<H> {
         self.desk.bell.borrow().iter().for_each(Doorbell::answer);
         let Some(mut progress) = self.progress.take() else { return self.woken_meanwhile = true };
         self.timer.take().map(|timer| context.cancel_future(timer));
+        *self.desk.state.lock() = "Busy";
         let set = self.desk.set.borrow().clone();
         let pass = async move { (progress.run(&set).await, progress) };
         context.spawn(pass.into_actor(self).map(|(next, progress), actor, context| {
             actor.progress = Some(progress);
+            *actor.desk.state.lock() = if next.is_some() { "Waiting" } else { "Idle" };
             if std::mem::take(&mut actor.woken_meanwhile) {
                 actor.desk.ring();
             } else if let Some(next) = next {

@@ -13,6 +13,7 @@ use tokio::time::Instant;
 use super::{
     SetHub, WorkRef, custom_rules,
     facts::{MemberFacts, SetFacts, WorkFacts, work_name},
+    memory::Memory,
     report::{self, Refusals},
     survey::{Scene, Step, Survey},
 };
@@ -53,6 +54,9 @@ pub(super) struct Progress<H> {
     core: Arc<Core>,
     hub: Rc<H>,
     writer: StatusWriter,
+    memory: Memory,
+    /// Whether `memory` has been read from the status since we began to lead.
+    recalled: bool,
     retry: Retry,
     /// By member.
     attempts: HashMap<String, Attempts>,
@@ -70,6 +74,8 @@ impl<H: SetHub> Progress<H> {
             core,
             hub,
             writer: StatusWriter::default(),
+            memory: Memory::default(),
+            recalled: false,
             retry: Retry::default(),
             attempts: HashMap::new(),
             unseen: Vec::new(),
@@ -84,6 +90,7 @@ impl<H: SetHub> Progress<H> {
     pub async fn run(&mut self, set: &SetFacts) -> Option<Instant> {
         let (record, namespace) = (&set.record, set.record.key.namespace());
         let is_ours = self.core.directory.is_synced_in(namespace) && self.core.authority.gate(namespace).is_open();
+        self.recalled &= is_ours;
         if !is_ours || set.loading || self.released || record.deleting && !record.held {
             return None;
         }
@@ -126,12 +133,17 @@ impl<H: SetHub> Progress<H> {
             self.held_at = self.hub.hold(record).await?;
         }
 
-        let began = Instant::now();
+        if !std::mem::replace(&mut self.recalled, true) {
+            self.memory = Memory::recall(self.writer.stored(record));
+        }
+
+        let surveyed = Instant::now();
         let (members, works) = (self.members(record.key.namespace()), self.works(&record.key));
         let is_taken = |member: &str| self.core.directory.work(&work_key(set, member)).is_some();
-        let survey = Survey::new(Scene { set, members: &members, works: &works }, is_taken);
+        let survey = Survey::new(Scene { set, members: &members, works: &works }, &self.memory, is_taken);
+        self.memory.note_survey(&survey);
         let steps = self.due(set, survey.steps());
-        let surveying = began.elapsed();
+        let surveying = surveyed.elapsed();
 
         if record.deleting {
             let deletes = steps.iter().any(|step| step.delete);
@@ -142,13 +154,15 @@ impl<H: SetHub> Progress<H> {
                 return Ok(None);
             }
         }
-        if self.take_steps(set, steps).await {
+        let gave_way = self.take_steps(set, steps).await;
+        if !self.unseen.is_empty() {
             // The status would be out of date at once.
             return Ok(Some(Instant::now()));
         }
 
         let began = Instant::now();
         let status = self.status(&survey);
+        self.memory.note_status(&status);
         self.rest_until = Instant::now() + (surveying + began.elapsed()) * REST_FACTOR;
         let deferred = self.publish(set, status).await?;
         Ok(self
@@ -156,6 +170,8 @@ impl<H: SetHub> Progress<H> {
             .values()
             .map(|attempts| attempts.retry.pending().unwrap_or_else(Instant::now))
             .chain(deferred)
+            .chain(self.memory.next_retry(surveyed))
+            .chain(gave_way.then(Instant::now))
             .min())
     }
 
@@ -181,11 +197,16 @@ impl<H: SetHub> Progress<H> {
         steps
     }
 
-    /// Returns whether any was accepted.
+    /// Returns whether a member was refused in its turn, which leaves its place to another.
     async fn take_steps(&mut self, set: &SetFacts, steps: Vec<Step>) -> bool {
-        let takes = stream::iter(&steps).map(|step| async { (self.take_step(set, step).await, &step.member) });
+        let this = &*self;
+        let takes = stream::iter(&steps).map(|step| async move { (this.take_step(set, step).await, step) });
         let outcomes: Vec<_> = takes.buffer_unordered(WRITES_AT_ONCE).collect().await;
-        for (outcome, member) in outcomes {
+        let mut gave_way = false;
+        for (outcome, step) in outcomes {
+            let member = &step.member;
+            // A hub that is merely failing must not change the order of a rollout.
+            let is_final = outcome.as_ref().err().is_none_or(|error| error.is_final() && !error.is_overtaken());
             let attempts = self.attempts.entry(member.clone()).or_default();
             attempts.retry.failed();
             match outcome {
@@ -200,9 +221,14 @@ impl<H: SetHub> Progress<H> {
                     attempts.refusal = Some(error.to_string());
                 }
             }
+            if step.deliver.is_some() || step.delete {
+                let refusal = attempts.refusal.clone().filter(|_| is_final);
+                gave_way |= refusal.is_some();
+                self.memory.note_turn(member, refusal);
+            }
         }
         self.unseen_until = Instant::now() + WATCH_PATIENCE;
-        !self.unseen.is_empty()
+        gave_way
     }
 
     async fn take_step(&self, set: &SetFacts, step: &Step) -> Result<Unseen, HubError> {
@@ -229,8 +255,8 @@ impl<H: SetHub> Progress<H> {
         if step.suspend == Some(false) {
             revision = hub.flag_work(work, suspend_key, false).await?;
         }
-        if step.abandon {
-            revision = hub.flag_work(work, annotations::ABANDON, true).await?;
+        if let Some(abandon) = step.abandon {
+            revision = hub.flag_work(work, annotations::ABANDON, abandon).await?;
         }
         if step.delete {
             hub.delete_work(work).await?;
@@ -244,6 +270,7 @@ impl<H: SetHub> Progress<H> {
             .attempts
             .iter()
             .filter_map(|(member, attempts)| Some((member.clone(), attempts.refusal.clone()?)))
+            .chain(self.memory.refusals())
             .collect();
         let mut status = report::status(survey, &refusals, custom_rules(&self.core));
         report::shed(&mut status, trim::room(self.core.settings.status_budget, survey.set.record.size_without_status));

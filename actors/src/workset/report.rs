@@ -1,11 +1,11 @@
 //! A set's status, from a survey. It does no I/O.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use serde_json::Value;
 
-use super::survey::{Place, Survey};
+use super::survey::{Place, Survey, is_ready};
 use crate::api::conditions::{APPLIED, DRIFTED, READY, ROLLED_OUT, STATUS_TRIMMED, SUSPENDED};
 use crate::api::{Health, MemberReport, MemberState, WorkSetStatus, WorkSetSummary, WorkStatus};
 use crate::rules::aggregate::{self, Source, Statuses, count};
@@ -44,7 +44,7 @@ pub(super) fn status<'a>(
             updated: tally(Place::has_current_spec),
             applied: tally(is_applied),
             ready: tally(is_ready),
-            failed: tally(has_failed),
+            failed: count(report.selected().filter(|place| report.has_failed(place)).count()),
             suspended: tally(is_suspended),
         },
         clusters: survey.places.iter().map(|place| report.line(place)).collect(),
@@ -102,6 +102,11 @@ impl<'a> Reporter<'a> {
         condition(type_, status, reason, message.into(), self.survey.set.record.generation)
     }
 
+    fn has_failed(&self, place: &Place<'_>) -> bool {
+        matches!(place.stand, Stand::Failed | Stand::Blocked)
+            || place.stand == Stand::Outdated && self.refusals.contains_key(place.name)
+    }
+
     fn line(&self, place: &Place<'_>) -> MemberReport {
         let state = match place.stand {
             Stand::Outdated if self.refusals.contains_key(place.name) => MemberState::Blocked,
@@ -117,6 +122,7 @@ impl<'a> Reporter<'a> {
             state,
             applied: is_applied(place),
             health: health(place),
+            failed_spec: place.failed_spec.map(str::to_owned),
             message: self.why(place),
             trimmed: Vec::new(),
         }
@@ -137,6 +143,13 @@ impl<'a> Reporter<'a> {
         };
         match place.stand {
             Stand::Blocked => place.obstacle.clone(),
+            Stand::Failed if place.failed_earlier => {
+                let now = from_work().map(|why| format!("; {why}")).unwrap_or_default();
+                Some(format!("the current spec failed on it, and has not been Ready since{now}"))
+            }
+            Stand::Departing if place.member.is_none() => {
+                Some("its MemberCluster is missing; register it again, or delete its Work".to_owned())
+            }
             Stand::Departing => Some("its MemberCluster is being deleted; unselect it, or delete its Work".to_owned()),
             Stand::Outdated | Stand::Unwanted => place.member?.unreachable.clone(),
             _ => from_work().or_else(|| place.member?.unreachable.clone()),
@@ -174,7 +187,7 @@ impl<'a> Reporter<'a> {
             return vacant;
         }
         let lacking = self.selected().filter(|place| !holds(place));
-        let failed = lacking.clone().filter(|place| has_failed(place));
+        let failed = lacking.clone().filter(|place| self.has_failed(place));
         if lacking.clone().next().is_none() {
             self.condition(type_, Some(true), type_, format!("every member is {}", type_.to_lowercase()))
         } else if failed.clone().next().is_some() {
@@ -187,7 +200,12 @@ impl<'a> Reporter<'a> {
     }
 
     fn applied(&self) -> Condition {
-        self.everywhere(APPLIED, is_applied, "Pending")
+        let applied = self.everywhere(APPLIED, is_applied, "Pending");
+        let lacking = self.selected().filter(|place| !is_applied(place) && place.is_reachable());
+        if applied.reason == "Pending" && lacking.clone().all(has_drifted) {
+            return self.condition(APPLIED, Some(false), "Drifted", format!("drift is reported on {}", names(lacking)));
+        }
+        applied
     }
 
     fn ready(&self) -> Condition {
@@ -207,7 +225,10 @@ impl<'a> Reporter<'a> {
         let at = |indices: &'a [usize]| indices.iter().map(|index| &places[*index]);
         let standing = |stands: &'a [Stand]| places.iter().filter(move |place| stands.contains(&place.stand));
         let blocked = places.iter().filter(|place| place.obstacle.is_some() || self.refusals.contains_key(place.name));
-        let waiting = standing(&[Stand::Outdated, Stand::Unwanted]).filter(|place| place.is_reachable());
+        let skipped: BTreeSet<&str> = at(&plan.unreachable).map(|place| place.name).collect();
+        let waiting = standing(&[Stand::Outdated, Stand::Unwanted])
+            .filter(|place| !skipped.contains(place.name) && !self.refusals.contains_key(place.name));
+        let departing = |exists| standing(&[Stand::Departing]).filter(move |place| place.member.is_some() == exists);
         let (failure, failed) =
             if set.blueprint.spec.rollout.is_some() { ("Halted", "halted at") } else { ("Failed", "failed on") };
         let moving = if set.blueprint.spec.template.delivery_paused { "Paused" } else { "Progressing" };
@@ -217,7 +238,8 @@ impl<'a> Reporter<'a> {
             (moving, "changing", names(at(&plan.changing))),
             (moving, "yet to change", names(waiting)),
             ("Unreachable", "skipped as unreachable:", names(at(&plan.unreachable))),
-            ("MemberLeaving", "holding up the deletion of", names(standing(&[Stand::Departing]))),
+            ("MemberLeaving", "holding up the deletion of", names(departing(true))),
+            ("MemberMissing", "keeping the Works of missing members:", names(departing(false))),
         ];
         let clauses: Vec<_> = clauses.iter().filter(|(.., members)| !members.is_empty()).collect();
         let Some((reason, ..)) = clauses.first() else {
@@ -229,14 +251,16 @@ impl<'a> Reporter<'a> {
 
     /// Every Work counts, selected or not, since its workloads run until it is gone.
     fn suspended(&self) -> Condition {
-        let Survey { set, places, plan, suspended, .. } = self.survey;
+        let Survey { set, places, plan, suspended, was_stopped, .. } = self.survey;
         let has_resumed = |place: &Place<'_>| {
-            place.status().and_then(|status| status.condition(SUSPENDED)).is_none_or(|found| found.reason == "Running")
+            let Some(status) = place.status() else { return true };
+            let is_silent = status.condition(APPLIED).is_some_and(|found| found.status == "Unknown");
+            !(*was_stopped && is_silent) && status.condition(SUSPENDED).is_none_or(|found| found.reason == "Running")
         };
         let unconfirmed = names(places.iter().enumerate().filter_map(|(index, place)| {
             let confirmed = match (suspended, place.work) {
                 (true, Some(_)) => is_suspended(place),
-                (true, None) => !plan.start.contains(&index),
+                (true, None) => !plan.start.contains(&index) || self.refusals.contains_key(place.name),
                 (false, _) => has_resumed(place),
             };
             (!confirmed).then_some(place)
@@ -266,12 +290,8 @@ fn is_applied(place: &Place<'_>) -> bool {
     place.current_status().is_some_and(|status| status.is_true(APPLIED))
 }
 
-fn is_ready(place: &Place<'_>) -> bool {
-    place.stand == Stand::Done && place.current_status().is_some_and(|status| status.is_true(READY))
-}
-
-fn has_failed(place: &Place<'_>) -> bool {
-    matches!(place.stand, Stand::Failed | Stand::Blocked)
+fn has_drifted(place: &Place<'_>) -> bool {
+    place.current_status().and_then(|status| status.condition(APPLIED)).is_some_and(|found| found.reason == "Drifted")
 }
 
 fn is_suspended(place: &Place<'_>) -> bool {
@@ -285,7 +305,7 @@ fn health(place: &Place<'_>) -> Health {
     match (&*ready.status, &*ready.reason) {
         ("Unknown", _) => Health::Unknown,
         _ if work.fresh_status().is_none() => Health::Progressing,
-        _ if place.stand == Stand::Failed => Health::Failed,
+        _ if place.stand == Stand::Failed && !place.failed_earlier => Health::Failed,
         ("True", _) => Health::Ready,
         (_, "Failed") => Health::Failed,
         (_, "Missing") => Health::Missing,

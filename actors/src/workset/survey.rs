@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use kube::core::{Selector, SelectorExt};
 
 use super::facts::{MemberFacts, SetFacts, WorkFacts, work_name};
+use super::memory::Memory;
 use crate::api::WorkStatus;
 use crate::api::conditions::{APPLIED, READY, SUSPENDED};
 use crate::rules::rollout::{self, Limits, Plan, Stand};
@@ -32,6 +33,10 @@ pub(super) struct Place<'a> {
     pub overrides: Vec<usize>,
     /// Why it is blocked.
     pub obstacle: Option<String>,
+    /// The digest of its Work's spec, if that has failed and not been Ready since.
+    pub failed_spec: Option<&'a str>,
+    /// It stands as failed only for that, and its Work no longer shows the failure.
+    pub failed_earlier: bool,
 }
 
 pub(super) struct Survey<'a> {
@@ -40,6 +45,8 @@ pub(super) struct Survey<'a> {
     pub places: Vec<Place<'a>>,
     pub plan: Plan,
     pub suspended: bool,
+    /// Some member may still be stopped by an earlier suspension.
+    pub was_stopped: bool,
     /// Why it is not known which members are selected.
     pub bad_spec: Option<String>,
     pub matches_nothing: bool,
@@ -56,13 +63,13 @@ pub(super) struct Step {
     pub settings: bool,
     /// It gets the template with these overrides.
     pub deliver: Option<Vec<usize>>,
-    pub abandon: bool,
+    pub abandon: Option<bool>,
     pub delete: bool,
 }
 
 impl<'a> Survey<'a> {
     /// `is_taken` says whether a Work has the name that the set's would have on a member.
-    pub fn new(scene: Scene<'a>, is_taken: impl Fn(&str) -> bool) -> Self {
+    pub fn new(scene: Scene<'a>, memory: &Memory, is_taken: impl Fn(&str) -> bool) -> Self {
         let Scene { set, members, works } = scene;
         let selector = match Selector::try_from(set.blueprint.spec.cluster_selector.clone()) {
             _ if set.blueprint.unreadable => {
@@ -79,13 +86,26 @@ impl<'a> Survey<'a> {
         });
         let suspended = set.wish().unwrap_or_else(|| works.values().any(|work| work.suspended == Some(true)));
 
+        let matches_nothing = !set.record.deleting && !members.values().any(matches);
         let wanted = members.iter().filter(|(_, member)| matches(member) && !member.deleting).map(|(name, _)| name);
         let mut places = Vec::new();
         for name in wanted.chain(works.keys()).collect::<BTreeSet<_>>() {
             let (member, work) = (members.get(name), works.get(name));
             let selected = member.is_some_and(|member| matches(member) && !member.deleting);
-            let stand = if member.is_some_and(matches) { Stand::Departing } else { Stand::Unwanted };
-            let mut place = Place { name, member, work, selected, stand, overrides: Vec::new(), obstacle: None };
+            // A member goes only after its Works have let go, so this one is yet to be restored, or was removed by force.
+            let is_awaited = member.is_none() && !set.record.deleting && work.is_some_and(|work| work.held);
+            let stand = if is_awaited || member.is_some_and(matches) { Stand::Departing } else { Stand::Unwanted };
+            let mut place = Place {
+                name,
+                member,
+                work,
+                selected,
+                stand,
+                overrides: Vec::new(),
+                obstacle: None,
+                failed_spec: None,
+                failed_earlier: false,
+            };
             if work.is_some_and(|work| work.deleting) {
                 place.stand = Stand::Removing;
             } else if let Some(member) = member.filter(|_| selected) {
@@ -105,12 +125,15 @@ impl<'a> Survey<'a> {
                     None => Stand::Outdated,
                 };
             }
+            // While the Works are held, a slip in the selector has unselected nobody.
+            if selected || is_awaited || matches_nothing {
+                place.recall_failure(memory, set.blueprint.spec.rollout.is_some());
+            }
             places.push(place);
         }
 
-        let matches_nothing = !set.record.deleting && !members.values().any(matches);
-        let plan = plan(set, &places, matches_nothing);
-        Self { set, places, plan, suspended, bad_spec: selector.err(), matches_nothing }
+        let plan = plan(set, &places, memory, matches_nothing);
+        Self { set, places, plan, suspended, was_stopped: memory.stopped, bad_spec: selector.err(), matches_nothing }
     }
 
     /// Each Work that needs a write. Suspension and settings do not wait for their turn.
@@ -123,7 +146,11 @@ impl<'a> Survey<'a> {
             if let Some(work) = place.work {
                 step.suspend = self.set.wish().filter(|wanted| work.suspended != Some(*wanted));
                 // With its MemberCluster gone, nothing can reach the cluster, and the deletion would wait for ever.
-                step.abandon = place.member.is_none() && (step.delete || work.deleting) && !work.abandoned;
+                let is_stranded = place.member.is_none() && (step.delete || work.deleting);
+                step.abandon = match work.abandoned {
+                    false => is_stranded.then_some(true),
+                    true => (place.selected && !work.deleting).then_some(false),
+                };
                 step.settings = !self.set.blueprint.settings_match(work);
             } else if starts {
                 step.suspend = self.suspended.then_some(true);
@@ -144,6 +171,20 @@ impl<'a> Survey<'a> {
 }
 
 impl Place<'_> {
+    /// A suspension or an outage hides a failure, and must not let a rollout go on.
+    fn recall_failure(&mut self, memory: &Memory, staged: bool) {
+        let Some(work) = self.work.filter(|work| !work.deleting) else { return };
+        let is_remembered = memory.failed.get(self.name) == Some(&work.digest) && !is_ready(self);
+        if self.stand == Stand::Failed {
+            self.failed_spec = Some(&work.digest);
+        } else if is_remembered {
+            self.failed_spec = Some(&work.digest);
+            if staged && self.has_current_spec() {
+                (self.stand, self.failed_earlier) = (Stand::Failed, true);
+            }
+        }
+    }
+
     /// A member that has not been probed yet keeps its place in the order.
     pub fn is_reachable(&self) -> bool {
         self.member.is_none_or(|member| member.unreachable.is_none())
@@ -163,7 +204,11 @@ impl Place<'_> {
     }
 }
 
-fn plan(set: &SetFacts, places: &[Place<'_>], matches_nothing: bool) -> Plan {
+pub(super) fn is_ready(place: &Place<'_>) -> bool {
+    place.stand == Stand::Done && place.current_status().is_some_and(|status| status.is_true(READY))
+}
+
+fn plan(set: &SetFacts, places: &[Place<'_>], memory: &Memory, matches_nothing: bool) -> Plan {
     let rollout = set.blueprint.spec.rollout.as_ref().filter(|_| !set.record.deleting);
     let label = rollout.and_then(|rollout| rollout.order_by_label.as_ref());
     let members = places.iter().map(|place| rollout::Member {
@@ -171,6 +216,7 @@ fn plan(set: &SetFacts, places: &[Place<'_>], matches_nothing: bool) -> Plan {
         order: place.member.zip(label).and_then(|(member, label)| member.labels.get(label)).map(String::as_str),
         reachable: place.is_reachable(),
         stand: place.stand,
+        refusal: memory.refusal(place.name, set.record.generation),
     });
     let limits = Limits {
         max_concurrent: rollout.map(|rollout| rollout.max_concurrent),

@@ -4,6 +4,7 @@ use serde_json::json;
 
 use super::{
     facts::{MemberFacts, WorkFacts},
+    memory::Memory,
     report::{self, Refusals},
     survey::{Scene, Step, Survey},
     *,
@@ -19,6 +20,7 @@ struct Hub {
     set: SetFacts,
     members: BTreeMap<String, MemberFacts>,
     works: BTreeMap<String, WorkFacts>,
+    stored: Option<WorkSetStatus>,
 }
 
 fn blueprint(spec: Value) -> Rc<Blueprint> {
@@ -64,12 +66,55 @@ impl Hub {
         Self {
             members: names.iter().map(|name| (name.to_string(), MemberFacts::default())).collect(),
             works: names.iter().map(|name| (name.to_string(), work())).collect(),
+            stored: None,
             set: SetFacts { record, suspend: SuspendRequest::Run, blueprint, loading: false },
         }
     }
 
     fn survey(&self) -> Survey<'_> {
-        Survey::new(Scene { set: &self.set, members: &self.members, works: &self.works }, |_| false)
+        let scene = Scene { set: &self.set, members: &self.members, works: &self.works };
+        Survey::new(scene, &Memory::recall(self.stored.clone()), |_| false)
+    }
+
+    /// Stores the status, and returns the reason of one condition.
+    fn publish(&mut self, type_: &str) -> String {
+        let status = self.status();
+        self.stored.insert(status).condition(type_).unwrap().reason.clone()
+    }
+
+    fn work(&mut self, member: &str) -> &mut WorkFacts {
+        self.works.get_mut(member).unwrap()
+    }
+
+    fn report(&mut self, member: &str, type_: &str, status: &str, reason: &str) {
+        let conditions = &mut self.work(member).status.as_mut().unwrap().conditions;
+        let found = conditions.iter_mut().find(|found| found.type_ == type_).unwrap();
+        (found.status, found.reason) = (status.into(), reason.into());
+    }
+
+    fn cut_off(&mut self, member: &str) {
+        self.members.get_mut(member).unwrap().unreachable = Some("no answer".into());
+        self.report(member, APPLIED, "Unknown", "MemberUnreachable");
+        self.report(member, READY, "Unknown", "MemberUnreachable");
+    }
+
+    fn suspend(&mut self, members: &[&str]) {
+        self.set.suspend = SuspendRequest::Suspend;
+        for member in members {
+            self.work(member).suspended = Some(true);
+            self.report(member, READY, "False", "Suspended");
+            self.report(member, SUSPENDED, "True", "Suspended");
+        }
+    }
+
+    /// A second spec has failed on `a`, and `b` waits.
+    fn halted() -> Self {
+        let mut hub = Self::new(&["a", "b"]);
+        hub.set.blueprint = blueprint(json!({"clusterSelector": {}, "template": {"onDrift": "Report"}, "rollout": {}}));
+        hub.work("a").digest = hub.set.blueprint.variant(&[]).digest;
+        hub.report("a", READY, "False", "Failed");
+        assert_eq!(hub.publish(ROLLED_OUT), "Halted");
+        hub
     }
 
     fn status(&self) -> WorkSetStatus {
@@ -115,7 +160,102 @@ fn an_unreadable_spec_changes_no_work() {
 fn the_work_of_a_member_that_is_gone_is_abandoned() {
     let mut hub = Hub::new(&["a", "b"]);
     hub.members.remove("b");
-    assert_eq!(hub.survey().steps(), [Step { abandon: true, delete: true, ..step("b") }]);
+    assert_eq!(hub.survey().steps(), [Step { abandon: Some(true), delete: true, ..step("b") }]);
+    hub.work("b").abandoned = true;
+    hub.members.insert("b".into(), MemberFacts::default());
+    assert_eq!(hub.survey().steps(), [Step { abandon: Some(false), ..step("b") }]);
+}
+
+#[test]
+fn a_work_with_our_finalizer_waits_for_its_missing_member_until_the_set_is_deleted() {
+    let mut hub = Hub::new(&["a", "b"]);
+    hub.members.remove("b");
+    hub.work("b").held = true;
+    assert_eq!(hub.survey().steps(), []);
+    assert_eq!(hub.publish(ROLLED_OUT), "MemberMissing");
+    hub.set.record.deleting = true;
+    assert_eq!(hub.survey().steps()[1], Step { abandon: Some(true), delete: true, ..step("b") });
+}
+
+#[test]
+fn a_halt_outlasts_whatever_only_hides_the_failure() {
+    let disguises: [fn(&mut Hub); 4] = [
+        |hub| hub.suspend(&["a", "b"]),
+        |hub| hub.cut_off("a"),
+        |hub| hub.report("a", READY, "False", "Progressing"),
+        |hub| {
+            hub.cut_off("a");
+            let sound = std::mem::replace(&mut hub.set.blueprint, blueprint(json!({"clusterSelector": 7})));
+            assert_eq!(hub.publish(ROLLED_OUT), "InvalidSpec");
+            hub.set.blueprint = sound;
+        },
+    ];
+    for disguise in disguises {
+        let mut hub = Hub::halted();
+        disguise(&mut hub);
+        hub.set.record.generation += 1;
+        assert_eq!(hub.publish(ROLLED_OUT), "Halted");
+        assert_eq!(hub.survey().steps(), []);
+    }
+}
+
+#[test]
+fn a_halt_ends_when_the_member_is_ready_unselected_or_has_another_spec() {
+    let remedies: [fn(&mut Hub); 3] = [
+        |hub| hub.report("a", READY, "True", "Ready"),
+        |hub| {
+            let others = json!({"matchExpressions": [{"key": "out", "operator": "DoesNotExist"}]});
+            hub.set.blueprint =
+                blueprint(json!({"clusterSelector": others, "template": {"onDrift": "Report"}, "rollout": {}}));
+            hub.members.get_mut("a").unwrap().labels.insert("out".into(), String::new());
+        },
+        |hub| {
+            hub.set.blueprint =
+                blueprint(json!({"clusterSelector": {}, "template": {"defaultNamespace": "x"}, "rollout": {}}));
+            hub.work("a").digest = hub.set.blueprint.variant(&[]).digest;
+            hub.suspend(&["a", "b"]);
+        },
+    ];
+    for remedy in remedies {
+        let mut hub = Hub::halted();
+        remedy(&mut hub);
+        assert_eq!(hub.publish(ROLLED_OUT), "Progressing");
+        assert_eq!((hub.survey().steps().len(), &hub.status().clusters[0].failed_spec), (1, &None));
+    }
+}
+
+#[test]
+fn a_set_is_resuming_until_an_unreachable_member_answers() {
+    let mut hub = Hub::new(&["a"]);
+    hub.cut_off("a");
+    assert_eq!(hub.publish(SUSPENDED), "Running");
+    hub.suspend(&["a"]);
+    hub.publish(SUSPENDED);
+    (hub.set.suspend, hub.work("a").suspended) = (SuspendRequest::Run, Some(false));
+    hub.report("a", SUSPENDED, "False", "Running");
+    assert_eq!([hub.publish(SUSPENDED), hub.publish(SUSPENDED)], ["Resuming"; 2]);
+    hub.report("a", APPLIED, "True", "Applied");
+    assert_eq!(hub.publish(SUSPENDED), "Running");
+}
+
+#[test]
+fn a_paused_set_is_not_complete_while_an_unreachable_member_has_a_work_to_lose() {
+    let mut hub = Hub::new(&["a", "b"]);
+    hub.set.blueprint =
+        blueprint(json!({"clusterSelector": {"matchLabels": {"in": ""}}, "template": {"deliveryPaused": true}}));
+    hub.members.get_mut("a").unwrap().labels.insert("in".into(), String::new());
+    hub.works.values_mut().for_each(|work| work.paused = true);
+    hub.cut_off("b");
+    assert_eq!(hub.status().condition(ROLLED_OUT).unwrap().message, "yet to change b");
+}
+
+#[test]
+fn reported_drift_is_the_reason_once_nothing_is_pending() {
+    let mut hub = Hub::new(&["a", "b"]);
+    hub.report("a", APPLIED, "False", "Drifted");
+    assert_eq!(hub.publish(APPLIED), "Drifted");
+    hub.report("b", APPLIED, "False", "Pending");
+    assert_eq!(hub.publish(APPLIED), "Pending");
 }
 
 #[test]

@@ -958,6 +958,10 @@ spec:
                       default: false
                       description: Whether it has applied the current spec.
                       type: boolean
+                    failedSpec:
+                      description: A digest of its Work's spec, from when that fails until it is Ready. It keeps a rollout halted.
+                      nullable: true
+                      type: string
                     health:
                       default: Unknown
                       description: "How its Work is doing, whichever spec that has: Ready, Progressing, Failed, Suspended, Missing or Unknown."

@@ -25,6 +25,7 @@ async fn a_hub_serves_one_runtime_at_a_time_and_shutdown_deletes_nothing() {
     host.fleet.shutdown().await;
     eventually("its connections to close", async || t.a.relay.connections(), |open| *open == 0).await;
     assert_eq!(host.hub.status("web"), None);
+    assert!(matches!(host.hub.suspend("web").await, Err(InProcessError::WritesStopped)));
     t.a.patch(&settings, json!({"data": {"mode": "slow"}})).await;
 
     host.fleet = Fleet::builder().hub_id(&t.namespace).start(&host.hub).await.unwrap();

@@ -25,6 +25,8 @@ async fn a_restart_keeps_what_is_submitted_again_and_cleans_up_the_rest_only_whe
     host.deliver("web", &[&kept, &moved, &dropped, &once]).await;
     host.deliver("forgotten", &[&forgotten]).await;
     host.deliver("refused", &[&refused]).await;
+    let left = config_map("left", json!({}));
+    host.deliver("left", &[&left]).await;
     let mut orphaning = host.spec(&[&orphaned]);
     orphaning.template.on_delete = OnDelete::Orphan;
     host.hub.submit("orphaning", orphaning).await.unwrap();
@@ -32,6 +34,8 @@ async fn a_restart_keeps_what_is_submitted_again_and_cleans_up_the_rest_only_whe
     host.hub.submit_suspended("asleep", host.spec(&[&asleep])).await.unwrap();
     host.wait_for("asleep", APPLIED).await;
     host.stop().await;
+    // With no runtime to carry it out, this is as if the host had crashed just after the call.
+    InProcessHub::open(FileStore::new(t.file("state"))).await.unwrap().abandon("left").await.unwrap();
     t.a.delete(&once).await;
     let uids = async || [&t.a.read(&kept).await, &t.a.read(&moved).await].map(|live| live["metadata"]["uid"].clone());
     let (before, mark) = (uids().await, t.mark());
@@ -58,6 +62,7 @@ async fn a_restart_keeps_what_is_submitted_again_and_cleans_up_the_rest_only_whe
     assert_eq!(uids().await, before);
     assert_eq!((t.a.get(&forgotten).await, t.a.get(&once).await), (None, None));
     assert!(t.a.get(&orphaned).await.is_some() && t.a.get(&refused).await.is_some());
+    t.a.read(&left).await;
     assert_eq!(t.a.read(&asleep).await["spec"]["replicas"], 0);
     host.stop().await;
 

@@ -184,4 +184,8 @@ async fn a_members_subscription_fills_a_kube_reflector_and_drives_its_reconciler
     t.a.create(&late).await;
     assert_eq!(in_time("a reconcile", reconciled.try_next()).await.unwrap().unwrap(), "late");
     assert_eq!(store.state().iter().map(|object| object.name_any()).collect::<Vec<_>>(), ["late"]);
+
+    host.fleet.shutdown().await;
+    in_time("the end", reconciled.count()).await;
+    assert_eq!(store.len(), 1, "a shutdown is not a deletion");
 }

@@ -73,7 +73,7 @@ async fn a_removed_member_keeps_its_objects_and_a_deletion_waits_for_it_unless_a
     host.submit("never-ran", &[&config_map("never-ran", json!({}))]).await;
     host.hub.delete("never-ran");
     host.hub.delete("waits");
-    host.hub.abandon("left");
+    host.hub.abandon("left").await.unwrap();
     host.wait_until("waits", |status| status.condition(APPLIED).unwrap().reason == "Deleting").await;
     eventually("two Works to go", async || host.hub.works(), |works| *works == ["waits"]).await;
     t.a.read(&waits).await;

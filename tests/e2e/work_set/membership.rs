@@ -189,7 +189,7 @@ async fn deleting_the_definition_of_sets_touches_no_member() {
 }
 
 #[tokio::test]
-async fn a_work_that_the_hub_refuses_is_reported_and_still_suspended() {
+async fn a_work_that_the_hub_refuses_stops_only_its_member_and_is_still_suspended() {
     let t = delivered().await;
     let policy =
         |kind, spec| merged(reference("admissionregistration.k8s.io/v1", kind, &t.namespace), json!({"spec": spec}));
@@ -212,11 +212,13 @@ async fn a_work_that_the_hub_refuses_is_reported_and_still_suspended() {
     })
     .await;
 
-    let edit = json!({"metadata": {"annotations": {SUSPENDED: "true"}}, "spec": {"template": {"onDrift": "Report"}}});
+    let spec = json!({"template": {"onDrift": "Report"}, "rollout": {}});
+    let edit = json!({"metadata": {"annotations": {SUSPENDED: "true"}}, "spec": spec});
     t.hub.patch(&set(), edit).await;
     t.wait_reason("Suspended", "Suspended").await;
     let set = t.wait_states("a=Blocked b=Updated c=Updated").await;
     assert!(text(&set["status"]["clusters"][0]["message"]).contains("not here"), "{set}");
+    assert_eq!(set["status"]["summary"]["failed"], 1);
     t.hub.delete(&binding).await;
     t.wait_reason("RolledOut", "Complete").await;
 }

@@ -151,6 +151,14 @@ async fn settings_and_suspension_reach_every_work_of_a_halted_rollout() {
         site.wait(&deployment("web", 1), "to resume", |live| live["spec"]["replicas"] == 1).await;
     }
     t.wait_reason("Suspended", "Running").await;
+
+    t.suspend_set(json!("true")).await;
+    t.a.wait(&deployment("web", 0), "to stop again", |live| live["spec"]["replicas"] == 0).await;
+    t.restart_manager().await;
+    t.edit_set(json!({"template": {"deliveryPaused": false}})).await;
+    t.wait_set("to show a as stopped", |set| set["status"]["clusters"][0]["health"] == "Suspended").await;
+    let set = t.assert_states_hold("a=Updated b=Waiting c=Waiting").await;
+    assert_eq!(condition(&set, "RolledOut")["reason"], "Halted");
     assert_eq!(versions(&t).await, "2 1 1");
 }
 

@@ -118,5 +118,7 @@ async fn an_embedders_rule_combines_a_custom_kind() {
     let status = serde_json::from_value(t.works().await[1]["status"].take()).expect("a Work's status");
     let partial = fleet.combine_statuses([("a", None), ("b", Some(&status))]);
     assert_eq!(partial[0].status, Some(json!({"size": 20, "final": false})));
+    let [actor] = fleet.snapshot().await.work_sets.try_into().expect("one WorkSet actor");
+    assert_eq!((&actor.namespace, &*actor.name), (&t.namespace, "web"));
     fleet.shutdown().await;
 }

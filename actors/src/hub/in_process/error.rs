@@ -28,7 +28,7 @@ pub enum InProcessError {
         /// The member that it has.
         member: String,
     },
-    /// The runtime's writes are stopped, or it is in standby, so the store is left alone.
+    /// The runtime's writes are stopped, or it is in standby or has shut down, so the store is left alone.
     #[error("writes are stopped, so nothing can be stored")]
     WritesStopped,
     /// The store failed, panicked or took more than 30 seconds.

@@ -21,6 +21,9 @@ pub(super) struct Intent {
     pub generation: i64,
     pub spec_hash: String,
     pub suspended: bool,
+    /// The host has given the Work up, and its objects are to stay.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub abandoned: bool,
     pub on_delete: OnDelete,
     /// The kinds that the Work may have created, sorted.
     pub kinds: Vec<String>,
@@ -36,6 +39,7 @@ impl Intent {
             generation: 0,
             spec_hash: String::new(),
             suspended: false,
+            abandoned: false,
             on_delete: OnDelete::default(),
             kinds: Vec::new(),
             inventory: None,

@@ -58,7 +58,7 @@ impl Journal {
 
     async fn store(&self, work: &str, edit: &Edit, gate: Option<Gate>) -> Result<(), InProcessError> {
         let intent = match edit {
-            Edit::Put { intent, .. } => Some(&**intent),
+            Edit::Put { intent, .. } | Edit::Abandon(intent) => Some(&**intent),
             Edit::Remove => None,
         };
         {

@@ -112,6 +112,7 @@ fn record(name: &str, uid: u64) -> Record {
 /// A change to one Work, which takes effect once the store has `intent`.
 pub(super) enum Edit {
     Put { intent: Box<Intent>, spec: Option<Arc<Spec>>, status: Option<Box<str>> },
+    Abandon(Box<Intent>),
     Remove,
 }
 
@@ -132,6 +133,8 @@ pub(super) struct Ledger {
     /// A runtime has this hub, or is about to.
     pub reserved: bool,
     core: Option<Arc<Core>>,
+    /// Of the last runtime. It stays closed after that has stopped, since the store may be another leader's by then.
+    gate: Option<Gate>,
     /// Gives revisions and UIDs.
     counter: u64,
     pub listeners: Vec<Weak<Mutex<Listener>>>,
@@ -154,7 +157,7 @@ impl Ledger {
     }
 
     pub fn gate(&self) -> Option<Gate> {
-        self.core.as_ref().map(|core| core.authority.gate(InProcessHub::NAMESPACE))
+        self.gate.clone()
     }
 
     pub fn entry(&self, name: &str) -> Result<&Entry, InProcessError> {
@@ -165,6 +168,7 @@ impl Ledger {
         self.members.values().for_each(|member| core.directory.put_member(member.clone()));
         // Subscriptions need not wait for the Works, which the host may be working out from them.
         core.directory.set_synced(InProcessHub::NAMESPACE, false);
+        self.gate = Some(core.authority.gate(InProcessHub::NAMESPACE));
         self.core = Some(core);
         self.publish_all();
     }
@@ -179,7 +183,8 @@ impl Ledger {
     pub fn complete(&mut self) {
         if !self.all_submitted {
             for name in std::mem::take(&mut self.unclaimed) {
-                self.doom(&name, Fate::Deleted);
+                let abandoned = self.works.get(&name).is_some_and(|entry| entry.intent.abandoned);
+                self.doom(&name, if abandoned { Fate::Abandoned } else { Fate::Deleted });
             }
             self.all_submitted = true;
             self.publish_all();
@@ -229,6 +234,11 @@ impl Ledger {
 
     /// Returns the Work's revision.
     pub fn commit(&mut self, name: &str, edit: Edit) -> u64 {
+        if let Edit::Abandon(intent) = edit {
+            self.commit(name, Edit::Put { intent, spec: None, status: None });
+            self.doom(name, Fate::Abandoned);
+            return self.counter;
+        }
         let Edit::Put { intent, spec, status } = edit else {
             self.works.remove(name);
             self.tell_listeners(name, false);

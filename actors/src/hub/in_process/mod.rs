@@ -39,8 +39,8 @@ use crate::{
 /// A hub with no API server and no CRDs: the host gives it members and Works as values. Clones are the same hub.
 ///
 /// Each time that the host starts, it adds its members, submits every Work that it wants, and calls
-/// [`all_submitted`](Self::all_submitted). No Work runs before that call. Every method works before, while and after a
-/// runtime serves the hub.
+/// [`all_submitted`](Self::all_submitted). No Work runs before that call. Every method works before and while a
+/// runtime serves the hub. After its shutdown, nothing is stored until another runtime serves the hub.
 ///
 /// ```no_run
 /// use fleetcast_actors::api::{WorkSpec, WorkTemplate, conditions::READY};
@@ -124,8 +124,20 @@ impl InProcessHub {
     }
 
     /// Like [`delete`](Self::delete), but leaves the objects as they are. It is for a member that has gone for good.
-    pub fn abandon(&self, work: &str) {
-        self.0.ledger.lock().doom(work, Fate::Abandoned);
+    ///
+    /// It returns once the store has the decision, so that a restart cannot turn it into a deletion.
+    pub async fn abandon(&self, work: &str) -> Result<(), InProcessError> {
+        // Even if the store fails, the host does not want the objects deleted.
+        self.0.ledger.lock().unclaimed.remove(work);
+        let decide = |ledger: &Ledger, work: &str| {
+            let mut intent = ledger.entry(work)?.intent.clone();
+            intent.abandoned = true;
+            Ok(Edit::Abandon(Box::new(intent)))
+        };
+        match self.edit(work, decide).await {
+            Err(InProcessError::NotFound(_)) => Ok(()),
+            outcome => outcome,
+        }
     }
 
     /// The names of all Works in order, with those that are being deleted and those of an earlier run.
@@ -199,6 +211,7 @@ impl InProcessHub {
             let edited = intent.spec_hash != hash;
             intent.generation = intent.generation.saturating_add((edited || suspend && !intent.suspended).into());
             intent.suspended |= suspend;
+            intent.abandoned = false;
             (intent.spec_hash, intent.on_delete) = (hash, parsed.on_delete);
             let spec = (edited || !old.is_some_and(Entry::has_spec)).then(|| Arc::new(parsed));
             Ok(Edit::Put { intent: Box::new(intent), spec, status: None })

@@ -74,7 +74,6 @@ impl<'a> WorkSets<'a> {
         let suspend = SuspendRequest::read(stored.annotation(&hub.core.policy.suspend_key).as_deref());
         let Stored { record, spec, .. } = stored;
         self.janitor.note(&hub.work_sets, &record);
-        hub.core.directory.note_work_set(&key, true);
 
         let mut actors = self.actors.borrow_mut();
         let running = actors.get(&key).filter(|actor| actor.set().record.uid == record.uid);
@@ -96,7 +95,7 @@ impl<'a> WorkSets<'a> {
         self.actors.borrow_mut().remove(key);
         self.works.payloads.set_uses(&payload_user(key), Vec::new());
         self.janitor.forget(&self.hub.work_sets, key);
-        self.hub.core.directory.note_work_set(key, false);
+        self.hub.core.directory.remove_work_set(key);
     }
 
     /// A payload of this user's, which may be a Work, has changed.

@@ -8,7 +8,7 @@ use std::collections::HashMap;
 
 use serde_json::Value;
 
-use crate::api::{CombinedStatus, Health, ManifestStatus, Trimmed, WorkStatus};
+use crate::api::{CombinedStatus, Health, ManifestStatus, Trimmed, WorkStatus, conditions::APPLIED};
 
 /// The statuses of one object on several members.
 #[derive(Debug)]
@@ -40,6 +40,18 @@ pub(crate) struct Source<'a> {
     pub current: bool,
 }
 
+impl<'a> Source<'a> {
+    /// Entries past the total are objects that are being removed.
+    fn entries(self) -> impl Iterator<Item = &'a ManifestStatus> {
+        self.status.into_iter().flat_map(|status| status.manifests.iter().take(status.summary.total as usize))
+    }
+
+    /// Whether the member may be due an object that it does not list.
+    fn is_unsettled(&self) -> bool {
+        !(self.current && self.status.is_some_and(|status| status.is_true(APPLIED)))
+    }
+}
+
 /// One entry for each object, in the order of the current spec. `custom` is asked first, with a group and a kind.
 pub(crate) fn combine(
     sources: &[Source<'_>],
@@ -48,13 +60,19 @@ pub(crate) fn combine(
     let mut sources = sources.to_vec();
     sources.sort_by_key(|source| (!source.current, source.cluster));
 
+    let mut namespaces = HashMap::new();
+    for entry in sources.iter().flat_map(|source| source.entries()).filter(|entry| entry.namespace.is_some()) {
+        namespaces.entry((group(entry), &entry.kind, &entry.name)).or_insert(&entry.namespace);
+    }
+
     let mut positions = HashMap::new();
     let mut objects: Vec<Vec<(Source<'_>, &ManifestStatus)>> = Vec::new();
     for &source in &sources {
-        let Some(status) = source.status else { continue };
-        // Entries past the total are objects that are being removed.
-        for entry in status.manifests.iter().take(status.summary.total as usize) {
-            let identity = (group(entry), &entry.kind, &entry.namespace, &entry.name);
+        for entry in source.entries() {
+            // A member that has never answered cannot say whether a kind has namespaces.
+            let is_unplaced = entry.namespace.is_none() && entry.health == Health::Unknown;
+            let placed = namespaces.get(&(group(entry), &entry.kind, &entry.name)).filter(|_| is_unplaced);
+            let identity = (group(entry), &entry.kind, placed.copied().unwrap_or(&entry.namespace), &entry.name);
             let position = *positions.entry(identity).or_insert(objects.len());
             objects.resize_with(objects.len().max(position + 1), Vec::new);
             if objects[position].last().is_none_or(|(earlier, _)| earlier.cluster != source.cluster) {
@@ -62,19 +80,19 @@ pub(crate) fn combine(
             }
         }
     }
-    let behind = sources.iter().filter(|source| !source.current).count();
-    objects.iter().map(|entries| combine_object(entries, behind, &custom)).collect()
+    let unsettled = sources.iter().filter(|source| source.is_unsettled()).count();
+    objects.iter().map(|entries| combine_object(entries, unsettled, &custom)).collect()
 }
 
-/// `entries` is not empty. `behind` is the number of members, with this object or without, that are not current.
+/// `entries` is not empty. `unsettled` is the number of such members, with this object or without.
 fn combine_object(
     entries: &[(Source<'_>, &ManifestStatus)],
-    behind: usize,
+    unsettled: usize,
     custom: impl Fn(&str, &str, &Statuses<'_>) -> Option<Value>,
 ) -> CombinedStatus {
     let (_, first) = entries[0];
-    let current = entries.iter().filter(|(source, _)| source.current).count();
-    let clusters = current + behind;
+    let behind = unsettled - entries.iter().filter(|(source, _)| source.is_unsettled()).count();
+    let clusters = entries.len() + behind;
 
     let is_cut = |mark: &Trimmed| matches!(mark, Trimmed::StatusDetail | Trimmed::Status);
     let mut known: Vec<(&str, &Value)> = entries
@@ -84,7 +102,7 @@ fn combine_object(
         .collect();
     known.sort_by_key(|(cluster, _)| *cluster);
     let covered = known.len();
-    let up_to_date = behind == 0 && entries.iter().all(|(_, entry)| entry.applied);
+    let up_to_date = behind == 0 && entries.iter().all(|(source, entry)| source.current && entry.applied);
     let statuses = Statuses { known, complete: up_to_date && covered == clusters };
     let (group, kind) = (group(first), &first.kind);
     let status =
@@ -94,7 +112,7 @@ fn combine_object(
     CombinedStatus {
         api_version: first.api_version.clone(),
         kind: kind.clone(),
-        namespace: first.namespace.clone(),
+        namespace: entries.iter().find_map(|(_, entry)| entry.namespace.clone()),
         name: first.name.clone(),
         health: if health == Health::Ready && !up_to_date { Health::Progressing } else { health },
         clusters: count(clusters),

@@ -100,6 +100,26 @@ fn a_member_with_an_older_spec_is_counted_but_completes_nothing() {
 }
 
 #[test]
+fn a_member_that_does_not_list_an_object_is_behind_unless_it_has_applied() {
+    let mut done = work("batch/v1/Job", &job("Complete", "T1"));
+    let mut never_reached = done.clone();
+    (never_reached.manifests[0].health, never_reached.manifests[0].applied) = (Health::Unknown, false);
+    done.manifests[0].namespace = Some("shop".into());
+    let conditions = vec![crate::rules::meaning::condition(APPLIED, Some(true), "Applied", String::new(), 1)];
+    let without_it = WorkStatus { conditions, ..WorkStatus::default() };
+    for (other, clusters, health) in [
+        (never_reached, 2, Health::Unknown),
+        (WorkStatus::default(), 2, Health::Progressing),
+        (without_it, 1, Health::Ready),
+    ] {
+        let combined = only(&sources(&[other, done.clone()]));
+        assert_eq!((combined.clusters, combined.covered, combined.health), (clusters, 1, health));
+        assert_eq!(combined.namespace.as_deref(), Some("shop"));
+        assert_eq!(combined.status.unwrap().get("completionTime").is_some(), clusters == 1);
+    }
+}
+
+#[test]
 fn objects_that_are_being_removed_are_left_out() {
     let mut work = work("v1/Pod", &json!({}));
     work.summary.total = 0;
