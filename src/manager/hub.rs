@@ -7,7 +7,7 @@ use crate::cli::names;
 /// Why the flags do not go together.
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum Error {
-    #[error("with --api=karmada, --namespace names where the Lease is held; give it at most once")]
+    #[error("--namespace needs --api=native, since one leader serves all of Karmada's Works; remove it")]
     Namespaces,
     #[error("--search-addr needs --api=native, since it reads Fleetcast's own resources; keep karmada-search")]
     Search,
@@ -53,19 +53,17 @@ impl HubArgs {
     pub fn check(&self, namespaces: &[String], searches: bool) -> Result<(), Error> {
         match self.api {
             Api::Native if !self.ignore_retain_rules.is_empty() => Err(Error::RetainRules),
-            Api::Karmada if namespaces.len() > 1 => Err(Error::Namespaces),
+            Api::Karmada if !namespaces.is_empty() => Err(Error::Namespaces),
             Api::Karmada if searches => Err(Error::Search),
             _ => Ok(()),
         }
     }
 
     /// `native`, unless the flags ask for Karmada.
-    pub fn choose(&self, native: NativeHub, config: &kube::Config, namespaces: &[String]) -> HubConfig {
-        let karmada = || KarmadaHub::new(config.clone()).ignore_retain_rules(&self.ignore_retain_rules);
-        match (self.api, namespaces.first()) {
-            (Api::Native, _) => native.into(),
-            (Api::Karmada, Some(namespace)) => karmada().namespace(namespace).into(),
-            (Api::Karmada, None) => karmada().into(),
+    pub fn choose(&self, native: NativeHub, config: &kube::Config) -> HubConfig {
+        match self.api {
+            Api::Native => native.into(),
+            Api::Karmada => KarmadaHub::new(config.clone()).ignore_retain_rules(&self.ignore_retain_rules).into(),
         }
     }
 }
@@ -77,8 +75,8 @@ mod tests {
     #[test]
     fn flags_of_the_other_api_are_refused() {
         let args = |api| HubArgs { api, ignore_retain_rules: vec![kind("Rollout.argoproj.io").unwrap()] };
-        assert_eq!(args(Api::Karmada).check(&["a".into()], false), Ok(()));
-        assert_eq!(args(Api::Karmada).check(&["a".into(), "b".into()], false), Err(Error::Namespaces));
+        assert_eq!(args(Api::Karmada).check(&[], false), Ok(()));
+        assert_eq!(args(Api::Karmada).check(&["a".into()], false), Err(Error::Namespaces));
         assert_eq!(args(Api::Karmada).check(&[], true), Err(Error::Search));
         assert_eq!(args(Api::Native).check(&[], true), Err(Error::RetainRules));
         assert!(kind("rollouts.argoproj.io").is_err() && kind("Rollout.argoproj.io/v1").is_err());

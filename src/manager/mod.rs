@@ -119,7 +119,7 @@ pub async fn run(args: RunArgs) -> Result<(), Error> {
     if let Some(bytes) = args.status_budget {
         builder = builder.status_budget(bytes);
     }
-    let fleet = builder.start(args.hub.choose(native, &config, &args.namespaces)).await?;
+    let fleet = builder.start(args.hub.choose(native, &config)).await?;
     let mut search = search.start(&fleet, &args.namespaces);
 
     let namespaces = needing_a_leader(fleet.clone(), args.namespaces, search.namespaces());

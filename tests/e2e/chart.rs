@@ -64,6 +64,28 @@ async fn the_chart_passes_lint_with_every_option_and_refuses_bad_values() {
 }
 
 #[tokio::test]
+async fn for_karmada_the_chart_runs_that_api_with_no_crds_or_rights_and_refuses_what_it_lacks() {
+    let karmada = "api=karmada,hub.kubeconfigSecret=hub";
+    let objects = documents(&render(karmada).await);
+    let pod = &of_kind(&objects, "Deployment").next().unwrap()["spec"]["template"]["spec"];
+    let args: Vec<String> = from_value(pod["containers"][0]["args"].clone()).unwrap();
+    for expected in ["run", "--api=karmada", "--kubeconfig=/etc/fleetcast/hub/kubeconfig"] {
+        assert!(args.iter().any(|arg| arg == expected), "{args:?}");
+    }
+    for kind in ["CustomResourceDefinition", "ClusterRole", "ClusterRoleBinding", "Role", "RoleBinding"] {
+        assert_eq!(of_kind(&objects, kind).next(), None);
+    }
+    for (values, cause) in [
+        ("api=karmada".to_owned(), "needs hub.kubeconfigSecret"),
+        (format!("{karmada},namespaces={{a}}"), "takes no namespaces"),
+        (format!("{karmada},{WITH_SEARCH}"), "has no search"),
+    ] {
+        let output = try_tool(Tool::Helm, &["template", CHART, "--set", &values]).await;
+        assert!(!output.status.success() && String::from_utf8_lossy(&output.stderr).contains(cause), "{output:?}");
+    }
+}
+
+#[tokio::test]
 #[should_panic(expected = "a right that deploy/chart does not grant: list /api/v1/pods")]
 async fn a_test_fails_when_its_manager_asks_for_more_than_the_chart_grants() {
     let t = Fixture::builder().manager_stopped().start().await;

@@ -14,6 +14,7 @@ use super::{Directory, Roster};
 use crate::{
     boundary::Hub,
     client::{Link, LinkRequests, Resource},
+    hub::ReadState,
     informer::{Informer, Surroundings},
     rules::{identity::Kind, policy::Policy},
     runtime::{Authority, Gate, Metrics, Turns},
@@ -32,6 +33,7 @@ pub(crate) struct Core {
     pub metrics: Arc<Metrics>,
     pub authority: Arc<Authority>,
     pub directory: Directory,
+    pub work_state: ReadState,
 }
 
 /// A member's actors all run on one thread, so they share this without locks.

@@ -214,6 +214,7 @@ impl FleetBuilder {
             metrics: Arc::new(Metrics::new()),
             authority: Authority::new(self.standby),
             directory: Directory::default(),
+            work_state: adapter.work_state(),
         });
         let pool = Arc::new(Pool::start(self.threads).map_err(StartError::Thread)?);
         let actors = Arc::new(self.actors);

@@ -6,6 +6,7 @@ mod karmada;
 mod native;
 mod secrets;
 mod watch;
+mod work_state;
 
 use std::sync::Arc;
 
@@ -13,6 +14,7 @@ use futures::future::LocalBoxFuture;
 
 pub use karmada::KarmadaHub;
 pub use native::NativeHub;
+pub(crate) use work_state::{ReadState, WorkState};
 
 use crate::{boundary::Hub, client::ConnectError, cluster::Core, rules::policy::Policy, runtime::Child};
 
@@ -30,6 +32,10 @@ pub(crate) trait Adapter: Send {
     /// The embedder's policy, with this hub's own marks and rules.
     fn policy(&self, policy: Policy) -> Policy {
         policy
+    }
+
+    fn work_state(&self) -> ReadState {
+        work_state::native
     }
 
     /// Takes the hub for this runtime, or says why it cannot be had.

@@ -3,7 +3,10 @@
 {{- if not .Values.hub.kubeconfigSecret }}
 {{- fail "api=karmada needs hub.kubeconfigSecret, a Secret with a kubeconfig for the Karmada API server; see docs/karmada.md" }}
 {{- end }}
-{{- if or .Values.search.enabled (gt (len .Values.namespaces) 1) }}
-{{- fail "api=karmada has no search, and takes at most one entry in namespaces: that of its Lease" }}
+{{- if .Values.namespaces }}
+{{- fail "api=karmada takes no namespaces, since one leader serves all of Karmada's Works; remove the value" }}
+{{- end }}
+{{- if .Values.search.enabled }}
+{{- fail "api=karmada has no search; remove search.enabled, and keep karmada-search" }}
 {{- end }}
 {{- end }}

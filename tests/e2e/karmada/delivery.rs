@@ -83,8 +83,10 @@ async fn suspended_dispatching_collects_status_and_storage_is_left_alone() {
     let storage = t.hub.create(&merged(paused(&stored), json!({"metadata": {"finalizers": null}}))).await;
     let web = deployment("web", 2);
     let work = t.deliver(&web).await;
+    t.wait_counted_as("progressing").await;
 
     t.put(&paused(&deployment("web", 5))).await;
+    t.wait_counted_as("paused").await;
     let work =
         t.hub.wait(&work, "to stop dispatching", |work| condition(work, "Dispatching")["status"] == "False").await;
     let expected = json!({"type": "Dispatching", "status": "False", "reason": "SuspendDispatching", "message": "Work dispatching is in a suspended state."});
@@ -194,4 +196,31 @@ async fn a_users_retain_rule_holds_updates_until_a_flag_allows_them() {
     let names_it =
         |events: &Vec<String>| events.iter().any(|event| event.contains("bundled rules are not run for RayJob.ray.io"));
     eventually("a warning", async || t.announced("InterpreterNotRun").await, names_it).await;
+}
+
+#[tokio::test]
+async fn a_warning_whose_event_is_refused_is_recorded_with_a_later_status() {
+    let t = Stand::new().await;
+    let role = |name: &str| reference("rbac.authorization.k8s.io/v1", "ClusterRole", name);
+    let with = |rules: &Value| merged(role(&t.namespace), json!({"rules": rules}));
+    let all = t.hub.read(&role("fleetcast-karmada")).await["rules"].clone();
+    let mut fewer = all.clone();
+    let events = fewer.as_array_mut().unwrap().iter_mut().find(|rule| rule["resources"][0] == "events");
+    events.unwrap()["verbs"] = json!(["list"]);
+    t.hub.apply("tests", &with(&fewer)).await;
+    t.hub.grant(&t.namespace).await;
+    t.start_manager().await;
+
+    let mut round = 0;
+    let mut report = async || {
+        round += 1;
+        let work = t.bound(&reference("kubeflow.org/v1", "TFJob", &format!("train-{round}")));
+        t.put(&work).await;
+        t.wait_applied(&work, "False").await;
+        t.announced("InterpreterNotRun").await
+    };
+    assert!(report().await.is_empty());
+    t.hub.apply("tests", &with(&all)).await;
+    eventually("the Event", report, |events| events.len() == 1).await;
+    assert_eq!(t.manager.log().matches("an interpreter is not run").count(), 1);
 }

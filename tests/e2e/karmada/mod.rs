@@ -1,6 +1,7 @@
 //! `--api=karmada`, with the rights of `deploy/karmada/rights.yaml`.
 
 mod delivery;
+mod proxy;
 mod removal;
 mod stand;
 mod switch;

@@ -27,7 +27,7 @@ async fn a_leader_needs_one_lease_and_lets_go_under_it() {
     t.hub.delete(&work).await;
     t.hub.wait_gone(&work).await;
     let leases: Vec<_> = mark.requests().into_iter().filter(|request| request.resource == "leases").collect();
-    assert!(!leases.is_empty() && leases.iter().all(|lease| lease.namespace == t.namespace), "{leases:#?}");
+    assert!(!leases.is_empty() && leases.iter().all(|lease| lease.namespace == "karmada-system"), "{leases:#?}");
 }
 
 #[tokio::test]

@@ -93,8 +93,10 @@ impl Stand {
         let builder = Fixture::builder().manager_stopped().flags(&["--api=karmada"]);
         let mut fixture = if controllers { builder.controllers() } else { builder }.start().await;
         let alone = ALONE.lock().await;
+        fixture.manager.serve_all_namespaces();
 
         let hub = &fixture.hub;
+        hub.apply("tests", &reference("v1", "Namespace", "karmada-system")).await;
         for crd in crds() {
             hub.apply("tests", &crd).await;
             hub.wait(&crd, "to be established", |crd| condition(crd, "Established")["status"] == "True").await;
@@ -147,6 +149,12 @@ impl Stand {
         let secret = json!({"namespace": self.namespace, "name": name});
         let spec = json!({"syncMode": "Push", "apiEndpoint": access.via(&self.a.relay).url(), "secretRef": secret});
         self.hub.create(&merged(self.cluster(), json!({"spec": spec}))).await;
+    }
+
+    /// Waits until the metrics count the member's one Work under this state.
+    pub async fn wait_counted_as(&self, state: &str) {
+        let series = format!("cluster=\"{}\",state=\"{state}\"}} 1\n", self.namespace);
+        eventually(&series, async || self.manager.get("/metrics").await.1, |text| text.contains(&series)).await;
     }
 
     pub fn cluster(&self) -> Value {

@@ -81,13 +81,42 @@ impl Conventions for KarmadaConventions {
     }
 }
 
-/// Whether this manifest is the one that was written last. A difference alone does not deny it: it may be retained.
+/// Whether this manifest is the one that was written last. A difference may be a retained value, so it counts only
+/// where neither our hash nor the template's generation can tell.
 fn was_delivered(desired: &Desired, live: &Live) -> bool {
     if let Some(hash) = KarmadaMarks.hash(&live.object).filter(|_| !live.has_predecessor_entry) {
         return hash == desired.hash;
     }
     match pointer::annotation(&desired.body, TEMPLATE_GENERATION) {
         Some(generation) => pointer::annotation(&live.object, TEMPLATE_GENERATION) == Some(generation),
-        None => drift::diffs(&desired.enforced(), &live.object, None, true).is_empty(),
+        None => drift::diffs(&desired.enforced_on(&live.object), &live.object, None, true).is_empty(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::rules::desired::tests::desired;
+
+    #[test]
+    fn what_karmada_wrote_is_judged_by_the_templates_generation_or_else_by_its_fields() {
+        let service = |generation: Option<&str>, ip: &str, type_: &str| {
+            let annotations: Value = generation.map(|number| (TEMPLATE_GENERATION, number)).into_iter().collect();
+            let metadata = json!({"name": "web", "namespace": "ns", "annotations": annotations});
+            json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": {"clusterIP": ip, "type": type_}})
+        };
+        let cases = [
+            (Some("1"), service(Some("1"), "10.0.0.1", "NodePort"), true),
+            (Some("2"), service(Some("1"), "10.0.0.1", "ClusterIP"), false),
+            (None, service(None, "10.0.0.1", "ClusterIP"), true),
+            (None, service(None, "10.0.0.2", "ClusterIP"), true),
+            (None, service(None, "10.0.0.1", "NodePort"), false),
+        ];
+        for (generation, object, expected) in cases {
+            let mut desired = desired(&service(generation, "10.0.0.1", "ClusterIP"));
+            desired.options.retain = retain::rule(&desired.body);
+            let live = Live { object, has_predecessor_entry: true, ..Live::default() };
+            assert_eq!(was_delivered(&desired, &live), expected, "{generation:?} {live:?}");
+        }
     }
 }

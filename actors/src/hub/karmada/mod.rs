@@ -7,6 +7,7 @@ mod members;
 mod reflect;
 mod retain;
 mod status;
+mod work_state;
 mod works;
 
 use std::{
@@ -27,7 +28,7 @@ use self::{
     works::Works,
 };
 use super::{
-    Adapter, HubConfig, Started,
+    Adapter, HubConfig, ReadState, Started,
     api_server::{ApiServer, Writer},
     secrets::watch_secrets,
     watch::{Sighting, Watch},
@@ -96,6 +97,10 @@ impl Adapter for Setup {
         Policy { marks: Box::new(KarmadaMarks), conventions, protects_data: false, ..policy }
     }
 
+    fn work_state(&self) -> ReadState {
+        work_state::read
+    }
+
     fn start(self: Box<Self>, core: Arc<Core>) -> LocalBoxFuture<'static, Result<Started, ConnectError>> {
         Box::pin(async move {
             let restarts = core.metrics.restarts(Role::Hub);
@@ -104,7 +109,8 @@ impl Adapter for Setup {
                 namespace: self.namespace,
                 interpreters: self.interpreters,
                 works: Resource::known("work.karmada.io", "v1alpha1", "Work", "works", true),
-                warned: Mutex::default(),
+                logged: Mutex::default(),
+                announced: Mutex::default(),
                 core,
             });
             Ok(Started {
@@ -121,7 +127,10 @@ struct Karmada {
     namespace: String,
     interpreters: Arc<Interpreters>,
     works: Resource,
-    warned: Mutex<HashSet<String>>,
+    /// The warnings of interpreters that are in the log.
+    logged: Mutex<HashSet<String>>,
+    /// Those whose Event is recorded or on its way.
+    announced: Mutex<HashSet<String>>,
 }
 
 impl Karmada {
@@ -187,13 +196,19 @@ impl Karmada {
         );
     }
 
-    /// Warns once for each kind whose interpreter is not run, on the first Work that has it.
+    /// Warns once for each kind whose interpreter is not run, on the first Work that has it. An Event that fails is
+    /// tried again with the next status of such a Work.
     async fn warn_of_interpreters(&self, work: &WorkSource) {
         for manifest in work.spec.readable() {
             let warning = self.interpreters.warning(&manifest.kind, &manifest.version);
-            let Some(message) = warning.filter(|message| self.warned.lock().insert(message.clone())) else { continue };
-            tracing::warn!(kind = %manifest.kind, detail = message, "an interpreter is not run");
-            if let Err(error) = self.announce_once(work, message).await {
+            let Some(message) = warning.filter(|message| self.announced.lock().insert(message.clone())) else {
+                continue;
+            };
+            if self.logged.lock().insert(message.clone()) {
+                tracing::warn!(kind = %manifest.kind, detail = message, "an interpreter is not run");
+            }
+            if let Err(error) = self.announce_once(work, message.clone()).await {
+                self.announced.lock().remove(&message);
                 tracing::warn!(error = error_chain(&error), "cannot record an Event");
             }
         }

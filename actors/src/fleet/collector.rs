@@ -1,7 +1,5 @@
 //! Gauges that are read at each scrape, so that a member's series go when it does.
 
-mod work_state;
-
 use std::{
     collections::BTreeMap,
     fmt,
@@ -10,7 +8,10 @@ use std::{
 
 use prometheus_client::{collector::Collector, encoding::DescriptorEncoder, metrics::MetricType};
 
-use crate::cluster::{Core, Roster};
+use crate::{
+    cluster::{Core, Roster},
+    hub::{ReadState, WorkState},
+};
 
 pub(super) struct MemberGauges(pub Weak<Core>);
 
@@ -48,7 +49,8 @@ const GAUGES: [(&str, &str, &[Series]); 5] = [
 
 impl Collector for MemberGauges {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
-        let mut rosters = self.0.upgrade().map(|core| core.directory.rosters()).unwrap_or_default();
+        let Some(core) = self.0.upgrade() else { return Ok(()) };
+        let mut rosters = core.directory.rosters();
         encode_works_without_member(&mut encoder, &rosters)?;
         // A Work can name any member, and must not be able to add series.
         rosters.retain(|roster| roster.member().is_some());
@@ -62,7 +64,7 @@ impl Collector for MemberGauges {
                 family.encode_family(&labels)?.encode_gauge(&read(roster))?;
             }
         }
-        encode_work_states(&mut encoder, &rosters)
+        encode_work_states(&mut encoder, &rosters, core.work_state)
     }
 }
 
@@ -80,13 +82,13 @@ fn encode_works_without_member(encoder: &mut DescriptorEncoder, rosters: &[Arc<R
     Ok(())
 }
 
-fn encode_work_states(encoder: &mut DescriptorEncoder, rosters: &[Arc<Roster>]) -> fmt::Result {
+fn encode_work_states(encoder: &mut DescriptorEncoder, rosters: &[Arc<Roster>], read: ReadState) -> fmt::Result {
     let help = "Works for the member, by the status that the hub stores";
     let mut family = encoder.encode_descriptor("work_states", help, None, MetricType::Gauge)?;
     for roster in rosters {
-        let states: Vec<_> = roster.works().iter().map(|work| work_state::state(&work.record)).collect();
-        for state in work_state::STATES {
-            let labels = [("hub_namespace", roster.key.namespace()), ("cluster", roster.key.name()), ("state", state)];
+        let states: Vec<_> = roster.works().iter().map(|work| read(work)).collect();
+        for (state, label) in WorkState::ALL {
+            let labels = [("hub_namespace", roster.key.namespace()), ("cluster", roster.key.name()), ("state", label)];
             let count = states.iter().filter(|found| **found == state).count() as i64;
             family.encode_family(&labels)?.encode_gauge(&count)?;
         }
