@@ -44,11 +44,9 @@ fn name(object: &Value) -> &str {
 
 impl Admin {
     async fn open(cluster: Cluster) -> Outcome<Self> {
-        let admin = Self {
-            client: cluster.admin().client()?,
-            manager: cluster.service_account("default", "manager").await?,
-            cluster,
-        };
+        let mut admin = Self { client: cluster.admin().client()?, manager: cluster.admin(), cluster };
+        admin.create(&object("v1", "ServiceAccount", Some("default"), "manager", json!({}))).await?;
+        admin.manager = admin.cluster.service_account("default", "manager").await?;
         let binding = json!({
             "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "cluster-admin"},
             "subjects": [{"kind": "User", "name": MANAGER}],
