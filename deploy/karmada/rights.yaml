@@ -12,7 +12,7 @@ metadata:
 rules:
   - apiGroups: [work.karmada.io]
     resources: [works]
-    verbs: [list, watch, patch]
+    verbs: [get, list, watch, patch]
   - apiGroups: [work.karmada.io]
     resources: [works/status]
     verbs: [patch]

@@ -38,7 +38,9 @@ async fn a_manifest_dropped_just_after_creation_leaves_nothing() {
 #[tokio::test]
 async fn objects_that_no_status_ever_named_are_found_after_a_crash() {
     let t = Fixture::new().await;
-    t.hub.wait(&member_cluster("a"), "to be ready", |member| condition(member, "Ready")["status"] == "True").await;
+    // With these kinds watched already, a Work needs nothing from the member before it records its intent.
+    t.deliver("other", &[&secret("other", json!({})), &plain("other"), &service("other")]).await;
+    t.settle().await;
     let (dropped, kept, lost) = (secret("dropped", json!({})), plain("kept"), service("lost"));
 
     // The intent reaches the hub, the objects reach the member, and the status never leaves.

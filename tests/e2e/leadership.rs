@@ -93,6 +93,27 @@ async fn a_standby_with_overlapping_flags_writes_nothing_until_sigterm_hands_it_
 }
 
 #[tokio::test]
+async fn a_standby_that_has_missed_an_edit_does_not_undo_it_when_it_takes_over() {
+    let t = led(LONG_TERM).await;
+    let name = format!("{}-rival", t.namespace);
+    let site = Site::open(t.hub.cluster.clone(), &name).await;
+    let _rights = grant_manager_rights(&site).await;
+    let standby = Manager::new(t.sandbox(), &name, &site.manager_access(), &t.namespace);
+    standby.set_flags(&[ELECT, SHORT_TERM].concat());
+    standby.spawn(t.sandbox()).await;
+    standby.wait_ready().await;
+
+    // Its Lease requests give up on a dead connection sooner than its watches do.
+    site.relay.swallow();
+    edit(&t, "second").await;
+    let mark = t.mark();
+    assert!(t.manager.terminate().await.success());
+    wait_leads(&standby, &t.namespace).await;
+    t.settle().await;
+    assert_eq!(mark.writes_to("a"), []);
+}
+
+#[tokio::test]
 async fn a_standby_that_serves_search_leads_on_the_watches_that_it_has() {
     let t = led(LONG_TERM).await;
     t.hub.create(&registry()).await;

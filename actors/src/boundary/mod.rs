@@ -85,6 +85,11 @@ pub(crate) trait Hub: Send + Sync {
 
     fn announce<'a>(&'a self, work: &'a WorkSource, notice: &'a Notice) -> HubFuture<'a, ()>;
 
+    /// Whether this is the Work as it is stored now. A hub that no other process writes to is never behind.
+    fn is_current<'a>(&'a self, _work: &'a WorkSource) -> HubFuture<'a, bool> {
+        Box::pin(async { Ok(true) })
+    }
+
     /// Whether the Work is being deleted only because all that is around it is. The answer must be fresh.
     fn is_torn_down<'a>(&'a self, work: &'a WorkSource) -> HubFuture<'a, bool>;
 

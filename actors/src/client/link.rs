@@ -48,6 +48,13 @@ pub(crate) struct Session {
     pub version: Option<String>,
 }
 
+impl Session {
+    /// Whether `namespace`, which is empty for what has none, is within the member's list.
+    pub fn reaches(&self, namespace: &str) -> bool {
+        namespace.is_empty() || self.namespaces.is_empty() || self.namespaces.iter().any(|reached| reached == namespace)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Outage {
     pub reason: &'static str,

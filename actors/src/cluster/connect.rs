@@ -149,7 +149,7 @@ impl Keeper<'_> {
                     Ok(catalog) if catalog != *session.catalog => session.catalog = Arc::new(catalog),
                     Ok(_) => {}
                     Err(error) => {
-                        tracing::debug!(error = error.to_string(), "discovery failed; keeping the last good one")
+                        tracing::debug!(error = error.to_string(), "discovery failed; keeping the last good one");
                     }
                 }
                 self.publish(&session);

@@ -49,7 +49,7 @@ impl Interests {
                     self.attachments.push(unchanged.map_or_else(attach, |at| old.swap_remove(at)));
                 }
                 Err(error @ Unresolved::Group(_)) => {
-                    subscriber.set_state(revision, SyncState::Stale(error.to_string()))
+                    subscriber.set_state(revision, SyncState::Stale(error.to_string()));
                 }
                 Err(error) => {
                     subscriber.retain("", |_| false);

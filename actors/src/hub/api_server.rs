@@ -94,6 +94,12 @@ impl ApiServer {
         }
     }
 
+    pub async fn is_current(&self, resource: &Resource, record: &Record) -> Result<bool, HubError> {
+        let reply = self.connection.find(Call::get(path(resource, record)).metadata_only()).await?;
+        let stored = reply.and_then(|reply| Metadata::decode(&String::from_utf8_lossy(&reply)));
+        Ok(stored.is_some_and(|stored| stored.revision() == record.revision))
+    }
+
     pub async fn is_deleting(&self, path: String) -> Result<bool, RequestError> {
         let Some(reply) = self.connection.find(Call::get(path).metadata_only()).await? else { return Ok(true) };
         let metadata = Metadata::decode(&String::from_utf8_lossy(&reply)).ok_or(RequestError::Undecodable)?;

@@ -22,6 +22,8 @@ use crate::{
 };
 
 const READS_AT_ONCE: usize = 8;
+/// Other Works wait while a Secret is being read for the first time, so that cannot go on for ever.
+const REFUSALS_BEFORE_REPORTING: u32 = 5;
 
 /// What a Secret was read into, or why it cannot be used. Its users share one copy.
 pub(super) type Contents<T> = Result<Rc<T>, String>;
@@ -32,6 +34,7 @@ struct Named<T> {
     contents: Option<Contents<T>>,
     /// Of the version that was read, if there was one.
     revision: Option<u64>,
+    refusals: u32,
 }
 
 /// The Secrets that are used for one purpose.
@@ -75,7 +78,7 @@ impl<T> Secrets<T> {
         for secret in &secrets {
             let entry = named.entry(secret.clone()).or_insert_with(|| {
                 self.mark_outdated(secret);
-                Named { users: HashSet::new(), contents: None, revision: None }
+                Named { users: HashSet::new(), contents: None, revision: None, refusals: 0 }
             });
             entry.users.insert(user.clone());
         }
@@ -156,6 +159,8 @@ impl<T> Secrets<T> {
         let name = secret.name();
         let found_revision =
             reply.as_ref().ok().and_then(|found| found.as_ref()?.metadata.resource_version.as_deref()).map(revision);
+        entry.refusals += u32::from(reply.as_ref().is_err_and(|error| error.code().is_some()));
+        let hopeless = |error: &RequestError| error.code() == Some(403) || entry.refusals >= REFUSALS_BEFORE_REPORTING;
         let contents = match reply {
             Ok(Some(_)) if entry.revision == found_revision => return Vec::new(),
             Ok(Some(found)) => {
@@ -165,7 +170,7 @@ impl<T> Secrets<T> {
                 Some(required) => format!("there is no Secret named {name} of type {required}; create it"),
                 None => format!("there is no Secret named {name}; create it"),
             }),
-            Err(error) if error.code() == Some(403) && entry.contents.is_none() => {
+            Err(error) if hopeless(&error) && entry.contents.is_none() => {
                 Err(format!("the Secret {name} cannot be read: {error}"))
             }
             // What was read last stays in use.

@@ -104,16 +104,19 @@ impl StreamHandler<Wake> for InformerActor {
 async fn follow(shared: Rc<Shared>, scope: String, incarnation: u64) {
     let mut link = shared.around.link.clone();
     let mut follower = Follower::new(shared.resource.collection(&scope));
-    let mut failing_since = None;
+    let (mut failing_since, mut listing) = (None, true);
     // With the claims in first, a restart costs no GET for each object.
     shared.around.unclaimed.closed().await;
     loop {
         let is_up = |link: &Link| link.session().is_some_and(|session| session.incarnation == incarnation);
         let Some(session) = link.wait_for(is_up).await.ok().and_then(|link| link.session().cloned()) else { return };
         let mut report = |change: Change| {
-            // An accepted watch can still fail at once, so only progress counts as recovery.
-            if !matches!(change, Change::ListBegan | Change::Watching) {
-                failing_since = None;
+            // A list can fail partway and an accepted watch at once, so neither counts as recovery.
+            match change {
+                Change::ListBegan => listing = true,
+                Change::ListEnded { .. } => listing = false,
+                Change::Applied(..) | Change::Deleted(_) if !listing => failing_since = None,
+                _ => {}
             }
             let mut state = shared.state.borrow_mut();
             state.on_change(&scope, change);
@@ -125,7 +128,7 @@ async fn follow(shared: Rc<Shared>, scope: String, incarnation: u64) {
         match Box::pin(follower.follow(&session.connection, &mut report)).await {
             Ok(()) => failing_since = None,
             Err(error) => {
-                failing_since = failing_since.filter(|_| began.elapsed() < FAILING_AFTER * 2);
+                failing_since = failing_since.filter(|_| listing || began.elapsed() < FAILING_AFTER * 2);
                 on_error(&shared, &scope, &session, &error, *failing_since.get_or_insert_with(Instant::now));
             }
         }

@@ -40,8 +40,8 @@ pub(crate) struct Situation<'a> {
     pub paused: bool,
     /// This very manifest has been on this cluster before.
     pub delivered: bool,
-    /// Paths that differed even just after an apply, so that another would not help.
-    pub accepted: &'a [String],
+    /// Differences that remained even just after an apply, so that another would not help.
+    pub accepted: &'a [Diff],
 }
 
 #[derive(Debug, PartialEq)]
@@ -100,8 +100,8 @@ pub(crate) fn plan(situation: &Situation) -> Result<Plan, RulePanic> {
     let mut steps: Vec<Step> = delivery.into_iter().filter(|_| !situation.paused).collect();
     let mut refusal = None;
 
-    if let Found::Ours { live: Live { object, has_suspender_entry, .. }, .. } = situation.found
-        && object["metadata"]["deletionTimestamp"].is_null()
+    if let Found::Ours { live: live @ Live { object, has_suspender_entry, .. }, .. } = situation.found
+        && !is_terminating(live)
     {
         refusal = suspender.refusal(object, manifest).filter(|_| stops);
         stops &= refusal.is_none();
@@ -119,6 +119,10 @@ pub(crate) fn plan(situation: &Situation) -> Result<Plan, RulePanic> {
         }
     }
     Ok(Plan { standing, steps, stops, refusal })
+}
+
+fn is_terminating(live: &Live) -> bool {
+    !live.object["metadata"]["deletionTimestamp"].is_null()
 }
 
 fn deliver(situation: &Situation, desired: &Desired, stops: bool) -> (Standing, Option<Step>) {
@@ -139,11 +143,13 @@ fn deliver(situation: &Situation, desired: &Desired, stops: bool) -> (Standing, 
         Found::Absent if situation.delivered => (Standing::Deleted, repair(Step::Create)),
         Found::Absent if stops && kind.as_str() == "Pod" => (Standing::Deferred, None),
         Found::Absent => (Standing::Undelivered, Some(Step::Create)),
-        Found::Foreign(Some(live)) | Found::Ours { live, .. }
-            if !live.object["metadata"]["deletionTimestamp"].is_null() =>
+        // A TTL deletes a Job in the foreground, and what it shows until it is gone is still its result.
+        Found::Ours { live, .. }
+            if kind.runs_once() && is_terminating(live) && policy.marks.hash(&live.object) == Some(&desired.hash) =>
         {
-            (Standing::Terminating, None)
+            (Standing::InSync, None)
         }
+        Found::Foreign(Some(live)) | Found::Ours { live, .. } if is_terminating(live) => (Standing::Terminating, None),
         Found::Taken | Found::Foreign(None) => (Standing::Conflict(Vec::new()), None),
         Found::Foreign(Some(live)) => match (desired.options.on_conflict, diffs(live, None)) {
             (OnConflict::Refuse, _) => (Standing::Conflict(Vec::new()), None),
@@ -165,7 +171,7 @@ fn deliver(situation: &Situation, desired: &Desired, stops: bool) -> (Standing, 
                 return (Standing::Undelivered, Some(Step::Update));
             }
             let mut diffs = diffs(live, live.our_fields.as_ref());
-            diffs.retain(|diff| !situation.accepted.contains(&diff.path));
+            diffs.retain(|diff| !situation.accepted.contains(diff));
             if !marked || hash.is_none() {
                 let lost = if marked { annotations::HASH } else { annotations::OWNER };
                 diffs.push(Diff { path: pointer::annotation_pointer(lost), ..Diff::default() });

@@ -103,6 +103,7 @@ pub(crate) fn summarize_unknown(
     leaving: Vec<Outcome>,
     work: &Circumstances,
     (reason, message): (&str, String),
+    was_running: bool,
 ) -> WorkStatus {
     let mut status = summarize(listed, leaving, work);
     let unknown = |type_, reason, message: &String| condition(type_, None, reason, message.clone(), work.generation);
@@ -113,7 +114,11 @@ pub(crate) fn summarize_unknown(
         }
         false => unknown(APPLIED, reason, &message),
     };
-    let suspended = if work.suspended { unknown(SUSPENDED, "Suspending", &message) } else { suspended(&[], &[], work) };
+    let suspended = match (work.suspended, was_running) {
+        (true, _) => unknown(SUSPENDED, "Suspending", &message),
+        (false, false) => unknown(SUSPENDED, "Resuming", &message),
+        (false, true) => suspended(&[], &[], work),
+    };
     status.conditions = vec![applied, unknown(READY, reason, &message), suspended];
     status
 }

@@ -35,6 +35,11 @@ impl Authority {
         Gate { authority: self.clone(), namespace: None }
     }
 
+    /// Whether other processes may lead in turn with this one.
+    pub fn is_shared(&self) -> bool {
+        self.terms.borrow().standby
+    }
+
     pub fn lead(&self, namespace: &str, until: Instant) {
         // A renewal wakes nobody: each waiter looks again at the deadline that it knows.
         self.terms.send_if_modified(|terms| {

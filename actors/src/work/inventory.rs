@@ -37,6 +37,11 @@ pub(super) enum Problem {
 }
 
 impl Problem {
+    /// Whether the object may be there although it cannot be asked for.
+    pub fn hides_object(&self) -> bool {
+        matches!(self, Self::OutOfReach | Self::Unresolved(Unresolved::Group(_)))
+    }
+
     pub fn obstacle(&self) -> Obstacle {
         if matches!(self, Self::AwaitsCrd) { Obstacle::Pending } else { Obstacle::ApplyFailed }
     }
@@ -51,6 +56,12 @@ pub(super) struct Listed {
     pub problem: Option<Box<Problem>>,
     pub autoscaled: bool,
     pub memory: Memory,
+}
+
+impl Listed {
+    fn names_an_object(&self) -> bool {
+        !matches!(self.problem.as_deref(), Some(Problem::Flawed(_) | Problem::Duplicate))
+    }
 }
 
 pub(super) struct KindInUse {
@@ -97,12 +108,16 @@ impl Inventory {
         for entry in &stored.manifests {
             let identity = identity_of(entry);
             let memory = Memory::from_stored(entry, &identity.kind);
-            self.dropped.entry(identity).or_insert(memory);
+            // A flawed or duplicate manifest has an entry under the same name as the real one, and remembers nothing.
+            if memory.matters() || !self.dropped.contains_key(&identity) {
+                self.dropped.insert(identity, memory);
+            }
         }
     }
 
-    pub fn awaits_kinds(&self) -> bool {
-        self.waiting_for_kinds.is_some()
+    /// Whether it has a kind that the catalog lacks.
+    pub fn lacks_kinds(&self) -> bool {
+        self.waiting_for_kinds.is_some() || self.kinds.iter().any(|in_use| in_use.ticket.is_err())
     }
 
     pub fn kind(&self, kind: &Kind) -> Option<&KindInUse> {
@@ -128,7 +143,7 @@ impl Inventory {
         // The old tickets go last, so that what is still claimed is never released in between.
         let mut old = std::mem::take(self);
         let mut memories = std::mem::take(&mut old.dropped);
-        for listed in &mut old.listed {
+        for listed in old.listed.iter_mut().filter(|listed| listed.names_an_object()) {
             memories.entry(listed.identity.clone()).or_insert(std::mem::take(&mut listed.memory));
         }
         let reconnected = session.as_ref().map(|new| new.serial) != old.session.as_ref().map(|old| old.serial);
@@ -139,7 +154,7 @@ impl Inventory {
         let no_catalog = Catalog::default();
         let resolver = Resolver {
             catalog: session.as_ref().map_or(&no_catalog, |session| &session.catalog),
-            reachable: session.as_ref().map_or(&[], |session| &session.namespaces),
+            session: session.as_deref(),
             spec: &source.spec,
             site,
             work,
@@ -151,7 +166,10 @@ impl Inventory {
                 memories.entry(listed.identity).or_insert(listed.memory);
             }
         }
-        memories.retain(|_, memory| memory.matters());
+        // A wish alone is moot for a kind that is not recorded, since nothing of that kind was created.
+        memories.retain(|identity, memory| {
+            memory.knows_of_an_object() || memory.matters() && recorded.contains(&identity.kind)
+        });
         self.dropped = memories;
         self.kinds = resolver.kinds(self, recorded);
 
@@ -180,7 +198,7 @@ impl Inventory {
 
 struct Resolver<'a> {
     catalog: &'a Catalog,
-    reachable: &'a [String],
+    session: Option<&'a Session>,
     spec: &'a Spec,
     site: &'a Site,
     work: &'a Rc<Claimant>,
@@ -212,9 +230,7 @@ impl Resolver<'_> {
             };
             let identity =
                 if namespaced { in_namespace } else { Identity { key: key(manifest, false), ..in_namespace } };
-            let out_of_reach = namespaced
-                && !self.reachable.is_empty()
-                && !self.reachable.iter().any(|name| name == identity.key.namespace());
+            let out_of_reach = self.session.is_some_and(|session| !session.reaches(identity.key.namespace()));
 
             let problem = match (manifest.flaw, exact) {
                 (Some(flaw), _) => Some(Problem::Flawed(flaw)),

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use crate::{
-    api::{Health, ManifestStatus, OnDelete},
+    api::{Diff, Health, ManifestStatus, OnDelete},
     rules::{health::has_finished, identity::Kind, meaning::same_complaint, summary::Outcome},
     runtime::Retry,
 };
@@ -69,8 +69,8 @@ pub(super) struct Trouble {
     pub suspension: Failure,
     pub removal: Failure,
     pub fight: Fight,
-    /// Paths that differed even just after an apply.
-    pub accepted: Vec<String>,
+    /// Differences that remained even just after an apply.
+    pub accepted: Vec<Diff>,
 }
 
 /// Repairs of what another writer keeps changing.
@@ -116,7 +116,11 @@ impl Memory {
 
     /// Whether anything would be lost by forgetting it.
     pub fn matters(&self) -> bool {
-        self.uid.is_some() || self.delivered.is_some() || self.on_delete.is_some() || self.unsure
+        self.knows_of_an_object() || self.on_delete.is_some()
+    }
+
+    pub fn knows_of_an_object(&self) -> bool {
+        self.uid.is_some() || self.delivered.is_some() || self.unsure
     }
 
     /// Puts what must outlive this process into the object's entry.

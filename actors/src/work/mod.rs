@@ -63,6 +63,8 @@ struct Persona {
     unclaimed: Cell<Option<watch::Receiver<()>>>,
     /// The UIDs of objects that are ours although someone has removed our mark.
     unmarked: RefCell<Vec<u64>>,
+    /// Another leader may have acted on edits that our watch of the hub has yet to bring.
+    may_be_behind: Cell<bool>,
 }
 
 impl Persona {
@@ -92,6 +94,7 @@ impl WorkHandle {
             claimant: RefCell::default(),
             activity: Cell::new(Activity::Idle),
             unmarked: RefCell::default(),
+            may_be_behind: Cell::new(site.core.authority.is_shared() && work.record.held),
             site,
         });
         let for_actor = persona.clone();

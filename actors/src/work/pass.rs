@@ -2,6 +2,7 @@
 
 use std::{
     cell::{Cell, RefCell},
+    collections::{BTreeMap, BTreeSet},
     rc::Rc,
     sync::Arc,
     time::Duration,
@@ -12,8 +13,9 @@ use tracing::Instrument;
 
 use super::{
     Persona,
-    inventory::{Inventory, blank_entry, identity_of},
+    inventory::{Inventory, Listed, blank_entry, identity_of},
     memory::Memory,
+    tend::Subject,
 };
 use crate::{
     api::{WorkStatus, conditions},
@@ -95,7 +97,14 @@ impl Pass<'_> {
     }
 
     /// Checked before each write, so that a long pass does not go on applying what is no longer asked for.
-    pub fn check_current(&self) -> Result<(), Halt> {
+    pub async fn check_current(&self) -> Result<(), Halt> {
+        if self.persona.may_be_behind.get() {
+            let latest = self.site.roster.work(&self.persona.key).ok_or(Halt::Superseded)?;
+            if !self.site.hub.is_current(&latest).await? {
+                return Err(Halt::Later);
+            }
+            self.persona.may_be_behind.set(false);
+        }
         let current = self.site.roster.work(&self.persona.key).is_some_and(|now| now.asks_the_same(self.source));
         if current { Ok(()) } else { Err(Halt::Superseded) }
     }
@@ -201,7 +210,7 @@ impl Progress {
         if self.let_go(source, site).await? {
             return Ok(false);
         }
-        if link.session().is_some() && self.inventory.awaits_kinds() && self.is_fresh(source) {
+        if link.session().is_some() && self.inventory.lacks_kinds() && self.is_fresh(source) {
             // The kind may be newer than our catalog.
             let (asked, mut discovered) = (Instant::now(), site.around.requests.discovered.subscribe());
             site.around.requests.rediscover();
@@ -282,16 +291,13 @@ impl Progress {
     /// Returns no status if something is not known yet, or if the Work is gone.
     async fn deliver(&mut self, pass: &Pass<'_>) -> Result<Option<WorkStatus>, Halt> {
         let mut circumstances = self.circumstances(pass.source, pass.suspended, pass.site);
+        let Some(forbidden) = self.forbidden_kinds(pass).await? else { return Ok(None) };
+        let mut unrecorded = None;
         if !circumstances.deleting {
-            match self.record_intent(pass, false).await {
+            match self.record_intent(pass, &forbidden, false).await {
                 Err(error) if error.is_final() && !error.is_overtaken() => {
                     pass.polls.set(true);
-                    circumstances.blocked = Some((
-                        "IntentNotRecorded",
-                        format!("the hub refused the finalizer, so nothing is applied: {error}"),
-                    ));
-                    let (listed, leaving) = self.blank_outcomes(pass.source);
-                    return Ok(Some(summarize(listed, leaving, &circumstances)));
+                    unrecorded = Some(format!("the hub refused the finalizer, so nothing is applied: {error}"));
                 }
                 recorded => recorded?,
             }
@@ -302,10 +308,15 @@ impl Progress {
         order.sort_by_cached_key(|at| rank(&listed[*at].identity.kind));
         let mut outcomes: Vec<Option<Outcome>> = vec![None; listed.len()];
         for at in order {
-            outcomes[at] = pass.tend_listed(&mut listed[at]).await?;
+            let veto = unrecorded.as_ref().or(forbidden.get(&listed[at].identity.kind));
+            outcomes[at] = pass.tend_listed(&mut listed[at], veto.map(String::as_str)).await?;
         }
         // Pruning follows applying, so it waits until each listed object has had its turn.
         let Some(outcomes) = outcomes.into_iter().collect::<Option<Vec<Outcome>>>() else { return Ok(None) };
+        if let Some(why) = unrecorded {
+            circumstances.blocked = Some(("IntentNotRecorded", why));
+            return Ok(Some(summarize(outcomes, self.blank_outcomes(pass.source).1, &circumstances)));
+        }
         let Some(swept) = Box::pin(pass.sweep(&mut self.inventory)).await? else { return Ok(None) };
 
         if circumstances.deleting && swept.leaving.is_empty() && swept.unswept.is_empty() {
@@ -316,17 +327,42 @@ impl Progress {
         }
         if !circumstances.deleting && !swept.finished_kinds.is_empty() {
             self.inventory.kinds.retain(|in_use| !swept.finished_kinds.contains(&in_use.kind));
-            self.record_intent(pass, true).await?;
+            self.record_intent(pass, &forbidden, true).await?;
         }
         circumstances.unswept = swept.unswept;
         Ok(Some(summarize(outcomes, swept.leaving, &circumstances)))
     }
 
+    /// The new kinds that the member will not show, and why. Recording one would hold up the Work's deletion for a
+    /// search that cannot be made. None if that is not known yet.
+    async fn forbidden_kinds(&mut self, pass: &Pass<'_>) -> Result<Option<BTreeMap<Kind, String>>, Halt> {
+        let mut asked: BTreeSet<Kind> = Self::recorded(&self.intent, pass.source).iter().cloned().collect();
+        let mut forbidden = BTreeMap::new();
+        for Listed { identity, claim, memory, .. } in &mut self.inventory.listed {
+            let Some(claim) = claim.as_ref().filter(|_| memory.uid.is_none() && asked.insert(identity.kind.clone()))
+            else {
+                continue;
+            };
+            match pass.look(&mut Subject { identity, informer: &claim.informer, memory }).await {
+                Ok(Some(_)) => {}
+                Ok(None) => return Ok(None),
+                Err(miss) => drop(forbidden.insert(identity.kind.clone(), miss.into_message()?)),
+            }
+        }
+        Ok(Some(forbidden))
+    }
+
     /// Makes the hub hold the Work, and know every kind that it may create. With `shrink`, it forgets the others.
-    async fn record_intent(&mut self, pass: &Pass<'_>, shrink: bool) -> Result<(), HubError> {
+    async fn record_intent(
+        &mut self,
+        pass: &Pass<'_>,
+        forbidden: &BTreeMap<Kind, String>,
+        shrink: bool,
+    ) -> Result<(), HubError> {
         let recorded = Self::recorded(&self.intent, pass.source);
         let mut kinds: Vec<Kind> = self.inventory.kinds.iter().map(|in_use| in_use.kind.clone()).collect();
         kinds.dedup();
+        kinds.retain(|kind| !forbidden.contains_key(kind));
         let held = pass.source.record.held || self.intent.is_some();
         let known = if shrink { kinds == recorded } else { kinds.iter().all(|kind| recorded.contains(kind)) };
         if !(held && known) {
@@ -365,8 +401,11 @@ impl Progress {
             _ => ("MemberUnreachable", format!("the member {name} is unreachable; its Ready condition says why")),
         };
         let suspended = self.suspended.or(self.answered.map(|(_, suspended)| suspended)).unwrap_or_default();
+        let stored = site.hub.recall_status(source);
+        let state = stored.as_ref().and_then(|stored| stored.condition(conditions::SUSPENDED));
+        let was_running = state.is_none_or(|state| state.reason == "Running");
         let (listed, leaving) = self.blank_outcomes(source);
-        summarize_unknown(listed, leaving, &self.circumstances(source, suspended, site), why)
+        summarize_unknown(listed, leaving, &self.circumstances(source, suspended, site), why, was_running)
     }
 
     async fn report(
@@ -383,7 +422,10 @@ impl Progress {
         };
         let (hub, core) = (&site.hub, &site.core);
         match hub.publish_status(source, status, &mut self.writer, core.settings.status_budget, &core.metrics).await? {
-            Published::Deferred(until) => earliest(next, until),
+            Published::Deferred(until) => {
+                earliest(next, until);
+                return Ok(());
+            }
             Published::Unchanged => {}
             Published::Written(notices) => {
                 for notice in notices {

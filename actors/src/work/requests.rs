@@ -110,6 +110,22 @@ impl Pass<'_> {
         reply.map(|reply| self.receive(subject, &reply)).transpose()
     }
 
+    /// Fetches the object after a conflict. Returns a complaint if, once more, it has not changed: then no race is the
+    /// cause, and trying on at once would hold up the rest of the Work.
+    pub(super) async fn look_again(
+        &self,
+        subject: &mut Subject<'_>,
+        object: &mut Option<Object>,
+        baseless_conflicts: &mut u32,
+    ) -> Result<Option<String>, Miss> {
+        let before = std::mem::replace(object, self.fetch(subject).await?);
+        *baseless_conflicts +=
+            u32::from(before.map(|old| old.metadata).as_ref() == object.as_ref().map(|new| &new.metadata));
+        let complaint =
+            "the member answers 409 Conflict although the object has not changed; check its admission webhooks";
+        Ok((*baseless_conflicts > 1).then(|| complaint.to_owned()))
+    }
+
     /// The object with all its `managedFields`, if it is still the version `expected`.
     async fn get_unabridged(&self, subject: &Subject<'_>, expected: &Value) -> Result<Value, Miss> {
         let object: Value =

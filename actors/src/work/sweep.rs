@@ -67,7 +67,8 @@ impl Pass<'_> {
             let informer = match ticket {
                 Some(Ok(ticket)) => &ticket.informer,
                 Some(Err(why)) if matches!(**why, Unresolved::Group(_)) => {
-                    swept.leaving.push(waiting(Outcome::default(), why.to_string(), &identity, "v1", memory));
+                    let why = why.to_string();
+                    swept.leaving.push(waiting(self.unseen(memory, &why), why, &identity, "v1", memory));
                     continue;
                 }
                 // Its kind is gone, and it went with it.
@@ -76,6 +77,15 @@ impl Pass<'_> {
                     continue;
                 }
             };
+            if !self.session.reaches(identity.key.namespace()) {
+                if memory.uid.is_some() || memory.unsure {
+                    let (why, version) = (Problem::OutOfReach.to_string(), &informer.resource().version);
+                    swept.leaving.push(waiting(self.unseen(memory, &why), why, &identity, version, memory));
+                } else {
+                    dropped.remove(&identity);
+                }
+                continue;
+            }
             let mut subject = Subject { identity: &identity, informer, memory };
             match self.retire(&mut subject, hold, remembered).await? {
                 Retired::Gone => drop(dropped.remove(&identity)),
@@ -157,20 +167,24 @@ impl Pass<'_> {
     }
 
     async fn retire(&self, subject: &mut Subject<'_>, hold: Option<Hold>, remembered: bool) -> Result<Retired, Halt> {
+        let mut outcome = Outcome::default();
         let (object, why) = match self.remove(subject, hold, remembered).await {
             Ok(Removal::Done | Removal::Deleted(_)) => return Ok(Retired::Gone),
             Ok(Removal::NotKnownYet) => return Ok(Retired::NotKnownYet),
             Ok(Removal::Waits(object, why)) => (object, why),
-            Err(miss) => (None, miss.into_message()?),
+            Err(miss) => {
+                let why = miss.into_message()?;
+                outcome = self.unseen(subject.memory, &why);
+                (None, why)
+            }
         };
         self.polls.set(true);
-        let mut outcome = Outcome::default();
         // For as long as it stays, it is suspended and resumed with the rest.
         if object.is_some() {
             match self.tend(subject, object, None).await {
                 Ok(Some((tended, _))) => outcome = tended,
                 Ok(None) => return Ok(Retired::NotKnownYet),
-                Err(miss) => drop(miss.into_message()?),
+                Err(miss) => outcome = self.unseen(subject.memory, &miss.into_message()?),
             }
         } else if let Some(last) = subject.memory.final_entry(&subject.identity.kind) {
             (outcome.entry.health, outcome.entry.status) = (last.health, last.status);
@@ -181,6 +195,7 @@ impl Pass<'_> {
 
     async fn remove(&self, subject: &mut Subject<'_>, hold: Option<Hold>, remembered: bool) -> Result<Removal, Miss> {
         let Some((mut object, _)) = self.look(subject).await? else { return Ok(Removal::NotKnownYet) };
+        let mut baseless_conflicts = 0;
         for _ in 0..MOST_TRIES {
             let Some(found) =
                 object.take().filter(|found| matches!(self.tenure(subject, &found.metadata), Tenure::Ours { .. }))
@@ -214,10 +229,15 @@ impl Pass<'_> {
             if let Some(why) = why {
                 return Ok(Removal::Waits(Some(found), why));
             }
-            self.check_current()?;
+            self.check_current().await?;
             match self.dispose(subject, &found, remembered).await {
                 Ok(Removal::Deleted(remains)) => object = remains,
-                Err(Miss::Stale) => object = self.fetch(subject).await?,
+                Err(Miss::Stale) => {
+                    object = Some(found);
+                    if let Some(message) = self.look_again(subject, &mut object, &mut baseless_conflicts).await? {
+                        subject.memory.trouble_mut().removal.note(message);
+                    }
+                }
                 Err(Miss::Refused(message)) => {
                     subject.memory.trouble_mut().removal.note(message);
                     object = Some(found);

@@ -54,11 +54,15 @@ pub(super) struct Tended<'a> {
 }
 
 impl Pass<'_> {
-    /// None if the object's state is not known yet.
-    pub(super) async fn tend_listed(&self, listed: &mut Listed) -> Result<Option<Outcome>, Halt> {
+    /// None if the object's state is not known yet. With a `veto`, which says why, the manifest is not applied.
+    pub(super) async fn tend_listed(&self, listed: &mut Listed, veto: Option<&str>) -> Result<Option<Outcome>, Halt> {
         let Listed { manifest, identity, claim, problem, autoscaled, memory } = listed;
         let mut complaint = problem.as_ref().map(|problem| (problem.obstacle(), problem.to_string()));
-        let mut outcome = Outcome::default();
+        complaint = complaint.or(veto.map(|why| (Obstacle::ApplyFailed, why.to_owned())));
+        let mut outcome = match problem.as_deref().filter(|problem| claim.is_none() && problem.hides_object()) {
+            Some(problem) => self.unseen(memory, &problem.to_string()),
+            None => Outcome::default(),
+        };
         if let Some(informer) = claim.as_ref().map(|claim| &claim.informer) {
             let mut subject = Subject { identity, informer, memory };
             let (object, unwatched) = match self.look(&mut subject).await {
@@ -102,14 +106,20 @@ impl Pass<'_> {
         fingerprint((object.map(|object| (object.uid(), object.resource_version())), self.suspended))
     }
 
+    /// An object that we have created and cannot see, for the reason `why`, cannot be confirmed to have stopped.
+    pub(super) fn unseen(&self, memory: &Memory, why: &str) -> Outcome {
+        let may_run = self.suspended && memory.uid.is_some();
+        Outcome {
+            suspension: if may_run { Suspension::Pending(why.to_owned()) } else { Suspension::Settled },
+            ..Outcome::default()
+        }
+    }
+
     /// The outcome for an object that the member will not show.
     fn unreadable(&self, subject: &Subject, miss: Miss, version: &str) -> Result<Outcome, Halt> {
         let message = miss.into_message()?;
         self.polls.set(true);
-        let mut outcome = Outcome { obstacle: Some(Obstacle::ApplyFailed), ..Outcome::default() };
-        if self.suspended && subject.memory.uid.is_some() {
-            outcome.suspension = Suspension::Pending(message.clone());
-        }
+        let mut outcome = Outcome { obstacle: Some(Obstacle::ApplyFailed), ..self.unseen(subject.memory, &message) };
         outcome.entry.message = Some(message);
         finish(&mut outcome, subject.identity, version, subject.memory);
         Ok(outcome)
@@ -176,7 +186,7 @@ impl Pass<'_> {
         mut object: Option<Object>,
         desired: Option<&Desired>,
     ) -> Result<Option<(Outcome, Option<u64>)>, Miss> {
-        let mut just_applied = false;
+        let (mut just_applied, mut baseless_conflicts) = (false, 0);
         for _ in 0..MOST_STEPS {
             let tenure = object.as_ref().map(|object| self.tenure(subject, &object.metadata));
             self.note_tenure(subject, object.as_ref().zip(tenure.as_ref()));
@@ -201,7 +211,7 @@ impl Pass<'_> {
             let suspender = Suspender { policy: self.policy, kind: &subject.identity.kind, option };
             let mut plan = self.plan(subject, desired, found(tenure.as_ref(), live.as_ref()), &suspender)?;
             if let (true, Standing::Drifted(diffs)) = (std::mem::take(&mut just_applied), &plan.standing) {
-                subject.memory.trouble_mut().accepted.extend(diffs.iter().map(|diff| diff.path.clone()));
+                subject.memory.trouble_mut().accepted.extend_from_slice(diffs);
                 continue;
             }
             self.note_standing(subject, desired, &plan);
@@ -222,7 +232,7 @@ impl Pass<'_> {
                     (outcome, lasts.then_some(basis))
                 }));
             };
-            self.check_current()?;
+            self.check_current().await?;
             match self.take(subject, &step, desired, live.as_ref(), &suspender, plan.stops).await {
                 Ok(written) => {
                     subject.memory.clear(failure_of(&step));
@@ -232,7 +242,11 @@ impl Pass<'_> {
                     just_applied = matches!(step, Step::Create | Step::Update | Step::Adopt);
                     object = written;
                 }
-                Err(Miss::Stale) => object = self.fetch(subject).await?,
+                Err(Miss::Stale) => {
+                    if let Some(message) = self.look_again(subject, &mut object, &mut baseless_conflicts).await? {
+                        failure_of(&step)(subject.memory.trouble_mut()).note(message);
+                    }
+                }
                 Err(Miss::Refused(message)) => {
                     tracing::debug!(kind = %subject.identity.kind, object = ?subject.identity.key.as_str(), error = message, "a write failed");
                     failure_of(&step)(subject.memory.trouble_mut()).note(message);
@@ -257,11 +271,20 @@ impl Pass<'_> {
             suspender,
             suspended: self.suspended,
             paused: self.source.spec.paused,
-            delivered: delivered
-                .is_some_and(|(delivery, desired)| delivery.is_of(&desired.hash, self.session.cluster_id.as_deref())),
+            delivered: delivered.is_some_and(|(delivery, desired)| {
+                delivery.is_of(&self.edition(subject, desired), self.session.cluster_id.as_deref())
+            }),
             accepted: subject.memory.trouble().map_or(&[], |trouble| &trouble.accepted),
         };
         plan(&situation).map_err(|panic| self.rule_panicked(&panic))
+    }
+
+    /// Names the manifest in the status. A Secret's hash would let whoever reads the Work test guesses of its values.
+    fn edition(&self, subject: &Subject, desired: &Desired) -> String {
+        match subject.identity.kind.is_secret() {
+            true => format!("generation-{}", self.source.record.generation),
+            false => desired.hash.clone(),
+        }
     }
 
     fn note_tenure(&self, subject: &mut Subject, object: Option<(&Object, &Tenure)>) {
@@ -273,6 +296,8 @@ impl Pass<'_> {
                 unmarked.extend((!marked).then(|| fingerprint(object.uid())));
                 memory.uid = Some(object.uid().into());
             }
+            // A stranger of the same name does not undo that ours has run.
+            Some(_) if subject.identity.kind.runs_once() => memory.uid = None,
             Some(_) => (memory.uid, memory.delivered) = (None, None),
             // A Job's entry goes on saying which one it was.
             None if subject.identity.kind.runs_once() && memory.delivered.is_some() => {}
@@ -282,9 +307,10 @@ impl Pass<'_> {
 
     fn note_standing(&self, subject: &mut Subject, desired: Option<&Desired>, plan: &Plan) {
         let Some(desired) = desired else { return };
+        let edition = self.edition(subject, desired);
         let memory = &mut *subject.memory;
         if matches!(plan.standing, Standing::InSync | Standing::Drifted(_)) {
-            memory.delivered = Some(Delivery::new(&desired.hash, self.session.cluster_id.as_deref()));
+            memory.delivered = Some(Delivery::new(&edition, self.session.cluster_id.as_deref()));
         }
         if !plan.steps.iter().any(|step| matches!(step, Step::Create | Step::Update | Step::Adopt)) {
             memory.clear(|trouble| &mut trouble.delivery);

@@ -959,7 +959,9 @@ spec:
                       description: Whether it has applied the current spec.
                       type: boolean
                     failedSpec:
-                      description: A digest of its Work's spec, from when that fails until it is Ready. It keeps a rollout halted.
+                      description: >-
+                        A digest of its Work's spec, from when that fails until it is Ready. It keeps a
+                        rollout halted.
                       nullable: true
                       type: string
                     health:

@@ -6,10 +6,10 @@
 - apiGroups: [fleetcast.io]
   resources: [memberclusters/status, works/status, worksets/status]
   verbs: [patch]
-# A WorkSet's Works.
+# A new leader's check that it is not behind, and a WorkSet's Works.
 - apiGroups: [fleetcast.io]
   resources: [works]
-  verbs: [create, delete]
+  verbs: [get, create, delete]
 # Kubeconfigs and manifests. Only metadata is watched, and only unused payloads of `fleetcast apply` are deleted.
 - apiGroups: [""]
   resources: [secrets]

@@ -265,6 +265,10 @@ impl Hub for Karmada {
     }
 
     /// Karmada empties a member by deleting the namespace of its Works, so that is no mistake.
+    fn is_current<'a>(&'a self, work: &'a WorkSource) -> HubFuture<'a, bool> {
+        self.server.is_current(&self.works, &work.record).boxed()
+    }
+
     fn is_torn_down<'a>(&'a self, _: &'a WorkSource) -> HubFuture<'a, bool> {
         ok(false).boxed()
     }

@@ -201,6 +201,10 @@ impl Hub for Native {
             .boxed()
     }
 
+    fn is_current<'a>(&'a self, work: &'a WorkSource) -> HubFuture<'a, bool> {
+        self.server.is_current(&self.works, &work.record).boxed()
+    }
+
     fn is_torn_down<'a>(&'a self, work: &'a WorkSource) -> HubFuture<'a, bool> {
         async move { Ok(self.is_torn_down(&self.works, work.record.key.namespace()).await?) }.boxed()
     }
