@@ -3,7 +3,12 @@
 mod harness;
 
 mod adoption;
+mod bundles;
 mod chart;
+mod cli;
+mod cli_join;
+mod cli_payloads;
+mod cli_process;
 mod deletion;
 mod delivery;
 mod drift;
@@ -20,6 +25,8 @@ mod observability;
 mod outages;
 mod ownership;
 mod pausing;
+mod quick_start;
+mod refusals;
 mod sandbox;
 mod search;
 mod suspend;
