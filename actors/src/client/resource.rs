@@ -54,6 +54,16 @@ impl Resource {
         path
     }
 
+    /// The path of the CRD that defines it, if one does.
+    pub fn definition(&self) -> String {
+        let mut path = group_version_path("apiextensions.k8s.io", "v1");
+        push_segments(
+            &mut path,
+            &["customresourcedefinitions", &format!("{}.{}", self.info.plural, self.kind.group())],
+        );
+        path
+    }
+
     pub fn object(&self, namespace: &str, name: &str) -> String {
         let mut path = self.collection(namespace);
         push_segments(&mut path, &[name]);

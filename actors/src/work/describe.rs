@@ -235,14 +235,7 @@ impl Pass<'_> {
             Some((read, schema)) if read.elapsed() < life => return Ok(schema),
             _ => {}
         }
-        let crds = Resource::known(
-            "apiextensions.k8s.io",
-            "v1",
-            "CustomResourceDefinition",
-            "customresourcedefinitions",
-            false,
-        );
-        let path = crds.object("", &format!("{}.{}", resource.info.plural, resource.kind.group()));
+        let path = resource.definition();
         let schema = match self.send(|| Call::get(&path)).await? {
             Ok(crd) => StatusSchema::of(&serde_json::from_slice(&crd).unwrap_or_default(), &resource.version),
             // It is not a CRD, or not ours to read.

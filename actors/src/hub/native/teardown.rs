@@ -31,17 +31,7 @@ impl Native {
             return Ok(true);
         }
         if self.scopes.iter().any(String::is_empty) {
-            let crds = Resource::known(
-                "apiextensions.k8s.io",
-                "v1",
-                "CustomResourceDefinition",
-                "customresourcedefinitions",
-                false,
-            );
-            return self
-                .server
-                .is_deleting(crds.object("", &format!("{}.{}", resource.info.plural, resource.kind.group())))
-                .await;
+            return self.server.is_deleting(resource.definition()).await;
         }
         // A namespaced manager may not read CRDs. A server says that one is terminating after it has decoded what to
         // create, and before it validates that.
