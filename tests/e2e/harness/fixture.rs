@@ -21,7 +21,7 @@ pub struct Fixture {
     pub a: Site,
     b: Option<Site>,
     /// Dropped after the manager, and before the audit log.
-    rights: RightsCheck,
+    _rights: RightsCheck,
     sandbox: Servers,
 }
 
@@ -154,7 +154,7 @@ impl FixtureBuilder {
         let manager = Manager::new(sandbox.get(), &namespace, &hub.manager_access(), &namespace);
         manager.set_flags(&self.flags);
 
-        let fixture = Fixture { manager, namespace, hub, a, b, rights, sandbox };
+        let fixture = Fixture { manager, namespace, hub, a, b, _rights: rights, sandbox };
         for (name, member) in fixture.members() {
             member.grant("cluster-admin").await;
             fixture.register(name, &member.manager_access()).await;

@@ -1,6 +1,6 @@
 //! What the end-to-end tests stand on. A test starts from a [`Fixture`], and its helpers panic on failure.
 //!
-//! ```ignore
+//! ```text
 //! let t = Fixture::new().await;
 //! let settings = config_map("settings", json!({"mode": "fast"}));
 //! t.create_work("web", json!({"manifests": [settings]})).await;
@@ -8,7 +8,6 @@
 //! assert_eq!(t.a.read(&settings).await["data"]["mode"], "fast");
 //! t.assert_at_rest().await;
 //! ```
-#![allow(dead_code)]
 
 pub mod chart;
 mod fixture;
