@@ -49,28 +49,26 @@ use crate::{
 const FINALIZER: &str = "karmada.io/execution-controller";
 const NOT_RUN: &str = "InterpreterNotRun";
 
+/// All members count as being in this one namespace, so that one Lease covers them.
+const SYSTEM_NAMESPACE: &str = "karmada-system";
+
 /// A Karmada API server, whose `execution` and `workStatus` controllers are switched off.
 ///
 /// The members are its Clusters in Push mode, and the Works are theirs. Karmada's Lua and webhook interpreters are not
 /// run; [`KindRules`](crate::KindRules) can stand in for their status and health rules.
+///
+/// In [standby](crate::FleetBuilder::standby), the namespace to lead is `karmada-system`.
 #[derive(Clone)]
 #[must_use]
 pub struct KarmadaHub {
     config: kube::Config,
-    namespace: String,
     ignored_retain_rules: BTreeSet<String>,
 }
 
 impl KarmadaHub {
     /// The Karmada API server that `config` reaches.
     pub fn new(config: kube::Config) -> Self {
-        Self { config, namespace: "karmada-system".to_owned(), ignored_retain_rules: BTreeSet::new() }
-    }
-
-    /// The one hub namespace that all members count as being in, and so the one to [lead](crate::Fleet::lead). It is
-    /// `karmada-system` by default.
-    pub fn namespace(self, namespace: impl Into<String>) -> Self {
-        Self { namespace: namespace.into(), ..self }
+        Self { config, ignored_retain_rules: BTreeSet::new() }
     }
 
     /// Updates objects of these kinds, written as `Kind.group`, although a user's retain rule for them is not run.
@@ -80,14 +78,13 @@ impl KarmadaHub {
 }
 
 impl From<KarmadaHub> for HubConfig {
-    fn from(KarmadaHub { config, namespace, ignored_retain_rules }: KarmadaHub) -> Self {
-        Self(Box::new(Setup { config, namespace, interpreters: Arc::new(Interpreters::new(ignored_retain_rules)) }))
+    fn from(KarmadaHub { config, ignored_retain_rules }: KarmadaHub) -> Self {
+        Self(Box::new(Setup { config, interpreters: Arc::new(Interpreters::new(ignored_retain_rules)) }))
     }
 }
 
 struct Setup {
     config: kube::Config,
-    namespace: String,
     interpreters: Arc<Interpreters>,
 }
 
@@ -106,7 +103,6 @@ impl Adapter for Setup {
             let restarts = core.metrics.restarts(Role::Hub);
             let hub = Arc::new(Karmada {
                 server: ApiServer::open(self.config, &core).await?,
-                namespace: self.namespace,
                 interpreters: self.interpreters,
                 works: Resource::known("work.karmada.io", "v1alpha1", "Work", "works", true),
                 logged: Mutex::default(),
@@ -124,7 +120,6 @@ impl Adapter for Setup {
 struct Karmada {
     core: Arc<Core>,
     server: ApiServer,
-    namespace: String,
     interpreters: Arc<Interpreters>,
     works: Resource,
     /// The warnings of interpreters that are in the log.
@@ -135,11 +130,11 @@ struct Karmada {
 
 impl Karmada {
     fn member(&self, cluster: &str) -> Key {
-        Key::new(&self.namespace, cluster)
+        Key::new(SYSTEM_NAMESPACE, cluster)
     }
 
     fn writer(&self) -> Writer<'_> {
-        self.server.writer(&self.namespace)
+        self.server.writer(SYSTEM_NAMESPACE)
     }
 
     /// Watches the hub, and keeps the directory up to date.
