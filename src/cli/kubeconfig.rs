@@ -29,7 +29,7 @@ pub enum Error {
 
 #[derive(Debug, clap::Args)]
 pub struct KubeconfigArgs {
-    /// The address of the search endpoint, such as https://search.example.com:8443
+    /// The address of the search endpoint, such as `https://search.example.com:8443`
     #[arg(long, value_name = "URL", value_parser = https_url)]
     server: String,
     /// The PEM certificates that its serving certificate is checked against [default: the system's]
