@@ -192,7 +192,7 @@ impl<'a> Reporter<'a> {
             self.condition(type_, Some(true), type_, format!("every member is {}", type_.to_lowercase()))
         } else if failed.clone().next().is_some() {
             self.condition(type_, Some(false), "Failed", format!("failed on {}", self.explain(failed)))
-        } else if lacking.clone().all(|place| !place.is_reachable()) {
+        } else if lacking.clone().all(|place| !place.is_reachable() || is_silent(place)) {
             self.condition(type_, None, "Unreachable", format!("no word from {}", names(lacking)))
         } else {
             self.condition(type_, Some(false), otherwise, format!("not yet on {}", names(lacking)))
@@ -254,8 +254,8 @@ impl<'a> Reporter<'a> {
         let Survey { set, places, plan, suspended, was_stopped, .. } = self.survey;
         let has_resumed = |place: &Place<'_>| {
             let Some(status) = place.status() else { return true };
-            let is_silent = status.condition(APPLIED).is_some_and(|found| found.status == "Unknown");
-            !(*was_stopped && is_silent) && status.condition(SUSPENDED).is_none_or(|found| found.reason == "Running")
+            !(*was_stopped && is_silent(place))
+                && status.condition(SUSPENDED).is_none_or(|found| found.reason == "Running")
         };
         let unconfirmed = names(places.iter().enumerate().filter_map(|(index, place)| {
             let confirmed = match (suspended, place.work) {
@@ -297,6 +297,11 @@ fn has_drifted(place: &Place<'_>) -> bool {
 fn is_suspended(place: &Place<'_>) -> bool {
     let confirms = |status: &WorkStatus| status.is_true(SUSPENDED);
     place.work.is_some_and(|work| work.suspended == Some(true) && work.fresh_status().is_some_and(confirms))
+}
+
+/// Its Work says that the member cannot be asked, which it may do before the MemberCluster does.
+fn is_silent(place: &Place<'_>) -> bool {
+    place.status().and_then(|status| status.condition(APPLIED)).is_some_and(|found| found.status == "Unknown")
 }
 
 fn health(place: &Place<'_>) -> Health {
