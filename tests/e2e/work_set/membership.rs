@@ -195,10 +195,9 @@ async fn a_work_that_the_hub_refuses_stops_only_its_member_and_is_still_suspende
         |kind, spec| merged(reference("admissionregistration.k8s.io/v1", kind, &t.namespace), json!({"spec": spec}));
     let constraints = json!({
         "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": t.namespace}},
-        "resourceRules": [{"apiGroups": ["fleetcast.io"], "apiVersions": ["*"], "operations": ["*"], "resources": ["works"]}],
+        "resourceRules": [{"apiGroups": ["fleetcast.io"], "apiVersions": ["*"], "operations": ["CREATE", "UPDATE"], "resources": ["works"]}],
     });
-    let rule =
-        json!({"expression": "object.spec.cluster != 'a' || object.spec.onDrift != 'Report'", "message": "not here"});
+    let rule = json!({"expression": "object.spec.cluster in ['b', 'c'] || object.spec.onDrift != 'Report'", "message": "not here"});
     let binding = json!({"policyName": t.namespace, "validationActions": ["Deny"]});
     let binding = policy("ValidatingAdmissionPolicyBinding", binding);
     t.hub
@@ -206,7 +205,8 @@ async fn a_work_that_the_hub_refuses_stops_only_its_member_and_is_still_suspende
         .await;
     t.hub.create(&binding).await;
     retry("the policy to hold", async || {
-        let probe = t.hub.try_create(&t.new_work("probe", json!({"onDrift": "Report"}))).await;
+        // With no member it gets no finalizer, whose removal the policy could refuse.
+        let probe = t.hub.try_create(&t.new_work("probe", json!({"cluster": "nowhere", "onDrift": "Report"}))).await;
         t.remove_work("probe").await;
         probe.err().map(drop).ok_or_else(|| "it was admitted".to_owned())
     })
