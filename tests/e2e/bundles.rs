@@ -9,7 +9,7 @@ use crate::cli_process::{Ran, finish, isolated};
 use crate::harness::{Fixture, Site, deployment, job, retry, secret, service};
 
 async fn kubectl(site: &Site, words: &str, input: &str) -> Ran {
-    let mut command = isolated(Tool::Kubectl.path().await.expect("find kubectl").to_str().expect("a plain path"));
+    let mut command = isolated(Tool::Kubectl.path().await.expect("find kubectl"));
     let kubeconfig = site.cluster.kubeconfig_path();
     command
         .args(words.split(' '))

@@ -1,5 +1,6 @@
 //! Runs the built command as a user would.
 
+use std::ffi::OsStr;
 use std::io::Write;
 use std::process::{Command, Stdio};
 
@@ -39,7 +40,7 @@ impl Ran {
 }
 
 /// A command that can find no cluster but those that the test names.
-pub fn isolated(program: &str) -> Command {
+pub fn isolated(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(program);
     command.env("KUBECONFIG", "/nonexistent").env("NO_COLOR", "1");
     for name in ["KUBERNETES_SERVICE_HOST", "HTTPS_PROXY", "https_proxy", "CLICOLOR_FORCE"] {

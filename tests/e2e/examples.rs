@@ -6,8 +6,10 @@ use std::path::PathBuf;
 use std::process::{Child, Command};
 use std::sync::LazyLock;
 
+use fleetcast_actors::sandbox::Tool;
 use serde_json::{Value, json};
 
+use crate::cli_process::isolated;
 use crate::harness::{Fixture, config_map, eventually, merged, reference};
 
 /// A run of one test target builds no example. After a run of all, this finds them built.
@@ -38,7 +40,7 @@ impl Example {
         let (folder, output) = (t.file("folder"), t.file("output"));
         fs::create_dir_all(&folder).unwrap();
         t.hub.manager_access().write(folder.join("hub")).unwrap();
-        let mut command = Command::new(built.unwrap()["executable"].as_str().unwrap());
+        let mut command = isolated(built.unwrap()["executable"].as_str().unwrap());
         for (member, site) in t.members().filter(|(member, _)| members.contains(member)) {
             site.manager_access().write(folder.join(member)).unwrap();
             command.arg(format!("{member}={member}"));
@@ -151,6 +153,8 @@ async fn project_operator_delivers_suspends_and_reports_only_changes() {
 #[tokio::test]
 async fn single_cluster_finishes_its_tour_in_a_sandbox_of_its_own() {
     let t = Fixture::builder().manager_stopped().start().await;
+    // The example gets no proxy to download this through. The fixture has installed the other servers.
+    Tool::KubeControllerManager.path().await.unwrap();
     let example = Example::start(&t, "single_cluster", &[]);
     for step in ["the member is Ready", "the Service is back", "2 Pods run", "it is pruned"] {
         example.wait_to_print(step).await;

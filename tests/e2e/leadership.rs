@@ -25,7 +25,8 @@ async fn led(term: [&str; 2]) -> Fixture {
     t
 }
 
-/// Another manager of the namespace, with a user and a way to the hub of its own, and that user's requests.
+/// Another manager of the namespace, and all its requests to the hub, which it reaches as another user and by no relay.
+/// On the members it has the first manager's user and relay.
 async fn rival(t: &Fixture, flags: &[&str]) -> (Manager, AuditLog, chart::RightsCheck) {
     let name = format!("{}-rival", t.namespace);
     let site = Site::open(t.hub.cluster.clone(), &name).await;
@@ -33,9 +34,10 @@ async fn rival(t: &Fixture, flags: &[&str]) -> (Manager, AuditLog, chart::Rights
     let access = site.cluster.user(&site.user, &[]).expect("issue a certificate");
     let manager = Manager::new(t.sandbox(), &name, &access, &t.namespace);
     manager.set_flags(&[&ELECT, &LONG_TERM, flags].concat());
+    let requests = site.audit();
     manager.spawn(t.sandbox()).await;
     manager.wait_ready().await;
-    (manager, site.audit(), rights)
+    (manager, requests, rights)
 }
 
 fn search_flags(t: &Fixture) -> [String; 3] {
@@ -190,7 +192,9 @@ async fn a_manager_with_another_hub_id_takes_nothing_over_until_the_lease_is_del
     assert!(t.manager.terminate().await.success());
     let (stranger, mut requests, _rights) = rival(&t, &["--hub-id=west"]).await;
     wait_logged(&stranger, "--hub-id=fleetcast").await;
-    assert!(!requests.read().unwrap().iter().any(AuditEvent::is_write));
+    let mut writes = requests.read().unwrap();
+    writes.retain(|request| request.is_write() && request.namespace == t.namespace);
+    assert_eq!(writes, []);
 
     t.hub.delete(&lease()).await;
     wait_leads(&stranger, &t.namespace).await;

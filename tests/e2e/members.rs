@@ -51,6 +51,7 @@ async fn new_credentials_and_a_new_endpoint_take_over_without_a_write() {
     let t = Fixture::new().await;
     let settings = config_map("settings", json!({"a": "1"}));
     t.deliver("app", &[&settings]).await;
+    t.settle().await;
 
     let (user, relay) = (format!("successor-{}", t.namespace), t.a.cluster.relay().unwrap());
     let mut successor = t.a.cluster.audit().unwrap().for_user(&user);

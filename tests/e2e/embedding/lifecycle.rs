@@ -41,12 +41,14 @@ fn starting_and_stopping_twice_leaves_no_thread_or_descriptor() {
     use fleetcast_actors::{InProcessHub, MemberConfig, MemoryStore};
     use tokio::runtime::Builder;
 
+    use crate::cli_process::isolated;
+
     const TEST: &str = "embedding::lifecycle::starting_and_stopping_twice_leaves_no_thread_or_descriptor";
     let runtime = Builder::new_current_thread().enable_all().build().unwrap();
     let (Some(kubeconfig), Ok(namespace)) = (std::env::var_os("HOST_MEMBER"), std::env::var("HOST_NAMESPACE")) else {
         let t = runtime.block_on(one_member());
         t.a.manager_access().write(t.file("member")).unwrap();
-        let mut host = Command::new(std::env::current_exe().unwrap());
+        let mut host = isolated(std::env::current_exe().unwrap());
         let host =
             host.args(["--exact", TEST]).env("HOST_MEMBER", t.file("member")).env("HOST_NAMESPACE", &t.namespace);
         let output = host.output().unwrap();

@@ -68,7 +68,7 @@ impl Manager {
         let mut command = Command::new(env!("CARGO_BIN_EXE_fleetcast"));
         command.arg("run").arg("--kubeconfig").arg(&self.kubeconfig);
         command.args(defaults.map(|(name, value)| format!("{name}={value}"))).args(&flags);
-        command.env("NO_COLOR", "1").env_remove("HTTPS_PROXY").env_remove("https_proxy");
+        command.env("NO_COLOR", "1").env_remove("HTTPS_PROXY").env_remove("https_proxy").env_remove("RUST_LOG");
         command.stdin(Stdio::null()).stdout(log.try_clone().expect("share the log")).stderr(log);
         *self.child.lock() = Some(sandbox.spawn(&mut command).expect("start the manager"));
 

@@ -160,8 +160,8 @@ async fn a_restarted_manager_writes_no_status_even_while_a_member_is_slow() {
     t.a.create(&pod("web")).await;
     t.b().create(&pod("web")).await;
     let before = t.serve(&[t.here("v1", "Pod")]).await;
-    let mark = t.mark();
     t.settle().await;
+    let mark = t.mark();
 
     t.manager.kill();
     t.a.relay.hold();
