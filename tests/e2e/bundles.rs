@@ -57,11 +57,7 @@ async fn an_install_bundle_gives_the_objects_that_kubectl_gives_and_then_rests()
         assert!(ours == theirs, "{:.3000}\n{:.3000}", ours.to_string(), theirs.to_string());
     }
 
-    t.settle().await;
-    let mark = t.mark();
-    t.restart_manager().await;
-    t.settle().await;
-    mark.assert_no_writes();
+    t.assert_quiet_across_restart().await;
 }
 
 #[tokio::test]

@@ -5,8 +5,8 @@ use std::fs;
 use fleetcast_actors::api;
 use fleetcast_actors::sandbox::{AuditLog, Cluster, Sandbox, Tool};
 use serde_json::{Value, from_value, json};
-use tokio::process::Command;
 
+use crate::cli_process::finish;
 use crate::harness::chart::*;
 use crate::harness::*;
 
@@ -141,7 +141,7 @@ async fn assert_rights_suffice(t: &Fixture, mut requests: AuditLog) {
     t.remove_work("web").await;
     t.a.wait_gone(&settings).await;
 
-    let set = reference("fleetcast.io/v1alpha1", "WorkSet", "everywhere");
+    let set = work_set("everywhere");
     let template = json!({"manifests": [settings], "defaultNamespace": t.namespace});
     t.hub.create(&merged(set.clone(), json!({"spec": {"clusterSelector": {}, "template": template}}))).await;
     t.hub.wait(&set, "to be ready", |set| condition(set, "Ready")["status"] == "True").await;
@@ -201,12 +201,9 @@ async fn a_manager_inside_a_member_pulls_its_works_with_rights_in_one_hub_namesp
     t.hub.delete(&member_cluster("a")).await;
     t.hub.delete(&secret("a", json!({}))).await;
     t.a.relay.cut();
-    let mut join = Command::new(env!("CARGO_BIN_EXE_fleetcast"));
-    join.args(["join", "a", "--namespace", &t.namespace, "--server", &t.a.manager_access().url()]);
-    join.arg("--kubeconfig").arg(t.hub.cluster.kubeconfig_path());
+    let mut join = t.cli_command(&format!("join a --server {}", t.a.manager_access().url()));
     join.arg("--member-kubeconfig").arg(t.a.cluster.kubeconfig_path());
-    let joined = join.env_clear().output().await.unwrap();
-    assert!(joined.status.success(), "{joined:?}");
+    finish(join, String::new()).await.succeeds();
     t.a.relay.restore();
 
     let requests = run_pod(&t, &t.hub, &pod).await;

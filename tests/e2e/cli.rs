@@ -5,14 +5,10 @@ use std::process::Stdio;
 
 use serde_json::{Value, json};
 
-use crate::cli_process::{BINARY, Ran, finish, isolated};
-use crate::harness::{Fixture, config_map, deployment, eventually, merged, reference, secret, work};
-
-async fn offline(words: &str, input: &str) -> Ran {
-    let mut command = isolated(BINARY);
-    command.args(words.split(' '));
-    finish(command, input.to_owned()).await
-}
+use crate::cli_process::{BINARY, finish, isolated, offline};
+use crate::harness::{
+    Fixture, config_map, deployment, eventually, merged, rbac, reference, role_binding, secret, work,
+};
 
 #[tokio::test]
 async fn a_dry_run_needs_no_cluster_and_gives_the_same_objects_each_time() {
@@ -150,12 +146,9 @@ async fn a_watched_status_shows_drift_as_it_happens_with_no_escape_codes() {
 #[tokio::test]
 async fn a_kind_that_may_not_be_read_does_not_pass_for_absent() {
     let t = Fixture::builder().manager_stopped().start().await;
-    let rbac = |kind, rest| merged(reference("rbac.authorization.k8s.io/v1", kind, "works"), rest);
     let rule = json!({"apiGroups": ["fleetcast.io"], "resources": ["works"], "verbs": ["get", "delete"]});
-    t.hub.create(&rbac("Role", json!({"rules": [rule]}))).await;
-    let binding =
-        json!({"roleRef": {"kind": "Role", "name": "works"}, "subjects": [{"kind": "User", "name": "limited"}]});
-    t.hub.create(&rbac("RoleBinding", binding)).await;
+    let role = t.hub.create(&merged(rbac("Role", "works"), json!({"rules": [rule]}))).await;
+    t.hub.create(&role_binding("RoleBinding", "works", &role, json!({"kind": "User", "name": "limited"}))).await;
     t.hub.cluster.user("limited", &[]).unwrap().write(t.file("limited")).unwrap();
     let kubeconfig = t.file("limited").display().to_string();
     let delete = async |name| t.cli(&format!("delete {name} --ignore-not-found --kubeconfig {kubeconfig}")).await;

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::cli_process::finish;
-use crate::harness::{Fixture, config_map, deployment, eventually, merged, reference, secret, work};
+use crate::harness::{Fixture, config_map, deployment, eventually, merged, reference, secret, work, work_set};
 
 fn login(password: &str) -> Value {
     secret("login", json!({"password": password}))
@@ -76,9 +76,7 @@ async fn a_payload_whose_work_may_still_come_is_kept_and_so_is_a_users_own() {
 #[tokio::test]
 async fn a_payload_is_kept_for_a_staged_rollout_and_for_a_set_with_no_member() {
     let t = Fixture::builder().two_members().start().await;
-    let payload_of_set = async |name| {
-        first_payload(&t.hub.read(&reference("fleetcast.io/v1alpha1", "WorkSet", name)).await["spec"]["template"])
-    };
+    let payload_of_set = async |name| first_payload(&t.hub.read(&work_set(name)).await["spec"]["template"]);
     let ran = t.cli_apply("idle -l env=none", &[&login("idle")]).await.succeeds();
     assert!(ran.stderr.contains("no member matches yet"), "{ran:#?}");
     t.cli_apply("web --all --max-concurrent 1 --wait", &[&login("one")]).await.succeeds();

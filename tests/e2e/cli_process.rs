@@ -62,6 +62,13 @@ pub async fn finish(mut command: Command, input: String) -> Ran {
     Ran { code: output.status.code(), stdout: text(&output.stdout), stderr: text(&output.stderr) }
 }
 
+/// `fleetcast` with these words, and no kubeconfig.
+pub async fn offline(words: &str, input: &str) -> Ran {
+    let mut command = isolated(BINARY);
+    command.args(words.split(' '));
+    finish(command, input.to_owned()).await
+}
+
 impl Fixture {
     /// `fleetcast` with these words, as the hub's administrator in the test's namespace.
     pub fn cli_command(&self, words: &str) -> Command {

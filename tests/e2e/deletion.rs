@@ -124,16 +124,13 @@ async fn a_blocked_deletion_names_each_obstacle_and_ends_when_they_go() {
     t.deliver("app", &[&held, &guarded, &free]).await;
     t.a.patch(&held, json!({"metadata": {"finalizers": ["example.com/backup"]}})).await;
 
-    let admission = |kind, spec| merged(reference("admissionregistration.k8s.io/v1", kind, &t.namespace), spec);
     let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"], "operations": ["UPDATE", "DELETE"]});
     let here = json!({"matchLabels": {"kubernetes.io/metadata.name": t.namespace}});
-    let policy = json!({"spec": {
+    let policy = json!({
         "matchConstraints": {"resourceRules": [rule], "namespaceSelector": here},
         "validations": [{"expression": "oldObject.metadata.name != 'guarded'", "message": "under legal hold"}],
-    }});
-    let binding = json!({"spec": {"policyName": t.namespace, "validationActions": ["Deny"]}});
-    t.a.create(&admission("ValidatingAdmissionPolicy", policy)).await;
-    let binding = t.a.create(&admission("ValidatingAdmissionPolicyBinding", binding)).await;
+    });
+    let binding = t.a.enforce(policy).await;
     let is_denied = async || t.a.try_patch(&guarded, None, json!({})).await.is_err();
     eventually("the policy to hold", is_denied, |denied| *denied).await;
 

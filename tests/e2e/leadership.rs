@@ -61,11 +61,6 @@ async fn wait_leads(manager: &Manager, namespace: &str) {
     eventually("the manager to lead", async || leads(manager, namespace).await, |leads| *leads).await;
 }
 
-async fn wait_logged(manager: &Manager, text: &str) {
-    retry(&format!("{text:?} in the log"), async || manager.log().contains(text).then_some(()).ok_or(manager.log()))
-        .await;
-}
-
 async fn edit(t: &Fixture, mode: &str) {
     t.edit_work("web", json!({"manifests": [settings(mode)]})).await;
     t.wait_condition("web", "Applied", "True").await;
@@ -77,7 +72,7 @@ async fn a_standby_with_overlapping_flags_writes_nothing_until_sigterm_hands_it_
     let t = led(LONG_TERM).await;
     let other = format!("{}-rival", t.namespace);
     let (standby, mut requests, _rights) = rival(&t, &[&format!("--namespace={},{other}", t.namespace)]).await;
-    wait_logged(&standby, "standing by").await;
+    standby.wait_logged("standing by").await;
     wait_leads(&standby, &other).await;
     edit(&t, "second").await;
     t.settle().await;
@@ -120,9 +115,7 @@ async fn a_standby_that_serves_search_leads_on_the_watches_that_it_has() {
     let t = led(LONG_TERM).await;
     t.hub.create(&registry()).await;
     let (standby, _, _rights) = rival(&t, &search_flags(&t).each_ref().map(String::as_str)).await;
-    let on_maps = |request: &&AuditEvent| request.resource == "configmaps";
-    let watches = async || t.a.open_watches().iter().filter(on_maps).count();
-    eventually("both managers to watch", watches, |count| *count == 2).await;
+    t.a.wait_watches("configmaps", 2).await;
     assert_eq!(t.hub.read(&registry()).await["status"], Value::Null);
 
     let mut requests = t.a.audit();
@@ -130,7 +123,7 @@ async fn a_standby_that_serves_search_leads_on_the_watches_that_it_has() {
     t.hub.wait(&registry(), "to be ready", |registry| condition(registry, "Ready")["status"] == "True").await;
     edit(&t, "second").await;
     assert!(leads(&standby, &t.namespace).await);
-    assert!(!requests.read().unwrap().iter().filter(on_maps).any(|request| request.verb == "list"));
+    assert!(!requests.read().unwrap().iter().any(|request| request.resource == "configmaps" && request.verb == "list"));
 }
 
 #[tokio::test]
@@ -155,7 +148,7 @@ async fn assert_only_the_successor_writes(t: &Fixture, wake_old_leader: impl FnO
     assert_eq!(mark.writes_to("a").len(), 1, "{:#?}", mark.writes());
 
     t.hub.relay.restore();
-    wait_logged(&t.manager, "standing by").await;
+    t.manager.wait_logged("standing by").await;
     assert!(successor.terminate().await.success());
     edit(t, "third").await;
 }
@@ -191,9 +184,9 @@ async fn a_manager_with_another_hub_id_takes_nothing_over_until_the_lease_is_del
     let t = led(LONG_TERM).await;
     assert!(t.manager.terminate().await.success());
     let (stranger, mut requests, _rights) = rival(&t, &["--hub-id=west"]).await;
-    wait_logged(&stranger, "--hub-id=fleetcast").await;
+    stranger.wait_logged("--hub-id=fleetcast").await;
     let mut writes = requests.read().unwrap();
-    writes.retain(|request| request.is_write() && request.namespace == t.namespace);
+    writes.retain(AuditEvent::is_write);
     assert_eq!(writes, []);
 
     t.hub.delete(&lease()).await;
@@ -242,8 +235,7 @@ async fn a_manager_of_all_namespaces_leads_those_in_use_and_lets_a_deleted_one_g
     t.start_manager().await;
     t.deliver("web", &[&settings("first")]).await;
 
-    let set = reference("fleetcast.io/v1alpha1", "WorkSet", "early");
-    let set = merged(set, json!({"spec": {"clusterSelector": {}, "template": {}}}));
+    let set = merged(work_set("early"), json!({"spec": {"clusterSelector": {}, "template": {}}}));
     let alone_in_a_namespace = async |namespace, resource| {
         let tenant = Site::open(t.hub.cluster.clone(), namespace).await;
         tenant.create(&resource).await;

@@ -4,16 +4,6 @@ use serde_json::{Value, json};
 
 use crate::harness::*;
 
-async fn wait_member(t: &Fixture, name: &str, reason: &str, text: &str) -> Value {
-    let holds = |member: &Value| {
-        let ready = condition(member, "Ready");
-        ready["reason"] == reason
-            && says(ready, text)
-            && ready["observedGeneration"] == member["metadata"]["generation"]
-    };
-    t.hub.wait(&member_cluster(name), &format!("to be {reason} and say {text:?}"), holds).await
-}
-
 async fn cluster_id(site: &Site) -> String {
     uid(&site.read(&reference("v1", "Namespace", "kube-system")).await).to_owned()
 }
@@ -28,7 +18,7 @@ async fn a_member_joins_after_its_work_and_leaves_only_after_it() {
 
     t.register("late", &t.a.manager_access()).await;
     t.wait_condition("early", "Applied", "True").await;
-    let joined = wait_member(&t, "late", "Connected", "").await;
+    let joined = t.wait_member("late", "Connected", "").await;
     assert_eq!(joined["status"]["clusterID"], cluster_id(&t.a).await);
     assert_eq!(joined["status"]["kubernetesVersion"], t.a.client().apiserver_version().await.unwrap().git_version);
 
@@ -77,7 +67,7 @@ async fn another_cluster_behind_the_secret_gets_no_writes_while_the_id_is_pinned
 
     let mark = t.mark();
     t.register("a", &t.b().manager_access()).await;
-    wait_member(&t, "a", "ClusterIDMismatch", &cluster_id(t.b()).await).await;
+    t.wait_member("a", "ClusterIDMismatch", &cluster_id(t.b()).await).await;
     t.wait_condition("app", "Ready", "Unknown").await;
     t.settle_via(&["b"]).await;
     assert_eq!((mark.writes_to("a"), mark.writes_to("b")), (vec![], vec![]));
@@ -114,26 +104,23 @@ async fn a_kubeconfig_with_more_than_inline_credentials_is_refused_unused() {
         *part = merged(part.take(), patch);
         t.hub.create(&secret(name, json!({"kubeconfig": kubeconfig.to_string()}))).await;
         join(name).await;
-        let refused = wait_member(&t, name, "BadCredentials", advice).await;
+        let refused = t.wait_member(name, "BadCredentials", advice).await;
         assert!(!refused.to_string().contains(TOKEN), "{refused}");
     }
     assert!(!trace.exists() && relay.connections() == 0 && !t.manager.log().contains(TOKEN));
 
     join("cluster-api").await;
-    wait_member(&t, "cluster-api", "BadCredentials", "no Secret named cluster-api").await;
+    t.wait_member("cluster-api", "BadCredentials", "no Secret named cluster-api").await;
     t.hub.create(&secret("cluster-api", json!({"value": t.a.manager_access().yaml().unwrap()}))).await;
-    wait_member(&t, "cluster-api", "Connected", "").await;
+    t.wait_member("cluster-api", "Connected", "").await;
 }
 
 #[tokio::test]
 async fn credentials_for_one_namespace_are_enough_when_the_member_names_it() {
     let t = Fixture::builder().manager_stopped().start().await;
     t.a.grant("system:basic-user").await;
-    let binding = json!({
-        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "cluster-admin"},
-        "subjects": [{"kind": "User", "name": t.a.user}],
-    });
-    t.a.create(&merged(reference("rbac.authorization.k8s.io/v1", "RoleBinding", "manager"), binding)).await;
+    let manager = json!({"kind": "User", "name": t.a.user});
+    t.a.create(&role_binding("RoleBinding", "manager", &rbac("ClusterRole", "cluster-admin"), manager)).await;
     t.hub.patch(&member_cluster("a"), json!({"spec": {"namespaces": [t.namespace]}})).await;
     let mark = t.mark();
     t.start_manager().await;

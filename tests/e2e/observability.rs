@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 
 use serde_json::{Value, json};
-use tokio::process::Command;
 
+use crate::cli_process::{Ran, offline};
 use crate::harness::chart::{CHART, documents};
 use crate::harness::*;
 
@@ -120,30 +120,28 @@ async fn a_json_log_is_one_object_on_each_line_and_holds_no_credential_at_any_le
     }
 }
 
-async fn actors(t: &Fixture, args: &[&str]) -> Result<String, String> {
-    let url = format!("--url=http://127.0.0.1:{}", t.manager.logged_port("serving http").expect("a port"));
-    let mut command = Command::new(env!("CARGO_BIN_EXE_fleetcast"));
-    let output = command.args(["actors", &url]).args(args).env_clear().output().await.expect("run the command");
-    let text = |bytes| String::from_utf8(bytes).expect("text");
-    if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
+async fn actors(t: &Fixture, flags: &str) -> Ran {
+    let port = t.manager.logged_port("serving http").expect("a port");
+    let words = format!("actors --url=http://127.0.0.1:{port} {flags}");
+    offline(words.trim_end(), "").await
 }
 
 #[tokio::test]
 async fn the_actor_tree_is_served_only_on_request_and_holds_no_content() {
     let t = Fixture::new().await;
     t.deliver("web", &[&config_map("settings", json!({"mode": "confidential"}))]).await;
-    assert!(actors(&t, &[]).await.unwrap_err().contains("--actors-endpoint"));
+    actors(&t, "").await.fails_with("--actors-endpoint");
 
     t.manager.set_flags(&["--actors-endpoint"]);
     t.restart_manager().await;
     let expected =
         [&format!("└─ Cluster {}/a  Connected, leading", t.namespace), "├─ Informer v1 ConfigMap", "└─ Work web"];
     let whole = |tree: &String| expected.iter().all(|line| tree.contains(line));
-    eventually("the whole tree", async || actors(&t, &[]).await.unwrap(), whole).await;
+    eventually("the whole tree", async || actors(&t, "").await.succeeds().stdout, whole).await;
     for format in ["json", "yaml"] {
-        let data = actors(&t, &["-o", format]).await.unwrap();
+        let data = actors(&t, &format!("-o {format}")).await.succeeds().stdout;
         assert_eq!(documents(&data)[0]["members"][0]["works"][0]["name"], "web");
         assert!(!data.contains("confidential"));
     }
-    assert!(actors(&t, &["-n", "other"]).await.unwrap().contains("0 members"));
+    assert!(actors(&t, "-n other").await.succeeds().stdout.contains("0 members"));
 }

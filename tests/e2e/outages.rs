@@ -14,18 +14,8 @@ fn settings(name: &str, mode: &str) -> Value {
     config_map(name, json!({"mode": mode}))
 }
 
-fn work_set(name: &str) -> Value {
-    reference("fleetcast.io/v1alpha1", "WorkSet", name)
-}
-
 async fn wait_mode(site: &Site, name: &str, mode: &str) {
     site.wait(&settings(name, mode), &format!("to have the mode {mode}"), |live| live["data"]["mode"] == mode).await;
-}
-
-async fn wait_member_ready(t: &Fixture, status: &str) {
-    t.hub
-        .wait(&member_cluster("a"), &format!("to have Ready={status}"), |a| condition(a, "Ready")["status"] == status)
-        .await;
 }
 
 /// The UID of each ConfigMap, Deployment and Job in the test's namespace.
@@ -140,8 +130,7 @@ async fn long_outages_of_member_and_hub_across_restarts_delete_nothing() {
     t.a.relay.restore();
     t.manager.kill();
     t.manager.spawn(t.sandbox()).await;
-    eventually("the hub to be missed", async || t.manager.log().contains("cannot watch the hub"), |missed| *missed)
-        .await;
+    t.manager.wait_logged("cannot watch the hub").await;
     assert_eq!(t.manager.get("/readyz").await.0, 503);
 
     t.hub.relay.restore();
@@ -187,7 +176,7 @@ async fn a_broken_aggregated_api_fails_only_its_own_manifests() {
     .await;
     let mixed = t.wait_entry_says("mixed", "custom", "broken.example.com is not answering").await;
     assert_eq!(entry(&mixed, "plain")["applied"], true);
-    wait_member_ready(&t, "True").await;
+    t.wait_member_ready("a", "True").await;
 }
 
 #[tokio::test]
@@ -196,7 +185,7 @@ async fn a_hub_restored_in_any_order_changes_nothing_on_its_members() {
     let template = json!({"defaultNamespace": t.namespace, "manifests": [deployment("shared", 1), job("shared")]});
     t.hub.create(&merged(work_set("shared"), json!({"spec": {"clusterSelector": {}, "template": template}}))).await;
     t.deliver("web", &[&deployment("web", 2), &settings("web", "on"), &job("web")]).await;
-    t.hub.patch(&work("web"), json!({"metadata": {"annotations": {"fleetcast.io/suspended": "true"}}})).await;
+    t.set_suspended("web", Some("true")).await;
     let is_restored = async || {
         t.wait_condition("web", "Suspended", "True").await;
         t.hub.wait(&work_set("shared"), "to be applied", |set| set["status"]["summary"]["applied"] == 2).await;

@@ -5,12 +5,6 @@ use serde_json::{Value, json};
 
 use crate::harness::*;
 
-const ADMISSION: &str = "admissionregistration.k8s.io/v1";
-
-async fn suspend(t: &Fixture, name: &str) {
-    t.hub.patch(&work(name), annotated(json!({}), "fleetcast.io/suspended", "true")).await;
-}
-
 async fn set_namespaces(t: &Fixture, namespaces: Value) {
     t.hub.patch(&member_cluster("a"), json!({"spec": {"namespaces": namespaces}})).await;
 }
@@ -69,7 +63,7 @@ async fn an_object_that_falls_out_of_reach_is_named_and_not_called_stopped() {
     t.wait_entry_says("web", "far", "do not reach").await;
     t.a.mark_ready(&near).await;
     t.wait_condition("web", "Ready", "True").await;
-    suspend(&t, "web").await;
+    t.set_suspended("web", Some("true")).await;
     t.hub.wait(&work("web"), "to wait for the far one", |work| says(condition(work, "Suspended"), "far")).await;
 
     set_namespaces(&t, Value::Null).await;
@@ -82,15 +76,12 @@ async fn a_work_whose_intent_the_hub_refuses_applies_nothing_new_and_can_still_b
     let (web, added) = (deployment("web", 2), service("added"));
     t.deliver("web", &[&web]).await;
 
-    let policy = json!({"spec": {
+    let policy = json!({
         "matchConstraints": {"resourceRules": [{"apiGroups": ["fleetcast.io"], "apiVersions": ["*"], "operations": ["UPDATE"], "resources": ["works"]}]},
         "matchConditions": [{"name": "here", "expression": format!("request.namespace == '{}'", t.namespace)}],
         "validations": [{"expression": "!object.metadata.annotations['fleetcast.io/kinds'].contains('Service')"}],
-    }});
-    let binding = json!({"spec": {"policyName": t.namespace, "validationActions": ["Deny"]}});
-    let binding = merged(reference(ADMISSION, "ValidatingAdmissionPolicyBinding", &t.namespace), binding);
-    t.hub.create(&merged(reference(ADMISSION, "ValidatingAdmissionPolicy", &t.namespace), policy)).await;
-    t.hub.create(&binding).await;
+    });
+    let binding = t.hub.enforce(policy).await;
     t.deliver("probe", &[]).await;
     let probe = async || {
         let kinds = format!("Service,Probe{}", fastrand::u32(..));
@@ -100,7 +91,7 @@ async fn a_work_whose_intent_the_hub_refuses_applies_nothing_new_and_can_still_b
 
     t.edit_work("web", json!({"manifests": [web, added]})).await;
     assert_eq!(condition(&t.wait_condition("web", "Applied", "False").await, "Applied")["reason"], "IntentNotRecorded");
-    suspend(&t, "web").await;
+    t.set_suspended("web", Some("true")).await;
     t.wait_condition("web", "Suspended", "True").await;
     assert_eq!((&t.a.read(&web).await["spec"]["replicas"], t.a.get(&added).await), (&json!(0), None));
     t.hub.delete(&binding).await;

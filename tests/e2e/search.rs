@@ -17,6 +17,7 @@ use fleetcast_actors::sandbox::Access;
 use serde_json::{Value, json};
 
 use self::caller::Caller;
+use crate::cli_process::{BINARY, finish, isolated};
 use crate::harness::{Fixture, Site, condition, merged, reference};
 
 /// A fixture whose manager serves search.
@@ -69,13 +70,12 @@ impl Search {
         let folder = self.file(&format!("caller-{}", NEXT.fetch_add(1, Ordering::Relaxed)));
         fs::create_dir(&folder).unwrap();
         hub.write(folder.join("hub")).unwrap();
-        let mut command = tokio::process::Command::new(env!("CARGO_BIN_EXE_fleetcast"));
+        let mut command = isolated(BINARY);
         command.args(["kubeconfig", "-n", &self.namespace, "--default-namespace", &self.namespace]).args(flags);
         command.arg(format!("--server=https://127.0.0.1:{}", self.manager.logged_port("serving search").unwrap()));
         command.arg("--kubeconfig").arg(folder.join("hub")).arg("--certificate-authority").arg(self.file("search.crt"));
-        let output = command.output().await.unwrap();
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-        Caller::new(folder, &output.stdout).await
+        let ran = finish(command, String::new()).await.succeeds();
+        Caller::new(folder, ran.stdout.as_bytes()).await
     }
 
     async fn admin(&self) -> Caller {

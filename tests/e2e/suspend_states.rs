@@ -30,11 +30,7 @@ async fn refuse_resuming_what_is_held(t: &Fixture) {
         "matchConstraints": {"resourceRules": [rule], "objectSelector": {"matchLabels": {"held-in": t.namespace}}},
         "validations": [{"expression": format!("{} || !({})", is_marked("object"), is_marked("oldObject")), "message": "not now"}],
     });
-    let binding = json!({"policyName": t.namespace, "validationActions": ["Deny"]});
-    for (kind, spec) in [("ValidatingAdmissionPolicy", policy), ("ValidatingAdmissionPolicyBinding", binding)] {
-        t.a.create(&merged(reference("admissionregistration.k8s.io/v1", kind, &t.namespace), json!({"spec": spec})))
-            .await;
-    }
+    t.a.enforce(policy).await;
     let probe = t.a.create(&deployment("probe", 0)).await;
     hold_back(t, &probe, true).await;
     let try_to_resume = async || {

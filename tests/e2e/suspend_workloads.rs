@@ -58,11 +58,6 @@ async fn wait_observed(t: &Fixture, workloads: &[Value]) {
     }
 }
 
-async fn wait_pod_watches(t: &Fixture, expected: usize) {
-    let count = async || t.a.open_watches().iter().filter(|watch| watch.resource == "pods").count();
-    eventually("the number of Pod watches", count, |count| *count == expected).await;
-}
-
 #[tokio::test]
 async fn every_kind_of_workload_stops_and_comes_back_as_it_was() {
     let t = Fixture::builder().controllers().start().await;
@@ -119,7 +114,7 @@ async fn a_terminating_pod_holds_up_suspended_and_pods_are_watched_only_until_th
         finalizers.push(json!("example.com/slow-exit"));
         t.a.patch(pod, json!({"metadata": {"finalizers": finalizers}})).await;
     }
-    wait_pod_watches(&t, 0).await;
+    t.a.wait_watches("pods", 0).await;
     assert!(mark.requests().iter().all(|request| request.resource != "pods"));
 
     t.suspend_until("all", "Suspending").await;
@@ -127,7 +122,7 @@ async fn a_terminating_pod_holds_up_suspended_and_pods_are_watched_only_until_th
         web["status"]["observedGeneration"] == web["metadata"]["generation"] && web["status"]["replicas"].is_null()
     };
     t.a.wait(&workloads[0], "to count no replicas", emptied).await;
-    wait_pod_watches(&t, 1).await;
+    t.a.wait_watches("pods", 1).await;
     t.restart_manager().await;
     t.settle().await;
     let waiting = t.wait_state("all", "Suspending").await;
@@ -140,7 +135,7 @@ async fn a_terminating_pod_holds_up_suspended_and_pods_are_watched_only_until_th
     }
     t.wait_state("all", "Suspended").await;
     assert_eq!(unfinished_pods(&t).await, Vec::<Value>::new());
-    wait_pod_watches(&t, 0).await;
+    t.a.wait_watches("pods", 0).await;
     t.remove_work("all").await;
 }
 

@@ -87,8 +87,7 @@ async fn two_subscribers_on_one_watch_hear_of_a_deletion_and_of_one_that_only_a_
         heard.sort();
         assert_eq!(heard, ["a +first", "a +second"]);
     }
-    let watches = async || t.a.open_watches().iter().filter(|watch| watch.resource == "configmaps").count();
-    eventually("one watch", &watches, |count| *count == 1).await;
+    t.a.wait_watches("configmaps", 1).await;
     t.a.delete(&first).await;
     for subscription in &mut both {
         assert_eq!(next(subscription).await, "a -first");
@@ -104,7 +103,7 @@ async fn two_subscribers_on_one_watch_hear_of_a_deletion_and_of_one_that_only_a_
         assert_eq!(next(subscription).await, "a -second");
     }
     assert!(mark.requests().iter().any(|request| request.verb == "list" && request.resource == "configmaps"));
-    eventually("one watch", &watches, |count| *count == 1).await;
+    t.a.wait_watches("configmaps", 1).await;
 }
 
 #[tokio::test]

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{
     MEMBERS, World,
-    model::{Bundle, Model, Place, SET, place, work_set},
+    model::{Bundle, Model, Place, SET, place},
 };
 use crate::harness::*;
 
@@ -109,7 +109,7 @@ impl Checker {
                 format!("{name} says {}", work["status"])
             })?;
         }
-        let set = world.t.hub.read(&work_set()).await;
+        let set = world.t.hub.read(&work_set(SET)).await;
         require(has_true_conditions(&set, &model.set), || format!("the set says {}", set["status"]))?;
         Ok(live)
     }

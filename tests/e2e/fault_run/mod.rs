@@ -105,9 +105,7 @@ fn setting(name: &str, default: u64) -> u64 {
 async fn whatever_breaks_every_object_and_status_ends_up_right() {
     let (seed, length) = (setting("FAULT_SEED", 1), Duration::from_secs(setting("FAULT_SECONDS", 0)));
     let t = Fixture::builder().private().two_members().flags(&["--unreachable-after=3s"]).start().await;
-    let c = Site::open(t.sandbox().add_cluster("c").await.unwrap(), &t.namespace).await;
-    c.grant("cluster-admin").await;
-    t.register("c", &c.manager_access()).await;
+    let c = t.add_member("c", t.sandbox().add_cluster("c").await.unwrap()).await;
     let world = World { t, c };
     let (mut random, mut model) = (Rng::with_seed(seed), Model::start(&world.t).await);
     let mut checker = Checker::start(&world).await;

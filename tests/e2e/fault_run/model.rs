@@ -25,10 +25,6 @@ pub fn place(member: usize, object: &Value) -> Place {
     (member, kind, name)
 }
 
-pub fn work_set() -> Value {
-    reference("fleetcast.io/v1alpha1", "WorkSet", SET)
-}
-
 #[derive(Default)]
 pub struct Model {
     /// By slot. A slot's Work is always for the same member.
@@ -42,7 +38,7 @@ pub struct Model {
 impl Model {
     pub async fn start(t: &Fixture) -> Self {
         let spec = json!({"clusterSelector": {}, "template": {"defaultNamespace": t.namespace}});
-        t.hub.create(&merged(work_set(), json!({"spec": spec}))).await;
+        t.hub.create(&merged(work_set(SET), json!({"spec": spec}))).await;
         Self::default()
     }
 
@@ -80,7 +76,7 @@ impl Model {
         let before = self.objects();
         let slot = random.usize(..=SLOTS);
         let (name, is_set) = (format!("work-{slot}"), slot == SLOTS);
-        let (target, manifests) = (if is_set { work_set() } else { work(&name) }, self.manifests(&name, random));
+        let (target, manifests) = (if is_set { work_set(SET) } else { work(&name) }, self.manifests(&name, random));
         let bundle = if is_set { Some(&mut self.set) } else { self.works.get_mut(&slot) };
         match (bundle, random.u8(..10)) {
             (None, _) => {

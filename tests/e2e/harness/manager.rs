@@ -116,6 +116,14 @@ impl Manager {
         String::from_utf8_lossy(&fs::read(&self.log).unwrap_or_default()).into_owned()
     }
 
+    pub async fn wait_logged(&self, text: &str) {
+        retry(&format!("{text:?} in the manager's log"), async || {
+            let log = self.log();
+            if log.contains(text) { Ok(()) } else { Err(log) }
+        })
+        .await;
+    }
+
     /// The port in the last log line that holds `message`.
     pub fn logged_port(&self, message: &str) -> Option<u16> {
         logged_port(&self.log(), message)

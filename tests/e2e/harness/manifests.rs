@@ -54,6 +54,25 @@ pub fn workload(kind: &str, name: &str) -> Value {
     merged(reference("apps/v1", kind, name), json!({"spec": spec}))
 }
 
+/// `workload` with another image for its container.
+pub fn running_image(mut workload: Value, image: &str) -> Value {
+    workload["spec"]["template"]["spec"]["containers"][0]["image"] = json!(image);
+    workload
+}
+
+pub fn image_of(workload: &Value) -> &Value {
+    &workload["spec"]["template"]["spec"]["containers"][0]["image"]
+}
+
+/// An autoscaler for the Deployment of this name.
+pub fn autoscaler_for(name: &str) -> Value {
+    let target = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": name});
+    json!({
+        "apiVersion": "autoscaling/v2", "kind": "HorizontalPodAutoscaler", "metadata": {"name": name},
+        "spec": {"scaleTargetRef": target, "maxReplicas": 10},
+    })
+}
+
 pub fn job(name: &str) -> Value {
     let template = merged(pod_template(name), json!({"spec": {"restartPolicy": "Never"}}));
     merged(reference("batch/v1", "Job", name), json!({"spec": {"template": template}}))
@@ -86,9 +105,25 @@ pub fn widget(group: &str, name: &str, spec: Value) -> Value {
     merged(reference(&format!("{group}/v1"), "Widget", name), json!({"spec": spec}))
 }
 
+/// A reference to a Role, a ClusterRole or a binding.
+pub fn rbac(kind: &str, name: &str) -> Value {
+    reference("rbac.authorization.k8s.io/v1", kind, name)
+}
+
+/// A RoleBinding or ClusterRoleBinding that gives `role` to one subject.
+pub fn role_binding(kind: &str, name: &str, role: &Value, subject: Value) -> Value {
+    let role = json!({"apiGroup": "rbac.authorization.k8s.io", "kind": role["kind"], "name": role["metadata"]["name"]});
+    merged(rbac(kind, name), json!({"roleRef": role, "subjects": [subject]}))
+}
+
 /// A reference to a Work.
 pub fn work(name: &str) -> Value {
     reference("fleetcast.io/v1alpha1", "Work", name)
+}
+
+/// A reference to a WorkSet.
+pub fn work_set(name: &str) -> Value {
+    reference("fleetcast.io/v1alpha1", "WorkSet", name)
 }
 
 /// A reference to a MemberCluster.

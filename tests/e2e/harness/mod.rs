@@ -14,6 +14,7 @@ mod fixture;
 mod inspect;
 mod manager;
 pub mod manifests;
+mod members;
 pub mod progress;
 mod requests;
 mod servers;

@@ -85,22 +85,3 @@ pub fn our_annotations(object: &Value) -> Vec<&str> {
     let keys = object["metadata"]["annotations"].as_object().into_iter().flatten();
     keys.filter_map(|(key, _)| key.strip_prefix("fleetcast.io/")).collect()
 }
-
-/// `workload` with another image for its container.
-pub fn running_image(mut workload: Value, image: &str) -> Value {
-    workload["spec"]["template"]["spec"]["containers"][0]["image"] = json!(image);
-    workload
-}
-
-pub fn image_of(workload: &Value) -> &Value {
-    &workload["spec"]["template"]["spec"]["containers"][0]["image"]
-}
-
-/// An autoscaler for the Deployment of this name.
-pub fn autoscaler_for(name: &str) -> Value {
-    let target = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": name});
-    json!({
-        "apiVersion": "autoscaling/v2", "kind": "HorizontalPodAutoscaler", "metadata": {"name": name},
-        "spec": {"scaleTargetRef": target, "maxReplicas": 10},
-    })
-}

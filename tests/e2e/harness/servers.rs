@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
 use super::chart::{RightsCheck, manager_rules};
-use super::{Site, condition, merged, reference};
+use super::{Site, merged, reference};
 
 const MANAGER_ROLE: &str = "fleetcast";
 
@@ -30,12 +30,8 @@ pub async fn shared_workloads() -> &'static Cluster {
 pub(super) async fn start(builder: SandboxBuilder) -> Sandbox {
     let sandbox = builder.start().await.expect("start the sandbox");
     let hub = Site::open(sandbox.cluster("hub").expect("a hub"), "default").await;
-    let crds: Vec<Value> = api::crds().iter().map(|crd| json!(crd)).collect();
-    for crd in &crds {
-        hub.create(crd).await;
-    }
-    for crd in &crds {
-        hub.wait(crd, "to be established", |crd| condition(crd, "Established")["status"] == "True").await;
+    for crd in api::crds() {
+        hub.install(&json!(crd)).await;
     }
     sandbox
 }

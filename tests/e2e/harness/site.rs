@@ -8,8 +8,8 @@ use kube::Client;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use super::manifests::reference;
-use super::wait::retry;
+use super::manifests::{merged, rbac, reference, role_binding};
+use super::wait::{eventually, retry};
 
 const JSON: &str = "application/json";
 const MERGE_PATCH: &str = "application/merge-patch+json";
@@ -71,15 +71,13 @@ impl Site {
 
     /// Makes this ClusterRole the manager's only one here.
     pub async fn grant(&self, cluster_role: &str) {
-        let mut binding = reference("rbac.authorization.k8s.io/v1", "ClusterRoleBinding", &self.user);
-        binding["roleRef"] =
-            json!({"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": cluster_role});
-        binding["subjects"] = json!([{"kind": "User", "name": self.user}]);
+        let role = rbac("ClusterRole", cluster_role);
+        let binding = role_binding("ClusterRoleBinding", &self.user, &role, json!({"kind": "User", "name": self.user}));
         self.delete(&binding).await;
         self.create(&binding).await;
 
         // The authorizer learns of the binding through a watch, and says which binding allowed a request.
-        let role = self.read(&reference("rbac.authorization.k8s.io/v1", "ClusterRole", cluster_role)).await;
+        let role = self.read(&role).await;
         let rule = &role["rules"][0];
         let mut review = reference("authorization.k8s.io/v1", "SubjectAccessReview", "");
         review["spec"] = json!({"user": self.user, "resourceAttributes": {
@@ -105,6 +103,12 @@ impl Site {
         log.open_watches().cloned().collect()
     }
 
+    /// Waits until the manager has just so many watches of a resource open here.
+    pub async fn wait_watches(&self, resource: &str, expected: usize) {
+        let count = async || self.open_watches().iter().filter(|watch| watch.resource == resource).count();
+        eventually(&format!("the watches of {resource} to number {expected}"), count, |count| *count == expected).await;
+    }
+
     pub async fn try_create(&self, object: &Value) -> kube::Result<Value> {
         self.send(Method::POST, &self.collection(object).await?, JSON, object).await
     }
@@ -117,6 +121,18 @@ impl Site {
     pub async fn install(&self, crd: &Value) {
         self.create(crd).await;
         self.wait(crd, "to be established", |crd| super::condition(crd, "Established")["status"] == "True").await;
+    }
+
+    /// Creates a ValidatingAdmissionPolicy with this spec, and returns the binding that makes it deny.
+    ///
+    /// The policy is cluster-wide, so the spec must keep it to the test's objects. It takes a moment to hold.
+    pub async fn enforce(&self, spec: Value) -> Value {
+        let admission = |kind: &str, spec: Value| {
+            merged(reference("admissionregistration.k8s.io/v1", kind, &self.namespace), json!({"spec": spec}))
+        };
+        self.create(&admission("ValidatingAdmissionPolicy", spec)).await;
+        let binding = json!({"policyName": self.namespace, "validationActions": ["Deny"]});
+        self.create(&admission("ValidatingAdmissionPolicyBinding", binding)).await
     }
 
     /// A forced server-side apply.

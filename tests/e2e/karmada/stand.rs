@@ -71,14 +71,6 @@ fn crds() -> [Value; 4] {
     ]
 }
 
-fn binding(name: &str, role: &str, subject: &Value) -> Value {
-    let role = json!({"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": role});
-    merged(
-        reference("rbac.authorization.k8s.io/v1", "ClusterRoleBinding", name),
-        json!({"roleRef": role, "subjects": [subject]}),
-    )
-}
-
 impl Stand {
     pub async fn new() -> Self {
         Self::open(false).await
@@ -124,7 +116,8 @@ impl Stand {
         member.create(&reference("v1", "ServiceAccount", "karmada")).await;
         let access = member.cluster.service_account(&namespace, "karmada").await.unwrap();
         let account = json!({"kind": "ServiceAccount", "namespace": namespace, "name": "karmada"});
-        member.create(&binding(&format!("karmada-{namespace}"), "cluster-admin", &account)).await;
+        let admin = rbac("ClusterRole", "cluster-admin");
+        member.create(&role_binding("ClusterRoleBinding", &format!("karmada-{namespace}"), &admin, account)).await;
         let probe = async || {
             access.client().unwrap().request_text(Request::get("/api/v1/nodes").body(Vec::new()).unwrap()).await.is_ok()
         };

@@ -5,20 +5,15 @@ use serde_json::{Value, json};
 
 use super::caller::{Caller, send};
 use super::{Search, origins, text};
-use crate::harness::{Site, deployment, eventually, merged, pod, reference, retry};
+use crate::harness::{Site, deployment, merged, pod, rbac, reference, retry, role_binding};
 
-const RBAC: &str = "rbac.authorization.k8s.io/v1";
 const READ: [&str; 3] = ["get", "list", "watch"];
 
 /// Gives the group `name` one rule in the site's namespace.
 async fn allow(hub: &Site, name: &str, rule: Value) {
     let rule = merged(json!({"apiGroups": ["search.fleetcast.io"], "resources": ["pods"], "verbs": READ}), rule);
-    hub.create(&merged(reference(RBAC, "Role", name), json!({"rules": [rule]}))).await;
-    let binding = json!({
-        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": name},
-        "subjects": [{"kind": "Group", "name": name}],
-    });
-    hub.create(&merged(reference(RBAC, "RoleBinding", name), binding)).await;
+    let role = hub.create(&merged(rbac("Role", name), json!({"rules": [rule]}))).await;
+    hub.create(&role_binding("RoleBinding", name, &role, json!({"kind": "Group", "name": name}))).await;
 }
 
 impl Search {
@@ -113,7 +108,7 @@ async fn a_watch_ends_when_its_right_or_its_token_is_gone() {
         assert_eq!(caller.kubectl("get pods").await.columns(&[0, 1])[1..], ["web a"]);
         watches.push(caller.watch_from_now("/api/v1/pods").await);
     }
-    t.hub.delete(&reference(RBAC, "RoleBinding", "readers")).await;
+    t.hub.delete(&rbac("RoleBinding", "readers")).await;
     t.hub.delete(&reference("v1", "ServiceAccount", "reader")).await;
     for (watch, expected) in watches.iter_mut().zip(["ERROR 403", "ERROR 401"]) {
         assert_eq!(watch.take(1).await, [expected]);
@@ -138,13 +133,13 @@ async fn a_manager_with_only_namespaced_rights_says_what_search_lacks() {
     let t = Search::with_a_pod().await;
     let token = t.reader_token().await;
     t.manager.kill();
-    let binding = t.hub.read(&reference(RBAC, "ClusterRoleBinding", &t.hub.user)).await;
+    let binding = t.hub.read(&rbac("ClusterRoleBinding", &t.hub.user)).await;
     let namespaced = json!({"roleRef": binding["roleRef"], "subjects": binding["subjects"]});
-    t.hub.create(&merged(reference(RBAC, "RoleBinding", "manager"), namespaced)).await;
+    t.hub.create(&merged(rbac("RoleBinding", "manager"), namespaced)).await;
     t.hub.delete(&binding).await;
     t.start_manager().await;
 
-    eventually("advice in the log", async || t.manager.log(), |log| log.contains("system:auth-delegator")).await;
+    t.manager.wait_logged("system:auth-delegator").await;
     for (caller, advice) in [
         (t.caller(&token, &[]).await, "system:auth-delegator"),
         (t.admin().await, "extension-apiserver-authentication-reader"),

@@ -100,10 +100,7 @@ async fn writes_and_malformed_requests_get_a_status_that_says_why() {
 #[tokio::test]
 async fn a_member_that_hangs_or_lacks_the_kind_is_named_and_holds_nothing_up() {
     let t = Search::two_members().await;
-    let crd = t.b().create(&widget_crd(&t.group())).await;
-    t.b()
-        .wait(&crd, "to be established", |crd| crate::harness::condition(crd, "Established")["status"] == "True")
-        .await;
+    t.b().install(&widget_crd(&t.group())).await;
     crate::harness::retry("a widget", async || {
         t.b().try_create(&widget(&t.group(), "gear", json!({}))).await.map_err(|error| error.to_string())
     })

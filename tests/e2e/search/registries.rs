@@ -100,8 +100,7 @@ async fn search_and_works_share_one_watch() {
     t.a.create(&pod("foreign")).await;
     t.serve(&[t.here("v1", "Pod")]).await;
     t.admin().await.wait_list("/api/v1/pods", &["a/delivered", "a/foreign"]).await;
-    let watches = async || t.a.open_watches().iter().filter(|watch| watch.resource == "pods").count();
-    eventually("one watch of Pods", watches, |count| *count == 1).await;
+    t.a.wait_watches("pods", 1).await;
 }
 
 #[tokio::test]

@@ -9,18 +9,11 @@ use crate::harness::*;
 impl Search {
     async fn token_of(&self, account: &str) -> Access {
         self.a.create(&reference("v1", "ServiceAccount", account)).await;
-        let binding = json!({
-            "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "cluster-admin"},
-            "subjects": [{"kind": "ServiceAccount", "namespace": self.namespace, "name": account}],
-        });
-        self.a.create(&merged(reference("rbac.authorization.k8s.io/v1", "ClusterRoleBinding", account), binding)).await;
-        self.a.cluster.service_account(&self.namespace, account).await.unwrap().via(&self.a.relay)
-    }
-
-    async fn wait_member(&self, reason: &str) {
-        self.hub
-            .wait(&member_cluster("a"), &format!("to be {reason}"), |a| condition(a, "Ready")["reason"] == reason)
+        let subject = json!({"kind": "ServiceAccount", "namespace": self.namespace, "name": account});
+        self.a
+            .create(&role_binding("ClusterRoleBinding", account, &rbac("ClusterRole", "cluster-admin"), subject))
             .await;
+        self.a.cluster.service_account(&self.namespace, account).await.unwrap().via(&self.a.relay)
     }
 
     /// Shows that an edit goes down, and that a change on the member comes up in status and in search.
@@ -46,7 +39,7 @@ async fn a_new_token_and_then_a_new_certificate_and_ca_restore_apply_status_and_
 
     t.a.delete(&reference("v1", "ServiceAccount", "first")).await;
     t.a.relay.drop_connections();
-    t.wait_member("Unauthorized").await;
+    t.wait_member("a", "Unauthorized", "").await;
     t.wait_condition("web", "Ready", "Unknown").await;
     t.wait_reason("main", "Stale").await;
     t.register("a", &t.token_of("second").await).await;
@@ -57,5 +50,5 @@ async fn a_new_token_and_then_a_new_certificate_and_ca_restore_apply_status_and_
     t.hub.wait(&member_cluster("a"), "to blame TLS", |a| says(condition(a, "Ready"), "TLS failed")).await;
     t.register("a", &t.a.manager_access()).await;
     t.assert_all_flows(3).await;
-    t.wait_member("Connected").await;
+    t.wait_member("a", "Connected", "").await;
 }

@@ -42,12 +42,7 @@ async fn a_settled_set_makes_no_write_before_or_after_a_restart() {
     spec["spec"]["template"]["manifests"] = json!([exported, deployment("web", 1)]);
     t.hub.create(&spec).await;
     t.wait_set("to apply", |set| set["status"]["summary"]["applied"] == 2).await;
-    t.assert_at_rest().await;
-
-    let mark = t.mark();
-    t.restart_manager().await;
-    t.settle().await;
-    mark.assert_no_writes();
+    t.assert_quiet_across_restart().await;
 }
 
 #[tokio::test]
@@ -191,19 +186,12 @@ async fn deleting_the_definition_of_sets_touches_no_member() {
 #[tokio::test]
 async fn a_work_that_the_hub_refuses_stops_only_its_member_and_is_still_suspended() {
     let t = delivered().await;
-    let policy =
-        |kind, spec| merged(reference("admissionregistration.k8s.io/v1", kind, &t.namespace), json!({"spec": spec}));
     let constraints = json!({
         "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": t.namespace}},
         "resourceRules": [{"apiGroups": ["fleetcast.io"], "apiVersions": ["*"], "operations": ["CREATE", "UPDATE"], "resources": ["works"]}],
     });
     let rule = json!({"expression": "object.spec.cluster in ['b', 'c'] || object.spec.onDrift != 'Report'", "message": "not here"});
-    let binding = json!({"policyName": t.namespace, "validationActions": ["Deny"]});
-    let binding = policy("ValidatingAdmissionPolicyBinding", binding);
-    t.hub
-        .create(&policy("ValidatingAdmissionPolicy", json!({"matchConstraints": constraints, "validations": [rule]})))
-        .await;
-    t.hub.create(&binding).await;
+    let binding = t.hub.enforce(json!({"matchConstraints": constraints, "validations": [rule]})).await;
     retry("the policy to hold", async || {
         // With no member it gets no finalizer, whose removal the policy could refuse.
         let probe = t.hub.try_create(&t.new_work("probe", json!({"cluster": "nowhere", "onDrift": "Report"}))).await;

@@ -34,13 +34,11 @@ impl Trio {
         static THIRD: OnceCell<Cluster> = OnceCell::const_new();
         let add = async || shared_sandbox().await.add_cluster(ClusterOptions::new("c")).await.expect("start a cluster");
         let fixture = Fixture::builder().two_members().flags(&["--unreachable-after=5s"]).start().await;
-        let c = Site::open(THIRD.get_or_init(add).await.clone(), &fixture.namespace).await;
-        c.grant("cluster-admin").await;
-        fixture.register("c", &c.manager_access()).await;
+        let c = fixture.add_member("c", THIRD.get_or_init(add).await.clone()).await;
         let trio = Self { fixture, c };
         for name in ["a", "b", "c"] {
             trio.label(name, json!({"env": "prod", "name": name})).await;
-            trio.wait_member(name, "True").await;
+            trio.wait_member_ready(name, "True").await;
         }
         trio
     }
@@ -51,11 +49,6 @@ impl Trio {
 
     async fn label(&self, member: &str, labels: Value) {
         self.hub.patch(&member_cluster(member), json!({"metadata": {"labels": labels}})).await;
-    }
-
-    async fn wait_member(&self, name: &str, ready: &str) {
-        let holds = |member: &Value| condition(member, "Ready")["status"] == ready;
-        self.hub.wait(&member_cluster(name), &format!("to have Ready={ready}"), holds).await;
     }
 
     fn new_set(&self, spec: Value) -> Value {
@@ -109,7 +102,7 @@ impl Trio {
 }
 
 fn set() -> Value {
-    reference("fleetcast.io/v1alpha1", "WorkSet", "web")
+    work_set("web")
 }
 
 fn states(set: &Value) -> String {

@@ -80,7 +80,7 @@ async fn a_failure_halts_the_rollout_until_a_new_edit() {
 async fn an_unreachable_member_is_skipped_and_named_and_catches_up() {
     let t = mid_rollout(1).await;
     t.c.relay.cut();
-    t.wait_member("c", "False").await;
+    t.wait_member_ready("c", "False").await;
     t.label("c", json!({"wave": "1"})).await;
     t.edit_set(json!({"rollout": {"orderByLabel": "wave"}})).await;
     finish(&t.a, "2").await;
