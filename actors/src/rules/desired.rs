@@ -166,4 +166,12 @@ pub(crate) mod tests {
         assert_eq!(two.body["spec"], json!({"replicas": 2}));
         assert_eq!(two.over(&deployment(&metadata, 7))["spec"], json!({"replicas": 7}));
     }
+
+    #[test]
+    fn an_ignored_item_of_a_list_that_the_manifest_lacks_is_left_out() {
+        let metadata = json!({"name": "web", "annotations": {annotations::IGNORE_FIELDS: "/spec/ports/0"}});
+        let mut live = deployment(&metadata, 2);
+        live["spec"]["ports"] = json!([{"port": 80}]);
+        assert_eq!(desired(&deployment(&metadata, 2)).over(&live)["spec"], json!({"replicas": 2}));
+    }
 }

@@ -131,11 +131,30 @@ pub(crate) fn fingerprint(value: impl std::hash::Hash) -> u64 {
     BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
 }
 
-pub(crate) fn is_dns_label(text: &str) -> bool {
+fn is_dns_part(text: &str) -> bool {
     let inner = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
-    (1..=63).contains(&text.len()) && text.bytes().all(inner) && !text.starts_with('-') && !text.ends_with('-')
+    !text.is_empty() && text.bytes().all(inner) && !text.starts_with('-') && !text.ends_with('-')
 }
 
+pub(crate) fn is_dns_label(text: &str) -> bool {
+    text.len() <= 63 && is_dns_part(text)
+}
+
+/// As Kubernetes has it, which puts no limit on one part.
 pub(crate) fn is_dns_subdomain(text: &str) -> bool {
-    text.len() <= 253 && text.split('.').all(is_dns_label)
+    text.len() <= 253 && text.split('.').all(is_dns_part)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_name_needs_no_dots_unless_it_is_a_label() {
+        for (length, label, subdomain) in [(0, false, false), (63, true, true), (64, false, true), (254, false, false)]
+        {
+            let name = "a".repeat(length);
+            assert_eq!((is_dns_label(&name), is_dns_subdomain(&name)), (label, subdomain), "{length}");
+        }
+    }
 }

@@ -19,7 +19,7 @@ pub(crate) enum PatchError {
     NoMatch { target: String },
     #[error("the patch for {target} failed at {path}: {problem}")]
     Operation { target: String, path: String, problem: &'static str },
-    #[error("the patched manifests and all that the patches add come to more than {} MiB; narrow their targets", MAX_UNPACKED_BYTES >> 20)]
+    #[error("the patched manifests and all that the patches add, move or test come to more than {} MiB; narrow their targets", MAX_UNPACKED_BYTES >> 20)]
     TooLarge,
 }
 
@@ -32,24 +32,25 @@ pub(crate) fn patch_all<'a>(
     let written: Vec<&Value> = manifests.into_iter().collect();
     let mut patched: Vec<Cow<'a, Value>> = written.iter().copied().map(Cow::Borrowed).collect();
     // Nothing is taken off for a removal, which would need each manifest measured again.
-    let mut copied = 0;
+    let (mut handled, mut sizes) = (0, vec![0; written.len()]);
     for ManifestPatch { target, patch } in patches {
         let mut matched = false;
-        for (written, manifest) in written.iter().zip(&mut patched) {
+        for ((written, manifest), size) in written.iter().zip(&mut patched).zip(&mut sizes) {
             if !matches(target, written, default_namespace.unwrap_or("default")) {
                 continue;
             }
             matched = true;
             for operation in patch {
                 if matches!(manifest, Cow::Borrowed(_)) {
-                    copied += size_of(*written);
+                    *size = size_of(*written);
+                    handled += *size;
                 }
-                copied += apply(operation, manifest.to_mut()).map_err(|problem| PatchError::Operation {
+                handled += apply(operation, manifest.to_mut(), size).map_err(|problem| PatchError::Operation {
                     target: format!("{} {}", target.kind, written["metadata"]["name"].as_str().unwrap_or_default()),
                     path: operation.path.clone(),
                     problem,
                 })?;
-                if copied > MAX_UNPACKED_BYTES {
+                if handled > MAX_UNPACKED_BYTES {
                     return Err(PatchError::TooLarge);
                 }
             }
@@ -73,8 +74,9 @@ fn matches(target: &PatchTarget, manifest: &Value, default_namespace: &str) -> b
         && allows(&target.namespace, namespace.or(Some(default_namespace)))
 }
 
-/// Returns the most bytes that it can have added.
-fn apply(operation: &PatchOperation, manifest: &mut Value) -> Result<usize, &'static str> {
+/// Returns the bytes that it handled, so that one limit bounds both time and memory. `size` is the most that the
+/// manifest can have.
+fn apply(operation: &PatchOperation, manifest: &mut Value, size: &mut usize) -> Result<usize, &'static str> {
     let placed = match operation.op {
         PatchOp::Remove => None,
         PatchOp::Add | PatchOp::Replace | PatchOp::Test => {
@@ -88,12 +90,11 @@ fn apply(operation: &PatchOperation, manifest: &mut Value) -> Result<usize, &'st
     if operation.path.matches('/').count() + placed.map_or(0, depth) > MAX_DEPTH {
         return Err("the manifest would be nested more than 100 deep");
     }
-    let added = match operation.op {
-        PatchOp::Remove | PatchOp::Test => 0,
-        PatchOp::Move => operation.path.len(),
-        PatchOp::Add | PatchOp::Replace | PatchOp::Copy => operation.path.len() + size_of(&placed),
-    };
-    if operation.op == PatchOp::Copy && size_of(manifest) + added > MAX_BYTES {
+    let handled = operation.path.len() + size_of(&placed);
+    if matches!(operation.op, PatchOp::Add | PatchOp::Replace | PatchOp::Copy) {
+        *size += handled;
+    }
+    if operation.op == PatchOp::Copy && *size > MAX_BYTES {
         return Err("the manifest would be larger than 3 MiB");
     }
     let step = serde_json::to_value(operation).and_then(serde_json::from_value);
@@ -104,7 +105,7 @@ fn apply(operation: &PatchOperation, manifest: &mut Value) -> Result<usize, &'st
         _ if operation.op == PatchOp::Add => "its parent does not exist; add that first",
         _ => "the manifest has no such field",
     })?;
-    Ok(added)
+    Ok(handled)
 }
 
 fn depth(value: &Value) -> usize {

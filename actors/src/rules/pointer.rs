@@ -45,7 +45,7 @@ pub(crate) fn counterpart<'a>(manifest: &Value, live: &'a Value, pointer: &str) 
     for segment in segments(pointer) {
         if let Value::Array(items) = live {
             let index = segment.parse::<usize>().ok()?;
-            manifest = &manifest[index];
+            manifest = manifest.get(index)?;
             live = match manifest.get("name") {
                 Some(name) => items.iter().find(|item| item["name"] == *name)?,
                 None => items.get(index)?,
