@@ -14,7 +14,7 @@ use tokio::sync::watch;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::{
-    Outcome,
+    Options, Outcome,
     dialect::{Dialect, NAMESPACE, deployment, namespace, object},
     process::{Process, until},
     table::Contender,
@@ -101,24 +101,25 @@ impl Admin {
     }
 }
 
-pub struct Arena {
+pub struct Arena<'a> {
+    options: &'a Options,
     pub sandbox: Sandbox,
     pub hub: Admin,
     pub members: [Admin; 2],
 }
 
-impl Arena {
-    pub async fn start(audit: bool) -> Outcome<Self> {
-        let options = |name| if audit { ClusterOptions::new(name) } else { ClusterOptions::new(name).without_audit() };
+impl<'a> Arena<'a> {
+    pub async fn start(options: &'a Options, audit: bool) -> Outcome<Self> {
+        let cluster = |name| if audit { ClusterOptions::new(name) } else { ClusterOptions::new(name).without_audit() };
         let sandbox = ["hub", "a", "b"]
-            .map(options)
+            .map(cluster)
             .into_iter()
             .fold(Sandbox::builder(), SandboxBuilder::cluster)
             .start()
             .await?;
         let open = async |name| Admin::open(sandbox.cluster(name)?).await;
         let (hub, a, b) = tokio::try_join!(open("hub"), open("a"), open("b"))?;
-        Ok(Self { sandbox, hub, members: [a, b] })
+        Ok(Self { options, sandbox, hub, members: [a, b] })
     }
 
     pub async fn install(&self, dialect: Dialect) -> Outcome {
@@ -149,7 +150,7 @@ impl Arena {
     }
 
     pub fn run_fleetcast(&self, flags: &[&str]) -> Outcome<Process> {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_fleetcast"));
+        let mut command = Command::new(&self.options.fleetcast);
         command.args(["run", "--leader-elect=false", "--http-addr=127.0.0.1:0", "--actors-endpoint"]).args(flags);
         self.run_on_hub(command)
     }
@@ -181,11 +182,11 @@ impl Arena {
         Process::spawn(&self.sandbox, command.arg("--kubeconfig").arg(kubeconfig).env("NO_COLOR", "1"))
     }
 
-    pub fn run(&self, contender: Contender, peer: Option<&Path>) -> Outcome<Process> {
+    pub fn run(&self, contender: Contender) -> Outcome<Process> {
         match contender {
             Contender::Fleetcast => self.run_fleetcast(&[]),
             Contender::OnKarmadaApi => self.run_fleetcast(&["--api=karmada"]),
-            Contender::Peer => self.run_peer(peer.ok_or("no peer was given")?),
+            Contender::Peer => self.run_peer(self.options.peer.as_deref().ok_or("no peer was given")?),
             Contender::Reflector => {
                 let mut command = Command::new(std::env::current_exe()?);
                 for member in &self.members {

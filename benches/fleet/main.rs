@@ -43,6 +43,9 @@ enum Scenario {
 struct Options {
     /// The scenarios to run [default: all]
     scenarios: Vec<Scenario>,
+    /// The fleetcast binary to measure, such as that of an earlier release
+    #[arg(long, value_name = "PATH", default_value = env!("CARGO_BIN_EXE_fleetcast"), hide_default_value = true)]
+    fleetcast: PathBuf,
     /// A karmada-controller-manager binary to measure too
     #[arg(long, value_name = "PATH")]
     peer: Option<PathBuf>,
@@ -92,8 +95,8 @@ fn report(error: &(dyn std::error::Error + 'static)) -> ExitCode {
 }
 
 async fn run(options: &Options) -> Outcome {
-    if let Some(peer) = options.peer.as_ref().filter(|peer| !peer.is_file()) {
-        return Err(format!("--peer {} is not a file", peer.display()).into());
+    if let Some(program) = options.peer.iter().chain([&options.fleetcast]).find(|program| !program.is_file()) {
+        return Err(format!("{} is not a file; give the path of a binary", program.display()).into());
     }
     let mut table = Table::default();
     let mut failed = Vec::new();

@@ -18,6 +18,8 @@ use crate::{
 const MEBIBYTE: f64 = (1 << 20) as f64;
 const RELISTS: usize = 5;
 const SAMPLES: usize = 41;
+/// No manager gives up on a frozen member this soon, so each sample begins while its requests still hang.
+const UNNOTICED_FOR: Duration = Duration::from_secs(3);
 
 fn median(mut times: Vec<Duration>) -> f64 {
     times.sort();
@@ -25,10 +27,10 @@ fn median(mut times: Vec<Duration>) -> f64 {
 }
 
 pub async fn unowned(options: &Options, table: &mut Table) -> Outcome {
-    let arena = Arena::start(false).await?;
+    let arena = Arena::start(options, false).await?;
     let mut rows = table.scenario(format!("2 members × {} unowned Deployments, one Work each", options.unowned));
     let one_work_each = async |contender: Contender| {
-        let manager = arena.run(contender, options.peer.as_deref())?;
+        let manager = arena.run(contender)?;
         arena.observe(contender.dialect()).wait(&manager, |applied| applied.len() == 2).await?;
         if contender == Contender::Fleetcast {
             manager.informers_synced(2).await?;
@@ -50,7 +52,7 @@ pub async fn unowned(options: &Options, table: &mut Table) -> Outcome {
         [Contender::Fleetcast, Contender::Reflector].into_iter().chain(options.peer.iter().map(|_| Contender::Peer))
     {
         let process = match contender {
-            Contender::Reflector => arena.run(contender, None)?,
+            Contender::Reflector => arena.run(contender)?,
             _ => one_work_each(contender).await?,
         };
         match contender {
@@ -85,7 +87,7 @@ pub async fn unowned(options: &Options, table: &mut Table) -> Outcome {
 }
 
 /// A changed kubeconfig may lead to another cluster, so the manager lists again.
-async fn relist(arena: &Arena, manager: &Process) -> Outcome {
+async fn relist(arena: &Arena<'_>, manager: &Process) -> Outcome {
     for round in 0..RELISTS {
         let kubeconfig = format!("{}\n# {round}", arena.members[0].manager.yaml()?);
         arena
@@ -105,16 +107,11 @@ async fn relist(arena: &Arena, manager: &Process) -> Outcome {
 }
 
 /// Creates the Works, starts the manager, and waits until each has its status. Returns the seconds that this took.
-async fn converge(
-    arena: &Arena,
-    contender: Contender,
-    options: &Options,
-    works: u32,
-) -> Outcome<(Process, Observer, f64)> {
+async fn converge(arena: &Arena<'_>, contender: Contender, works: u32) -> Outcome<(Process, Observer, f64)> {
     let (dialect, works) = (contender.dialect(), works as usize);
     arena.hub.create_all((0..works).map(|number| simple_work(dialect, number, &format!("work-{number}")))).await?;
     let mut observer = arena.observe(dialect);
-    let manager = arena.run(contender, options.peer.as_deref())?;
+    let manager = arena.run(contender)?;
     observer.wait(&manager, |applied| applied.len() == works).await?;
     let seconds = manager.started.elapsed().as_secs_f64();
     manager.come_to_rest().await?;
@@ -133,12 +130,12 @@ pub async fn works(options: &Options, table: &mut Table) -> Outcome {
     for contender in
         [Contender::Fleetcast, Contender::OnKarmadaApi].into_iter().chain(options.peer.iter().map(|_| Contender::Peer))
     {
-        let (arena, dialect) = (Arena::start(true).await?, contender.dialect());
+        let (arena, dialect) = (Arena::start(options, true).await?, contender.dialect());
         arena.register(dialect).await?;
         // What a manager writes for its members is not a cost of the Works.
-        arena.run(contender, options.peer.as_deref())?.come_to_rest().await?;
+        arena.run(contender)?.come_to_rest().await?;
         let mut audit = arena.audit()?;
-        let (manager, mut observer, seconds) = converge(&arena, contender, options, options.works).await?;
+        let (manager, mut observer, seconds) = converge(&arena, contender, options.works).await?;
 
         let title = format!("{} waiting one-Deployment Works", options.works);
         let mut rows = table.scenario(title.clone());
@@ -152,7 +149,7 @@ pub async fn works(options: &Options, table: &mut Table) -> Outcome {
         drop(manager);
 
         let mut rows = table.scenario(title);
-        let manager = arena.run(contender, options.peer.as_deref())?;
+        let manager = arena.run(contender)?;
         let (mut writes, mut recent) = (0.0, None);
         // A manager can be idle while it waits for a list, so rest alone does not show that it is done.
         while recent != Some(0.0) {
@@ -185,23 +182,26 @@ pub async fn works(options: &Options, table: &mut Table) -> Outcome {
         arena.members[1].cluster.freeze()?;
         arena.hub.create_all((0..10).map(|number| simple_work(dialect, 1, &format!("stuck-{number}")))).await?;
         sleep(Duration::from_secs(1)).await;
-        let beside = deliver("beside".to_owned()).await?;
-        rows.add("a new Work, beside 10 for a frozen member", contender, median(vec![beside]), Unit::Milliseconds);
+        let (frozen, mut times) = (Instant::now(), Vec::new());
+        while times.len() < SAMPLES && frozen.elapsed() < UNNOTICED_FOR {
+            times.push(deliver(format!("beside-{}", times.len())).await?);
+        }
+        rows.add("the same, beside 10 for a frozen member", contender, median(times), Unit::Milliseconds);
     }
     Ok(())
 }
 
 pub async fn scale(options: &Options, table: &mut Table) -> Outcome {
     // With the audit log, as in `works`, so that the times can be compared.
-    let arena = Arena::start(true).await?;
+    let arena = Arena::start(options, true).await?;
     arena.register(Dialect::Native).await?;
-    let (manager, _, seconds) = converge(&arena, Contender::Fleetcast, options, options.scale).await?;
+    let (manager, _, seconds) = converge(&arena, Contender::Fleetcast, options.scale).await?;
     per_work(table, options.scale, &manager, seconds)
 }
 
 /// The members share two servers. Each reaches only a namespace of its own, so it sees only its own objects.
 pub async fn members(options: &Options, table: &mut Table) -> Outcome {
-    let arena = Arena::start(false).await?;
+    let arena = Arena::start(options, false).await?;
     arena.install(Dialect::Native).await?;
     for (number, server) in (0..options.members).zip(arena.members.iter().cycle()) {
         let name = format!("member-{number}");
@@ -239,9 +239,9 @@ pub async fn members(options: &Options, table: &mut Table) -> Outcome {
 /// Ten times a second: one Work is created, the oldest is deleted, one is edited, and one's object changes its status.
 pub async fn churn(options: &Options, table: &mut Table) -> Outcome {
     const LIVE: usize = 500;
-    let (arena, dialect) = (Arena::start(false).await?, Dialect::Native);
+    let (arena, dialect) = (Arena::start(options, false).await?, Dialect::Native);
     arena.register(dialect).await?;
-    let (manager, mut observer, _) = converge(&arena, Contender::Fleetcast, options, LIVE as u32).await?;
+    let (manager, mut observer, _) = converge(&arena, Contender::Fleetcast, LIVE as u32).await?;
     let work = |number: usize| simple_work(dialect, number, &format!("work-{number}"));
 
     let mut rows = table.scenario(format!("{} s of churn over {LIVE} Works", options.churn_seconds));
@@ -279,7 +279,7 @@ pub async fn churn(options: &Options, table: &mut Table) -> Outcome {
 }
 
 pub async fn search(options: &Options, table: &mut Table) -> Outcome {
-    let arena = Arena::start(false).await?;
+    let arena = Arena::start(options, false).await?;
     arena.register(Dialect::Native).await?;
     let pod = |number| {
         let fields = json!({"metadata": {"labels": {"app": "app", "tier": "backend"}}, "spec": pod_spec()});
