@@ -86,6 +86,10 @@ async fn run(args: Args) -> Outcome {
     let tour = Tour { client, namespace, fleet };
     let outcome = tour.run(&config).await;
     namespaces.delete(&tour.namespace, &Default::default()).await?;
+    if outcome.is_err() {
+        // Only a running fleet removes the finalizers of what is left.
+        until("the namespace is gone", async || Ok(namespaces.get_opt(&tour.namespace).await?.is_none())).await.ok();
+    }
     tour.fleet.shutdown().await;
     outcome
 }

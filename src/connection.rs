@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use kube::config::{InClusterError, KubeConfigOptions, Kubeconfig, KubeconfigError};
 
-use super::names;
+use crate::names;
 
 /// Why no cluster could be chosen.
 #[derive(Debug, thiserror::Error)]
@@ -28,7 +28,7 @@ pub enum Error {
 }
 
 /// The flags that choose a cluster.
-#[derive(Clone, Debug, Default, clap::Args)]
+#[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Connection")]
 pub struct ClusterArgs {
     /// The hub's kubeconfig [default: $KUBECONFIG, ~/.kube/config, or the Pod's service account]
@@ -40,7 +40,7 @@ pub struct ClusterArgs {
 }
 
 /// The flags that choose a cluster and one namespace in it.
-#[derive(Clone, Debug, Default, clap::Args)]
+#[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Connection")]
 pub struct ConnectionArgs {
     #[command(flatten)]

@@ -2,7 +2,7 @@
 
 use std::iter::Peekable;
 
-use super::names;
+use crate::names;
 
 #[derive(Debug, Default)]
 pub struct LabelSelector(pub Vec<(String, Test)>);

@@ -1,7 +1,11 @@
 //! The Fleetcast command.
 
 mod cli;
+mod connection;
+mod labels;
 mod manager;
+mod messages;
+mod names;
 mod search;
 
 use std::process::ExitCode;

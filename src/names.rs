@@ -1,4 +1,4 @@
-//! Checks of the names that users type, made before any of them reaches a URL.
+//! Parsers of what users type, so that no name reaches a URL unchecked.
 
 use sha2::{Digest, Sha256};
 
@@ -66,13 +66,26 @@ pub fn hashed(stem: &str, content: &[u8]) -> String {
 
 /// An address to listen on. As in Go programs, `:8080` means every interface.
 pub fn address(text: &str) -> Result<std::net::SocketAddr, String> {
-    let text = text
-        .strip_prefix(':')
-        .filter(|port| !port.contains(':'))
-        .map_or(text.to_owned(), |port| format!("0.0.0.0:{port}"));
+    let port_alone = text.strip_prefix(':').filter(|port| !port.contains(':'));
+    let text = port_alone.map_or(text.to_owned(), |port| format!("{}:{port}", every_interface()));
     text.replace("localhost", "127.0.0.1")
         .parse()
         .map_err(|_| "use an IP address and a port, such as 127.0.0.1:8080 or :8080".to_owned())
+}
+
+/// Where an IPv6 socket takes IPv4 too, that serves Pods of either family.
+fn every_interface() -> &'static str {
+    let is_dual_stack = std::net::UdpSocket::bind("[::ffff:127.0.0.1]:0").is_ok();
+    if is_dual_stack { "[::]" } else { "0.0.0.0" }
+}
+
+/// The address of a server, with no login, query or fragment.
+pub fn https_url(text: &str) -> Result<String, String> {
+    let is_https = text.parse::<http::Uri>().is_ok_and(|url| url.scheme_str() == Some("https") && url.host().is_some());
+    if is_https && !text.contains(['?', '#', '@']) {
+        return Ok(text.trim_end_matches('/').to_owned());
+    }
+    Err("write an address such as https://east.example.com:6443".to_owned())
 }
 
 /// A length of time, such as `30s` or `5m`.

@@ -18,6 +18,7 @@ jobs:
       - name: Check that the tag is the version of the crate and the chart
         run: |
           grep -Fx "version = \"${GITHUB_REF_NAME#v}\"" Cargo.toml
+          grep -Fx "version: ${GITHUB_REF_NAME#v}" deploy/chart/Chart.yaml
           grep -Fx "appVersion: ${GITHUB_REF_NAME#v}" deploy/chart/Chart.yaml
       - id: name
         run: echo "image=ghcr.io/${GITHUB_REPOSITORY,,}" >> "$GITHUB_OUTPUT"

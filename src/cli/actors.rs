@@ -8,9 +8,10 @@ use http_body_util::{BodyExt, Limited};
 use kube::client::Body;
 
 use super::{
-    Outcome, names,
-    output::{self, Format, count, safe},
+    Outcome,
+    output::{self, Format, count},
 };
+use crate::{messages::safe, names};
 
 const PATIENCE: Duration = Duration::from_secs(20);
 const MAX_REPLY_BYTES: usize = 256 << 20;
@@ -108,7 +109,7 @@ fn informer(informer: &InformerSnapshot) -> String {
     ];
     facts.extend(counts.into_iter().filter(|(number, _)| *number > 0).map(|(number, noun)| count(number, noun)));
     if !informer.namespaces.is_empty() {
-        facts.push(format!("in {}", output::some_of(&informer.namespaces)));
+        facts.push(format!("in {}", crate::messages::some_of(&informer.namespaces)));
     }
     node("Informer", &format!("{} {}", informer.api_version, informer.kind), &facts)
 }

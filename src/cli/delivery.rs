@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use fleetcast_actors::api::conditions::READY;
+use fleetcast_actors::api::conditions::{READY, SUSPENDED};
 use fleetcast_actors::api::{MemberCluster, WORK_SET_LABEL, Work, WorkSet, WorkTemplate, annotations};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::ResourceExt;
@@ -11,8 +11,8 @@ use kube::core::{Selector, SelectorExt};
 use serde::Serialize;
 use serde_json::Value;
 
-use super::names;
 use super::server::{self, Server};
+use crate::names;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -175,11 +175,12 @@ impl Delivery {
 
     /// Whether it is asked to be suspended. The `Suspended` condition says whether it is.
     pub fn is_suspended(&self) -> bool {
-        self.meta()
-            .annotations
-            .as_ref()
-            .and_then(|all| all.get(annotations::SUSPENDED))
-            .is_some_and(|value| value == "true")
+        match self.meta().annotations.as_ref().and_then(|all| all.get(annotations::SUSPENDED)).map(String::as_str) {
+            Some("true") => true,
+            None | Some("false") => false,
+            // Another value changes nothing.
+            Some(_) => self.condition(SUSPENDED).is_some_and(|state| state.reason.starts_with("Suspend")),
+        }
     }
 
     pub fn targets(&self, member: &MemberCluster) -> bool {

@@ -10,11 +10,12 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use serde_json::{Value, json};
 
-use super::connection::{self, ConnectionArgs};
-use super::{Outcome, names, output};
+use super::{Outcome, output};
+use crate::connection::{self, ConnectionArgs};
+use crate::names;
 
 #[derive(Debug, thiserror::Error)]
-pub enum Error {
+enum Error {
     #[error(transparent)]
     Connection(#[from] connection::Error),
     #[error("the context {0:?} has no user whose credentials could be copied")]
@@ -30,7 +31,7 @@ pub enum Error {
 #[derive(Debug, clap::Args)]
 pub struct KubeconfigArgs {
     /// The address of the search endpoint, such as `https://search.example.com:8443`
-    #[arg(long, value_name = "URL", value_parser = https_url)]
+    #[arg(long, value_name = "URL", value_parser = endpoint)]
     server: String,
     /// The PEM certificates that its serving certificate is checked against [default: the system's]
     #[arg(long, value_name = "FILE")]
@@ -90,12 +91,11 @@ impl KubeconfigArgs {
     }
 }
 
-fn https_url(text: &str) -> Result<String, String> {
-    let url = text.parse::<http::Uri>().ok().filter(|url| url.scheme_str() == Some("https") && url.host().is_some());
-    match url {
-        Some(url) if url.path().contains("/fleets/") => Err("leave out /fleets/...: --namespace gives that".into()),
-        Some(_) if !text.contains(['?', '#', '@']) => Ok(text.trim_end_matches('/').to_owned()),
-        _ => Err("use https://HOST or https://HOST:PORT".into()),
+fn endpoint(text: &str) -> Result<String, String> {
+    if text.contains("/fleets/") {
+        Err("leave out /fleets/...: --namespace gives that".into())
+    } else {
+        names::https_url(text)
     }
 }
 
@@ -105,8 +105,7 @@ fn certificates(path: &Path) -> Result<String, Error> {
     let mut pem = String::new();
     for certificate in CertificateDer::pem_slice_iter(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text)) {
         let certificate = certificate.map_err(|_| Error::NoCertificate(path.into()))?;
-        let lines: Vec<_> = certificate.chunks(48).map(|line| STANDARD.encode(line)).collect();
-        pem += &format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", lines.join("\n"));
+        pem += &output::pem(&certificate);
     }
     if pem.is_empty() { Err(Error::NoCertificate(path.into())) } else { Ok(pem) }
 }
@@ -170,7 +169,7 @@ mod tests {
     #[test]
     fn credentials_are_never_pointed_at_plain_http() {
         for url in ["http://localhost", "localhost:8443", "https://", "https://a?b", "https://a/fleets/x"] {
-            assert!(https_url(url).is_err(), "{url}");
+            assert!(endpoint(url).is_err(), "{url}");
         }
     }
 }

@@ -3,11 +3,11 @@
 use fleetcast_actors::api::annotations::SUSPENDED;
 use serde_json::json;
 
-use super::connection::ConnectionArgs;
 use super::delivery::{self, Name};
 use super::server::Server;
 use super::wait::{Goal, WaitArgs};
 use super::{Outcome, output};
+use crate::connection::ConnectionArgs;
 
 #[derive(clap::Args)]
 pub struct TargetArgs {

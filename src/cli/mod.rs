@@ -2,15 +2,12 @@
 
 mod actors;
 mod apply;
-pub mod connection;
 mod delivery;
 mod files;
 mod join;
 mod kubeconfig;
-pub mod labels;
 mod lifecycle;
-pub mod names;
-pub mod output;
+mod output;
 mod sandbox;
 mod server;
 mod snapshot;
@@ -29,6 +26,8 @@ type Outcome<T = ()> = Result<T, Box<dyn Error>>;
 const EXAMPLES: &str = "\
 Try it, with no cluster of your own:
   fleetcast sandbox --members 3
+Then, in another terminal:
+  export KUBECONFIG=$PWD/sandbox.kubeconfig
   fleetcast apply web -f web.yaml --selector env=demo --wait
   fleetcast status web";
 

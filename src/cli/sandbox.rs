@@ -27,7 +27,7 @@ const POLL: Duration = Duration::from_millis(200);
 const PATIENCE: Duration = Duration::from_secs(120);
 
 #[derive(Debug, thiserror::Error)]
-pub enum Error {
+enum Error {
     #[error("{} exists, perhaps from a sandbox that still runs; choose another path with --write-kubeconfig", .0.display())]
     PathTaken(PathBuf),
     #[error("cannot write {}", path.display())]
@@ -172,7 +172,7 @@ fn welcome(sandbox: &Sandbox, kubeconfig: &Path, log: &Path, address: &str) -> S
          The sandbox is ready. Ctrl-C stops it and removes everything.\n",
         clusters = super::table::lines(["CONTEXT", "SERVER", "KUBECONFIG"], &rows).join("\n"),
         log = log.display(),
-        export = style(output::safe(&export)).bold(),
+        export = style(crate::messages::safe(&export)).bold(),
     )
 }
 

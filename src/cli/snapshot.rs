@@ -29,7 +29,6 @@ pub struct Scope {
 }
 
 /// The objects in a [`Scope`], by name.
-#[derive(Default)]
 pub struct Snapshot {
     pub members: Vec<MemberCluster>,
     /// The sets, then the Works that were asked for in their own right.

@@ -2,7 +2,7 @@
 
 use console::{Style, measure_text_width};
 
-use super::output::safe;
+use crate::messages::safe;
 
 /// The words for states, by colour. A cell is coloured only if it is one of these.
 const GOOD: &[&str] = &["Ready"];

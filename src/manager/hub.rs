@@ -2,7 +2,7 @@
 
 use fleetcast_actors::{HubConfig, KarmadaHub, NativeHub};
 
-use crate::cli::names;
+use crate::names;
 
 /// Why the flags do not go together.
 #[derive(Debug, PartialEq, thiserror::Error)]

@@ -10,7 +10,7 @@ use tracing_subscriber::{
     prelude::*,
 };
 
-use crate::cli::output;
+use crate::messages::safe;
 
 /// The start of both our crates' names.
 const OURS: &str = "fleetcast";
@@ -65,6 +65,6 @@ fn is_logged(targets: &Targets, site: &Metadata) -> bool {
 
 /// Whatever a value holds, it stays on its line and gives a terminal nothing to obey.
 fn write_field(writer: &mut Writer, field: &Field, value: &dyn fmt::Debug) -> fmt::Result {
-    let value = output::safe(&format!("{value:?}"));
+    let value = safe(&format!("{value:?}"));
     if field.name() == "message" { writer.write_str(&value) } else { write!(writer, "{field}={value}") }
 }

@@ -16,11 +16,11 @@ use self::{
     hub::HubArgs,
     logs::LogArgs,
 };
-use crate::cli::{
+use crate::search::{self, SearchArgs};
+use crate::{
     connection::{self, ClusterArgs},
     names,
 };
-use crate::search::{self, SearchArgs};
 
 /// Why the manager stopped.
 #[derive(Debug, thiserror::Error)]

@@ -12,7 +12,7 @@ use serde::Deserialize;
 use super::cache::Cache;
 use super::kind::Kind;
 use super::table::{self, PrinterColumn};
-use crate::cli::output::causes;
+use crate::messages::causes;
 
 const LIFETIME: Duration = Duration::from_secs(10);
 const MEMBER_TIMEOUT: Duration = Duration::from_secs(3);

@@ -13,7 +13,7 @@ use tokio::time::Instant;
 
 use super::definition::Definition;
 use super::index::{Index, Indexed, Scope};
-use crate::cli::output::some_of;
+use crate::messages::some_of;
 
 /// How long after a member has begun to sync a request waits for it, rather than answer in part.
 const SYNC_WAIT: Duration = Duration::from_secs(2);

@@ -63,7 +63,7 @@ pub enum Error {
 #[command(next_help_heading = "Search")]
 pub struct SearchArgs {
     /// Serve registered objects of the members to kubectl, over HTTPS on this address [default: off]
-    #[arg(long, value_name = "ADDR", value_parser = crate::cli::names::address, requires_all = ["search_tls_cert", "search_tls_key"])]
+    #[arg(long, value_name = "ADDR", value_parser = crate::names::address, requires_all = ["search_tls_cert", "search_tls_key"])]
     search_addr: Option<SocketAddr>,
     /// The PEM certificate chain to serve; read again when it changes
     #[arg(long, value_name = "FILE", requires = "search_addr")]

@@ -7,7 +7,7 @@ use http::StatusCode;
 use super::fields::FieldSelector;
 use super::refusal::Refusal;
 use super::token::{Continue, Version};
-use crate::cli::labels::LabelSelector;
+use crate::labels::LabelSelector;
 
 const MAX_QUERY_BYTES: usize = 16 << 10;
 

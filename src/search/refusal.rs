@@ -36,6 +36,7 @@ impl Refusal {
     pub fn status(&self) -> Value {
         let reason = match self.code {
             StatusCode::GONE => "Expired".to_owned(),
+            StatusCode::INTERNAL_SERVER_ERROR => "InternalError".to_owned(),
             // The other reasons in use are the codes' names without spaces.
             code => code.canonical_reason().unwrap_or_default().replace(' ', ""),
         };

@@ -28,7 +28,7 @@ pub enum Document {
     Resources { group: String, version: String },
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Objects {
     pub group: String,
     pub version: String,

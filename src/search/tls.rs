@@ -13,7 +13,7 @@ use rustls::{DigitallySignedStruct, DistinguishedName, ServerConfig, SignatureSc
 use tokio::io::AsyncReadExt;
 use tokio_rustls::TlsAcceptor;
 
-use crate::cli::output::causes;
+use crate::messages::causes;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 

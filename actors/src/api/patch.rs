@@ -49,12 +49,6 @@ impl PatchTarget {
     pub fn kind(kind: impl Into<String>) -> Self {
         Self { api_version: None, kind: kind.into(), namespace: None, name: None }
     }
-
-    /// Only those with this name.
-    #[must_use]
-    pub fn named(self, name: impl Into<String>) -> Self {
-        Self { name: Some(name.into()), ..self }
-    }
 }
 
 /// One step of a JSON patch.
@@ -80,12 +74,6 @@ impl PatchOperation {
     /// Does `op` at `path`.
     pub fn new(op: PatchOp, path: impl Into<String>) -> Self {
         Self { op, path: path.into(), from: None, value: None }
-    }
-
-    /// With this value.
-    #[must_use]
-    pub fn value(self, value: impl Into<Value>) -> Self {
-        Self { value: Some(value.into()), ..self }
     }
 }
 

@@ -87,16 +87,9 @@ pub struct Rollout {
     pub order_by_label: Option<String>,
 }
 
-impl Rollout {
-    /// Changes this many members at a time, by name.
-    pub fn new(max_concurrent: u32) -> Self {
-        Self { max_concurrent, order_by_label: None }
-    }
-}
-
 impl Default for Rollout {
     fn default() -> Self {
-        Self::new(1)
+        Self { max_concurrent: 1, order_by_label: None }
     }
 }
 

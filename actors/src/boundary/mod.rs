@@ -6,16 +6,12 @@ mod status_writer;
 use futures::future::{BoxFuture, LocalBoxFuture};
 
 pub(crate) use sources::{Credentials, MemberSource, Reach, Record, SuspendRequest, WorkSource};
-pub(crate) use status_writer::{Published, StatusWriter};
+pub(crate) use status_writer::{Published, Publisher, StatusWriter};
 
 use crate::{
     api::{MemberClusterStatus, WorkStatus},
     client::RequestError,
-    rules::{
-        identity::Kind,
-        notices::{Notice, notices},
-    },
-    runtime::Metrics,
+    rules::{identity::Kind, notices::Notice},
 };
 
 pub(crate) type HubFuture<'a, T> = BoxFuture<'a, Result<T, HubError>>;
@@ -59,29 +55,13 @@ pub(crate) trait Hub: Send + Sync {
     /// Stores durably that the Work may have objects of these kinds, and holds it until it is released.
     fn record_intent<'a>(&'a self, work: &'a WorkSource, kinds: &'a [Kind]) -> HubFuture<'a, u64>;
 
-    fn write_status<'a>(&'a self, work: &'a WorkSource, status: &'a WorkStatus) -> HubFuture<'a, u64>;
-
     /// What the stored status tells an actor that is starting.
     fn recall_status(&self, work: &WorkSource) -> Option<WorkStatus> {
         work.record.status()
     }
 
     /// Writes `status` unless the hub has the same. A hub with a dialect of its own compares and trims in that.
-    fn publish_status<'a>(
-        &'a self,
-        work: &'a WorkSource,
-        status: WorkStatus,
-        writer: &'a mut StatusWriter,
-        budget: usize,
-        metrics: &'a Metrics,
-    ) -> Publication<'a> {
-        Box::pin(async move {
-            let stored: Option<WorkStatus> = writer.stored(&work.record);
-            let write = async |status: &WorkStatus| self.write_status(work, status).await;
-            let published = writer.publish(status, stored.as_ref(), &work.record, budget, metrics, write).await?;
-            Ok(published.map(|written| notices(stored.as_ref(), &written)))
-        })
-    }
+    fn publish_status<'a>(&'a self, work: &'a WorkSource, status: WorkStatus, by: Publisher<'a>) -> Publication<'a>;
 
     fn announce<'a>(&'a self, work: &'a WorkSource, notice: &'a Notice) -> HubFuture<'a, ()>;
 
@@ -91,12 +71,16 @@ pub(crate) trait Hub: Send + Sync {
     }
 
     /// Whether the Work is being deleted only because all that is around it is. The answer must be fresh.
-    fn is_torn_down<'a>(&'a self, work: &'a WorkSource) -> HubFuture<'a, bool>;
+    fn is_torn_down<'a>(&'a self, _work: &'a WorkSource) -> HubFuture<'a, bool> {
+        Box::pin(async { Ok(false) })
+    }
 
     fn release_work<'a>(&'a self, work: &'a WorkSource) -> HubFuture<'a, ()>;
 
-    /// Holds the member until it is released.
-    fn hold_member<'a>(&'a self, member: &'a MemberSource) -> HubFuture<'a, u64>;
+    /// Holds the member until it is released. A hub whose members are not ours to hold shows them as held.
+    fn hold_member<'a>(&'a self, member: &'a MemberSource) -> HubFuture<'a, u64> {
+        Box::pin(async { Ok(member.record.revision) })
+    }
 
     fn write_member_status<'a>(
         &'a self,
@@ -104,5 +88,7 @@ pub(crate) trait Hub: Send + Sync {
         status: &'a MemberClusterStatus,
     ) -> HubFuture<'a, u64>;
 
-    fn release_member<'a>(&'a self, member: &'a MemberSource) -> HubFuture<'a, ()>;
+    fn release_member<'a>(&'a self, _member: &'a MemberSource) -> HubFuture<'a, ()> {
+        Box::pin(async { Ok(()) })
+    }
 }

@@ -35,6 +35,11 @@ impl Record {
     pub fn status<S: DeserializeOwned>(&self) -> Option<S> {
         serde_json::from_str(self.status.as_deref()?).ok()
     }
+
+    /// The generation alone does not tell: after etcd is restored, it can come again with another spec.
+    pub fn has_spec_of(&self, old: &Self) -> bool {
+        self.uid == old.uid && self.generation == old.generation && old.revision <= self.revision
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,6 +57,11 @@ impl SuspendRequest {
             Some("true") => Self::Suspend,
             Some(_) => Self::Invalid,
         }
+    }
+
+    /// Whether to be suspended. None if the annotation does not say.
+    pub fn wish(self) -> Option<bool> {
+        (self != Self::Invalid).then_some(self == Self::Suspend)
     }
 }
 

@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{HubError, Record};
+use super::{HubError, Record, WorkSource};
 use crate::{
-    api::conditions::STATUS_TRIMMED,
+    api::{WorkStatus, conditions::STATUS_TRIMMED},
     rules::{
         meaning::{keep_transition_times, same_status},
+        notices::{Notice, notices},
         trim::{self, Report},
     },
     runtime::Metrics,
@@ -57,53 +58,6 @@ impl StatusWriter {
         }
     }
 
-    /// `stored` is what [`Self::stored`] gave. `write` returns the revision that it made.
-    pub async fn publish<S: Report>(
-        &mut self,
-        mut status: S,
-        stored: Option<&S>,
-        record: &Record,
-        budget: usize,
-        metrics: &Metrics,
-        write: impl AsyncFn(&S) -> Result<u64, HubError>,
-    ) -> Result<Published<S>, HubError> {
-        let current = stored.filter(|stored| stored.observed_generation() == status.observed_generation());
-        self.lowered_budget = self.lowered_budget.or_else(|| lowered_budget(current?));
-        loop {
-            let fits = self.fit(&mut status, stored, record, budget);
-            keep_transition_times(
-                status.conditions_mut(),
-                stored.map_or(&[], Report::conditions),
-                jiff::Timestamp::now(),
-            );
-            if stored.is_some_and(|stored| is_same(&status, stored)) {
-                metrics.hub.writes_skipped.inc();
-                return Ok(Published::Unchanged);
-            }
-            let now = Instant::now();
-            if let Some(not_before) = self.not_before.filter(|not_before| *not_before > now) {
-                return Ok(Published::Deferred(not_before));
-            }
-            let size = record.size_without_status + trim::size_of(&status);
-            match write(&status).await {
-                Ok(revision) => {
-                    self.not_before =
-                        Some(now + SHORTEST_GAP.max(Duration::from_secs_f64(size as f64 / BYTES_PER_SECOND)));
-                    self.written = serde_json::to_string(&status).ok().map(|json| (revision, json.into()));
-                    if status.conditions().iter().any(|condition| condition.type_ == STATUS_TRIMMED) {
-                        metrics.trims.inc();
-                    }
-                    return Ok(Published::Written(status));
-                }
-                Err(error) if error.is_too_large() && fits => {
-                    self.lowered_budget =
-                        Some(record.size_without_status + (size - record.size_without_status) * 2 / 3);
-                }
-                Err(error) => return Err(error),
-            }
-        }
-    }
-
     fn fit<S: Report>(&self, status: &mut S, stored: Option<&S>, record: &Record, budget: usize) -> bool {
         let Some(lowered) = self.lowered_budget.filter(|lowered| *lowered < budget) else {
             return trim::fit(status, trim::room(budget, record.size_without_status), stored);
@@ -114,6 +68,73 @@ impl StatusWriter {
             condition.message.push_str(&note);
         }
         fits
+    }
+}
+
+/// A writer at work, within a budget of bytes for the whole object.
+pub(crate) struct Publisher<'a> {
+    pub writer: &'a mut StatusWriter,
+    pub budget: usize,
+    pub metrics: &'a Metrics,
+}
+
+impl Publisher<'_> {
+    /// For a hub that stores a Work's status in Fleetcast's own words.
+    pub async fn publish_work(
+        self,
+        work: &WorkSource,
+        status: WorkStatus,
+        write: impl AsyncFn(&WorkStatus) -> Result<u64, HubError>,
+    ) -> Result<Published<Vec<Notice>>, HubError> {
+        let stored: Option<WorkStatus> = self.writer.stored(&work.record);
+        let published = self.publish(status, stored.as_ref(), &work.record, write).await?;
+        Ok(published.map(|written| notices(stored.as_ref(), &written)))
+    }
+
+    /// `stored` is what [`StatusWriter::stored`] gave. `write` returns the revision that it made.
+    pub async fn publish<S: Report>(
+        self,
+        mut status: S,
+        stored: Option<&S>,
+        record: &Record,
+        write: impl AsyncFn(&S) -> Result<u64, HubError>,
+    ) -> Result<Published<S>, HubError> {
+        let Self { writer, budget, metrics } = self;
+        let current = stored.filter(|stored| stored.observed_generation() == status.observed_generation());
+        writer.lowered_budget = writer.lowered_budget.or_else(|| lowered_budget(current?));
+        loop {
+            let fits = writer.fit(&mut status, stored, record, budget);
+            keep_transition_times(
+                status.conditions_mut(),
+                stored.map_or(&[], Report::conditions),
+                jiff::Timestamp::now(),
+            );
+            if stored.is_some_and(|stored| is_same(&status, stored)) {
+                metrics.hub.writes_skipped.inc();
+                return Ok(Published::Unchanged);
+            }
+            let now = Instant::now();
+            if let Some(not_before) = writer.not_before.filter(|not_before| *not_before > now) {
+                return Ok(Published::Deferred(not_before));
+            }
+            let size = record.size_without_status + trim::size_of(&status);
+            match write(&status).await {
+                Ok(revision) => {
+                    writer.not_before =
+                        Some(now + SHORTEST_GAP.max(Duration::from_secs_f64(size as f64 / BYTES_PER_SECOND)));
+                    writer.written = serde_json::to_string(&status).ok().map(|json| (revision, json.into()));
+                    if status.conditions().iter().any(|condition| condition.type_ == STATUS_TRIMMED) {
+                        metrics.trims.inc();
+                    }
+                    return Ok(Published::Written(status));
+                }
+                Err(error) if error.is_too_large() && fits => {
+                    writer.lowered_budget =
+                        Some(record.size_without_status + (size - record.size_without_status) * 2 / 3);
+                }
+                Err(error) => return Err(error),
+            }
+        }
     }
 }
 

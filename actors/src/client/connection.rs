@@ -25,7 +25,7 @@ use crate::{
     runtime::{Gate, Metrics, Target, Traffic},
 };
 
-/// For a whole request, and for each silence in a list.
+/// For a reply's headers, again for its body, and for each silence in a list.
 pub(super) const DEADLINE: Duration = Duration::from_secs(30);
 const PROBE_DEADLINE: Duration = Duration::from_secs(5);
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(120);

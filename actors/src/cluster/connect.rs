@@ -29,14 +29,14 @@ const SLOWEST_RECONNECT: Duration = Duration::from_secs(5);
 /// How often discovery is polled while someone waits for a kind.
 const SLOWEST_REDISCOVERY: Duration = Duration::from_secs(3);
 
-pub(crate) const UNREACHABLE: &str = "Unreachable";
+const UNREACHABLE: &str = "Unreachable";
 pub(crate) const NOT_FOUND: &str = "NotFound";
 
 /// Keeps the member's link up for as long as `reach` stays the same. Without a reach, the member is not registered.
 pub(super) async fn maintain(site: Rc<Site>, reach: Option<Reach>) {
     let lasting = |reason, message| publish_outage(&site, Outage { reason, message, lasting: true });
     let Some(reach) = reach else {
-        return lasting(NOT_FOUND, format!("there is no MemberCluster named {}; register it", site.roster.key.name()));
+        return lasting(NOT_FOUND, format!("there is no member named {}; register it", site.roster.key.name()));
     };
     match &reach.credentials {
         Credentials::Loading => drop(site.roster.link.send_replace(Link::Connecting)),
@@ -76,9 +76,7 @@ impl Drop for Open {
 impl From<RequestError> for Outage {
     fn from(error: RequestError) -> Self {
         let (reason, message) = match error.code() {
-            Some(401) => {
-                ("Unauthorized", "the member does not accept the credentials; put valid ones in its Secret".to_owned())
-            }
+            Some(401) => ("Unauthorized", "the member does not accept the credentials; give it valid ones".to_owned()),
             Some(403) => ("Unauthorized", error.to_string()),
             Some(code) => (UNREACHABLE, format!("the API server is not ready ({code})")),
             None => (UNREACHABLE, error.to_string()),
@@ -186,11 +184,9 @@ impl Keeper<'_> {
         if let Some(pinned) = self.reach.pinned_id.as_ref().filter(|pinned| Some(*pinned) != cluster_id.as_ref()) {
             let message = match cluster_id {
                 Some(found) => format!(
-                    "the Secret leads to the cluster {found}, not to {pinned}; correct the Secret or spec.clusterID"
+                    "the credentials lead to the cluster {found}, not to {pinned}; correct them or the clusterID"
                 ),
-                None => {
-                    "spec.clusterID cannot be checked; let the credentials get the namespace kube-system".to_owned()
-                }
+                None => "the clusterID cannot be checked; let the credentials get the namespace kube-system".to_owned(),
             };
             return Err(Outage { reason: "ClusterIDMismatch", message, lasting: true });
         }

@@ -31,6 +31,8 @@ pub(crate) struct Directory {
     routes: Mutex<Routes>,
     /// Wakes the Fleet actor when a roster comes or goes.
     pub rosters_changed: Arc<Notify>,
+    /// Tells of a sync or a change of leadership, which concerns every WorkSet too.
+    pub all_woken: Notify,
     /// Tells embedders of joins, leaves, labels, syncs and leadership. Dropped at shutdown, which ends their streams.
     announcements: Mutex<Announcements>,
 }
@@ -155,6 +157,7 @@ impl Directory {
     /// For a change that concerns every member, such as of leadership.
     pub fn wake_all(&self) {
         self.rosters().iter().for_each(|roster| roster.changed.notify_one());
+        self.all_woken.notify_one();
         self.announce();
     }
 

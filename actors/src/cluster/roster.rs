@@ -14,7 +14,10 @@ use crate::{
     boundary::{MemberSource, WorkSource},
     client::Link,
     informer::{Interest, Subscriber, Subscription},
-    rules::identity::{Identity, Key, Kind, fingerprint},
+    rules::{
+        identity::{Identity, Key, Kind, fingerprint},
+        manifest::Manifest,
+    },
     runtime::Holdings,
 };
 
@@ -23,8 +26,8 @@ struct Contents {
     member: Option<Arc<MemberSource>>,
     works: HashMap<Key, Arc<WorkSource>>,
     edited: HashSet<Key>,
-    /// Which Works list an object of a kind and name. Namespaces are left out, as they depend on discovery.
-    listings: BTreeSet<(u64, Key)>,
+    /// Which Works list which objects.
+    listings: BTreeSet<(Listing, Key)>,
     loading: usize,
     subscribers: Vec<Arc<Subscriber>>,
     snapshot_requests: Vec<oneshot::Sender<MemberSnapshot>>,
@@ -41,12 +44,16 @@ pub(crate) struct Roster {
     pub holdings: Arc<Holdings>,
 }
 
-fn listing(kind: &Kind, name: &str) -> u64 {
-    fingerprint((kind, name))
+/// Fingerprints of an object's kind and name, and of the namespace that it has if its kind has namespaces.
+type Listing = (u32, u32);
+
+fn listing(kind: &Kind, key: &Key) -> Listing {
+    (fingerprint((kind, key.name())) as u32, fingerprint(key.namespace()) as u32)
 }
 
-fn listings(work: &WorkSource) -> impl Iterator<Item = (u64, Key)> {
-    work.spec.readable().iter().map(|manifest| (listing(&manifest.kind, &manifest.name), work.record.key.clone()))
+fn listings(work: &WorkSource) -> impl Iterator<Item = (Listing, Key)> {
+    let of = |manifest: &Arc<Manifest>| listing(&manifest.kind, &manifest.key(true, &work.spec.default_namespace));
+    work.spec.readable().iter().map(move |manifest| (of(manifest), work.record.key.clone()))
 }
 
 impl Roster {
@@ -89,7 +96,7 @@ impl Roster {
 
     /// The Works that list this object and are not being deleted, by name.
     pub fn listers(&self, identity: &Identity) -> Vec<Arc<WorkSource>> {
-        let (contents, wanted) = (self.contents.lock(), listing(&identity.kind, identity.key.name()));
+        let (contents, wanted) = (self.contents.lock(), listing(&identity.kind, &identity.key));
         let namespaced = !identity.key.namespace().is_empty();
         let lists_it = |work: &&Arc<WorkSource>| {
             let mut manifests = work
@@ -100,8 +107,10 @@ impl Roster {
             !work.record.deleting
                 && manifests.any(|manifest| manifest.key(namespaced, &work.spec.default_namespace) == identity.key)
         };
-        let candidates = contents.listings.range((wanted, Key::parse(""))..).take_while(|(found, _)| *found == wanted);
-        candidates.filter_map(|(_, work)| contents.works.get(work)).filter(lists_it).cloned().collect()
+        let (first, last) = if namespaced { (wanted, wanted) } else { ((wanted.0, 0), (wanted.0, u32::MAX)) };
+        let candidates = contents.listings.range((first, Key::parse(""))..).take_while(|(found, _)| *found <= last);
+        let candidates: BTreeSet<&Key> = candidates.map(|(_, work)| work).collect();
+        candidates.into_iter().filter_map(|work| contents.works.get(work)).filter(lists_it).cloned().collect()
     }
 
     /// Whether some Work's manifests are still being fetched, so that [`Self::listers`] may miss it.

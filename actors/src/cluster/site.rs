@@ -12,9 +12,8 @@ use tokio::sync::watch;
 
 use super::{Directory, Roster};
 use crate::{
-    boundary::Hub,
+    boundary::{Hub, Publisher, StatusWriter},
     client::{Link, LinkRequests, Resource},
-    hub::ReadState,
     informer::{Informer, Surroundings},
     rules::{identity::Kind, policy::Policy},
     runtime::{Authority, Gate, Metrics, Turns},
@@ -33,7 +32,12 @@ pub(crate) struct Core {
     pub metrics: Arc<Metrics>,
     pub authority: Arc<Authority>,
     pub directory: Directory,
-    pub work_state: ReadState,
+}
+
+impl Core {
+    pub fn publisher<'a>(&'a self, writer: &'a mut StatusWriter) -> Publisher<'a> {
+        Publisher { writer, budget: self.settings.status_budget, metrics: &self.metrics }
+    }
 }
 
 /// A member's actors all run on one thread, so they share this without locks.

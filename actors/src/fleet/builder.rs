@@ -214,11 +214,12 @@ impl FleetBuilder {
             metrics: Arc::new(Metrics::new()),
             authority: Authority::new(self.standby),
             directory: Directory::default(),
-            work_state: adapter.work_state(),
         });
         let pool = Arc::new(Pool::start(self.threads).map_err(StartError::Thread)?);
         let actors = Arc::new(self.actors);
-        let fleet = Fleet(Arc::new(Running { core: core.clone(), pool: pool.clone(), actors: actors.clone() }));
+        let work_state = adapter.work_state();
+        let fleet =
+            Fleet(Arc::new(Running { core: core.clone(), pool: pool.clone(), actors: actors.clone(), work_state }));
 
         let (report, started) = oneshot::channel();
         drop(fleet.0.pool.control.run(move || async move {

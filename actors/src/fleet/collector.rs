@@ -13,7 +13,10 @@ use crate::{
     hub::{ReadState, WorkState},
 };
 
-pub(super) struct MemberGauges(pub Weak<Core>);
+pub(super) struct MemberGauges {
+    pub core: Weak<Core>,
+    pub work_state: ReadState,
+}
 
 /// A series for each member: an extra label if it has one, and how to read it.
 type Series = (Option<(&'static str, &'static str)>, fn(&Roster) -> i64);
@@ -49,7 +52,7 @@ const GAUGES: [(&str, &str, &[Series]); 5] = [
 
 impl Collector for MemberGauges {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
-        let Some(core) = self.0.upgrade() else { return Ok(()) };
+        let Some(core) = self.core.upgrade() else { return Ok(()) };
         let mut rosters = core.directory.rosters();
         encode_works_without_member(&mut encoder, &rosters)?;
         // A Work can name any member, and must not be able to add series.
@@ -64,7 +67,7 @@ impl Collector for MemberGauges {
                 family.encode_family(&labels)?.encode_gauge(&read(roster))?;
             }
         }
-        encode_work_states(&mut encoder, &rosters, core.work_state)
+        encode_work_states(&mut encoder, &rosters, self.work_state)
     }
 }
 

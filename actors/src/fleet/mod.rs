@@ -26,6 +26,7 @@ use self::member_actors::MemberActors;
 use crate::{
     api::{CombinedStatus, WorkStatus},
     cluster::{Core, MemberSnapshot},
+    hub::ReadState,
     rules::aggregate::{self, Source},
     runtime::Pool,
     workset::custom_rules,
@@ -43,6 +44,7 @@ struct Running {
     core: Arc<Core>,
     pool: Arc<Pool>,
     actors: Arc<MemberActors>,
+    work_state: ReadState,
 }
 
 impl Drop for Running {
@@ -90,8 +92,8 @@ impl Fleet {
         self.0.core.directory.rosters().into_iter().filter_map(Member::of).collect()
     }
 
-    /// Yields at once, and then after members join, leave or change labels, the hub syncs, or leadership changes.
-    /// Changes that come together are one item. It ends when the runtime stops.
+    /// Yields at once, and then after members join, leave or change labels, [`Self::namespaces`] changes, the hub
+    /// syncs, or leadership changes. Changes that come together are one item. It ends when the runtime stops.
     pub fn member_changes(&self) -> impl Stream<Item = ()> + Send + Unpin + use<> {
         let mut announcements = self.0.core.directory.announcements();
         announcements.iter_mut().for_each(tokio::sync::watch::Receiver::mark_changed);
@@ -173,7 +175,10 @@ impl Fleet {
     pub fn register_metrics(&self, registry: &mut Registry) {
         let registry = registry.sub_registry_with_prefix("fleetcast");
         self.0.core.metrics.register(registry);
-        registry.register_collector(Box::new(collector::MemberGauges(Arc::downgrade(&self.0.core))));
+        registry.register_collector(Box::new(collector::MemberGauges {
+            core: Arc::downgrade(&self.0.core),
+            work_state: self.0.work_state,
+        }));
     }
 
     /// Lets the writes in flight finish, and then ends every actor, connection and thread. It deletes nothing.

@@ -1,6 +1,9 @@
 //! What hubs that are API servers have in common: reading a stored resource, and writing its finalizer, status and Events.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{json, value::RawValue};
@@ -11,7 +14,7 @@ use crate::{
     client::{Access, Call, ConnectError, Connection, RequestError, Resource},
     cluster::Core,
     rules::{
-        identity::{Key, fingerprint},
+        identity::{Key, Kind, fingerprint},
         metadata::Metadata,
         notices::Notice,
         trim::stored_size,
@@ -65,6 +68,12 @@ impl<'a> Stored<'a> {
     /// Of any length, unlike those in [`Metadata`].
     pub fn annotation(&self, key: &str) -> Option<String> {
         serde_json::from_str(self.annotations.get(key)?.get()).ok()
+    }
+
+    /// What [`Writer::hold`] has stored.
+    pub fn kinds(&self) -> Option<BTreeSet<Kind>> {
+        let kinds = self.annotation(annotations::KINDS)?;
+        Some(kinds.split(',').map(str::trim).filter(|kind| !kind.is_empty()).map(Kind::parse).collect())
     }
 }
 
@@ -123,17 +132,18 @@ impl Writer<'_> {
         Ok(Metadata::decode(&String::from_utf8_lossy(&reply)).ok_or(RequestError::Undecodable)?.revision())
     }
 
-    /// Adds `finalizer` if it is missing, and sets the annotation in the same request.
+    /// Adds `finalizer` if it is missing, and records a Work's `kinds` in the same request.
     pub async fn hold(
         &self,
         resource: &Resource,
         record: &Record,
         finalizer: &str,
-        annotation: Option<(&str, &str)>,
+        kinds: Option<&[Kind]>,
     ) -> Result<u64, HubError> {
         let mut metadata = json!({"uid": record.uid});
-        if let Some((key, value)) = annotation {
-            metadata["annotations"] = json!({key: value});
+        if let Some(kinds) = kinds {
+            let kinds: Vec<&str> = kinds.iter().map(Kind::as_str).collect();
+            metadata["annotations"] = json!({annotations::KINDS: kinds.join(",")});
         }
         if !record.held {
             // The list is replaced whole, so it must be the current one.

@@ -37,6 +37,7 @@ use crate::{
     rules::{
         identity::{Key, Kind},
         metadata::Metadata,
+        pods::stem,
         policy::{Policy, StatusSchema},
     },
     runtime::{Child, Doorbell, Holdings, Metrics, Role, supervise},
@@ -163,14 +164,15 @@ impl Informer {
         })
     }
 
-    /// Watches the metadata in `namespace`, and wakes the Work when any of it changes.
-    pub fn look_out(self: &Rc<Self>, namespace: &str, work: &Rc<Claimant>) -> Ticket {
+    /// Watches the metadata in the workload's namespace, and wakes the Work when a Pod that it may own changes.
+    pub fn look_out(self: &Rc<Self>, workload: &Metadata, work: &Rc<Claimant>) -> Ticket {
         self.ticket(|state, number| {
-            if !state.lookouts.values().any(|(watched, _)| watched == namespace) {
+            if !state.has_lookout_in(workload.namespace()) {
                 self.rescope();
             }
-            state.lookouts.insert(number, (namespace.to_owned(), work.clone()));
-            Use::Lookout
+            let key = Key::new(workload.namespace(), stem(workload.name()));
+            state.lookouts.insert((key.clone(), number), work.clone());
+            Use::Lookout(key)
         })
     }
 
@@ -276,7 +278,7 @@ pub struct InformerSnapshot {
 enum Use {
     Work { owner: u64 },
     Claim(Key, Rc<Claimant>),
-    Lookout,
+    Lookout(Key),
     Subscriber,
 }
 
@@ -293,10 +295,9 @@ impl Drop for Ticket {
         let Ok(mut state) = shared.state.try_borrow_mut() else { return };
         let rescope = match &self.use_ {
             Use::Work { owner } => state.works.remove(&(*owner, self.number)).is_some() && state.works.is_empty(),
-            Use::Lookout => state
-                .lookouts
-                .remove(&self.number)
-                .is_some_and(|(namespace, _)| !state.lookouts.values().any(|(watched, _)| *watched == namespace)),
+            Use::Lookout(key) => {
+                state.lookouts.remove(&(key.clone(), self.number)).is_some() && !state.has_lookout_in(key.namespace())
+            }
             Use::Claim(key, work) => {
                 let Some(claimants) = state.claims.get_mut(key) else { return };
                 let is_ours = |claimant: &Rc<Claimant>| Rc::ptr_eq(claimant, work);

@@ -18,6 +18,7 @@ use crate::{
     rules::{
         identity::{Key, namespace_of},
         metadata::Metadata,
+        pods::workloads_of,
         policy::Policy,
     },
     runtime::Holdings,
@@ -61,8 +62,8 @@ pub(super) struct State {
     pub claims: HashMap<Key, Vec<Rc<Claimant>>>,
     /// The Works that may have objects of this kind, by owner and ticket.
     pub works: BTreeMap<(u64, u64), Rc<Claimant>>,
-    /// The Works that wait on any change in a namespace, by ticket.
-    pub lookouts: BTreeMap<u64, (String, Rc<Claimant>)>,
+    /// The Works that wait for a workload's Pods, by the workload's namespace and stem, and by ticket.
+    pub lookouts: BTreeMap<(Key, u64), Rc<Claimant>>,
     pub subscribers: BTreeMap<u64, Attached>,
 }
 
@@ -88,7 +89,7 @@ impl State {
         // A Work's objects are found again by their mark, wherever they are.
         let everywhere =
             !self.works.is_empty() || self.subscribers.values().any(|attached| attached.namespaces.is_empty());
-        let mut named: BTreeSet<String> = self.lookouts.values().map(|(namespace, _)| namespace.clone()).collect();
+        let mut named: BTreeSet<String> = self.lookouts.keys().map(|(key, _)| key.namespace().to_owned()).collect();
         named.extend(self.subscribers.values().flat_map(|attached| attached.namespaces.iter().cloned()));
         if self.resource.info.namespaced && !reachable.is_empty() {
             reachable.iter().filter(|namespace| everywhere || named.contains(*namespace)).cloned().collect()
@@ -129,7 +130,7 @@ impl State {
     pub fn set_phase(&mut self, scope: &str, phase: Phase) {
         let Some(stream) = self.streams.get_mut(scope).filter(|stream| stream.phase != phase) else { return };
         stream.phase = phase;
-        self.works.values().chain(self.lookouts.values().map(|(_, work)| work)).for_each(|work| work.bell.ring());
+        self.works.values().chain(self.lookouts.values()).for_each(|work| work.bell.ring());
         self.tell_subscribers();
     }
 
@@ -311,12 +312,15 @@ impl State {
 
     fn put(&mut self, entry: Entry) {
         let metadata = entry.object.metadata.clone();
+        self.wake_lookouts(metadata.key());
         let owners = self.store.put(entry);
+        self.wake_lookouts(metadata.key());
         self.wake(metadata.key(), owners);
     }
 
     fn remove(&mut self, key: &str) {
         self.consults.forget(key, |_| true);
+        self.wake_lookouts(key);
         let owner = self.store.remove(key);
         self.wake(key, [owner, None]);
     }
@@ -324,11 +328,22 @@ impl State {
     fn wake(&self, key: &str, owners: [Option<u64>; 2]) {
         let claimants = self.claims.get(key).into_iter().flatten();
         let owners = owners.into_iter().flatten().flat_map(|owner| self.works.range((owner, 0)..=(owner, u64::MAX)));
-        let lookouts = self.lookouts.values().filter(|(namespace, _)| namespace == namespace_of(key));
-        claimants
-            .chain(owners.map(|(_, work)| work))
-            .chain(lookouts.map(|(_, work)| work))
-            .for_each(|work| work.bell.ring());
+        claimants.chain(owners.map(|(_, work)| work)).for_each(|work| work.bell.ring());
+    }
+
+    /// Wakes the Works whose workloads may own the stored Pod.
+    fn wake_lookouts(&self, key: &str) {
+        if self.lookouts.is_empty() {
+            return;
+        }
+        for workload in self.store.get(key).into_iter().flat_map(|pod| workloads_of(&pod.object.metadata)) {
+            self.lookouts.range((workload.clone(), 0)..=(workload, u64::MAX)).for_each(|(_, work)| work.bell.ring());
+        }
+    }
+
+    pub fn has_lookout_in(&self, namespace: &str) -> bool {
+        let first = self.lookouts.range((Key::new(namespace, ""), 0)..).next();
+        first.is_some_and(|((key, _), _)| key.namespace() == namespace)
     }
 
     pub fn observe(&self, key: &Key, incarnation: u64) -> Sight<Option<Object>> {

@@ -72,7 +72,7 @@ pub enum SyncState {
     /// A list is under way, so an object that is not here may still exist.
     #[default]
     Syncing,
-    /// They are all here, and current.
+    /// All that the member's credentials reach are here, and current.
     Synced,
     /// The member or its watch is failing, for this reason. The objects are the last that were seen.
     Stale(String),

@@ -151,6 +151,11 @@ impl Metadata {
         serde_json::from_str(self.field(Field::Rest)).unwrap_or_default()
     }
 
+    /// False if no owner's name holds `text`. It decodes nothing.
+    pub fn may_have_owner(&self, text: &str) -> bool {
+        self.field(Field::Rest).contains(text)
+    }
+
     /// The `metadata` field as the server sent it, less what was left out.
     pub fn to_value(&self) -> Value {
         let json = |field| serde_json::from_str::<Value>(self.field(field)).unwrap_or_default();

@@ -17,6 +17,7 @@ pub(crate) mod options;
 pub(crate) mod order;
 pub(crate) mod overrides;
 pub(crate) mod plan;
+pub(crate) mod pods;
 pub(crate) mod pointer;
 pub(crate) mod policy;
 pub(crate) mod refusal;

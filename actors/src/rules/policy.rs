@@ -20,7 +20,7 @@ use crate::api::Health;
 /// Teaches Fleetcast one kind. Each method's default leaves that matter to the built-in rules.
 ///
 /// The methods run on the actors' threads, so they must not block, and the same input must give the same answer. A
-/// panic is caught, shown in the object's entry, and retried.
+/// panic is caught, shown in the object's entry, and retried. One in `combine` is logged, and gives no status.
 ///
 /// ```
 /// use fleetcast_actors::{KindRules, api::Health};

@@ -94,7 +94,7 @@ pub(crate) fn summarize(listed: Vec<Outcome>, leaving: Vec<Outcome>, work: &Circ
         ));
     }
     let manifests = listed.into_iter().chain(leaving).map(|outcome| outcome.entry).collect();
-    WorkStatus { observed_generation: work.generation, conditions, summary, manifests, ..WorkStatus::default() }
+    WorkStatus { observed_generation: work.generation, conditions, summary, manifests }
 }
 
 /// The status of a Work whose member cannot be asked. Nothing is claimed of it any more.
@@ -109,7 +109,9 @@ pub(crate) fn summarize_unknown(
     let unknown = |type_, reason, message: &String| condition(type_, None, reason, message.clone(), work.generation);
     let applied = match work.deleting {
         true => {
-            let message = format!("deletion waits: {message}; to give up, annotate the Work fleetcast.io/abandon=true");
+            let message = format!(
+                "deletion waits: {message}; to give up, annotate the Work fleetcast.io/abandon=true (in process, call abandon)"
+            );
             condition(APPLIED, Some(false), "Deleting", message, work.generation)
         }
         false => unknown(APPLIED, reason, &message),

@@ -8,7 +8,6 @@ use serde_json::{Value, json};
 
 use super::{
     identity::Kind,
-    metadata::Metadata,
     options::OnSuspend,
     pointer,
     policy::{Policy, RulePanic},
@@ -161,8 +160,7 @@ impl Suspender<'_> {
         }
         let status = &live["status"];
         let any = |counters: &[&str]| counters.iter().any(|counter| status[counter].as_i64().unwrap_or(0) > 0);
-        let generation = live["metadata"]["generation"].as_i64();
-        let unobserved = status["observedGeneration"].as_i64().is_some_and(|observed| Some(observed) < generation);
+        let unobserved = super::health::is_stale(live, status);
         let pods = "waiting for its Pods to stop";
         Ok(match self.kind.as_str() {
             "Job.batch" => unless(any(&["active", "terminating"]), pods, Stop::Confirmed),
@@ -206,20 +204,6 @@ fn deletes_claims(stateful_set: &Value) -> bool {
 
 fn has_replicas(kind: &Kind) -> bool {
     matches!(kind.as_str(), "Deployment.apps" | "StatefulSet.apps" | "ReplicaSet.apps" | "ReplicationController")
-}
-
-/// Whether `pod` belongs to `workload`, which is in the same namespace.
-pub(crate) fn is_pod_of(pod: &Metadata, kind: &Kind, workload: &Metadata) -> bool {
-    // A Deployment names its ReplicaSets `<name>-<hash>`, and shortens its own name if that is too long.
-    let is_its_replica_set = |name: &str| {
-        name.rsplit_once('-').is_some_and(|(prefix, _)| {
-            prefix == workload.name() || name.len() == 253 && workload.name().starts_with(prefix)
-        })
-    };
-    pod.rest().owner_references.iter().any(|owner| match kind.name() {
-        "Deployment" => owner.kind == "ReplicaSet" && is_its_replica_set(&owner.name),
-        _ => owner.uid == workload.uid(),
-    })
 }
 
 #[cfg(test)]

@@ -106,7 +106,6 @@ impl AuditLog {
         let event = AuditEvent {
             stage: if line.stage == "ResponseStarted" { AuditStage::Started } else { AuditStage::Complete },
             user: line.user.username,
-            user_agent: line.user_agent,
             verb: line.verb,
             group: line.object_ref.api_group,
             resource: line.object_ref.resource,
@@ -134,8 +133,6 @@ pub struct AuditEvent {
     pub stage: AuditStage,
     /// Who sent it.
     pub user: String,
-    /// Its `User-Agent` header.
-    pub user_agent: String,
     /// The Kubernetes verb, such as `list` or `watch`. A server-side apply is a `patch`.
     pub verb: String,
     /// The API group.
@@ -187,7 +184,6 @@ struct Line {
     stage: String,
     verb: String,
     user: User,
-    user_agent: String,
     object_ref: ObjectRef,
     response_status: ResponseStatus,
 }

@@ -19,9 +19,10 @@ use crate::{
         identity::Kind,
         metadata::Metadata,
         plan::{Standing, Step},
+        pods::is_pod_of,
         policy::StatusSchema,
         summary::{Obstacle, Outcome, Suspension},
-        suspend::{Stop, is_pod_of},
+        suspend::Stop,
     },
 };
 
@@ -205,7 +206,7 @@ impl Pass<'_> {
             Sight::Pending | Sight::Unsynced => Sight::Unsynced,
         };
         if !matches!(remain, Sight::Known(false)) {
-            self.lookouts.borrow_mut().push(informer.look_out(workload.namespace(), self.claimant));
+            self.lookouts.borrow_mut().push(informer.look_out(workload, self.claimant));
         }
         Ok(remain)
     }

@@ -4,9 +4,11 @@
 //! takes the same path as normal work. It answers informers while a pass is under way.
 
 mod describe;
+mod intent;
 mod inventory;
 mod memory;
 mod pass;
+mod report;
 mod requests;
 mod sweep;
 mod tend;

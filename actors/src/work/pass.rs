@@ -2,7 +2,6 @@
 
 use std::{
     cell::{Cell, RefCell},
-    collections::{BTreeMap, BTreeSet},
     rc::Rc,
     sync::Arc,
     time::Duration,
@@ -13,27 +12,26 @@ use tracing::Instrument;
 
 use super::{
     Persona,
-    inventory::{Inventory, Listed, blank_entry, identity_of},
-    memory::Memory,
-    tend::Subject,
+    intent::Intent,
+    inventory::Inventory,
+    report::{Answer, Reporter},
 };
 use crate::{
-    api::{WorkStatus, conditions},
-    boundary::{HubError, Published, StatusWriter, SuspendRequest, WorkSource},
-    client::{Link, Outage, Session},
-    cluster::{NOT_FOUND, Site},
+    api::WorkStatus,
+    boundary::{HubError, SuspendRequest, WorkSource},
+    client::{Link, Session},
+    cluster::Site,
     informer::{Claimant, Sight, Ticket},
     rules::{
-        identity::{Identity, Kind, fingerprint},
+        identity::fingerprint,
         order::rank,
         policy::Policy,
-        summary::{Circumstances, Outcome, summarize, summarize_unknown},
+        summary::{Circumstances, Outcome, summarize},
     },
     runtime::{Retry, error_chain},
 };
 
 const DISCOVERY_PATIENCE: Duration = Duration::from_secs(5);
-const NOTICES_REMEMBERED: usize = 8;
 
 /// Why a pass ends early.
 #[derive(Debug)]
@@ -55,18 +53,14 @@ impl From<HubError> for Halt {
 #[derive(Default)]
 pub(super) struct Progress {
     inventory: Inventory,
-    writer: StatusWriter,
+    intent: Intent,
+    reporter: Reporter,
     recalled: bool,
-    /// The generation and suspension that the stored status answers. Anything else is a fresh change.
-    answered: Option<(i64, bool)>,
     /// The last valid value of the suspend annotation.
     suspended: Option<bool>,
-    /// The kinds that we recorded last and the revision of that, until the hub's watch shows it.
-    intent: Option<(u64, Vec<Kind>)>,
     released: bool,
     /// Pod watches, held only while a workload is stopping.
     lookouts: Vec<Ticket>,
-    announced: Vec<u64>,
     retry: Retry,
 }
 
@@ -136,13 +130,9 @@ impl Progress {
 
     fn is_fresh(&self, source: &WorkSource) -> bool {
         source.record.deleting
-            || self.answered.is_none_or(|(generation, suspended)| {
+            || self.reporter.answered.is_none_or(|Answer { generation, suspended }| {
                 generation != source.record.generation || self.suspended.is_some_and(|wanted| wanted != suspended)
             })
-    }
-
-    fn recorded<'a>(intent: &'a Option<(u64, Vec<Kind>)>, source: &'a WorkSource) -> &'a [Kind] {
-        intent.as_ref().map_or(&source.kinds, |(_, kinds)| kinds)
     }
 
     fn prepare(&mut self, source: &WorkSource, link: &Link, persona: &Persona, claimant: &Rc<Claimant>) {
@@ -150,30 +140,16 @@ impl Progress {
             && let Some(stored) = persona.site.hub.recall_status(source)
         {
             self.inventory.recall(&stored);
-            self.note_answer(&stored);
+            self.reporter.answered = Some(Answer::of(&stored));
         }
-        if source.suspend != SuspendRequest::Invalid {
-            self.suspended = Some(source.suspend == SuspendRequest::Suspend);
-        }
-        self.intent.take_if(|(revision, _)| *revision <= source.record.revision);
+        self.suspended = source.suspend.wish().or(self.suspended);
+        self.intent.catch_up(source);
         if link.session().is_some() || link.outage().is_some_and(|outage| outage.lasting) {
-            self.inventory.update(
-                source,
-                Self::recorded(&self.intent, source),
-                link.session(),
-                &persona.site,
-                claimant,
-            );
+            self.inventory.update(source, self.intent.kinds(source), link.session(), &persona.site, claimant);
         }
         if link.session().is_some() {
             persona.unclaimed.take();
         }
-    }
-
-    fn note_answer(&mut self, status: &WorkStatus) {
-        let suspended =
-            status.condition(conditions::SUSPENDED).is_some_and(|found| found.reason.starts_with("Suspend"));
-        self.answered = Some((status.observed_generation, suspended));
     }
 
     async fn take_turn(&mut self, persona: &Persona, claimant: &Rc<Claimant>) -> Option<Instant> {
@@ -233,11 +209,17 @@ impl Progress {
                 self.lookouts = pass.lookouts.take();
                 (status, pass.polls.get())
             }
-            Link::Down(outage) if outage.lasting => (Some(self.unknown_status(source, outage, site)), false),
+            Link::Down(outage) if outage.lasting => {
+                let suspended = self.suspended.or(self.reporter.answered.map(|answer| answer.suspended));
+                let circumstances = self.circumstances(source, suspended.unwrap_or_default(), site);
+                (Some(self.reporter.unknown_status(&self.inventory, &circumstances, outage, source, site)), false)
+            }
             _ => (None, false),
         };
-        if let Some(status) = status {
-            self.report(status, source, site, next).await?;
+        if let Some(status) = status
+            && let Some(until) = self.reporter.report(status, source, site).await?
+        {
+            earliest(next, until);
         }
         // A deletion that waits must notice if the hub namespace is deleted around it.
         Ok(polls || source.record.deleting && !self.released)
@@ -247,7 +229,7 @@ impl Progress {
     async fn let_go(&mut self, source: &WorkSource, site: &Site) -> Result<bool, Halt> {
         let member = site.roster.member();
         let member_abandoned = member.as_ref().is_some_and(|member| member.record.abandoned);
-        let held = source.record.held || self.intent.is_some();
+        let held = self.intent.is_held(source);
         let let_go = match source.record.deleting {
             true => !held || source.record.abandoned || member_abandoned || site.hub.is_torn_down(source).await?,
             false => member_abandoned && member.is_some_and(|member| member.record.deleting),
@@ -291,10 +273,10 @@ impl Progress {
     /// Returns no status if something is not known yet, or if the Work is gone.
     async fn deliver(&mut self, pass: &Pass<'_>) -> Result<Option<WorkStatus>, Halt> {
         let mut circumstances = self.circumstances(pass.source, pass.suspended, pass.site);
-        let Some(forbidden) = self.forbidden_kinds(pass).await? else { return Ok(None) };
+        let Some(forbidden) = self.intent.forbidden(pass, &mut self.inventory).await? else { return Ok(None) };
         let mut unrecorded = None;
         if !circumstances.deleting {
-            match self.record_intent(pass, &forbidden, false).await {
+            match self.intent.record(pass, &self.inventory, &forbidden, false).await {
                 Err(error) if error.is_final() && !error.is_overtaken() => {
                     pass.polls.set(true);
                     unrecorded = Some(format!("the hub refused the finalizer, so nothing is applied: {error}"));
@@ -315,7 +297,11 @@ impl Progress {
         let Some(outcomes) = outcomes.into_iter().collect::<Option<Vec<Outcome>>>() else { return Ok(None) };
         if let Some(why) = unrecorded {
             circumstances.blocked = Some(("IntentNotRecorded", why));
-            return Ok(Some(summarize(outcomes, self.blank_outcomes(pass.source).1, &circumstances)));
+            return Ok(Some(summarize(
+                outcomes,
+                self.reporter.blank_outcomes(&self.inventory, pass.source).1,
+                &circumstances,
+            )));
         }
         let Some(swept) = Box::pin(pass.sweep(&mut self.inventory)).await? else { return Ok(None) };
 
@@ -327,120 +313,9 @@ impl Progress {
         }
         if !circumstances.deleting && !swept.finished_kinds.is_empty() {
             self.inventory.kinds.retain(|in_use| !swept.finished_kinds.contains(&in_use.kind));
-            self.record_intent(pass, &forbidden, true).await?;
+            self.intent.record(pass, &self.inventory, &forbidden, true).await?;
         }
         circumstances.unswept = swept.unswept;
         Ok(Some(summarize(outcomes, swept.leaving, &circumstances)))
-    }
-
-    /// The new kinds that the member will not show, and why. Recording one would hold up the Work's deletion for a
-    /// search that cannot be made. None if that is not known yet.
-    async fn forbidden_kinds(&mut self, pass: &Pass<'_>) -> Result<Option<BTreeMap<Kind, String>>, Halt> {
-        let mut asked: BTreeSet<Kind> = Self::recorded(&self.intent, pass.source).iter().cloned().collect();
-        let mut forbidden = BTreeMap::new();
-        for Listed { identity, claim, memory, .. } in &mut self.inventory.listed {
-            let Some(claim) = claim.as_ref().filter(|_| memory.uid.is_none() && asked.insert(identity.kind.clone()))
-            else {
-                continue;
-            };
-            match pass.look(&mut Subject { identity, informer: &claim.informer, memory }).await {
-                Ok(Some(_)) => {}
-                Ok(None) => return Ok(None),
-                Err(miss) => drop(forbidden.insert(identity.kind.clone(), miss.into_message()?)),
-            }
-        }
-        Ok(Some(forbidden))
-    }
-
-    /// Makes the hub hold the Work, and know every kind that it may create. With `shrink`, it forgets the others.
-    async fn record_intent(
-        &mut self,
-        pass: &Pass<'_>,
-        forbidden: &BTreeMap<Kind, String>,
-        shrink: bool,
-    ) -> Result<(), HubError> {
-        let recorded = Self::recorded(&self.intent, pass.source);
-        let mut kinds: Vec<Kind> = self.inventory.kinds.iter().map(|in_use| in_use.kind.clone()).collect();
-        kinds.dedup();
-        kinds.retain(|kind| !forbidden.contains_key(kind));
-        let held = pass.source.record.held || self.intent.is_some();
-        let known = if shrink { kinds == recorded } else { kinds.iter().all(|kind| recorded.contains(kind)) };
-        if !(held && known) {
-            self.intent = Some((pass.site.hub.record_intent(pass.source, &kinds).await?, kinds));
-        }
-        Ok(())
-    }
-
-    /// Entries that claim nothing, and keep what must be remembered.
-    fn blank_outcomes(&mut self, source: &WorkSource) -> (Vec<Outcome>, Vec<Outcome>) {
-        let blank = |identity: &Identity, version: &str, memory: &Memory| {
-            let mut entry = memory.final_entry(&identity.kind).unwrap_or_else(|| blank_entry(identity, version));
-            memory.store_in(&mut entry);
-            Outcome { entry, ..Outcome::default() }
-        };
-        let stored: WorkStatus = self.writer.stored(&source.record).unwrap_or_default();
-        let stored_version = |identity: &Identity| {
-            let entry = stored
-                .manifests
-                .iter()
-                .find(|entry| entry.name == identity.key.name() && identity_of(entry) == *identity);
-            entry.map_or("v1", |entry| Kind::of(&entry.api_version, &entry.kind).1)
-        };
-        let Inventory { listed, dropped, .. } = &self.inventory;
-        (
-            listed.iter().map(|listed| blank(&listed.identity, &listed.manifest.version, &listed.memory)).collect(),
-            dropped.iter().map(|(identity, memory)| blank(identity, stored_version(identity), memory)).collect(),
-        )
-    }
-
-    fn unknown_status(&mut self, source: &WorkSource, outage: &Outage, site: &Site) -> WorkStatus {
-        // The cause is on the MemberCluster. Here it would cost a write to every Work each time that it changes.
-        let name = site.roster.key.name();
-        let why = match outage.reason {
-            NOT_FOUND => ("MemberNotFound", outage.message.clone()),
-            _ => ("MemberUnreachable", format!("the member {name} is unreachable; its Ready condition says why")),
-        };
-        let suspended = self.suspended.or(self.answered.map(|(_, suspended)| suspended)).unwrap_or_default();
-        let stored = site.hub.recall_status(source);
-        let state = stored.as_ref().and_then(|stored| stored.condition(conditions::SUSPENDED));
-        let was_running = state.is_none_or(|state| state.reason == "Running");
-        let (listed, leaving) = self.blank_outcomes(source);
-        summarize_unknown(listed, leaving, &self.circumstances(source, suspended, site), why, was_running)
-    }
-
-    async fn report(
-        &mut self,
-        status: WorkStatus,
-        source: &WorkSource,
-        site: &Site,
-        next: &Cell<Option<Instant>>,
-    ) -> Result<(), Halt> {
-        let answer = WorkStatus {
-            observed_generation: status.observed_generation,
-            conditions: status.conditions.clone(),
-            ..WorkStatus::default()
-        };
-        let (hub, core) = (&site.hub, &site.core);
-        match hub.publish_status(source, status, &mut self.writer, core.settings.status_budget, &core.metrics).await? {
-            Published::Deferred(until) => {
-                earliest(next, until);
-                return Ok(());
-            }
-            Published::Unchanged => {}
-            Published::Written(notices) => {
-                for notice in notices {
-                    let mark = fingerprint((&notice, source.record.generation));
-                    if notice.warning && self.announced.contains(&mark) {
-                        continue;
-                    }
-                    self.announced.insert(0, mark);
-                    self.announced.truncate(NOTICES_REMEMBERED);
-                    tracing::info!(reason = notice.reason, detail = notice.message, "the Work's status has changed");
-                    hub.announce(source, &notice).await.ok();
-                }
-            }
-        }
-        self.note_answer(&answer);
-        Ok(())
     }
 }

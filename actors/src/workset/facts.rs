@@ -86,13 +86,6 @@ pub(crate) struct SetFacts {
     pub loading: bool,
 }
 
-impl SetFacts {
-    /// Whether it should be suspended. None if the annotation does not say.
-    pub(super) fn wish(&self) -> Option<bool> {
-        (self.suspend != SuspendRequest::Invalid).then_some(self.suspend == SuspendRequest::Suspend)
-    }
-}
-
 #[derive(Default)]
 pub(super) struct MemberFacts {
     pub labels: BTreeMap<String, String>,
@@ -135,7 +128,7 @@ impl WorkFacts {
             deleting: record.deleting,
             held: record.held,
             abandoned: record.abandoned,
-            suspended: (*suspend != SuspendRequest::Invalid).then_some(*suspend == SuspendRequest::Suspend),
+            suspended: suspend.wish(),
             paused: spec.paused,
             on_delete: spec.on_delete,
             digest,

@@ -17,6 +17,7 @@ use actix::{Actor, ActorFutureExt, AsyncContext, Context, Handler, SpawnHandle, 
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::time::Instant;
+use tracing::Instrument;
 
 pub(crate) use self::facts::{Blueprint, SetFacts, staged_digest, work_name};
 use self::pass::Progress;
@@ -151,7 +152,8 @@ impl<H: SetHub> Handler<Wake> for SetActor<H> {
         self.timer.take().map(|timer| context.cancel_future(timer));
         *self.desk.state.lock() = "Busy";
         let set = self.desk.set.borrow().clone();
-        let pass = async move { (progress.run(&set).await, progress) };
+        let span = tracing::info_span!("workset", workset = %set.record.key);
+        let pass = async move { (progress.run(&set).await, progress) }.instrument(span);
         context.spawn(pass.into_actor(self).map(|(next, progress), actor, context| {
             actor.progress = Some(progress);
             *actor.desk.state.lock() = if next.is_some() { "Waiting" } else { "Idle" };

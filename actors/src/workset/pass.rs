@@ -25,7 +25,7 @@ use crate::{
         identity::{Key, fingerprint},
         trim,
     },
-    runtime::Retry,
+    runtime::{Retry, error_chain},
 };
 
 const WRITES_AT_ONCE: usize = 8;
@@ -104,7 +104,7 @@ impl<H: SetHub> Progress<H> {
             }
             Err(error) => {
                 if !error.is_overtaken() {
-                    tracing::warn!(error = error.to_string(), "cannot update the WorkSet");
+                    tracing::warn!(error = error_chain(&error), "cannot update the WorkSet");
                 }
                 Some(self.retry.failed())
             }
@@ -282,11 +282,7 @@ impl<H: SetHub> Progress<H> {
         let (hub, core, record) = (&self.hub, &self.core, &set.record);
         let stored = self.writer.stored::<WorkSetStatus>(record);
         let write = async |status: &WorkSetStatus| hub.write_status(record, status).await;
-        match self
-            .writer
-            .publish(status, stored.as_ref(), record, core.settings.status_budget, &core.metrics, write)
-            .await?
-        {
+        match core.publisher(&mut self.writer).publish(status, stored.as_ref(), record, write).await? {
             Published::Deferred(until) => return Ok(Some(until)),
             Published::Unchanged => {}
             Published::Written(written) => {

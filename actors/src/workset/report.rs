@@ -271,7 +271,7 @@ impl<'a> Reporter<'a> {
             (true, false) => ("Suspending", format!("waiting for {unconfirmed}")),
             (false, false) => ("Resuming", format!("waiting for {unconfirmed}")),
         };
-        if set.wish().is_none() {
+        if set.suspend.wish().is_none() {
             message =
                 format!("the suspend annotation is neither \"true\" nor \"false\", and changes nothing; {message}");
         }

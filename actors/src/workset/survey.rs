@@ -84,7 +84,7 @@ impl<'a> Survey<'a> {
         let bad_override = overrides.iter().enumerate().find_map(|(index, selector)| {
             Some(format!("overrides[{index}].clusterSelector is invalid: {}", selector.as_ref().err()?))
         });
-        let suspended = set.wish().unwrap_or_else(|| works.values().any(|work| work.suspended == Some(true)));
+        let suspended = set.suspend.wish().unwrap_or_else(|| works.values().any(|work| work.suspended == Some(true)));
 
         let matches_nothing = !set.record.deleting && !members.values().any(matches);
         let wanted = members.iter().filter(|(_, member)| matches(member) && !member.deleting).map(|(name, _)| name);
@@ -144,7 +144,7 @@ impl<'a> Survey<'a> {
             let starts = starting.contains(&index);
             let mut step = Step { delete: starts && !place.selected, ..Step::default() };
             if let Some(work) = place.work {
-                step.suspend = self.set.wish().filter(|wanted| work.suspended != Some(*wanted));
+                step.suspend = self.set.suspend.wish().filter(|wanted| work.suspended != Some(*wanted));
                 // With its MemberCluster gone, nothing can reach the cluster, and the deletion would wait for ever.
                 let is_stranded = place.member.is_none() && (step.delete || work.deleting);
                 step.abandon = match work.abandoned {
@@ -232,7 +232,7 @@ fn progress(set: &SetFacts, work: &WorkFacts) -> Stand {
     let reason = |type_| status.condition(type_).map_or("", |found| found.reason.as_str());
     // An annotation raises no generation, so only this condition shows that the Work has seen it.
     let suspended = matches!(reason(SUSPENDED), "Suspending" | "Suspended");
-    if !set.blueprint.settings_match(work) || set.wish().is_some_and(|wanted| wanted != suspended) {
+    if !set.blueprint.settings_match(work) || set.suspend.wish().is_some_and(|wanted| wanted != suspended) {
         return Stand::Unobserved;
     }
     // Drift that is only reported came after the delivery.

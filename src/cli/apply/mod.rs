@@ -14,19 +14,21 @@ use kube::api::ListParams;
 use serde_json::json;
 
 use self::payloads::Packed;
-use super::connection::ConnectionArgs;
+use super::Outcome;
 use super::delivery::{self, Delivery};
 use super::files::{self, Manifest};
-use super::output::{self, Format, count, some_of};
+use super::output::{self, Format, count};
 use super::server::Server;
 use super::wait::{Goal, WaitArgs};
-use super::{Outcome, names};
+use crate::connection::ConnectionArgs;
+use crate::messages::some_of;
+use crate::names;
 
 /// How often a write is tried again when the manager's status writes get in between.
 const ATTEMPTS: u32 = 10;
 
 #[derive(Debug, thiserror::Error)]
-pub enum Error {
+enum Error {
     #[error("{title} exists, so this takes {flag}; to change that, delete it first or choose another name")]
     OtherTarget { title: String, flag: String },
     #[error("{0} is being deleted; wait for that with `fleetcast delete {0} --wait`")]

@@ -13,8 +13,8 @@ use kube::api::ObjectMeta;
 use serde_json::{Value, json};
 
 use crate::cli::files::{Manifest, Origin};
-use crate::cli::names;
 use crate::cli::server::{self, Objects};
+use crate::names;
 
 /// Past this, all manifests leave the Work: each status write stores the Work whole, and a set has one for each member.
 const MAX_INLINE_BYTES: usize = 128 << 10;

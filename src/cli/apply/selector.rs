@@ -2,7 +2,7 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement};
 
-use crate::cli::labels::{self, Test};
+use crate::labels::{self, Test};
 
 pub fn parse(text: &str) -> Result<LabelSelector, String> {
     // An unset shell variable must not send a bundle to the whole fleet.

@@ -5,7 +5,7 @@ use fleetcast_actors::api::{OnConflict, OnDelete, OnDrift, Rollout, WorkTemplate
 use serde::de::value::StrDeserializer;
 use serde::de::{DeserializeOwned, IntoDeserializer};
 
-use crate::cli::names;
+use crate::names;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Settings (on an update, one that is left out keeps its value)")]

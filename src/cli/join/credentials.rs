@@ -7,6 +7,7 @@ use tokio::time::{Instant, sleep};
 
 use super::Error;
 use super::account::{self, Grant, PATIENCE, POLL};
+use crate::cli::output::pem;
 use crate::cli::server::Server;
 
 /// A kubeconfig with nothing but an address, an authority and the account's token, all inline.
@@ -35,11 +36,6 @@ pub fn kubeconfig(url: &str, context: &kube::Config, grant: &Grant) -> String {
     format!("{kubeconfig:#}\n")
 }
 
-fn pem(der: &[u8]) -> String {
-    let lines: Vec<String> = der.chunks(48).map(|chunk| BASE64_STANDARD.encode(chunk)).collect();
-    format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", lines.join("\n"))
-}
-
 /// Connects as the hub will, though by this machine's route, and returns the ID of the cluster that answers.
 pub async fn check(kubeconfig: &str, context: &kube::Config) -> Result<String, Error> {
     let load = async {
@@ -59,15 +55,5 @@ pub async fn check(kubeconfig: &str, context: &kube::Config) -> Result<String, E
             }
             result => return result,
         }
-    }
-}
-
-/// Parses `--server`.
-pub fn https_url(text: &str) -> Result<String, String> {
-    let is_plain =
-        |url: &http::Uri| url.query().is_none() && url.authority().is_some_and(|at| !at.as_str().contains('@'));
-    match text.parse::<http::Uri>() {
-        Ok(url) if url.scheme_str() == Some("https") && is_plain(&url) => Ok(text.trim_end_matches('/').to_owned()),
-        _ => Err("write an address such as https://east.example.com:6443".to_owned()),
     }
 }

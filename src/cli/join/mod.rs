@@ -14,11 +14,13 @@ use kube::api::ListParams;
 use serde_json::json;
 
 use self::account::{Account, NAMESPACE};
-use super::connection::{ClusterArgs, ConnectionArgs};
-use super::output::{self, some_of};
+use super::Outcome;
+use super::output;
 use super::server::{self, Server};
 use super::wait::{self, WaitArgs};
-use super::{Outcome, names};
+use crate::connection::{ClusterArgs, ConnectionArgs};
+use crate::messages::some_of;
+use crate::names;
 
 /// On a MemberCluster that `join` made: the name of its ServiceAccount on the member, and of its Secret on the hub.
 const ACCOUNT: &str = "fleetcast.io/account";
@@ -28,7 +30,7 @@ const KEY: &str = "kubeconfig";
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot find the member; choose its context with --member-context or --member-kubeconfig")]
-    NoContext(#[source] super::connection::Error),
+    NoContext(#[source] crate::connection::Error),
     #[error("the context reaches the member at {0}, but the hub needs https; give that address with --server")]
     NotHttps(String),
     #[error("the member {0:?} was not registered by `fleetcast join`; manage it with kubectl")]
@@ -58,7 +60,7 @@ pub enum Error {
 }
 
 #[derive(clap::Args)]
-pub struct MemberArgs {
+struct MemberArgs {
     /// The member's name on the hub
     #[arg(value_parser = names::subdomain)]
     name: String,
@@ -78,7 +80,7 @@ pub struct JoinArgs {
     #[arg(long, value_name = "LABELS", value_delimiter = ',', value_parser = names::label_pair)]
     labels: Vec<(String, String)>,
     /// The member's address as the hub sees it [default: the context's]
-    #[arg(long, value_name = "URL", value_parser = credentials::https_url)]
+    #[arg(long, value_name = "URL", value_parser = names::https_url)]
     server: Option<String>,
     /// The ClusterRole that the hub gets on the member [default: cluster-admin, or the one it has]
     #[arg(long, value_name = "NAME", value_parser = names::path_segment)]
@@ -139,7 +141,7 @@ pub struct Request {
 }
 
 pub struct Joined {
-    pub member: MemberCluster,
+    member: MemberCluster,
     account: String,
     role: String,
     url: String,
@@ -150,7 +152,7 @@ impl Request {
     pub async fn send(&self, hub: &Server) -> Result<Joined, Error> {
         let member = connect(self.context.clone())?;
         let url = self.server.clone().unwrap_or_else(|| member.url.clone());
-        credentials::https_url(&url).map_err(|_| Error::NotHttps(url.clone()))?;
+        names::https_url(&url).map_err(|_| Error::NotHttps(url.clone()))?;
         let current = hub.objects::<MemberCluster>().get(&self.name).await?;
         let cluster_id = account::cluster_id(&member).await?;
         let name = match &current {
@@ -171,7 +173,7 @@ impl Request {
         }
         if current.is_some() {
             if let Err(error) = account.bind(role_before.as_deref()).await {
-                let cause = output::causes(&error);
+                let cause = crate::messages::causes(&error);
                 output::warn(&format!(
                     "cannot restore the role of {NAMESPACE}/{name}; join again with --role: {cause}"
                 ));
@@ -180,7 +182,10 @@ impl Request {
             // The first error is the one to report, and the hub may refuse this for the same reason.
             let _ = account::delete_marked(&hub.objects::<Secret>(), &name).await;
             if let Err(error) = account.revoke().await {
-                output::warn(&format!("{NAMESPACE}/{name} may be left on the member: {}", output::causes(&error)));
+                output::warn(&format!(
+                    "{NAMESPACE}/{name} may be left on the member: {}",
+                    crate::messages::causes(&error)
+                ));
             }
         }
         joined
@@ -201,7 +206,7 @@ impl Request {
             Ok(_) => return Err(Error::OtherCluster { name: self.name.clone(), url }),
             // The address may be one that only the hub can reach.
             Err(Error::Server(error)) if error.code().is_none() && url != account.member.url => {
-                output::warn(&format!("--server does not work from here: {}", output::causes(&error)));
+                output::warn(&format!("--server does not work from here: {}", crate::messages::causes(&error)));
                 output::hint("--wait, or `fleetcast status`, shows whether it works from the hub");
             }
             Err(error) => return Err(Error::Check(error.into())),

@@ -9,11 +9,11 @@ use futures::StreamExt;
 use serde_json::json;
 
 use super::Outcome;
-use super::connection::ConnectionArgs;
 use super::delivery::{Delivery, Name};
 use super::output::{self, Format};
 use super::server::Server;
 use super::snapshot::{Scope, Snapshot};
+use crate::connection::ConnectionArgs;
 
 #[derive(clap::Args)]
 pub struct StatusArgs {
@@ -48,7 +48,7 @@ pub async fn run(args: StatusArgs) -> Outcome {
         match snapshot {
             Ok(snapshot) => screen.show(frame(snapshot)?)?,
             Err(error) if error.is_denial() => return Err(error.into()),
-            Err(error) => screen.complain(&output::causes(&error))?,
+            Err(error) => screen.complain(&crate::messages::causes(&error))?,
         }
     }
     Ok(())
@@ -114,7 +114,7 @@ impl Screen {
     /// Makes plain that what is shown may be out of date.
     fn complain(&mut self, complaint: &str) -> Result<(), output::Error> {
         if self.format.is_none() {
-            return self.show(output::safe(complaint) + "\n");
+            return self.show(crate::messages::safe(complaint) + "\n");
         }
         output::warn(complaint);
         Ok(())

@@ -8,8 +8,8 @@ use kube::core::Selector;
 use serde_json::Value;
 
 use crate::cli::delivery::{Delivery, NO_STATUS, explanation, member_trouble};
-use crate::cli::output::safe;
 use crate::cli::table;
+use crate::messages::safe;
 
 const MAX_VALUE_WIDTH: usize = 60;
 /// In the overview. The detail has the whole message.

@@ -15,9 +15,10 @@ use self::progress::Progress;
 pub use self::verdict::{Goal, joined, left};
 use self::verdict::{Stage, Verdict};
 use super::delivery::Delivery;
+use super::output;
 use super::server::{self, Server};
 use super::snapshot::{Scope, Snapshot};
-use super::{names, output};
+use crate::names;
 
 /// How long a failure must stand unchanged before it counts. Many pass by themselves, as when a webhook is starting.
 const FAILURE_PATIENCE: Duration = Duration::from_secs(10);
@@ -89,7 +90,7 @@ impl WaitArgs {
                 Some(snapshot) = snapshots.next() => match snapshot {
                     Ok(snapshot) => judge(snapshot),
                     Err(error) if error.is_denial() => return Err(Error::Server(error)),
-                    Err(error) => Verdict::new(Stage::Pending, &output::causes(&error)),
+                    Err(error) => Verdict::new(Stage::Pending, &crate::messages::causes(&error)),
                 },
                 () = sleep_until(since + FAILURE_PATIENCE), if last.stage == Stage::Failing => {
                     return Err(Error::Failed(explain(title, &last)));

@@ -5,7 +5,8 @@ use std::time::Duration;
 use console::{Term, truncate_str};
 use indicatif::{ProgressBar, ProgressStyle};
 
-use crate::cli::output::{self, safe};
+use crate::cli::output;
+use crate::messages::safe;
 
 const MAX_DETAILS: usize = 10;
 

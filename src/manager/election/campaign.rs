@@ -14,7 +14,7 @@ use super::{
     Office,
     ballot::{LEASE_NAME, Sighting, Verdict, holder},
 };
-use crate::cli::output::causes;
+use crate::messages::causes;
 
 /// A Lease that cannot be released by then is left to expire.
 const RELEASE_PATIENCE: Duration = Duration::from_secs(5);

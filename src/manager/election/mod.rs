@@ -20,7 +20,7 @@ use tokio::sync::{Semaphore, oneshot};
 use tokio_util::sync::CancellationToken;
 
 use self::{ballot::Candidate, campaign::Campaign};
-use crate::cli::names;
+use crate::names;
 
 /// Each request in flight takes a socket.
 const REQUESTS_AT_ONCE: usize = 32;

@@ -24,7 +24,7 @@ use tokio::sync::Semaphore;
 use self::certificate::Authority;
 use super::cache::Cache;
 use super::refusal::Refusal;
-use crate::cli::output::causes;
+use crate::messages::causes;
 
 /// How long an answer from the hub is used, and how often a watch asks again.
 pub const ANSWER_LIFETIME: Duration = Duration::from_secs(5);

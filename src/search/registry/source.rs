@@ -12,7 +12,7 @@ use kube::{Api, Client};
 use serde::Deserialize;
 
 use super::plan::Registry;
-use crate::cli::output::causes;
+use crate::messages::causes;
 
 const LIST_TIMEOUT: Duration = Duration::from_secs(30);
 /// Short, since a watch that has gone silent is noticed only when this is up.

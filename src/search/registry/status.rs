@@ -6,7 +6,7 @@ use fleetcast_actors::api::{RegistryCluster, RegistryState, ResourceRegistryStat
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 
 use super::plan::{Registry, Rules};
-use crate::cli::output::some_of;
+use crate::messages::some_of;
 use crate::search::text::one_line;
 
 const MAX_LISTED: usize = 500;

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     api::{MemberClusterStatus, WorkStatus},
-    boundary::{Hub, HubError, HubFuture, MemberSource, WorkSource},
+    boundary::{Hub, HubError, HubFuture, MemberSource, Publication, Publisher, WorkSource},
     client::{ConnectError, RequestError},
     cluster::Core,
     hub::{Adapter, HubConfig, Started},
@@ -114,12 +114,15 @@ impl Hub for Clerk {
         })
     }
 
-    fn write_status<'a>(&'a self, work: &'a WorkSource, status: &'a WorkStatus) -> HubFuture<'a, u64> {
-        let (inventory, status) = (intent::inventory(status.clone()), serde_json::to_string(status).ok());
-        self.edit(work, |mut intent| {
-            intent.inventory = Some(inventory);
-            Edit::Put { intent: Box::new(intent), spec: None, status: status.map(Into::into) }
-        })
+    fn publish_status<'a>(&'a self, work: &'a WorkSource, status: WorkStatus, by: Publisher<'a>) -> Publication<'a> {
+        Box::pin(by.publish_work(work, status, async |status| {
+            let (inventory, status) = (intent::inventory(status.clone()), serde_json::to_string(status).ok());
+            let store = |mut intent: Intent| {
+                intent.inventory = Some(inventory);
+                Edit::Put { intent: Box::new(intent), spec: None, status: status.map(Into::into) }
+            };
+            self.edit(work, store).await
+        }))
     }
 
     /// There is no object to put an Event on, and the Work actor has logged the notice.
@@ -127,17 +130,8 @@ impl Hub for Clerk {
         ready(Ok(())).boxed()
     }
 
-    fn is_torn_down<'a>(&'a self, _: &'a WorkSource) -> HubFuture<'a, bool> {
-        ready(Ok(false)).boxed()
-    }
-
     fn release_work<'a>(&'a self, work: &'a WorkSource) -> HubFuture<'a, ()> {
         self.edit(work, |_| Edit::Remove).map(|removed| removed.map(drop)).boxed()
-    }
-
-    /// A member is always shown as held, and goes when the host removes it.
-    fn hold_member<'a>(&'a self, member: &'a MemberSource) -> HubFuture<'a, u64> {
-        ready(Ok(member.record.revision)).boxed()
     }
 
     fn write_member_status<'a>(
@@ -146,9 +140,5 @@ impl Hub for Clerk {
         status: &'a MemberClusterStatus,
     ) -> HubFuture<'a, u64> {
         ready(self.journal.ledger.lock().put_member_status(&member.record, status).ok_or_else(overtaken)).boxed()
-    }
-
-    fn release_member<'a>(&'a self, _: &'a MemberSource) -> HubFuture<'a, ()> {
-        ready(Ok(())).boxed()
     }
 }

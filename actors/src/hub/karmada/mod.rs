@@ -34,8 +34,8 @@ use super::{
     watch::{Sighting, Watch},
 };
 use crate::{
-    api::{MemberClusterStatus, WorkStatus, annotations},
-    boundary::{Hub, HubError, HubFuture, MemberSource, Publication, Published, StatusWriter, WorkSource},
+    api::{MemberClusterStatus, WorkStatus},
+    boundary::{Hub, HubError, HubFuture, MemberSource, Publication, Publisher, WorkSource},
     client::{Call, ConnectError, Resource},
     cluster::Core,
     rules::{
@@ -43,7 +43,7 @@ use crate::{
         notices::Notice,
         policy::Policy,
     },
-    runtime::{Metrics, Role, error_chain, supervise_task},
+    runtime::{Role, error_chain, supervise_task},
 };
 
 const FINALIZER: &str = "karmada.io/execution-controller";
@@ -220,69 +220,41 @@ impl Karmada {
     }
 }
 
+/// No Work is ever torn down, because Karmada empties a member by deleting the namespace of its Works.
 impl Hub for Karmada {
     fn record_intent<'a>(&'a self, work: &'a WorkSource, kinds: &'a [Kind]) -> HubFuture<'a, u64> {
-        let kinds = kinds.iter().map(Kind::as_str).collect::<Vec<_>>().join(",");
-        async move { self.writer().hold(&self.works, &work.record, FINALIZER, Some((annotations::KINDS, &kinds))).await }
-            .boxed()
+        async move { self.writer().hold(&self.works, &work.record, FINALIZER, Some(kinds)).await }.boxed()
     }
 
     fn recall_status(&self, work: &WorkSource) -> Option<WorkStatus> {
         work.record.status::<Status>().map(|stored| stored.recall(work.record.generation))
     }
 
-    fn publish_status<'a>(
-        &'a self,
-        work: &'a WorkSource,
-        status: WorkStatus,
-        writer: &'a mut StatusWriter,
-        budget: usize,
-        metrics: &'a Metrics,
-    ) -> Publication<'a> {
+    fn publish_status<'a>(&'a self, work: &'a WorkSource, status: WorkStatus, by: Publisher<'a>) -> Publication<'a> {
         Box::pin(async move {
             self.warn_of_interpreters(work).await;
-            let stored: Status = writer.stored(&work.record).unwrap_or_default();
+            let stored: Status = by.writer.stored(&work.record).unwrap_or_default();
             let status = Status::translate(&status, &stored, work);
             let write = async |status: &Status| self.writer().write_status(&self.works, &work.record, status).await;
-            let published: Published<Status> =
-                writer.publish(status, Some(&stored), &work.record, budget, metrics, write).await?;
+            let published = by.publish(status, Some(&stored), &work.record, write).await?;
             Ok(published.map(|written| written.notices(&stored)))
         })
-    }
-
-    fn write_status<'a>(&'a self, work: &'a WorkSource, status: &'a WorkStatus) -> HubFuture<'a, u64> {
-        let status = Status::translate(status, &work.record.status().unwrap_or_default(), work);
-        async move { self.writer().write_status(&self.works, &work.record, &status).await }.boxed()
     }
 
     fn announce<'a>(&'a self, work: &'a WorkSource, notice: &'a Notice) -> HubFuture<'a, ()> {
         async move { self.writer().announce(&self.works, &work.record, notice).await }.boxed()
     }
 
-    /// Karmada empties a member by deleting the namespace of its Works, so that is no mistake.
     fn is_current<'a>(&'a self, work: &'a WorkSource) -> HubFuture<'a, bool> {
         self.server.is_current(&self.works, &work.record).boxed()
-    }
-
-    fn is_torn_down<'a>(&'a self, _: &'a WorkSource) -> HubFuture<'a, bool> {
-        ok(false).boxed()
     }
 
     fn release_work<'a>(&'a self, work: &'a WorkSource) -> HubFuture<'a, ()> {
         async move { self.writer().release(&self.works, &work.record, FINALIZER).await }.boxed()
     }
 
-    // A Cluster's finalizers and status stay Karmada's.
-
-    fn hold_member<'a>(&'a self, member: &'a MemberSource) -> HubFuture<'a, u64> {
-        ok(member.record.revision).boxed()
-    }
-
+    /// A Cluster's status stays Karmada's.
     fn write_member_status<'a>(&'a self, member: &'a MemberSource, _: &'a MemberClusterStatus) -> HubFuture<'a, u64> {
         ok(member.record.revision).boxed()
-    }
-
-    fn release_member<'a>(&'a self, _: &'a MemberSource) -> HubFuture<'a, ()> {
-        ok(()).boxed()
     }
 }

@@ -79,8 +79,8 @@ fn suspend_request(work: &Stored, spec: &Spec, key: &str) -> SuspendRequest {
 
 /// Karmada names a Work after the kind of its one manifest, so that kind never changes and needs no record.
 fn recorded_kinds(work: &Stored, spec: &Spec) -> BTreeSet<Kind> {
-    match (work.annotation(annotations::KINDS), spec.readable()) {
-        (Some(kinds), _) => kinds.split(',').map(str::trim).filter(|kind| !kind.is_empty()).map(Kind::parse).collect(),
+    match (work.kinds(), spec.readable()) {
+        (Some(kinds), _) => kinds,
         (None, [only]) if annotation(only, WORK_NAME).as_deref() == Some(work.record.key.name()) => {
             [only.kind.clone()].into()
         }
@@ -106,14 +106,9 @@ impl<'a> Works<'a> {
     pub fn put(&self, key: &Key, metadata: &Metadata, json: &str) {
         let Some(member) = self.member(key) else { return };
         let (directory, stored) = (&self.hub.core.directory, Stored::read(key.clone(), metadata, json, FINALIZER));
-        // After etcd is restored, the same generation can come with another spec.
-        let same_spec = |old: &Arc<WorkSource>| {
-            (&old.record.uid, old.record.generation) == (&stored.record.uid, stored.record.generation)
-                && old.record.revision <= stored.record.revision
-        };
         let spec = directory
             .work(key)
-            .filter(same_spec)
+            .filter(|old| stored.record.has_spec_of(&old.record))
             .map_or_else(|| Arc::new(read_spec(stored.spec)), |old| old.spec.clone());
         if spec.paused && !stored.record.held || metadata.labels().get(SUPPRESSED.0) == Some(&SUPPRESSED.1) {
             // It is storage for another controller.

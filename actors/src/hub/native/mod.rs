@@ -25,8 +25,8 @@ use super::{
     watch::{Sighting, Watch},
 };
 use crate::{
-    api::{FINALIZER, MemberCluster, MemberClusterStatus, Work, WorkSet, WorkStatus, annotations},
-    boundary::{Hub, HubFuture, MemberSource, WorkSource},
+    api::{FINALIZER, MemberCluster, MemberClusterStatus, Work, WorkSet, WorkStatus},
+    boundary::{Hub, HubFuture, MemberSource, Publication, Publisher, WorkSource},
     client::{Allowances, ConnectError, Resource},
     cluster::Core,
     rules::{identity::Kind, notices::Notice},
@@ -176,7 +176,7 @@ impl Native {
                 works.refresh(user);
                 sets.refresh(user);
             }),
-            sets.follow_announcements(),
+            sets.follow_leadership(),
             janitor.run(),
             collector.run(|secret| works.payloads.is_named(secret)),
         );
@@ -186,14 +186,15 @@ impl Native {
 impl Hub for Native {
     fn record_intent<'a>(&'a self, work: &'a WorkSource, kinds: &'a [Kind]) -> HubFuture<'a, u64> {
         Box::pin(async move {
-            let kinds = kinds.iter().map(Kind::as_str).collect::<Vec<_>>().join(",");
             let writer = self.server.writer(work.record.key.namespace());
-            writer.hold(&self.works, &work.record, FINALIZER, Some((annotations::KINDS, &kinds))).await
+            writer.hold(&self.works, &work.record, FINALIZER, Some(kinds)).await
         })
     }
 
-    fn write_status<'a>(&'a self, work: &'a WorkSource, status: &'a WorkStatus) -> HubFuture<'a, u64> {
-        async move { self.server.writer(work.record.key.namespace()).write_status(&self.works, &work.record, status).await }.boxed()
+    fn publish_status<'a>(&'a self, work: &'a WorkSource, status: WorkStatus, by: Publisher<'a>) -> Publication<'a> {
+        Box::pin(by.publish_work(work, status, async |status| {
+            self.server.writer(work.record.key.namespace()).write_status(&self.works, &work.record, status).await
+        }))
     }
 
     fn announce<'a>(&'a self, work: &'a WorkSource, notice: &'a Notice) -> HubFuture<'a, ()> {

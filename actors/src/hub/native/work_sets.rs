@@ -77,10 +77,7 @@ impl<'a> WorkSets<'a> {
 
         let mut actors = self.actors.borrow_mut();
         let running = actors.get(&key).filter(|actor| actor.set().record.uid == record.uid);
-        // After etcd is restored, the same generation can come with another spec.
-        let same_spec =
-            |old: &Rc<SetFacts>| old.record.generation == record.generation && old.record.revision <= record.revision;
-        let (blueprint, loading) = match running.map(SetHandle::set).filter(same_spec) {
+        let (blueprint, loading) = match running.map(SetHandle::set).filter(|old| record.has_spec_of(&old.record)) {
             Some(old) => (old.blueprint.clone(), old.loading),
             None => self.blueprint(&key, serde_json::from_str(spec).ok()),
         };
@@ -171,10 +168,10 @@ impl<'a> WorkSets<'a> {
         beside.for_each(|(_, actor)| actor.wake());
     }
 
-    /// Wakes every set when the hub has synced or leadership changes.
-    pub async fn follow_announcements(&self) {
-        let Some(mut announcements) = self.hub.core.directory.announcements() else { return };
-        while announcements.changed().await.is_ok() {
+    /// Runs for ever, and wakes every set when the hub has synced or leadership changes.
+    pub async fn follow_leadership(&self) {
+        loop {
+            self.hub.core.directory.all_woken.notified().await;
             self.actors.borrow().values().for_each(SetHandle::wake);
         }
     }

@@ -14,11 +14,11 @@ use super::{
     teardown::Janitor,
 };
 use crate::{
-    api::{FINALIZER, MANIFESTS_SECRET_TYPE, MAX_UNPACKED_BYTES, WorkTemplate, annotations},
+    api::{FINALIZER, MANIFESTS_SECRET_TYPE, MAX_UNPACKED_BYTES, WorkTemplate},
     boundary::{SuspendRequest, WorkSource},
     hub::{api_server::Stored, secrets::Secrets},
     rules::{
-        identity::{Key, Kind},
+        identity::Key,
         manifest::{Manifest, Spec},
         metadata::Metadata,
     },
@@ -73,19 +73,11 @@ impl<'a> Works<'a> {
         let stored = Stored::read(key.clone(), metadata, json, FINALIZER);
         self.janitor.note(&self.hub.works, &stored.record);
         let suspend = SuspendRequest::read(stored.annotation(&self.hub.core.policy.suspend_key).as_deref());
-        let kinds = stored.annotation(annotations::KINDS).unwrap_or_default();
-        let kinds: BTreeSet<Kind> =
-            kinds.split(',').map(str::trim).filter(|kind| !kind.is_empty()).map(Kind::parse).collect();
+        let kinds = stored.kinds().unwrap_or_default();
 
         let Stored { record, spec, .. } = stored;
         let seen_before = !self.current.borrow_mut().insert(key.clone());
-        // After etcd is restored, the same generation can come with another spec.
-        let same_spec = |old: &Arc<WorkSource>| {
-            seen_before
-                && old.record.uid == record.uid
-                && old.record.generation == record.generation
-                && old.record.revision <= record.revision
-        };
+        let same_spec = |old: &Arc<WorkSource>| seen_before && record.has_spec_of(&old.record);
         let (member, (spec, loading)) = match directory.work(&key).filter(same_spec) {
             Some(old) => (old.member.clone(), (old.spec.clone(), old.loading)),
             None => {

@@ -7,7 +7,7 @@ mod tests;
 use std::collections::BTreeSet;
 use std::io;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -225,16 +225,10 @@ fn trimmed_condition(cut: &BTreeSet<Trimmed>, generation: i64) -> Condition {
         Trimmed::Status => "whole statuses",
         Trimmed::Message => "messages",
     });
-    Condition {
-        type_: STATUS_TRIMMED.to_owned(),
-        status: "True".to_owned(),
-        reason: "Oversized".to_owned(),
-        message: format!(
-            "to fit the size limit, entries marked trimmed lost {}; mirror less with the fleetcast.io/status-fields \
-             annotation, move manifests to manifestsFrom, or split them up",
-            names.collect::<Vec<_>>().join(", ")
-        ),
-        observed_generation: Some(generation),
-        last_transition_time: Time(jiff::Timestamp::UNIX_EPOCH),
-    }
+    let message = format!(
+        "to fit the size limit, entries marked trimmed lost {}; mirror less with the fleetcast.io/status-fields \
+         annotation, move manifests to manifestsFrom, or split them up",
+        names.collect::<Vec<_>>().join(", ")
+    );
+    super::meaning::condition(STATUS_TRIMMED, Some(true), "Oversized", message, generation)
 }

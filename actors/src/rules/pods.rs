@@ -1,0 +1,66 @@
+//! Which Pods belong to which workload, by their metadata alone.
+
+use super::{
+    identity::{Key, Kind},
+    metadata::Metadata,
+};
+
+/// What is left of a workload's name in its Pods' owner references. A Deployment names its ReplicaSets
+/// `<name>-<hash>`, and shortens its own name if that is too long.
+pub(crate) fn stem(name: &str) -> &str {
+    &name[..name.floor_char_boundary(240)]
+}
+
+/// Whether `pod` belongs to `workload`, which is in the same namespace.
+pub(crate) fn is_pod_of(pod: &Metadata, kind: &Kind, workload: &Metadata) -> bool {
+    let is_its_replica_set = |name: &str| {
+        name.rsplit_once('-').is_some_and(|(prefix, _)| {
+            prefix == workload.name() || name.len() == 253 && workload.name().starts_with(prefix)
+        })
+    };
+    pod.may_have_owner(stem(workload.name()))
+        && pod.rest().owner_references.iter().any(|owner| match kind.name() {
+            "Deployment" => owner.kind == "ReplicaSet" && is_its_replica_set(&owner.name),
+            _ => owner.uid == workload.uid(),
+        })
+}
+
+/// The namespace and [`stem`] of each workload that `pod` may belong to.
+pub(crate) fn workloads_of(pod: &Metadata) -> Vec<Key> {
+    let owners = pod.rest().owner_references;
+    let deployments = owners.iter().filter_map(|owner| Some(owner.name.rsplit_once('-')?.0));
+    let names = owners.iter().map(|owner| owner.name.as_str()).chain(deployments);
+    names.map(|name| Key::new(pod.namespace(), stem(name))).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn object(name: &str, owners: &Value) -> Metadata {
+        let metadata = json!({"namespace": "ns", "name": name, "uid": "ours", "ownerReferences": owners});
+        Metadata::decode(&json!({"metadata": metadata}).to_string()).unwrap()
+    }
+
+    #[test]
+    fn a_pod_is_matched_to_its_workload_and_names_it_among_those_to_wake() {
+        let long = "a".repeat(253);
+        let shortened = format!("{}-5d4f8b7c9d", &long[..242]);
+        let cases = [
+            ("Deployment.apps", "web", ("ReplicaSet", "web-5d4f8b7c9d", "other"), true),
+            ("Deployment.apps", "web", ("ReplicaSet", "web-api-5d4f8b7c9d", "other"), false),
+            ("Deployment.apps", "web", ("StatefulSet", "web-db", "other"), false),
+            ("Deployment.apps", &*long, ("ReplicaSet", &*shortened, "other"), true),
+            ("StatefulSet.apps", "web-db", ("StatefulSet", "web-db", "ours"), true),
+            ("StatefulSet.apps", "web-db", ("StatefulSet", "web-db", "earlier"), false),
+            ("DaemonSet.apps", &*long, ("DaemonSet", &*long, "ours"), true),
+        ];
+        for (kind, workload, (owner_kind, owner, uid), belongs) in cases {
+            let pod = object("any", &json!([{"kind": owner_kind, "name": owner, "uid": uid}]));
+            assert_eq!(is_pod_of(&pod, &Kind::parse(kind), &object(workload, &Value::Null)), belongs, "{owner}");
+            assert!(!belongs || workloads_of(&pod).contains(&Key::new("ns", stem(workload))), "{owner}");
+        }
+    }
+}
