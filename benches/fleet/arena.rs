@@ -123,8 +123,9 @@ impl<'a> Arena<'a> {
     }
 
     pub async fn install(&self, dialect: Dialect) -> Outcome {
-        self.hub.create_all(dialect.crds()).await?;
-        for crd in dialect.crds() {
+        let crds = dialect.crds()?;
+        self.hub.create_all(crds.clone()).await?;
+        for crd in crds {
             let is_established = |found: &Value| found["type"] == "Established" && found["status"] == "True";
             until("a CRD to be established", async || {
                 let crd = self.hub.read(&crd).await?;

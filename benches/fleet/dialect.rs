@@ -7,6 +7,8 @@ use crate::Outcome;
 
 pub const NAMESPACE: &str = "bench";
 
+const KARMADA_WORK_SCHEMA: &str = include_str!("../../tests/e2e/karmada/work_schema.yaml");
+
 /// What Karmada's manager watches whichever controllers it runs: group, kind, plural, version and scope.
 const KARMADA_KINDS: [(&str, &str, &str, &str, &str); 10] = [
     ("cluster", "Cluster", "clusters", "v1alpha1", "Cluster"),
@@ -63,9 +65,11 @@ pub enum Dialect {
 }
 
 impl Dialect {
-    pub fn crds(self) -> Vec<Value> {
+    pub fn crds(self) -> Outcome<Vec<Value>> {
+        let work_schema: Value = serde_saphyr::from_str(KARMADA_WORK_SCHEMA)?;
+        let any = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
         let stand_in = |&(group, kind, plural, version, scope): &(&str, &str, &str, &str, &str)| {
-            let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+            let schema = json!({"openAPIV3Schema": if kind == "Work" { &work_schema } else { &any }});
             let version = json!({"name": version, "served": true, "storage": true, "schema": schema, "subresources": {"status": {}}});
             let group = format!("{group}.karmada.io");
             let spec = json!({"group": group, "names": {"kind": kind, "plural": plural}, "scope": scope, "versions": [version]});
@@ -77,32 +81,35 @@ impl Dialect {
                 json!({"spec": spec}),
             )
         };
-        match self {
+        Ok(match self {
             Self::Native => api::crds().iter().map(|crd| json!(crd)).collect(),
             Self::Karmada => KARMADA_KINDS.iter().map(stand_in).collect(),
-        }
+        })
     }
 
     /// What registers a member. `only` is the one namespace that it reaches, if it is limited.
     pub fn member(self, name: &str, access: &Access, only: Option<&str>) -> Outcome<Vec<Value>> {
-        let secret = |fields| object("v1", "Secret", Some(NAMESPACE), name, fields);
+        let secret = |name: &str, fields| object("v1", "Secret", Some(NAMESPACE), name, fields);
         if self == Self::Native {
             let spec = json!({"spec": {"secretRef": {"name": name}, "namespaces": only.as_slice()}});
             let member = object("fleetcast.io/v1alpha1", "MemberCluster", Some(NAMESPACE), name, spec);
-            return Ok(vec![secret(json!({"stringData": {"kubeconfig": access.yaml()?}})), member]);
+            return Ok(vec![secret(name, json!({"stringData": {"kubeconfig": access.yaml()?}})), member]);
         }
-        let kubeconfig = json!(access.kubeconfig());
+        let (kubeconfig, token) = (json!(access.kubeconfig()), format!("{name}-token"));
         let ready = json!({"type": "Ready", "status": "True", "reason": "ClusterReady", "message": "", "lastTransitionTime": "2026-01-01T00:00:00Z"});
         let cluster = json!({
-            "spec": {"syncMode": "Push", "apiEndpoint": access.url(), "secretRef": {"namespace": NAMESPACE, "name": name}},
+            "spec": {"syncMode": "Push", "apiEndpoint": access.url(), "secretRef": {"namespace": NAMESPACE, "name": token}},
             "status": {"conditions": [ready]},
         });
         Ok(vec![
             namespace(&format!("karmada-es-{name}")),
-            secret(json!({
-                "data": {"caBundle": kubeconfig["clusters"][0]["cluster"]["certificate-authority-data"]},
-                "stringData": {"token": kubeconfig["users"][0]["user"]["token"]},
-            })),
+            secret(
+                &token,
+                json!({
+                    "data": {"caBundle": kubeconfig["clusters"][0]["cluster"]["certificate-authority-data"]},
+                    "stringData": {"token": kubeconfig["users"][0]["user"]["token"]},
+                }),
+            ),
             object("cluster.karmada.io/v1alpha1", "Cluster", None, name, cluster),
         ])
     }

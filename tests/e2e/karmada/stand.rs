@@ -13,6 +13,7 @@ use tokio::sync::{Mutex, MutexGuard};
 use crate::harness::*;
 
 pub const FINALIZER: &str = "karmada.io/execution-controller";
+const WORK_SCHEMA: &str = include_str!("work_schema.yaml");
 const RIGHTS: &str = include_str!("../../../deploy/karmada/rights.yaml");
 
 /// Member `a` as a Push Cluster that is named after the test's namespace. The manager is not running yet.
@@ -44,27 +45,10 @@ fn crd(group: &str, kind: &str, scope: &str, schema: Value) -> Value {
     )
 }
 
-/// The Work's schema prunes and requires what Karmada's does.
 fn crds() -> [Value; 4] {
     let any = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
-    let [text, number, flag] = ["string", "integer", "boolean"].map(|type_| json!({"type": type_}));
-    let map = |required: &[&str], fields| json!({"type": "object", "required": required, "properties": fields});
-    let list = |items: &Value| json!({"type": "array", "items": items});
-    let condition = map(
-        &["type", "status", "reason", "message", "lastTransitionTime"],
-        json!({"type": text, "status": text, "reason": text, "message": text, "lastTransitionTime": text, "observedGeneration": number}),
-    );
-    let identifier = map(
-        &["ordinal", "version", "kind", "resource", "name"],
-        json!({"ordinal": number, "group": text, "version": text, "kind": text, "resource": text, "namespace": text, "name": text}),
-    );
-    let health = json!({"type": "string", "enum": ["Healthy", "Unhealthy", "Unknown"]});
-    let entry = map(&["identifier"], json!({"identifier": identifier, "status": any, "health": health}));
-    let workload = map(&[], json!({"manifests": list(&any)}));
-    let spec = map(&[], json!({"workload": workload, "suspendDispatching": flag, "preserveResourcesOnDeletion": flag}));
-    let status = map(&[], json!({"conditions": list(&condition), "manifestStatuses": list(&entry)}));
     [
-        crd("work.karmada.io", "Work", "Namespaced", map(&["spec"], json!({"spec": spec, "status": status}))),
+        crd("work.karmada.io", "Work", "Namespaced", serde_saphyr::from_str(WORK_SCHEMA).unwrap()),
         crd("cluster.karmada.io", "Cluster", "Cluster", any.clone()),
         crd("config.karmada.io", "ResourceInterpreterCustomization", "Cluster", any.clone()),
         crd("config.karmada.io", "ResourceInterpreterWebhookConfiguration", "Cluster", any),
