@@ -49,9 +49,14 @@ pub(crate) struct StatusWriter {
 }
 
 impl StatusWriter {
+    /// Drops the copy of our last write, once the hub's watch has brought its own.
+    pub fn catch_up(&mut self, record: &Record) {
+        self.written.take_if(|(revision, _)| *revision <= record.revision);
+    }
+
     /// What the hub holds now.
     pub fn stored<S: Report>(&mut self, record: &Record) -> Option<S> {
-        self.written.take_if(|(revision, _)| *revision <= record.revision);
+        self.catch_up(record);
         match &self.written {
             Some((_, json)) => serde_json::from_str(json).ok(),
             None => record.status(),
@@ -117,12 +122,13 @@ impl Publisher<'_> {
             if let Some(not_before) = writer.not_before.filter(|not_before| *not_before > now) {
                 return Ok(Published::Deferred(not_before));
             }
-            let size = record.size_without_status + trim::size_of(&status);
+            let json = serde_json::to_string(&status).unwrap_or_default();
+            let size = record.size_without_status + trim::stored_size(json.as_bytes());
             match write(&status).await {
                 Ok(revision) => {
                     writer.not_before =
                         Some(now + SHORTEST_GAP.max(Duration::from_secs_f64(size as f64 / BYTES_PER_SECOND)));
-                    writer.written = serde_json::to_string(&status).ok().map(|json| (revision, json.into()));
+                    writer.written = Some((revision, json.into()));
                     if status.conditions().iter().any(|condition| condition.type_ == STATUS_TRIMMED) {
                         metrics.trims.inc();
                     }

@@ -1,7 +1,7 @@
 //! List, then watch. Unlike kube's watcher it decodes only metadata, resumes where it stopped, and skips an object
 //! that it cannot read.
 
-use std::time::Duration;
+use std::{borrow::Cow, time::Duration};
 
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -150,7 +150,7 @@ impl Follower {
             has_items |= field == "items";
             if field == "items" && body.eat(b'[').await? {
                 while !body.eat(b']').await? {
-                    let item = String::from_utf8_lossy(body.value().await?);
+                    let item = as_text(body.value().await?);
                     if let Some(metadata) = self.decode(&item) {
                         report(Change::Applied(metadata, &item));
                     }
@@ -203,7 +203,7 @@ impl Follower {
         if line.trim_ascii().is_empty() {
             return Ok(());
         }
-        let text = String::from_utf8_lossy(line);
+        let text = as_text(line);
         let Line { type_, object } = serde_json::from_str(&text)?;
         match type_ {
             "ADDED" | "MODIFIED" | "DELETED" => {
@@ -239,6 +239,11 @@ impl Follower {
         }
         metadata
     }
+}
+
+/// The strict check is several times as fast as the lossy one.
+fn as_text(bytes: &[u8]) -> Cow<'_, str> {
+    str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed)
 }
 
 fn require(found: bool) -> Result<(), RequestError> {

@@ -5,6 +5,7 @@
 
 mod actor;
 mod consults;
+mod field_sets;
 mod object;
 mod state;
 mod store;

@@ -4,6 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 
+use super::field_sets::FieldSets;
 use crate::{
     client::Resource,
     rules::{managers, metadata::Metadata, plan::Live, policy::Policy},
@@ -21,7 +22,7 @@ pub(crate) struct Body {
     /// Without `managedFields`.
     json: Box<str>,
     /// The `fieldsV1` of our own entry.
-    our_fields: Option<Box<str>>,
+    our_fields: Option<Arc<str>>,
     has_suspender_entry: bool,
     has_predecessor_entry: bool,
 }
@@ -37,10 +38,15 @@ struct ManagedEntry<'a> {
 
 impl Body {
     /// `json` is the object as it was served.
-    pub fn new(json: &str, resource: &Resource, policy: &Policy) -> serde_json::Result<Self> {
+    pub(super) fn new(
+        json: &str,
+        resource: &Resource,
+        policy: &Policy,
+        sets: &mut FieldSets,
+    ) -> serde_json::Result<Self> {
         let (field_manager, predecessors) = (&*policy.field_manager, policy.conventions.predecessors());
         let mut fields: BTreeMap<String, &RawValue> = serde_json::from_str(json)?;
-        let mut metadata: BTreeMap<String, &RawValue> =
+        let mut metadata: BTreeMap<&str, &RawValue> =
             serde_json::from_str(fields.get("metadata").map_or("{}", |metadata| metadata.get()))?;
         let entries: Option<Vec<ManagedEntry>> =
             metadata.remove("managedFields").and_then(|entries| serde_json::from_str(entries.get()).ok());
@@ -59,7 +65,7 @@ impl Body {
         Ok(Self {
             // A copy of the exact size, because shrinking in place would leave a hole beside each object.
             json: serde_json::to_string(&fields)?.as_str().into(),
-            our_fields: ours.and_then(|entry| entry.fields).map(|fields| fields.get().into()),
+            our_fields: ours.and_then(|entry| entry.fields).map(|fields| sets.share(fields.get())),
             has_suspender_entry: entries.iter().any(|entry| by(&suspender, entry)),
             has_predecessor_entry: entries.iter().any(|entry| predecessors.iter().any(|name| by(name, entry))),
         })

@@ -9,6 +9,7 @@ use std::{
 use super::{
     Claimant, Object, Sight, Subscriber, SyncState, Verdict,
     consults::Consults,
+    field_sets::FieldSets,
     object::Body,
     store::{Entry, Store},
     subscription::covers,
@@ -55,6 +56,7 @@ pub(super) struct State {
     policy: Arc<Policy>,
     pub store: Store,
     pub consults: Consults,
+    field_sets: FieldSets,
     /// By namespace. The empty one stands for all, and never has company.
     pub streams: BTreeMap<String, Stream>,
     pub incarnation: u64,
@@ -72,6 +74,7 @@ impl State {
         Self {
             store: Store::new(policy.clone(), holdings.clone()),
             consults: Consults::new(holdings.clone()),
+            field_sets: FieldSets::default(),
             resource,
             policy,
             streams: BTreeMap::new(),
@@ -225,12 +228,7 @@ impl State {
         });
         let (is_echo, object) = match echoed {
             Some(entry) => (true, entry.object.clone()),
-            None if standing || claimed.is_some() => {
-                // Subscribers are not told of what a relist finds unchanged, so new bytes would be a second copy.
-                let stored = self.store.get(metadata.key()).map(|entry| &entry.object);
-                let unchanged = stored.filter(|stored| stored.body.is_some() && stored.metadata == metadata);
-                (false, unchanged.cloned().unwrap_or_else(|| self.whole(metadata, json)))
-            }
+            None if standing || claimed.is_some() => (false, self.whole(metadata, json)),
             None => (false, Object { metadata, body: None }),
         };
         self.subscribers.values().for_each(|attached| attached.subscriber.put(&object));
@@ -245,8 +243,17 @@ impl State {
         }
     }
 
-    pub fn whole(&self, metadata: Metadata, json: &str) -> Object {
-        Object { metadata, body: Body::new(json, &self.resource, &self.policy).ok().map(Arc::new) }
+    /// A version comes twice as a reply and an event, or in a relist. Subscribers are not told of it again, so new
+    /// bytes would be a second copy.
+    pub fn whole(&mut self, metadata: Metadata, json: &str) -> Object {
+        let held = [self.store.get(metadata.key()).map(|entry| &entry.object), self.consults.waiting(metadata.key())];
+        let is_same = |held: &&Object| held.body.is_some() && held.metadata == metadata;
+        if let Some(same) = held.into_iter().flatten().find(is_same).filter(|_| !metadata.resource_version().is_empty())
+        {
+            return same.clone();
+        }
+        let body = Body::new(json, &self.resource, &self.policy, &mut self.field_sets);
+        Object { metadata, body: body.ok().map(Arc::new) }
     }
 
     /// Stores the object that was asked about, in full only if the answer allows it.

@@ -37,7 +37,7 @@ pub(crate) fn diffs(manifest: &Value, live: &Value, entry: Option<&Value>, secre
     let mut walk = Walk { path: String::new(), diffs: Vec::new(), secret };
     let root = Place { parent: "", key: "", exact_empties: entry.is_some(), in_atomic_list: false };
     for (key, wanted) in manifest.as_object().into_iter().flatten() {
-        let entry = entry.and_then(|entry| entry.get(format!("f:{key}")));
+        let entry = field_entry(entry, key);
         match key.as_str() {
             "apiVersion" | "kind" => {}
             _ => walk.descend(key, |walk| walk.compare(wanted, &live[key], entry, root.below(key))),
@@ -126,7 +126,7 @@ impl Walk {
         }
         let place = Place { exact_empties: place.exact_empties && !owned_whole, ..place };
         for (key, wanted) in fields {
-            let entry = entry.and_then(|entry| entry.get(format!("f:{key}")));
+            let entry = field_entry(entry, key);
             self.descend(key, |walk| walk.compare(wanted, &live[key], entry, place.below(key)));
         }
     }
@@ -171,6 +171,10 @@ impl Walk {
             });
         }
     }
+}
+
+fn field_entry<'a>(entry: Option<&'a Value>, key: &str) -> Option<&'a Value> {
+    entry?.get(["f:", key].concat())
 }
 
 fn is_selector(key: &str) -> bool {

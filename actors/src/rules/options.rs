@@ -68,7 +68,7 @@ impl Options {
         }
         // People write these from the object's root as often as from its status.
         let within_status = |text: &String| {
-            let mut path: Vec<String> = pointer::segments(text).collect();
+            let mut path: Vec<String> = pointer::segments(text).map(String::from).collect();
             if path.len() > 1 && path[0] == "status" {
                 path.remove(0);
             }

@@ -1,13 +1,18 @@
 //! Edits of JSON that cannot panic, whatever shape the input has.
 
+use std::borrow::Cow;
+
 use serde_json::{Map, Value};
 
-pub(crate) fn segments(pointer: &str) -> impl Iterator<Item = String> {
-    pointer.split('/').skip(1).map(|segment| segment.replace("~1", "/").replace("~0", "~"))
+pub(crate) fn segments(pointer: &str) -> impl Iterator<Item = Cow<'_, str>> {
+    pointer.split('/').skip(1).map(|segment| match segment.contains('~') {
+        true => segment.replace("~1", "/").replace("~0", "~").into(),
+        false => segment.into(),
+    })
 }
 
-pub(crate) fn escape(key: &str) -> String {
-    key.replace('~', "~0").replace('/', "~1")
+pub(crate) fn escape(key: &str) -> Cow<'_, str> {
+    if key.contains(['~', '/']) { key.replace('~', "~0").replace('/', "~1").into() } else { key.into() }
 }
 
 /// Sets the value at `pointer`, making the maps on the way. It does nothing if a list is too short or a scalar is in
@@ -33,7 +38,7 @@ pub(crate) fn remove(root: &mut Value, pointer: &str) -> Option<Value> {
     let (parent, _) = pointer.rsplit_once('/')?;
     let last = segments(pointer).last()?;
     match root.pointer_mut(parent)? {
-        Value::Object(map) => map.remove(&last),
+        Value::Object(map) => map.remove(&*last),
         Value::Array(items) => items.get_mut(last.parse::<usize>().ok()?).map(Value::take),
         _ => None,
     }
@@ -51,7 +56,7 @@ pub(crate) fn counterpart<'a>(manifest: &Value, live: &'a Value, pointer: &str) 
                 None => items.get(index)?,
             };
         } else {
-            (manifest, live) = (&manifest[&segment], live.get(&segment)?);
+            (manifest, live) = (&manifest[&*segment], live.get(&*segment)?);
         }
     }
     Some(live)
@@ -99,7 +104,7 @@ pub(crate) fn annotate(object: &mut Value, key: &str, value: impl Into<Value>) {
 }
 
 pub(crate) fn unannotate(object: &mut Value, key: &str) -> Option<Value> {
-    remove(object, &annotation_pointer(key))
+    object.get_mut("metadata")?.get_mut("annotations")?.as_object_mut()?.remove(key)
 }
 
 #[cfg(test)]
@@ -128,7 +133,8 @@ mod tests {
     #[test]
     fn a_projection_keeps_only_what_is_pointed_at() {
         let status = json!({"a": 1, "b": {"c": 2, "d": 3}, "list": [{"x": 1}, {"x": 2, "y": 3}]});
-        let paths: Vec<Vec<String>> = ["/b/c", "/list/1/x", "/none/x"].map(|path| segments(path).collect()).into();
+        let paths: Vec<Vec<String>> =
+            ["/b/c", "/list/1/x", "/none/x"].map(|path| segments(path).map(String::from).collect()).into();
         let paths: Vec<&[String]> = paths.iter().map(Vec::as_slice).collect();
         assert_eq!(project(&status, &paths), Some(json!({"b": {"c": 2}, "list": [{"x": 2}]})));
     }

@@ -14,7 +14,7 @@ pub(crate) use doorbell::{Doorbell, Wake, notifications};
 pub(crate) use metrics::{Holdings, Metrics, Role, Target, Traffic};
 pub(crate) use pool::{Pool, Thread};
 pub(crate) use supervisor::{Child, run_actor, supervise, supervise_task};
-pub(crate) use turns::Turns;
+pub(crate) use turns::{Turn, Turns};
 
 /// An error with all of its causes, on one line.
 pub(crate) fn error_chain(error: &(dyn std::error::Error + 'static)) -> String {

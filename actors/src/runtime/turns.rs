@@ -1,24 +1,32 @@
-use tokio::sync::{Semaphore, SemaphorePermit};
+use std::sync::Arc;
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 /// Bounds how many of a member's Works are busy at once, and lets fresh changes go first.
 pub(crate) struct Turns {
-    all: Semaphore,
+    all: Arc<Semaphore>,
     /// Routine passes queue here first, so they never hold or wait for more than half of `all`.
-    routine: Semaphore,
+    routine: Arc<Semaphore>,
 }
 
-pub(crate) struct Turn<'a> {
-    _permits: [Option<SemaphorePermit<'a>>; 2],
+pub(crate) struct Turn {
+    _permits: [Option<OwnedSemaphorePermit>; 2],
 }
 
 impl Turns {
     pub fn new(at_once: usize) -> Self {
-        Self { all: Semaphore::new(at_once), routine: Semaphore::new(at_once.div_ceil(2)) }
+        Self { all: Semaphore::new(at_once).into(), routine: Semaphore::new(at_once.div_ceil(2)).into() }
     }
 
-    pub async fn take(&self, fresh: bool) -> Turn<'_> {
-        let routine = if fresh { None } else { self.routine.acquire().await.ok() };
-        Turn { _permits: [routine, self.all.acquire().await.ok()] }
+    pub fn take(&self, fresh: bool) -> impl Future<Output = Turn> + use<> {
+        let (all, routine) = (self.all.clone(), (!fresh).then(|| self.routine.clone()));
+        async move {
+            let routine = match routine {
+                Some(routine) => routine.acquire_owned().await.ok(),
+                None => None,
+            };
+            Turn { _permits: [routine, all.acquire_owned().await.ok()] }
+        }
     }
 }
 

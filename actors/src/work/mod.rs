@@ -21,8 +21,9 @@ use std::{
 use actix::{Actor, ActorFutureExt, AsyncContext, Context, Handler, MessageResult, SpawnHandle, WrapFuture};
 use serde::{Deserialize, Serialize};
 use tokio::{sync::watch, time::Instant};
+use tracing::Instrument;
 
-use self::pass::Progress;
+use self::pass::{Progress, Urgency};
 use crate::{
     boundary::WorkSource,
     cluster::Site,
@@ -31,7 +32,7 @@ use crate::{
         identity::{Key, Kind, fingerprint},
         metadata::Metadata,
     },
-    runtime::{Child, Doorbell, Role, Wake, supervise},
+    runtime::{Child, Doorbell, Role, Turn, Wake, supervise},
 };
 
 /// One Work actor.
@@ -123,6 +124,8 @@ struct WorkActor {
     claimant: Rc<Claimant>,
     /// The running pass has it.
     progress: Option<Box<Progress>>,
+    /// The wait for a turn. The pass that follows serves every wake-up until then.
+    queued: Option<(Urgency, SpawnHandle)>,
     woken_meanwhile: bool,
     timer: Option<SpawnHandle>,
 }
@@ -136,11 +139,37 @@ impl WorkActor {
         });
         persona.claimant.replace(Some(claimant.clone()));
         claimant.bell.ring();
-        Self { persona, claimant, progress: Some(Box::default()), woken_meanwhile: false, timer: None }
+        Self { persona, claimant, progress: Some(Box::default()), queued: None, woken_meanwhile: false, timer: None }
     }
 
-    fn finish_pass(&mut self, progress: Box<Progress>, next: Option<Instant>, context: &mut Context<Self>) {
-        self.progress = Some(progress);
+    /// A fresh change leaves the routine queue.
+    fn queue(&mut self, urgency: Urgency, context: &mut Context<Self>) {
+        if self.queued.is_some_and(|(queued, _)| queued >= urgency) {
+            return;
+        }
+        self.persona.activity.set(Activity::Busy);
+        let turn = self.persona.site.turns.take(urgency == Urgency::Fresh).into_actor(self);
+        let wait = context.spawn(turn.map(|turn, work, context| work.begin_pass(turn, context)));
+        self.queued.replace((urgency, wait)).map(|(_, earlier)| context.cancel_future(earlier));
+    }
+
+    fn begin_pass(&mut self, turn: Turn, context: &mut Context<Self>) {
+        // A wait that was cancelled can still end.
+        let Some(mut progress) = self.queued.take().and_then(|_| self.progress.take()) else { return };
+        let (persona, claimant) = (self.persona.clone(), self.claimant.clone());
+        let span = tracing::info_span!("work", cluster = %persona.site.roster.key, work = persona.key.name());
+        let pass = async move {
+            let next = progress.run(&persona, &claimant).await;
+            drop(turn);
+            (progress, next)
+        };
+        context.spawn(pass.instrument(span).into_actor(self).map(|(progress, next), work, context| {
+            work.progress = Some(progress);
+            work.rest(next, context);
+        }));
+    }
+
+    fn rest(&mut self, next: Option<Instant>, context: &mut Context<Self>) {
         self.persona.activity.set(if next.is_some() { Activity::Waiting } else { Activity::Idle });
         self.timer.take().map(|timer| context.cancel_future(timer));
         if std::mem::take(&mut self.woken_meanwhile) {
@@ -168,16 +197,12 @@ impl Handler<Wake> for WorkActor {
 
     fn handle(&mut self, _: Wake, context: &mut Context<Self>) {
         self.claimant.bell.answer();
-        let Some(mut progress) = self.progress.take() else { return self.woken_meanwhile = true };
-        self.persona.activity.set(Activity::Busy);
-        let (persona, claimant) = (self.persona.clone(), self.claimant.clone());
-        let pass = async move {
-            let next = progress.run(&persona, &claimant).await;
-            (progress, next)
-        };
-        context.spawn(
-            pass.into_actor(self).map(|(progress, next), work, context| work.finish_pass(progress, next, context)),
-        );
+        let Some(progress) = &mut self.progress else { return self.woken_meanwhile = true };
+        match progress.get_ready(&self.persona, &self.claimant) {
+            Some(urgency) => self.queue(urgency, context),
+            None if self.queued.is_none() => self.rest(None, context),
+            None => {}
+        }
     }
 }
 

@@ -8,7 +8,6 @@ use std::{
 };
 
 use tokio::time::Instant;
-use tracing::Instrument;
 
 use super::{
     Persona,
@@ -47,6 +46,13 @@ impl From<HubError> for Halt {
     fn from(error: HubError) -> Self {
         Self::Hub(error)
     }
+}
+
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub(super) enum Urgency {
+    Routine,
+    /// The stored status does not answer what the Work asks now.
+    Fresh,
 }
 
 /// What carries over from one pass to the next.
@@ -105,18 +111,12 @@ impl Pass<'_> {
 }
 
 impl Progress {
-    /// Returns when to run again if nothing wakes the actor before.
-    pub async fn run(&mut self, persona: &Persona, claimant: &Rc<Claimant>) -> Option<Instant> {
-        let site = &*persona.site;
-        // Claims come before the wait for a turn, and nothing large is built until then.
-        let fresh = {
-            let source = self.source(persona)?;
-            self.prepare(&source, &site.link(), persona, claimant);
-            self.is_fresh(&source)
-        };
-        let _turn = site.turns.take(fresh).await;
-        let span = tracing::info_span!("work", cluster = %site.roster.key, work = persona.key.name());
-        Box::pin(self.take_turn(persona, claimant).instrument(span)).await
+    /// Makes the claims, which come before the wait for a turn. Nothing large is built until then. None if there is
+    /// nothing to run.
+    pub fn get_ready(&mut self, persona: &Persona, claimant: &Rc<Claimant>) -> Option<Urgency> {
+        let source = self.source(persona)?;
+        self.prepare(&source, &persona.site.link(), persona, claimant);
+        Some(if self.is_fresh(&source) { Urgency::Fresh } else { Urgency::Routine })
     }
 
     fn source(&self, persona: &Persona) -> Option<Arc<WorkSource>> {
@@ -144,6 +144,7 @@ impl Progress {
         }
         self.suspended = source.suspend.wish().or(self.suspended);
         self.intent.catch_up(source);
+        self.reporter.writer.catch_up(&source.record);
         if link.session().is_some() || link.outage().is_some_and(|outage| outage.lasting) {
             self.inventory.update(source, self.intent.kinds(source), link.session(), &persona.site, claimant);
         }
@@ -152,7 +153,8 @@ impl Progress {
         }
     }
 
-    async fn take_turn(&mut self, persona: &Persona, claimant: &Rc<Claimant>) -> Option<Instant> {
+    /// Returns when to run again if nothing wakes the actor before.
+    pub async fn run(&mut self, persona: &Persona, claimant: &Rc<Claimant>) -> Option<Instant> {
         let (site, began, next) = (&*persona.site, Instant::now(), Cell::new(None));
         let source = self.source(persona)?;
         let outcome = self.reconcile(&source, persona, claimant, &next).await;

@@ -36,7 +36,7 @@ impl Answer {
 
 #[derive(Default)]
 pub(super) struct Reporter {
-    writer: StatusWriter,
+    pub writer: StatusWriter,
     /// By the stored status.
     pub answered: Option<Answer>,
     announced: Vec<u64>,

@@ -6,6 +6,7 @@ mod tests;
 
 use std::collections::BTreeSet;
 use std::io;
+use std::sync::LazyLock;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use serde::Serialize;
@@ -202,10 +203,11 @@ pub(crate) fn size_of(value: &(impl Serialize + ?Sized)) -> usize {
             Ok(())
         }
     }
-    let mut meter = Meter(0);
+    // The buffer splits no write either, and spares the meter a search of each comma.
+    let mut meter = io::BufWriter::with_capacity(1024, Meter(0));
     // Neither the meter nor any of our types can fail.
     let _ = serde_json::to_writer(&mut meter, value);
-    meter.0
+    meter.get_ref().0 + stored_size(meter.buffer())
 }
 
 fn marks(status: &mut impl Report) -> BTreeSet<Trimmed> {
@@ -214,7 +216,9 @@ fn marks(status: &mut impl Report) -> BTreeSet<Trimmed> {
 
 /// The most that the `StatusTrimmed` condition adds to a status.
 fn condition_reserve() -> usize {
-    r#","conditions":[]"#.len() + size_of(&trimmed_condition(&plan::STAGES.into(), i64::MAX))
+    static RESERVE: LazyLock<usize> =
+        LazyLock::new(|| r#","conditions":[]"#.len() + size_of(&trimmed_condition(&plan::STAGES.into(), i64::MAX)));
+    *RESERVE
 }
 
 fn trimmed_condition(cut: &BTreeSet<Trimmed>, generation: i64) -> Condition {
