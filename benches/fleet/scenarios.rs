@@ -17,7 +17,7 @@ use crate::{
 
 const MEBIBYTE: f64 = (1 << 20) as f64;
 const RELISTS: usize = 5;
-const SAMPLES: usize = 41;
+const SAMPLES: usize = 101;
 /// No manager gives up on a frozen member this soon, so each sample begins while its requests still hang.
 const UNNOTICED_FOR: Duration = Duration::from_secs(3);
 
@@ -160,10 +160,12 @@ pub async fn works(options: &Options, table: &mut Table) -> Outcome {
         rows.add("write requests after a restart", contender, writes, Unit::Count);
 
         let mut times = Vec::new();
-        for name in (0..SAMPLES).map(|sample| format!("work-{}", 2 * sample)) {
+        for sample in 0..SAMPLES {
+            // The even Works are on the first member, and there are at least 50 of them.
+            let (name, replicas) = (format!("work-{}", 2 * (sample % 50)), sample as u64 + 1);
             let began = Instant::now();
-            arena.members[0].patch_status(&deployment(NAMESPACE, &name), &json!({"replicas": 7})).await?;
-            observer.wait(&manager, |applied| applied.get(&name) == Some(&Some(7))).await?;
+            arena.members[0].patch_status(&deployment(NAMESPACE, &name), &json!({"replicas": replicas})).await?;
+            observer.wait(&manager, |applied| applied.get(&name) == Some(&Some(replicas))).await?;
             times.push(began.elapsed());
             sleep(Duration::from_millis(50)).await;
         }
