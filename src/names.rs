@@ -107,6 +107,13 @@ mod tests {
     }
 
     #[test]
+    fn a_port_alone_is_every_interface() {
+        let parsed = address(":8080").unwrap();
+        assert!(parsed.ip().is_unspecified() && parsed.port() == 8080);
+        assert_eq!(address("localhost:80"), Ok(([127, 0, 0, 1], 80).into()));
+    }
+
+    #[test]
     fn a_hashed_name_is_legal_wherever_its_stem_is_cut() {
         for stem in ["a".to_owned(), "a.".repeat(126) + "a", "a".repeat(253)] {
             assert!(subdomain(&hashed(&stem, b"content")).is_ok());

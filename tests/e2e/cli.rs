@@ -78,6 +78,9 @@ async fn an_update_keeps_a_suspension_and_the_settings_that_it_does_not_name() {
     assert_eq!(t.hub.read(&work("web")).await["spec"]["onDrift"], "Report");
     assert!(t.cli_apply("web --cluster a", &[&second]).await.stdout.contains("unchanged"));
     assert_eq!(t.cli("status").await.row("work/web").split(' ').nth(2), Some("Suspended"));
+    // A value that is neither true nor false changes nothing.
+    t.set_suspended("web", Some("True")).await;
+    assert_eq!(t.cli("status").await.row("work/web").split(' ').nth(2), Some("Suspended"));
 
     t.cli_apply("web --cluster b", &[&second]).await.fails_with("takes --cluster a");
     t.cli_apply("web --all", &[&second]).await.fails_with("takes --cluster a");

@@ -151,6 +151,30 @@ async fn a_member_never_has_more_writes_in_flight_than_its_budget() {
 }
 
 #[tokio::test]
+async fn an_edit_takes_its_work_out_of_the_queue_for_routine_passes() {
+    // Routine passes get one of the two turns.
+    let t = Fixture::builder().flags(&["--member-concurrency=2", "--actors-endpoint"]).start().await;
+    let [repaired, edited] = ["repaired", "edited"].map(|name| config_map(name, json!({"value": "old"})));
+    t.deliver("repaired", &[&repaired]).await;
+    t.deliver("edited", &[&edited]).await;
+    t.manager.kill();
+    let (proxy, kubeconfig) = Proxy { hold_for: 2, ..Proxy::default() }.start(&t.a).await;
+    t.hub.apply("tests", &secret("a", json!({"kubeconfig": kubeconfig}))).await;
+    t.a.delete(&repaired).await;
+    t.start_manager().await;
+    eventually("the repair to hang", async || proxy.writes.borrow().in_flight, |writes| *writes == 1).await;
+
+    t.hub.patch(&work("edited"), json!({"metadata": {"labels": {"any": "change"}}})).await;
+    let queued = json!({"name": "edited", "state": "Busy"});
+    eventually("a routine pass to queue", async || t.cluster_actor("a").await, |actor| actor["works"][0] == queued)
+        .await;
+    t.edit_work("edited", json!({"manifests": [config_map("edited", json!({"value": "new"}))]})).await;
+    t.wait_condition("edited", "Applied", "True").await;
+    t.a.wait_exists(&repaired).await;
+    assert_eq!(proxy.writes.borrow().arrivals.len(), 2, "the edit waited until the repair had timed out");
+}
+
+#[tokio::test]
 async fn the_hub_sends_the_manager_only_the_secrets_that_its_resources_name() {
     let t = Fixture::builder().manager_stopped().start().await;
     let (proxy, kubeconfig) = Proxy::default().start(&t.hub).await;

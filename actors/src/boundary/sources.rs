@@ -31,6 +31,22 @@ pub(crate) struct Record {
 }
 
 impl Record {
+    /// Of a new resource that we hold from the start.
+    pub fn held(key: Key, uid: u64) -> Self {
+        Self {
+            key,
+            uid: uid.to_string().into(),
+            revision: uid,
+            generation: 1,
+            deleting: false,
+            held: true,
+            abandoned: false,
+            finalizers: Box::default(),
+            status: None,
+            size_without_status: 0,
+        }
+    }
+
     /// None if there is none, or if it is not one that we could have written.
     pub fn status<S: DeserializeOwned>(&self) -> Option<S> {
         serde_json::from_str(self.status.as_deref()?).ok()

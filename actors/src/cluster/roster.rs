@@ -190,3 +190,33 @@ impl Roster {
         std::mem::take(&mut self.contents.lock().snapshot_requests)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::{
+        api::WorkTemplate,
+        boundary::{Record, SuspendRequest},
+        rules::manifest::Spec,
+    };
+
+    #[test]
+    fn an_object_is_listed_in_its_own_namespace_or_in_any_if_its_kind_has_none() {
+        let roster = Roster::new(Key::new("fleet", "member"));
+        for (name, namespace) in [("c", Some("one")), ("b", Some("two")), ("a", None)] {
+            let manifest =
+                json!({"apiVersion": "v1", "kind": "Any", "metadata": {"name": "x", "namespace": namespace}});
+            let spec = Arc::new(Spec::new(&WorkTemplate::default(), Ok(vec![Manifest::parse(&manifest.to_string())])));
+            let (key, member, suspend) = (Key::new("fleet", name), roster.key.clone(), SuspendRequest::Run);
+            let record = Record::held(key.clone(), 1);
+            let work = WorkSource { record, member, spec, loading: false, suspend, kinds: Box::default() };
+            roster.set_work(&key, Some(Arc::new(work)));
+        }
+        for (namespace, expected) in [("one", "c"), ("default", "a"), ("three", ""), ("", "abc")] {
+            let listers = roster.listers(&Identity { kind: Kind::parse("Any"), key: Key::new(namespace, "x") });
+            assert_eq!(listers.iter().map(|work| work.record.key.name()).collect::<String>(), expected);
+        }
+    }
+}

@@ -275,3 +275,28 @@ fn nothing_is_absent_until_a_list_ends_and_then_its_work_is_woken() {
         assert!(mailbox.woken.get());
     });
 }
+
+#[test]
+fn a_lookout_is_woken_only_by_pods_that_its_workload_has_or_had() {
+    with_informer(async |rig| {
+        let (work, mailbox) = work(None);
+        let _lookout = rig.0.look_out(&Metadata::decode(&object("web", 1).to_string()).unwrap(), &work);
+        let is_woken = async || {
+            quiesce().await;
+            work.bell.answer();
+            mailbox.woken.take()
+        };
+        let mut revisions = 2..;
+        let mut put_pod = |owner: &str| {
+            let mut pod = object("pod", revisions.next().unwrap());
+            pod["metadata"]["ownerReferences"] = json!([{"kind": "ReplicaSet", "name": owner}]);
+            rig.feed(Change::Applied(Metadata::decode(&pod.to_string()).unwrap(), "{}"));
+        };
+        for (owner, wakes) in [("db-1", false), ("web-1", true), ("db-1", true), ("db-2", false), ("web-1", true)] {
+            put_pod(owner);
+            assert_eq!(is_woken().await, wakes, "{owner}");
+        }
+        rig.delete("pod", 9);
+        assert!(is_woken().await);
+    });
+}

@@ -45,18 +45,7 @@ fn work_status(ready: &str, message: &str, objects: usize) -> Option<crate::api:
 impl Hub {
     fn new(names: &[impl ToString]) -> Self {
         let blueprint = blueprint(json!({"clusterSelector": {}, "template": {}}));
-        let record = Record {
-            key: Key::new("fleet", "web"),
-            uid: "uid".into(),
-            revision: 1,
-            generation: 1,
-            deleting: false,
-            held: true,
-            abandoned: false,
-            finalizers: Box::default(),
-            status: None,
-            size_without_status: 1000,
-        };
+        let record = Record { size_without_status: 1000, ..Record::held(Key::new("fleet", "web"), 1) };
         let work = || WorkFacts {
             digest: blueprint.variant(&[]).digest,
             suspended: Some(false),

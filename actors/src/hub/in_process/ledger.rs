@@ -77,7 +77,7 @@ impl Entry {
             // One that has created nothing need not wait for its member.
             abandoned: self.fate == Fate::Abandoned || deleting && self.intent.kinds.is_empty(),
             status: self.status.clone().or_else(recalled),
-            ..record(name, self.uid)
+            ..Record::held(key(name), self.uid)
         };
         WorkSource {
             record,
@@ -92,21 +92,6 @@ impl Entry {
 
 fn key(name: &str) -> Key {
     Key::new(InProcessHub::NAMESPACE, name)
-}
-
-fn record(name: &str, uid: u64) -> Record {
-    Record {
-        key: key(name),
-        uid: uid.to_string().into(),
-        revision: uid,
-        generation: 1,
-        deleting: false,
-        held: true,
-        abandoned: false,
-        finalizers: Box::default(),
-        status: None,
-        size_without_status: 0,
-    }
 }
 
 /// A change to one Work, which takes effect once the store has `intent`.
@@ -264,7 +249,7 @@ impl Ledger {
         let record = match self.members.get(name) {
             Some(old) if old.reach == reach => old.record.clone(),
             Some(old) => Record { generation: old.record.generation + 1, status: None, ..old.record.clone() },
-            None => record(name, self.count()),
+            None => Record::held(key(name), self.count()),
         };
         self.publish_member(MemberSource { record, labels, reach });
     }
