@@ -118,9 +118,18 @@ async fn converge(arena: &Arena<'_>, contender: Contender, works: u32) -> Outcom
     Ok((manager, observer, seconds))
 }
 
-fn per_work(table: &mut Table, works: u32, manager: &Process, seconds: f64) -> Outcome {
+/// Runs the manager without Works, so that what it writes for its members is not their cost. Returns its peak RSS.
+async fn warm_up(arena: &Arena<'_>, contender: Contender) -> Outcome<f64> {
+    arena.register(contender.dialect()).await?;
+    let manager = arena.run(contender)?;
+    manager.come_to_rest().await?;
+    manager.peak_rss()
+}
+
+fn per_work(table: &mut Table, works: u32, manager: &Process, empty_rss: f64, seconds: f64) -> Outcome {
     let (mut rows, works) = (table.scenario(format!("Each of {works} Works")), f64::from(works));
-    rows.add("peak RSS", Contender::Fleetcast, manager.peak_rss()? * MEBIBYTE / works, Unit::Bytes);
+    let rss = (manager.peak_rss()? - empty_rss) * MEBIBYTE / works;
+    rows.add("peak RSS above that of a manager without Works", Contender::Fleetcast, rss, Unit::Bytes);
     rows.add("CPU", Contender::Fleetcast, manager.cpu()? * 1000.0 / works, Unit::Milliseconds);
     rows.add("time", Contender::Fleetcast, seconds * 1000.0 / works, Unit::Milliseconds);
     Ok(())
@@ -131,9 +140,7 @@ pub async fn works(options: &Options, table: &mut Table) -> Outcome {
         [Contender::Fleetcast, Contender::OnKarmadaApi].into_iter().chain(options.peer.iter().map(|_| Contender::Peer))
     {
         let (arena, dialect) = (Arena::start(options, true).await?, contender.dialect());
-        arena.register(dialect).await?;
-        // What a manager writes for its members is not a cost of the Works.
-        arena.run(contender)?.come_to_rest().await?;
+        let empty_rss = warm_up(&arena, contender).await?;
         let mut audit = arena.audit()?;
         let (manager, mut observer, seconds) = converge(&arena, contender, options.works).await?;
 
@@ -144,7 +151,7 @@ pub async fn works(options: &Options, table: &mut Table) -> Outcome {
         rows.headline("time to converge", contender, seconds, Unit::Seconds);
         rows.add("write requests for each Work", contender, audit.writes()? / f64::from(options.works), Unit::Count);
         if contender == Contender::Fleetcast {
-            per_work(table, options.works, &manager, seconds)?;
+            per_work(table, options.works, &manager, empty_rss, seconds)?;
         }
         drop(manager);
 
@@ -188,7 +195,9 @@ pub async fn works(options: &Options, table: &mut Table) -> Outcome {
         while times.len() < SAMPLES && frozen.elapsed() < UNNOTICED_FOR {
             times.push(deliver(format!("beside-{}", times.len())).await?);
         }
+        let slowest = times.iter().max().map_or(0.0, |time| time.as_secs_f64() * 1000.0);
         rows.add("the same, beside 10 for a frozen member", contender, median(times), Unit::Milliseconds);
+        rows.add("the slowest of those", contender, slowest, Unit::Milliseconds);
     }
     Ok(())
 }
@@ -196,9 +205,9 @@ pub async fn works(options: &Options, table: &mut Table) -> Outcome {
 pub async fn scale(options: &Options, table: &mut Table) -> Outcome {
     // With the audit log, as in `works`, so that the times can be compared.
     let arena = Arena::start(options, true).await?;
-    arena.register(Dialect::Native).await?;
+    let empty_rss = warm_up(&arena, Contender::Fleetcast).await?;
     let (manager, _, seconds) = converge(&arena, Contender::Fleetcast, options.scale).await?;
-    per_work(table, options.scale, &manager, seconds)
+    per_work(table, options.scale, &manager, empty_rss, seconds)
 }
 
 /// The members share two servers. Each reaches only a namespace of its own, so it sees only its own objects.
