@@ -95,7 +95,7 @@ fn apply(operation: &PatchOperation, manifest: &mut Value, size: &mut usize) -> 
         *size += handled;
     }
     if operation.op == PatchOp::Copy && *size > MAX_BYTES {
-        return Err("the manifest would be larger than 3 MiB");
+        return Err("the manifest, with all that the patches put in it, would be larger than 3 MiB");
     }
     let step = serde_json::to_value(operation).and_then(serde_json::from_value);
     let step = step.map_err(|_| "not a JSON pointer; write ~ as ~0, and / within a key as ~1")?;

@@ -200,13 +200,16 @@ impl Pass<'_> {
         let informer = self.site.informer(pods);
         let sight =
             informer.find_in(workload.namespace(), self.session.incarnation, |pod| is_pod_of(pod, kind, workload));
+        // Before the GETs, or a Pod that goes meanwhile would wake nobody.
+        let may_remain = !matches!(&sight, Sight::Known(found) if found.is_empty());
+        let lookout = may_remain.then(|| informer.look_out(workload, self.claimant));
         let remain = match sight {
             Sight::Known(found) => Sight::Known(self.any_unfinished(pods, &found).await?),
             Sight::Failing(why) => Sight::Failing(why),
             Sight::Pending | Sight::Unsynced => Sight::Unsynced,
         };
         if !matches!(remain, Sight::Known(false)) {
-            self.lookouts.borrow_mut().push(informer.look_out(workload, self.claimant));
+            self.lookouts.borrow_mut().extend(lookout);
         }
         Ok(remain)
     }

@@ -207,7 +207,7 @@ pub(crate) fn size_of(value: &(impl Serialize + ?Sized)) -> usize {
     let mut meter = io::BufWriter::with_capacity(1024, Meter(0));
     // Neither the meter nor any of our types can fail.
     let _ = serde_json::to_writer(&mut meter, value);
-    meter.get_ref().0 + stored_size(meter.buffer())
+    meter.into_inner().map_or(0, |meter| meter.0)
 }
 
 fn marks(status: &mut impl Report) -> BTreeSet<Trimmed> {
