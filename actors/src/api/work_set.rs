@@ -96,6 +96,8 @@ impl Default for Rollout {
 /// What the set's Works report.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
+// As the status of a Work is.
+#[schemars(extend("x-kubernetes-map-type" = "atomic"))]
 #[non_exhaustive]
 pub struct WorkSetStatus {
     /// The generation of the WorkSet that this status describes.

@@ -8,6 +8,8 @@ use super::{OnDelete, schema};
 /// What the member shows of the Work.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+// It has one writer, so a record of who owns each field would only make every Work larger.
+#[schemars(extend("x-kubernetes-map-type" = "atomic"))]
 #[non_exhaustive]
 pub struct WorkStatus {
     /// The generation of the Work that this status describes.

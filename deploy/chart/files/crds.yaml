@@ -548,6 +548,7 @@ spec:
                     type: integer
                 type: object
             type: object
+            x-kubernetes-map-type: atomic
         required:
         - spec
         title: Work
@@ -1181,6 +1182,7 @@ spec:
                     type: integer
                 type: object
             type: object
+            x-kubernetes-map-type: atomic
         required:
         - spec
         title: WorkSet
