@@ -10,8 +10,9 @@ use std::{
     time::Duration,
 };
 
+use futures::FutureExt;
 use serde::Deserialize;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep_until};
 
 use super::Site;
 use crate::{
@@ -132,9 +133,11 @@ impl Keeper<'_> {
             self.publish(&session);
             let awaited = || Arc::strong_count(&around.requests.waiting_for_kinds) > 1;
             let pause = if awaited() { rediscovery.next_delay() } else { jitter(PROBE_EVERY) };
-            let pause = pause.min(core.settings.unreachable_after / 3).saturating_sub(SHORTEST_PAUSE);
-            sleep(SHORTEST_PAUSE).await;
+            let pause = pause.min(core.settings.unreachable_after / 3);
             tokio::time::timeout(pause, around.requests.nudge.notified()).await.ok();
+            sleep_until(self.heard + SHORTEST_PAUSE).await;
+            // The look that follows answers the nudges that came meanwhile too.
+            around.requests.nudge.notified().now_or_never();
 
             Box::pin(open.0.probe()).await?;
             let asked = around.requests.discovery_wanted.take();
