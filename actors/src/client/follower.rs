@@ -1,7 +1,7 @@
 //! List, then watch. Unlike kube's watcher it decodes only metadata, resumes where it stopped, and skips an object
 //! that it cannot read.
 
-use std::{borrow::Cow, time::Duration};
+use std::time::Duration;
 
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     rules::{
-        metadata::{Metadata, revision},
+        metadata::{Metadata, as_text, revision},
         refusal::Refusal,
     },
     runtime::{Backoff, jitter},
@@ -239,11 +239,6 @@ impl Follower {
         }
         metadata
     }
-}
-
-/// The strict check is several times as fast as the lossy one.
-fn as_text(bytes: &[u8]) -> Cow<'_, str> {
-    str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed)
 }
 
 fn require(found: bool) -> Result<(), RequestError> {

@@ -178,9 +178,7 @@ impl Keeper<'_> {
     async fn greet(&self, connection: &Connection) -> Result<Session, Outage> {
         connection.probe().await?;
         let cluster_id = match connection.call(Call::get("/api/v1/namespaces/kube-system").metadata_only()).await {
-            Ok(reply) => {
-                Metadata::decode(&String::from_utf8_lossy(&reply)).map(|found| found.uid().chars().take(128).collect())
-            }
+            Ok(reply) => Metadata::of_reply(&reply).map(|found| found.uid().chars().take(128).collect()),
             Err(error) if matches!(error.code(), Some(403 | 404)) => None,
             Err(error) => return Err(error.into()),
         };

@@ -105,13 +105,13 @@ impl ApiServer {
 
     pub async fn is_current(&self, resource: &Resource, record: &Record) -> Result<bool, HubError> {
         let reply = self.connection.find(Call::get(path(resource, record)).metadata_only()).await?;
-        let stored = reply.and_then(|reply| Metadata::decode(&String::from_utf8_lossy(&reply)));
+        let stored = reply.and_then(|reply| Metadata::of_reply(&reply));
         Ok(stored.is_some_and(|stored| stored.revision() == record.revision))
     }
 
     pub async fn is_deleting(&self, path: String) -> Result<bool, RequestError> {
         let Some(reply) = self.connection.find(Call::get(path).metadata_only()).await? else { return Ok(true) };
-        let metadata = Metadata::decode(&String::from_utf8_lossy(&reply)).ok_or(RequestError::Undecodable)?;
+        let metadata = Metadata::of_reply(&reply).ok_or(RequestError::Undecodable)?;
         Ok(metadata.rest().deletion_timestamp.is_some())
     }
 }
@@ -129,7 +129,7 @@ impl Writer<'_> {
     /// Returns the revision that it made.
     pub async fn write(&self, call: Call) -> Result<u64, HubError> {
         let reply = self.connection.call(call.query("fieldManager", self.field_manager).metadata_only()).await?;
-        Ok(Metadata::decode(&String::from_utf8_lossy(&reply)).ok_or(RequestError::Undecodable)?.revision())
+        Ok(Metadata::of_reply(&reply).ok_or(RequestError::Undecodable)?.revision())
     }
 
     /// Adds `finalizer` if it is missing, and records a Work's `kinds` in the same request.

@@ -37,7 +37,7 @@ use crate::{
     client::{Link, LinkRequests, RequestError, Resource},
     rules::{
         identity::{Key, Kind},
-        metadata::Metadata,
+        metadata::{Metadata, as_text},
         pods::stem,
         policy::{Policy, StatusSchema},
     },
@@ -220,7 +220,7 @@ impl Informer {
 
     /// Decodes the reply to a Work's own request, and stores it unless an event has brought something newer.
     pub fn offer(&self, reply: &[u8], verdict: impl FnOnce(&Metadata) -> Verdict) -> Result<Object, RequestError> {
-        let json = String::from_utf8_lossy(reply);
+        let json = as_text(reply);
         let metadata = Metadata::decode(&json).ok_or(RequestError::Undecodable)?;
         let verdict = verdict(&metadata);
         let mut state = self.shared.state.borrow_mut();

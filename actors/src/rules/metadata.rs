@@ -76,7 +76,16 @@ pub(crate) fn revision(resource_version: &str) -> u64 {
     resource_version.parse().unwrap_or(0)
 }
 
+/// What a server sent, as text. The strict check is several times as fast as the lossy one.
+pub(crate) fn as_text(bytes: &[u8]) -> Cow<'_, str> {
+    str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed)
+}
+
 impl Metadata {
+    pub fn of_reply(reply: &[u8]) -> Option<Self> {
+        Self::decode(&as_text(reply))
+    }
+
     /// Reads the metadata of a whole object, and skips the rest of it.
     pub fn decode(object: &str) -> Option<Self> {
         let wire = serde_json::from_str::<Envelope>(object).ok()?.metadata;

@@ -164,7 +164,7 @@ impl Pass<'_> {
     pub(super) async fn delete(&self, subject: &mut Subject<'_>, uid: &str) -> Result<Option<Object>, Miss> {
         let remains = match self.send(|| Call::delete(subject.path(), uid)).await? {
             Ok(reply) => {
-                let metadata = Metadata::decode(&String::from_utf8_lossy(&reply));
+                let metadata = Metadata::of_reply(&reply);
                 metadata.is_some_and(|metadata| metadata.rest().deletion_timestamp.is_some())
             }
             Err(error) if error.code() == Some(404) => false,
