@@ -48,6 +48,10 @@ pub(super) struct Secrets<T> {
     wake: Notify,
 }
 
+pub(super) fn unusable(name: &str, why: &str) -> String {
+    format!("the Secret {name} cannot be used: {why}")
+}
+
 /// Watches the metadata of the Secrets in `namespace`, and tells `changed` of each change.
 pub(super) async fn watch_secrets(connection: &Connection, namespace: &str, changed: impl Fn(&Key, Option<&Metadata>)) {
     let watch = Watch { connection, resource: &Resource::of::<Secret>(true), namespace, metadata_only: true };
@@ -163,9 +167,7 @@ impl<T> Secrets<T> {
         let hopeless = |error: &RequestError| error.code() == Some(403) || entry.refusals >= REFUSALS_BEFORE_REPORTING;
         let contents = match reply {
             Ok(Some(_)) if entry.revision == found_revision => return Vec::new(),
-            Ok(Some(found)) => {
-                (self.read)(found).map(Rc::new).map_err(|why| format!("the Secret {name} cannot be used: {why}"))
-            }
+            Ok(Some(found)) => (self.read)(found).map(Rc::new).map_err(|why| unusable(name, &why)),
             Ok(None) => Err(match self.required_type {
                 Some(required) => format!("there is no Secret named {name} of type {required}; create it"),
                 None => format!("there is no Secret named {name}; create it"),

@@ -14,7 +14,7 @@ use super::{
     teardown::Janitor,
 };
 use crate::{
-    api::{FINALIZER, MANIFESTS_SECRET_TYPE, MAX_UNPACKED_BYTES, WorkTemplate},
+    api::{FINALIZER, MANIFESTS_SECRET_TYPE, WorkTemplate},
     boundary::{SuspendRequest, WorkSource},
     hub::{api_server::Stored, secrets::Secrets},
     rules::{
@@ -64,7 +64,7 @@ pub(super) struct Works<'a> {
 
 impl<'a> Works<'a> {
     pub fn new(hub: &'a Native, janitor: &'a Janitor<'a>) -> Self {
-        let payloads = Secrets::new(Some(MANIFESTS_SECRET_TYPE), payload::unpack);
+        let payloads = Secrets::new(Some(MANIFESTS_SECRET_TYPE), Payload::read);
         Self { hub, janitor, payloads, declared: RefCell::default(), current: RefCell::default() }
     }
 
@@ -126,10 +126,7 @@ impl<'a> Works<'a> {
         let loading = payloads.is_none();
         let payloads = payloads.unwrap_or_else(|| vec![Err("its Secrets are being read".to_owned())]);
         let manifests = payloads.into_iter().collect::<Result<Vec<_>, _>>().and_then(|payloads| {
-            if payloads.iter().map(|payload| payload.unpacked_bytes).sum::<usize>() > MAX_UNPACKED_BYTES {
-                return Err(payload::too_large());
-            }
-            Ok(declared.inline.iter().chain(payloads.iter().flat_map(|payload| &payload.manifests)).cloned().collect())
+            Ok(declared.inline.iter().cloned().chain(payload::manifests_of(&payloads)?).collect())
         });
         (Arc::new(Spec::new(&declared.template, manifests)), loading)
     }
