@@ -43,6 +43,7 @@ async fn a_kind_that_was_never_allowed_holds_up_neither_pruning_nor_deletion() {
     for name in ["edited", "deleted"] {
         t.create_work(name, json!({"manifests": [forbidden]})).await;
         t.wait_entry_says(name, "forbidden", "403").await;
+        assert_eq!(t.hub.read(&work(name)).await["status"]["summary"]["failed"], 1);
     }
     t.edit_work("edited", json!({"manifests": [allowed]})).await;
     t.wait_condition("edited", "Applied", "True").await;

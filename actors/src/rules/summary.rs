@@ -78,7 +78,9 @@ pub(crate) fn summarize(listed: Vec<Outcome>, leaving: Vec<Outcome>, work: &Circ
         total: listed.len() as u32,
         applied: count(|outcome| outcome.entry.applied),
         ready: count(|outcome| outcome.entry.health == Health::Ready),
-        failed: count(|outcome| outcome.entry.health == Health::Failed),
+        failed: count(|outcome| {
+            outcome.entry.health == Health::Failed || outcome.obstacle == Some(Obstacle::ApplyFailed)
+        }),
         drifted: count(|outcome| outcome.drifted),
     };
     let mut conditions =
