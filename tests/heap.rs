@@ -31,7 +31,7 @@ fn live_bytes() -> usize {
 
 fn deployment(name: &str, padding: usize) -> Value {
     let labels = json!({"app": name, "tier": "backend"});
-    let container = json!({"name": "app", "image": "example.com/app:1", "args": ["x".repeat(padding)]});
+    let container = json!({"name": name, "image": "example.com/app:1", "args": ["x".repeat(padding)]});
     json!({
         "apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name, "labels": labels},
         "spec": {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": {"containers": [container]}}},

@@ -123,7 +123,7 @@ impl<'a> Arena<'a> {
     }
 
     pub async fn install(&self, dialect: Dialect) -> Outcome {
-        let crds = dialect.crds()?;
+        let crds = dialect.crds();
         self.hub.create_all(crds.clone()).await?;
         for crd in crds {
             let is_established = |found: &Value| found["type"] == "Established" && found["status"] == "True";

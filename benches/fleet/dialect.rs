@@ -3,30 +3,22 @@
 use fleetcast_actors::{api, sandbox::Access};
 use serde_json::{Value, json};
 
-use crate::Outcome;
+use crate::{Outcome, stand_in};
 
 pub const NAMESPACE: &str = "bench";
 
-const KARMADA_WORK_SCHEMA: &str = include_str!("../../tests/e2e/karmada/work_schema.yaml");
-
-/// What Karmada's manager watches whichever controllers it runs: group, kind, plural, version and scope.
-const KARMADA_KINDS: [(&str, &str, &str, &str, &str); 10] = [
-    ("cluster", "Cluster", "clusters", "v1alpha1", "Cluster"),
-    ("work", "Work", "works", "v1alpha1", "Namespaced"),
-    ("work", "ResourceBinding", "resourcebindings", "v1alpha2", "Namespaced"),
-    ("work", "ClusterResourceBinding", "clusterresourcebindings", "v1alpha2", "Cluster"),
-    ("policy", "PropagationPolicy", "propagationpolicies", "v1alpha1", "Namespaced"),
-    ("policy", "ClusterPropagationPolicy", "clusterpropagationpolicies", "v1alpha1", "Cluster"),
-    ("policy", "OverridePolicy", "overridepolicies", "v1alpha1", "Namespaced"),
-    ("policy", "ClusterOverridePolicy", "clusteroverridepolicies", "v1alpha1", "Cluster"),
-    ("config", "ResourceInterpreterCustomization", "resourceinterpretercustomizations", "v1alpha1", "Cluster"),
-    (
-        "config",
-        "ResourceInterpreterWebhookConfiguration",
-        "resourceinterpreterwebhookconfigurations",
-        "v1alpha1",
-        "Cluster",
-    ),
+/// What Karmada's manager watches whichever controllers it runs: group, kind, version and scope.
+const KARMADA_KINDS: [[&str; 4]; 10] = [
+    ["cluster", "Cluster", "v1alpha1", "Cluster"],
+    ["work", "Work", "v1alpha1", "Namespaced"],
+    ["work", "ResourceBinding", "v1alpha2", "Namespaced"],
+    ["work", "ClusterResourceBinding", "v1alpha2", "Cluster"],
+    ["policy", "PropagationPolicy", "v1alpha1", "Namespaced"],
+    ["policy", "ClusterPropagationPolicy", "v1alpha1", "Cluster"],
+    ["policy", "OverridePolicy", "v1alpha1", "Namespaced"],
+    ["policy", "ClusterOverridePolicy", "v1alpha1", "Cluster"],
+    ["config", "ResourceInterpreterCustomization", "v1alpha1", "Cluster"],
+    ["config", "ResourceInterpreterWebhookConfiguration", "v1alpha1", "Cluster"],
 ];
 
 pub fn object(api_version: &str, kind: &str, namespace: Option<&str>, name: &str, mut fields: Value) -> Value {
@@ -42,19 +34,20 @@ pub fn namespace(name: &str) -> Value {
     object("v1", "Namespace", None, name, json!({}))
 }
 
-pub fn pod_spec() -> Value {
+pub fn pod_spec(container: &str) -> Value {
     json!({"containers": [{
-        "name": "app", "image": "example.com/team/app:1.2.3", "ports": [{"name": "http", "containerPort": 8080}],
+        "name": container, "image": "example.com/team/app:1.2.3", "ports": [{"name": "http", "containerPort": 8080}],
         "env": [{"name": "LOG_LEVEL", "value": "info"}, {"name": "REGION", "value": "east"}],
         "resources": {"requests": {"cpu": "100m", "memory": "64Mi"}, "limits": {"memory": "128Mi"}},
         "readinessProbe": {"httpGet": {"path": "/readyz", "port": "http"}},
     }]})
 }
 
-/// One container and two labels: about 2.5 KB as served.
+/// One container and two labels: about 2.5 KB as served. The container has its name, so that no two have the same
+/// `managedFields`.
 pub fn deployment(namespace: &str, name: &str) -> Value {
     let labels = json!({"app": name, "tier": "backend"});
-    let spec = json!({"replicas": 1, "selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod_spec()}});
+    let spec = json!({"replicas": 1, "selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod_spec(name)}});
     object("apps/v1", "Deployment", Some(namespace), name, json!({"metadata": {"labels": labels}, "spec": spec}))
 }
 
@@ -65,26 +58,13 @@ pub enum Dialect {
 }
 
 impl Dialect {
-    pub fn crds(self) -> Outcome<Vec<Value>> {
-        let work_schema: Value = serde_saphyr::from_str(KARMADA_WORK_SCHEMA)?;
-        let any = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
-        let stand_in = |&(group, kind, plural, version, scope): &(&str, &str, &str, &str, &str)| {
-            let schema = json!({"openAPIV3Schema": if kind == "Work" { &work_schema } else { &any }});
-            let version = json!({"name": version, "served": true, "storage": true, "schema": schema, "subresources": {"status": {}}});
-            let group = format!("{group}.karmada.io");
-            let spec = json!({"group": group, "names": {"kind": kind, "plural": plural}, "scope": scope, "versions": [version]});
-            object(
-                "apiextensions.k8s.io/v1",
-                "CustomResourceDefinition",
-                None,
-                &format!("{plural}.{group}"),
-                json!({"spec": spec}),
-            )
-        };
-        Ok(match self {
+    pub fn crds(self) -> Vec<Value> {
+        match self {
             Self::Native => api::crds().iter().map(|crd| json!(crd)).collect(),
-            Self::Karmada => KARMADA_KINDS.iter().map(stand_in).collect(),
-        })
+            Self::Karmada => {
+                KARMADA_KINDS.map(|[group, kind, version, scope]| stand_in::crd(group, kind, version, scope)).into()
+            }
+        }
     }
 
     /// What registers a member. `only` is the one namespace that it reaches, if it is limited.

@@ -12,6 +12,8 @@ mod dialect;
 mod process;
 mod reflector;
 mod scenarios;
+#[path = "../../tests/e2e/karmada/stand_in.rs"]
+mod stand_in;
 mod table;
 
 use std::{path::PathBuf, process::ExitCode};

@@ -293,7 +293,7 @@ pub async fn search(options: &Options, table: &mut Table) -> Outcome {
     let arena = Arena::start(options, false).await?;
     arena.register(Dialect::Native).await?;
     let pod = |number| {
-        let fields = json!({"metadata": {"labels": {"app": "app", "tier": "backend"}}, "spec": pod_spec()});
+        let fields = json!({"metadata": {"labels": {"app": "app", "tier": "backend"}}, "spec": pod_spec("app")});
         object("v1", "Pod", Some(NAMESPACE), &format!("pod-{number}"), fields)
     };
     let halves = arena.members.iter().enumerate();

@@ -4,4 +4,5 @@ mod delivery;
 mod proxy;
 mod removal;
 mod stand;
+mod stand_in;
 mod switch;

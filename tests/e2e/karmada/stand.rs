@@ -10,10 +10,10 @@ use http::{Method, Request};
 use serde_json::{Value, json};
 use tokio::sync::{Mutex, MutexGuard};
 
+use super::stand_in::crd;
 use crate::harness::*;
 
 pub const FINALIZER: &str = "karmada.io/execution-controller";
-const WORK_SCHEMA: &str = include_str!("work_schema.yaml");
 const RIGHTS: &str = include_str!("../../../deploy/karmada/rights.yaml");
 
 /// Member `a` as a Push Cluster that is named after the test's namespace. The manager is not running yet.
@@ -31,27 +31,12 @@ impl Deref for Stand {
     }
 }
 
-fn crd(group: &str, kind: &str, scope: &str, schema: Value) -> Value {
-    let plural = kind.to_lowercase() + "s";
-    let version = json!({
-        "name": "v1alpha1", "served": true, "storage": true, "subresources": {"status": {}},
-        "schema": {"openAPIV3Schema": schema},
-    });
-    let spec =
-        json!({"group": group, "scope": scope, "names": {"kind": kind, "plural": plural}, "versions": [version]});
-    merged(
-        reference("apiextensions.k8s.io/v1", "CustomResourceDefinition", &format!("{plural}.{group}")),
-        json!({"spec": spec}),
-    )
-}
-
 fn crds() -> [Value; 4] {
-    let any = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
     [
-        crd("work.karmada.io", "Work", "Namespaced", serde_saphyr::from_str(WORK_SCHEMA).unwrap()),
-        crd("cluster.karmada.io", "Cluster", "Cluster", any.clone()),
-        crd("config.karmada.io", "ResourceInterpreterCustomization", "Cluster", any.clone()),
-        crd("config.karmada.io", "ResourceInterpreterWebhookConfiguration", "Cluster", any),
+        crd("work", "Work", "v1alpha1", "Namespaced"),
+        crd("cluster", "Cluster", "v1alpha1", "Cluster"),
+        crd("config", "ResourceInterpreterCustomization", "v1alpha1", "Cluster"),
+        crd("config", "ResourceInterpreterWebhookConfiguration", "v1alpha1", "Cluster"),
     ]
 }
 
