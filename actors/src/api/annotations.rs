@@ -23,13 +23,13 @@ pub const STATUS_FIELDS: &str = "fleetcast.io/status-fields";
 /// On a member object, `<hub id>/<namespace>/<name>` of its Work.
 pub const OWNER: &str = "fleetcast.io/owner";
 /// On a member object, a hash that ties [`OWNER`] to this one object, so that a copied mark is void.
-pub const SEAL: &str = "fleetcast.io/seal";
+pub(crate) const SEAL: &str = "fleetcast.io/seal";
 /// On a member object, a hash of the manifest that was applied.
-pub const HASH: &str = "fleetcast.io/hash";
+pub(crate) const HASH: &str = "fleetcast.io/hash";
 /// On a member object, the values that a suspension replaced.
 pub const RESUME: &str = "fleetcast.io/resume";
 /// On a Work, the kinds that it may have created.
-pub const KINDS: &str = "fleetcast.io/kinds";
+pub(crate) const KINDS: &str = "fleetcast.io/kinds";
 
 /// On an object served by search, the member that holds it.
 pub const CLUSTER: &str = "fleetcast.io/cluster";

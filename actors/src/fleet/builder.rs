@@ -82,7 +82,7 @@ impl FleetBuilder {
         Self { hub_id: hub_id.into(), ..self }
     }
 
-    /// The field manager of every write. It is `fleetcast` by default.
+    /// The field manager of its writes, `fleetcast` by default. Those that suspend and resume add `-suspend` to it.
     pub fn field_manager(self, field_manager: impl Into<String>) -> Self {
         Self { field_manager: field_manager.into(), ..self }
     }
