@@ -7,6 +7,7 @@ use crate::{
     rules::{
         identity::{Key, Kind},
         manifest::Spec,
+        packed::Packed,
     },
 };
 
@@ -24,8 +25,7 @@ pub(crate) struct Record {
     pub abandoned: bool,
     /// All of them, for a hub that must write the list whole.
     pub finalizers: Box<[Box<str>]>,
-    /// As JSON, which takes a fraction of the memory of a tree.
-    pub status: Option<Box<str>>,
+    pub status: Option<Packed>,
     /// As the hub stores it.
     pub size_without_status: usize,
 }
@@ -49,7 +49,7 @@ impl Record {
 
     /// None if there is none, or if it is not one that we could have written.
     pub fn status<S: DeserializeOwned>(&self) -> Option<S> {
-        serde_json::from_str(self.status.as_deref()?).ok()
+        self.status.as_ref()?.parse().ok()
     }
 
     /// The generation alone does not tell: after etcd is restored, it can come again with another spec.

@@ -17,6 +17,7 @@ use crate::{
         identity::{Key, Kind, fingerprint},
         metadata::Metadata,
         notices::Notice,
+        packed::Packed,
         trim::stored_size,
     },
     runtime::{Authority, Target},
@@ -59,7 +60,7 @@ impl<'a> Stored<'a> {
             held: rest.finalizers.iter().any(|found| found == finalizer),
             abandoned: metadata.annotation(annotations::ABANDON).as_deref() == Some("true"),
             finalizers: rest.finalizers.into_iter().map(Into::into).collect(),
-            status: status.map(Into::into),
+            status: status.map(Packed::new),
             size_without_status: stored_size(json.as_bytes()) - stored_size(status.unwrap_or_default().as_bytes()),
         };
         Self { record, spec: parts.spec.map_or("{}", RawValue::get), annotations: parts.metadata.annotations }

@@ -5,7 +5,6 @@
 
 mod actor;
 mod consults;
-mod field_sets;
 mod object;
 mod state;
 mod store;

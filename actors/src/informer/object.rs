@@ -4,10 +4,9 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 
-use super::field_sets::FieldSets;
 use crate::{
     client::Resource,
-    rules::{managers, metadata::Metadata, plan::Live, policy::Policy},
+    rules::{managers, metadata::Metadata, packed::Packed, plan::Live, policy::Policy},
 };
 
 /// An object on a member: its metadata, and its body if someone asked for that. Clones share the same bytes.
@@ -22,7 +21,7 @@ pub(crate) struct Body {
     /// Without `managedFields`.
     json: Box<str>,
     /// The `fieldsV1` of our own entry.
-    our_fields: Option<Arc<str>>,
+    our_fields: Option<Packed>,
     has_suspender_entry: bool,
     has_predecessor_entry: bool,
 }
@@ -38,12 +37,7 @@ struct ManagedEntry<'a> {
 
 impl Body {
     /// `json` is the object as it was served.
-    pub(super) fn new(
-        json: &str,
-        resource: &Resource,
-        policy: &Policy,
-        sets: &mut FieldSets,
-    ) -> serde_json::Result<Self> {
+    pub(super) fn new(json: &str, resource: &Resource, policy: &Policy) -> serde_json::Result<Self> {
         let (field_manager, predecessors) = (&*policy.field_manager, policy.conventions.predecessors());
         let mut fields: BTreeMap<String, &RawValue> = serde_json::from_str(json)?;
         let mut metadata: BTreeMap<&str, &RawValue> =
@@ -65,20 +59,20 @@ impl Body {
         Ok(Self {
             // A copy of the exact size, because shrinking in place would leave a hole beside each object.
             json: serde_json::to_string(&fields)?.as_str().into(),
-            our_fields: ours.and_then(|entry| entry.fields).map(|fields| sets.share(fields.get())),
+            our_fields: ours.and_then(|entry| entry.fields).map(|fields| Packed::new(fields.get())),
             has_suspender_entry: entries.iter().any(|entry| by(&suspender, entry)),
             has_predecessor_entry: entries.iter().any(|entry| predecessors.iter().any(|name| by(name, entry))),
         })
     }
 
     pub fn size(&self) -> usize {
-        self.json.len() + self.our_fields.as_deref().map_or(0, str::len)
+        self.json.len() + self.our_fields.as_ref().map_or(0, Packed::size)
     }
 
     pub fn decode(&self) -> serde_json::Result<Live> {
         Ok(Live {
             object: serde_json::from_str(&self.json)?,
-            our_fields: self.our_fields.as_deref().map(serde_json::from_str).transpose()?,
+            our_fields: self.our_fields.as_ref().map(Packed::parse).transpose()?,
             has_suspender_entry: self.has_suspender_entry,
             has_predecessor_entry: self.has_predecessor_entry,
         })

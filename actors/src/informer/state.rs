@@ -9,7 +9,6 @@ use std::{
 use super::{
     Claimant, Object, Sight, Subscriber, SyncState, Verdict,
     consults::Consults,
-    field_sets::FieldSets,
     object::Body,
     store::{Entry, Store},
     subscription::covers,
@@ -56,7 +55,6 @@ pub(super) struct State {
     policy: Arc<Policy>,
     pub store: Store,
     pub consults: Consults,
-    field_sets: FieldSets,
     /// By namespace. The empty one stands for all, and never has company.
     pub streams: BTreeMap<String, Stream>,
     pub incarnation: u64,
@@ -74,7 +72,6 @@ impl State {
         Self {
             store: Store::new(policy.clone(), holdings.clone()),
             consults: Consults::new(holdings.clone()),
-            field_sets: FieldSets::default(),
             resource,
             policy,
             streams: BTreeMap::new(),
@@ -252,7 +249,7 @@ impl State {
         {
             return same.clone();
         }
-        let body = Body::new(json, &self.resource, &self.policy, &mut self.field_sets);
+        let body = Body::new(json, &self.resource, &self.policy);
         Object { metadata, body: body.ok().map(Arc::new) }
     }
 

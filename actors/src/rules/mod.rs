@@ -16,6 +16,7 @@ pub(crate) mod notices;
 pub(crate) mod options;
 pub(crate) mod order;
 pub(crate) mod overrides;
+pub(crate) mod packed;
 pub(crate) mod plan;
 pub(crate) mod pods;
 pub(crate) mod pointer;

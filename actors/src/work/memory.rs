@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 use crate::{
     api::{Diff, Health, ManifestStatus, OnDelete},
-    rules::{health::has_finished, identity::Kind, meaning::same_complaint, summary::Outcome},
+    rules::{health::has_finished, identity::Kind, meaning::same_complaint, packed::Packed, summary::Outcome},
     runtime::Retry,
 };
 
@@ -25,8 +25,8 @@ pub(super) struct Memory {
     /// The generation at which its Pods were seen to be gone.
     pub stopped_at: Option<i64>,
     trouble: Option<Box<Trouble>>,
-    /// The last outcome as JSON, which takes a fraction of the memory.
-    last: Option<Box<str>>,
+    /// The last outcome.
+    last: Option<Packed>,
     /// What `last` was worked out from, if it holds for as long as that stays the same.
     basis: Option<u64>,
 }
@@ -149,17 +149,17 @@ impl Memory {
     }
 
     pub fn keep(&mut self, outcome: &Outcome, basis: Option<u64>) {
-        self.last = serde_json::to_string(outcome).ok().map(|json| json.as_str().into());
+        self.last = Packed::of(outcome);
         self.basis = basis;
     }
 
     pub fn kept(&self, basis: u64) -> Option<Outcome> {
-        serde_json::from_str(self.last.as_deref().filter(|_| self.basis == Some(basis))?).ok()
+        self.last.as_ref().filter(|_| self.basis == Some(basis))?.parse().ok()
     }
 
     /// The last entry of a Job or Pod, if that showed its end.
     pub fn final_entry(&self, kind: &Kind) -> Option<ManifestStatus> {
-        let Outcome { entry, .. } = serde_json::from_str(self.last.as_deref().filter(|_| kind.runs_once())?).ok()?;
+        let Outcome { entry, .. } = self.last.as_ref().filter(|_| kind.runs_once())?.parse().ok()?;
         // A Job's health tells, even if its mirrored status is narrowed or trimmed.
         let job_ended = kind.name() == "Job" && matches!(entry.health, Health::Ready | Health::Failed);
         let ended = job_ended || has_finished(kind.group(), kind.name(), &serde_json::json!({"status": entry.status}));

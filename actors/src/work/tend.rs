@@ -16,6 +16,7 @@ use crate::{
         identity::{Identity, fingerprint},
         metadata::Metadata,
         options::OnSuspend,
+        packed::Packed,
         plan::{Found, Live, Plan, Situation, Standing, Step, plan},
         summary::{Obstacle, Outcome, Suspension},
         suspend::Suspender,
@@ -170,10 +171,10 @@ impl Pass<'_> {
                     .listers(subject.identity)
                     .into_iter()
                     .filter(|work| work.record.key != self.persona.key);
-                let has_recorded = |status: &str| {
+                let has_recorded = |status: &Packed| {
                     !object.uid().is_empty() && status.contains(&format!("\"uid\":\"{}\"", object.uid()))
                 };
-                let owner = others.find(|work| work.record.status.as_deref().is_some_and(has_recorded));
+                let owner = others.find(|work| work.record.status.as_ref().is_some_and(has_recorded));
                 owner.map_or(Tenure::Foreign, |work| Tenure::Taken(format!("the Work {}", work.record.key)))
             }
         }

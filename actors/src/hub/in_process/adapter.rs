@@ -16,7 +16,7 @@ use crate::{
     client::{ConnectError, RequestError},
     cluster::Core,
     hub::{Adapter, HubConfig, Started},
-    rules::{identity::Kind, notices::Notice},
+    rules::{identity::Kind, notices::Notice, packed::Packed},
     runtime::{Gate, Role, supervise_task},
 };
 
@@ -116,10 +116,10 @@ impl Hub for Clerk {
 
     fn publish_status<'a>(&'a self, work: &'a WorkSource, status: WorkStatus, by: Publisher<'a>) -> Publication<'a> {
         Box::pin(by.publish_work(work, status, async |status| {
-            let (inventory, status) = (intent::inventory(status.clone()), serde_json::to_string(status).ok());
+            let (inventory, status) = (intent::inventory(status.clone()), Packed::of(status));
             let store = |mut intent: Intent| {
                 intent.inventory = Some(inventory);
-                Edit::Put { intent: Box::new(intent), spec: None, status: status.map(Into::into) }
+                Edit::Put { intent: Box::new(intent), spec: None, status }
             };
             self.edit(work, store).await
         }))

@@ -16,6 +16,7 @@ use crate::{
     rules::{
         identity::{Key, Kind},
         manifest::Spec,
+        packed::Packed,
     },
     runtime::Gate,
 };
@@ -37,7 +38,7 @@ pub(super) struct Entry {
     spec: Arc<Spec>,
     pub fate: Fate,
     /// What the current runtime last reported, as JSON.
-    status: Option<Box<str>>,
+    status: Option<Packed>,
     /// Rings at each change, and closes when the Work has gone.
     pub changed: watch::Sender<()>,
 }
@@ -63,12 +64,12 @@ impl Entry {
     }
 
     pub fn current_status(&self) -> Option<WorkStatus> {
-        let status: WorkStatus = serde_json::from_str(self.status.as_deref()?).ok()?;
+        let status: WorkStatus = self.status.as_ref()?.parse().ok()?;
         (status.observed_generation == self.generation()).then_some(status)
     }
 
     fn source(&self, name: &str) -> WorkSource {
-        let recalled = || serde_json::to_string(self.intent.inventory.as_ref()?).ok().map(Into::into);
+        let recalled = || Packed::of(self.intent.inventory.as_ref()?);
         let deleting = self.fate != Fate::Kept;
         let record = Record {
             revision: self.revision,
@@ -96,7 +97,7 @@ fn key(name: &str) -> Key {
 
 /// A change to one Work, which takes effect once the store has `intent`.
 pub(super) enum Edit {
-    Put { intent: Box<Intent>, spec: Option<Arc<Spec>>, status: Option<Box<str>> },
+    Put { intent: Box<Intent>, spec: Option<Arc<Spec>>, status: Option<Packed> },
     Abandon(Box<Intent>),
     Remove,
 }
@@ -258,7 +259,7 @@ impl Ledger {
     pub fn put_member_status(&mut self, about: &Record, status: &MemberClusterStatus) -> Option<u64> {
         let is_same = |now: &&MemberSource| now.record.uid == about.uid && now.record.generation == about.generation;
         let mut member = self.members.get(about.key.name()).filter(is_same)?.clone();
-        member.record.status = serde_json::to_string(status).ok().map(Into::into);
+        member.record.status = Packed::of(status);
         Some(self.publish_member(member))
     }
 

@@ -1,0 +1,79 @@
+//! JSON that is kept for long and read seldom, compressed. It is never stored, so its form may change.
+
+use lz4_flex::block::{compress_prepend_size_with_dict, decompress_size_prepended_with_dict};
+use serde::{Serialize, de::DeserializeOwned};
+
+/// Most texts are too short to repeat themselves, but they repeat these: a workload's `fieldsV1`, a Work's status and
+/// the outcome for one object. A phrase that is out of date only costs memory.
+const PHRASES: &str = concat!(
+    r#"{"f:data":{"f:"#,
+    r#"{"f:metadata":{"f:annotations":{"f:fleetcast.io/hash":{},"f:fleetcast.io/owner":{},"f:fleetcast.io/seal":{}},"#,
+    r#""f:labels":{"f:app":{},"f:app.kubernetes.io/name":{}}},"f:spec":{"f:replicas":{},"f:selector":{},"#,
+    r#""f:template":{"f:metadata":{"f:labels":{"f:spec":{"f:containers":{"k:{\"name\":\"\"}":{".":{},"f:args":{},"#,
+    r#""f:env":{"k:{\"name\":\"\"}":{".":{},"f:name":{},"f:value":{}}},"f:image":{},"f:name":{},"#,
+    r#""f:ports":{"k:{\"containerPort\":80,\"protocol\":\"TCP\"}":{".":{},"f:containerPort":{},"f:name":{}}},"#,
+    r#""f:readinessProbe":{"f:httpGet":{"f:path":{},"f:port":{}}},"#,
+    r#""f:resources":{"f:limits":{"f:memory":{}},"f:requests":{"f:cpu":{},"f:memory":{}}},"#,
+    r#""f:volumeMounts":{"k:{\"mountPath\":\""f:serviceAccountName":{},"f:volumes":{"#,
+    r#"{"conditions":[{"lastTransitionTime":"20Z","message":"all manifests are applied","observedGeneration":1,"#,
+    r#""reason":"Applied","status":"True","type":"Applied"},{"lastTransitionTime":"20Z","#,
+    r#""message":"all objects are ready","reason":"Progressing","status":"False","type":"Ready"},"#,
+    r#""message":"the Work is not suspended","reason":"Running","status":"False","type":"Suspended"}],"#,
+    r#""manifests":[{"apiVersion":"apps/v1","applied":true,"health":"Ready","kind":"Deployment","message":"#,
+    r#""name":"","namespace":"","status":{"availableReplicas":1,"readyReplicas":1,"updatedReplicas":1},"uid":""}],"#,
+    r#""observedGeneration":1,"summary":{"applied":1,"drifted":0,"failed":0,"ready":1,"total":1}}"#,
+    r#"{"entry":{"apiVersion":"obstacle":null,"suspension":"Settled","drifted":false,"contested":false,"excused":false}"#,
+);
+
+#[derive(Clone, Debug)]
+pub(crate) struct Packed(Box<[u8]>);
+
+impl Packed {
+    pub fn new(json: &str) -> Self {
+        // A copy of the exact size, because shrinking in place would leave a hole beside each text.
+        Self(compress_prepend_size_with_dict(json.as_bytes(), PHRASES.as_bytes()).as_slice().into())
+    }
+
+    pub fn of(value: &impl Serialize) -> Option<Self> {
+        serde_json::to_string(value).ok().map(|json| Self::new(&json))
+    }
+
+    pub fn size(&self) -> usize {
+        self.0.len()
+    }
+
+    fn unpack(&self) -> Vec<u8> {
+        decompress_size_prepended_with_dict(&self.0, PHRASES.as_bytes()).expect("what we compressed to decompress")
+    }
+
+    pub fn contains(&self, text: &str) -> bool {
+        memchr::memmem::find(&self.unpack(), text.as_bytes()).is_some()
+    }
+
+    pub fn parse<T: DeserializeOwned>(&self) -> serde_json::Result<T> {
+        serde_json::from_slice(&self.unpack())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn any_text_comes_back_as_it_was(
+            parts in prop::collection::vec((".{0,20}", 0..=PHRASES.len(), 0..400usize), 0..8),
+            // Enough to pass the 64 KiB that a match can reach back.
+            times in prop_oneof![Just(1), 1..200usize],
+        ) {
+            let phrase = |from: usize, length: usize| &PHRASES[from..PHRASES.len().min(from + length)];
+            let text: String = parts.iter().flat_map(|(own, from, length)| [own, phrase(*from, *length)]).collect();
+            let text = text.repeat(times);
+            prop_assert_eq!(Packed::new(&text).unpack(), text.as_bytes());
+        }
+    }
+}
