@@ -1,13 +1,13 @@
 //! The consult protocol, between a real informer that is fed by hand and stand-ins for Work actors.
 
-use std::{collections::HashMap, time::Duration};
+use std::time::Duration;
 
 use actix::{Actor, Context, Handler, ResponseFuture};
 use serde_json::{Value, json};
 use tokio::{task::LocalSet, time::sleep};
 
 use super::*;
-use crate::{client::Change, rules::marks::SealedMarks, runtime::Wake};
+use crate::{client::Change, runtime::Wake};
 
 /// What a stand-in answers, and what it was sent.
 #[derive(Default)]
@@ -116,20 +116,12 @@ fn with_informer(test: impl AsyncFnOnce(Rig)) {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
     LocalSet::new().block_on(&runtime, async {
         let (link, metrics) = (watch::Sender::new(Link::Connecting), Arc::new(Metrics::new()));
-        let policy = Policy {
-            field_manager: "fleetcast".into(),
-            suspend_key: "suspended".into(),
-            marks: Box::new(SealedMarks { hub_id: "hub".into() }),
-            conventions: Box::new(crate::rules::conventions::NativeConventions),
-            protects_data: true,
-            kinds: HashMap::new(),
-        };
         let around = Surroundings {
             member: key("member"),
             link: link.subscribe(),
             requests: LinkRequests::new(),
             unclaimed: watch::Sender::default(),
-            policy: Arc::new(policy),
+            policy: Arc::new(Policy::sample()),
             metrics: metrics.clone(),
             holdings: Arc::default(),
         };

@@ -139,7 +139,7 @@ pub(crate) mod tests {
         let manifest = Manifest::parse(&manifest.to_string());
         let identity = Identity { kind: manifest.kind.clone(), key: manifest.key(true, "ns") };
         let spec = Spec::new(&WorkTemplate::default(), Ok(Vec::new()));
-        Desired::prepare(&manifest, &identity, &spec, false, &crate::rules::suspend::tests::policy()).unwrap()
+        Desired::prepare(&manifest, &identity, &spec, false, &Policy::sample()).unwrap()
     }
 
     fn deployment(metadata: &Value, replicas: i32) -> Value {

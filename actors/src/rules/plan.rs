@@ -187,7 +187,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::rules::{desired::tests::desired, identity::Kind, suspend::tests::policy};
+    use crate::rules::{desired::tests::desired, identity::Kind, policy::Policy};
 
     #[derive(Clone, Copy, Debug, PartialEq)]
     enum State {
@@ -226,7 +226,7 @@ mod tests {
     const IF_SAME: (&str, &str) = (annotations::ON_CONFLICT, "AdoptIfSame");
 
     fn steps(world: World) -> Vec<&'static str> {
-        let (kind, policy) = (Kind::parse(world.kind), policy());
+        let (kind, policy) = (Kind::parse(world.kind), Policy::sample());
         let desired = desired(&json!({
             "apiVersion": kind.api_version("v1"), "kind": kind.name(), "spec": {"replicas": 2},
             "metadata": {"name": "x", "annotations": {world.annotation.0: world.annotation.1}},

@@ -116,6 +116,20 @@ impl Policy {
     }
 }
 
+#[cfg(test)]
+impl Policy {
+    pub fn sample() -> Self {
+        Self {
+            field_manager: "fleetcast".into(),
+            suspend_key: crate::api::annotations::SUSPENDED.into(),
+            marks: Box::new(super::marks::SealedMarks { hub_id: "hub".into() }),
+            conventions: Box::new(super::conventions::NativeConventions),
+            protects_data: true,
+            kinds: HashMap::new(),
+        }
+    }
+}
+
 /// What a custom kind's CRD promises of its status.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct StatusSchema {

@@ -207,23 +207,12 @@ fn has_replicas(kind: &Kind) -> bool {
 }
 
 #[cfg(test)]
-pub(crate) mod tests {
+mod tests {
     use super::*;
-    use crate::{api::annotations::SUSPENDED, rules::marks::SealedMarks};
-
-    pub(crate) fn policy() -> Policy {
-        Policy {
-            field_manager: "fleetcast".into(),
-            suspend_key: SUSPENDED.into(),
-            marks: Box::new(SealedMarks { hub_id: "hub".into() }),
-            conventions: Box::new(crate::rules::conventions::NativeConventions),
-            protects_data: true,
-            kinds: Default::default(),
-        }
-    }
+    use crate::api::annotations::SUSPENDED;
 
     fn with<T>(kind: &str, option: OnSuspend, test: impl FnOnce(Suspender) -> T) -> T {
-        test(Suspender { policy: &policy(), kind: &Kind::parse(kind), option })
+        test(Suspender { policy: &Policy::sample(), kind: &Kind::parse(kind), option })
     }
 
     fn object(spec: &Value) -> Value {
