@@ -6,6 +6,8 @@ mod interests;
 mod report;
 mod roster;
 mod site;
+#[cfg(test)]
+mod tests;
 
 use std::{collections::HashMap, rc::Rc, sync::Arc};
 
@@ -72,7 +74,6 @@ pub(crate) fn start(core: Arc<Core>, hub: Arc<dyn Hub>, roster: Arc<Roster>) -> 
             span: tracing::info_span!("cluster", cluster = %roster.key),
             unsynced: Some(site.around.unclaimed.subscribe()),
             site,
-            member: None,
             link: None,
             leading: false,
             works: HashMap::new(),
@@ -87,7 +88,6 @@ struct ClusterActor {
     span: Span,
     /// Holds back the informers' first lists until the hub's is complete.
     unsynced: Option<watch::Receiver<()>>,
-    member: Option<Arc<MemberSource>>,
     link: Option<Child>,
     leading: bool,
     works: HashMap<Key, WorkHandle>,
@@ -135,9 +135,10 @@ impl StreamHandler<Changed> for ClusterActor {
 impl ClusterActor {
     fn on_roster(&mut self) {
         let site = self.site.clone();
-        self.follow_member();
+        // The hub writes from another thread. The member is read last, so that it is no older than these.
         let synced = site.core.directory.is_synced_in(site.roster.key.namespace());
         let edited = site.roster.take_edited();
+        self.follow_member(synced);
         match (self.leading, synced && site.gate.is_open()) {
             (true, true) => edited.iter().for_each(|key| self.follow_work(key)),
             (false, true) => {
@@ -148,7 +149,7 @@ impl ClusterActor {
             (_, false) => (self.leading, self.works) = (false, HashMap::new()),
         }
         self.unsynced.take_if(|_| synced);
-        if self.member.as_ref().is_some_and(|member| member.record.deleting) {
+        if site.member.borrow().as_ref().is_some_and(|member| member.record.deleting) {
             self.report.notify_one();
         }
         for request in site.roster.take_snapshot_requests() {
@@ -156,9 +157,13 @@ impl ClusterActor {
         }
     }
 
-    fn follow_member(&mut self) {
+    fn follow_member(&mut self, synced: bool) {
         let member = self.site.roster.member();
-        let old = std::mem::replace(&mut self.member, member.clone());
+        if member.is_none() && self.link.is_none() && !synced {
+            // Its Works were listed first. It is not missing until the members are listed too.
+            return;
+        }
+        let old = self.site.member.replace(member.clone());
         let (old, new) = (old.as_deref(), member.as_deref());
         if self.link.is_some() && old.map(std::ptr::from_ref) == new.map(std::ptr::from_ref) {
             return;

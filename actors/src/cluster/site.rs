@@ -12,7 +12,7 @@ use tokio::sync::watch;
 
 use super::{Directory, Roster};
 use crate::{
-    boundary::{Hub, Publisher, StatusWriter},
+    boundary::{Hub, MemberSource, Publisher, StatusWriter},
     client::{Link, LinkRequests, Resource},
     informer::{Informer, Surroundings},
     rules::{identity::Kind, policy::Policy},
@@ -48,6 +48,8 @@ pub(crate) struct Site {
     pub gate: Gate,
     pub around: Rc<Surroundings>,
     pub turns: Turns,
+    /// The member as the Cluster actor last saw it, and so the one that the link is for. The roster's may be newer.
+    pub(super) member: RefCell<Option<Arc<MemberSource>>>,
     informers: RefCell<HashMap<(Kind, String), Weak<Informer>>>,
 }
 
@@ -66,6 +68,7 @@ impl Site {
             gate: core.authority.gate(roster.key.namespace()),
             turns: Turns::new(core.settings.member_concurrency),
             around: Rc::new(around),
+            member: RefCell::default(),
             informers: RefCell::default(),
             core,
             hub,

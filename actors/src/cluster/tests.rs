@@ -1,0 +1,123 @@
+//! A real Cluster actor, with the hub's news arriving at the worst moments. The clock is paused.
+
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::{task::LocalSet, time::sleep};
+
+use super::*;
+use crate::{
+    api::{MemberClusterStatus, WorkStatus, WorkTemplate},
+    boundary::{Credentials, HubFuture, Publication, Published, Publisher, Reach, Record, SuspendRequest, WorkSource},
+    rules::{identity::Kind, manifest::Spec, notices::Notice, policy::Policy},
+    runtime::{Authority, Metrics},
+};
+
+const WRITE_TIME: Duration = Duration::from_secs(1);
+
+struct SlowHub {
+    core: Arc<Core>,
+    /// The generation and message of each member condition that was written.
+    written: Mutex<Vec<(i64, String)>>,
+    /// Reaches the directory just as the next write returns, as it can from the hub's own thread.
+    edit: Mutex<Option<MemberSource>>,
+}
+
+impl Hub for SlowHub {
+    fn write_member_status<'a>(
+        &'a self,
+        member: &'a MemberSource,
+        status: &'a MemberClusterStatus,
+    ) -> HubFuture<'a, u64> {
+        Box::pin(async move {
+            let conditions = status.conditions.iter();
+            self.written.lock().extend(conditions.map(|found| (member.record.generation, found.message.clone())));
+            sleep(WRITE_TIME).await;
+            self.edit.lock().take().into_iter().for_each(|member| self.core.directory.put_member(member));
+            Ok(member.record.revision)
+        })
+    }
+
+    fn record_intent<'a>(&'a self, work: &'a WorkSource, _: &'a [Kind]) -> HubFuture<'a, u64> {
+        Box::pin(async { Ok(work.record.revision) })
+    }
+
+    fn publish_status<'a>(&'a self, _: &'a WorkSource, _: WorkStatus, _: Publisher<'a>) -> Publication<'a> {
+        Box::pin(async { Ok(Published::Unchanged) })
+    }
+
+    fn announce<'a>(&'a self, _: &'a WorkSource, _: &'a Notice) -> HubFuture<'a, ()> {
+        Box::pin(async { Ok(()) })
+    }
+
+    fn release_work<'a>(&'a self, _: &'a WorkSource) -> HubFuture<'a, ()> {
+        Box::pin(async { Ok(()) })
+    }
+}
+
+fn member_key() -> Key {
+    Key::new("fleet", "east")
+}
+
+fn unusable_member(generation: i64, why: &str) -> MemberSource {
+    let reach = Reach { credentials: Credentials::Unusable(why.to_owned()), namespaces: Vec::new(), pinned_id: None };
+    MemberSource { record: Record { generation, ..Record::held(member_key(), 1) }, labels: Default::default(), reach }
+}
+
+/// Runs the actor of a member that so far only a Work names, on a hub that is not synced.
+async fn with_cluster(test: impl AsyncFnOnce(&SlowHub, &Roster)) {
+    let core = Arc::new(Core {
+        settings: Settings { status_budget: 1 << 20, unreachable_after: WRITE_TIME * 30, member_concurrency: 1 },
+        policy: Arc::new(Policy::sample()),
+        metrics: Arc::new(Metrics::new()),
+        authority: Authority::new(false),
+        directory: Directory::default(),
+    });
+    core.directory.put_work(WorkSource {
+        record: Record::held(Key::new("fleet", "web"), 2),
+        member: member_key(),
+        spec: Arc::new(Spec::new(&WorkTemplate::default(), Ok(Vec::new()))),
+        loading: false,
+        suspend: SuspendRequest::Run,
+        kinds: Box::default(),
+    });
+    let roster = core.directory.roster(&member_key()).unwrap();
+    let hub = Arc::new(SlowHub { core: core.clone(), written: Mutex::default(), edit: Mutex::default() });
+    let run = async {
+        let _actor = start(core.clone(), hub.clone(), roster.clone());
+        test(&hub, &roster).await;
+    };
+    LocalSet::new().run_until(run).await;
+    assert_eq!([Role::Cluster, Role::Work].map(|role| core.metrics.restarts(role).get()), [0, 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_member_is_called_missing_only_once_the_hub_is_synced() {
+    with_cluster(async |hub, roster| {
+        let outage = || roster.link.borrow().outage().map(|outage| outage.reason);
+        sleep(WRITE_TIME).await;
+        assert_eq!(outage(), None);
+        hub.core.directory.set_synced("", true);
+        sleep(WRITE_TIME).await;
+        assert_eq!(outage(), Some(NOT_FOUND));
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_member_is_never_judged_by_the_link_of_its_earlier_spec() {
+    with_cluster(async |hub, roster| {
+        *hub.edit.lock() = Some(unusable_member(2, "the second fault"));
+        hub.core.directory.put_member(unusable_member(1, "the first fault"));
+        hub.core.directory.set_synced("", true);
+        sleep(WRITE_TIME / 2).await;
+        // So the reporter looks again straight after its write, before the actor has heard of the edit.
+        roster.link.send_modify(|_| {});
+        sleep(WRITE_TIME * 10).await;
+
+        let mut written = hub.written.lock().clone();
+        written.dedup();
+        assert_eq!(written, [(1, "the first fault".to_owned()), (2, "the second fault".to_owned())]);
+    })
+    .await;
+}
