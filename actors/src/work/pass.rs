@@ -237,9 +237,10 @@ impl Progress {
             false => member_abandoned && member.is_some_and(|member| member.record.deleting),
         };
         if let_go && source.record.held {
+            // Logged first, since the actor may be stopped by the hub's watch before the reply comes.
+            tracing::info!("letting go of the Work without touching its member");
             site.hub.release_work(source).await?;
             self.released = source.record.deleting;
-            tracing::info!("let go of the Work without touching its member");
         }
         Ok(let_go)
     }
@@ -308,9 +309,9 @@ impl Progress {
         let Some(swept) = Box::pin(pass.sweep(&mut self.inventory)).await? else { return Ok(None) };
 
         if circumstances.deleting && swept.leaving.is_empty() && swept.unswept.is_empty() {
+            tracing::info!("letting go of the Work, which has no objects left");
             pass.site.hub.release_work(pass.source).await?;
             self.released = true;
-            tracing::info!("removed the Work");
             return Ok(None);
         }
         if !circumstances.deleting && !swept.finished_kinds.is_empty() {
