@@ -149,7 +149,7 @@ impl ClusterActor {
             (_, false) => (self.leading, self.works) = (false, HashMap::new()),
         }
         self.unsynced.take_if(|_| synced);
-        if site.member.borrow().as_ref().is_some_and(|member| member.record.deleting) {
+        if site.member().is_some_and(|member| member.record.deleting) {
             self.report.notify_one();
         }
         for request in site.roster.take_snapshot_requests() {

@@ -29,7 +29,7 @@ pub(super) async fn report(site: Rc<Site>, wake: Arc<Notify>) {
         }
         let current = |member: &Arc<MemberSource>| member.record.revision >= written;
         let is_ours = site.gate.is_open() && site.core.directory.is_synced_in(site.roster.key.namespace());
-        let Some(member) = site.member.borrow().clone().filter(current).filter(|_| is_ours) else { continue };
+        let Some(member) = site.member().filter(current).filter(|_| is_ours) else { continue };
         match Box::pin(step(&site, &member)).await {
             Ok(revision) => {
                 written = revision.unwrap_or(0);

@@ -48,7 +48,6 @@ pub(crate) struct Site {
     pub gate: Gate,
     pub around: Rc<Surroundings>,
     pub turns: Turns,
-    /// The member as the Cluster actor last saw it, and so the one that the link is for. The roster's may be newer.
     pub(super) member: RefCell<Option<Arc<MemberSource>>>,
     informers: RefCell<HashMap<(Kind, String), Weak<Informer>>>,
 }
@@ -74,6 +73,11 @@ impl Site {
             hub,
             roster,
         })
+    }
+
+    /// The member as the Cluster actor last saw it, and so the one that the link is for. The roster's may be newer.
+    pub fn member(&self) -> Option<Arc<MemberSource>> {
+        self.member.borrow().clone()
     }
 
     pub fn link(&self) -> Link {

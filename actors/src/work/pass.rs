@@ -229,7 +229,7 @@ impl Progress {
 
     /// Returns true if the member is to be left alone, having released the Work if it was held.
     async fn let_go(&mut self, source: &WorkSource, site: &Site) -> Result<bool, Halt> {
-        let member = site.roster.member();
+        let member = site.member();
         let member_abandoned = member.as_ref().is_some_and(|member| member.record.abandoned);
         let held = self.intent.is_held(source);
         let let_go = match source.record.deleting {
