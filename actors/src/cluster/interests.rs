@@ -4,7 +4,7 @@ use std::{rc::Rc, sync::Arc};
 
 use super::Site;
 use crate::{
-    client::Unresolved,
+    client::{Link, Unresolved},
     informer::{Subscriber, SyncState, Ticket},
 };
 
@@ -23,8 +23,11 @@ pub(super) struct Interests {
 impl Interests {
     pub fn update(&mut self, site: &Site) {
         let (link, subscribers) = (site.link(), site.roster.subscribers());
-        for subscriber in &subscribers {
-            subscriber.set_outage(link.outage().map(|outage| outage.message.clone()));
+        // An outage ends when the member answers, not when other credentials are tried.
+        if !matches!(link, Link::Connecting) {
+            for subscriber in &subscribers {
+                subscriber.set_outage(link.outage().map(|outage| outage.message.clone()));
+            }
         }
         let Some(session) = link.session() else {
             return self.attachments.retain(|attachment| !attachment.subscriber.is_closed());

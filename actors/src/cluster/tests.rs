@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use kube::core::GroupVersionKind;
 use parking_lot::Mutex;
 use tokio::{task::LocalSet, time::sleep};
 
@@ -9,6 +10,7 @@ use super::*;
 use crate::{
     api::{MemberClusterStatus, WorkStatus, WorkTemplate},
     boundary::{Credentials, HubFuture, Publication, Published, Publisher, Reach, Record, SuspendRequest, WorkSource},
+    informer::{Interest, SyncState},
     rules::{identity::Kind, manifest::Spec, notices::Notice, policy::Policy},
     runtime::{Authority, Metrics},
 };
@@ -118,6 +120,22 @@ async fn a_member_is_never_judged_by_the_link_of_its_earlier_spec() {
         let mut written = hub.written.lock().clone();
         written.dedup();
         assert_eq!(written, [(1, "the first fault".to_owned()), (2, "the second fault".to_owned())]);
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_subscription_stays_stale_while_new_credentials_are_tried() {
+    with_cluster(async |hub, roster| {
+        let mut member = unusable_member(1, "the first fault");
+        hub.core.directory.put_member(member.clone());
+        let pods = roster.subscribe(&member.record.uid, Interest::full(GroupVersionKind::gvk("", "v1", "Pod")));
+        sleep(WRITE_TIME).await;
+        member.reach.credentials = Credentials::Loading;
+        hub.core.directory.put_member(member);
+        sleep(WRITE_TIME).await;
+        assert!(matches!(*roster.link.borrow(), Link::Connecting));
+        assert_eq!(pods.state(), SyncState::Stale("the first fault".into()));
     })
     .await;
 }
