@@ -111,6 +111,8 @@ impl State {
     }
 
     /// Starts a list. What is stored stays, but is not trusted until the list has confirmed it.
+    ///
+    /// Tell the subscribers once all lists have begun: one whose namespace has no stream yet would hear Synced.
     pub fn begin_list(&mut self, scope: &str) {
         self.epochs += 1;
         self.consults.forget_namespace(scope);
@@ -124,7 +126,6 @@ impl State {
             scope.to_owned(),
             Stream { phase: phase.unwrap_or(Phase::Listing), epoch: self.epochs, revision: 0 },
         );
-        self.tell_subscribers();
     }
 
     pub fn set_phase(&mut self, scope: &str, phase: Phase) {
@@ -149,7 +150,10 @@ impl State {
 
     pub fn on_change(&mut self, scope: &str, change: Change) {
         match change {
-            Change::ListBegan => self.begin_list(scope),
+            Change::ListBegan => {
+                self.begin_list(scope);
+                self.tell_subscribers();
+            }
             Change::ListEnded { revision } => self.end_list(scope, revision),
             Change::Watching => self.set_phase(scope, Phase::Live),
             Change::Applied(metadata, json) => self.applied(scope, metadata, json),
