@@ -56,6 +56,26 @@ fn listings(work: &WorkSource) -> impl Iterator<Item = (Listing, Key)> {
     work.spec.readable().iter().map(move |manifest| (of(manifest), work.record.key.clone()))
 }
 
+impl Contents {
+    fn listers(&self, identity: &Identity) -> Vec<Arc<WorkSource>> {
+        let wanted = listing(&identity.kind, &identity.key);
+        let namespaced = !identity.key.namespace().is_empty();
+        let lists_it = |work: &&Arc<WorkSource>| {
+            let mut manifests = work
+                .spec
+                .readable()
+                .iter()
+                .filter(|manifest| manifest.kind == identity.kind && manifest.flaw.is_none());
+            !work.record.deleting
+                && manifests.any(|manifest| manifest.key(namespaced, &work.spec.default_namespace) == identity.key)
+        };
+        let (first, last) = if namespaced { (wanted, wanted) } else { ((wanted.0, 0), (wanted.0, u32::MAX)) };
+        let candidates = self.listings.range((first, Key::parse(""))..).take_while(|(found, _)| *found <= last);
+        let candidates: BTreeSet<&Key> = candidates.map(|(_, work)| work).collect();
+        candidates.into_iter().filter_map(|work| self.works.get(work)).filter(lists_it).cloned().collect()
+    }
+}
+
 impl Roster {
     pub(super) fn new(key: Key) -> Arc<Self> {
         Arc::new(Self {
@@ -96,26 +116,13 @@ impl Roster {
 
     /// The Works that list this object and are not being deleted, by name.
     pub fn listers(&self, identity: &Identity) -> Vec<Arc<WorkSource>> {
-        let (contents, wanted) = (self.contents.lock(), listing(&identity.kind, &identity.key));
-        let namespaced = !identity.key.namespace().is_empty();
-        let lists_it = |work: &&Arc<WorkSource>| {
-            let mut manifests = work
-                .spec
-                .readable()
-                .iter()
-                .filter(|manifest| manifest.kind == identity.kind && manifest.flaw.is_none());
-            !work.record.deleting
-                && manifests.any(|manifest| manifest.key(namespaced, &work.spec.default_namespace) == identity.key)
-        };
-        let (first, last) = if namespaced { (wanted, wanted) } else { ((wanted.0, 0), (wanted.0, u32::MAX)) };
-        let candidates = contents.listings.range((first, Key::parse(""))..).take_while(|(found, _)| *found <= last);
-        let candidates: BTreeSet<&Key> = candidates.map(|(_, work)| work).collect();
-        candidates.into_iter().filter_map(|work| contents.works.get(work)).filter(lists_it).cloned().collect()
+        self.contents.lock().listers(identity)
     }
 
-    /// Whether some Work's manifests are still being fetched, so that [`Self::listers`] may miss it.
-    pub fn is_loading(&self) -> bool {
-        self.contents.lock().loading > 0
+    /// Like [`Self::listers`], but None while some Work's manifests are being fetched, since it may be one of them.
+    pub fn all_listers(&self, identity: &Identity) -> Option<Vec<Arc<WorkSource>>> {
+        let contents = self.contents.lock();
+        (contents.loading == 0).then(|| contents.listers(identity))
     }
 
     pub(super) fn set_member(&self, member: Option<Arc<MemberSource>>) -> Option<Arc<MemberSource>> {

@@ -250,12 +250,11 @@ impl Pass<'_> {
 
     /// Deletes the object, orphans it, or hands it to another Work that lists it.
     async fn dispose(&self, subject: &mut Subject<'_>, object: &Object, remembered: bool) -> Result<Removal, Miss> {
-        if self.site.roster.is_loading() {
+        let Some(listers) = self.site.roster.all_listers(subject.identity) else {
             self.polls.set(true);
             return Ok(Removal::NotKnownYet);
-        }
-        let heir =
-            self.site.roster.listers(subject.identity).into_iter().find(|work| work.record.key != self.persona.key);
+        };
+        let heir = listers.into_iter().find(|work| work.record.key != self.persona.key);
         if let Some(heir) =
             heir.as_ref().filter(|heir| !heir.record.held || !heir.kinds.contains(&subject.identity.kind))
         {
