@@ -5,21 +5,21 @@ use serde_json::{Value, json};
 
 use crate::harness::*;
 
-const ELECT: [&str; 2] = ["--leader-elect=true", "--leader-elect-retry-period=300ms"];
+pub const ELECT: [&str; 2] = ["--leader-elect=true", "--leader-elect-retry-period=300ms"];
 /// No test lasts this long, so whoever takes such a Lease over was given it.
-const LONG_TERM: [&str; 2] = ["--leader-elect-lease-duration=1h", "--leader-elect-renew-deadline=50m"];
+pub const LONG_TERM: [&str; 2] = ["--leader-elect-lease-duration=1h", "--leader-elect-renew-deadline=50m"];
 const SHORT_TERM: [&str; 2] = ["--leader-elect-lease-duration=5s", "--leader-elect-renew-deadline=4s"];
 
-fn lease() -> Value {
+pub fn lease() -> Value {
     reference("coordination.k8s.io/v1", "Lease", "fleetcast")
 }
 
-fn settings(mode: &str) -> Value {
+pub fn settings(mode: &str) -> Value {
     config_map("settings", json!({"mode": mode}))
 }
 
 /// A fixture whose manager has been elected and has delivered the Work `web`.
-async fn led(term: [&str; 2]) -> Fixture {
+pub async fn led(term: [&str; 2]) -> Fixture {
     let t = Fixture::builder().flags(&[ELECT, term].concat()).start().await;
     t.deliver("web", &[&settings("first")]).await;
     t
@@ -57,7 +57,7 @@ async fn leads(manager: &Manager, namespace: &str) -> bool {
     manager.get("/metrics").await.1.contains(&format!("fleetcast_leader{{hub_namespace=\"{namespace}\"}} 1"))
 }
 
-async fn wait_leads(manager: &Manager, namespace: &str) {
+pub async fn wait_leads(manager: &Manager, namespace: &str) {
     eventually("the manager to lead", async || leads(manager, namespace).await, |leads| *leads).await;
 }
 

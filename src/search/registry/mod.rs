@@ -25,7 +25,7 @@ use self::writer::Write;
 use super::catalog::{Catalog, Contents};
 use super::kind::{Kind, KindName};
 
-/// How long after the start a stored status stands, while members have yet to answer.
+/// How long a stored status stands once we lead, while members have yet to answer or are being listed.
 const START_GRACE: Duration = Duration::from_secs(30);
 const IDLE_INTERVAL: Duration = Duration::from_secs(5);
 /// Lets a burst of wake-ups share one pass.
@@ -43,7 +43,8 @@ pub struct Controller {
     feeds: BTreeMap<(String, KindName, String), Feed>,
     contents: watch::Sender<Contents>,
     feed_changed: Arc<Notify>,
-    first_pass: Option<Instant>,
+    /// By hub namespace, for those with a registry.
+    leading_since: BTreeMap<String, Instant>,
 }
 
 impl Controller {
@@ -64,7 +65,7 @@ impl Controller {
             feeds: BTreeMap::new(),
             contents,
             feed_changed: Arc::default(),
-            first_pass: None,
+            leading_since: BTreeMap::new(),
         };
         (controller, Catalog(catalog))
     }
@@ -78,15 +79,17 @@ impl Controller {
         let fleet = self.fleet.clone();
         let mut members = pin!(fleet.member_changes());
         let passes = async {
+            let mut interval = PAUSE * 5;
             loop {
                 tokio::select! {
                     Some(updates) = updates.next() => updates.into_iter().for_each(|update| self.take(update)),
                     Some(()) = members.next() => {}
                     () = self.feed_changed.notified() => {}
-                    () = sleep(if self.first_pass.is_some() { IDLE_INTERVAL } else { PAUSE * 5 }) => {}
+                    () = sleep(interval) => {}
                 }
                 if fleet.is_synced() {
                     due.send_replace(self.pass());
+                    interval = IDLE_INTERVAL;
                 }
                 sleep(PAUSE).await;
             }
@@ -111,7 +114,7 @@ impl Controller {
     }
 
     fn pass(&mut self) -> Vec<Write> {
-        let starting = self.first_pass.get_or_insert_with(Instant::now).elapsed() < START_GRACE;
+        self.follow_leadership();
         let mut members = BTreeMap::<String, BTreeMap<String, Member>>::new();
         for member in self.fleet.members() {
             members.entry(member.namespace().to_owned()).or_default().insert(member.name().to_owned(), member);
@@ -132,11 +135,19 @@ impl Controller {
 
         let writes = selections.into_iter().filter_map(|(name, rules, selected)| {
             let registry = self.registries.get(&name)?;
-            let (observed, all_answered) = self.observe(&name.0, rules.as_ref().ok(), selected);
-            let status = status::changed(registry, rules.as_ref(), observed, starting && !all_answered)?;
+            let starting = self.leading_since.get(&name.0).is_none_or(|since| since.elapsed() < START_GRACE);
+            let (observed, all_listed) = self.observe(&name.0, rules.as_ref().ok(), selected);
+            let status = status::changed(registry, rules.as_ref(), observed, starting && !all_listed)?;
             Some(Write { name, resource_version: registry.resource_version.clone(), status })
         });
         writes.collect()
+    }
+
+    /// The grace counts from here and not from the start, since a new leader's Works widen watches and so cause lists.
+    fn follow_leadership(&mut self) {
+        let since = |fleet| self.leading_since.get(fleet).copied().unwrap_or_else(Instant::now);
+        let led = self.registries.keys().map(|(fleet, _)| fleet).filter(|fleet| self.fleet.leads(fleet));
+        self.leading_since = led.map(|fleet| (fleet.clone(), since(fleet))).collect();
     }
 
     /// Makes the catalog and the subscriptions match `plan`.
@@ -167,23 +178,23 @@ impl Controller {
         }
     }
 
-    /// The worst state of each selected member, and whether all have answered at some time.
+    /// The worst state of each selected member, and whether all have answered at some time and none is being listed.
     fn observe(&self, fleet: &str, rules: Option<&Rules>, selected: Vec<String>) -> (Vec<RegistryCluster>, bool) {
         let contents = self.contents.borrow();
         let mut observed: Vec<_> =
             selected.into_iter().map(|name| RegistryCluster::new(name, RegistryState::Synced, "")).collect();
-        let mut all_answered = true;
+        let mut all_listed = true;
         let names = rules.into_iter().flat_map(Rules::kinds);
         for kind in names.filter_map(|name| contents.fleets.get(fleet)?.get(name)) {
             let state = kind.read();
             for cluster in &mut observed {
                 let Some(source) = state.sources.get(cluster.name.as_str()) else { continue };
-                all_answered &= source.answered;
+                all_listed &= source.answered && source.state != RegistryState::Syncing;
                 if source.state > cluster.state {
                     (cluster.state, cluster.message) = (source.state, format!("{}: {}", kind.name, source.reason));
                 }
             }
         }
-        (observed, all_answered)
+        (observed, all_listed)
     }
 }

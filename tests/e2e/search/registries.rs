@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::{Search, origin, origins, registry, text};
 use crate::harness::{condition, config_map, eventually, member_cluster, merged, pod, secret};
+use crate::leadership::{ELECT, LONG_TERM, lease, wait_leads};
 
 impl Search {
     /// Waits until the manager's watches of Pods on member `a` are in just these namespaces.
@@ -173,5 +174,28 @@ async fn a_restarted_manager_writes_no_status_even_while_a_member_is_slow() {
     me.wait_list("/api/v1/pods", &["a/web", "b/web"]).await;
     t.settle().await;
     assert!(!mark.writes().iter().any(|write| write.resource == "resourceregistries"), "{:?}", mark.writes());
+    assert_eq!(t.hub.read(&registry("main")).await, before);
+}
+
+#[tokio::test]
+async fn a_takeover_writes_no_status_while_works_widen_a_registrys_watch() {
+    let t = Search::two_members().await;
+    t.restart_with(&[ELECT, LONG_TERM].concat()).await;
+    t.deliver("web", &[&pod("web")]).await;
+    let before = t.serve(&[t.here("v1", "Pod")]).await;
+
+    // The Lease of a killed manager keeps the next one standing by.
+    t.restart_manager().await;
+    let me = t.admin().await;
+    let list = async || me.get("/api/v1/pods").await;
+    eventually("a whole list", list, |reply| reply.body["items"][0].is_object() && reply.warnings.is_empty()).await;
+    t.a.relay.hold();
+    t.hub.patch(&lease(), json!({"spec": {"holderIdentity": null}})).await;
+    wait_leads(&t.manager, &t.namespace).await;
+    eventually("the wider list to begin", list, |reply| reply.warnings.contains("member a")).await;
+    t.settle_via(&["b"]).await;
+    t.a.relay.restore();
+    eventually("the wider list to end", list, |reply| reply.warnings.is_empty()).await;
+    t.settle().await;
     assert_eq!(t.hub.read(&registry("main")).await, before);
 }
