@@ -8,7 +8,7 @@ use std::{
 
 use super::memory::Memory;
 use crate::{
-    api::{ManifestStatus, WorkStatus},
+    api::ManifestStatus,
     boundary::WorkSource,
     client::{Catalog, Session, Unresolved},
     cluster::Site,
@@ -103,9 +103,10 @@ pub(super) fn identity_of(entry: &ManifestStatus) -> Identity {
 }
 
 impl Inventory {
-    /// Starts from what an earlier actor stored.
-    pub fn recall(&mut self, stored: &WorkStatus) {
-        for entry in &stored.manifests {
+    /// Takes over what an earlier actor stored. At the next update, that replaces what is remembered of each object.
+    pub fn recall<'a>(&mut self, stored: impl IntoIterator<Item = &'a ManifestStatus>) {
+        self.spec = None;
+        for entry in stored {
             let identity = identity_of(entry);
             let memory = Memory::from_stored(entry, &identity.kind);
             // A flawed or duplicate manifest has an entry under the same name as the real one, and remembers nothing.

@@ -66,8 +66,9 @@ struct Persona {
     unclaimed: Cell<Option<watch::Receiver<()>>>,
     /// The UIDs of objects that are ours although someone has removed our mark.
     unmarked: RefCell<Vec<u64>>,
-    /// Another leader may have acted on edits that our watch of the hub has yet to bring.
-    may_be_behind: Cell<bool>,
+    /// Another leader may have acted on edits that our watch of the hub has yet to bring. Until that is ruled out,
+    /// this holds the revision that the actor began with.
+    may_be_behind: Cell<Option<u64>>,
 }
 
 impl Persona {
@@ -97,7 +98,9 @@ impl WorkHandle {
             claimant: RefCell::default(),
             activity: Cell::new(Activity::Idle),
             unmarked: RefCell::default(),
-            may_be_behind: Cell::new(site.core.authority.is_shared() && work.record.held),
+            may_be_behind: Cell::new(
+                (site.core.authority.is_shared() && work.record.held).then_some(work.record.revision),
+            ),
             site,
         });
         let for_actor = persona.clone();

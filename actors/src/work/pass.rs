@@ -37,6 +37,8 @@ const DISCOVERY_PATIENCE: Duration = Duration::from_secs(5);
 pub(super) enum Halt {
     /// The Work has changed, and the actor has been woken for that.
     Superseded,
+    /// The stored status that was recalled may have been older than another leader's last one.
+    RecallAgain,
     /// The member does not answer, or keeps changing under our hands. Nothing is reported, and it is tried again.
     Later,
     Hub(HubError),
@@ -98,12 +100,15 @@ impl Pass<'_> {
 
     /// Checked before each write, so that a long pass does not go on applying what is no longer asked for.
     pub async fn check_current(&self) -> Result<(), Halt> {
-        if self.persona.may_be_behind.get() {
+        if let Some(first_seen) = self.persona.may_be_behind.get() {
             let latest = self.site.roster.work(&self.persona.key).ok_or(Halt::Superseded)?;
             if !self.site.hub.is_current(&latest).await? {
                 return Err(Halt::Later);
             }
-            self.persona.may_be_behind.set(false);
+            self.persona.may_be_behind.set(None);
+            if latest.record.revision != first_seen {
+                return Err(Halt::RecallAgain);
+            }
         }
         let current = self.site.roster.work(&self.persona.key).is_some_and(|now| now.asks_the_same(self.source));
         if current { Ok(()) } else { Err(Halt::Superseded) }
@@ -139,7 +144,7 @@ impl Progress {
         if !std::mem::replace(&mut self.recalled, true)
             && let Some(stored) = persona.site.hub.recall_status(source)
         {
-            self.inventory.recall(&stored);
+            self.inventory.recall(&stored.manifests);
             self.reporter.answered = Some(Answer::of(&stored));
         }
         self.suspended = source.suspend.wish().or(self.suspended);
@@ -162,6 +167,12 @@ impl Progress {
         match outcome {
             Ok(false) => self.retry.reset(),
             Err(Halt::Superseded) => {}
+            Err(Halt::RecallAgain) => {
+                // Only a delivery cannot be learnt from the member, once its object is gone.
+                let stored = site.hub.recall_status(&*self.source(persona)?).unwrap_or_default();
+                self.inventory.recall(stored.manifests.iter().filter(|entry| entry.delivered.is_some()));
+                claimant.bell.ring();
+            }
             Ok(true) | Err(_) => {
                 if let Err(Halt::Hub(error)) = &outcome
                     && !error.is_overtaken()
