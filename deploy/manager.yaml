@@ -46,10 +46,14 @@ rules:
   - apiGroups: [fleetcast.io]
     resources: [memberclusters/status, works/status, worksets/status]
     verbs: [patch]
-  # A new leader's check that it is not behind, and a WorkSet's Works.
+  # A new leader's check that it is not behind.
+  - apiGroups: [fleetcast.io]
+    resources: [works, worksets]
+    verbs: [get]
+  # A WorkSet's Works.
   - apiGroups: [fleetcast.io]
     resources: [works]
-    verbs: [get, create, delete]
+    verbs: [create, delete]
   # Kubeconfigs and manifests. Only metadata is watched, and only unused payloads of `fleetcast apply` are deleted.
   - apiGroups: [""]
     resources: [secrets]

@@ -32,6 +32,7 @@ mod search;
 mod suspend;
 mod suspend_states;
 mod suspend_workloads;
+mod takeover;
 mod teardown;
 mod traffic;
 mod trimming;

@@ -34,6 +34,7 @@ const USER_AGENT: &str = concat!("fleetcast/", env!("CARGO_PKG_VERSION"));
 
 const JSON: &str = "application/json";
 pub(super) const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
+const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
 
 /// One request.
 pub(crate) struct Call {
@@ -98,6 +99,11 @@ impl Call {
     /// Asks for the reply without its body, which can be large.
     pub fn metadata_only(self) -> Self {
         self.accept(METADATA_ONLY)
+    }
+
+    /// Likewise for the items of a list.
+    pub fn metadata_list(self) -> Self {
+        self.accept(METADATA_LIST)
     }
 
     fn request(&self) -> Result<Request<Body>, RequestError> {

@@ -24,7 +24,6 @@ const PAGE_SIZE: &str = "500";
 const WATCH_LENGTH: Duration = Duration::from_secs(480);
 /// A watch that lasted this long was healthy, however it ended.
 const HEALTHY_AFTER: Duration = Duration::from_secs(10);
-const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
 
 pub(crate) enum Change<'a> {
     /// All objects follow as `Applied`. Those that have not come by `ListEnded` are gone.
@@ -126,7 +125,7 @@ impl Follower {
                 call = call.query("continue", &page.next_page);
             }
             if self.metadata_only {
-                call = call.accept(METADATA_LIST);
+                call = call.metadata_list();
             }
             page = self.read_page(to.start(&call).await?, report).await?;
             if page.next_page.is_empty() {

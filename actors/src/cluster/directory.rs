@@ -111,6 +111,11 @@ impl Directory {
         self.routes.lock().rosters.values().cloned().collect()
     }
 
+    pub fn members_in(&self, namespace: &str) -> Vec<Arc<MemberSource>> {
+        let rosters = self.rosters().into_iter().filter(|roster| roster.key.namespace() == namespace);
+        rosters.filter_map(|roster| roster.member()).collect()
+    }
+
     pub fn work_keys(&self) -> Vec<Key> {
         self.routes.lock().works.keys().cloned().collect()
     }

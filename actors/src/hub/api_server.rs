@@ -110,6 +110,20 @@ impl ApiServer {
         Ok(stored.is_some_and(|stored| stored.revision() == record.revision))
     }
 
+    /// The revision of each object in `namespace`, as it is stored now.
+    pub async fn revisions(&self, resource: &Resource, namespace: &str) -> Result<BTreeMap<Key, u64>, RequestError> {
+        #[derive(Deserialize)]
+        struct List {
+            items: Option<Vec<Box<RawValue>>>,
+        }
+        let reply = self.connection.find(Call::get(resource.collection(namespace)).metadata_list()).await?;
+        // With the CRD gone, there are none.
+        let Some(reply) = reply else { return Ok(BTreeMap::new()) };
+        let list: List = serde_json::from_slice(&reply)?;
+        let items = list.items.iter().flatten().filter_map(|item| Metadata::decode(item.get()));
+        Ok(items.map(|metadata| (Key::parse(metadata.key()), metadata.revision())).collect())
+    }
+
     pub async fn is_deleting(&self, path: String) -> Result<bool, RequestError> {
         let Some(reply) = self.connection.find(Call::get(path).metadata_only()).await? else { return Ok(true) };
         let metadata = Metadata::of_reply(&reply).ok_or(RequestError::Undecodable)?;

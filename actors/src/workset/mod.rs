@@ -44,6 +44,8 @@ pub(crate) struct WorkRef<'a> {
 pub(crate) trait SetHub: 'static {
     /// The set's Works, each with the [`staged_digest`] of its spec.
     fn works_of(&self, set: &Key) -> Vec<(Arc<WorkSource>, String)>;
+    /// Whether our watches have brought the set, and the members beside it, as they are stored now.
+    async fn is_current(&self, set: &Record) -> Result<bool, HubError>;
     /// Whether the set has any Work. The answer must be fresh.
     async fn has_works(&self, set: &Key) -> Result<bool, HubError>;
     /// Whether the set is being deleted only because all that is around it is. The answer must be fresh.

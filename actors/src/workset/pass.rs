@@ -129,6 +129,11 @@ impl<H: SetHub> Progress<H> {
 
     async fn reconcile(&mut self, set: &SetFacts) -> Result<Option<Instant>, HubError> {
         let record = &set.record;
+        // Another leader may have acted on edits that our watches have yet to bring. Each of them will wake us.
+        let may_be_behind = !self.recalled && record.held && self.core.authority.is_shared();
+        if may_be_behind && !self.hub.is_current(record).await? {
+            return Ok(None);
+        }
         if !record.held && record.revision >= self.held_at {
             self.held_at = self.hub.hold(record).await?;
         }
@@ -176,8 +181,8 @@ impl<H: SetHub> Progress<H> {
     }
 
     fn members(&self, namespace: &str) -> BTreeMap<String, MemberFacts> {
-        let rosters = self.core.directory.rosters().into_iter().filter(|roster| roster.key.namespace() == namespace);
-        rosters.filter_map(|roster| Some((roster.key.name().to_owned(), MemberFacts::of(&*roster.member()?)))).collect()
+        let members = self.core.directory.members_in(namespace);
+        members.iter().map(|member| (member.record.key.name().to_owned(), MemberFacts::of(member))).collect()
     }
 
     fn works(&self, set: &Key) -> BTreeMap<String, WorkFacts> {

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     api::{FINALIZER, WORK_SET_LABEL, Work, WorkSetSpec, WorkSetStatus, WorkSpec, WorkTemplate},
-    boundary::{HubError, Record, SuspendRequest, WorkSource},
+    boundary::{HubError, MemberSource, Record, SuspendRequest, WorkSource},
     client::{Call, RequestError},
     hub::{
         api_server::{Stored, Writer},
@@ -197,6 +197,19 @@ impl SetHub for Link {
         let namesakes = owned.range::<Key, _>(set..).take_while(|(key, _)| key.as_str().starts_with(set.as_str()));
         let own = namesakes.filter(|(_, owned)| owned.set == set.name());
         own.filter_map(|(key, owned)| Some((self.hub.core.directory.work(key)?, owned.digest.clone()))).collect()
+    }
+
+    async fn is_current(&self, set: &Record) -> Result<bool, HubError> {
+        let (hub, namespace) = (&self.hub, set.key.namespace());
+        if !hub.server.is_current(&hub.work_sets, set).await? {
+            return Ok(false);
+        }
+        let stored = hub.server.revisions(&hub.members, namespace).await?;
+        let known = hub.core.directory.members_in(namespace);
+        let is_caught_up = |member: &Arc<MemberSource>| {
+            stored.get(&member.record.key).is_some_and(|revision| *revision <= member.record.revision)
+        };
+        Ok(known.len() == stored.len() && known.iter().all(is_caught_up))
     }
 
     async fn has_works(&self, set: &Key) -> Result<bool, HubError> {
