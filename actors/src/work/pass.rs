@@ -106,7 +106,8 @@ impl Pass<'_> {
                 return Err(Halt::Later);
             }
             self.persona.may_be_behind.set(None);
-            if latest.record.revision != first_seen {
+            // A hub that reruns Jobs stores no deliveries.
+            if latest.record.revision != first_seen && !self.policy.conventions.reruns() {
                 return Err(Halt::RecallAgain);
             }
         }
@@ -169,7 +170,7 @@ impl Progress {
             Err(Halt::Superseded) => {}
             Err(Halt::RecallAgain) => {
                 // Only a delivery cannot be learnt from the member, once its object is gone.
-                let stored = site.hub.recall_status(&*self.source(persona)?).unwrap_or_default();
+                let stored = site.hub.recall_status(&*site.roster.work(&persona.key)?).unwrap_or_default();
                 self.inventory.recall(stored.manifests.iter().filter(|entry| entry.delivered.is_some()));
                 claimant.bell.ring();
             }

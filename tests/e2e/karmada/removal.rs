@@ -31,6 +31,24 @@ async fn a_leader_needs_one_lease_and_lets_go_under_it() {
 }
 
 #[tokio::test]
+async fn a_new_leader_still_repairs_an_object_whose_managed_label_is_removed() {
+    let t = Stand::new().await;
+    t.manager.set_flags(&["--api=karmada", "--leader-elect=true"]);
+    t.start_manager().await;
+    let settings = config_map("settings", json!({}));
+    let work = t.deliver(&settings).await;
+    assert!(t.manager.terminate().await.success());
+    t.start_manager().await;
+    t.barrier().await;
+    // The Work is then no longer the one that this leader began with.
+    t.hub.patch(&work, json!({"metadata": {"labels": {"team": "a"}}})).await;
+    t.barrier().await;
+
+    t.a.patch(&settings, json!({"metadata": {"labels": {"karmada.io/managed": null}}})).await;
+    t.a.wait(&settings, "to be repaired", |live| live["metadata"]["labels"]["karmada.io/managed"] == "true").await;
+}
+
+#[tokio::test]
 async fn a_preserved_object_loses_only_its_marks() {
     let t = Stand::new().await;
     t.start_manager().await;
