@@ -43,7 +43,7 @@ pub struct Controller {
     feeds: BTreeMap<(String, KindName, String), Feed>,
     contents: watch::Sender<Contents>,
     feed_changed: Arc<Notify>,
-    /// By hub namespace, for those with a registry.
+    /// By hub namespace.
     leading_since: BTreeMap<String, Instant>,
 }
 
@@ -145,9 +145,11 @@ impl Controller {
 
     /// The grace counts from here and not from the start, since a new leader's Works widen watches and so cause lists.
     fn follow_leadership(&mut self) {
-        let since = |fleet| self.leading_since.get(fleet).copied().unwrap_or_else(Instant::now);
-        let led = self.registries.keys().map(|(fleet, _)| fleet).filter(|fleet| self.fleet.leads(fleet));
-        self.leading_since = led.map(|fleet| (fleet.clone(), since(fleet))).collect();
+        let mut earlier = std::mem::take(&mut self.leading_since);
+        for fleet in self.fleet.namespaces().into_iter().filter(|fleet| self.fleet.leads(fleet)) {
+            let since = earlier.remove(&fleet).unwrap_or_else(Instant::now);
+            self.leading_since.insert(fleet, since);
+        }
     }
 
     /// Makes the catalog and the subscriptions match `plan`.

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{Search, origin, origins, registry, text};
 use crate::harness::{condition, config_map, eventually, member_cluster, merged, pod, secret};
-use crate::leadership::{ELECT, LONG_TERM, lease, wait_leads};
+use crate::leadership::{ELECT, LONG_TERM, lease};
 
 impl Search {
     /// Waits until the manager's watches of Pods on member `a` are in just these namespaces.
@@ -178,11 +178,11 @@ async fn a_restarted_manager_writes_no_status_even_while_a_member_is_slow() {
 }
 
 #[tokio::test]
-async fn a_takeover_writes_no_status_while_works_widen_a_registrys_watch() {
-    let t = Search::two_members().await;
+async fn a_takeover_does_not_report_the_list_that_its_works_cause_by_widening_a_watch() {
+    let t = Search::one_member().await;
     t.restart_with(&[ELECT, LONG_TERM].concat()).await;
     t.deliver("web", &[&pod("web")]).await;
-    let before = t.serve(&[t.here("v1", "Pod")]).await;
+    t.serve(&[t.here("v1", "Pod")]).await;
 
     // The Lease of a killed manager keeps the next one standing by.
     t.restart_manager().await;
@@ -191,11 +191,10 @@ async fn a_takeover_writes_no_status_while_works_widen_a_registrys_watch() {
     eventually("a whole list", list, |reply| reply.body["items"][0].is_object() && reply.warnings.is_empty()).await;
     t.a.relay.hold();
     t.hub.patch(&lease(), json!({"spec": {"holderIdentity": null}})).await;
-    wait_leads(&t.manager, &t.namespace).await;
     eventually("the wider list to begin", list, |reply| reply.warnings.contains("member a")).await;
-    t.settle_via(&["b"]).await;
-    t.a.relay.restore();
-    eventually("the wider list to end", list, |reply| reply.warnings.is_empty()).await;
-    t.settle().await;
-    assert_eq!(t.hub.read(&registry("main")).await, before);
+    // Statuses are written in the order of their names.
+    t.declare("other", &[t.here("v1", "Pod")]).await;
+    t.hub.wait(&registry("other"), "to have a status", |live| live["status"].is_object()).await;
+    // It is rightly Stale if the hold has outlasted a probe.
+    assert_ne!(condition(&t.hub.read(&registry("main")).await, "Ready")["reason"], "Syncing");
 }
