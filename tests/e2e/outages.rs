@@ -83,6 +83,31 @@ async fn what_changed_during_an_outage_is_repaired_after_the_watch_position_has_
     assert!(!events.iter().any(|event| event["involvedObject"]["name"] == "custom"), "{events:#?}");
 }
 
+/// A real start passes through this state in some tens of milliseconds. Without the bindings, it lasts.
+#[tokio::test]
+async fn a_member_that_denies_everything_as_it_does_while_starting_fails_no_work() {
+    let t = Fixture::builder().private().start().await;
+    t.deliver("web", &[&settings("web", "on")]).await;
+    let mut bindings = Vec::new();
+    for name in ["system:public-info-viewer", "system:discovery", &t.a.user] {
+        let binding = t.a.read(&rbac("ClusterRoleBinding", name)).await;
+        t.a.delete(&binding).await;
+        bindings.push(merged(binding, json!({"metadata": {"resourceVersion": "", "uid": ""}})));
+    }
+    let as_manager = t.a.manager_access().client().unwrap();
+    eventually("the manager's rights to end", async || as_manager.apiserver_version().await.is_err(), |ended| *ended)
+        .await;
+
+    t.a.patch(&settings("web", "on"), json!({"data": {"mode": "off"}})).await;
+    t.manager.wait_logged("the member cannot be used").await;
+    for binding in bindings.iter().rev() {
+        t.a.create(binding).await;
+    }
+    wait_mode(&t.a, "web", "on").await;
+    t.settle().await;
+    assert_eq!(t.hub.list("v1", "Event").await, [] as [Value; 0]);
+}
+
 #[tokio::test]
 async fn a_silent_member_makes_its_works_and_their_set_unknown_with_one_write_each() {
     let t = Fixture::builder().two_members().flags(SOON_UNREACHABLE).start().await;

@@ -200,7 +200,19 @@ impl Connection {
     }
 
     /// Starts a list or a watch. It takes none of the budget, which it could hold for minutes.
+    ///
+    /// A server that is starting denies everything until it has read its RBAC rules. So a denial counts only if the
+    /// server is ready and then repeats it.
     pub(super) async fn start(&self, call: &Call) -> Result<Reader, RequestError> {
+        match self.start_despite_throttling(call).await {
+            Err(RequestError::Refused(refusal)) if refusal.is_denial() => {}
+            reply => return reply,
+        }
+        Box::pin(self.probe()).await.map_err(|error| RequestError::not_ready(&error))?;
+        self.start_despite_throttling(call).await
+    }
+
+    async fn start_despite_throttling(&self, call: &Call) -> Result<Reader, RequestError> {
         let mut tries = 0;
         loop {
             self.keep_quiet().await?;
@@ -217,8 +229,19 @@ impl Connection {
     /// Asks whether the server is ready, outside the budget, so that a busy member is not taken for a dead one.
     pub async fn probe(&self) -> Result<(), RequestError> {
         let heard = self.shared.pieces_heard.load(Ordering::Relaxed);
-        let reply = async { self.exchange(&Call::get("/readyz"), PROBE_DEADLINE).await?.whole().await };
-        match reply.await {
+        let ask = async |path| self.exchange(&Call::get(path), PROBE_DEADLINE).await?.whole().await;
+        let is_forbidden =
+            |reply: &Result<_, RequestError>| reply.as_ref().is_err_and(|error| error.code() == Some(403));
+        let mut reply = ask("/readyz").await;
+        if is_forbidden(&reply) {
+            // Some servers hide their readiness. Only one that is starting, or is of no use to us, hides discovery too.
+            let discovery = ask("/api").await;
+            if is_forbidden(&discovery) {
+                return discovery.map(drop);
+            }
+            reply = ask("/readyz").await;
+        }
+        match reply {
             // It answers, though it does not show its readiness to us.
             Err(error) if matches!(error.code(), Some(403 | 404 | 429)) => Ok(()),
             // It is slow but not silent, and cutting its lists would only add to its load.

@@ -41,6 +41,10 @@ impl RequestError {
         Self::Unreachable("the connection to the API server was lost".into())
     }
 
+    pub(super) fn not_ready(probe: &Self) -> Self {
+        Self::Unreachable(format!("the API server is not ready: {probe}"))
+    }
+
     pub(super) fn from_transport(error: &(dyn Error + 'static)) -> Self {
         tracing::debug!(error = ?crate::runtime::error_chain(error), "a request failed");
         let unreachable = |text: &str| Self::Unreachable(text.to_owned());

@@ -59,6 +59,11 @@ impl Refusal {
         self.code == 409 || self.details.causes.iter().any(|cause| cause.field == "metadata.uid")
     }
 
+    /// The authorizer said no. Admission answers 403 too, but only the wording tells them apart.
+    pub fn is_denial(&self) -> bool {
+        self.code == 403 && self.message.contains("forbidden: User \"")
+    }
+
     pub fn is_too_large(&self) -> bool {
         self.code == 413
             || self.code == 500

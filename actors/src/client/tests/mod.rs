@@ -1,5 +1,6 @@
 //! The client against a scripted server, for the replies that a real one gives only on a bad day.
 
+mod denials;
 mod discovery;
 mod follower;
 
