@@ -145,9 +145,10 @@ impl Controller {
 
     /// The grace counts from here and not from the start, since a new leader's Works widen watches and so cause lists.
     fn follow_leadership(&mut self) {
-        let mut earlier = std::mem::take(&mut self.leading_since);
-        for fleet in self.fleet.namespaces().into_iter().filter(|fleet| self.fleet.leads(fleet)) {
-            let since = earlier.remove(&fleet).unwrap_or_else(Instant::now);
+        let earlier = std::mem::take(&mut self.leading_since);
+        let with_registries = self.registries.keys().map(|(fleet, _)| fleet.clone());
+        for fleet in self.fleet.namespaces().into_iter().chain(with_registries).filter(|it| self.fleet.leads(it)) {
+            let since = earlier.get(&fleet).copied().unwrap_or_else(Instant::now);
             self.leading_since.insert(fleet, since);
         }
     }
