@@ -202,14 +202,19 @@ impl Connection {
     /// Starts a list or a watch. It takes none of the budget, which it could hold for minutes.
     ///
     /// A server that is starting denies everything until it has read its RBAC rules. So a denial counts only if the
-    /// server is ready and then repeats it.
+    /// server has done so and then repeats it.
     pub(super) async fn start(&self, call: &Call) -> Result<Reader, RequestError> {
         match self.start_despite_throttling(call).await {
             Err(RequestError::Refused(refusal)) if refusal.is_denial() => {}
             reply => return reply,
         }
-        Box::pin(self.probe()).await.map_err(|error| RequestError::not_ready(&error))?;
-        self.start_despite_throttling(call).await
+        match Box::pin(self.probe()).await {
+            Err(error) if error.refusal().is_none_or(Refusal::shows_empty_caches) => {
+                Err(RequestError::not_ready(&error))
+            }
+            // A hub can serve for days with some other check failing, and that must not hide a missing right.
+            _ => self.start_despite_throttling(call).await,
+        }
     }
 
     async fn start_despite_throttling(&self, call: &Call) -> Result<Reader, RequestError> {

@@ -18,6 +18,9 @@ const IMMUTABLE: [&str; 6] = [
     "may not be changed in an update",
 ];
 
+/// From the authorizer, and from an admission plugin that waits for its cache.
+const DENIALS: [&str; 2] = ["forbidden: User \"", "forbidden: not yet ready to handle request"];
+
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub(crate) struct Refusal {
@@ -25,6 +28,9 @@ pub(crate) struct Refusal {
     kind: String,
     message: String,
     details: Details,
+    /// `/readyz` lists its checks as plain text, and this one has failed.
+    #[serde(skip)]
+    informers_unsynced: bool,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -46,7 +52,8 @@ impl Refusal {
     pub fn decode(http_code: u16, body: &[u8]) -> Self {
         let status = serde_json::from_slice::<Self>(body).ok().filter(|status| status.kind == "Status");
         let status = status.unwrap_or_default();
-        Self { code: if status.code == 0 { http_code } else { status.code }, ..status }
+        let informers_unsynced = body.split(|byte| *byte == b'\n').any(|line| line.starts_with(b"[-]informer-sync "));
+        Self { code: if status.code == 0 { http_code } else { status.code }, informers_unsynced, ..status }
     }
 
     /// The resourceVersion or continue token is too old, or comes from before etcd was restored.
@@ -59,9 +66,14 @@ impl Refusal {
         self.code == 409 || self.details.causes.iter().any(|cause| cause.field == "metadata.uid")
     }
 
-    /// The authorizer said no. Admission answers 403 too, but only the wording tells them apart.
+    /// A 403 of a kind that a starting server gives. Only the wording tells it from a verdict on the object.
     pub fn is_denial(&self) -> bool {
-        self.code == 403 && self.message.contains("forbidden: User \"")
+        self.code == 403 && DENIALS.iter().any(|text| self.message.contains(text))
+    }
+
+    /// For the answer to a probe: the server has yet to fill the caches that it authorizes and admits from.
+    pub fn shows_empty_caches(&self) -> bool {
+        self.code == 403 || self.informers_unsynced
     }
 
     pub fn is_too_large(&self) -> bool {

@@ -1,4 +1,4 @@
-//! A server that is starting denies everything until it has read its RBAC rules, and is not ready for a while after.
+//! A server that is starting denies everything until it has read its RBAC rules.
 
 use super::*;
 use crate::client::Call;
@@ -15,6 +15,10 @@ fn denied() -> Reply {
     forbidden(r#"configmaps "web" is forbidden: User "manager" cannot get resource "configmaps" in API group """#)
 }
 
+fn failing(check: &str) -> (&'static str, Reply) {
+    (READYZ, (500, format!("[+]ping ok\n[-]{check} failed: reason withheld\nreadyz check failed\n")))
+}
+
 /// A server that expects just these requests, in this order.
 async fn expecting(script: &[(&'static str, Reply)]) -> Server {
     let mut script = Vec::from(script).into_iter();
@@ -26,7 +30,7 @@ async fn expecting(script: &[(&'static str, Reply)]) -> Server {
 }
 
 #[tokio::test]
-async fn a_denial_counts_only_when_a_ready_server_repeats_it() {
+async fn a_denial_counts_only_when_a_server_with_full_caches_repeats_it() {
     #[derive(Debug, PartialEq)]
     enum Outcome {
         Served,
@@ -37,10 +41,20 @@ async fn a_denial_counts_only_when_a_ready_server_repeats_it() {
     let (hidden, discovered) = ((READYZ, refused(403)), (DISCOVERY, ok("{}")));
     let cases = [
         ("no rules yet", vec![first.clone(), hidden.clone(), (DISCOVERY, refused(403))], Outcome::NotReady),
-        ("rules, but not ready", vec![first.clone(), (READYZ, refused(500))], Outcome::NotReady),
+        ("some of the rules", vec![first.clone(), failing("informer-sync")], Outcome::NotReady),
+        (
+            "admission without its cache",
+            vec![(OBJECT, forbidden("web is forbidden: not yet ready to handle request")), failing("informer-sync")],
+            Outcome::NotReady,
+        ),
+        (
+            "a missing right, and another fault",
+            vec![first.clone(), failing("kms-providers"), first.clone()],
+            Outcome::Refused,
+        ),
         (
             "rules since the probe began",
-            vec![first.clone(), hidden.clone(), discovered.clone(), (READYZ, refused(500))],
+            vec![first.clone(), hidden.clone(), discovered.clone(), failing("informer-sync")],
             Outcome::NotReady,
         ),
         ("ready since the denial", vec![first.clone(), ready.clone(), (OBJECT, ok("{}"))], Outcome::Served),
@@ -50,7 +64,7 @@ async fn a_denial_counts_only_when_a_ready_server_repeats_it() {
             vec![first.clone(), hidden.clone(), discovered, hidden, first],
             Outcome::Refused,
         ),
-        ("admission", vec![(OBJECT, forbidden(r#"configmaps "web" is forbidden: exceeded quota"#))], Outcome::Refused),
+        ("a quota", vec![(OBJECT, forbidden(r#"configmaps "web" is forbidden: exceeded quota"#))], Outcome::Refused),
     ];
     for (case, script, expected) in cases {
         let server = expecting(&script).await;
