@@ -9,7 +9,7 @@ pub const ABANDON: &str = "fleetcast.io/abandon";
 pub const ON_CONFLICT: &str = "fleetcast.io/on-conflict";
 /// On a manifest, overrides the Work's `onDrift`.
 pub const ON_DRIFT: &str = "fleetcast.io/on-drift";
-/// On a manifest, overrides the Work's `onDelete`.
+/// On a manifest, overrides the Work's `onDelete`. On a Work or WorkSet, `Orphan` makes its deletion keep every object.
 pub const ON_DELETE: &str = "fleetcast.io/on-delete";
 /// On a manifest, `Recreate` deletes and creates the object when an immutable field changes.
 pub const ON_IMMUTABLE: &str = "fleetcast.io/on-immutable";

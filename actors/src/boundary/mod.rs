@@ -5,7 +5,7 @@ mod status_writer;
 
 use futures::future::{BoxFuture, LocalBoxFuture};
 
-pub(crate) use sources::{Credentials, MemberSource, Reach, Record, SuspendRequest, WorkSource};
+pub(crate) use sources::{Credentials, MemberSource, OrphanRequest, Reach, Record, SuspendRequest, WorkSource};
 pub(crate) use status_writer::{Published, Publisher, StatusWriter};
 
 use crate::{
@@ -73,6 +73,11 @@ pub(crate) trait Hub: Send + Sync {
     /// Whether the Work is being deleted only because all that is around it is. The answer must be fresh.
     fn is_torn_down<'a>(&'a self, _work: &'a WorkSource) -> HubFuture<'a, bool> {
         Box::pin(async { Ok(false) })
+    }
+
+    /// Makes an [`OrphanRequest::Finalizer`] durable. A hub that never gives that has nothing to do.
+    fn store_orphan_request<'a>(&'a self, _work: &'a WorkSource) -> HubFuture<'a, ()> {
+        Box::pin(async { Ok(()) })
     }
 
     fn release_work<'a>(&'a self, work: &'a WorkSource) -> HubFuture<'a, ()>;

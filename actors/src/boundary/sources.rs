@@ -23,6 +23,8 @@ pub(crate) struct Record {
     /// It stays until we release it.
     pub held: bool,
     pub abandoned: bool,
+    /// Whether its deletion must leave all objects on the members.
+    pub orphan_request: OrphanRequest,
     /// All of them, for a hub that must write the list whole.
     pub finalizers: Box<[Box<str>]>,
     pub status: Option<Packed>,
@@ -41,6 +43,7 @@ impl Record {
             deleting: false,
             held: true,
             abandoned: false,
+            orphan_request: OrphanRequest::None,
             finalizers: Box::default(),
             status: None,
             size_without_status: 0,
@@ -52,10 +55,29 @@ impl Record {
         self.status.as_ref()?.parse().ok()
     }
 
+    /// Keeps a request to orphan whose finalizer the garbage collector has removed since `old`.
+    pub fn inherit_orphan_request(&mut self, old: &Self) {
+        let was_asked = self.uid == old.uid && old.orphan_request == OrphanRequest::Finalizer;
+        if was_asked && self.orphan_request == OrphanRequest::None {
+            self.orphan_request = OrphanRequest::Finalizer;
+        }
+    }
+
     /// The generation alone does not tell: after etcd is restored, it can come again with another spec.
     pub fn has_spec_of(&self, old: &Self) -> bool {
         self.uid == old.uid && self.generation == old.generation && old.revision <= self.revision
     }
+}
+
+/// A request to delete a Work or WorkSet and to keep its objects.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum OrphanRequest {
+    None,
+    /// It was deleted with `--cascade=orphan`. The garbage collector removes the `orphan` finalizer that shows this,
+    /// so the request must be stored as the annotation before anything is done.
+    Finalizer,
+    /// It has the annotation `fleetcast.io/on-delete`, with any value but `Delete`.
+    Annotation,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -95,11 +117,17 @@ pub(crate) struct WorkSource {
 }
 
 impl WorkSource {
+    /// Whether it is being deleted, and all its objects are to stay.
+    pub fn orphans_all(&self) -> bool {
+        self.record.deleting && self.record.orphan_request != OrphanRequest::None
+    }
+
     /// Whether the two ask for the same, whatever their statuses and labels.
     pub fn asks_the_same(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.spec, &other.spec)
             && self.suspend == other.suspend
             && (self.record.deleting, self.record.abandoned) == (other.record.deleting, other.record.abandoned)
+            && self.record.orphan_request == other.record.orphan_request
     }
 }
 

@@ -10,7 +10,7 @@ use serde_json::{json, value::RawValue};
 
 use crate::{
     api::annotations,
-    boundary::{HubError, Record},
+    boundary::{HubError, OrphanRequest, Record},
     client::{Access, Call, ConnectError, Connection, RequestError, Resource},
     cluster::Core,
     rules::{
@@ -51,6 +51,12 @@ impl<'a> Stored<'a> {
         }
         let parts: Parts = serde_json::from_str(json).unwrap_or_default();
         let (rest, status) = (metadata.rest(), parts.status.map(RawValue::get));
+        let orphan_request = match metadata.annotation(annotations::ON_DELETE) {
+            // A misspelt value keeps the objects.
+            Some(value) if value.trim() != "Delete" => OrphanRequest::Annotation,
+            _ if rest.finalizers.iter().any(|found| found == "orphan") => OrphanRequest::Finalizer,
+            _ => OrphanRequest::None,
+        };
         let record = Record {
             key,
             uid: metadata.uid().into(),
@@ -59,6 +65,7 @@ impl<'a> Stored<'a> {
             deleting: rest.deletion_timestamp.is_some(),
             held: rest.finalizers.iter().any(|found| found == finalizer),
             abandoned: metadata.annotation(annotations::ABANDON).as_deref() == Some("true"),
+            orphan_request,
             finalizers: rest.finalizers.into_iter().map(Into::into).collect(),
             status: status.map(Packed::new),
             size_without_status: stored_size(json.as_bytes()) - stored_size(status.unwrap_or_default().as_bytes()),
@@ -165,6 +172,12 @@ impl Writer<'_> {
             metadata["finalizers"] = record.finalizers.iter().map(|other| &**other).chain([finalizer]).collect();
             metadata["resourceVersion"] = record.revision.to_string().into();
         }
+        self.write(Call::merge_patch(path(resource, record), &json!({"metadata": metadata}))).await
+    }
+
+    /// Turns [`OrphanRequest::Finalizer`] into [`OrphanRequest::Annotation`].
+    pub async fn store_orphan_request(&self, resource: &Resource, record: &Record) -> Result<u64, HubError> {
+        let metadata = json!({"uid": record.uid, "annotations": {annotations::ON_DELETE: "Orphan"}});
         self.write(Call::merge_patch(path(resource, record), &json!({"metadata": metadata}))).await
     }
 

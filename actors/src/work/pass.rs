@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     api::WorkStatus,
-    boundary::{HubError, SuspendRequest, WorkSource},
+    boundary::{HubError, OrphanRequest, SuspendRequest, WorkSource},
     client::{Link, Session},
     cluster::Site,
     informer::{Claimant, Sight, Ticket},
@@ -199,6 +199,11 @@ impl Progress {
         self.prepare(source, &link, persona, claimant);
         if self.let_go(source, site).await? {
             return Ok(false);
+        }
+        if source.record.deleting && source.record.orphan_request == OrphanRequest::Finalizer {
+            site.hub.store_orphan_request(source).await?;
+            // The hub's watch brings the annotation, and wakes the actor.
+            return Ok(true);
         }
         if link.session().is_some() && self.inventory.lacks_kinds() && self.is_fresh(source) {
             // The kind may be newer than our catalog.

@@ -268,7 +268,7 @@ impl Pass<'_> {
             protected: self.policy.protects_data && removal::holds_data(&subject.identity.kind),
             work: self.source.spec.on_delete,
         };
-        if heir.is_none() && removal::fate(wishes) == OnDelete::Delete {
+        if heir.is_none() && !self.source.orphans_all() && removal::fate(wishes) == OnDelete::Delete {
             return self.delete(subject, object.uid()).await.map(Removal::Deleted);
         }
 

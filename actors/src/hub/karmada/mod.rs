@@ -249,6 +249,10 @@ impl Hub for Karmada {
         self.server.is_current(&self.works, &work.record).boxed()
     }
 
+    fn store_orphan_request<'a>(&'a self, work: &'a WorkSource) -> HubFuture<'a, ()> {
+        async move { self.writer().store_orphan_request(&self.works, &work.record).await.map(drop) }.boxed()
+    }
+
     fn release_work<'a>(&'a self, work: &'a WorkSource) -> HubFuture<'a, ()> {
         async move { self.writer().release(&self.works, &work.record, FINALIZER).await }.boxed()
     }

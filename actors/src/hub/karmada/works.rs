@@ -117,6 +117,9 @@ impl<'a> Works<'a> {
         let suspend = suspend_request(&stored, &spec, &self.hub.core.policy.suspend_key);
         let kinds = recorded_kinds(&stored, &spec).into_iter().collect();
         let mut record = stored.record;
+        if let Some(old) = directory.work(key) {
+            record.inherit_orphan_request(&old.record);
+        }
         // Whether a Work has the finalizer is up to its producer, so it is never added.
         record.held |= !record.deleting;
 

@@ -210,6 +210,13 @@ impl Hub for Native {
         async move { Ok(self.is_torn_down(&self.works, work.record.key.namespace()).await?) }.boxed()
     }
 
+    fn store_orphan_request<'a>(&'a self, work: &'a WorkSource) -> HubFuture<'a, ()> {
+        Box::pin(async move {
+            let writer = self.server.writer(work.record.key.namespace());
+            writer.store_orphan_request(&self.works, &work.record).await.map(drop)
+        })
+    }
+
     fn release_work<'a>(&'a self, work: &'a WorkSource) -> HubFuture<'a, ()> {
         async move { self.server.writer(work.record.key.namespace()).release(&self.works, &work.record, FINALIZER).await }.boxed()
     }

@@ -75,7 +75,10 @@ impl<'a> Works<'a> {
         let suspend = SuspendRequest::read(stored.annotation(&self.hub.core.policy.suspend_key).as_deref());
         let kinds = stored.kinds().unwrap_or_default();
 
-        let Stored { record, spec, .. } = stored;
+        let Stored { mut record, spec, .. } = stored;
+        if let Some(old) = directory.work(&key) {
+            record.inherit_orphan_request(&old.record);
+        }
         let seen_before = !self.current.borrow_mut().insert(key.clone());
         let same_spec = |old: &Arc<WorkSource>| seen_before && record.has_spec_of(&old.record);
         let (member, (spec, loading)) = match directory.work(&key).filter(same_spec) {
