@@ -25,6 +25,7 @@ mod observability;
 mod outages;
 mod ownership;
 mod pausing;
+mod pruning;
 mod quick_start;
 mod refusals;
 mod sandbox;

@@ -1,5 +1,10 @@
 //! The annotation keys that Fleetcast reads and writes.
 
+mod unknown;
+
+pub(crate) use unknown::is_typo_of;
+pub use unknown::nearest_to_unknown;
+
 /// On a Work or WorkSet, `"true"` stops the workloads. It is copied to the member objects while they are suspended.
 pub const SUSPENDED: &str = "fleetcast.io/suspended";
 /// On a MemberCluster or Work, `"true"` lets deletion finish without reaching the member.
@@ -28,8 +33,14 @@ pub(crate) const SEAL: &str = "fleetcast.io/seal";
 pub(crate) const HASH: &str = "fleetcast.io/hash";
 /// On a member object, the values that a suspension replaced.
 pub const RESUME: &str = "fleetcast.io/resume";
+/// On a member object that was kept without being orphaned, the [`OWNER`] that may take it back.
+pub(crate) const RETAINED_FROM: &str = "fleetcast.io/retained-from";
 /// On a Work, the kinds that it may have created.
 pub(crate) const KINDS: &str = "fleetcast.io/kinds";
+/// On a Work, the objects that it may have created.
+pub(crate) const OBJECTS: &str = "fleetcast.io/objects";
+/// On a Work, the dropped objects that wait for old Pods to go, and the workloads of those Pods.
+pub(crate) const PRUNE_AFTER_ROLLOUT: &str = "fleetcast.io/prune-after-rollout";
 
 /// On an object served by search, the member that holds it.
 pub const CLUSTER: &str = "fleetcast.io/cluster";

@@ -14,3 +14,7 @@ pub const DRIFTED: &str = "Drifted";
 pub const STATUS_TRIMMED: &str = "StatusTrimmed";
 /// A deleted MemberCluster waits for the Works that still use it. Present only while true.
 pub const DELETING: &str = "Deleting";
+/// The member has objects with a Work's mark of which the Work has no record. They are kept. Present only while true.
+pub const UNRECORDED_OBJECTS: &str = "UnrecordedObjects";
+/// A Work or one of its manifests has an annotation that looks like Fleetcast's and is not. Present only while true.
+pub const UNKNOWN_ANNOTATIONS: &str = "UnknownAnnotations";

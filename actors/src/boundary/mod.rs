@@ -5,13 +5,15 @@ mod status_writer;
 
 use futures::future::{BoxFuture, LocalBoxFuture};
 
-pub(crate) use sources::{Credentials, MemberSource, OrphanRequest, Reach, Record, SuspendRequest, WorkSource};
+pub(crate) use sources::{
+    Credentials, MemberSource, OrphanRequest, Reach, Record, SetListing, SetTemplate, SuspendRequest, WorkSource,
+};
 pub(crate) use status_writer::{Published, Publisher, StatusWriter};
 
 use crate::{
     api::{MemberClusterStatus, WorkStatus},
     client::RequestError,
-    rules::{identity::Kind, notices::Notice},
+    rules::{notices::Notice, record::WorkRecord},
 };
 
 pub(crate) type HubFuture<'a, T> = BoxFuture<'a, Result<T, HubError>>;
@@ -52,8 +54,8 @@ impl HubError {
 
 /// The writes return the revision that they made, so that an older source that is still on its way is not believed.
 pub(crate) trait Hub: Send + Sync {
-    /// Stores durably that the Work may have objects of these kinds, and holds it until it is released.
-    fn record_intent<'a>(&'a self, work: &'a WorkSource, kinds: &'a [Kind]) -> HubFuture<'a, u64>;
+    /// Stores the Work's record durably, and holds the Work until it is released.
+    fn record_intent<'a>(&'a self, work: &'a WorkSource, record: &'a WorkRecord) -> HubFuture<'a, u64>;
 
     /// What the stored status tells an actor that is starting.
     fn recall_status(&self, work: &WorkSource) -> Option<WorkStatus> {

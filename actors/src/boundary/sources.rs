@@ -1,13 +1,15 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use serde::de::DeserializeOwned;
+use tokio::time::Instant;
 
 use crate::{
     client::Access,
     rules::{
-        identity::{Key, Kind},
+        identity::{Identity, Key},
         manifest::Spec,
         packed::Packed,
+        record::WorkRecord,
     },
 };
 
@@ -25,6 +27,8 @@ pub(crate) struct Record {
     pub abandoned: bool,
     /// Whether its deletion must leave all objects on the members.
     pub orphan_request: OrphanRequest,
+    /// The key of its first annotation that looks like Fleetcast's and is not.
+    pub unknown_annotation: Option<Box<str>>,
     /// All of them, for a hub that must write the list whole.
     pub finalizers: Box<[Box<str>]>,
     pub status: Option<Packed>,
@@ -44,6 +48,7 @@ impl Record {
             held: true,
             abandoned: false,
             orphan_request: OrphanRequest::None,
+            unknown_annotation: None,
             finalizers: Box::default(),
             status: None,
             size_without_status: 0,
@@ -112,8 +117,7 @@ pub(crate) struct WorkSource {
     /// Some of its manifests are still being fetched, so nobody knows yet what it lists.
     pub loading: bool,
     pub suspend: SuspendRequest,
-    /// The recorded intent, sorted.
-    pub kinds: Box<[Kind]>,
+    pub recorded: WorkRecord,
 }
 
 impl WorkSource {
@@ -128,6 +132,27 @@ impl WorkSource {
             && self.suspend == other.suspend
             && (self.record.deleting, self.record.abandoned) == (other.record.deleting, other.record.abandoned)
             && self.record.orphan_request == other.record.orphan_request
+    }
+}
+
+/// What a WorkSet will deliver when each member's turn comes.
+pub(crate) trait SetTemplate: Send + Sync {
+    /// Whether the set will put `object` on `member`. For the set's own Work the answer is no.
+    fn lists(&self, object: &Identity, member: &MemberSource, asking_work: &Key) -> SetListing;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum SetListing {
+    No,
+    Yes,
+    /// The set's manifests are being fetched.
+    Loading,
+    UnreadableSince(Instant),
+}
+
+impl From<bool> for SetListing {
+    fn from(lists: bool) -> Self {
+        if lists { Self::Yes } else { Self::No }
     }
 }
 

@@ -11,7 +11,7 @@ use tokio::sync::{Notify, watch};
 
 use super::Roster;
 use crate::{
-    boundary::{MemberSource, WorkSource},
+    boundary::{MemberSource, SetTemplate, WorkSource},
     rules::identity::Key,
 };
 
@@ -21,9 +21,20 @@ struct Routes {
     works: HashMap<Key, Arc<Roster>>,
     /// Each with the state of its actor. Their namespaces need a leader, even with no member or Work.
     work_sets: BTreeMap<Key, Arc<Mutex<&'static str>>>,
+    set_templates: BTreeMap<Key, Arc<dyn SetTemplate>>,
+    /// The hub namespaces whose WorkSets have yet to be listed. The key "" is a list of all namespaces.
+    unlisted_templates: BTreeSet<String>,
     /// The hub namespaces whose first lists are complete. The empty one stands for all.
     synced: BTreeSet<String>,
     all_synced: bool,
+}
+
+impl Routes {
+    fn notify_members_in(&self, namespace: &str) {
+        let rosters =
+            self.rosters.values().filter(|roster| namespace.is_empty() || roster.key.namespace() == namespace);
+        rosters.for_each(|roster| roster.changed.notify_one());
+    }
 }
 
 #[derive(Default)]
@@ -138,6 +149,43 @@ impl Directory {
 
     pub fn work_sets(&self) -> Vec<Key> {
         self.routes.lock().work_sets.keys().cloned().collect()
+    }
+
+    /// Says that these namespaces have WorkSets. Nothing is pruned there until [`Self::set_templates_listed`].
+    pub fn expect_set_templates(&self, namespaces: &[String]) {
+        self.routes.lock().unlisted_templates = namespaces.iter().cloned().collect();
+    }
+
+    pub fn set_templates_listed(&self, namespace: &str) {
+        let mut routes = self.routes.lock();
+        if routes.unlisted_templates.remove(namespace) {
+            routes.notify_members_in(namespace);
+        }
+    }
+
+    pub fn set_template(&self, set: &Key, template: Option<Arc<dyn SetTemplate>>) {
+        let mut routes = self.routes.lock();
+        let changed = match template {
+            Some(template) => {
+                routes.set_templates.insert(set.clone(), template);
+                true
+            }
+            None => routes.set_templates.remove(set).is_some(),
+        };
+        if changed {
+            routes.notify_members_in(set.namespace());
+        }
+    }
+
+    /// None until the namespace's WorkSets have been listed.
+    pub fn set_templates(&self, namespace: &str) -> Option<Vec<(Key, Arc<dyn SetTemplate>)>> {
+        let routes = self.routes.lock();
+        if routes.unlisted_templates.contains("") || routes.unlisted_templates.contains(namespace) {
+            return None;
+        }
+        let from_first = routes.set_templates.range(Key::new(namespace, "")..);
+        let templates = from_first.take_while(|(set, _)| set.namespace() == namespace);
+        Some(templates.map(|(set, template)| (set.clone(), template.clone())).collect())
     }
 
     /// Says that all the members and Works in `namespace`, or in all if that is empty, have been put. No Work runs before.

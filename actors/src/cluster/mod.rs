@@ -148,6 +148,7 @@ impl ClusterActor {
             }
             (_, false) => (self.leading, self.works) = (false, HashMap::new()),
         }
+        site.waiting_for_hub.take().iter().filter_map(|key| self.works.get(key)).for_each(WorkHandle::wake);
         self.unsynced.take_if(|_| synced);
         if site.member().is_some_and(|member| member.record.deleting) {
             self.report.notify_one();

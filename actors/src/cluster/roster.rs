@@ -2,12 +2,15 @@
 //! bounded by its Works, and a fresh actor finds all that it needs.
 
 use std::{
-    collections::{BTreeSet, HashMap, HashSet},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     sync::Arc,
 };
 
 use parking_lot::Mutex;
-use tokio::sync::{Notify, oneshot, watch};
+use tokio::{
+    sync::{Notify, oneshot, watch},
+    time::Instant,
+};
 
 use super::MemberSnapshot;
 use crate::{
@@ -29,6 +32,8 @@ struct Contents {
     /// Which Works list which objects.
     listings: BTreeSet<(Listing, Key)>,
     loading: usize,
+    /// The Works whose manifests cannot be read, and since when their present specs are known to be so.
+    unreadable: BTreeMap<Key, Instant>,
     subscribers: Vec<Arc<Subscriber>>,
     snapshot_requests: Vec<oneshot::Sender<MemberSnapshot>>,
 }
@@ -42,6 +47,13 @@ pub(crate) struct Roster {
     pub interests_changed: Arc<Notify>,
     pub link: watch::Sender<Link>,
     pub holdings: Arc<Holdings>,
+}
+
+/// The Works that list an object or may do so, and that are not being deleted.
+pub(crate) struct Listers {
+    pub readable: Vec<Arc<WorkSource>>,
+    /// Each with the time since which its manifests cannot be read.
+    pub unreadable: Vec<(Arc<WorkSource>, Instant)>,
 }
 
 /// Fingerprints of an object's kind and name, and of the namespace that it has if its kind has namespaces.
@@ -60,15 +72,7 @@ impl Contents {
     fn listers(&self, identity: &Identity) -> Vec<Arc<WorkSource>> {
         let wanted = listing(&identity.kind, &identity.key);
         let namespaced = !identity.key.namespace().is_empty();
-        let lists_it = |work: &&Arc<WorkSource>| {
-            let mut manifests = work
-                .spec
-                .readable()
-                .iter()
-                .filter(|manifest| manifest.kind == identity.kind && manifest.flaw.is_none());
-            !work.record.deleting
-                && manifests.any(|manifest| manifest.key(namespaced, &work.spec.default_namespace) == identity.key)
-        };
+        let lists_it = |work: &&Arc<WorkSource>| !work.record.deleting && work.spec.names(identity);
         let (first, last) = if namespaced { (wanted, wanted) } else { ((wanted.0, 0), (wanted.0, u32::MAX)) };
         let candidates = self.listings.range((first, Key::parse(""))..).take_while(|(found, _)| *found <= last);
         let candidates: BTreeSet<&Key> = candidates.map(|(_, work)| work).collect();
@@ -119,10 +123,14 @@ impl Roster {
         self.contents.lock().listers(identity)
     }
 
-    /// Like [`Self::listers`], but None while some Work's manifests are being fetched, since it may be one of them.
-    pub fn all_listers(&self, identity: &Identity) -> Option<Vec<Arc<WorkSource>>> {
+    /// None while some Work's manifests are being fetched, since that Work may list the object.
+    pub fn listers_once_loaded(&self, identity: &Identity) -> Option<Listers> {
         let contents = self.contents.lock();
-        (contents.loading == 0).then(|| contents.listers(identity))
+        let unreadable = contents.unreadable.iter().filter_map(|(key, since)| Some((contents.works.get(key)?, *since)));
+        let unreadable =
+            unreadable.filter(|(work, _)| !work.record.deleting).map(|(work, since)| (work.clone(), since));
+        (contents.loading == 0)
+            .then(|| Listers { readable: contents.listers(identity), unreadable: unreadable.collect() })
     }
 
     pub(super) fn set_member(&self, member: Option<Arc<MemberSource>>) -> Option<Arc<MemberSource>> {
@@ -154,6 +162,10 @@ impl Roster {
                 contents.listings.remove(&listing);
             }
             contents.listings.extend(work.iter().flat_map(|new| listings(new)));
+            contents.unreadable.remove(&key);
+            if work.as_ref().is_some_and(|new| new.spec.manifests.is_err()) {
+                contents.unreadable.insert(key.clone(), Instant::now());
+            }
         }
         contents.loading += usize::from(work.is_some_and(|new| new.loading));
         contents.loading -= usize::from(old.is_some_and(|old| old.loading));
@@ -218,7 +230,7 @@ mod tests {
             let spec = Arc::new(Spec::new(&WorkTemplate::default(), Ok(vec![Manifest::parse(&manifest.to_string())])));
             let (key, member, suspend) = (Key::new("fleet", name), roster.key.clone(), SuspendRequest::Run);
             let record = Record::held(key.clone(), 1);
-            let work = WorkSource { record, member, spec, loading: false, suspend, kinds: Box::default() };
+            let work = WorkSource { record, member, spec, loading: false, suspend, recorded: Default::default() };
             roster.set_work(&key, Some(Arc::new(work)));
         }
         for (namespace, expected) in [("one", "c"), ("default", "a"), ("three", ""), ("", "abc")] {

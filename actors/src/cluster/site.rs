@@ -2,7 +2,7 @@
 
 use std::{
     cell::RefCell,
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     rc::{Rc, Weak},
     sync::Arc,
     time::Duration,
@@ -15,8 +15,12 @@ use crate::{
     boundary::{Hub, MemberSource, Publisher, StatusWriter},
     client::{Link, LinkRequests, Resource},
     informer::{Informer, Surroundings},
-    rules::{identity::Kind, policy::Policy},
+    rules::{
+        identity::{Key, Kind},
+        policy::Policy,
+    },
     runtime::{Authority, Gate, Metrics, Turns},
+    work::PodListCache,
 };
 
 #[derive(Clone, Copy, Debug)]
@@ -48,6 +52,11 @@ pub(crate) struct Site {
     pub gate: Gate,
     pub around: Rc<Surroundings>,
     pub turns: Turns,
+    pub pod_lists: PodListCache,
+    /// The Works that wait for another Work, or for a WorkSet, to change.
+    pub(super) waiting_for_hub: RefCell<HashSet<Key>>,
+    /// The Work that each hand-over in flight is to.
+    hand_overs: RefCell<Vec<Key>>,
     pub(super) member: RefCell<Option<Arc<MemberSource>>>,
     informers: RefCell<HashMap<(Kind, String), Weak<Informer>>>,
 }
@@ -67,6 +76,9 @@ impl Site {
             gate: core.authority.gate(roster.key.namespace()),
             turns: Turns::new(core.settings.member_concurrency),
             around: Rc::new(around),
+            pod_lists: PodListCache::default(),
+            waiting_for_hub: RefCell::default(),
+            hand_overs: RefCell::default(),
             member: RefCell::default(),
             informers: RefCell::default(),
             core,
@@ -82,6 +94,21 @@ impl Site {
 
     pub fn link(&self) -> Link {
         self.around.link.borrow().clone()
+    }
+
+    /// Has the Work woken at the next change of this member, of one of its Works, or of a WorkSet.
+    pub fn wake_on_hub_change(&self, work: &Key) {
+        self.waiting_for_hub.borrow_mut().insert(work.clone());
+    }
+
+    /// Until the result is dropped, an object may get this Work's mark at any moment.
+    pub fn begin_hand_over_to<'a>(&'a self, work: &'a Key) -> HandOver<'a> {
+        self.hand_overs.borrow_mut().push(work.clone());
+        HandOver { site: self, work }
+    }
+
+    pub fn is_handing_over_to(&self, work: &Key) -> bool {
+        self.hand_overs.borrow().contains(work)
     }
 
     /// The one informer for this resource, started if nobody uses it yet.
@@ -103,5 +130,17 @@ impl Site {
 
     pub(super) fn informers(&self) -> Vec<Rc<Informer>> {
         self.informers.borrow().values().filter_map(Weak::upgrade).collect()
+    }
+}
+
+pub(crate) struct HandOver<'a> {
+    site: &'a Site,
+    work: &'a Key,
+}
+
+impl Drop for HandOver<'_> {
+    fn drop(&mut self) {
+        let mut in_flight = self.site.hand_overs.borrow_mut();
+        in_flight.iter().position(|work| work == self.work).map(|index| in_flight.swap_remove(index));
     }
 }

@@ -11,7 +11,7 @@ use crate::{
     api::{MemberClusterStatus, WorkStatus, WorkTemplate},
     boundary::{Credentials, HubFuture, Publication, Published, Publisher, Reach, Record, SuspendRequest, WorkSource},
     informer::{Interest, SyncState},
-    rules::{identity::Kind, manifest::Spec, notices::Notice, policy::Policy},
+    rules::{manifest::Spec, notices::Notice, policy::Policy, record::WorkRecord},
     runtime::{Authority, Metrics},
 };
 
@@ -40,7 +40,7 @@ impl Hub for SlowHub {
         })
     }
 
-    fn record_intent<'a>(&'a self, work: &'a WorkSource, _: &'a [Kind]) -> HubFuture<'a, u64> {
+    fn record_intent<'a>(&'a self, work: &'a WorkSource, _: &'a WorkRecord) -> HubFuture<'a, u64> {
         Box::pin(async { Ok(work.record.revision) })
     }
 
@@ -81,7 +81,7 @@ async fn with_cluster(test: impl AsyncFnOnce(&SlowHub, &Roster)) {
         spec: Arc::new(Spec::new(&WorkTemplate::default(), Ok(Vec::new()))),
         loading: false,
         suspend: SuspendRequest::Run,
-        kinds: Box::default(),
+        recorded: Default::default(),
     });
     let roster = core.directory.roster(&member_key()).unwrap();
     let hub = Arc::new(SlowHub { core: core.clone(), written: Mutex::default(), edit: Mutex::default() });

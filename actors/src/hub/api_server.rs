@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{json, value::RawValue};
 
 use crate::{
-    api::annotations,
+    api::{OnDelete, annotations},
     boundary::{HubError, OrphanRequest, Record},
     client::{Access, Call, ConnectError, Connection, RequestError, Resource},
     cluster::Core,
@@ -18,6 +18,8 @@ use crate::{
         metadata::Metadata,
         notices::Notice,
         packed::Packed,
+        prune::disposal::own_request,
+        record::{ObjectSet, WorkRecord},
         trim::stored_size,
     },
     runtime::{Authority, Target},
@@ -51,9 +53,10 @@ impl<'a> Stored<'a> {
         }
         let parts: Parts = serde_json::from_str(json).unwrap_or_default();
         let (rest, status) = (metadata.rest(), parts.status.map(RawValue::get));
-        let orphan_request = match metadata.annotation(annotations::ON_DELETE) {
-            // A misspelt value keeps the objects.
-            Some(value) if value.trim() != "Delete" => OrphanRequest::Annotation,
+        let own_annotations = metadata.annotations();
+        let unknown_annotation = own_annotations.keys().find(|key| annotations::nearest_to_unknown(key).is_some());
+        let orphan_request = match own_request(&own_annotations) {
+            Some(OnDelete::Orphan) => OrphanRequest::Annotation,
             _ if rest.finalizers.iter().any(|found| found == "orphan") => OrphanRequest::Finalizer,
             _ => OrphanRequest::None,
         };
@@ -66,6 +69,7 @@ impl<'a> Stored<'a> {
             held: rest.finalizers.iter().any(|found| found == finalizer),
             abandoned: metadata.annotation(annotations::ABANDON).as_deref() == Some("true"),
             orphan_request,
+            unknown_annotation: unknown_annotation.map(|key| key.as_str().into()),
             finalizers: rest.finalizers.into_iter().map(Into::into).collect(),
             status: status.map(Packed::new),
             size_without_status: stored_size(json.as_bytes()) - stored_size(status.unwrap_or_default().as_bytes()),
@@ -79,9 +83,16 @@ impl<'a> Stored<'a> {
     }
 
     /// What [`Writer::hold`] has stored.
-    pub fn kinds(&self) -> Option<BTreeSet<Kind>> {
+    pub fn work_record(&self) -> Option<WorkRecord> {
         let kinds = self.annotation(annotations::KINDS)?;
-        Some(kinds.split(',').map(str::trim).filter(|kind| !kind.is_empty()).map(Kind::parse).collect())
+        let kinds: BTreeSet<Kind> =
+            kinds.split(',').map(str::trim).filter(|kind| !kind.is_empty()).map(Kind::parse).collect();
+        let set = |key| ObjectSet::parse(&self.annotation(key).unwrap_or_default());
+        Some(WorkRecord {
+            kinds: kinds.into_iter().collect(),
+            objects: set(annotations::OBJECTS),
+            rollout: set(annotations::PRUNE_AFTER_ROLLOUT),
+        })
     }
 }
 
@@ -154,18 +165,23 @@ impl Writer<'_> {
         Ok(Metadata::of_reply(&reply).ok_or(RequestError::Undecodable)?.revision())
     }
 
-    /// Adds `finalizer` if it is missing, and records a Work's `kinds` in the same request.
+    /// Adds `finalizer` if it is missing, and stores a Work's record in the same request.
     pub async fn hold(
         &self,
         resource: &Resource,
         record: &Record,
         finalizer: &str,
-        kinds: Option<&[Kind]>,
+        work_record: Option<&WorkRecord>,
     ) -> Result<u64, HubError> {
         let mut metadata = json!({"uid": record.uid});
-        if let Some(kinds) = kinds {
+        if let Some(WorkRecord { kinds, objects, rollout }) = work_record {
             let kinds: Vec<&str> = kinds.iter().map(Kind::as_str).collect();
-            metadata["annotations"] = json!({annotations::KINDS: kinds.join(",")});
+            let unless_empty = |set: &ObjectSet| (!set.is_empty()).then(|| set.to_string());
+            metadata["annotations"] = json!({
+                annotations::KINDS: kinds.join(","),
+                annotations::OBJECTS: unless_empty(objects),
+                annotations::PRUNE_AFTER_ROLLOUT: unless_empty(rollout),
+            });
         }
         if !record.held {
             // The list is replaced whole, so it must be the current one.

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use crate::{
-    client::{Change, Connection, Follower, Resource},
+    client::{Change, Connection, Follower, RequestError, Resource},
     rules::{identity::Key, metadata::Metadata},
 };
 
@@ -25,7 +25,17 @@ pub(super) struct Watch<'a> {
 
 impl Watch<'_> {
     /// Runs for ever. `known` are the keys that the receiver holds from an earlier run, in any namespace.
-    pub async fn run(self, known: impl IntoIterator<Item = Key>, mut receive: impl FnMut(Sighting)) {
+    pub async fn run(self, known: impl IntoIterator<Item = Key>, receive: impl FnMut(Sighting)) {
+        self.run_with_failures(known, receive, |_| {}).await;
+    }
+
+    /// Like [`Self::run`], and tells `on_failure` of each list or watch that fails.
+    pub async fn run_with_failures(
+        self,
+        known: impl IntoIterator<Item = Key>,
+        mut receive: impl FnMut(Sighting),
+        on_failure: impl Fn(&RequestError),
+    ) {
         let mut follower = Follower::new(self.resource.collection(self.namespace));
         if self.metadata_only {
             follower = follower.metadata_only();
@@ -53,6 +63,7 @@ impl Watch<'_> {
         };
         loop {
             if let Err(error) = follower.follow(self.connection, &mut report).await {
+                on_failure(&error);
                 let fix = match error.code() {
                     Some(404) => Some(
                         "install its CRD; for Fleetcast's own, run `fleetcast crds | kubectl apply --server-side -f -`",

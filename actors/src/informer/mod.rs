@@ -218,14 +218,20 @@ impl Informer {
     }
 
     /// Decodes the reply to a Work's own request, and stores it unless an event has brought something newer.
-    pub fn offer(&self, reply: &[u8], verdict: impl FnOnce(&Metadata) -> Verdict) -> Result<Object, RequestError> {
+    /// `sender` is that Work's [`Claimant::owner`].
+    pub fn offer(
+        &self,
+        reply: &[u8],
+        sender: u64,
+        verdict: impl FnOnce(&Metadata) -> Verdict,
+    ) -> Result<Object, RequestError> {
         let json = as_text(reply);
         let metadata = Metadata::decode(&json).ok_or(RequestError::Undecodable)?;
         let verdict = verdict(&metadata);
         let mut state = self.shared.state.borrow_mut();
         let object = Some(state.whole(metadata, &json)).filter(|object| object.body.is_some());
         let object = object.ok_or(RequestError::Undecodable)?;
-        state.offer(object.clone(), verdict);
+        state.offer(object.clone(), verdict, sender);
         Ok(object)
     }
 

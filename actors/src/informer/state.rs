@@ -270,7 +270,9 @@ impl State {
     }
 
     /// Takes the reply to a Work's own request, unless an event has brought something newer. So a Work reads its writes.
-    pub fn offer(&mut self, object: Object, verdict: Verdict) {
+    ///
+    /// The event for this version will wake nobody, so every Work that it concerns is woken here, but for `sender`.
+    pub fn offer(&mut self, object: Object, verdict: Verdict, sender: u64) {
         let (key, revision) = (object.metadata.key(), object.metadata.revision());
         let Some(&Stream { epoch, revision: reached, .. }) = self.stream(object.metadata.namespace()) else { return };
         let stored = self.store.get(key).filter(|entry| entry.epoch == epoch);
@@ -284,7 +286,13 @@ impl State {
         }
         self.consults.forget(key, |waiting| waiting.metadata.revision() <= revision);
         let entry = Entry::new(self.allowed(object, verdict), epoch, !confirmed && revision != 0);
-        self.store.put(entry);
+        let metadata = entry.object.metadata.clone();
+        let owners = self.store.put(entry);
+        if stored_revision != Some(revision) {
+            self.concerned(metadata.key(), owners)
+                .filter(|work| work.owner != sender)
+                .for_each(|work| work.bell.ring());
+        }
     }
 
     /// Shrinks the objects in `keys` that no interest covers, or asks again if a Work still claims one.
@@ -334,9 +342,14 @@ impl State {
     }
 
     fn wake(&self, key: &str, owners: [Option<u64>; 2]) {
+        self.concerned(key, owners).for_each(|work| work.bell.ring());
+    }
+
+    /// The Works that claim the object, and those that its marks name.
+    fn concerned(&self, key: &str, owners: [Option<u64>; 2]) -> impl Iterator<Item = &Rc<Claimant>> {
         let claimants = self.claims.get(key).into_iter().flatten();
         let owners = owners.into_iter().flatten().flat_map(|owner| self.works.range((owner, 0)..=(owner, u64::MAX)));
-        claimants.chain(owners.map(|(_, work)| work)).for_each(|work| work.bell.ring());
+        claimants.chain(owners.map(|(_, work)| work))
     }
 
     /// Wakes the Works whose workloads may own the stored Pod.

@@ -44,11 +44,14 @@ impl Handler<Consult> for StandIn {
     }
 }
 
+/// The owner of every stand-in.
+const SENDER: u64 = 1;
+
 fn work(answer: Option<Verdict>) -> (Rc<Claimant>, Rc<Mailbox>) {
     let mailbox = Rc::new(Mailbox { answer: Cell::new(answer), ..Mailbox::default() });
     let address = StandIn(mailbox.clone()).start();
     let bell = Doorbell::new(address.clone().recipient());
-    (Rc::new(Claimant { owner: 1, bell, consult: address.recipient() }), mailbox)
+    (Rc::new(Claimant { owner: SENDER, bell, consult: address.recipient() }), mailbox)
 }
 
 fn key(name: &str) -> Key {
@@ -97,7 +100,7 @@ impl Rig {
 
     /// The reply to a Work's own GET or write.
     fn fetched(&self, name: &str, revision: u64) {
-        self.0.offer(object(name, revision).to_string().as_bytes(), |_| Verdict::Keep).unwrap();
+        self.0.offer(object(name, revision).to_string().as_bytes(), SENDER, |_| Verdict::Keep).unwrap();
     }
 
     fn held(&self, name: &str) -> Held {
@@ -290,5 +293,22 @@ fn a_lookout_is_woken_only_by_pods_that_its_workload_has_or_had() {
         }
         rig.delete("pod", 9);
         assert!(is_woken().await);
+    });
+}
+
+#[test]
+fn a_reply_wakes_the_other_works_that_its_event_would_have() {
+    with_informer(async |rig| {
+        let (claimant, mailbox) = work(Some(Verdict::Keep));
+        let _claim = rig.0.claim(key("x"), &claimant);
+        let is_woken_by = async |sender, revision| {
+            rig.0.offer(object("x", revision).to_string().as_bytes(), sender, |_| Verdict::Keep).unwrap();
+            quiesce().await;
+            claimant.bell.answer();
+            mailbox.woken.take()
+        };
+        assert!(!is_woken_by(SENDER, 2).await);
+        assert!(is_woken_by(SENDER + 1, 3).await);
+        assert!(!is_woken_by(SENDER + 1, 3).await);
     });
 }

@@ -37,15 +37,15 @@ pub(crate) fn is_export(manifest: &Value) -> bool {
         .any(|field| manifest["metadata"][field].as_str().is_some_and(|text| !text.is_empty()))
 }
 
-/// Removes what no manifest can declare. The hash covers the result, so this must never change.
+/// Removes what no manifest can declare. The hash covers the result, so what this does to a manifest that an earlier
+/// release could have applied must never change.
 pub(crate) fn strip(manifest: &mut Value, suspend_key: &str) {
     remove(manifest, "/status");
     if let Some(metadata) = manifest.get_mut("metadata").and_then(Value::as_object_mut) {
         metadata.retain(|field, _| !SET_BY_SERVER.contains(&field.as_str()) && field != "namespace");
     }
-    for key in
-        [LAST_APPLIED, annotations::OWNER, annotations::SEAL, annotations::HASH, annotations::RESUME, suspend_key]
-    {
+    let marks = [annotations::OWNER, annotations::SEAL, annotations::HASH, annotations::RETAINED_FROM];
+    for key in marks.into_iter().chain([LAST_APPLIED, annotations::RESUME, suspend_key]) {
         unannotate(manifest, key);
     }
     if manifest.pointer("/metadata/annotations").is_some_and(pointer::is_empty) {

@@ -68,6 +68,14 @@ impl Kind {
     pub fn is_secret(&self) -> bool {
         self.as_str() == "Secret"
     }
+
+    pub fn is_namespace(&self) -> bool {
+        self.as_str() == "Namespace"
+    }
+
+    pub fn is_crd(&self) -> bool {
+        self.as_str() == "CustomResourceDefinition.apiextensions.k8s.io"
+    }
 }
 
 impl fmt::Display for Kind {
@@ -123,6 +131,13 @@ impl fmt::Display for Key {
 pub(crate) struct Identity {
     pub kind: Kind,
     pub key: Key,
+}
+
+/// As a message names it, such as `Deployment shop/web`.
+impl fmt::Display for Identity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.kind.name(), self.key)
+    }
 }
 
 /// A hash for indexes in memory. It is not stable between releases, so it is never stored.

@@ -83,6 +83,25 @@ fn overlaps(fields: &Value, manifest: &Value) -> bool {
             .any(|(key, value)| fields.get(format!("f:{key}")).is_some_and(|below| overlaps(below, value)))
 }
 
+/// `live` without our entries. Its fields stay with no owner, so that the next tool applies it with no conflict.
+pub(crate) fn release(live: &Value, field_manager: &str) -> Value {
+    let suspender = suspender(field_manager);
+    let entries = live.pointer(MANAGED_FIELDS).and_then(Value::as_array).into_iter().flatten();
+    let is_anothers = |entry: &&Value| entry["manager"] != field_manager && entry["manager"] != suspender;
+    let mut entries: Vec<Value> = entries.filter(is_anothers).cloned().collect();
+    if entries.is_empty() {
+        // The first apply to an object with no entry at all gets a rival from the server, which owns every field. This
+        // entry prevents that, and owns only an annotation that does not exist.
+        entries.push(json!({
+            "manager": format!("{field_manager}-orphan"), "operation": "Update", "apiVersion": live["apiVersion"],
+            "fieldsType": "FieldsV1", "fieldsV1": {"f:metadata": {"f:annotations": {"f:fleetcast.io/none": {}}}},
+        }));
+    }
+    let mut released = live.clone();
+    pointer::set(&mut released, MANAGED_FIELDS, entries.into());
+    released
+}
+
 /// `live` after a resume, with the fields at `pointers` ours again if `manifest` declares their value, and else nobody's.
 pub(crate) fn hand_back(live: &Value, manifest: &Value, pointers: &[String], field_manager: &str) -> Value {
     let suspender = suspender(field_manager);

@@ -6,11 +6,11 @@ use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 
 use super::{
-    identity::{Key, Kind, is_dns_label, is_dns_subdomain},
-    metadata::Metadata,
-    overrides, removal,
+    identity::{Identity, Key, Kind, is_dns_label, is_dns_subdomain},
+    overrides,
+    prune::disposal::Requests,
 };
-use crate::api::{MAX_MANIFESTS, OnConflict, OnDelete, OnDrift, WorkTemplate};
+use crate::api::{MAX_MANIFESTS, OnConflict, OnDelete, OnDrift, WorkTemplate, annotations::nearest_to_unknown};
 
 #[derive(Debug)]
 pub(crate) struct Manifest {
@@ -20,8 +20,9 @@ pub(crate) struct Manifest {
     /// Empty if it names none.
     pub namespace: Box<str>,
     pub name: Box<str>,
-    /// What its own annotations ask for. It is read here so that it counts even if the manifest is never applied.
-    pub on_delete: Option<OnDelete>,
+    /// Whether it asks to be kept or deleted. That is read here so that it counts even if the manifest is never applied.
+    pub on_delete: Requests,
+    pub has_unknown_annotation: bool,
     /// Why it names no object.
     pub flaw: Option<Flaw>,
 }
@@ -58,6 +59,14 @@ struct Names<'a> {
     namespace: Value,
     #[serde(borrow)]
     annotations: Option<&'a RawValue>,
+    #[serde(borrow)]
+    labels: Option<&'a RawValue>,
+}
+
+/// A value that is not a string reads as an empty one.
+fn text_map(json: Option<&RawValue>) -> BTreeMap<String, String> {
+    let entries: BTreeMap<String, &RawValue> = leniently(json);
+    entries.into_iter().map(|(key, value)| (key, leniently(Some(value)))).collect()
 }
 
 fn leniently<'a, T: Deserialize<'a> + Default>(json: Option<&'a RawValue>) -> T {
@@ -68,8 +77,8 @@ impl Manifest {
     pub fn parse(json: &str) -> Arc<Self> {
         let head: Head = serde_json::from_str(json).unwrap_or_default();
         let names: Names = leniently(head.metadata);
-        let annotations: BTreeMap<String, &RawValue> = leniently(names.annotations);
-        let annotation = |key: &str| annotations.get(key).map(|value| leniently::<String>(Some(value)));
+        let (annotations, labels) = (text_map(names.annotations), text_map(names.labels));
+        let labels = labels.iter().map(|(key, value)| (key.as_str(), value.as_str())).collect();
 
         let [api_version, kind_name, namespace, name] = [&head.api_version, &head.kind, &names.namespace, &names.name]
             .map(|field| field.as_str().unwrap_or_default());
@@ -99,9 +108,23 @@ impl Manifest {
             kind,
             namespace: short(namespace).into(),
             name: short(name).into(),
-            on_delete: removal::request(annotation),
+            on_delete: Requests::read(&annotations, &labels),
+            has_unknown_annotation: annotations.keys().any(|key| nearest_to_unknown(key).is_some()),
             flaw,
         })
+    }
+
+    pub fn annotation_keys(&self) -> impl Iterator<Item = String> + use<> {
+        let head: Head = serde_json::from_str(&self.json).unwrap_or_default();
+        text_map(leniently::<Names>(head.metadata).annotations).into_keys()
+    }
+
+    /// Whether this is the manifest of `object`.
+    pub fn names(&self, object: &Identity, default_namespace: &str) -> bool {
+        self.kind == object.kind
+            && self.flaw.is_none()
+            && *self.name == *object.key.name()
+            && self.key(!object.key.namespace().is_empty(), default_namespace) == object.key
     }
 
     /// Where it lands, given whether its kind has namespaces.
@@ -157,9 +180,8 @@ impl Spec {
     }
 
     /// Whether one of its manifests is that of `object`.
-    pub fn names(&self, kind: &Kind, object: &Metadata) -> bool {
-        let key = |manifest: &Manifest| manifest.key(!object.namespace().is_empty(), &self.default_namespace);
-        self.readable().iter().any(|manifest| manifest.kind == *kind && key(manifest).as_str() == object.key())
+    pub fn names(&self, object: &Identity) -> bool {
+        self.readable().iter().any(|manifest| manifest.names(object, &self.default_namespace))
     }
 
     pub fn readable(&self) -> &[Arc<Manifest>] {

@@ -8,7 +8,7 @@ use super::{
     metadata::Metadata,
     pointer::{annotate, annotation, unannotate},
 };
-use crate::api::annotations::{HASH, OWNER, SEAL};
+use crate::api::annotations::{HASH, OWNER, RETAINED_FROM, SEAL};
 
 /// One hub's way of marking objects. An owner is the text that names a Work in a mark.
 pub(crate) trait Marks: Send + Sync {
@@ -26,6 +26,14 @@ pub(crate) trait Marks: Send + Sync {
     fn stamp(&self, object: &mut Value, identity: &Identity, owner: &str);
 
     fn erase(&self, object: &mut Value);
+
+    /// Marks an object whose other marks are erased, so that `owner` can take it back.
+    fn stamp_retained(&self, _object: &mut Value, _identity: &Identity, _owner: &str) {}
+
+    /// The owner that [`Self::stamp_retained`] named, unless that mark was copied from another object.
+    fn retained_from(&self, _kind: &Kind, _object: &Metadata) -> Option<String> {
+        None
+    }
 
     /// Whether marks that count are also proof against copying. Without that, only a manifest can name the object.
     fn is_sealed(&self, _object: &Metadata) -> bool {
@@ -66,7 +74,7 @@ impl Marks for SealedMarks {
     }
 
     fn true_owner(&self, kind: &Kind, object: &Metadata) -> Option<String> {
-        self.named_owner(object).filter(|owner| object.annotation(SEAL) == Some(seal(owner, kind, object.key())))
+        sealed_owner(OWNER, kind, object)
     }
 
     fn stamp(&self, object: &mut Value, identity: &Identity, owner: &str) {
@@ -75,10 +83,23 @@ impl Marks for SealedMarks {
     }
 
     fn erase(&self, object: &mut Value) {
-        for key in [OWNER, SEAL, HASH] {
+        for key in [OWNER, SEAL, HASH, RETAINED_FROM] {
             unannotate(object, key);
         }
     }
+
+    fn stamp_retained(&self, object: &mut Value, identity: &Identity, owner: &str) {
+        annotate(object, RETAINED_FROM, owner);
+        annotate(object, SEAL, seal(owner, &identity.kind, identity.key.as_str()));
+    }
+
+    fn retained_from(&self, kind: &Kind, object: &Metadata) -> Option<String> {
+        sealed_owner(RETAINED_FROM, kind, object)
+    }
+}
+
+fn sealed_owner(annotation: &str, kind: &Kind, object: &Metadata) -> Option<String> {
+    object.annotation(annotation).filter(|owner| object.annotation(SEAL) == Some(seal(owner, kind, object.key())))
 }
 
 /// A stored format: the digest of the owner, `Kind.group` and `namespace/name`, each on a line.

@@ -156,6 +156,10 @@ impl Metadata {
         serde_json::from_str(annotations.get(key)?.get()).ok()
     }
 
+    pub fn annotations(&self) -> BTreeMap<String, String> {
+        serde_json::from_str(self.field(Field::Annotations)).unwrap_or_default()
+    }
+
     pub fn rest(&self) -> Rest {
         serde_json::from_str(self.field(Field::Rest)).unwrap_or_default()
     }

@@ -2,7 +2,7 @@
 
 use crate::api::{
     WorkStatus,
-    conditions::{APPLIED, DRIFTED, READY, STATUS_TRIMMED, SUSPENDED},
+    conditions::{APPLIED, DRIFTED, READY, STATUS_TRIMMED, SUSPENDED, UNKNOWN_ANNOTATIONS, UNRECORDED_OBJECTS},
 };
 
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -21,7 +21,9 @@ pub(crate) fn notices(before: Option<&WorkStatus>, after: &WorkStatus) -> Vec<No
             (_, reason) if earlier == Some(reason) => continue,
             (APPLIED, reason @ ("ApplyFailed" | "Conflict" | "ManifestsUnreadable" | "TooLarge")) => (true, reason),
             (READY, "Failed") if after.is_true(APPLIED) => (true, "Failed"),
-            (DRIFTED | STATUS_TRIMMED, _) => (true, condition.type_.as_str()),
+            (DRIFTED | STATUS_TRIMMED | UNRECORDED_OBJECTS | UNKNOWN_ANNOTATIONS, _) => {
+                (true, condition.type_.as_str())
+            }
             (SUSPENDED, "Suspended") => (false, "Suspended"),
             (SUSPENDED, "Running") if earlier.is_some() => (false, "Resumed"),
             _ => continue,

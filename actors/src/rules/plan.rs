@@ -20,8 +20,12 @@ pub(crate) struct Live {
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Found<'a> {
     Absent,
-    /// Another Work has it.
-    Taken,
+    /// Another Work has it. It is whole only if Works may share objects of its kind.
+    Taken(Option<&'a Live>),
+    /// It was kept when a Work let go of it, and this Work may take it back.
+    Retained(&'a Live),
+    /// No Work has it, and Kubernetes creates it in every namespace.
+    CreatedByKubernetes(&'a Live),
     /// No Work has it. It is whole only if the manifest may adopt it.
     Foreign(Option<&'a Live>),
     /// `marked` is false if only its UID shows that it is ours.
@@ -60,6 +64,8 @@ pub(crate) enum Step {
 #[derive(Debug, PartialEq)]
 pub(crate) enum Standing {
     InSync,
+    /// Another Work owns it, and it is as this Work's manifest declares.
+    Shared,
     /// The manifest has not reached the member.
     Undelivered,
     Drifted(Vec<Diff>),
@@ -136,6 +142,12 @@ fn deliver(situation: &Situation, desired: &Desired, stops: bool) -> (Standing, 
             kind.is_secret(),
         )
     };
+    // Our own settings cannot be on an object that is not ours.
+    let diffs_from_anothers = |live| {
+        let mut diffs = diffs(live, None);
+        diffs.retain(|diff| !diff.path.starts_with("/metadata/annotations/fleetcast.io~1"));
+        diffs
+    };
     match situation.found {
         Found::Absent if situation.delivered && kind.runs_once() && !policy.conventions.reruns() => {
             (Standing::Ran, None)
@@ -149,30 +161,42 @@ fn deliver(situation: &Situation, desired: &Desired, stops: bool) -> (Standing, 
         {
             (Standing::InSync, None)
         }
-        Found::Foreign(Some(live)) | Found::Ours { live, .. } if is_terminating(live) => (Standing::Terminating, None),
-        Found::Taken | Found::Foreign(None) => (Standing::Conflict(Vec::new()), None),
-        Found::Foreign(Some(live)) => match (desired.options.on_conflict, diffs(live, None)) {
-            (OnConflict::Refuse, _) => (Standing::Conflict(Vec::new()), None),
-            (OnConflict::Adopt, _) => (Standing::Undelivered, Some(Step::Adopt)),
-            (OnConflict::AdoptIfSame, mut diffs) => {
-                // The annotations that ask for the adoption cannot be on the object yet.
-                diffs.retain(|diff| !diff.path.starts_with("/metadata/annotations/fleetcast.io~1"));
-                if diffs.is_empty() {
-                    (Standing::Undelivered, Some(Step::Adopt))
-                } else {
-                    (Standing::Conflict(diffs), None)
-                }
-            }
+        Found::Foreign(Some(live)) | Found::Taken(Some(live)) | Found::Retained(live) | Found::Ours { live, .. }
+            if is_terminating(live) =>
+        {
+            (Standing::Terminating, None)
+        }
+        Found::Taken(None) | Found::Foreign(None) => (Standing::Conflict(Vec::new()), None),
+        Found::Taken(Some(live)) => match diffs_from_anothers(live) {
+            diffs if diffs.is_empty() => (Standing::Shared, None),
+            diffs => (Standing::Conflict(diffs), None),
         },
+        Found::Retained(_) => (Standing::Undelivered, Some(Step::Adopt)),
+        // It can exist before its Work gets to create it. Adding fields to it takes nothing from anybody.
+        Found::CreatedByKubernetes(live) if diffs(live, None).iter().all(|diff| diff.live.is_none()) => {
+            (Standing::Undelivered, Some(Step::Adopt))
+        }
+        Found::Foreign(Some(live)) | Found::CreatedByKubernetes(live) => {
+            match (desired.options.on_conflict, diffs_from_anothers(live)) {
+                (OnConflict::Refuse, _) => (Standing::Conflict(Vec::new()), None),
+                (OnConflict::AdoptIfSame, diffs) if !diffs.is_empty() => (Standing::Conflict(diffs), None),
+                (OnConflict::Adopt | OnConflict::AdoptIfSame, _) => (Standing::Undelivered, Some(Step::Adopt)),
+            }
+        }
         Found::Ours { live, .. } if live.has_predecessor_entry => (Standing::Undelivered, Some(Step::Adopt)),
         Found::Ours { live, marked } => {
             let hash = policy.marks.hash(&live.object);
-            if hash.map_or(!situation.delivered, |hash| hash != desired.hash) {
+            let has_our_hash = hash == Some(&desired.hash);
+            // If another hub's Work of the same name applies its own manifest, that is drift, and repairs are backed off.
+            let was_overwritten = hash.is_none() || desired.options.on_drift == OnDrift::Correct;
+            if !(has_our_hash || situation.delivered && was_overwritten) {
                 return (Standing::Undelivered, Some(Step::Update));
             }
-            let mut diffs = diffs(live, live.our_fields.as_ref());
+            // That hub has our field manager's name too, so the entry shows only whose manifest was applied last.
+            let our_fields = live.our_fields.as_ref().filter(|_| has_our_hash || hash.is_none());
+            let mut diffs = diffs(live, our_fields);
             diffs.retain(|diff| !situation.accepted.contains(diff));
-            if !marked || hash.is_none() {
+            if !marked || !has_our_hash {
                 let lost = if marked { annotations::HASH } else { annotations::OWNER };
                 diffs.push(Diff { path: pointer::annotation_pointer(lost), ..Diff::default() });
             }
@@ -241,7 +265,7 @@ mod tests {
         let live = Live { object, ..Live::default() };
         let found = match world.state {
             State::Absent => Found::Absent,
-            State::Taken => Found::Taken,
+            State::Taken => Found::Taken(None),
             State::Foreign => Found::Foreign(Some(&live)),
             State::Ours => Found::Ours { live: &live, marked: true },
         };
@@ -252,7 +276,7 @@ mod tests {
             suspender: &suspender,
             suspended,
             paused,
-            delivered,
+            delivered: delivered && !world.edited,
             accepted: &[],
         };
         let name = |step: &Step| match step {

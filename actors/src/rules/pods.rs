@@ -11,17 +11,18 @@ pub(crate) fn stem(name: &str) -> &str {
     &name[..name.floor_char_boundary(240)]
 }
 
-/// Whether `pod` belongs to `workload`, which is in the same namespace.
-pub(crate) fn is_pod_of(pod: &Metadata, kind: &Kind, workload: &Metadata) -> bool {
-    let is_its_replica_set = |name: &str| {
-        name.rsplit_once('-').is_some_and(|(prefix, _)| {
-            prefix == workload.name() || name.len() == 253 && workload.name().starts_with(prefix)
-        })
+/// Whether `pod` belongs to the workload of this kind, name and UID, which is in the same namespace.
+pub(crate) fn is_pod_of(pod: &Metadata, kind: &Kind, name: &str, uid: &str) -> bool {
+    let is_named_after_it = |owner: &str| {
+        owner
+            .rsplit_once('-')
+            .is_some_and(|(prefix, _)| prefix == name || owner.len() == 253 && name.starts_with(prefix))
     };
-    pod.may_have_owner(stem(workload.name()))
+    pod.may_have_owner(stem(name))
         && pod.rest().owner_references.iter().any(|owner| match kind.name() {
-            "Deployment" => owner.kind == "ReplicaSet" && is_its_replica_set(&owner.name),
-            _ => owner.uid == workload.uid(),
+            "Deployment" => owner.kind == "ReplicaSet" && is_named_after_it(&owner.name),
+            "CronJob" => owner.kind == "Job" && is_named_after_it(&owner.name),
+            _ => owner.uid == uid,
         })
 }
 
@@ -55,11 +56,12 @@ mod tests {
             ("Deployment.apps", &*long, ("ReplicaSet", &*shortened, "other"), true),
             ("StatefulSet.apps", "web-db", ("StatefulSet", "web-db", "ours"), true),
             ("StatefulSet.apps", "web-db", ("StatefulSet", "web-db", "earlier"), false),
+            ("CronJob.batch", "report", ("Job", "report-29400000", "other"), true),
             ("DaemonSet.apps", &*long, ("DaemonSet", &*long, "ours"), true),
         ];
         for (kind, workload, (owner_kind, owner, uid), belongs) in cases {
             let pod = object("any", &json!([{"kind": owner_kind, "name": owner, "uid": uid}]));
-            assert_eq!(is_pod_of(&pod, &Kind::parse(kind), &object(workload, &Value::Null)), belongs, "{owner}");
+            assert_eq!(is_pod_of(&pod, &Kind::parse(kind), workload, "ours"), belongs, "{owner}");
             assert!(!belongs || workloads_of(&pod).contains(&Key::new("ns", stem(workload))), "{owner}");
         }
     }

@@ -85,7 +85,8 @@ pub(crate) struct Policy {
     pub suspend_key: String,
     pub marks: Box<dyn Marks>,
     pub conventions: Box<dyn Conventions>,
-    /// Whether kinds that hold other people's data, and what Helm would keep, are orphaned by default.
+    /// Whether pruning keeps what holds data, what other tools would keep, what Pods or other Works use, and what the
+    /// Work has no record of. It is off for a hub whose contract is to delete at once.
     pub protects_data: bool,
     pub kinds: HashMap<Kind, Arc<dyn KindRules>>,
 }

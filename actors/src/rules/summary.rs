@@ -6,10 +6,10 @@ use serde::{Deserialize, Serialize};
 use super::meaning::condition;
 use crate::api::{
     Health, ManifestStatus, WorkStatus, WorkSummary,
-    conditions::{APPLIED, DRIFTED, READY, SUSPENDED},
+    conditions::{APPLIED, DRIFTED, READY, SUSPENDED, UNKNOWN_ANNOTATIONS, UNRECORDED_OBJECTS},
 };
 
-const NAMED_IN_A_MESSAGE: usize = 5;
+pub(crate) const NAMED_IN_A_MESSAGE: usize = 5;
 
 /// Why a manifest is not applied. The first of these that any manifest has is the condition's reason.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -52,7 +52,7 @@ pub(crate) struct Outcome {
     pub drifted: bool,
     /// Another writer keeps changing it, so repairs are being backed off.
     pub contested: bool,
-    /// It is missing, and that does not hold up `Ready`.
+    /// If it is listed, its absence does not hold up `Ready`. If it is dropped, its presence does not hold up `Applied`.
     pub excused: bool,
 }
 
@@ -69,6 +69,10 @@ pub(crate) struct Circumstances {
     pub blocked: Option<(&'static str, String)>,
     /// Why it is not known whether anything is left to remove.
     pub unswept: Vec<String>,
+    /// The entries of objects that have the Work's mark and are not in its record.
+    pub unrecorded: Vec<Outcome>,
+    /// A line for each annotation that looks like Fleetcast's and is not.
+    pub unknown_annotations: Vec<String>,
 }
 
 /// `listed` is in spec order. `leaving` are the objects that are still to be removed.
@@ -95,8 +99,27 @@ pub(crate) fn summarize(listed: Vec<Outcome>, leaving: Vec<Outcome>, work: &Circ
             work.generation,
         ));
     }
-    let manifests = listed.into_iter().chain(leaving).map(|outcome| outcome.entry).collect();
+    conditions.extend(warnings(work));
+    let outcomes = listed.into_iter().chain(leaving).chain(work.unrecorded.iter().cloned());
+    let manifests = outcomes.map(|outcome| outcome.entry).collect();
     WorkStatus { observed_generation: work.generation, conditions, summary, manifests }
+}
+
+/// The conditions that ask for someone's attention and hold nothing up.
+fn warnings(work: &Circumstances) -> impl Iterator<Item = Condition> {
+    let warning = |type_, reason, message| condition(type_, Some(true), reason, message, work.generation);
+    let unrecorded = (!work.unrecorded.is_empty()).then(|| {
+        let objects = join(work.unrecorded.iter().map(|outcome| describe(&outcome.entry, None)));
+        let message = format!(
+            "these objects have this Work's mark, but it has no record of them, so they are kept: {objects}. Either \
+             another hub with the same hub id has a Work of this name, or this hub was restored from an older backup. \
+             List them in the Work, or delete them on the member"
+        );
+        warning(UNRECORDED_OBJECTS, "NoRecord", message)
+    });
+    let unknown = (!work.unknown_annotations.is_empty())
+        .then(|| warning(UNKNOWN_ANNOTATIONS, "NotRecognized", join(work.unknown_annotations.iter().cloned())));
+    unrecorded.into_iter().chain(unknown)
 }
 
 /// The status of a Work whose member cannot be asked. Nothing is claimed of it any more.
@@ -124,6 +147,7 @@ pub(crate) fn summarize_unknown(
         (false, true) => suspended(&[], &[], work),
     };
     status.conditions = vec![applied, unknown(READY, reason, &message), suspended];
+    status.conditions.extend(warnings(work));
     status
 }
 
@@ -141,7 +165,7 @@ fn applied(listed: &[Outcome], leaving: &[Outcome], work: &Circumstances) -> Con
     }
     match listed.iter().filter_map(|outcome| outcome.obstacle).min() {
         Some(obstacle) => not(obstacle.reason(), explain(listed, |outcome| outcome.obstacle == Some(obstacle))),
-        None if !leaving.is_empty() || !work.unswept.is_empty() => {
+        None if leaving.iter().any(|outcome| !outcome.excused) || !work.unswept.is_empty() => {
             not(if work.paused { "DeliveryPaused" } else { "Pruning" }, format!("still to remove: {}", removals()))
         }
         None => {

@@ -59,6 +59,11 @@ impl Pass<'_> {
                 return Ok(None);
             }
         }
+        if let (Standing::Shared, Some(live)) = (&tended.plan.standing, tended.live) {
+            let assessment =
+                self.policy.health(kind, &live.object, false).map_err(|panic| self.rule_panicked(&panic))?;
+            (outcome.entry.health, outcome.entry.message) = (assessment.health, assessment.message);
+        }
         if tended.desired.is_some() {
             self.describe_delivery(subject, tended, &mut outcome);
         }
@@ -68,7 +73,7 @@ impl Pass<'_> {
     fn describe_delivery(&self, subject: &Subject, tended: Tended, outcome: &mut Outcome) {
         let entry = &mut outcome.entry;
         let (obstacle, health, message) = match tended.plan.standing {
-            Standing::InSync => (None, None, None),
+            Standing::InSync | Standing::Shared => (None, None, None),
             Standing::Undelivered => {
                 let health = tended.object.is_some().then_some(Health::Progressing);
                 (
@@ -117,7 +122,13 @@ impl Pass<'_> {
                     Some((_, Tenure::Taken(owner))) => {
                         // The owner can vanish from the hub with no event on the member.
                         self.polls.set(true);
-                        format!("it belongs to {owner}; drop it there to hand it over")
+                        match diffs.is_empty() {
+                            true => format!("it belongs to {owner}; drop it there to hand it over"),
+                            false => format!(
+                                "it belongs to {owner}, and can be shared only if they agree; it differs at {}",
+                                first_path(&diffs)
+                            ),
+                        }
                     }
                     _ if diffs.is_empty() => {
                         "it exists and is not ours; to take it over, set onConflict: Adopt".to_owned()
@@ -198,8 +209,9 @@ impl Pass<'_> {
     async fn has_pods(&self, kind: &Kind, workload: &Metadata) -> Result<Sight<bool>, Halt> {
         let Ok(pods) = self.session.catalog.resolve(&Kind::parse("Pod"), None) else { return Ok(Sight::Known(false)) };
         let informer = self.site.informer(pods);
-        let sight =
-            informer.find_in(workload.namespace(), self.session.incarnation, |pod| is_pod_of(pod, kind, workload));
+        let sight = informer.find_in(workload.namespace(), self.session.incarnation, |pod| {
+            is_pod_of(pod, kind, workload.name(), workload.uid())
+        });
         // Before the GETs, or a Pod that goes meanwhile would wake nobody.
         let may_remain = !matches!(&sight, Sight::Known(found) if found.is_empty());
         let lookout = may_remain.then(|| informer.look_out(workload, self.claimant));

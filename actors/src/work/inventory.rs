@@ -6,6 +6,8 @@ use std::{
     sync::Arc,
 };
 
+use tokio::time::Instant;
+
 use super::memory::Memory;
 use crate::{
     api::ManifestStatus,
@@ -16,6 +18,8 @@ use crate::{
     rules::{
         identity::{Identity, Key, Kind},
         manifest::{Flaw, Manifest, Spec},
+        prune::disposal::Cause,
+        record::{BYTES_PER_OBJECT, ObjectId},
         summary::Obstacle,
         trim,
     },
@@ -51,6 +55,7 @@ pub(super) struct Listed {
     pub manifest: Arc<Manifest>,
     /// A guess if its kind is not served.
     pub identity: Identity,
+    pub id: ObjectId,
     /// It can have a claim and a problem at once: an object in a version that is not served is still suspended.
     pub claim: Option<Ticket>,
     pub problem: Option<Box<Problem>>,
@@ -75,6 +80,7 @@ pub(super) struct Inventory {
     spec: Option<Arc<Spec>>,
     session: Option<Arc<Session>>,
     deleting: bool,
+    pub built: Option<Instant>,
     /// In spec order. It is empty while the Work is being deleted or is blocked.
     pub listed: Vec<Listed>,
     /// What is remembered of objects that are no longer listed.
@@ -121,6 +127,16 @@ impl Inventory {
         self.waiting_for_kinds.is_some() || self.kinds.iter().any(|in_use| in_use.ticket.is_err())
     }
 
+    /// The manifests that name an object, each object once.
+    pub fn listed_objects(&self) -> impl Iterator<Item = &Listed> {
+        self.listed.iter().filter(|listed| listed.names_an_object())
+    }
+
+    /// Of the listed objects and the dropped ones.
+    pub fn ids(&self) -> impl Iterator<Item = ObjectId> {
+        self.listed_objects().map(|listed| listed.id).chain(self.dropped.keys().map(ObjectId::of))
+    }
+
     pub fn kind(&self, kind: &Kind) -> Option<&KindInUse> {
         self.kinds.binary_search_by(|in_use| in_use.kind.cmp(kind)).ok().map(|at| &self.kinds[at])
     }
@@ -157,6 +173,7 @@ impl Inventory {
             catalog: session.as_ref().map_or(&no_catalog, |session| &session.catalog),
             session: session.as_deref(),
             spec: &source.spec,
+            cause: Cause::of(source.record.deleting),
             site,
             work,
         };
@@ -180,6 +197,7 @@ impl Inventory {
             |in_use: &KindInUse| matches!(in_use.ticket.as_ref().map_err(|why| &**why), Err(Unresolved::Group(_)));
         let waiting = session.is_some() && (self.listed.iter().any(awaits_kind) || self.kinds.iter().any(awaits_group));
         self.waiting_for_kinds = waiting.then(|| site.around.requests.waiting_for_kinds.clone());
+        self.built = Some(Instant::now());
         (self.spec, self.session, self.deleting) = (Some(source.spec.clone()), session, source.record.deleting);
     }
 
@@ -189,8 +207,9 @@ impl Inventory {
         }
         let entries: Vec<_> =
             self.listed.iter().map(|listed| blank_entry(&listed.identity, &listed.manifest.version)).collect();
-        let room =
-            trim::inventory_room(site.core.settings.status_budget, source.record.size_without_status, entries.len());
+        let yet_to_record = entries.len().saturating_sub(source.recorded.objects.len()) * BYTES_PER_OBJECT;
+        let size = source.record.size_without_status + yet_to_record;
+        let room = trim::inventory_room(site.core.settings.status_budget, size, entries.len());
         let message = "there is no room in the Work for a status entry for each manifest, so nothing is applied; \
                        move manifests to manifestsFrom, or split the Work";
         (!trim::inventory_fits(&entries, room)).then(|| ("TooLarge", message.to_owned()))
@@ -201,6 +220,7 @@ struct Resolver<'a> {
     catalog: &'a Catalog,
     session: Option<&'a Session>,
     spec: &'a Spec,
+    cause: Cause,
     site: &'a Site,
     work: &'a Rc<Claimant>,
 }
@@ -245,7 +265,7 @@ impl Resolver<'_> {
             let mut memory = Memory::default();
             if names_an_object {
                 memory = memories.remove(&identity).unwrap_or_default();
-                memory.on_delete = manifest.on_delete;
+                memory.on_delete = manifest.on_delete.on(self.cause);
             }
             let resource = resource.filter(|_| names_an_object && !out_of_reach);
             Listed {
@@ -253,6 +273,7 @@ impl Resolver<'_> {
                 autoscaled: scaled.iter().any(|(kind, key)| kind == identity.kind.name() && *key == identity.key),
                 manifest: manifest.clone(),
                 problem: problem.map(Box::new),
+                id: ObjectId::of(&identity),
                 identity,
                 memory,
             }
@@ -310,7 +331,7 @@ fn defines(crd: &Manifest, object: &Manifest) -> bool {
         #[serde(alias = "kind")]
         name: String,
     }
-    crd.kind.as_str() == "CustomResourceDefinition.apiextensions.k8s.io"
+    crd.kind.is_crd()
         && crd.name.split_once('.').is_some_and(|(_, group)| group == object.kind.group())
         && crd.json.contains(&format!("\"{}\"", object.kind.name()))
         && serde_json::from_str(&crd.json).is_ok_and(|Definition { spec }| {

@@ -22,6 +22,8 @@ pub(super) struct Memory {
     pub deleted: Option<Box<str>>,
     /// A write got no answer, so only the server knows whether the object exists.
     pub unsure: bool,
+    /// When this actor created it.
+    pub created: Option<Instant>,
     /// The generation at which its Pods were seen to be gone.
     pub stopped_at: Option<i64>,
     trouble: Option<Box<Trouble>>,
@@ -51,6 +53,8 @@ impl Delivery {
 pub(super) struct Failure {
     pub message: Option<String>,
     pub retry: Retry,
+    /// Since the last try, it has been ruled out that only a dropped object is in the way.
+    pub is_diagnosed: bool,
 }
 
 impl Failure {
@@ -60,6 +64,7 @@ impl Failure {
             self.message = Some(message);
         }
         self.retry.failed();
+        self.is_diagnosed = false;
     }
 }
 
@@ -132,6 +137,11 @@ impl Memory {
 
     pub fn trouble(&self) -> Option<&Trouble> {
         self.trouble.as_deref()
+    }
+
+    /// Set while the member refuses the object's manifest.
+    pub fn refusal(&self) -> Option<&Failure> {
+        self.trouble().map(|trouble| &trouble.delivery).filter(|delivery| delivery.message.is_some())
     }
 
     pub fn trouble_mut(&mut self) -> &mut Trouble {

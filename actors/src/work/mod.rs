@@ -8,9 +8,9 @@ mod intent;
 mod inventory;
 mod memory;
 mod pass;
+mod prune;
 mod report;
 mod requests;
-mod sweep;
 mod tend;
 
 use std::{
@@ -24,6 +24,7 @@ use tokio::{sync::watch, time::Instant};
 use tracing::Instrument;
 
 use self::pass::{Progress, Urgency};
+pub(crate) use self::prune::PodListCache;
 use crate::{
     boundary::WorkSource,
     cluster::Site,

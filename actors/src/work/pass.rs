@@ -13,19 +13,21 @@ use super::{
     Persona,
     intent::Intent,
     inventory::Inventory,
+    prune::{self, PodLists, PruneInput},
     report::{Answer, Reporter},
 };
 use crate::{
-    api::WorkStatus,
+    api::{WorkStatus, annotations::nearest_to_unknown, conditions::UNRECORDED_OBJECTS},
     boundary::{HubError, OrphanRequest, SuspendRequest, WorkSource},
     client::{Link, Session},
     cluster::Site,
     informer::{Claimant, Sight, Ticket},
     rules::{
         identity::fingerprint,
+        notices::Notice,
         order::rank,
         policy::Policy,
-        summary::{Circumstances, Outcome, summarize},
+        summary::{Circumstances, NAMED_IN_A_MESSAGE, Outcome, summarize},
     },
     runtime::{Retry, error_chain},
 };
@@ -69,6 +71,8 @@ pub(super) struct Progress {
     released: bool,
     /// Pod watches, held only while a workload is stopping.
     lookouts: Vec<Ticket>,
+    /// Held only while a dropped object waits for Pods.
+    pod_lists: PodLists,
     retry: Retry,
 }
 
@@ -152,7 +156,7 @@ impl Progress {
         self.intent.catch_up(source);
         self.reporter.writer.catch_up(&source.record);
         if link.session().is_some() || link.outage().is_some_and(|outage| outage.lasting) {
-            self.inventory.update(source, self.intent.kinds(source), link.session(), &persona.site, claimant);
+            self.inventory.update(source, &self.intent.recorded(source).kinds, link.session(), &persona.site, claimant);
         }
         if link.session().is_some() {
             persona.unclaimed.take();
@@ -286,7 +290,8 @@ impl Progress {
             deleting: source.record.deleting,
             paused: source.spec.paused,
             blocked: self.inventory.blocked.clone(),
-            unswept: Vec::new(),
+            unknown_annotations: unknown_annotations(source, &site.core.policy.suspend_key),
+            ..Circumstances::default()
         }
     }
 
@@ -296,7 +301,10 @@ impl Progress {
         let Some(forbidden) = self.intent.forbidden(pass, &mut self.inventory).await? else { return Ok(None) };
         let mut unrecorded = None;
         if !circumstances.deleting {
-            match self.intent.record(pass, &self.inventory, &forbidden, false).await {
+            let Some(record) = self.intent.extended(pass, &mut self.inventory, &forbidden).await? else {
+                return Ok(None);
+            };
+            match self.intent.store(pass, record).await {
                 Err(error) if error.is_final() && !error.is_overtaken() => {
                     pass.polls.set(true);
                     unrecorded = Some(format!("the hub refused the finalizer, so nothing is applied: {error}"));
@@ -323,19 +331,53 @@ impl Progress {
                 &circumstances,
             )));
         }
-        let Some(swept) = Box::pin(pass.sweep(&mut self.inventory)).await? else { return Ok(None) };
+        let input = PruneInput {
+            outcomes: &outcomes,
+            recorded: self.intent.recorded(pass.source),
+            pod_lists: &mut self.pod_lists,
+        };
+        let Some(pruned) = Box::pin(pass.prune(&mut self.inventory, input)).await? else { return Ok(None) };
 
-        if circumstances.deleting && swept.leaving.is_empty() && swept.unswept.is_empty() {
-            tracing::info!("letting go of the Work, which has no objects left");
-            pass.site.hub.release_work(pass.source).await?;
-            self.released = true;
+        if !circumstances.deleting {
+            self.inventory.kinds.retain(|in_use| !pruned.finished_kinds.contains(&in_use.kind));
+            let record = self.intent.shrunk(pass.source, &self.inventory, &forbidden, &pruned);
+            self.intent.store(pass, record).await?;
+        } else if pruned.leaving.is_empty() && pruned.unsearched.is_empty() {
+            self.finish_deletion(pass, &pruned.unrecorded).await?;
             return Ok(None);
         }
-        if !circumstances.deleting && !swept.finished_kinds.is_empty() {
-            self.inventory.kinds.retain(|in_use| !swept.finished_kinds.contains(&in_use.kind));
-            self.intent.record(pass, &self.inventory, &forbidden, true).await?;
-        }
-        circumstances.unswept = swept.unswept;
-        Ok(Some(summarize(outcomes, swept.leaving, &circumstances)))
+        (circumstances.unswept, circumstances.unrecorded) = (pruned.unsearched, pruned.unrecorded);
+        Ok(Some(summarize(outcomes, pruned.leaving, &circumstances)))
     }
+
+    async fn finish_deletion(&mut self, pass: &Pass<'_>, unrecorded: &[Outcome]) -> Result<(), HubError> {
+        if !unrecorded.is_empty() {
+            // They may be another hub's, so the deletion does not wait for a decision about them.
+            let objects = prune::names(unrecorded);
+            tracing::warn!(objects, "leaving objects that have the Work's mark and are not in its record");
+            let message =
+                format!("the deleted Work had no record of these objects, so they stay on the member: {objects}");
+            let notice = Notice { warning: true, reason: UNRECORDED_OBJECTS.to_owned(), message };
+            pass.site.hub.announce(pass.source, &notice).await.ok();
+        }
+        tracing::info!("letting go of the Work, which has no objects left");
+        pass.site.hub.release_work(pass.source).await?;
+        self.released = true;
+        Ok(())
+    }
+}
+
+/// A line for each annotation, on the Work or on a manifest, that looks like Fleetcast's and is not.
+fn unknown_annotations(source: &WorkSource, suspend_key: &str) -> Vec<String> {
+    let on_work = source.record.unknown_annotation.iter().map(|key| ("the Work".to_owned(), key.to_string()));
+    let manifests = source.spec.readable().iter().filter(|manifest| manifest.has_unknown_annotation);
+    let on_manifests = manifests.flat_map(|manifest| {
+        manifest.annotation_keys().map(|key| (format!("{} {}", manifest.kind.name(), manifest.name), key))
+    });
+    let explain = |(holder, key): (String, String)| {
+        let nearest = nearest_to_unknown(&key).filter(|_| key != suspend_key)?;
+        Some(format!("{holder} has the unknown annotation {key:?}, which is most like {nearest}"))
+    };
+    // One more than a message names, so that it can say that there are more.
+    on_work.chain(on_manifests).filter_map(explain).take(NAMED_IN_A_MESSAGE + 1).collect()
 }

@@ -49,13 +49,17 @@ impl Miss {
     }
 }
 
+fn version_of(object: &Value) -> &str {
+    object["metadata"]["resourceVersion"].as_str().unwrap_or_default()
+}
+
 impl Subject<'_> {
-    fn path(&self) -> String {
+    pub(super) fn path(&self) -> String {
         self.informer.resource().object(self.identity.key.namespace(), self.identity.key.name())
     }
 
     /// `sent` is what the request carried, so that a Secret's values can be kept out of the message.
-    fn miss(&self, error: &RequestError, sent: &Value) -> Miss {
+    pub(super) fn miss(&self, error: &RequestError, sent: &Value) -> Miss {
         match error.refusal() {
             Some(refusal) if refusal.is_stale() => Miss::Stale,
             Some(refusal) if self.identity.kind.is_secret() => Miss::Refused(refusal.without_values(sent)),
@@ -92,9 +96,9 @@ impl Pass<'_> {
         }
     }
 
-    fn receive(&self, subject: &Subject, reply: &[u8]) -> Result<Object, Miss> {
+    pub(super) fn receive(&self, subject: &Subject, reply: &[u8]) -> Result<Object, Miss> {
         let verdict = |metadata: &Metadata| self.persona.verdict(&subject.identity.kind, metadata);
-        subject.informer.offer(reply, verdict).map_err(|error| Miss::Refused(error.to_string()))
+        subject.informer.offer(reply, self.claimant.owner, verdict).map_err(|error| Miss::Refused(error.to_string()))
     }
 
     async fn get(&self, subject: &Subject<'_>) -> Result<Option<Vec<u8>>, Miss> {
@@ -127,14 +131,10 @@ impl Pass<'_> {
     }
 
     /// The object with all its `managedFields`, if it is still the version `expected`.
-    async fn get_unabridged(&self, subject: &Subject<'_>, expected: &Value) -> Result<Value, Miss> {
+    pub(super) async fn get_unabridged(&self, subject: &Subject<'_>, expected: &str) -> Result<Value, Miss> {
         let object: Value =
             self.get(subject).await?.and_then(|reply| serde_json::from_slice(&reply).ok()).ok_or(Miss::Stale)?;
-        if object["metadata"]["resourceVersion"] == expected["metadata"]["resourceVersion"] {
-            Ok(object)
-        } else {
-            Err(Miss::Stale)
-        }
+        if object["metadata"]["resourceVersion"] == expected { Ok(object) } else { Err(Miss::Stale) }
     }
 
     /// Changes just what differs between `from` and `to`, if the object is still `from`.
@@ -154,7 +154,7 @@ impl Pass<'_> {
             Err(error) if error.code() == Some(404) => Err(Miss::Stale),
             // An operation whose target has gone fails before the guard is checked.
             Err(error) if error.code() == Some(422) => {
-                self.get_unabridged(subject, from).await.and(Err(subject.miss(&error, from)))
+                self.get_unabridged(subject, version_of(from)).await.and(Err(subject.miss(&error, from)))
             }
             Err(error) => Err(subject.miss(&error, from)),
         }
@@ -204,9 +204,13 @@ impl Pass<'_> {
             (Step::Update | Step::Adopt, Some(desired), Some(live)) => {
                 let mut version = live["metadata"]["resourceVersion"].clone();
                 if *step == Step::Adopt {
-                    let whole = self.get_unabridged(subject, live).await?;
+                    let whole = self.get_unabridged(subject, version_of(live)).await?;
                     let inherited = managers::inherit(&whole, self.policy.conventions.predecessors(), manager);
-                    let taken = managers::take_over(&inherited, &desired.body, manager);
+                    let mut taken = managers::take_over(&inherited, &desired.body, manager);
+                    if pointer::unannotate(&mut taken, annotations::RETAINED_FROM).is_some() {
+                        // In the same request, so that a crash cannot leave the object with neither mark.
+                        self.policy.marks.stamp(&mut taken, subject.identity, &self.persona.owner);
+                    }
                     if taken != whole {
                         version = self.edit(subject, &whole, &taken, manager).await?.resource_version().into();
                     }
@@ -235,7 +239,7 @@ impl Pass<'_> {
             (Step::HandBack, Some(desired), Some(live)) => {
                 let pointers: Vec<String> =
                     suspender.fields(live).map_err(panicked)?.into_iter().map(|(pointer, _)| pointer).collect();
-                let whole = self.get_unabridged(subject, live).await?;
+                let whole = self.get_unabridged(subject, version_of(live)).await?;
                 let handed_back = managers::hand_back(&whole, &desired.enforced(), &pointers, manager);
                 self.edit(subject, &whole, &handed_back, manager).await.map(Some)
             }

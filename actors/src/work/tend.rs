@@ -2,6 +2,8 @@
 
 use std::rc::Rc;
 
+use tokio::time::Instant;
+
 use super::{
     inventory::{Listed, blank_entry},
     memory::{Delivery, Failure, Memory, Trouble},
@@ -18,6 +20,7 @@ use crate::{
         options::OnSuspend,
         packed::Packed,
         plan::{Found, Live, Plan, Situation, Standing, Step, plan},
+        prune::disposal::is_created_by_kubernetes,
         summary::{Obstacle, Outcome, Suspension},
         suspend::Suspender,
     },
@@ -40,6 +43,10 @@ pub(super) enum Tenure {
     },
     /// Another Work has it, and this names that Work.
     Taken(String),
+    /// It was kept when a Work let go of it, and this Work may take it back.
+    Retained,
+    /// No Work has it, and Kubernetes creates it in every namespace.
+    CreatedByKubernetes,
     Foreign,
 }
 
@@ -57,7 +64,7 @@ pub(super) struct Tended<'a> {
 impl Pass<'_> {
     /// None if the object's state is not known yet. With a `veto`, which says why, the manifest is not applied.
     pub(super) async fn tend_listed(&self, listed: &mut Listed, veto: Option<&str>) -> Result<Option<Outcome>, Halt> {
-        let Listed { manifest, identity, claim, problem, autoscaled, memory } = listed;
+        let Listed { manifest, identity, claim, problem, autoscaled, memory, .. } = listed;
         let mut complaint = problem.as_ref().map(|problem| (problem.obstacle(), problem.to_string()));
         complaint = complaint.or(veto.map(|why| (Obstacle::ApplyFailed, why.to_owned())));
         let mut outcome = match problem.as_deref().filter(|problem| claim.is_none() && problem.hides_object()) {
@@ -100,6 +107,28 @@ impl Pass<'_> {
         }
         finish(&mut outcome, identity, &manifest.version, memory);
         Ok(Some(outcome))
+    }
+
+    /// Suspends or resumes an object that waits to be removed. None if its state is not known yet.
+    pub(super) async fn tend_dropped(
+        &self,
+        subject: &mut Subject<'_>,
+        object: &Object,
+    ) -> Result<Option<Outcome>, Halt> {
+        if let Some(kept) = subject.memory.kept(self.basis(Some(object))) {
+            return Ok(Some(kept));
+        }
+        match self.tend(subject, Some(object.clone()), None).await {
+            Ok(Some((outcome, basis))) => {
+                // What is kept of a Job or Pod is its result.
+                if !subject.identity.kind.runs_once() {
+                    subject.memory.keep(&outcome, basis);
+                }
+                Ok(Some(outcome))
+            }
+            Ok(None) => Ok(None),
+            Err(miss) => Ok(Some(self.unseen(subject.memory, &miss.into_message()?))),
+        }
     }
 
     /// All that a settled outcome depends on, besides the spec.
@@ -148,8 +177,26 @@ impl Pass<'_> {
     pub(super) fn tenure(&self, subject: &Subject, object: &Metadata) -> Tenure {
         match self.recorded_tenure(subject, object) {
             Tenure::Foreign if self.policy.marks.belongs_to_hub(object) => Tenure::Ours { marked: false },
+            Tenure::Foreign if self.may_take_back(subject.identity, object) => Tenure::Retained,
+            Tenure::Foreign if self.policy.protects_data && is_created_by_kubernetes(subject.identity) => {
+                Tenure::CreatedByKubernetes
+            }
             tenure => tenure,
         }
+    }
+
+    /// What Works can share, any Work of the same tenant may take back. Anything else is for the Work that left it.
+    fn may_take_back(&self, identity: &Identity, object: &Metadata) -> bool {
+        let marks = &self.policy.marks;
+        let work = marks.retained_from(&identity.kind, object).and_then(|owner| marks.work(&owner));
+        work.is_some_and(|work| {
+            work == self.persona.key || self.is_shareable(identity) && work.namespace() == self.persona.key.namespace()
+        })
+    }
+
+    /// Whether several Works may list the object if they agree on it.
+    fn is_shareable(&self, identity: &Identity) -> bool {
+        self.policy.protects_data && (identity.kind.is_namespace() || identity.kind.is_crd())
     }
 
     fn recorded_tenure(&self, subject: &Subject, object: &Metadata) -> Tenure {
@@ -192,8 +239,11 @@ impl Pass<'_> {
             let tenure = object.as_ref().map(|object| self.tenure(subject, &object.metadata));
             self.note_tenure(subject, object.as_ref().zip(tenure.as_ref()));
             let may_adopt = desired.is_some_and(|desired| desired.options.on_conflict != OnConflict::Refuse);
-            let needs_body =
-                matches!(tenure, Some(Tenure::Ours { .. })) || tenure == Some(Tenure::Foreign) && may_adopt;
+            let needs_body = match tenure {
+                Some(Tenure::Taken(_)) => desired.is_some() && self.is_shareable(subject.identity),
+                Some(Tenure::Foreign) => may_adopt,
+                _ => true,
+            };
             let live = match object.as_ref().filter(|_| needs_body).map(|object| &object.body) {
                 Some(Some(body)) => {
                     Some(body.decode().map_err(|_| Miss::Refused("the object is nested more than 127 deep".into()))?)
@@ -224,7 +274,8 @@ impl Pass<'_> {
             );
             let Some((step, is_repair)) = step else {
                 let basis = self.basis(object.as_ref());
-                let settled = plan.steps.is_empty() && !matches!(tenure, Some(Tenure::Taken(_)));
+                let in_conflict = matches!(tenure, Some(Tenure::Taken(_))) && plan.standing != Standing::Shared;
+                let settled = plan.steps.is_empty() && !in_conflict;
                 let object = object.as_ref().map(|object| &object.metadata).zip(tenure);
                 let tended = Tended { plan, desired, suspender: &suspender, object, live: live.as_ref(), contested };
                 let outcome = self.describe(subject, tended).await?;
@@ -239,6 +290,9 @@ impl Pass<'_> {
                     subject.memory.clear(failure_of(&step));
                     if is_repair {
                         subject.memory.trouble_mut().fight.note_repair();
+                    }
+                    if step == Step::Create {
+                        subject.memory.created.get_or_insert_with(Instant::now);
                     }
                     just_applied = matches!(step, Step::Create | Step::Update | Step::Adopt);
                     object = written;
@@ -350,8 +404,10 @@ fn found<'a>(tenure: Option<&Tenure>, live: Option<&'a Live>) -> Found<'a> {
     match (tenure, live) {
         (None, _) => Found::Absent,
         (Some(Tenure::Ours { marked }), Some(live)) => Found::Ours { live, marked: *marked },
+        (Some(Tenure::Retained), Some(live)) => Found::Retained(live),
+        (Some(Tenure::CreatedByKubernetes), Some(live)) => Found::CreatedByKubernetes(live),
         (Some(Tenure::Foreign), live) => Found::Foreign(live),
-        (Some(_), _) => Found::Taken,
+        (Some(_), live) => Found::Taken(live),
     }
 }
 

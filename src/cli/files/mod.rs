@@ -15,6 +15,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use fleetcast_actors::api::MAX_MANIFESTS;
+use fleetcast_actors::api::annotations::nearest_to_unknown;
 
 use error::Fault;
 pub use error::{Error, Origin};
@@ -125,6 +126,13 @@ impl Reader {
         if let Some(hooks) = manifest.undelivered_hooks() {
             warnings.push(format!("{origin}: skipped {object}, a Helm {hooks} hook"));
             return Ok(());
+        }
+        for key in manifest.value["metadata"]["annotations"].as_object().into_iter().flat_map(|all| all.keys()) {
+            if let Some(nearest) = nearest_to_unknown(key) {
+                warnings.push(format!(
+                    "{origin}: {object} has the unknown annotation {key:?}, which is most like {nearest}"
+                ));
+            }
         }
         let identity = [manifest.group(), manifest.kind(), manifest.namespace().unwrap_or_default(), manifest.name()];
         match self.positions.entry(identity.map(str::to_owned)) {

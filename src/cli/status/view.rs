@@ -1,7 +1,9 @@
 //! The tables of `fleetcast status`.
 
 use console::{style, truncate_str};
-use fleetcast_actors::api::conditions::{APPLIED, DRIFTED, READY, ROLLED_OUT, STATUS_TRIMMED, SUSPENDED};
+use fleetcast_actors::api::conditions::{
+    APPLIED, DRIFTED, READY, ROLLED_OUT, STATUS_TRIMMED, SUSPENDED, UNKNOWN_ANNOTATIONS, UNRECORDED_OBJECTS,
+};
 use fleetcast_actors::api::{Health, ManifestStatus, MemberCluster, MemberState, Work, WorkSetStatus, WorkStatus};
 use kube::ResourceExt;
 use kube::core::Selector;
@@ -55,7 +57,8 @@ pub fn detail(delivery: &Delivery, kept: &[Work]) -> Vec<String> {
     if delivery.template().delivery_paused {
         head.push("Delivery is paused.".to_owned());
     }
-    let raised = [DRIFTED, STATUS_TRIMMED].into_iter().filter_map(|type_| delivery.condition(type_));
+    let warnings = [DRIFTED, STATUS_TRIMMED, UNRECORDED_OBJECTS, UNKNOWN_ANNOTATIONS];
+    let raised = warnings.into_iter().filter_map(|type_| delivery.condition(type_));
     head.extend(raised.map(|found| format!("{}: {}", style(&found.type_).yellow(), safe(&explanation(found)))));
 
     let mut blocks = vec![head];
@@ -137,6 +140,8 @@ fn flags(delivery: &Delivery) -> Vec<&'static str> {
         (delivery.template().delivery_paused, "paused"),
         (delivery.is_true(DRIFTED), "drifted"),
         (delivery.is_true(STATUS_TRIMMED), "trimmed"),
+        (delivery.is_true(UNRECORDED_OBJECTS), "unrecorded"),
+        (delivery.is_true(UNKNOWN_ANNOTATIONS), "misspelt"),
     ];
     all.into_iter().filter_map(|(is_raised, flag)| is_raised.then_some(flag)).collect()
 }

@@ -15,6 +15,7 @@ mod inspect;
 mod manager;
 pub mod manifests;
 mod members;
+pub mod payloads;
 pub mod progress;
 mod requests;
 mod servers;

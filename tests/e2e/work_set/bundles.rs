@@ -1,38 +1,23 @@
 //! Manifests that are kept in Secrets.
 
-use std::io::Write;
-
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use flate2::Compression;
-use flate2::write::GzEncoder;
-use fleetcast_actors::api::{MANIFESTS_SECRET_KEY, MANIFESTS_SECRET_TYPE, MAX_UNPACKED_BYTES};
+use fleetcast_actors::api::{MANIFESTS_SECRET_TYPE, MAX_UNPACKED_BYTES};
 
 use super::*;
-
-fn bundle(name: &str, json: &str) -> Value {
-    let mut packer = GzEncoder::new(Vec::new(), Compression::fast());
-    packer.write_all(json.as_bytes()).expect("write to memory");
-    let data = STANDARD.encode(packer.finish().expect("write to memory"));
-    let fields = json!({"type": MANIFESTS_SECRET_TYPE, "immutable": true, "data": {MANIFESTS_SECRET_KEY: data}});
-    merged(reference("v1", "Secret", name), fields)
-}
-
-fn from(name: &str) -> Value {
-    json!({"manifestsFrom": [{"secretRef": {"name": name}}]})
-}
+use crate::harness::payloads::{manifests_from, payload};
 
 #[tokio::test]
 async fn a_sets_works_share_one_secret_and_overrides_reach_into_it() {
     let t = Trio::new().await;
     let overrides = [replace_on("b", "ConfigMap", "/data/version", json!("b"))];
-    t.create_set(json!({"template": from("bundle"), "overrides": overrides})).await;
+    t.create_set(json!({"template": manifests_from("bundle"), "overrides": overrides})).await;
     let set = t.wait_set("to miss the Secret", |set| set["status"]["summary"]["failed"] == 3).await;
     assert!(message(&set, "Applied").contains("bundle"), "{set}");
 
     let manifests = json!([settings("1"), secret("login", json!({"password": "hunter2"}))]);
     let mark = t.mark();
-    t.hub.create(&bundle("bundle", &manifests.to_string())).await;
+    t.hub.create(&payload("bundle", &manifests.to_string())).await;
     let set = t.wait_reason("RolledOut", "Complete").await;
     assert_eq!(versions(&t).await, "1 b 1");
     let encoded = STANDARD.encode("hunter2");
@@ -47,19 +32,19 @@ async fn a_sets_works_share_one_secret_and_overrides_reach_into_it() {
 #[tokio::test]
 async fn a_secret_that_may_not_or_cannot_be_read_applies_and_prunes_nothing() {
     let t = Fixture::new().await;
-    t.hub.create(&bundle("good", &json!([settings("1")]).to_string())).await;
-    t.create_work("web", from("good")).await;
+    t.hub.create(&payload("good", &json!([settings("1")]).to_string())).await;
+    t.create_work("web", manifests_from("good")).await;
     t.wait_condition("web", "Applied", "True").await;
 
     let newer = json!([settings("2")]).to_string();
     for (secret, cause) in [
-        (merged(bundle("opaque", &newer), json!({"type": "Opaque"})), MANIFESTS_SECRET_TYPE),
-        (merged(bundle("mutable", &newer), json!({"immutable": false})), "immutable"),
-        (bundle("garbled", "kind: List"), "JSON array"),
-        (bundle("huge", &(" ".repeat(MAX_UNPACKED_BYTES) + &newer)), "32 MiB"),
+        (merged(payload("opaque", &newer), json!({"type": "Opaque"})), MANIFESTS_SECRET_TYPE),
+        (merged(payload("mutable", &newer), json!({"immutable": false})), "immutable"),
+        (payload("garbled", "kind: List"), "JSON array"),
+        (payload("huge", &(" ".repeat(MAX_UNPACKED_BYTES) + &newer)), "32 MiB"),
     ] {
         t.hub.create(&secret).await;
-        t.edit_work("web", from(text(&secret["metadata"]["name"]))).await;
+        t.edit_work("web", manifests_from(text(&secret["metadata"]["name"]))).await;
         t.hub.wait(&work("web"), &format!("to name {cause}"), |work| message(work, "Applied").contains(cause)).await;
         assert_eq!(t.a.read(&settings("")).await["data"]["version"], "1");
     }

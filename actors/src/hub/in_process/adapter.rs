@@ -16,7 +16,7 @@ use crate::{
     client::{ConnectError, RequestError},
     cluster::Core,
     hub::{Adapter, HubConfig, Started},
-    rules::{identity::Kind, notices::Notice, packed::Packed},
+    rules::{notices::Notice, packed::Packed, record::WorkRecord},
     runtime::{Gate, Role, supervise_task},
 };
 
@@ -106,10 +106,10 @@ impl Clerk {
 }
 
 impl Hub for Clerk {
-    fn record_intent<'a>(&'a self, work: &'a WorkSource, kinds: &'a [Kind]) -> HubFuture<'a, u64> {
-        let kinds = kinds.iter().map(ToString::to_string).collect();
-        self.edit(work, |mut intent| {
-            intent.kinds = kinds;
+    fn record_intent<'a>(&'a self, work: &'a WorkSource, record: &'a WorkRecord) -> HubFuture<'a, u64> {
+        let record = record.clone();
+        self.edit(work, move |mut intent| {
+            intent.set_record(&record);
             intent.into()
         })
     }

@@ -7,7 +7,10 @@ use sha2::{Digest, Sha256};
 use super::{InProcessError, error::check_name};
 use crate::{
     api::{Health, OnDelete, WorkSpec, WorkStatus, WorkSummary, conditions},
-    rules::identity::Kind,
+    rules::{
+        identity::Kind,
+        record::{ObjectSet, WorkRecord},
+    },
 };
 
 const FORMAT: u32 = 1;
@@ -27,6 +30,12 @@ pub(super) struct Intent {
     pub on_delete: OnDelete,
     /// The kinds that the Work may have created, sorted.
     pub kinds: Vec<String>,
+    /// [`WorkRecord::objects`].
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    objects: String,
+    /// [`WorkRecord::rollout`].
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    prune_after_rollout: String,
     /// See [`inventory`].
     pub inventory: Option<WorkStatus>,
 }
@@ -42,8 +51,24 @@ impl Intent {
             abandoned: false,
             on_delete: OnDelete::default(),
             kinds: Vec::new(),
+            objects: String::new(),
+            prune_after_rollout: String::new(),
             inventory: None,
         }
+    }
+
+    pub fn record(&self) -> WorkRecord {
+        WorkRecord {
+            kinds: self.kinds.iter().map(|kind| Kind::parse(kind)).collect(),
+            objects: ObjectSet::parse(&self.objects),
+            rollout: ObjectSet::parse(&self.prune_after_rollout),
+        }
+    }
+
+    pub fn set_record(&mut self, record: &WorkRecord) {
+        self.kinds = record.kinds.iter().map(ToString::to_string).collect();
+        self.objects = record.objects.to_string();
+        self.prune_after_rollout = record.rollout.to_string();
     }
 
     pub fn decode(work: &str, record: &str) -> Result<Self, InProcessError> {

@@ -13,11 +13,7 @@ use crate::{
     api::{MemberClusterStatus, WorkStatus, WorkTemplate},
     boundary::{MemberSource, Record, SuspendRequest, WorkSource},
     cluster::Core,
-    rules::{
-        identity::{Key, Kind},
-        manifest::Spec,
-        packed::Packed,
-    },
+    rules::{identity::Key, manifest::Spec, packed::Packed},
     runtime::Gate,
 };
 
@@ -86,7 +82,7 @@ impl Entry {
             spec: self.spec.clone(),
             loading: false,
             suspend: if self.intent.suspended { SuspendRequest::Suspend } else { SuspendRequest::Run },
-            kinds: self.intent.kinds.iter().map(|kind| Kind::parse(kind)).collect(),
+            recorded: self.intent.record(),
         }
     }
 }

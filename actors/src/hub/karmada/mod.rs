@@ -38,11 +38,7 @@ use crate::{
     boundary::{Hub, HubError, HubFuture, MemberSource, Publication, Publisher, WorkSource},
     client::{Call, ConnectError, Resource},
     cluster::Core,
-    rules::{
-        identity::{Key, Kind},
-        notices::Notice,
-        policy::Policy,
-    },
+    rules::{identity::Key, notices::Notice, policy::Policy, record::WorkRecord},
     runtime::{Role, error_chain, supervise_task},
 };
 
@@ -222,8 +218,8 @@ impl Karmada {
 
 /// No Work is ever torn down, because Karmada empties a member by deleting the namespace of its Works.
 impl Hub for Karmada {
-    fn record_intent<'a>(&'a self, work: &'a WorkSource, kinds: &'a [Kind]) -> HubFuture<'a, u64> {
-        async move { self.writer().hold(&self.works, &work.record, FINALIZER, Some(kinds)).await }.boxed()
+    fn record_intent<'a>(&'a self, work: &'a WorkSource, record: &'a WorkRecord) -> HubFuture<'a, u64> {
+        async move { self.writer().hold(&self.works, &work.record, FINALIZER, Some(record)).await }.boxed()
     }
 
     fn recall_status(&self, work: &WorkSource) -> Option<WorkStatus> {

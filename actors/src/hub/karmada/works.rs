@@ -1,24 +1,20 @@
 //! Karmada's Works, as Works for the directory.
 
-use std::{
-    cell::RefCell,
-    collections::{BTreeSet, HashMap},
-    sync::Arc,
-};
+use std::{cell::RefCell, collections::HashMap, sync::Arc};
 
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::{FINALIZER, Karmada, marks::WORK_NAME};
 use crate::{
-    api::{OnDelete, WorkTemplate, annotations},
+    api::{OnDelete, WorkTemplate},
     boundary::{SuspendRequest, WorkSource},
     hub::api_server::Stored,
     rules::{
-        identity::{Key, Kind},
+        identity::Key,
         manifest::{Manifest, Spec},
         metadata::Metadata,
-        removal,
+        record::WorkRecord,
     },
 };
 
@@ -50,11 +46,7 @@ fn read_spec(json: &str) -> Spec {
     let read = |json: &&RawValue| {
         let mut manifest = Manifest::parse(json.get());
         // Karmada deletes what Helm would keep.
-        if manifest.on_delete.is_some() {
-            let asked = annotation(&manifest, annotations::ON_DELETE);
-            let on_delete = removal::request(|key| asked.clone().filter(|_| key == annotations::ON_DELETE));
-            Arc::get_mut(&mut manifest).into_iter().for_each(|manifest| manifest.on_delete = on_delete);
-        }
+        Arc::get_mut(&mut manifest).into_iter().for_each(|manifest| manifest.on_delete = manifest.on_delete.own_only());
         manifest
     };
     let on_delete = if declared.preserve_resources_on_deletion { OnDelete::Orphan } else { OnDelete::Delete };
@@ -78,13 +70,13 @@ fn suspend_request(work: &Stored, spec: &Spec, key: &str) -> SuspendRequest {
 }
 
 /// Karmada names a Work after the kind of its one manifest, so that kind never changes and needs no record.
-fn recorded_kinds(work: &Stored, spec: &Spec) -> BTreeSet<Kind> {
-    match (work.kinds(), spec.readable()) {
-        (Some(kinds), _) => kinds,
+fn work_record(work: &Stored, spec: &Spec) -> WorkRecord {
+    match (work.work_record(), spec.readable()) {
+        (Some(record), _) => record,
         (None, [only]) if annotation(only, WORK_NAME).as_deref() == Some(work.record.key.name()) => {
-            [only.kind.clone()].into()
+            WorkRecord { kinds: [only.kind.clone()].into(), ..WorkRecord::default() }
         }
-        (None, _) => BTreeSet::new(),
+        (None, _) => WorkRecord::default(),
     }
 }
 
@@ -115,7 +107,7 @@ impl<'a> Works<'a> {
             return self.remove(key);
         }
         let suspend = suspend_request(&stored, &spec, &self.hub.core.policy.suspend_key);
-        let kinds = recorded_kinds(&stored, &spec).into_iter().collect();
+        let recorded = work_record(&stored, &spec);
         let mut record = stored.record;
         if let Some(old) = directory.work(key) {
             record.inherit_orphan_request(&old.record);
@@ -123,7 +115,7 @@ impl<'a> Works<'a> {
         // Whether a Work has the finalizer is up to its producer, so it is never added.
         record.held |= !record.deleting;
 
-        let work = WorkSource { record, member: member.clone(), spec, loading: false, suspend, kinds };
+        let work = WorkSource { record, member: member.clone(), spec, loading: false, suspend, recorded };
         if directory.roster(&member).is_some_and(|roster| roster.member().is_some()) {
             directory.put_work(work);
         } else {

@@ -3,6 +3,7 @@
 mod members;
 mod payload;
 mod payload_collector;
+mod set_templates;
 mod teardown;
 mod work_sets;
 mod works;
@@ -16,7 +17,8 @@ use futures::{
 use tokio::sync::Notify;
 
 use self::{
-    members::Members, payload_collector::PayloadCollector, teardown::Janitor, work_sets::WorkSets, works::Works,
+    members::Members, payload_collector::PayloadCollector, set_templates::SetTemplates, teardown::Janitor,
+    work_sets::WorkSets, works::Works,
 };
 use super::{
     Adapter, HubConfig, Started,
@@ -27,9 +29,9 @@ use super::{
 use crate::{
     api::{FINALIZER, MemberCluster, MemberClusterStatus, Work, WorkSet, WorkStatus},
     boundary::{Hub, HubFuture, MemberSource, Publication, Publisher, WorkSource},
-    client::{Allowances, ConnectError, Resource},
+    client::{Allowances, ConnectError, RequestError, Resource},
     cluster::Core,
-    rules::{identity::Kind, notices::Notice},
+    rules::{notices::Notice, record::WorkRecord},
     runtime::{Role, supervise_task},
 };
 
@@ -115,9 +117,11 @@ impl Native {
     /// Watches the hub, and keeps the directory up to date.
     async fn feed(self: Arc<Self>) {
         let (connection, directory) = (&self.server.connection, &self.core.directory);
+        directory.expect_set_templates(&self.scopes);
         let janitor = Janitor::new(&self);
         let (members, works) = (Members::new(&self, &janitor), Works::new(&self, &janitor));
         let sets = WorkSets::new(&self, &janitor, &works);
+        let templates = SetTemplates::new(&self, &works);
         let collector = PayloadCollector::new(&self);
 
         let unlisted = RefCell::new(
@@ -161,7 +165,8 @@ impl Native {
                         works_listed.notify_one();
                     }
                 }),
-                works_listed.notified().then(|()| sets.follow(watch(&self.work_sets))),
+                // Before the Works are listed, a set would take its own for missing.
+                works_listed.notified().then(|()| self.follow_sets(watch(&self.work_sets), &sets, &templates)),
                 watch_secrets(connection, scope, |secret, metadata| {
                     members.secrets.on_change(secret, metadata);
                     works.payloads.on_change(secret, metadata);
@@ -175,19 +180,44 @@ impl Native {
             works.payloads.keep_current(connection, |user| {
                 works.refresh(user);
                 sets.refresh(user);
+                templates.refresh(user);
             }),
             sets.follow_leadership(),
             janitor.run(),
             collector.run(|secret| works.payloads.is_named(secret)),
         );
     }
+
+    /// Runs for ever.
+    async fn follow_sets(&self, watch: Watch<'_>, sets: &WorkSets<'_>, templates: &SetTemplates<'_>) {
+        let (directory, scope) = (&self.core.directory, watch.namespace);
+        let receive = |sighting: Sighting| match sighting {
+            Sighting::Present(key, metadata, json) => {
+                // First, so that the Works of a set know what it lists before it changes any of them.
+                templates.put(&key, &metadata, json);
+                sets.put(key, &metadata, json);
+            }
+            Sighting::Gone(key) => {
+                templates.remove(&key);
+                sets.remove(&key);
+            }
+            Sighting::Listed => directory.set_templates_listed(scope),
+        };
+        // Without the CRD, or the right to read it, this manager runs no set, and pruning need not wait for any.
+        let on_failure = |error: &RequestError| {
+            if matches!(error.code(), Some(403 | 404)) {
+                directory.set_templates_listed(scope);
+            }
+        };
+        watch.run_with_failures(directory.work_sets(), receive, on_failure).await;
+    }
 }
 
 impl Hub for Native {
-    fn record_intent<'a>(&'a self, work: &'a WorkSource, kinds: &'a [Kind]) -> HubFuture<'a, u64> {
+    fn record_intent<'a>(&'a self, work: &'a WorkSource, record: &'a WorkRecord) -> HubFuture<'a, u64> {
         Box::pin(async move {
             let writer = self.server.writer(work.record.key.namespace());
-            writer.hold(&self.works, &work.record, FINALIZER, Some(kinds)).await
+            writer.hold(&self.works, &work.record, FINALIZER, Some(record)).await
         })
     }
 

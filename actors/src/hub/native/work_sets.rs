@@ -14,10 +14,7 @@ use crate::{
     api::{FINALIZER, WORK_SET_LABEL, Work, WorkSetSpec, WorkSetStatus, WorkSpec, WorkTemplate},
     boundary::{HubError, MemberSource, Record, SuspendRequest, WorkSource},
     client::{Call, RequestError},
-    hub::{
-        api_server::{Stored, Writer},
-        watch::{Sighting, Watch},
-    },
+    hub::api_server::{Stored, Writer},
     rules::{
         identity::Key,
         manifest::{Manifest, Spec},
@@ -58,17 +55,7 @@ impl<'a> WorkSets<'a> {
         Self { hub, janitor, works, link, actors: RefCell::default() }
     }
 
-    /// Runs for ever. Start it only once the Works are listed, or a set would take its Works for missing.
-    pub async fn follow(&self, watch: Watch<'_>) {
-        let receive = |sighting: Sighting| match sighting {
-            Sighting::Present(key, metadata, json) => self.put(key, &metadata, json),
-            Sighting::Gone(key) => self.remove(&key),
-            Sighting::Listed => {}
-        };
-        watch.run(self.hub.core.directory.work_sets(), receive).await;
-    }
-
-    fn put(&self, key: Key, metadata: &Metadata, json: &str) {
+    pub fn put(&self, key: Key, metadata: &Metadata, json: &str) {
         let hub = self.hub;
         let stored = Stored::read(key.clone(), metadata, json, FINALIZER);
         let suspend = SuspendRequest::read(stored.annotation(&hub.core.policy.suspend_key).as_deref());
@@ -88,7 +75,7 @@ impl<'a> WorkSets<'a> {
         }
     }
 
-    fn remove(&self, key: &Key) {
+    pub fn remove(&self, key: &Key) {
         self.actors.borrow_mut().remove(key);
         self.works.payloads.set_uses(&payload_user(key), Vec::new());
         self.janitor.forget(&self.hub.work_sets, key);

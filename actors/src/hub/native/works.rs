@@ -73,7 +73,7 @@ impl<'a> Works<'a> {
         let stored = Stored::read(key.clone(), metadata, json, FINALIZER);
         self.janitor.note(&self.hub.works, &stored.record);
         let suspend = SuspendRequest::read(stored.annotation(&self.hub.core.policy.suspend_key).as_deref());
-        let kinds = stored.kinds().unwrap_or_default();
+        let recorded = stored.work_record().unwrap_or_default();
 
         let Stored { mut record, spec, .. } = stored;
         if let Some(old) = directory.work(&key) {
@@ -88,7 +88,7 @@ impl<'a> Works<'a> {
                 (Key::new(key.namespace(), &cluster), self.declare(&key, declared))
             }
         };
-        directory.put_work(WorkSource { record, member, spec, loading, suspend, kinds: kinds.into_iter().collect() });
+        directory.put_work(WorkSource { record, member, spec, loading, suspend, recorded });
     }
 
     pub fn remove(&self, key: &Key) {

@@ -1,0 +1,145 @@
+//! What each WorkSet will deliver. In a staged rollout, a set lists its objects on a member before its Work there does.
+
+use std::{cell::RefCell, collections::HashMap, sync::Arc};
+
+use kube::core::{Selector, SelectorExt};
+use tokio::time::Instant;
+
+use super::{
+    Native,
+    works::{Declared, Works},
+};
+use crate::{
+    api::{FINALIZER, ManifestPatch, WorkSetSpec, WorkTemplate},
+    boundary::{MemberSource, Record, SetListing, SetTemplate},
+    hub::api_server::Stored,
+    rules::{
+        identity::{Identity, Key, fingerprint},
+        manifest::{Manifest, Spec},
+        metadata::Metadata,
+    },
+    workset::work_name,
+};
+
+/// Templates use the same payloads as Works, under names that no Work can have.
+const PAYLOAD_USER: &str = "templates/";
+
+pub(super) struct SetTemplates<'a> {
+    hub: &'a Native,
+    works: &'a Works<'a>,
+    sets: RefCell<HashMap<Key, Set>>,
+}
+
+struct Set {
+    record: Record,
+    declared: Declared,
+    targets: Arc<Targets>,
+}
+
+/// The members that a set selects, and the patches that give an object another name or namespace on some of them.
+struct Targets {
+    set: String,
+    selector: Selector,
+    renames: Vec<(Selector, ManifestPatch)>,
+}
+
+impl<'a> SetTemplates<'a> {
+    pub fn new(hub: &'a Native, works: &'a Works<'a>) -> Self {
+        Self { hub, works, sets: RefCell::default() }
+    }
+
+    pub fn put(&self, key: &Key, metadata: &Metadata, json: &str) {
+        let Stored { record, spec, .. } = Stored::read(key.clone(), metadata, json, FINALIZER);
+        if !record.deleting && self.sets.borrow().get(key).is_some_and(|old| record.has_spec_of(&old.record)) {
+            return;
+        }
+        let spec = serde_json::from_str(spec).ok().filter(|_| !record.deleting);
+        let Some(set) = spec.and_then(|spec| Set::new(record, spec)) else { return self.remove(key) };
+        self.works.payloads.set_uses(&payload_user(key), set.declared.payloads(key));
+        self.publish(key, &set);
+        self.sets.borrow_mut().insert(key.clone(), set);
+    }
+
+    pub fn remove(&self, key: &Key) {
+        self.sets.borrow_mut().remove(key);
+        self.works.payloads.set_uses(&payload_user(key), Vec::new());
+        self.hub.core.directory.set_template(key, None);
+    }
+
+    /// A payload of this user's, which may be no set, has changed.
+    pub fn refresh(&self, user: &Key) {
+        let Some(name) = user.name().strip_prefix(PAYLOAD_USER) else { return };
+        let key = Key::new(user.namespace(), name);
+        self.sets.borrow().get(&key).into_iter().for_each(|set| self.publish(&key, set));
+    }
+
+    fn publish(&self, key: &Key, set: &Set) {
+        let (spec, loading) = self.works.assemble(key, &set.declared);
+        let mut names: Vec<u64> = spec.readable().iter().map(|manifest| fingerprint(&*manifest.name)).collect();
+        names.sort_unstable();
+        let template = Template { targets: set.targets.clone(), spec, names, loading, assembled: Instant::now() };
+        self.hub.core.directory.set_template(key, Some(Arc::new(template)));
+    }
+}
+
+fn payload_user(set: &Key) -> Key {
+    Key::new(set.namespace(), &format!("{PAYLOAD_USER}{}", set.name()))
+}
+
+impl Set {
+    /// None if its selector is invalid. Such a set delivers nothing new.
+    fn new(record: Record, spec: WorkSetSpec) -> Option<Self> {
+        let WorkSetSpec { cluster_selector, mut template, overrides, .. } = spec;
+        let everywhere = std::mem::take(&mut template.patches).into_iter().map(|patch| (Selector::default(), patch));
+        let selective = overrides.into_iter().filter_map(|it| Some((it.cluster_selector.try_into().ok()?, it.change)));
+        let renames = everywhere.chain(selective).filter(|(_, patch)| may_rename(patch)).collect();
+        let targets =
+            Targets { set: record.key.name().to_owned(), selector: cluster_selector.try_into().ok()?, renames };
+        let inline = std::mem::take(&mut template.manifests);
+        let inline = inline.iter().map(|manifest| Manifest::parse(&manifest.to_string())).collect();
+        let record = Record { status: None, ..record };
+        Some(Self { record, declared: Declared { template, inline }, targets: Arc::new(targets) })
+    }
+}
+
+fn may_rename(patch: &ManifestPatch) -> bool {
+    let paths = ["", "/apiVersion", "/kind", "/metadata", "/metadata/name", "/metadata/namespace"];
+    patch.patch.iter().any(|operation| paths.contains(&operation.path.as_str()))
+}
+
+struct Template {
+    targets: Arc<Targets>,
+    /// Without patches.
+    spec: Arc<Spec>,
+    /// The fingerprints of the manifests' names, sorted.
+    names: Vec<u64>,
+    loading: bool,
+    assembled: Instant,
+}
+
+impl SetTemplate for Template {
+    fn lists(&self, object: &Identity, member: &MemberSource, asking_work: &Key) -> SetListing {
+        let Targets { set, selector, renames } = &*self.targets;
+        if member.record.deleting || !selector.matches(&member.labels) {
+            return SetListing::No;
+        }
+        let renames = renames.iter().filter(|(selector, _)| selector.matches(&member.labels));
+        let patches: Vec<ManifestPatch> = renames.map(|(_, patch)| patch.clone()).collect();
+        let listing = match &self.spec.manifests {
+            _ if self.loading => SetListing::Loading,
+            Err(_) => SetListing::UnreadableSince(self.assembled),
+            Ok(_) if patches.is_empty() => {
+                let has_name = self.names.binary_search(&fingerprint(object.key.name())).is_ok();
+                (has_name && self.spec.names(object)).into()
+            }
+            Ok(manifests) => {
+                let default_namespace = Some(self.spec.default_namespace.to_string());
+                let template = WorkTemplate { patches, default_namespace, ..WorkTemplate::default() };
+                Spec::new(&template, Ok(manifests.clone())).names(object).into()
+            }
+        };
+        // The set's own Work cannot wait for its successor, which needs its name.
+        let is_own_work = || asking_work.name() == work_name(set, member.record.key.name());
+        if listing != SetListing::No && is_own_work() { SetListing::No } else { listing }
+    }
+}

@@ -1,0 +1,381 @@
+//! What to do about each object that a Work owns and no longer lists: `observed -> actions`.
+//!
+//! An object is deleted only when nothing may still need it. The Work actor carries out the actions and plans again,
+//! until every object is gone or waits. Facts that cost a request are asked for by an action too, so that a Work pays
+//! only for those that its plan depends on.
+
+pub(crate) mod disposal;
+pub(crate) mod exclusive;
+#[cfg(test)]
+mod tests;
+pub(crate) mod usage;
+mod wait;
+
+use std::{cmp::Reverse, collections::BTreeMap};
+
+pub(crate) use self::wait::{Wait, WorkHold};
+use self::{
+    disposal::{Disposal, RetainedFor},
+    usage::Pods,
+};
+use super::{
+    identity::{Identity, Key, Kind},
+    order::{Rank, rank},
+};
+
+/// All that the plan depends on.
+#[derive(Clone, Copy)]
+pub(crate) struct Observed<'a> {
+    pub dropped: &'a [Dropped],
+    /// The manifests that have not reached the member. Any of them may be the replacement of a dropped object.
+    pub unapplied: &'a [Unapplied],
+    pub workloads: &'a [ListedWorkload],
+    /// By namespace, as far as they have been listed. `None` for a hub whose contract is to wait for no Pod.
+    pub pods: Option<&'a BTreeMap<String, PodList<'a>>>,
+}
+
+/// An object that bears the Work's mark, or did, and that the Work does not list.
+#[derive(Clone, Debug)]
+pub(crate) struct Dropped {
+    pub identity: Identity,
+    pub state: State,
+    pub disposal: Disposal,
+    pub hold: Option<WorkHold>,
+    pub others: OtherBundles,
+    /// The edit that dropped the object also changed a workload.
+    pub awaits_rollout: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum State {
+    Present {
+        has_finalizers: bool,
+    },
+    /// It has the Work's mark, and the Work has no record of it. A Work of the same name on another hub may own it.
+    Unrecorded,
+    Terminating {
+        finalizers: Vec<String>,
+    },
+    /// The member does not show the object, or has just refused to remove it. This is its message.
+    Failing(String),
+    /// A workload that has gone, and whose Pods may not have.
+    Deleted {
+        uid: String,
+    },
+}
+
+/// What the member's other Works, and the WorkSets that select it, have to do with a dropped object.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct OtherBundles {
+    pub next_owner: Option<NextOwner>,
+    /// One whose manifests cannot be read, such as `Work web`.
+    pub unreadable: Option<String>,
+    /// For a Namespace or CRD, a Work's name and an object of that Work which would be deleted with it.
+    pub contents: Option<(String, Identity)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum NextOwner {
+    /// If the object were handed to a Work that has not recorded it, a crash could leak the object.
+    Work {
+        key: Key,
+        has_recorded: bool,
+    },
+    Set(String),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Unapplied {
+    pub identity: Identity,
+    pub cause: Refusal,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Refusal {
+    /// A dropped object of the same kind may hold a value that the manifest needs. A dry run would tell.
+    Untested,
+    /// The manifest would be accepted if these dropped objects were gone.
+    BlockedBy(Vec<Identity>),
+    Other,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct ListedWorkload {
+    pub identity: Identity,
+    /// What its Pod template requires.
+    pub requires: Vec<Identity>,
+    /// Set if an edit that dropped objects changed it, and it is on the member.
+    pub rollout: Option<Rollout>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Rollout {
+    pub uid: String,
+    pub shows_old_pods: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct PodList<'a> {
+    /// Or why they cannot be listed.
+    pub pods: Result<&'a Pods, &'a str>,
+    /// An earlier list is a good enough reason to wait. Only a current one is a reason to delete.
+    pub is_current: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Action {
+    Dispose(Disposal),
+    HandOver(Key),
+    /// Nothing is left to do for it.
+    Forget,
+    Wait(Wait),
+    /// List the Pods of this namespace, and plan again.
+    ListPods(String),
+    /// Resolve each [`Refusal::Untested`], and plan again.
+    DryRunUnapplied,
+}
+
+/// An action for each dropped object, with the object's index, in the order in which to take them.
+pub(crate) fn plan(observed: Observed) -> Vec<(usize, Action)> {
+    let planner = Planner::new(observed);
+    let mut order: Vec<usize> = (0..observed.dropped.len()).collect();
+    order.sort_by_cached_key(|index| Reverse(rank(&observed.dropped[*index].identity.kind)));
+    order.into_iter().map(|index| (index, planner.decide(&observed.dropped[index]))).collect()
+}
+
+/// `Err` is the action that must come before an object can be deleted.
+type Check = Result<(), Action>;
+
+fn wait_if(reason: Option<Wait>) -> Check {
+    reason.map_or(Ok(()), |reason| Err(Action::Wait(reason)))
+}
+
+struct Planner<'a> {
+    observed: Observed<'a>,
+    /// The dropped objects that will be deleted and may need others until they have gone, highest rank first.
+    dependents: Vec<(Rank, &'a Dropped)>,
+    /// The dropped Namespaces and CRDs that are to be deleted.
+    containers: Vec<&'a Dropped>,
+    /// Whether an object will be deleted that the Pods of a deleted workload may be using.
+    has_pod_dependencies: bool,
+}
+
+impl<'a> Planner<'a> {
+    fn new(observed: Observed<'a>) -> Self {
+        let doomed = || observed.dropped.iter().filter(|object| object.will_be_deleted());
+        let ranked = || doomed().map(|object| (rank(&object.identity.kind), object));
+        let mut dependents: Vec<_> = ranked().filter(|(rank, object)| object.may_need_others(*rank)).collect();
+        dependents.sort_by_key(|(rank, _)| Reverse(*rank));
+        Self {
+            observed,
+            dependents,
+            containers: doomed().filter(|object| object.is_container() && object.is_present()).collect(),
+            has_pod_dependencies: ranked().any(|(rank, object)| rank < Rank::Workload && object.is_present()),
+        }
+    }
+
+    fn decide(&self, object: &Dropped) -> Action {
+        let wait = Action::Wait;
+        match &object.state {
+            State::Present { .. } => {}
+            State::Unrecorded => return wait(Wait::Unrecorded),
+            State::Failing(message) => return wait(Wait::Member(message.clone())),
+            State::Terminating { finalizers } => return wait(Wait::Terminating { finalizers: finalizers.clone() }),
+            State::Deleted { uid } => return self.check_own_pods(object, uid).err().unwrap_or(Action::Forget),
+        }
+        if let Some(hold) = object.hold {
+            return wait(Wait::Work(hold));
+        }
+        // A hand-over loses nothing, so it waits for no manifest. Otherwise two Works could never swap objects.
+        match &object.others.next_owner {
+            Some(NextOwner::Work { key, has_recorded: true }) => Action::HandOver(key.clone()),
+            Some(NextOwner::Work { key, .. }) => wait(Wait::NextWork(key.name().to_owned())),
+            Some(NextOwner::Set(set)) => wait(Wait::NextSet(set.clone())),
+            None => self.decide_disposal(object).map_or_else(|first| first, Action::Dispose),
+        }
+    }
+
+    fn decide_disposal(&self, object: &Dropped) -> Result<Disposal, Action> {
+        if object.is_kept() {
+            // If the edit is taken back, the Work would be in conflict with its own orphan.
+            wait_if(self.observed.unapplied.first().map(|manifest| Wait::Unapplied(manifest.identity.clone())))?;
+            let container = self.containers.iter().find(|container| contains(&container.identity, &object.identity));
+            let container = container.filter(|_| object.is_kept_by_request());
+            wait_if(container.map(|container| Wait::Container(container.identity.clone())))?;
+            return Ok(object.disposal);
+        }
+        if self.holds_kept_object(object) {
+            return Ok(Disposal::Retain(RetainedFor::Request));
+        }
+        wait_if(object.others.unreadable.clone().map(Wait::UnreadableBundle))?;
+        if is_admission_rule(&object.identity.kind) {
+            // It may be the very rule that refuses the new manifests or their Pods, and nothing needs it to run.
+            let mut unapplied = self.observed.unapplied.iter().map(|manifest| &manifest.identity);
+            wait_if(unapplied.find(|manifest| is_admission_rule(&manifest.kind)).cloned().map(Wait::Unapplied))?;
+            return Ok(object.disposal);
+        }
+        if let Some(first) = self.observed.unapplied.first() {
+            return self.check_blocks_replacement(object, first).map(|()| object.disposal);
+        }
+        self.check_rollouts(object)?;
+        self.check_dependents(object)?;
+        if object.disposal == Disposal::Delete {
+            self.check_users(object)?;
+        }
+        Ok(object.disposal)
+    }
+
+    fn holds_kept_object(&self, container: &Dropped) -> bool {
+        let is_kept = |object: &&Dropped| object.is_kept_by_request() || object.state == State::Unrecorded;
+        let mut kept = self.observed.dropped.iter().filter(is_kept);
+        container.is_container() && kept.any(|object| contains(&container.identity, &object.identity))
+    }
+
+    /// While manifests are not applied, an object goes only if dropped objects are all that keeps them from it.
+    fn check_blocks_replacement(&self, object: &Dropped, first: &Unapplied) -> Check {
+        let unapplied = self.observed.unapplied;
+        let can_go = |blocker: &Identity| {
+            let is_it = |other: &Dropped| other.identity == *blocker;
+            self.observed.dropped.iter().any(|other| is_it(other) && other.will_be_deleted())
+        };
+        let is_stuck = |manifest: &&Unapplied| match &manifest.cause {
+            Refusal::Untested => false,
+            Refusal::BlockedBy(blockers) => !blockers.iter().all(can_go),
+            Refusal::Other => true,
+        };
+        wait_if(unapplied.iter().find(is_stuck).map(|manifest| Wait::Unapplied(manifest.identity.clone())))?;
+        if unapplied.iter().any(|manifest| manifest.cause == Refusal::Untested) {
+            return Err(Action::DryRunUnapplied);
+        }
+        let is_blocked = |manifest: &Unapplied| matches!(&manifest.cause, Refusal::BlockedBy(blockers) if blockers.contains(&object.identity));
+        wait_if((!unapplied.iter().any(is_blocked)).then(|| Wait::Unapplied(first.identity.clone())))
+    }
+
+    fn check_rollouts(&self, object: &Dropped) -> Check {
+        let changed = self.observed.workloads.iter().filter(|_| object.awaits_rollout);
+        let changed = changed.filter_map(|workload| Some((&workload.identity, workload.rollout.as_ref()?)));
+        let unfinished = changed.clone().find(|(_, rollout)| rollout.shows_old_pods);
+        wait_if(unfinished.map(|(workload, _)| Wait::OldPodsOf(workload.clone())))?;
+        // A Deployment's status leaves out the Pods that are terminating.
+        for (workload, rollout) in changed {
+            self.check_pods(workload.key.namespace(), |pods| {
+                let mut own = pods.of_workload(workload, &rollout.uid);
+                own.any(|pod| pod.rest().deletion_timestamp.is_some()).then(|| Wait::OldPodsOf(workload.clone()))
+            })?;
+        }
+        Ok(())
+    }
+
+    fn check_dependents(&self, object: &Dropped) -> Check {
+        let own_rank = rank(&object.identity.kind);
+        let higher = self.dependents.iter().take_while(|(rank, _)| *rank > own_rank).map(|(_, other)| *other);
+        let mut dependents = higher.filter(|other| !serves(&other.identity, &object.identity));
+        let dependent =
+            dependents.next().or_else(|| {
+                if !object.is_container() && object.identity.kind.as_str() != API_SERVICE {
+                    return None;
+                }
+                // Deleting these would take the others away before their finalizers have run or their marks are erased.
+                self.observed.dropped.iter().filter(|other| other.state != State::Unrecorded).find(|other| {
+                    contains(&object.identity, &other.identity) || serves(&object.identity, &other.identity)
+                })
+            });
+        wait_if(dependent.map(|other| Wait::Dependent(other.identity.clone())))
+    }
+
+    fn check_users(&self, object: &Dropped) -> Check {
+        wait_if(object.others.contents.clone().map(|(work, object)| Wait::Contents { work, object }))?;
+        let listed = self.observed.workloads.iter().find(|workload| workload.requires.contains(&object.identity));
+        wait_if(listed.map(|workload| Wait::ListedWorkload(workload.identity.clone())))?;
+        // The Pods in a Namespace that is to be deleted would otherwise keep the object, and the object the Namespace.
+        let deletes_its_pods = |container: &&Dropped| {
+            container.identity.kind.is_namespace()
+                && contains(&container.identity, &object.identity)
+                && container.others.contents.is_none()
+                && !self.holds_kept_object(container)
+        };
+        if !usage::pods_can_name(&object.identity.kind) || self.containers.iter().any(deletes_its_pods) {
+            return Ok(());
+        }
+        let user = |pods: &Pods| pods.user_of(&object.identity).map(|pod| Wait::Pod(pod.to_owned()));
+        self.check_pods(object.identity.key.namespace(), user)
+    }
+
+    fn check_own_pods(&self, workload: &Dropped, uid: &str) -> Check {
+        if !self.has_pod_dependencies {
+            return Ok(());
+        }
+        self.check_pods(workload.identity.key.namespace(), |pods| {
+            pods.of_workload(&workload.identity, uid).next().map(|pod| Wait::OwnPod(pod.name().to_owned()))
+        })
+    }
+
+    fn check_pods(&self, namespace: &str, reason_to_wait: impl Fn(&Pods) -> Option<Wait>) -> Check {
+        let Some(lists) = self.observed.pods else { return Ok(()) };
+        if let Some(list) = lists.get(namespace) {
+            wait_if(list.pods.map_or_else(|why| Some(Wait::PodsUnknown(why.to_owned())), reason_to_wait))?;
+            if list.is_current {
+                return Ok(());
+            }
+        }
+        Err(Action::ListPods(namespace.to_owned()))
+    }
+}
+
+impl Dropped {
+    fn is_present(&self) -> bool {
+        matches!(self.state, State::Present { .. })
+    }
+
+    fn is_kept(&self) -> bool {
+        matches!(self.disposal, Disposal::Orphan | Disposal::Retain(_))
+    }
+
+    /// A volume claim is kept by default, and goes with a Namespace whose manifest asks for deletion.
+    fn is_kept_by_request(&self) -> bool {
+        let by_default = self.disposal == Disposal::Retain(RetainedFor::Kind);
+        self.is_kept() && !by_default && self.is_present() && self.others.next_owner.is_none()
+    }
+
+    fn will_be_deleted(&self) -> bool {
+        match self.state {
+            State::Unrecorded => false,
+            State::Terminating { .. } | State::Deleted { .. } => true,
+            State::Present { .. } | State::Failing(_) => !self.is_kept() && self.others.next_owner.is_none(),
+        }
+    }
+
+    fn is_container(&self) -> bool {
+        self.identity.kind.is_namespace() || self.identity.kind.is_crd()
+    }
+
+    /// Pods need their configuration. A finalizer needs its controller, and a webhook its server.
+    fn may_need_others(&self, rank: Rank) -> bool {
+        matches!(rank, Rank::Workload | Rank::Custom | Rank::Interception)
+            || matches!(self.state, State::Present { has_finalizers: true } | State::Terminating { .. })
+    }
+}
+
+const API_SERVICE: &str = "APIService.apiregistration.k8s.io";
+
+/// The API group that a CRD or an APIService is named after.
+fn group_in_name(object: &Identity) -> Option<&str> {
+    object.key.name().split_once('.').map(|(_, group)| group).filter(|group| !group.is_empty())
+}
+
+/// Whether deleting `container` may delete `object`. A CRD's name gives only the group of its kind.
+pub(crate) fn contains(container: &Identity, object: &Identity) -> bool {
+    container.kind.is_namespace() && container.key.name() == object.key.namespace()
+        || container.kind.is_crd() && group_in_name(container) == Some(object.kind.group())
+}
+
+/// Whether `object` can be reached only through this APIService.
+fn serves(api_service: &Identity, object: &Identity) -> bool {
+    api_service.kind.as_str() == API_SERVICE
+        && object.kind.is_custom()
+        && group_in_name(api_service) == Some(object.kind.group())
+}
+
+fn is_admission_rule(kind: &Kind) -> bool {
+    matches!(kind.as_str(), "ResourceQuota" | "LimitRange") || kind.group() == "admissionregistration.k8s.io"
+}

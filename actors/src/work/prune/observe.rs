@@ -1,0 +1,212 @@
+//! Turns what a pass knows into the input of the prune plan.
+
+use serde_json::Value;
+
+use super::search::Candidate;
+use crate::{
+    api::Health,
+    informer::Object,
+    rules::{
+        desired::Desired,
+        identity::Identity,
+        order::{Rank, rank},
+        prune::{
+            Dropped, ListedWorkload, OtherBundles, Refusal, Rollout, State, Unapplied, WorkHold,
+            disposal::{Cause, Disposal, Requests, Settings, disposal},
+            exclusive::has_exclusive_values,
+            usage,
+        },
+        record::{ObjectId, WorkRecord},
+        summary::{Obstacle, Outcome},
+    },
+    work::{
+        inventory::{Inventory, Listed, Problem},
+        memory::Memory,
+        pass::{Halt, Pass},
+        tend::Subject,
+    },
+};
+
+/// The manifests that have not reached the member. Drift does not count, since it came after a delivery.
+pub(super) fn unapplied(inventory: &Inventory, outcomes: &[Outcome], candidates: &[Candidate]) -> Vec<Unapplied> {
+    let is_unapplied = |(_, outcome): &(&Listed, &Outcome)| {
+        matches!(outcome.obstacle, Some(Obstacle::ApplyFailed | Obstacle::Conflict | Obstacle::Pending))
+    };
+    let describe = |(listed, _): (&Listed, &Outcome)| {
+        let kind = &listed.identity.kind;
+        let may_be_blocked = has_exclusive_values(kind)
+            && listed.memory.refusal().is_some_and(|refusal| !refusal.is_diagnosed)
+            && candidates.iter().any(|candidate| candidate.identity.kind == *kind);
+        Unapplied {
+            identity: listed.identity.clone(),
+            cause: if may_be_blocked { Refusal::Untested } else { Refusal::Other },
+        }
+    };
+    inventory.listed.iter().zip(outcomes).filter(is_unapplied).map(describe).collect()
+}
+
+/// The workloads that this pass is about to change. None if that is not known yet.
+pub(in crate::work) async fn changed_workloads(
+    pass: &Pass<'_>,
+    inventory: &mut Inventory,
+) -> Result<Option<Vec<ObjectId>>, Halt> {
+    let mut changed = Vec::new();
+    for listed in inventory.listed.iter_mut().filter(|listed| usage::rolls_out(&listed.identity.kind)) {
+        let live = match pass.read_listed(listed).await? {
+            Read::Object(live) => live,
+            Read::Nothing => continue,
+            Read::NotKnownYet => return Ok(None),
+        };
+        let desired =
+            Desired::prepare(&listed.manifest, &listed.identity, &pass.source.spec, listed.autoscaled, pass.policy);
+        if desired.is_ok_and(|desired| pass.policy.marks.hash(&live) != Some(&desired.hash)) {
+            changed.push(listed.id);
+        }
+    }
+    Ok(Some(changed))
+}
+
+enum Read {
+    Object(Value),
+    /// It does not exist, or its entry says why it cannot be read.
+    Nothing,
+    NotKnownYet,
+}
+
+impl Pass<'_> {
+    async fn read_listed(&self, listed: &mut Listed) -> Result<Read, Halt> {
+        let Listed { identity, claim: Some(claim), memory, .. } = listed else { return Ok(Read::Nothing) };
+        let mut subject = Subject { identity, informer: &claim.informer, memory };
+        let object = match self.look(&mut subject).await {
+            Ok(Some((Some(object), _))) if object.body.is_none() => self.fetch(&mut subject).await,
+            Ok(Some((object, _))) => Ok(object),
+            Ok(None) => return Ok(Read::NotKnownYet),
+            Err(miss) => Err(miss),
+        };
+        let object = object.or_else(|miss| miss.into_message().map(|_| None))?;
+        Ok(object.and_then(|object| object.parse().ok()).map_or(Read::Nothing, Read::Object))
+    }
+
+    /// None if one of them is not known yet.
+    pub(super) async fn observe_workloads(
+        &self,
+        inventory: &mut Inventory,
+        outcomes: &[Outcome],
+        recorded: &WorkRecord,
+    ) -> Result<Option<Vec<ListedWorkload>>, Halt> {
+        let mut workloads = Vec::new();
+        for (listed, outcome) in inventory.listed.iter_mut().zip(outcomes) {
+            let kind = &listed.identity.kind;
+            let has_run = kind.runs_once() && !matches!(outcome.entry.health, Health::Progressing | Health::Suspended);
+            if rank(kind) != Rank::Workload || has_run {
+                continue;
+            }
+            let mut rollout = None;
+            if usage::rolls_out(kind) && recorded.rollout.contains(listed.id) {
+                match self.read_listed(listed).await? {
+                    Read::Object(live) => {
+                        let uid = live["metadata"]["uid"].as_str().unwrap_or_default().to_owned();
+                        rollout =
+                            Some(Rollout { uid, shows_old_pods: usage::shows_old_pods(&listed.identity.kind, &live) });
+                    }
+                    Read::Nothing => {}
+                    Read::NotKnownYet => return Ok(None),
+                }
+            }
+            let manifest = serde_json::from_str(&listed.manifest.json).unwrap_or_default();
+            let requires = usage::required_by_workload(&listed.identity, &manifest);
+            workloads.push(ListedWorkload { identity: listed.identity.clone(), requires, rollout });
+        }
+        Ok(Some(workloads))
+    }
+
+    /// One for each candidate. None while it is not known what the member's other bundles list.
+    pub(super) fn observe_dropped(
+        &self,
+        inventory: &Inventory,
+        candidates: &[Candidate],
+        recorded: &WorkRecord,
+    ) -> Option<Vec<Dropped>> {
+        let unrecorded = Memory::default();
+        let observe = |candidate: &Candidate| {
+            let memory = inventory.dropped.get(&candidate.identity).unwrap_or(&unrecorded);
+            let (state, disposal) = (self.state_of(candidate, memory), self.disposal_of(candidate, memory));
+            let others = match state {
+                State::Present { .. } => self.other_bundles(candidate, memory, disposal)?,
+                _ => OtherBundles::default(),
+            };
+            Some(Dropped {
+                identity: candidate.identity.clone(),
+                hold: self.hold(inventory, &candidate.identity),
+                awaits_rollout: recorded.rollout.contains(candidate.id),
+                state,
+                disposal,
+                others,
+            })
+        };
+        candidates.iter().map(observe).collect()
+    }
+
+    fn state_of(&self, candidate: &Candidate, memory: &Memory) -> State {
+        if !candidate.is_recorded {
+            return State::Unrecorded;
+        }
+        if let Some(why) = &candidate.unreadable {
+            return State::Failing(why.clone());
+        }
+        let Some(object) = &candidate.object else {
+            return State::Deleted { uid: memory.uid.as_deref().unwrap_or_default().to_owned() };
+        };
+        let rest = object.metadata.rest();
+        if rest.deletion_timestamp.is_some() {
+            return State::Terminating { finalizers: rest.finalizers };
+        }
+        let removal = memory.trouble().map(|trouble| &trouble.removal);
+        match removal.and_then(|removal| removal.retry.pending().zip(removal.message.clone())) {
+            Some((retry, message)) => {
+                self.wake_at(retry);
+                State::Failing(message)
+            }
+            None => State::Present { has_finalizers: !rest.finalizers.is_empty() },
+        }
+    }
+
+    fn disposal_of(&self, candidate: &Candidate, memory: &Memory) -> Disposal {
+        disposal(Settings {
+            identity: &candidate.identity,
+            cause: self.cause(),
+            manifest: memory.on_delete,
+            live: candidate.object.as_ref().map(|object| self.requests_of(object)).unwrap_or_default(),
+            work: self.source.spec.on_delete,
+            orphan_all: self.source.orphans_all(),
+            protects_data: self.policy.protects_data,
+        })
+    }
+
+    pub(super) fn cause(&self) -> Cause {
+        Cause::of(self.source.record.deleting)
+    }
+
+    pub(super) fn requests_of(&self, object: &Object) -> Requests {
+        let requests = Requests::read(&object.metadata.annotations(), &object.metadata.labels());
+        if self.policy.protects_data { requests } else { requests.own_only() }
+    }
+
+    pub(super) fn hold(&self, inventory: &Inventory, identity: &Identity) -> Option<WorkHold> {
+        let is_misspelt = |listed: &Listed| {
+            matches!(listed.problem.as_deref(), Some(Problem::Unresolved(_)))
+                && listed.identity.key.name() == identity.key.name()
+        };
+        if self.source.record.deleting {
+            None
+        } else if inventory.blocked.is_some() {
+            Some(WorkHold::ManifestsUnusable)
+        } else if inventory.listed.iter().any(|listed| listed.manifest.flaw.is_some()) {
+            Some(WorkHold::ManifestNamesNoObject)
+        } else if inventory.listed.iter().any(is_misspelt) {
+            Some(WorkHold::KindMisspelt)
+        } else {
+            self.source.spec.paused.then_some(WorkHold::Paused)
+        }
+    }
+}
