@@ -16,6 +16,8 @@ pub mod api;
 mod boundary;
 mod client;
 mod cluster;
+#[cfg(all(doctest, feature = "sandbox"))]
+mod doc_pages;
 mod fleet;
 mod hub;
 mod informer;
