@@ -37,5 +37,6 @@ mod takeover;
 mod teardown;
 mod traffic;
 mod trimming;
+mod upgrade;
 mod work_set;
 mod writes;
