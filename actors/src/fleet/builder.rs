@@ -77,7 +77,7 @@ impl Default for FleetBuilder {
 impl FleetBuilder {
     /// Names this hub in the owner marks on member objects. It is `fleetcast` by default.
     ///
-    /// Hubs that share a member need different ids. Changing it disowns all that was delivered.
+    /// With different ids, hubs that share a member never take each other's objects for their own. Changing it disowns all that was delivered.
     pub fn hub_id(self, hub_id: impl Into<String>) -> Self {
         Self { hub_id: hub_id.into(), ..self }
     }

@@ -9,7 +9,7 @@ pub type StoreError = Box<dyn std::error::Error + Send + Sync>;
 /// Keeps one record for each Work, so that a host that restarts can find all that it created.
 ///
 /// A record is opaque text that names the Work's member, kinds and objects, and holds no manifest. It is saved before
-/// anything of a new kind is created. A save must replace the record whole or not at all, and be durable on return.
+/// a new object is created. A save must replace the record whole or not at all, and be durable on return.
 ///
 /// The methods run on the tokio runtime that opened the hub. Calls for one name do not overlap, but one that takes more
 /// than 30 seconds is dropped and counts as failed.
@@ -41,7 +41,7 @@ impl<S: IntentStore> AnyStore for S {
 
 /// A store that ends with the process, for tests and for hosts that have no Works. Clones share their records.
 ///
-/// After a restart, objects of a Work or a kind that is no longer submitted are left behind, and a Job that has been
+/// After a restart, objects that are no longer submitted are left behind, and a Job that has been
 /// removed from its member runs again.
 #[derive(Clone, Debug, Default)]
 pub struct MemoryStore(Arc<Mutex<BTreeMap<String, String>>>);
