@@ -48,24 +48,23 @@ impl Checker {
         Self { bystanders: live_objects(world).await, delivered: Objects::new() }
     }
 
-    pub async fn check(&mut self, world: &World, model: &mut Model) {
-        retry("the members and the statuses to be right", async || self.compare(world, model).await).await;
+    pub async fn check(&mut self, world: &World, models: &mut [Model; 2]) {
+        retry("the members and the statuses to be right", async || self.compare(world, models).await).await;
         world.t.settle_via(&MEMBERS).await;
-        let live = retry("all to be right still", async || self.compare(world, model).await).await;
-        for (place, before) in self.delivered.iter().filter(|(place, _)| !model.replaceable.contains(*place)) {
+        let live = retry("all to be right still", async || self.compare(world, models).await).await;
+        let had_cause = |place: &Place| models.iter().any(|model| model.replaceable.contains(place));
+        for (place, before) in self.delivered.iter().filter(|(place, _)| !had_cause(place)) {
             assert_eq!(uid(&live[place]), uid(before), "{place:?} was replaced without a cause");
         }
-        model.replaceable.clear();
+        models.iter_mut().for_each(Model::note_check);
         self.delivered = live;
     }
 
-    async fn compare(&self, world: &World, model: &Model) -> Result<Objects, String> {
-        let (mut live, wanted) = (live_objects(world).await, model.objects());
+    async fn compare(&self, world: &World, models: &[Model; 2]) -> Result<Objects, String> {
+        let mut live = live_objects(world).await;
+        let wanted: BTreeMap<_, _> = models.iter().flat_map(Model::objects).collect();
         for (place, bystander) in &self.bystanders {
             assert_eq!(live.remove(place).as_ref(), Some(bystander), "a bystander was touched");
-        }
-        if let Some(leaked) = live.keys().find(|place| !wanted.contains_key(*place)) {
-            return Err(format!("{leaked:?} has leaked: {}", live[leaked]));
         }
         for (place, (manifest, suspended)) in &wanted {
             let object = live.get_mut(place).ok_or_else(|| format!("{place:?} is missing"))?;
@@ -81,38 +80,54 @@ impl Checker {
                 *object = world.member(place.0).mark_ready(manifest).await;
             }
         }
-
-        let works = world.t.hub.list("fleetcast.io/v1alpha1", "Work").await;
-        let of_set = MEMBERS.iter().enumerate().map(|(member, name)| (format!("{SET}-{name}-"), member, &model.set));
-        let expected: Vec<_> = model.works().chain(of_set).collect();
-        require(works.len() == expected.len(), || {
-            format!(
-                "the hub has {:?}",
-                works
-                    .iter()
-                    .map(|work| (&work["metadata"]["name"], &work["status"]["conditions"][0]))
-                    .collect::<Vec<_>>()
-            )
-        })?;
-        for (name, member, bundle) in expected {
-            let is_it = |found: &str| found == name || name.ends_with('-') && found.starts_with(&name);
-            let work = works.iter().find(|work| work["metadata"]["name"].as_str().is_some_and(is_it));
-            let work = work.ok_or_else(|| format!("the Work {name} is missing"))?;
-            let entries = work["status"]["manifests"].as_array().map_or(&[][..], Vec::as_slice);
-            let entry_is_true = |(entry, manifest): (&Value, &Value)| {
-                let object = &live[&place(member, manifest)];
-                entry["uid"] == uid(object) && entry["applied"] == true && entry["status"] == object["status"]
-            };
-            let entries_are_true =
-                entries.len() == bundle.manifests.len() && entries.iter().zip(&bundle.manifests).all(entry_is_true);
-            require(entries_are_true && has_true_conditions(work, bundle), || {
-                format!("{name} says {}", work["status"])
-            })?;
+        // After the workloads have been marked as rolled out, since a prune waits for that.
+        if let Some(leaked) = live.keys().find(|place| !wanted.contains_key(*place)) {
+            return Err(format!("{leaked:?} has leaked: {}", live[leaked]));
         }
-        let set = world.t.hub.read(&work_set(SET)).await;
-        require(has_true_conditions(&set, &model.set), || format!("the set says {}", set["status"]))?;
+        for (hub, model) in world.hubs().into_iter().zip(models) {
+            compare_statuses(hub, model, &live).await?;
+        }
         Ok(live)
     }
+}
+
+async fn compare_statuses(hub: &Site, model: &Model, live: &Objects) -> Result<(), String> {
+    let works = hub.list("fleetcast.io/v1alpha1", "Work").await;
+    let of_set = MEMBERS.iter().enumerate().map(|(member, name)| (format!("{SET}-{name}-"), member, model.set()));
+    let expected: Vec<_> =
+        model.works().map(|(member, bundle)| (bundle.name.clone(), member, bundle)).chain(of_set).collect();
+    require(works.len() == expected.len(), || {
+        let states = works.iter().map(|work| (&work["metadata"]["name"], &work["status"]["conditions"][0]));
+        format!("{} has {:?}", hub.cluster.name(), states.collect::<Vec<_>>())
+    })?;
+    let own = model.objects();
+    for (name, member, bundle) in expected {
+        let is_it = |found: &str| found == name || name.ends_with('-') && found.starts_with(&name);
+        let work = works.iter().find(|work| work["metadata"]["name"].as_str().is_some_and(is_it));
+        let work = work.ok_or_else(|| format!("the Work {name} is missing"))?;
+        let entries = work["status"]["manifests"].as_array().map_or(&[][..], Vec::as_slice);
+        let (listed, unrecorded) = entries.split_at(bundle.manifests.len().min(entries.len()));
+        let entry_is_true = |(entry, manifest): (&Value, &Value)| {
+            let object = &live[&place(member, manifest)];
+            entry["uid"] == uid(object) && entry["applied"] == true && entry["status"] == object["status"]
+        };
+        let owner = format!("fleetcast/{}/{}", hub.namespace, work["metadata"]["name"].as_str().unwrap());
+        let of_the_other_hub = live.iter().filter(|(place, object)| {
+            place.0 == member
+                && !own.contains_key(place)
+                && object["metadata"]["annotations"]["fleetcast.io/owner"] == owner
+        });
+        // A Work watches only the kinds that it has had, so it need not see all of them.
+        let of_the_other_hub: Vec<&Value> = of_the_other_hub.map(|(_, object)| &object["metadata"]["name"]).collect();
+        let is_true = listed.len() == bundle.manifests.len()
+            && listed.iter().zip(&bundle.manifests).all(entry_is_true)
+            && unrecorded.iter().all(|entry| of_the_other_hub.contains(&&entry["name"]) && entry["uid"].is_null())
+            && unrecorded.is_empty() == condition(work, "UnrecordedObjects").is_null()
+            && has_true_conditions(work, bundle);
+        require(is_true, || format!("{name} on {} says {}", hub.cluster.name(), work["status"]))?;
+    }
+    let set = hub.read(&work_set(SET)).await;
+    require(has_true_conditions(&set, model.set()), || format!("the set says {}", set["status"]))
 }
 
 fn has_true_conditions(resource: &Value, bundle: &Bundle) -> bool {

@@ -1,4 +1,4 @@
-//! Random changes on a hub and three members while things break, with an independent check after each round.
+//! Random changes on two hubs that share three members while things break, with an independent check after each round.
 //!
 //! `FAULT_SEED` picks the run, and `FAULT_SECONDS` makes it go on for that long instead of for one round.
 #![cfg(test)]
@@ -10,14 +10,19 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 
-use self::{check::Checker, model::Model};
+use self::{
+    check::Checker,
+    model::{Change, Model},
+};
 use crate::harness::*;
 
 const MEMBERS: [&str; 3] = ["a", "b", "c"];
 
 #[derive(Clone, Copy, Debug)]
 enum Action {
-    Change,
+    Change(Change),
+    ChangeOnSecondHub(Change),
+    RestartSecondManager,
     Tamper,
     KillManager,
     /// It stays down until the next kill, or the end of the round.
@@ -33,8 +38,16 @@ enum Action {
 }
 
 /// Each round plays all of these, shuffled.
-const DECK: [(Action, usize); 12] = [
-    (Action::Change, 80),
+const DECK: [(Action, usize); 20] = [
+    (Action::Change(Change::Ordinary), 64),
+    (Action::Change(Change::RenameObject), 6),
+    (Action::Change(Change::RenameWork), 6),
+    (Action::Change(Change::Move), 8),
+    (Action::Change(Change::RefusedEdit), 6),
+    (Action::ChangeOnSecondHub(Change::Ordinary), 14),
+    (Action::ChangeOnSecondHub(Change::RenameObject), 2),
+    (Action::ChangeOnSecondHub(Change::RenameWork), 1),
+    (Action::RestartSecondManager, 1),
     (Action::Tamper, 8),
     (Action::KillManager, 6),
     (Action::StopManager, 1),
@@ -49,6 +62,8 @@ const DECK: [(Action, usize); 12] = [
 ];
 
 struct World {
+    /// Its Works have the same names as those of the fixture's hub, and other objects. It is dropped before the servers.
+    second: SecondHub,
     t: Fixture,
     c: Site,
 }
@@ -58,7 +73,11 @@ impl World {
         [&self.t.a, self.t.b(), &self.c][index]
     }
 
-    /// The members, and then the hub.
+    fn hubs(&self) -> [&Site; 2] {
+        [&self.t.hub, &self.second.site]
+    }
+
+    /// The members, and then the first hub.
     fn site(&self, index: usize) -> &Site {
         if index < MEMBERS.len() { self.member(index) } else { &self.t.hub }
     }
@@ -68,10 +87,15 @@ impl World {
         self.site(index).relay.restore();
     }
 
-    async fn play(&self, action: Action, model: &mut Model, random: &mut Rng) {
+    async fn play(&self, action: Action, [model, second_model]: &mut [Model; 2], random: &mut Rng) {
         let (member, site) = (random.usize(..MEMBERS.len()), random.usize(..=MEMBERS.len()));
         match action {
-            Action::Change => model.change(&self.t, random).await,
+            Action::Change(change) => model.change(change, &self.t.hub, random).await,
+            Action::ChangeOnSecondHub(change) => second_model.change(change, &self.second.site, random).await,
+            Action::RestartSecondManager => {
+                self.second.manager.kill();
+                self.second.manager.spawn(self.t.sandbox()).await;
+            }
             Action::Tamper => {
                 self.member(member).cluster.thaw().unwrap();
                 model.tamper(member, self.member(member), random).await;
@@ -106,8 +130,11 @@ async fn whatever_breaks_every_object_and_status_ends_up_right() {
     let (seed, length) = (setting("FAULT_SEED", 1), Duration::from_secs(setting("FAULT_SECONDS", 0)));
     let t = Fixture::builder().private().two_members().flags(&["--unreachable-after=3s"]).start().await;
     let c = t.add_member("c", t.sandbox().add_cluster("c").await.unwrap()).await;
-    let world = World { t, c };
-    let (mut random, mut model) = (Rng::with_seed(seed), Model::start(&world.t).await);
+    let members = [("a", &t.a), ("b", t.b()), ("c", &c)];
+    let second = SecondHub::start(&t, SecondHub::add_cluster(t.sandbox()).await, &members).await;
+    let world = World { second, t, c };
+    let mut models = [Model::start(&world.t.hub, "first").await, Model::start(&world.second.site, "second").await];
+    let mut random = Rng::with_seed(seed);
     let mut checker = Checker::start(&world).await;
 
     let began = Instant::now();
@@ -115,7 +142,7 @@ async fn whatever_breaks_every_object_and_status_ends_up_right() {
         let mut deck: Vec<Action> = DECK.into_iter().flat_map(|(action, count)| vec![action; count]).collect();
         random.shuffle(&mut deck);
         for action in &deck {
-            world.play(*action, &mut model, &mut random).await;
+            world.play(*action, &mut models, &mut random).await;
             // Not a wait for anything: it spreads the faults over the moments of the manager's work.
             tokio::time::sleep(Duration::from_millis(random.u64(..150))).await;
         }
@@ -124,11 +151,12 @@ async fn whatever_breaks_every_object_and_status_ends_up_right() {
         if matches!(last_word, Some(Action::StopManager)) {
             world.t.start_manager().await;
         }
-        checker.check(&world, &mut model).await;
+        models[0].mend(&world.t.hub).await;
+        checker.check(&world, &mut models).await;
         println!("seed {seed}: round {round} of {} actions is right after {} s", deck.len(), began.elapsed().as_secs());
         if began.elapsed() >= length {
             break;
         }
     }
-    assert!(!world.t.manager.log().contains("panicked"));
+    assert!(!world.t.manager.log().contains("panicked") && !world.second.manager.log().contains("panicked"));
 }

@@ -1,4 +1,4 @@
-//! What the run has asked for, kept apart from anything that the manager says.
+//! What the run has asked of one hub, kept apart from anything that its manager says.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,12 +9,17 @@ use super::MEMBERS;
 use crate::harness::*;
 
 const SLOTS: usize = 12;
+/// The slot after those of the Works.
+const SET_SLOT: usize = SLOTS;
 pub const SET: &str = "everywhere";
 
 #[derive(Clone, Default)]
 pub struct Bundle {
+    pub name: String,
     pub manifests: Vec<Value>,
     pub suspended: bool,
+    /// The hub has an edit that drops all of `manifests` for one that the member refuses.
+    is_refused: bool,
 }
 
 /// A member, and an object's kind and name.
@@ -25,86 +30,208 @@ pub fn place(member: usize, object: &Value) -> Place {
     (member, kind, name)
 }
 
-#[derive(Default)]
+#[derive(Clone, Copy, Debug)]
+pub enum Change {
+    /// Creates, edits, suspends, resumes or deletes a Work, or changes the set.
+    Ordinary,
+    RenameObject,
+    RenameWork,
+    /// Moves an object to another Work of the same member.
+    Move,
+    /// It stands until the bundle's next change, or the end of the round.
+    RefusedEdit,
+}
+
 pub struct Model {
-    /// By slot. A slot's Work is always for the same member.
-    works: BTreeMap<usize, Bundle>,
-    pub set: Bundle,
+    /// By slot. A slot's Work is always for the same member, and has the same name on every hub until it is renamed.
+    bundles: BTreeMap<usize, Bundle>,
+    /// By slot, the kinds and names from which its bundle is drawn.
+    pools: Vec<Vec<(&'static str, String)>>,
     edits: u32,
+    /// The objects that have changed their Work since the last check, and whose hand-over may be still to come.
+    moved: BTreeSet<Place>,
     /// The objects that have had a cause to be replaced since the last check.
     pub replaceable: BTreeSet<Place>,
 }
 
 impl Model {
-    pub async fn start(t: &Fixture) -> Self {
-        let spec = json!({"clusterSelector": {}, "template": {"defaultNamespace": t.namespace}});
-        t.hub.create(&merged(work_set(SET), json!({"spec": spec}))).await;
-        Self::default()
+    /// The names of its objects start with `prefix`.
+    pub async fn start(hub: &Site, prefix: &str) -> Self {
+        let spec = json!({"clusterSelector": {}, "template": {"defaultNamespace": hub.namespace}});
+        hub.create(&merged(work_set(SET), json!({"spec": spec}))).await;
+        let kinds = ["ConfigMap", "ConfigMap", "ServiceAccount", "Deployment"];
+        let pool = |slot| kinds.into_iter().zip(1..).map(|(kind, n)| (kind, format!("{prefix}-{slot}-{n}"))).collect();
+        Self {
+            bundles: [(SET_SLOT, Bundle { name: SET.to_owned(), ..Bundle::default() })].into(),
+            pools: (0..=SET_SLOT).map(pool).collect(),
+            edits: 0,
+            moved: BTreeSet::new(),
+            replaceable: BTreeSet::new(),
+        }
     }
 
-    /// Each Work's name, member and bundle.
-    pub fn works(&self) -> impl Iterator<Item = (String, usize, &Bundle)> {
-        self.works.iter().map(|(slot, bundle)| (format!("work-{slot}"), slot % MEMBERS.len(), bundle))
+    pub fn set(&self) -> &Bundle {
+        &self.bundles[&SET_SLOT]
+    }
+
+    /// Each Work that is not the set's, with its member.
+    pub fn works(&self) -> impl Iterator<Item = (usize, &Bundle)> {
+        self.bundles.range(..SET_SLOT).map(|(slot, bundle)| (slot % MEMBERS.len(), bundle))
     }
 
     /// Each object that should exist, its manifest, and whether it should be suspended.
     pub fn objects(&self) -> BTreeMap<Place, (Value, bool)> {
-        let of_works = self.works().map(|(_, member, bundle)| (member, bundle));
-        let bundles = of_works.chain((0..MEMBERS.len()).map(|member| (member, &self.set)));
+        let bundles = self.works().chain((0..MEMBERS.len()).map(|member| (member, self.set())));
         let objects = bundles.flat_map(|(member, bundle)| {
             bundle.manifests.iter().map(move |manifest| (place(member, manifest), (manifest.clone(), bundle.suspended)))
         });
         objects.collect()
     }
 
-    /// Most of the same objects as last time, with new contents.
-    fn manifests(&mut self, prefix: &str, random: &mut Rng) -> Vec<Value> {
-        self.edits += 1;
-        let data = json!({format!("key-{}", random.u8(..2)): self.edits.to_string()});
-        let mut manifests = vec![
-            config_map(&format!("{prefix}-1"), data.clone()),
-            config_map(&format!("{prefix}-2"), data),
-            merged(reference("v1", "ServiceAccount", prefix), json!({"automountServiceAccountToken": random.bool()})),
-            deployment(prefix, 1 + self.edits % 5),
-        ];
-        manifests.retain(|_| random.u8(..5) > 0);
-        manifests
+    pub fn note_check(&mut self) {
+        self.moved.clear();
+        self.replaceable.clear();
     }
 
-    /// Creates, edits, suspends, resumes or deletes one Work, or changes the set.
-    pub async fn change(&mut self, t: &Fixture, random: &mut Rng) {
+    /// Most of the same objects as last time, with new contents.
+    fn draw(&mut self, slot: usize, random: &mut Rng) -> Vec<Value> {
+        let edition = self.edits;
+        let manifest = |(kind, name): &(&str, String), random: &mut Rng| match *kind {
+            "ConfigMap" => config_map(name, json!({format!("key-{}", random.u8(..2)): edition.to_string()})),
+            "Deployment" => deployment(name, 1 + edition % 5),
+            _ => merged(reference("v1", kind, name), json!({"automountServiceAccountToken": random.bool()})),
+        };
+        self.pools[slot].iter().filter_map(|item| (random.u8(..5) > 0).then(|| manifest(item, random))).collect()
+    }
+
+    pub async fn change(&mut self, change: Change, hub: &Site, random: &mut Rng) {
+        self.edits += 1;
         let before = self.objects();
-        let slot = random.usize(..=SLOTS);
-        let (name, is_set) = (format!("work-{slot}"), slot == SLOTS);
-        let (target, manifests) = (if is_set { work_set(SET) } else { work(&name) }, self.manifests(&name, random));
-        let bundle = if is_set { Some(&mut self.set) } else { self.works.get_mut(&slot) };
-        match (bundle, random.u8(..10)) {
-            (None, _) => {
-                let spec = json!({"cluster": MEMBERS[slot % MEMBERS.len()], "manifests": manifests});
-                match t.hub.try_create(&t.new_work(&name, spec)).await {
-                    Ok(_) => drop(self.works.insert(slot, Bundle { manifests, suspended: false })),
-                    // Its namesake is still being deleted.
-                    Err(kube::Error::Api(status)) if status.code == 409 => {}
-                    Err(error) => panic!("cannot create {name}: {error}"),
-                }
+        let slot = random.usize(..=SET_SLOT);
+        match change {
+            _ if !self.bundles.contains_key(&slot) => {
+                let bundle =
+                    Bundle { name: format!("work-{slot}"), manifests: self.draw(slot, random), ..Bundle::default() };
+                self.create(hub, slot, bundle).await;
             }
-            (Some(_), 0) if !is_set => {
-                t.hub.delete(&target).await;
-                self.works.remove(&slot);
+            Change::RenameObject => {
+                let index = random.usize(..self.pools[slot].len());
+                self.pools[slot][index].1 += &format!("-{}", self.edits % 10);
+                self.edit(hub, slot, random).await;
             }
-            (Some(bundle), 1..=3) => {
-                bundle.suspended = !bundle.suspended;
-                let annotations = json!({"fleetcast.io/suspended": bundle.suspended.then_some("true")});
-                t.hub.patch(&target, json!({"metadata": {"annotations": annotations}})).await;
-            }
-            (Some(bundle), _) => {
-                let spec = json!({"manifests": manifests});
-                t.hub.patch(&target, json!({"spec": if is_set { json!({"template": spec}) } else { spec }})).await;
-                bundle.manifests = manifests;
-            }
+            Change::RenameWork if slot != SET_SLOT => self.rename_work(hub, slot).await,
+            Change::Move if slot != SET_SLOT => self.move_object(hub, slot, random).await,
+            Change::RefusedEdit => self.refuse(hub, slot).await,
+            _ => self.change_ordinarily(hub, slot, random).await,
         }
         let after = self.objects();
         self.replaceable.extend(before.into_keys().filter(|place| !after.contains_key(place)));
+    }
+
+    /// Takes back each refused edit. The check then finds out whether one of them cost an object.
+    pub async fn mend(&mut self, hub: &Site) {
+        let refused: Vec<usize> = self.bundles.iter().filter(|(_, it)| it.is_refused).map(|(slot, _)| *slot).collect();
+        for slot in refused {
+            self.write(hub, slot).await;
+        }
+    }
+
+    fn bundle(&mut self, slot: usize) -> &mut Bundle {
+        self.bundles.get_mut(&slot).unwrap()
+    }
+
+    fn resource(&self, slot: usize) -> Value {
+        if slot == SET_SLOT { work_set(SET) } else { work(&self.bundles[&slot].name) }
+    }
+
+    /// Returns whether the name was free.
+    async fn create(&mut self, hub: &Site, slot: usize, bundle: Bundle) -> bool {
+        let spec = json!({"cluster": MEMBERS[slot % MEMBERS.len()], "defaultNamespace": hub.namespace, "manifests": bundle.manifests});
+        match hub.try_create(&merged(work(&bundle.name), json!({"spec": spec}))).await {
+            Ok(_) => drop(self.bundles.insert(slot, bundle)),
+            // Its namesake is still being deleted.
+            Err(kube::Error::Api(status)) if status.code == 409 => return false,
+            Err(error) => panic!("cannot create {}: {error}", bundle.name),
+        }
+        true
+    }
+
+    async fn put_manifests(&self, hub: &Site, slot: usize, manifests: &[Value]) {
+        let spec = json!({"manifests": manifests});
+        hub.patch(
+            &self.resource(slot),
+            json!({"spec": if slot == SET_SLOT { json!({"template": spec}) } else { spec }}),
+        )
+        .await;
+    }
+
+    async fn write(&mut self, hub: &Site, slot: usize) {
+        self.bundle(slot).is_refused = false;
+        self.put_manifests(hub, slot, &self.bundles[&slot].manifests).await;
+    }
+
+    async fn edit(&mut self, hub: &Site, slot: usize, random: &mut Rng) {
+        self.bundle(slot).manifests = self.draw(slot, random);
+        self.write(hub, slot).await;
+    }
+
+    async fn change_ordinarily(&mut self, hub: &Site, slot: usize, random: &mut Rng) {
+        match random.u8(..10) {
+            0 if slot != SET_SLOT => {
+                hub.delete(&self.resource(slot)).await;
+                self.bundles.remove(&slot);
+            }
+            1..=3 => {
+                self.bundle(slot).suspended ^= true;
+                let annotations = json!({"fleetcast.io/suspended": self.bundles[&slot].suspended.then_some("true")});
+                hub.patch(&self.resource(slot), json!({"metadata": {"annotations": annotations}})).await;
+            }
+            _ => self.edit(hub, slot, random).await,
+        }
+    }
+
+    async fn rename_work(&mut self, hub: &Site, slot: usize) {
+        let (old, manifests) = (self.resource(slot), self.bundles[&slot].manifests.clone());
+        let places: Vec<Place> = manifests.iter().map(|manifest| place(slot % MEMBERS.len(), manifest)).collect();
+        let suffix = if self.bundles[&slot].name.ends_with("-renamed") { "" } else { "-renamed" };
+        if self.create(hub, slot, Bundle { name: format!("work-{slot}{suffix}"), manifests, ..Bundle::default() }).await
+        {
+            hub.delete(&old).await;
+            self.moved.extend(places);
+        }
+    }
+
+    async fn move_object(&mut self, hub: &Site, from: usize, random: &mut Rng) {
+        let member = from % MEMBERS.len();
+        let neighbours = self.bundles.range(..SET_SLOT).map(|(slot, _)| *slot);
+        let neighbours: Vec<usize> =
+            neighbours.filter(|slot| *slot != from && slot % MEMBERS.len() == member).collect();
+        let (Some(to), Some(manifest)) =
+            (random.choice(neighbours), random.choice(self.bundles[&from].manifests.clone()))
+        else {
+            return;
+        };
+        if self.pools[from].len() == 1 {
+            return;
+        }
+        let index = self.pools[from].iter().position(|(_, name)| manifest["metadata"]["name"] == *name).unwrap();
+        let item = self.pools[from].remove(index);
+        self.pools[to].push(item);
+        self.moved.insert(place(member, &manifest));
+        self.bundle(from).manifests.retain(|other| *other != manifest);
+        self.bundle(to).manifests.push(manifest);
+        self.write(hub, to).await;
+        self.write(hub, from).await;
+    }
+
+    async fn refuse(&mut self, hub: &Site, slot: usize) {
+        self.bundle(slot).is_refused = true;
+        // Until its hand-over, an object is its old Work's, and that may prune it once this Work stops listing it.
+        let places = self.bundles[&slot].manifests.iter().map(|manifest| place(slot % MEMBERS.len(), manifest));
+        self.replaceable.extend(places.filter(|place| self.moved.contains(place)));
+        let invalid =
+            merged(deployment(&format!("{}-refused", self.pools[slot][0].1), 1), json!({"spec": {"replicas": -1}}));
+        self.put_manifests(hub, slot, &[invalid]).await;
     }
 
     /// Scales or deletes one of the member's objects by hand.
