@@ -50,6 +50,11 @@ impl Catalog {
         }
     }
 
+    /// Each kind, in the member's preferred version.
+    pub fn preferred(&self) -> impl Iterator<Item = &Arc<Resource>> {
+        self.kinds.values().filter_map(|versions| versions.first())
+    }
+
     pub async fn discover(connection: &Connection, last_good: &Self) -> Result<Self, RequestError> {
         let mut catalog = Self::default();
         let mut to_ask = Vec::new();

@@ -20,7 +20,7 @@ use crate::{
         policy::Policy,
     },
     runtime::{Authority, Gate, Metrics, Turns},
-    work::PodListCache,
+    work::{MarkScan, PodListCache},
 };
 
 #[derive(Clone, Copy, Debug)]
@@ -53,6 +53,7 @@ pub(crate) struct Site {
     pub around: Rc<Surroundings>,
     pub turns: Turns,
     pub pod_lists: PodListCache,
+    pub mark_scan: MarkScan,
     /// The Works that wait for another Work, or for a WorkSet, to change.
     pub(super) waiting_for_hub: RefCell<HashSet<Key>>,
     /// The Work that each hand-over in flight is to.
@@ -77,6 +78,7 @@ impl Site {
             turns: Turns::new(core.settings.member_concurrency),
             around: Rc::new(around),
             pod_lists: PodListCache::default(),
+            mark_scan: MarkScan::default(),
             waiting_for_hub: RefCell::default(),
             hand_overs: RefCell::default(),
             member: RefCell::default(),

@@ -152,6 +152,8 @@ impl Manifest {
 pub(crate) struct Spec {
     /// Or why they cannot be read, in which case nothing is applied or pruned.
     pub manifests: Result<Vec<Arc<Manifest>>, String>,
+    /// The manifests that cannot be read are those of the Work's last pass, so its record has all their objects.
+    pub lists_only_recorded: bool,
     pub default_namespace: Cow<'static, str>,
     pub paused: bool,
     pub on_conflict: OnConflict,
@@ -171,6 +173,7 @@ impl Spec {
         });
         Self {
             manifests,
+            lists_only_recorded: false,
             default_namespace: template.default_namespace.clone().map_or("default".into(), Cow::Owned),
             paused: template.delivery_paused,
             on_conflict: template.on_conflict,

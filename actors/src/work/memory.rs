@@ -24,6 +24,8 @@ pub(super) struct Memory {
     pub unsure: bool,
     /// When this actor created it.
     pub created: Option<Instant>,
+    /// It bore the Work's mark when this actor first saw it, and the stored status did not know it.
+    pub was_found_by_mark: bool,
     /// The generation at which its Pods were seen to be gone.
     pub stopped_at: Option<i64>,
     trouble: Option<Box<Trouble>>,

@@ -24,7 +24,7 @@ use tokio::{sync::watch, time::Instant};
 use tracing::Instrument;
 
 use self::pass::{Progress, Urgency};
-pub(crate) use self::prune::PodListCache;
+pub(crate) use self::prune::{MarkScan, PodListCache};
 use crate::{
     boundary::WorkSource,
     cluster::Site,

@@ -69,6 +69,8 @@ pub(super) struct Progress {
     /// The last valid value of the suspend annotation.
     suspended: Option<bool>,
     released: bool,
+    /// Whether the member has been searched for this Work's objects of every kind.
+    has_scanned: bool,
     /// Pod watches, held only while a workload is stopping.
     lookouts: Vec<Ticket>,
     /// Held only while a dropped object waits for Pods.
@@ -331,6 +333,9 @@ impl Progress {
                 &circumstances,
             )));
         }
+        if self.is_restored(pass) && Box::pin(self.record_marked_kinds(pass)).await? {
+            return Ok(None);
+        }
         let input = PruneInput {
             outcomes: &outcomes,
             recorded: self.intent.recorded(pass.source),
@@ -348,6 +353,29 @@ impl Progress {
         }
         (circumstances.unswept, circumstances.unrecorded) = (pruned.unsearched, pruned.unrecorded);
         Ok(Some(summarize(outcomes, pruned.leaving, &circumstances)))
+    }
+
+    /// A Work that has never had a status, and finds its objects on the member, comes from a backup or from Git.
+    fn is_restored(&self, pass: &Pass<'_>) -> bool {
+        pass.policy.protects_data
+            && self.reporter.answered.is_none()
+            && !self.has_scanned
+            && self.inventory.listed.iter().any(|listed| listed.memory.was_found_by_mark)
+    }
+
+    /// Returns whether there were kinds to add to the record. The next pass then watches those too.
+    async fn record_marked_kinds(&mut self, pass: &Pass<'_>) -> Result<bool, Halt> {
+        let mut kinds = pass.scan_for_marked_kinds().await?;
+        let mut record = self.intent.recorded(pass.source).clone();
+        kinds.extend(record.kinds.iter().cloned());
+        let is_wider = kinds.len() > record.kinds.len();
+        if is_wider {
+            record.kinds = kinds.into_iter().collect();
+            self.intent.store(pass, record).await?;
+            pass.wake_at(Instant::now());
+        }
+        self.has_scanned = true;
+        Ok(is_wider)
     }
 
     async fn finish_deletion(&mut self, pass: &Pass<'_>, unrecorded: &[Outcome]) -> Result<(), HubError> {

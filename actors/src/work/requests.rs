@@ -1,6 +1,7 @@
 //! A Work's requests to its member. Each is guarded, so that it fails if the object is not the one that was planned for.
 
-use serde_json::{Value, json};
+use serde::Deserialize;
+use serde_json::{Value, json, value::RawValue};
 
 use super::{
     pass::{Halt, Pass},
@@ -22,6 +23,22 @@ use crate::{
         suspend::Suspender,
     },
 };
+
+/// More than the largest cluster needs. A server that never ends a list would otherwise be asked for ever.
+const MOST_PAGES: usize = 2000;
+
+#[derive(Deserialize)]
+struct Page<'a> {
+    metadata: PageMetadata,
+    #[serde(borrow)]
+    items: Option<Vec<&'a RawValue>>,
+}
+
+#[derive(Deserialize)]
+struct PageMetadata {
+    #[serde(default, rename = "continue")]
+    next_page: String,
+}
 
 /// Why a request did not have its effect.
 #[derive(Debug)]
@@ -94,6 +111,28 @@ impl Pass<'_> {
                 reply => return Ok(reply),
             }
         }
+    }
+
+    /// Gives `each` the items of every page of a list.
+    pub(super) async fn list(
+        &self,
+        first_page: impl Fn() -> Call,
+        mut each: impl FnMut(&str) -> Result<(), RequestError>,
+    ) -> Result<Result<(), RequestError>, Halt> {
+        let mut token = String::new();
+        for _ in 0..MOST_PAGES {
+            let reply = self.send(|| first_page().query("continue", &token)).await?;
+            let next_page = reply.and_then(|reply| {
+                let page: Page = serde_json::from_slice(&reply)?;
+                page.items.iter().flatten().try_for_each(|item| each(item.get()))?;
+                Ok(page.metadata.next_page)
+            });
+            match next_page {
+                Ok(next_page) if !next_page.is_empty() => token = next_page,
+                last => return Ok(last.map(drop)),
+            }
+        }
+        Ok(Err(RequestError::Undecodable))
     }
 
     pub(super) fn receive(&self, subject: &Subject, reply: &[u8]) -> Result<Object, Miss> {

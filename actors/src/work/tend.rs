@@ -237,6 +237,9 @@ impl Pass<'_> {
         let (mut just_applied, mut baseless_conflicts) = (false, 0);
         for _ in 0..MOST_STEPS {
             let tenure = object.as_ref().map(|object| self.tenure(subject, &object.metadata));
+            if tenure == Some(Tenure::Ours { marked: true }) && subject.memory.uid.is_none() && !just_applied {
+                subject.memory.was_found_by_mark = true;
+            }
             self.note_tenure(subject, object.as_ref().zip(tenure.as_ref()));
             let may_adopt = desired.is_some_and(|desired| desired.options.on_conflict != OnConflict::Refuse);
             let needs_body = match tenure {

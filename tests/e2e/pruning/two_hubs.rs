@@ -1,39 +1,14 @@
 //! An owner mark alone is no reason to delete: a Work of the same name on another hub writes the same mark.
 
+use fleetcast_actors::sandbox::Cluster;
+use tokio::sync::OnceCell;
+
 use super::*;
 
-/// A second hub with default flags and the same namespace, which has the fixture's member `a` too.
-struct OtherHub {
-    site: Site,
-    manager: Manager,
-    _rights: chart::RightsCheck,
-}
-
-impl OtherHub {
-    async fn start(t: &Fixture) -> Self {
-        let site = Site::open(shared_second_hub().await.clone(), &t.namespace).await;
-        let rights = grant_manager_rights(&site).await;
-        let credentials = t.a.cluster.admin().yaml().expect("write a kubeconfig");
-        site.create(&secret("a", json!({"kubeconfig": credentials}))).await;
-        site.create(&merged(member_cluster("a"), json!({"spec": {"secretRef": {"name": "a"}}}))).await;
-        let manager =
-            Manager::new(t.sandbox(), &format!("{}-other", t.namespace), &site.manager_access(), &t.namespace);
-        manager.spawn(t.sandbox()).await;
-        Self { site, manager, _rights: rights }
-    }
-}
-
-async fn shared_second_hub() -> &'static fleetcast_actors::sandbox::Cluster {
-    static CLUSTER: tokio::sync::OnceCell<fleetcast_actors::sandbox::Cluster> = tokio::sync::OnceCell::const_new();
-    let add = async || {
-        let cluster = shared_sandbox().await.add_cluster("second-hub").await.expect("start a cluster");
-        let site = Site::open(cluster.clone(), "default").await;
-        for crd in fleetcast_actors::api::crds() {
-            site.install(&json!(crd)).await;
-        }
-        cluster
-    };
-    CLUSTER.get_or_init(add).await
+async fn second_hub(t: &Fixture) -> SecondHub {
+    static CLUSTER: OnceCell<Cluster> = OnceCell::const_new();
+    let cluster = CLUSTER.get_or_init(|| SecondHub::add_cluster(t.sandbox())).await;
+    SecondHub::start(t, cluster.clone(), &[("a", &t.a)]).await
 }
 
 fn names_as_unrecorded(work: &Value, object: &str) -> bool {
@@ -43,7 +18,7 @@ fn names_as_unrecorded(work: &Value, object: &str) -> bool {
 #[tokio::test]
 async fn two_hubs_with_a_work_of_one_name_report_each_others_objects_and_delete_none() {
     let t = Fixture::new().await;
-    let other = OtherHub::start(&t).await;
+    let other = second_hub(&t).await;
     let (ours, theirs) = (plain("ours"), plain("theirs"));
     t.deliver("monitoring", &[&ours]).await;
     let before = t.a.read(&ours).await;
@@ -65,7 +40,7 @@ async fn two_hubs_with_a_work_of_one_name_report_each_others_objects_and_delete_
 #[tokio::test]
 async fn two_hubs_that_list_one_object_differently_report_it_and_back_off() {
     let t = Fixture::new().await;
-    let other = OtherHub::start(&t).await;
+    let other = second_hub(&t).await;
     let from = |hub| config_map("settings", json!({"from": hub}));
     t.deliver("monitoring", &[&from("first")]).await;
     let before = t.a.read(&from("first")).await;
@@ -80,7 +55,9 @@ async fn two_hubs_that_list_one_object_differently_report_it_and_back_off() {
 #[tokio::test]
 async fn a_restored_work_prunes_what_it_listed_and_keeps_what_came_after_the_backup() {
     let t = Fixture::new().await;
-    let [listed, dropped, later, latest] = ["listed", "dropped", "later", "latest"].map(plain);
+    let [listed, dropped, later] = ["listed", "dropped", "later"].map(plain);
+    // The backup does not even know its kind.
+    let latest = service("latest");
     let mut backup = t.deliver("app", &[&listed, &dropped]).await;
     t.edit_work("app", json!({"manifests": [listed, dropped, later, latest]})).await;
     t.wait_condition("app", "Applied", "True").await;
@@ -93,8 +70,8 @@ async fn a_restored_work_prunes_what_it_listed_and_keeps_what_came_after_the_bac
         merged(backup, json!({"metadata": {"uid": null, "resourceVersion": null}, "spec": {"manifests": [listed]}}));
     t.hub.create(&backup).await;
     t.start_manager().await;
-    let restored = t.hub.wait(&work("app"), "to name both", |work| names_as_unrecorded(work, "later")).await;
-    assert!(names_as_unrecorded(&restored, "latest") && says(entry(&restored, "later"), "no record"), "{restored}");
+    let restored = t.hub.wait(&work("app"), "to name both", |work| names_as_unrecorded(work, "latest")).await;
+    assert!(names_as_unrecorded(&restored, "later") && says(entry(&restored, "later"), "no record"), "{restored}");
     assert_eq!(t.a.get(&dropped).await, None);
 
     // Someone decides: one is listed again, and the other is deleted by hand.

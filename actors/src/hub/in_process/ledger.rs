@@ -42,7 +42,8 @@ pub(super) struct Entry {
 impl Entry {
     fn new(uid: u64, intent: Intent) -> Self {
         let template = WorkTemplate { on_delete: intent.on_delete, ..WorkTemplate::default() };
-        let spec = Arc::new(Spec::new(&template, Err("the host has not submitted the Work since it started".into())));
+        let spec = Spec::new(&template, Err("the host has not submitted the Work since it started".into()));
+        let spec = Arc::new(Spec { lists_only_recorded: true, ..spec });
         let changed = watch::Sender::default();
         Self { uid, revision: uid, intent, in_doubt: false, spec, fate: Fate::Kept, status: None, changed }
     }

@@ -3,6 +3,7 @@
 //! [`crate::rules::prune`] makes every decision.
 
 mod execute;
+mod mark_scan;
 mod observe;
 mod other_bundles;
 mod pod_lists;
@@ -10,8 +11,8 @@ mod search;
 
 use tokio::time::Instant;
 
-pub(crate) use self::pod_lists::PodListCache;
 use self::search::{Candidate, Search};
+pub(crate) use self::{mark_scan::MarkScan, pod_lists::PodListCache};
 pub(super) use self::{observe::changed_workloads, pod_lists::PodLists};
 use super::{
     inventory::{Inventory, blank_entry, identity_of},

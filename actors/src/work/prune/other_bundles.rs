@@ -51,7 +51,8 @@ impl Pass<'_> {
         // bundle does not hold up short-lived ones.
         let is_older = |unreadable_since: Instant| memory.created.is_none_or(|created| created < unreadable_since);
         let may_list = |(work, since): &&(Arc<WorkSource>, Instant)| {
-            work.record.key != self.persona.key && (is_older(*since) || work.recorded.objects.contains(*id))
+            let may_list_anything = !work.spec.lists_only_recorded && is_older(*since);
+            work.record.key != self.persona.key && (may_list_anything || work.recorded.objects.contains(*id))
         };
         let unreadable = listers.unreadable.iter().find(may_list);
         let mut unreadable = unreadable.map(|(work, _)| format!("Work {}", work.record.key.name()));

@@ -11,7 +11,7 @@ use std::{
 };
 
 use serde::Deserialize;
-use serde_json::{Value, value::RawValue};
+use serde_json::Value;
 use tokio::{sync::Mutex, time::Instant};
 
 use crate::{
@@ -23,6 +23,7 @@ use crate::{
     work::pass::{Halt, Pass},
 };
 
+const UNFINISHED: &str = "status.phase!=Succeeded,status.phase!=Failed";
 /// Small enough for a page of large Pods to fit in one reply.
 const PAGE_SIZE: &str = "100";
 const SHORTEST_LIFE: Duration = Duration::from_secs(1);
@@ -110,44 +111,17 @@ impl PodLists {
 }
 
 async fn list(pass: &Pass<'_>, namespace: &str) -> Result<Result<Pods, RequestError>, Halt> {
-    let path = Resource::known("", "v1", "Pod", "pods", true).collection(namespace);
-    let (mut pods, mut next_page) = (Pods::default(), String::new());
-    loop {
-        let call = || {
-            let unfinished = Call::get(&path).query("fieldSelector", "status.phase!=Succeeded,status.phase!=Failed");
-            unfinished.query("limit", PAGE_SIZE).query("continue", &next_page)
-        };
-        match pass.send(call).await?.and_then(|reply| add_page(&mut pods, &reply)) {
-            Ok(token) if token.is_empty() => return Ok(Ok(pods)),
-            // A server that repeats its token would be asked for ever.
-            Ok(token) if token == next_page => return Ok(Err(RequestError::Undecodable)),
-            Ok(token) => next_page = token,
-            Err(error) => return Ok(Err(error)),
-        }
-    }
-}
-
-/// Returns the token of the next page, which is empty after the last.
-fn add_page(pods: &mut Pods, reply: &[u8]) -> Result<String, RequestError> {
-    #[derive(Deserialize)]
-    struct Page<'a> {
-        metadata: Position,
-        #[serde(borrow)]
-        items: Option<Vec<&'a RawValue>>,
-    }
-    #[derive(Deserialize)]
-    struct Position {
-        #[serde(default, rename = "continue")]
-        next_page: String,
-    }
     #[derive(Deserialize)]
     struct Pod {
         spec: Value,
     }
-    let (page, now): (Page, _) = (serde_json::from_slice(reply)?, jiff::Timestamp::now());
-    for item in page.items.into_iter().flatten() {
-        let Pod { spec } = serde_json::from_str(item.get())?;
-        pods.add(Metadata::decode(item.get()).ok_or(RequestError::Undecodable)?, &spec, now);
-    }
-    Ok(page.metadata.next_page)
+    let path = Resource::known("", "v1", "Pod", "pods", true).collection(namespace);
+    let call = || Call::get(&path).query("fieldSelector", UNFINISHED).query("limit", PAGE_SIZE);
+    let (mut pods, now) = (Pods::default(), jiff::Timestamp::now());
+    let add = |item: &str| {
+        let Pod { spec } = serde_json::from_str(item)?;
+        pods.add(Metadata::decode(item).ok_or(RequestError::Undecodable)?, &spec, now);
+        Ok(())
+    };
+    Ok(pass.list(call, add).await?.map(|()| pods))
 }
