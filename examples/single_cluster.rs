@@ -5,7 +5,8 @@
 //! cargo run --release --example single_cluster -- --context NAME    # in a cluster of yours
 //! ```
 //!
-//! In your cluster it installs Fleetcast's CRDs, which stay, and works in a new namespace, which it deletes.
+//! In your cluster it installs Fleetcast's CRDs and admission policy, which stay. It works in a new namespace, which it
+//! deletes.
 
 use std::{
     error::Error,
@@ -97,11 +98,21 @@ async fn run(args: Args) -> Outcome {
 async fn install_crds(client: &Client) -> Outcome {
     let crds = Api::<CustomResourceDefinition>::all(client.clone());
     for crd in api::crds() {
-        let name = crd.name_any();
-        if crds.get_opt(&name).await?.is_none() {
-            crds.create(&Default::default(), &crd).await?;
-        }
-        tokio::time::timeout(PATIENCE, await_condition(crds.clone(), &name, is_crd_established())).await??;
+        create_if_missing(client, &crd).await?;
+        tokio::time::timeout(PATIENCE, await_condition(crds.clone(), &crd.name_any(), is_crd_established())).await??;
+    }
+    let (policy, binding) = api::admission_policy();
+    create_if_missing(client, &policy).await?;
+    create_if_missing(client, &binding).await
+}
+
+async fn create_if_missing<K>(client: &Client, object: &K) -> Outcome
+where
+    K: kube::Resource<DynamicType = ()> + Clone + std::fmt::Debug + serde::Serialize + serde::de::DeserializeOwned,
+{
+    let objects = Api::<K>::all(client.clone());
+    if objects.get_opt(&object.name_any()).await?.is_none() {
+        objects.create(&Default::default(), object).await?;
     }
     Ok(())
 }

@@ -33,7 +33,7 @@ extraArgs: []
 extraEnv: []
 
 crds:
-  # Only one release in a cluster may install them. Uninstalling keeps them.
+  # The CRDs and their admission policy. Only one release in a cluster may install them. Uninstalling keeps them.
   install: true
 
 serviceAccount:

@@ -19,6 +19,7 @@ use std::error::Error;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
+use fleetcast_actors::api;
 
 /// What a command comes to. Each module has errors of its own, which are only printed from here on.
 type Outcome<T = ()> = Result<T, Box<dyn Error>>;
@@ -57,13 +58,13 @@ enum Command {
     Suspend(lifecycle::TargetArgs),
     /// Bring suspended workloads back as they were
     Resume(lifecycle::TargetArgs),
-    /// Delete a Work or WorkSet, and its objects on the members
+    /// Delete a Work or WorkSet, and its objects on the members unless --orphan
     Delete(lifecycle::DeleteArgs),
     /// Show the actors of a running manager
     Actors(actors::ActorsArgs),
     /// Print a kubeconfig with which kubectl reads all members through the search endpoint
     Kubeconfig(kubeconfig::KubeconfigArgs),
-    /// Print the CustomResourceDefinitions to install on a hub
+    /// Print the CustomResourceDefinitions, and the admission policy, to install on a hub
     Crds,
     /// Print a completion script for a shell
     Completions {
@@ -86,7 +87,11 @@ impl Command {
             Self::Delete(args) => lifecycle::delete(args).await?,
             Self::Actors(args) => actors::run(args).await?,
             Self::Kubeconfig(args) => args.run()?,
-            Self::Crds => output::print_yaml(&fleetcast_actors::api::crds())?,
+            Self::Crds => {
+                let (policy, binding) = api::admission_policy();
+                let documents = [output::yaml(&api::crds())?, output::yaml(&[policy])?, output::yaml(&[binding])?];
+                output::print(&documents.join("---\n"))?;
+            }
             Self::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "fleetcast", &mut script);

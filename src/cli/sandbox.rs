@@ -116,6 +116,9 @@ fn write_kubeconfig(sandbox: &Sandbox) -> Outcome<PathBuf> {
 }
 
 async fn install_definitions(hub: &Server) -> Outcome {
+    let (policy, binding) = api::admission_policy();
+    hub.cluster_objects().put(&policy).await?;
+    hub.cluster_objects().put(&binding).await?;
     let definitions = hub.cluster_objects();
     for definition in api::crds() {
         let name = kube::ResourceExt::name_any(&definitions.put(&definition).await?);

@@ -6,7 +6,7 @@ use fleetcast_actors::api;
 use fleetcast_actors::sandbox::{AuditLog, Cluster, Sandbox, Tool};
 use serde_json::{Value, from_value, json};
 
-use crate::cli_process::finish;
+use crate::cli_process::{finish, offline};
 use crate::harness::chart::*;
 use crate::harness::*;
 
@@ -27,8 +27,7 @@ fn of_kind<'a>(objects: &'a [Value], kind: &'a str) -> impl Iterator<Item = &'a 
 
 #[tokio::test]
 async fn the_plain_manifests_are_the_chart_and_its_crds_are_the_codes() {
-    let crds: Vec<_> = api::crds().iter().map(|crd| serde_saphyr::to_string(crd).unwrap()).collect();
-    assert_generated("chart/files/crds.yaml", &crds.join("---\n"));
+    assert_generated("chart/files/crds.yaml", &offline("crds", "").await.succeeds().stdout);
     assert_generated("manager.yaml", &render("crds.install=false").await);
 
     let sorted = |yaml: String| {
@@ -41,7 +40,10 @@ async fn the_plain_manifests_are_the_chart_and_its_crds_are_the_codes() {
     assert!(chart == plain, "helm and kustomize give different objects");
     let shipped: Vec<_> =
         of_kind(&chart, "CustomResourceDefinition").map(|crd| from_value(crd["spec"].clone()).unwrap()).collect();
-    assert!(shipped.len() == crds.len() && api::crds().iter().all(|crd| shipped.contains(&crd.spec)));
+    assert!(shipped.len() == api::crds().len() && api::crds().iter().all(|crd| shipped.contains(&crd.spec)));
+    let (policy, binding) = api::admission_policy();
+    assert_eq!(of_kind(&chart, "ValidatingAdmissionPolicy").next().unwrap()["spec"], json!(policy.spec));
+    assert_eq!(of_kind(&chart, "ValidatingAdmissionPolicyBinding").next().unwrap()["spec"], json!(binding.spec));
     let deployment = of_kind(&chart, "Deployment").next().unwrap();
     assert_eq!(deployment["metadata"]["labels"]["app.kubernetes.io/version"], env!("CARGO_PKG_VERSION"));
 }
@@ -180,6 +182,10 @@ async fn a_default_install_runs_on_its_own_rights_and_uninstalling_keeps_the_res
     let deployment = reference("apps/v1", "Deployment", "fleetcast");
     assert_eq!(home.get(&deployment).await, None);
     t.hub.read(&work("kept")).await;
+    let (policy, binding) = api::admission_policy();
+    for kept in [json!(policy), json!(binding)] {
+        t.hub.read(&kept).await;
+    }
 
     let kubeconfig = format!("--kubeconfig={}", home.cluster.kubeconfig_path().display());
     tool(Tool::Kubectl, &["apply", "--server-side", "-k", DEPLOY, &kubeconfig]).await;

@@ -1,5 +1,6 @@
 //! The `fleetcast.io/v1alpha1` resources, and the names that go with them.
 
+mod admission;
 pub mod annotations;
 pub mod conditions;
 mod member_cluster;
@@ -13,6 +14,7 @@ mod work_status;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;
 
+pub use admission::admission_policy;
 pub use member_cluster::{KubeconfigRef, MemberCluster, MemberClusterSpec, MemberClusterStatus};
 pub use patch::{ManifestPatch, PatchOp, PatchOperation, PatchTarget};
 pub use resource_registry::{
@@ -44,7 +46,7 @@ pub const MAX_MANIFESTS: usize = 2000;
 /// The most bytes that the Secrets of one Work may unpack to.
 pub const MAX_UNPACKED_BYTES: usize = 32 << 20;
 
-/// The definitions to install on a hub.
+/// The definitions to install on a hub. Install the [`admission_policy`] with them.
 pub fn crds() -> Vec<CustomResourceDefinition> {
     vec![MemberCluster::crd(), Work::crd(), WorkSet::crd(), ResourceRegistry::crd()]
 }

@@ -82,6 +82,7 @@ pub struct Rollout {
     #[schemars(range(min = 1, max = 1_000_000))]
     pub max_concurrent: u32,
     /// A label whose value orders the members: whole numbers, then text, then those without it. Ties go by name.
+    /// A later value starts when each member of the earlier values is done.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 317))]
     pub order_by_label: Option<String>,
@@ -162,7 +163,7 @@ pub struct MemberReport {
     /// How its Work is doing, whichever spec that has: Ready, Progressing, Failed, Suspended, Missing or Unknown.
     #[serde(default)]
     pub health: Health,
-    /// A digest of its Work's spec, from when that fails until it is Ready. It keeps a rollout halted.
+    /// A digest of its Work's spec, from when that fails until it is Ready. A rollout is halted for that long.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub failed_spec: Option<String>,
     /// Why it is not updated, or not Ready.

@@ -786,7 +786,9 @@ spec:
                     minimum: 1.0
                     type: integer
                   orderByLabel:
-                    description: "A label whose value orders the members: whole numbers, then text, then those without it. Ties go by name."
+                    description: |-
+                      A label whose value orders the members: whole numbers, then text, then those without it. Ties go by name.
+                      A later value starts when each member of the earlier values is done.
                     maxLength: 317
                     minLength: 1
                     nullable: true
@@ -961,8 +963,8 @@ spec:
                       type: boolean
                     failedSpec:
                       description: >-
-                        A digest of its Work's spec, from when that fails until it is Ready. It keeps a
-                        rollout halted.
+                        A digest of its Work's spec, from when that fails until it is Ready. A rollout
+                        is halted for that long.
                       nullable: true
                       type: string
                     health:
@@ -1436,3 +1438,58 @@ spec:
     storage: true
     subresources:
       status: {}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: keep-orphan-request.fleetcast.io
+spec:
+  failurePolicy: Fail
+  matchConditions:
+  - expression: >-
+      has(oldObject.metadata.deletionTimestamp) && 'orphan' in
+      oldObject.metadata.?finalizers.orValue([]) && 'fleetcast.io/cleanup' in
+      oldObject.metadata.?finalizers.orValue([]) &&
+      oldObject.metadata.?annotations[?'fleetcast.io/on-delete'].orValue('') != 'Orphan'
+    name: request-not-stored
+  matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
+    resourceRules:
+    - apiGroups:
+      - fleetcast.io
+      apiVersions:
+      - "*"
+      operations:
+      - UPDATE
+      - DELETE
+      resources:
+      - works
+      - worksets
+      scope: "*"
+  validations:
+  - expression: >-
+      request.operation != 'UPDATE' || 'orphan' in
+      object.metadata.?finalizers.orValue([]) || !('fleetcast.io/cleanup' in object.metadata.?finalizers.orValue([]) &&
+      object.metadata.?annotations[?'fleetcast.io/on-delete'].orValue('') != 'Orphan')
+    message: >-
+      it was deleted with --cascade=orphan, and keeps the orphan finalizer until
+      Fleetcast's manager has stored that request; start the manager, or annotate it
+      fleetcast.io/on-delete=Orphan
+  - expression: >-
+      request.operation != 'DELETE' ||
+      (request.options.?propagationPolicy.orValue('Orphan') == 'Orphan' && request.options.?orphanDependents.orValue(true))
+    message: >-
+      it was deleted with --cascade=orphan, and keeps the orphan finalizer until
+      Fleetcast's manager has stored that request; start the manager, or annotate it
+      fleetcast.io/on-delete=Orphan
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: keep-orphan-request.fleetcast.io
+spec:
+  policyName: keep-orphan-request.fleetcast.io
+  validationActions:
+  - Deny

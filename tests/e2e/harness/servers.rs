@@ -26,10 +26,13 @@ pub async fn shared_workloads() -> &'static Cluster {
     CLUSTER.get_or_init(add).await
 }
 
-/// Starts a sandbox, and installs the CRDs on its cluster `hub`.
+/// Starts a sandbox, and installs the CRDs and the admission policy on its cluster `hub`.
 pub(super) async fn start(builder: SandboxBuilder) -> Sandbox {
     let sandbox = builder.start().await.expect("start the sandbox");
     let hub = Site::open(sandbox.cluster("hub").expect("a hub"), "default").await;
+    let (policy, binding) = api::admission_policy();
+    hub.create(&json!(policy)).await;
+    hub.create(&json!(binding)).await;
     for crd in api::crds() {
         hub.install(&json!(crd)).await;
     }
