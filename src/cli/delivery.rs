@@ -183,6 +183,16 @@ impl Delivery {
         }
     }
 
+    /// Whether its deletion is asked to leave every object on the members.
+    pub fn keeps_objects(&self) -> bool {
+        let meta = self.meta();
+        let annotation = meta.annotations.as_ref().and_then(|all| all.get(annotations::ON_DELETE));
+        let has_orphan_finalizer = meta.finalizers.iter().flatten().any(|finalizer| finalizer == "orphan");
+        // For the manager too, a misspelt value keeps the objects.
+        annotation.is_some_and(|value| value.trim() != "Delete")
+            || meta.deletion_timestamp.is_some() && has_orphan_finalizer
+    }
+
     pub fn targets(&self, member: &MemberCluster) -> bool {
         match self {
             Self::Work(work) => work.spec.cluster == member.name_any(),
