@@ -22,6 +22,7 @@ mod leadership;
 mod manifest_annotations;
 mod members;
 mod observability;
+mod orphaning;
 mod outages;
 mod ownership;
 mod pausing;

@@ -50,3 +50,8 @@ pub const CLUSTER: &str = "fleetcast.io/cluster";
 pub const COLLECT: &str = "fleetcast.io/collect";
 /// The value of [`COLLECT`] while the Secret's Work is about to be written.
 pub const COLLECT_LATER: &str = "later";
+
+/// On a set's Work, which of `deliveryPaused` and `onDelete` the set has turned on, separated by commas, or `none`.
+pub(crate) const SET_BY_WORK_SET: &str = "fleetcast.io/set-by-work-set";
+/// On a set's Work, a digest of its spec, from when that fails until it is Ready. It keeps a rollout halted.
+pub(crate) const FAILED_SPEC: &str = "fleetcast.io/failed-spec";

@@ -37,7 +37,13 @@ pub(crate) struct Member<'a> {
     pub name: &'a str,
     /// The value of the label that orders the rollout.
     pub order: Option<&'a str>,
+    /// Whether it should have the current spec.
+    pub selected: bool,
     pub reachable: bool,
+    /// Someone has paused its Work, apart from the set.
+    pub paused: bool,
+    /// Its workloads are suspended, so being done does not show that the spec runs.
+    pub suspended: bool,
     pub stand: Stand,
     pub refusal: Refusal,
 }
@@ -61,20 +67,55 @@ pub(crate) struct Plan {
     pub failed: Vec<usize>,
     /// These are not done, and nothing waits for them.
     pub unreachable: Vec<usize>,
+    /// Members with a later value of the label wait for these.
+    pub awaited: Vec<usize>,
+}
+
+/// A value of the label, in order: whole numbers by value, so that 10 follows 9; then text; then no label.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum LabelValue<'a> {
+    Number(u64),
+    Text(&'a str),
+    Missing,
+}
+
+impl<'a> Member<'a> {
+    fn value(&self) -> LabelValue<'a> {
+        self.order.map_or(LabelValue::Missing, |text| text.parse().map_or(LabelValue::Text(text), LabelValue::Number))
+    }
+
+    fn holds_later_values(&self, limits: Limits) -> bool {
+        if self.selected {
+            return self.stand != Stand::Done || !self.reachable || self.paused || self.suspended;
+        }
+        // Unselecting a member is the way to go on without it, so a removal that cannot be made holds nothing.
+        self.reachable
+            && match self.stand {
+                Stand::Unwanted => !self.is_kept(limits) && self.refusal == Refusal::None,
+                stand => stand == Stand::Removing,
+            }
+    }
+
+    /// Whether its Work stays although it is not selected.
+    fn is_kept(&self, limits: Limits) -> bool {
+        self.paused || limits.paused || limits.hold_removals
+    }
 }
 
 pub(crate) fn plan(members: &[Member<'_>], limits: Limits) -> Plan {
     let mut order: Vec<usize> = (0..members.len()).collect();
-    order.sort_by_key(|&index| rank(&members[index]));
+    order.sort_by_key(|&index| (members[index].value(), members[index].name));
 
     let staged = limits.max_concurrent.is_some();
     let mut plan = Plan::default();
     let mut unobserved = false;
-    for index in order {
-        let Member { stand, reachable, .. } = members[index];
+    for &index in &order {
+        let Member { stand, reachable, paused, .. } = members[index];
         match stand {
             Stand::Done | Stand::Blocked | Stand::Departing => {}
-            Stand::Unwanted if limits.paused || limits.hold_removals => {}
+            Stand::Unwanted if members[index].is_kept(limits) => {}
+            // If it had the spec already, lifting the pause would change it out of turn.
+            Stand::Outdated if paused && staged => {}
             Stand::Outdated | Stand::Unwanted if reachable || !staged => plan.start.push(index),
             Stand::Failed => plan.failed.push(index),
             _ if !reachable => plan.unreachable.push(index),
@@ -84,9 +125,13 @@ pub(crate) fn plan(members: &[Member<'_>], limits: Limits) -> Plan {
             }
         }
     }
+    if staged {
+        plan.hold_later_values(members, &order, limits);
+    }
     plan.start.retain(|&index| members[index].refusal != Refusal::BackingOff);
     plan.start.sort_by_key(|&index| members[index].refusal == Refusal::Due);
     if let Some(most) = limits.max_concurrent {
+        plan.start_one_value(members);
         // A status that lags may be hiding a failure.
         let waits = limits.paused || unobserved || !plan.failed.is_empty();
         let free = usize::try_from(most).unwrap_or(usize::MAX).saturating_sub(plan.changing.len());
@@ -95,12 +140,24 @@ pub(crate) fn plan(members: &[Member<'_>], limits: Limits) -> Plan {
     plan
 }
 
-/// Whole numbers by value, so that wave 10 follows wave 9; then text; then no label.
-fn rank<'a>(member: &Member<'a>) -> (u8, u64, Option<&'a str>, &'a str) {
-    match member.order.map(str::parse) {
-        Some(Ok(number)) => (0, number, None, member.name),
-        Some(Err(_)) => (1, 0, member.order, member.name),
-        None => (2, 0, None, member.name),
+impl Plan {
+    /// Starts no member beyond the earliest value that is not done.
+    fn hold_later_values(&mut self, members: &[Member<'_>], order: &[usize], limits: Limits) {
+        let holders = order.iter().copied().filter(|&index| members[index].holds_later_values(limits));
+        let Some(open) = holders.clone().next().map(|index| members[index].value()) else { return };
+        let wanting = self.start.len();
+        self.start.retain(|&index| members[index].value() <= open);
+        if self.start.len() < wanting {
+            self.awaited = holders.take_while(|&index| members[index].value() == open).collect();
+            self.unreachable.retain(|index| !(members[*index].selected && members[*index].value() == open));
+        }
+    }
+
+    /// A member of an earlier value can need a turn while a later value is changing, as when it joins. It waits.
+    fn start_one_value(&mut self, members: &[Member<'_>]) {
+        let Some(value) = self.start.first().map(|&index| members[index].value()) else { return };
+        let is_alone = self.changing.iter().all(|&index| members[index].value() == value);
+        self.start.retain(|&index| is_alone && members[index].value() == value);
     }
 }
 
@@ -115,7 +172,16 @@ mod tests {
     const NAMES: [&str; 8] = ["a", "b", "c", "d", "e", "f", "g", "h"];
 
     fn members(stands: &[Stand]) -> Vec<Member<'static>> {
-        let member = |(&stand, name)| Member { name, order: None, reachable: true, stand, refusal: Refusal::None };
+        let member = |(&stand, name)| Member {
+            name,
+            order: None,
+            selected: !matches!(stand, Unwanted | Removing | Departing),
+            reachable: true,
+            paused: false,
+            suspended: false,
+            stand,
+            refusal: Refusal::None,
+        };
         stands.iter().zip(NAMES).map(member).collect()
     }
 
@@ -153,7 +219,76 @@ mod tests {
         {
             member.order = order;
         }
-        assert_eq!(plan(&members, staged(6)).start, [3, 5, 2, 4, 1, 0]);
+        for expected in [&[3, 5][..], &[2], &[4], &[1], &[0], &[]] {
+            assert_eq!(plan(&members, staged(6)).start, expected);
+            expected.iter().for_each(|&index| members[index].stand = Done);
+        }
+    }
+
+    type Change = fn(&mut Member<'static>);
+    const AS_IT_IS: Change = |_| {};
+    const UNREACHABLE: Change = |member| member.reachable = false;
+    const PAUSED: Change = |member| member.paused = true;
+    const SUSPENDED: Change = |member| member.suspended = true;
+    const REFUSED: Change = |member| member.refusal = Refusal::BackingOff;
+
+    #[test]
+    fn a_later_value_waits_for_each_member_of_the_earlier_values() {
+        let being_made_again: Change = |member| (member.selected, member.reachable) = (true, false);
+        // The first member, then who starts and who is awaited. The second member is outdated, and of a later value.
+        let cases: [(Stand, Change, &[usize], &[usize]); 19] = [
+            (Done, AS_IT_IS, &[1], &[]),
+            (Done, UNREACHABLE, &[], &[0]),
+            (Done, PAUSED, &[], &[0]),
+            (Done, SUSPENDED, &[], &[0]),
+            (Outdated, AS_IT_IS, &[0], &[0]),
+            (Outdated, UNREACHABLE, &[], &[0]),
+            (Outdated, PAUSED, &[], &[0]),
+            (Outdated, REFUSED, &[], &[0]),
+            (Blocked, AS_IT_IS, &[], &[0]),
+            (Underway, AS_IT_IS, &[], &[0]),
+            (Underway, UNREACHABLE, &[], &[0]),
+            (Unwanted, AS_IT_IS, &[0], &[0]),
+            (Unwanted, UNREACHABLE, &[1], &[]),
+            (Unwanted, PAUSED, &[1], &[]),
+            (Unwanted, REFUSED, &[1], &[]),
+            (Removing, AS_IT_IS, &[], &[0]),
+            (Removing, UNREACHABLE, &[1], &[]),
+            (Removing, being_made_again, &[], &[0]),
+            (Departing, AS_IT_IS, &[1], &[]),
+        ];
+        for (stand, change, start, awaited) in cases {
+            let mut members = members(&[stand, Outdated]);
+            (members[0].order, members[1].order) = (Some("0"), Some("1"));
+            change(&mut members[0]);
+            let plan = plan(&members, staged(2));
+            assert_eq!((&*plan.start, &*plan.awaited), (start, awaited), "{:?}", members[0]);
+        }
+    }
+
+    #[test]
+    fn a_member_that_joins_an_earlier_value_waits_for_those_that_are_changing() {
+        let mut members = members(&[Outdated, Underway, Outdated]);
+        members[0].order = Some("0");
+        assert_eq!(plan(&members, staged(3)).start, [0; 0]);
+        members[1].stand = Done;
+        assert_eq!(plan(&members, staged(3)).start, [0]);
+    }
+
+    #[test]
+    fn a_paused_member_is_never_removed_and_takes_no_turn_but_keeps_the_turn_that_it_has() {
+        let cases: [(Stand, Limits, &[usize]); 5] = [
+            (Unwanted, Limits::default(), &[1]),
+            (Unwanted, staged(1), &[1]),
+            (Outdated, Limits::default(), &[0, 1]),
+            (Outdated, staged(1), &[1]),
+            (Underway, staged(1), &[]),
+        ];
+        for (stand, limits, expected) in cases {
+            let mut members = members(&[stand, Outdated]);
+            members[0].paused = true;
+            assert_eq!(plan(&members, limits).start, expected, "{stand:?} under {limits:?}");
+        }
     }
 
     #[test]
@@ -186,6 +321,59 @@ mod tests {
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn no_member_starts_before_the_earlier_values_are_done_and_the_rollout_ends_once_all_are_well(
+            fleet in prop::collection::vec((prop::sample::select(vec![Outdated, Unwanted, Done]), 0..3_usize), 1..8),
+            most in 1..4_u32,
+            events in prop::collection::vec((any::<prop::sample::Index>(), 0..12_u8), 0..60),
+        ) {
+            let mut members = members(&fleet.iter().map(|(stand, _)| *stand).collect::<Vec<_>>());
+            for (member, (_, value)) in members.iter_mut().zip(&fleet) {
+                member.order = [Some("9"), Some("10"), None][*value];
+            }
+            let wave = |index: usize| fleet[index].1;
+            let take_turns = |members: &mut [Member<'_>]| {
+                let Plan { start, changing, .. } = plan(members, staged(most));
+                for &index in &start {
+                    let has_passed = |it: &Member<'_>| it.stand == Done && it.reachable && !it.paused && !it.suspended;
+                    let mut earlier = (0..members.len()).filter(|&other| wave(other) < wave(index));
+                    prop_assert!(earlier.all(|other| !members[other].selected || has_passed(&members[other])));
+                    prop_assert!(start.iter().chain(&changing).all(|&other| wave(other) == wave(index)));
+                    prop_assert!(start.len() + changing.len() <= most as usize);
+                    prop_assert!(members[index].reachable && !members[index].paused);
+                    members[index].stand = if members[index].selected { Underway } else { Removing };
+                }
+                Ok(())
+            };
+            let finish = |member: &mut Member<'_>| {
+                if matches!(member.stand, Underway | Removing) {
+                    member.stand = Done;
+                }
+            };
+            for (pick, event) in events {
+                take_turns(&mut members)?;
+                let member = pick.get_mut(&mut members);
+                match event {
+                    0 => member.reachable ^= true,
+                    1 => member.paused ^= true,
+                    2 => member.suspended ^= true,
+                    3 => member.refusal = Refusal::BackingOff,
+                    4 => member.refusal = Refusal::Due,
+                    5 => (member.selected, member.stand) = (true, Outdated),
+                    6 => (member.selected, member.stand) = (false, Unwanted),
+                    _ => finish(member),
+                }
+            }
+            for member in &mut members {
+                *member = Member { reachable: true, paused: false, suspended: false, refusal: Refusal::None, ..*member };
+            }
+            for _ in 0..=members.len() {
+                take_turns(&mut members)?;
+                members.iter_mut().for_each(finish);
+            }
+            prop_assert!(members.iter().all(|member| member.stand == Done));
+        }
 
         #[test]
         fn a_rollout_ends_and_never_exceeds_its_limit(

@@ -7,9 +7,10 @@ use std::{
     sync::Arc,
 };
 
+use super::hand_edits::{HandEdits, Settings};
 use crate::{
     api::{MemberClusterStatus, OnDelete, WorkSetSpec, WorkStatus, WorkTemplate, conditions::READY},
-    boundary::{MemberSource, Record, SuspendRequest, WorkSource},
+    boundary::{MemberSource, OrphanRequest, Record, SuspendRequest, WorkSource},
     rules::{
         manifest::{Manifest, Spec},
         marks::digest,
@@ -72,8 +73,8 @@ impl Blueprint {
 
     /// Whether the Work has the settings that do not wait for their turn.
     pub(super) fn settings_match(&self, work: &WorkFacts) -> bool {
-        let template = &self.spec.template;
-        self.unreadable || (template.delivery_paused, template.on_delete) == (work.paused, work.on_delete)
+        let wanted = Settings::new(&self.spec.template, work.notes.hand_edits);
+        self.unreadable || (wanted.paused, wanted.on_delete) == (work.paused, work.on_delete)
     }
 }
 
@@ -84,6 +85,17 @@ pub(crate) struct SetFacts {
     pub blueprint: Rc<Blueprint>,
     /// The manifests that its patches are tried on are still being fetched.
     pub loading: bool,
+}
+
+impl SetFacts {
+    /// Whether each Work that goes must leave its objects on its member.
+    pub(super) fn orphans(&self) -> bool {
+        match self.record.orphan_request {
+            OrphanRequest::None => false,
+            OrphanRequest::Finalizer => self.record.deleting,
+            OrphanRequest::Annotation => true,
+        }
+    }
 }
 
 #[derive(Default)]
@@ -103,35 +115,52 @@ impl MemberFacts {
     }
 }
 
+/// What only a set reads from a stored Work.
+#[derive(Clone, Default)]
+pub(crate) struct WorkNotes {
+    /// The [`staged_digest`] of its spec.
+    pub digest: String,
+    pub hand_edits: HandEdits,
+    /// It has the annotation that says which settings are the set's.
+    pub lists_settings: bool,
+    /// The digest of a spec that has failed, from its annotation.
+    pub failed_spec: Option<String>,
+}
+
 #[derive(Default)]
 pub(super) struct WorkFacts {
     pub uid: String,
+    pub revision: u64,
     pub generation: i64,
     pub deleting: bool,
     /// It has our finalizer, so it may have objects on its member.
     pub held: bool,
     pub abandoned: bool,
+    /// It has the annotation that makes its deletion keep every object.
+    pub orphans: bool,
     /// None if its annotation is neither true nor false.
     pub suspended: Option<bool>,
     pub paused: bool,
     pub on_delete: OnDelete,
-    pub digest: String,
+    pub notes: WorkNotes,
     pub status: Option<WorkStatus>,
 }
 
 impl WorkFacts {
-    pub fn of(work: &WorkSource, digest: String) -> Self {
+    pub fn of(work: &WorkSource, notes: WorkNotes) -> Self {
         let WorkSource { record, spec, suspend, .. } = work;
         Self {
             uid: record.uid.to_string(),
+            revision: record.revision,
             generation: record.generation,
             deleting: record.deleting,
             held: record.held,
             abandoned: record.abandoned,
+            orphans: record.orphan_request == OrphanRequest::Annotation,
             suspended: suspend.wish(),
             paused: spec.paused,
             on_delete: spec.on_delete,
-            digest,
+            notes,
             status: record.status(),
         }
     }

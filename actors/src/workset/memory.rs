@@ -13,7 +13,8 @@ use crate::{
 
 #[derive(Default)]
 pub(super) struct Memory {
-    /// By member, the digest of a spec that failed there and has not been Ready since.
+    /// By member, the digest of a spec that failed there and has not been Ready since. The Work's annotation
+    /// is the durable copy. This one counts until that is written.
     pub failed: BTreeMap<String, String>,
     /// Some member may still be stopped by a suspension.
     pub stopped: bool,
@@ -31,7 +32,8 @@ struct Refused {
 }
 
 impl Memory {
-    /// Refusals are not recalled: the next try finds them again.
+    /// Refusals are not recalled: the next try finds them again. Failures are, because release 0.1.0 kept them only in
+    /// the status.
     pub fn recall(stored: Option<WorkSetStatus>) -> Self {
         let stored = stored.unwrap_or_default();
         let stopped = may_be_stopped(&stored);

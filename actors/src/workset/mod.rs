@@ -1,9 +1,10 @@
 //! The WorkSet actor: keeps one Work on each selected member, and combines their statuses.
 //!
 //! Each pass surveys the present state, makes the writes that are due, and otherwise reports. What a restart needs
-//! beyond that is in the set's status.
+//! beyond that is in annotations on the set and its Works.
 
 mod facts;
+mod hand_edits;
 mod memory;
 mod pass;
 mod report;
@@ -11,7 +12,7 @@ mod survey;
 #[cfg(test)]
 mod tests;
 
-use std::{cell::RefCell, rc::Rc, sync::Arc};
+use std::{cell::RefCell, collections::BTreeMap, rc::Rc, sync::Arc};
 
 use actix::{Actor, ActorFutureExt, AsyncContext, Context, Handler, SpawnHandle, WrapFuture};
 use parking_lot::Mutex;
@@ -19,10 +20,13 @@ use serde_json::Value;
 use tokio::time::Instant;
 use tracing::Instrument;
 
-pub(crate) use self::facts::{Blueprint, SetFacts, staged_digest, work_name};
 use self::pass::Progress;
+pub(crate) use self::{
+    facts::{Blueprint, SetFacts, WorkNotes, staged_digest, work_name},
+    hand_edits::{HandEdits, Settings},
+};
 use crate::{
-    api::{WorkSetStatus, WorkSpec, WorkTemplate},
+    api::{WorkSetStatus, WorkSpec},
     boundary::{HubError, Record, WorkSource},
     cluster::Core,
     rules::{
@@ -33,17 +37,20 @@ use crate::{
     runtime::{Child, Doorbell, Role, Wake, supervise},
 };
 
-/// A Work, and the UID that it must still have.
+/// A Work as a pass has seen it.
 #[derive(Clone, Copy)]
 pub(crate) struct WorkRef<'a> {
     pub key: &'a Key,
     pub uid: &'a str,
+    pub revision: u64,
 }
+
+/// Annotations to set, or with `None` to remove.
+pub(crate) type Annotations<'a> = BTreeMap<&'a str, Option<&'a str>>;
 
 /// What the actor needs of a hub that has WorkSets. The writes return the revision that they made.
 pub(crate) trait SetHub: 'static {
-    /// The set's Works, each with the [`staged_digest`] of its spec.
-    fn works_of(&self, set: &Key) -> Vec<(Arc<WorkSource>, String)>;
+    fn works_of(&self, set: &Key) -> Vec<(Arc<WorkSource>, WorkNotes)>;
     /// Whether our watches have brought the set, and the members beside it, as they are stored now.
     async fn is_current(&self, set: &Record) -> Result<bool, HubError>;
     /// Whether the set has any Work. The answer must be fresh.
@@ -52,16 +59,17 @@ pub(crate) trait SetHub: 'static {
     async fn is_torn_down(&self, set: &Key) -> Result<bool, HubError>;
 
     async fn hold(&self, set: &Record) -> Result<u64, HubError>;
+    async fn store_orphan_request(&self, set: &Record) -> Result<u64, HubError>;
     async fn release(&self, set: &Record) -> Result<(), HubError>;
     async fn write_status(&self, set: &Record, status: &WorkSetStatus) -> Result<u64, HubError>;
     async fn announce(&self, set: &Record, notice: &Notice) -> Result<(), HubError>;
 
-    async fn create_work(&self, set: &Key, spec: WorkSpec, suspended: bool) -> Result<u64, HubError>;
-    /// Sets the annotation, or removes it.
-    async fn flag_work(&self, work: WorkRef<'_>, annotation: &str, on: bool) -> Result<u64, HubError>;
-    async fn write_spec(&self, work: WorkRef<'_>, spec: WorkSpec) -> Result<u64, HubError>;
-    /// Writes only `deliveryPaused` and `onDelete`.
-    async fn write_settings(&self, work: WorkRef<'_>, template: &WorkTemplate) -> Result<u64, HubError>;
+    async fn create_work(&self, set: &Key, spec: WorkSpec, annotations: &Annotations<'_>) -> Result<u64, HubError>;
+    async fn annotate_work(&self, work: WorkRef<'_>, annotations: &Annotations<'_>) -> Result<u64, HubError>;
+
+    // These three fail with a conflict if the Work has changed since its revision: someone may just have paused it.
+    async fn write_spec(&self, work: WorkRef<'_>, spec: WorkSpec, set_by_work_set: &str) -> Result<u64, HubError>;
+    async fn write_settings(&self, work: WorkRef<'_>, settings: &Settings) -> Result<u64, HubError>;
     async fn delete_work(&self, work: WorkRef<'_>) -> Result<(), HubError>;
 }
 

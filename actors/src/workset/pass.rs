@@ -11,15 +11,15 @@ use futures::{StreamExt, stream};
 use tokio::time::Instant;
 
 use super::{
-    SetHub, WorkRef, custom_rules,
+    Annotations, SetHub, Settings, WorkRef, custom_rules,
     facts::{MemberFacts, SetFacts, WorkFacts, work_name},
     memory::Memory,
     report::{self, Refusals},
-    survey::{Scene, Step, Survey},
+    survey::{Failure, Scene, Step, Survey},
 };
 use crate::{
-    api::{WorkSetStatus, WorkSpec, annotations},
-    boundary::{HubError, Published, StatusWriter},
+    api::{WorkSetStatus, WorkSpec, WorkTemplate, annotations},
+    boundary::{HubError, OrphanRequest, Published, StatusWriter},
     cluster::Core,
     rules::{
         identity::{Key, fingerprint},
@@ -138,6 +138,12 @@ impl<H: SetHub> Progress<H> {
             self.held_at = self.hub.hold(record).await?;
         }
 
+        if record.deleting && record.orphan_request == OrphanRequest::Finalizer {
+            self.hub.store_orphan_request(record).await?;
+            // The hub's watch brings the annotation, and wakes the actor.
+            return Ok(Some(Instant::now() + WATCH_PATIENCE));
+        }
+
         if !std::mem::replace(&mut self.recalled, true) {
             self.memory = Memory::recall(self.writer.stored(record));
         }
@@ -159,7 +165,7 @@ impl<H: SetHub> Progress<H> {
                 return Ok(None);
             }
         }
-        let gave_way = self.take_steps(set, steps).await;
+        let gave_way = self.take_steps(set, &works, steps).await;
         if !self.unseen.is_empty() {
             // The status would be out of date at once.
             return Ok(Some(Instant::now()));
@@ -187,7 +193,7 @@ impl<H: SetHub> Progress<H> {
 
     fn works(&self, set: &Key) -> BTreeMap<String, WorkFacts> {
         let works = self.hub.works_of(set).into_iter();
-        works.map(|(work, digest)| (work.member.name().to_owned(), WorkFacts::of(&work, digest))).collect()
+        works.map(|(work, notes)| (work.member.name().to_owned(), WorkFacts::of(&work, notes))).collect()
     }
 
     /// Those of `steps` that are not being backed off.
@@ -203,9 +209,10 @@ impl<H: SetHub> Progress<H> {
     }
 
     /// Returns whether a member was refused in its turn, which leaves its place to another.
-    async fn take_steps(&mut self, set: &SetFacts, steps: Vec<Step>) -> bool {
+    async fn take_steps(&mut self, set: &SetFacts, works: &BTreeMap<String, WorkFacts>, steps: Vec<Step>) -> bool {
         let this = &*self;
-        let takes = stream::iter(&steps).map(|step| async move { (this.take_step(set, step).await, step) });
+        let takes = stream::iter(&steps)
+            .map(|step| async move { (this.take_step(set, works.get(&step.member), step).await, step) });
         let outcomes: Vec<_> = takes.buffer_unordered(WRITES_AT_ONCE).collect().await;
         let mut gave_way = false;
         for (outcome, step) in outcomes {
@@ -236,38 +243,54 @@ impl<H: SetHub> Progress<H> {
         gave_way
     }
 
-    async fn take_step(&self, set: &SetFacts, step: &Step) -> Result<Unseen, HubError> {
-        let (hub, key, suspend_key) = (&self.hub, work_key(set, &step.member), &self.core.policy.suspend_key);
-        let spec = |overrides: &[usize]| WorkSpec::new(&step.member, set.blueprint.template(overrides));
-        let Some(uid) = &step.uid else {
-            let spec = spec(step.deliver.as_deref().unwrap_or_default());
-            return Ok(Unseen::Written(key, hub.create_work(&set.record.key, spec, step.suspend == Some(true)).await?));
+    /// May take only the first part of the step. The next pass then plans the rest.
+    async fn take_step(&self, set: &SetFacts, work: Option<&WorkFacts>, step: &Step) -> Result<Unseen, HubError> {
+        let (hub, key, suspend_key) = (&self.hub, work_key(set, &step.member), &*self.core.policy.suspend_key);
+        let hand_edits = work.map(|work| work.notes.hand_edits).unwrap_or_default();
+        let settings = Settings::new(&set.blueprint.spec.template, hand_edits);
+        let spec = |overrides: &[usize]| {
+            let Settings { paused: delivery_paused, on_delete, .. } = settings;
+            WorkSpec::new(
+                &step.member,
+                WorkTemplate { delivery_paused, on_delete, ..set.blueprint.template(overrides) },
+            )
         };
-        let work = WorkRef { key: &key, uid };
-        let mut revision = 0;
-        // Stopping comes before the spec and resuming after it, so that no Pod of an old spec starts.
-        if step.suspend == Some(true) {
-            revision = hub.flag_work(work, suspend_key, true).await?;
+        let mut first = first_annotations(step, suspend_key);
+        if work.is_none() || step.list_settings {
+            first.insert(annotations::SET_BY_WORK_SET, Some(settings.set_by_work_set));
         }
-        // A spec that the hub refuses must not hold up the rest.
+        let Some(work) = work else {
+            let spec = spec(step.deliver.as_deref().unwrap_or_default());
+            return Ok(Unseen::Written(key, hub.create_work(&set.record.key, spec, &first).await?));
+        };
+        let work = WorkRef { key: &key, uid: &work.uid, revision: work.revision };
+        if !first.is_empty() {
+            // This changes the revision that the other writes depend on.
+            let revision = hub.annotate_work(work, &first).await?;
+            return Ok(Unseen::Written(key, revision));
+        }
+
         let delivered = match &step.deliver {
-            Some(overrides) => Some(hub.write_spec(work, spec(overrides)).await),
+            Some(overrides) => match hub.write_spec(work, spec(overrides), settings.set_by_work_set).await {
+                Err(error) if error.is_overtaken() => return Err(error),
+                // A spec that the hub refuses must not hold up the rest.
+                outcome => Some(outcome),
+            },
             None => None,
         };
+        let mut revision = None;
         if step.settings && !matches!(delivered, Some(Ok(_))) {
-            revision = hub.write_settings(work, &set.blueprint.spec.template).await?;
+            revision = Some(hub.write_settings(work, &settings).await?);
         }
+        // Resuming comes after the spec, so that no Pod of an old spec starts.
         if step.suspend == Some(false) {
-            revision = hub.flag_work(work, suspend_key, false).await?;
+            revision = Some(hub.annotate_work(work, &[(suspend_key, None)].into()).await?);
         }
-        if let Some(abandon) = step.abandon {
-            revision = hub.flag_work(work, annotations::ABANDON, abandon).await?;
-        }
-        if step.delete {
+        if step.delete && revision.is_none() {
             hub.delete_work(work).await?;
-            return Ok(Unseen::Deleted(key, uid.clone()));
+            return Ok(Unseen::Deleted(key.clone(), work.uid.to_owned()));
         }
-        Ok(Unseen::Written(key, revision.max(delivered.transpose()?.unwrap_or(0))))
+        Ok(Unseen::Written(key, revision.max(delivered.transpose()?).unwrap_or(0)))
     }
 
     fn status(&self, survey: &Survey<'_>) -> WorkSetStatus {
@@ -303,4 +326,26 @@ impl<H: SetHub> Progress<H> {
 
 fn work_key(set: &SetFacts, member: &str) -> Key {
     Key::new(set.record.key.namespace(), &work_name(set.record.key.name(), member))
+}
+
+/// The annotations that a Work must have before its spec changes or it is deleted.
+fn first_annotations<'a>(step: &'a Step, suspend_key: &'a str) -> Annotations<'a> {
+    let mut first = Annotations::new();
+    if step.suspend == Some(true) {
+        first.insert(suspend_key, Some("true"));
+    }
+    if let Some(abandon) = step.abandon {
+        first.insert(annotations::ABANDON, abandon.then_some("true"));
+    }
+    if step.orphan {
+        first.insert(annotations::ON_DELETE, Some("Orphan"));
+    }
+    if let Some(failure) = &step.failure {
+        let digest = match failure {
+            Failure::Store(digest) => Some(digest.as_str()),
+            Failure::Forget => None,
+        };
+        first.insert(annotations::FAILED_SPEC, digest);
+    }
+    first
 }

@@ -5,9 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use serde_json::Value;
 
+use super::facts::work_name;
 use super::survey::{Place, Survey, is_ready};
 use crate::api::conditions::{APPLIED, DRIFTED, READY, ROLLED_OUT, STATUS_TRIMMED, SUSPENDED};
-use crate::api::{Health, MemberReport, MemberState, WorkSetStatus, WorkSetSummary, WorkStatus};
+use crate::api::{Health, MemberReport, MemberState, OnDelete, WorkSetStatus, WorkSetSummary, WorkStatus};
 use crate::rules::aggregate::{self, Source, Statuses, count};
 use crate::rules::meaning::condition;
 use crate::rules::notices::Notice;
@@ -23,7 +24,8 @@ pub(super) fn status<'a>(
     refusals: &'a Refusals,
     custom: impl Fn(&str, &str, &Statuses<'_>) -> Option<Value>,
 ) -> WorkSetStatus {
-    let report = Reporter { survey, refusals };
+    let awaited_names = survey.plan.awaited.iter().map(|index| survey.places[*index].name).collect();
+    let report = Reporter { survey, refusals, awaited_names };
     let tally = |test: fn(&Place<'a>) -> bool| count(report.selected().filter(|place| test(place)).count());
     let sources: Vec<Source<'_>> = report
         .selected()
@@ -91,6 +93,7 @@ pub(super) fn warning(stored: Option<&WorkSetStatus>, written: &WorkSetStatus) -
 struct Reporter<'a> {
     survey: &'a Survey<'a>,
     refusals: &'a Refusals,
+    awaited_names: BTreeSet<&'a str>,
 }
 
 impl<'a> Reporter<'a> {
@@ -110,7 +113,7 @@ impl<'a> Reporter<'a> {
     fn line(&self, place: &Place<'_>) -> MemberReport {
         let state = match place.stand {
             Stand::Outdated if self.refusals.contains_key(place.name) => MemberState::Blocked,
-            Stand::Outdated if place.is_reachable() => MemberState::Waiting,
+            Stand::Outdated if place.is_reachable() || self.is_awaited(place) => MemberState::Waiting,
             Stand::Outdated => MemberState::Skipped,
             Stand::Blocked => MemberState::Blocked,
             Stand::Unwanted | Stand::Departing => MemberState::Leaving,
@@ -123,9 +126,61 @@ impl<'a> Reporter<'a> {
             applied: is_applied(place),
             health: health(place),
             failed_spec: place.failed_spec.map(str::to_owned),
-            message: self.why(place),
+            message: self.advice(place),
             trimmed: Vec::new(),
         }
+    }
+
+    fn awaited(&self) -> impl Iterator<Item = &'a Place<'a>> + Clone + use<'a> {
+        let Survey { places, plan, .. } = self.survey;
+        plan.awaited.iter().map(|index| &places[*index])
+    }
+
+    fn is_awaited(&self, place: &Place<'_>) -> bool {
+        self.awaited_names.contains(place.name)
+    }
+
+    /// What keeps a member from being done, and what is set on its Work apart from the set.
+    fn advice(&self, place: &Place<'_>) -> Option<String> {
+        let set = self.survey.set;
+        let pause = (place.is_paused_by_hand() && !set.record.deleting)
+            .then(|| format!("its Work is paused; to lift that, run: {}", self.lift_command(place)));
+        let is_orphaning = place.work.is_some_and(|work| work.notes.hand_edits.orphan)
+            && set.blueprint.spec.template.on_delete != OnDelete::Orphan;
+        let orphan = is_orphaning.then(|| "its Work keeps onDelete: Orphan, which the set did not set".to_owned());
+        let parts: Vec<String> = [self.why(place), orphan, pause].into_iter().flatten().collect();
+        (!parts.is_empty()).then(|| parts.join("; "))
+    }
+
+    fn lift_command(&self, place: &Place<'_>) -> String {
+        let set = &self.survey.set.record.key;
+        let (namespace, work) = (set.namespace(), work_name(set.name(), place.name));
+        format!(r#"kubectl -n {namespace} patch fwork {work} --type=merge -p '{{"spec":{{"deliveryPaused":false}}}}'"#)
+    }
+
+    /// The members whose Works are paused by hand, with the command for the first. Empty if there is none.
+    fn pauses(&self) -> String {
+        let paused = self.survey.places.iter().filter(|place| place.is_paused_by_hand());
+        let Some(first) = paused.clone().next() else { return String::new() };
+        format!("{} (to lift it on {}, run: {})", names(paused), first.name, self.lift_command(first))
+    }
+
+    /// The reason why later values of the label wait, and then for whom and how to go on.
+    fn wait_for_earlier_value(&self) -> (&'static str, String) {
+        let is_stuck = |place: &Place<'_>| {
+            place.is_paused_by_hand() || place.stand == Stand::Blocked || self.refusals.contains_key(place.name)
+        };
+        let without = " (to go on without a member, unselect it or give it a later value)";
+        let (reason, advice) = if self.awaited().any(|place| !place.is_reachable()) {
+            ("Unreachable", without)
+        } else if self.awaited().any(is_stuck) {
+            ("Progressing", without)
+        } else if self.awaited().any(Place::is_done_without_running) {
+            ("Suspended", " (a suspended member has not run the spec; to go on, resume the set)")
+        } else {
+            return ("Progressing", names(self.awaited()));
+        };
+        (reason, format!("{}{advice}", self.explain(self.awaited())))
     }
 
     /// What keeps a member from being done.
@@ -232,10 +287,16 @@ impl<'a> Reporter<'a> {
         let (failure, failed) =
             if set.blueprint.spec.rollout.is_some() { ("Halted", "halted at") } else { ("Failed", "failed on") };
         let moving = if set.blueprint.spec.template.delivery_paused { "Paused" } else { "Progressing" };
+        let label = set.blueprint.spec.rollout.as_ref().and_then(|rollout| rollout.order_by_label.as_deref());
+        let later_values = format!("later values of {} wait for", label.unwrap_or_default());
+        let (why_later, awaited) = self.wait_for_earlier_value();
+        let why_later = if set.blueprint.spec.template.delivery_paused { moving } else { why_later };
         let clauses = [
             (failure, failed, self.explain(at(&plan.failed))),
             ("Blocked", "cannot update", self.explain(blocked)),
-            (moving, "changing", names(at(&plan.changing))),
+            ("Paused", "the Work is paused on", self.pauses()),
+            (moving, "changing", names(at(&plan.changing).filter(|place| !place.is_paused_by_hand()))),
+            (why_later, &later_values, awaited),
             (moving, "yet to change", names(waiting)),
             ("Unreachable", "skipped as unreachable:", names(at(&plan.unreachable))),
             ("MemberLeaving", "holding up the deletion of", names(departing(true))),

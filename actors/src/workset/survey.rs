@@ -64,7 +64,20 @@ pub(super) struct Step {
     /// It gets the template with these overrides.
     pub deliver: Option<Vec<usize>>,
     pub abandon: Option<bool>,
+    /// It gets the annotation that makes its deletion keep every object.
+    pub orphan: bool,
+    /// It is paused by hand, and no annotation says so. Its `managedFields` may be from a backup, and mislead later.
+    pub list_settings: bool,
+    pub failure: Option<Failure>,
     pub delete: bool,
+}
+
+/// A change to the annotation that keeps a rollout halted.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(super) enum Failure {
+    /// The spec with this digest has failed.
+    Store(String),
+    Forget,
 }
 
 impl<'a> Survey<'a> {
@@ -112,7 +125,7 @@ impl<'a> Survey<'a> {
                 let applies = |index: &usize| overrides[*index].as_ref().is_ok_and(|it| it.matches(&member.labels));
                 place.overrides = (0..overrides.len()).filter(applies).collect();
                 let variant = set.blueprint.variant(&place.overrides);
-                let current = work.filter(|work| bad_override.is_none() && work.digest == variant.digest);
+                let current = work.filter(|work| bad_override.is_none() && work.notes.digest == variant.digest);
                 place.obstacle = if work.is_none() && is_taken(name) {
                     let name = work_name(set.record.key.name(), name);
                     Some(format!("the Work {name} is not this set's; delete it to let the set make its own"))
@@ -149,8 +162,13 @@ impl<'a> Survey<'a> {
                 let is_stranded = place.member.is_none() && (step.delete || work.deleting);
                 step.abandon = match work.abandoned {
                     false => is_stranded.then_some(true),
-                    true => (place.selected && !work.deleting).then_some(false),
+                    true => (place.selected && !work.deleting && !work.notes.hand_edits.abandoned).then_some(false),
                 };
+                step.orphan = self.set.orphans() && !work.orphans && (step.delete || work.deleting);
+                step.list_settings = place.is_paused_by_hand() && !work.notes.lists_settings;
+                if !starts && !work.deleting && place.failed_spec != work.notes.failed_spec.as_deref() {
+                    step.failure = Some(place.failed_spec.map_or(Failure::Forget, |it| Failure::Store(it.to_owned())));
+                }
                 step.settings = !self.set.blueprint.settings_match(work);
             } else if starts {
                 step.suspend = self.suspended.then_some(true);
@@ -174,11 +192,13 @@ impl Place<'_> {
     /// A suspension or an outage hides a failure, and must not let a rollout go on.
     fn recall_failure(&mut self, memory: &Memory, staged: bool) {
         let Some(work) = self.work.filter(|work| !work.deleting) else { return };
-        let is_remembered = memory.failed.get(self.name) == Some(&work.digest) && !is_ready(self);
+        let digest = &work.notes.digest;
+        let is_remembered =
+            [work.notes.failed_spec.as_ref(), memory.failed.get(self.name)].contains(&Some(digest)) && !is_ready(self);
         if self.stand == Stand::Failed {
-            self.failed_spec = Some(&work.digest);
+            self.failed_spec = Some(digest);
         } else if is_remembered {
-            self.failed_spec = Some(&work.digest);
+            self.failed_spec = Some(digest);
             if staged && self.has_current_spec() {
                 (self.stand, self.failed_earlier) = (Stand::Failed, true);
             }
@@ -188,6 +208,16 @@ impl Place<'_> {
     /// A member that has not been probed yet keeps its place in the order.
     pub fn is_reachable(&self) -> bool {
         self.member.is_none_or(|member| member.unreachable.is_none())
+    }
+
+    /// A pause does not stop a deletion that has begun.
+    pub fn is_paused_by_hand(&self) -> bool {
+        self.work.is_some_and(|work| work.notes.hand_edits.paused && !work.deleting)
+    }
+
+    /// It counts as done only because it is suspended.
+    pub fn is_done_without_running(&self) -> bool {
+        self.stand == Stand::Done && !is_ready(self)
     }
 
     pub fn has_current_spec(&self) -> bool {
@@ -214,7 +244,10 @@ fn plan(set: &SetFacts, places: &[Place<'_>], memory: &Memory, matches_nothing: 
     let members = places.iter().map(|place| rollout::Member {
         name: place.name,
         order: place.member.zip(label).and_then(|(member, label)| member.labels.get(label)).map(String::as_str),
+        selected: place.selected,
         reachable: place.is_reachable(),
+        paused: place.is_paused_by_hand() && !set.record.deleting,
+        suspended: place.is_done_without_running(),
         stand: place.stand,
         refusal: memory.refusal(place.name, set.record.generation),
     });
@@ -239,9 +272,11 @@ fn progress(set: &SetFacts, work: &WorkFacts) -> Stand {
     let delivered = status.is_true(APPLIED) || reason(APPLIED) == "Drifted";
     let refused =
         status.condition(APPLIED).is_some_and(|it| it.status == "False" && !NOT_FAILURES.contains(&&*it.reason));
+    // The member still runs an earlier spec, whose health says nothing about this one.
+    let is_withheld = work.notes.hand_edits.paused && reason(APPLIED) == "DeliveryPaused";
     if delivered && (suspended || status.is_true(READY)) {
         Stand::Done
-    } else if refused || reason(READY) == "Failed" {
+    } else if refused || reason(READY) == "Failed" && !is_withheld {
         Stand::Failed
     } else {
         Stand::Underway

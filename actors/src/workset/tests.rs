@@ -6,12 +6,12 @@ use super::{
     facts::{MemberFacts, WorkFacts},
     memory::Memory,
     report::{self, Refusals},
-    survey::{Scene, Step, Survey},
+    survey::{Failure, Scene, Step, Survey},
     *,
 };
 use crate::{
     api::{MemberState, conditions::*},
-    boundary::SuspendRequest,
+    boundary::{OrphanRequest, SuspendRequest},
     rules::trim,
 };
 
@@ -47,7 +47,7 @@ impl Hub {
         let blueprint = blueprint(json!({"clusterSelector": {}, "template": {}}));
         let record = Record { size_without_status: 1000, ..Record::held(Key::new("fleet", "web"), 1) };
         let work = || WorkFacts {
-            digest: blueprint.variant(&[]).digest,
+            notes: WorkNotes { digest: blueprint.variant(&[]).digest, lists_settings: true, ..WorkNotes::default() },
             suspended: Some(false),
             status: work_status("Ready", "", 1),
             ..WorkFacts::default()
@@ -65,8 +65,15 @@ impl Hub {
         Survey::new(scene, &Memory::recall(self.stored.clone()), |_| false)
     }
 
-    /// Stores the status, and returns the reason of one condition.
+    /// Stores the failures and the status, and returns the reason of one condition.
     fn publish(&mut self, type_: &str) -> String {
+        for step in self.survey().steps() {
+            match step.failure {
+                Some(Failure::Store(digest)) => self.work(&step.member).notes.failed_spec = Some(digest),
+                Some(Failure::Forget) => self.work(&step.member).notes.failed_spec = None,
+                None => {}
+            }
+        }
         let status = self.status();
         self.stored.insert(status).condition(type_).unwrap().reason.clone()
     }
@@ -100,7 +107,7 @@ impl Hub {
     fn halted() -> Self {
         let mut hub = Self::new(&["a", "b"]);
         hub.set.blueprint = blueprint(json!({"clusterSelector": {}, "template": {"onDrift": "Report"}, "rollout": {}}));
-        hub.work("a").digest = hub.set.blueprint.variant(&[]).digest;
+        hub.work("a").notes.digest = hub.set.blueprint.variant(&[]).digest;
         hub.report("a", READY, "False", "Failed");
         assert_eq!(hub.publish(ROLLED_OUT), "Halted");
         hub
@@ -182,10 +189,67 @@ fn a_halt_outlasts_whatever_only_hides_the_failure() {
     for disguise in disguises {
         let mut hub = Hub::halted();
         disguise(&mut hub);
+        hub.stored = None;
         hub.set.record.generation += 1;
         assert_eq!(hub.publish(ROLLED_OUT), "Halted");
         assert_eq!(hub.survey().steps(), []);
     }
+}
+
+#[test]
+fn a_halt_that_only_the_status_holds_is_stored_on_the_work() {
+    let mut hub = Hub::halted();
+    let digest = hub.work("a").notes.failed_spec.take().unwrap();
+    hub.cut_off("a");
+    assert_eq!(hub.survey().steps(), [Step { failure: Some(Failure::Store(digest)), ..step("a") }]);
+}
+
+#[test]
+fn the_failure_of_an_earlier_spec_on_a_paused_member_is_not_that_of_the_current_spec() {
+    let mut hub = Hub::new(&["a"]);
+    (hub.work("a").paused, hub.work("a").notes.hand_edits.paused) = (true, true);
+    hub.report("a", APPLIED, "False", "DeliveryPaused");
+    hub.report("a", READY, "False", "Failed");
+    assert_eq!(hub.survey().steps(), []);
+    assert_eq!(hub.publish(ROLLED_OUT), "Paused");
+}
+
+#[test]
+fn a_paused_work_is_kept_without_its_member_until_the_set_is_deleted() {
+    let mut hub = Hub::new(&["a", "b"]);
+    hub.members.remove("b");
+    let work = hub.work("b");
+    (work.paused, work.notes.hand_edits.paused, work.notes.lists_settings) = (true, true, false);
+    assert_eq!(hub.survey().steps(), [Step { list_settings: true, ..step("b") }]);
+    hub.set.record.deleting = true;
+    assert!(hub.survey().steps()[1].delete);
+}
+
+#[test]
+fn a_request_to_orphan_reaches_each_work_that_goes() {
+    let mut hub = Hub::new(&["a", "b", "c"]);
+    hub.set.record.orphan_request = OrphanRequest::Annotation;
+    assert_eq!(hub.survey().steps(), []);
+    hub.set.record.deleting = true;
+    hub.work("b").deleting = true;
+    hub.work("c").orphans = true;
+    let (orphan, delete) = (true, true);
+    let expected = [Step { orphan, delete, ..step("a") }, Step { orphan, ..step("b") }, Step { delete, ..step("c") }];
+    assert_eq!(hub.survey().steps(), expected);
+}
+
+#[test]
+fn a_suspended_member_holds_later_values_and_the_status_says_how_to_go_on() {
+    let mut hub = Hub::new(&["a", "b"]);
+    let rollout = json!({"orderByLabel": "wave"});
+    hub.set.blueprint =
+        blueprint(json!({"clusterSelector": {}, "template": {"onDrift": "Report"}, "rollout": rollout}));
+    hub.members.get_mut("a").unwrap().labels.insert("wave".into(), "0".into());
+    hub.work("a").notes.digest = hub.set.blueprint.variant(&[]).digest;
+    hub.suspend(&["a", "b"]);
+    assert_eq!(hub.survey().steps(), []);
+    assert_eq!(hub.publish(ROLLED_OUT), "Suspended");
+    assert!(hub.status().condition(ROLLED_OUT).unwrap().message.contains("resume the set"));
 }
 
 #[test]
@@ -201,7 +265,7 @@ fn a_halt_ends_when_the_member_is_ready_unselected_or_has_another_spec() {
         |hub| {
             hub.set.blueprint =
                 blueprint(json!({"clusterSelector": {}, "template": {"defaultNamespace": "x"}, "rollout": {}}));
-            hub.work("a").digest = hub.set.blueprint.variant(&[]).digest;
+            hub.work("a").notes.digest = hub.set.blueprint.variant(&[]).digest;
             hub.suspend(&["a", "b"]);
         },
     ];

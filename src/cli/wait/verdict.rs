@@ -50,6 +50,9 @@ impl Goal {
         };
         let state = now.condition(SUSPENDED).map(|condition| condition.reason.as_str());
         match self {
+            Self::Deleted if now.conditions().is_none() && now.keeps_objects() => {
+                Verdict::new(Stage::Pending, NO_STATUS)
+            }
             Self::Deleted if now.conditions().is_none() => {
                 Verdict::new(Stage::Pending, "waiting for the manager to remove its objects")
             }
@@ -147,7 +150,12 @@ fn set_progress(status: &WorkSetStatus, kept: &[Work]) -> Verdict {
     });
     let mut updated = open.iter().filter(|member| member.state == MemberState::Updated);
     let summary = status.summary;
-    let is_stuck = summary.failed > 0 && !updated.any(|member| status_on(&member.name).is_some_and(is_under_way));
+    let rolled_out = status.condition(ROLLED_OUT);
+    // The manager cannot go on with such a rollout by itself, and the message says what will let it.
+    let is_held = rolled_out.is_some_and(|found| matches!(&*found.reason, "Paused" | "Suspended"));
+    let cause = rolled_out.filter(|found| is_held || found.reason == "Unreachable").map(explanation);
+    let is_stuck =
+        (summary.failed > 0 || is_held) && !updated.any(|member| status_on(&member.name).is_some_and(is_under_way));
     Verdict {
         stage: if is_stuck { Stage::Failing } else { Stage::Pending },
         headline: format!(
@@ -156,7 +164,7 @@ fn set_progress(status: &WorkSetStatus, kept: &[Work]) -> Verdict {
             count(summary.clusters as usize, "member"),
             failures(summary.failed)
         ),
-        details: details.collect(),
+        details: cause.into_iter().chain(details).collect(),
     }
 }
 

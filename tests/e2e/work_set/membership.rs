@@ -2,13 +2,6 @@
 
 use super::*;
 
-async fn delivered() -> Trio {
-    let t = Trio::new().await;
-    t.create_set(template(&[settings("1")])).await;
-    t.wait_reason("RolledOut", "Complete").await;
-    t
-}
-
 #[tokio::test]
 async fn a_set_follows_label_changes_and_cleans_up_after_itself() {
     let t = Trio::new().await;
@@ -47,7 +40,7 @@ async fn a_settled_set_makes_no_write_before_or_after_a_restart() {
 
 #[tokio::test]
 async fn a_hand_edit_or_deletion_of_a_work_is_undone() {
-    let t = delivered().await;
+    let t = Trio::delivered().await;
     let works = t.works().await;
     t.hub.patch(&works[0], json!({"spec": {"manifests": [settings("mine")]}})).await;
     t.hub.delete(&works[1]).await;
@@ -58,7 +51,7 @@ async fn a_hand_edit_or_deletion_of_a_work_is_undone() {
 
 #[tokio::test]
 async fn a_work_that_is_not_the_sets_is_never_taken() {
-    let t = delivered().await;
+    let t = Trio::delivered().await;
     let own = t.works().await.remove(0);
     t.hub.patch(&own, json!({"metadata": {"labels": null}})).await;
     let copy = merged(t.new_work("copy", json!({})), json!({"metadata": {"labels": own["metadata"]["labels"]}}));
@@ -78,7 +71,7 @@ async fn a_work_that_is_not_the_sets_is_never_taken() {
 
 #[tokio::test]
 async fn a_restored_hub_keeps_its_works_and_their_objects() {
-    let t = delivered().await;
+    let t = Trio::delivered().await;
     let uid = t.a.read(&settings("")).await["metadata"]["uid"].clone();
     t.manager.kill();
     let mut backup = t.works().await;
@@ -101,7 +94,7 @@ async fn a_restored_hub_keeps_its_works_and_their_objects() {
 
 #[tokio::test]
 async fn an_override_that_fails_stops_only_its_member() {
-    let t = delivered().await;
+    let t = Trio::delivered().await;
     let overrides = [
         replace_on("a", "ConfigMap", "/data/typo", json!("x")),
         replace_on("b", "ConfigMap", "/data/version", json!("b")),
@@ -119,7 +112,7 @@ async fn an_override_that_fails_stops_only_its_member() {
 
 #[tokio::test]
 async fn a_selector_that_matches_nothing_or_is_invalid_holds_the_works() {
-    let t = delivered().await;
+    let t = Trio::delivered().await;
     let invalid = json!({"matchExpressions": [{"key": "env", "operator": "Is"}]});
     for (selector, reason) in [(json!({"matchLabels": {"env": "prdo"}}), "NoMembers"), (invalid, "InvalidSpec")] {
         t.edit_set(json!({"clusterSelector": selector})).await;
@@ -131,7 +124,7 @@ async fn a_selector_that_matches_nothing_or_is_invalid_holds_the_works() {
 
 #[tokio::test]
 async fn deleting_a_member_deletes_nothing_on_it() {
-    let t = delivered().await;
+    let t = Trio::delivered().await;
     t.hub.delete(&member_cluster("c")).await;
     t.wait_reason("RolledOut", "MemberLeaving").await;
     t.assert_states_hold("a=Updated b=Updated c=Leaving").await;
@@ -147,7 +140,7 @@ async fn deleting_a_member_deletes_nothing_on_it() {
 
 #[tokio::test]
 async fn orphaning_reaches_the_works_before_their_deletion() {
-    let t = delivered().await;
+    let t = Trio::delivered().await;
     t.manager.kill();
     t.edit_set(json!({"template": {"onDelete": "Orphan"}})).await;
     t.hub.delete(&set()).await;
@@ -158,7 +151,7 @@ async fn orphaning_reaches_the_works_before_their_deletion() {
 
 #[tokio::test]
 async fn a_set_in_a_namespace_that_is_being_deleted_lets_go() {
-    let t = delivered().await;
+    let t = Trio::delivered().await;
     // The hub has no controller manager, so the test plays its part.
     t.hub.delete(&reference("v1", "Namespace", &t.namespace)).await;
     t.hub.delete(&set()).await;
@@ -185,7 +178,7 @@ async fn deleting_the_definition_of_sets_touches_no_member() {
 
 #[tokio::test]
 async fn a_work_that_the_hub_refuses_stops_only_its_member_and_is_still_suspended() {
-    let t = delivered().await;
+    let t = Trio::delivered().await;
     let constraints = json!({
         "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": t.namespace}},
         "resourceRules": [{"apiGroups": ["fleetcast.io"], "apiVersions": ["*"], "operations": ["CREATE", "UPDATE"], "resources": ["works"]}],

@@ -1,6 +1,7 @@
 //! WorkSets, on three members.
 
 mod bundles;
+mod hand_edits;
 mod membership;
 mod rollout;
 mod status;
@@ -41,6 +42,14 @@ impl Trio {
             trio.wait_member_ready(name, "True").await;
         }
         trio
+    }
+
+    /// With a set that has delivered version 1 of the settings.
+    async fn delivered() -> Self {
+        let t = Self::new().await;
+        t.create_set(template(&[settings("1")])).await;
+        t.wait_reason("RolledOut", "Complete").await;
+        t
     }
 
     fn sites(&self) -> [&Site; 3] {

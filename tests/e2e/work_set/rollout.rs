@@ -81,8 +81,6 @@ async fn an_unreachable_member_is_skipped_and_named_and_catches_up() {
     let t = mid_rollout(1).await;
     t.c.relay.cut();
     t.wait_member_ready("c", "False").await;
-    t.label("c", json!({"wave": "1"})).await;
-    t.edit_set(json!({"rollout": {"orderByLabel": "wave"}})).await;
     finish(&t.a, "2").await;
     finish(t.b(), "2").await;
     let set = t.wait_reason("RolledOut", "Unreachable").await;
@@ -171,4 +169,81 @@ async fn a_suspended_set_rolls_on_once_each_member_has_applied() {
         let live = site.read(&deployment("web", 0)).await;
         assert_eq!((&live["spec"]["replicas"], &live["metadata"]["generation"]), (&json!(0), &json!(1)));
     }
+}
+
+/// Version 1 of the settings is everywhere, `a` is in wave 0, and the others are in wave 1.
+async fn in_waves() -> Trio {
+    let t = Trio::delivered().await;
+    for (member, wave) in [("a", "0"), ("b", "1"), ("c", "1")] {
+        t.label(member, json!({"wave": wave})).await;
+    }
+    t.edit_set(json!({"rollout": {"orderByLabel": "wave", "maxConcurrent": 2}})).await;
+    t.settle().await;
+    t
+}
+
+#[tokio::test]
+async fn members_of_different_waves_never_change_together() {
+    let t = in_waves().await;
+    t.edit_set(release("2")).await;
+    t.assert_states_hold("a=Updated b=Waiting c=Waiting").await;
+    finish(&t.a, "2").await;
+    t.wait_states("a=Updated b=Updated c=Updated").await;
+}
+
+#[tokio::test]
+async fn an_unreachable_member_holds_later_waves_until_it_is_unselected() {
+    let t = in_waves().await;
+    t.a.relay.cut();
+    t.wait_member_ready("a", "False").await;
+    t.edit_set(template(&[settings("2")])).await;
+    let set = t.wait_reason("RolledOut", "Unreachable").await;
+    assert_eq!((&*states(&set), &*versions(&t).await), ("a=Waiting b=Waiting c=Waiting", "1 1 1"));
+    let said = message(&set, "RolledOut");
+    assert!(said.starts_with("later values of wave wait for a (") && said.contains("unselect it"), "{set}");
+
+    t.label("a", json!({"env": null})).await;
+    t.wait_set("to go on", |set| set["status"]["summary"]["ready"] == 2).await;
+    assert_eq!(versions(&t).await, "1 2 2");
+}
+
+#[tokio::test]
+async fn a_paused_or_blocked_member_holds_later_waves() {
+    let t = in_waves().await;
+    let work = t.hub.patch(&t.works().await[0], json!({"spec": {"deliveryPaused": true}})).await;
+    t.wait_reason("RolledOut", "Paused").await;
+    t.edit_set(template(&[settings("2")])).await;
+    t.assert_states_hold("a=Waiting b=Waiting c=Waiting").await;
+
+    t.edit_set(json!({"overrides": [replace_on("a", "ConfigMap", "/data/typo", json!("x"))]})).await;
+    t.wait_reason("RolledOut", "Blocked").await;
+    t.hub.patch(&work, json!({"spec": {"deliveryPaused": false}})).await;
+    t.assert_states_hold("a=Blocked b=Waiting c=Waiting").await;
+    assert_eq!(versions(&t).await, "1 1 1");
+
+    t.edit_set(json!({"overrides": null})).await;
+    t.wait_reason("RolledOut", "Complete").await;
+    assert_eq!(versions(&t).await, "2 2 2");
+}
+
+#[tokio::test]
+async fn a_halt_outlasts_a_restart_without_the_members_line_in_the_status() {
+    let t = mid_rollout(1).await;
+    fail(&t.a).await;
+    t.wait_reason("RolledOut", "Halted").await;
+    t.a.relay.cut();
+    t.wait_set("to lose sight of the failure", |set| set["status"]["clusters"][0]["health"] == "Unknown").await;
+    t.wait_member_ready("a", "False").await;
+    t.manager.kill();
+    t.hub.patch_status(&set(), json!({"clusters": null})).await;
+    t.start_manager().await;
+    let set = t.wait_set("to list its members", |set| !states(set).is_empty()).await;
+    assert_eq!(states(&set), "a=Updated b=Waiting c=Waiting");
+    assert_eq!(condition(&set, "RolledOut")["reason"], "Halted");
+
+    t.a.relay.restore();
+    for site in t.sites() {
+        finish(site, "2").await;
+    }
+    t.wait_reason("RolledOut", "Complete").await;
 }

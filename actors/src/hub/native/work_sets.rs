@@ -3,7 +3,7 @@
 use std::{cell::RefCell, collections::BTreeMap, rc::Rc, sync::Arc};
 
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{
     Native,
@@ -11,7 +11,7 @@ use super::{
     works::{Declared, Works},
 };
 use crate::{
-    api::{FINALIZER, WORK_SET_LABEL, Work, WorkSetSpec, WorkSetStatus, WorkSpec, WorkTemplate},
+    api::{FINALIZER, OnDelete, WORK_SET_LABEL, Work, WorkSetSpec, WorkSetStatus, WorkSpec, WorkTemplate, annotations},
     boundary::{HubError, MemberSource, Record, SuspendRequest, WorkSource},
     client::{Call, RequestError},
     hub::api_server::{Stored, Writer},
@@ -21,7 +21,10 @@ use crate::{
         metadata::Metadata,
         notices::Notice,
     },
-    workset::{Blueprint, SetFacts, SetHandle, SetHub, WorkRef, staged_digest, work_name},
+    workset::{
+        Annotations, Blueprint, HandEdits, SetFacts, SetHandle, SetHub, Settings, WorkNotes, WorkRef, staged_digest,
+        work_name,
+    },
 };
 
 /// Sets use the same payloads as Works, under names that no Work can have.
@@ -46,7 +49,8 @@ struct Owned {
     set: String,
     /// What the digest is of. The directory holds the same `Arc` for as long as the spec is the same.
     spec: Arc<Spec>,
-    digest: String,
+    notes: WorkNotes,
+    has_annotations: bool,
 }
 
 impl<'a> WorkSets<'a> {
@@ -59,11 +63,14 @@ impl<'a> WorkSets<'a> {
         let hub = self.hub;
         let stored = Stored::read(key.clone(), metadata, json, FINALIZER);
         let suspend = SuspendRequest::read(stored.annotation(&hub.core.policy.suspend_key).as_deref());
-        let Stored { record, spec, .. } = stored;
+        let Stored { mut record, spec, .. } = stored;
         self.janitor.note(&hub.work_sets, &record);
 
         let mut actors = self.actors.borrow_mut();
         let running = actors.get(&key).filter(|actor| actor.set().record.uid == record.uid);
+        if let Some(actor) = running {
+            record.inherit_orphan_request(&actor.set().record);
+        }
         let (blueprint, loading) = match running.map(SetHandle::set).filter(|old| record.has_spec_of(&old.record)) {
             Some(old) => (old.blueprint.clone(), old.loading),
             None => self.blueprint(&key, serde_json::from_str(spec).ok()),
@@ -120,15 +127,22 @@ impl<'a> WorkSets<'a> {
             && key.name() == work_name(set, work.member.name())
         {
             let digest = match earlier.filter(|earlier| Arc::ptr_eq(&earlier.spec, &work.spec)) {
-                Some(earlier) => earlier.digest,
+                Some(earlier) => earlier.notes.digest,
                 None => serde_json::from_str(json)
                     .map(|Specified { spec }| staged_digest(spec.template))
                     .unwrap_or_default(),
             };
-            self.link
-                .owned
-                .borrow_mut()
-                .insert(key.clone(), Owned { set: (*set).to_owned(), spec: work.spec.clone(), digest });
+            let is_protected = work.spec.paused || work.spec.on_delete == OnDelete::Orphan || work.record.abandoned;
+            let field_manager = &self.hub.core.policy.field_manager;
+            let notes = WorkNotes {
+                digest,
+                hand_edits: if is_protected { HandEdits::read(json, field_manager) } else { HandEdits::default() },
+                lists_settings: metadata.annotation(annotations::SET_BY_WORK_SET).is_some(),
+                failed_spec: metadata.annotation(annotations::FAILED_SPEC),
+            };
+            let has_annotations = notes.lists_settings || has_annotations(json);
+            let owned = Owned { set: (*set).to_owned(), spec: work.spec.clone(), notes, has_annotations };
+            self.link.owned.borrow_mut().insert(key.clone(), owned);
         }
         self.wake_namesakes(key);
     }
@@ -168,6 +182,19 @@ fn payload_user(set: &Key) -> Key {
     Key::new(set.namespace(), &format!("{PAYLOAD_USER}{}", set.name()))
 }
 
+/// [`Metadata`] cannot tell, since it leaves large annotations out.
+fn has_annotations(object: &str) -> bool {
+    #[derive(Deserialize)]
+    struct Object {
+        metadata: Annotated,
+    }
+    #[derive(Deserialize)]
+    struct Annotated {
+        annotations: Option<serde::de::IgnoredAny>,
+    }
+    serde_json::from_str(object).is_ok_and(|Object { metadata }| metadata.annotations.is_some())
+}
+
 impl Link {
     fn writer(&self, key: &Key) -> Writer<'_> {
         self.hub.server.writer(key.namespace())
@@ -176,14 +203,23 @@ impl Link {
     fn path(&self, work: WorkRef<'_>) -> String {
         self.hub.works.object(work.key.namespace(), work.key.name())
     }
+
+    /// The operation of a JSON patch that sets one annotation and keeps the others.
+    fn add_annotation(&self, work: WorkRef<'_>, key: &str, value: &str) -> Value {
+        if self.owned.borrow().get(work.key).is_some_and(|owned| owned.has_annotations) {
+            json!({"op": "add", "path": format!("/metadata/annotations/{}", key.replace('/', "~1")), "value": value})
+        } else {
+            json!({"op": "add", "path": "/metadata/annotations", "value": {key: value}})
+        }
+    }
 }
 
 impl SetHub for Link {
-    fn works_of(&self, set: &Key) -> Vec<(Arc<WorkSource>, String)> {
+    fn works_of(&self, set: &Key) -> Vec<(Arc<WorkSource>, WorkNotes)> {
         let owned = self.owned.borrow();
         let namesakes = owned.range::<Key, _>(set..).take_while(|(key, _)| key.as_str().starts_with(set.as_str()));
         let own = namesakes.filter(|(_, owned)| owned.set == set.name());
-        own.filter_map(|(key, owned)| Some((self.hub.core.directory.work(key)?, owned.digest.clone()))).collect()
+        own.filter_map(|(key, owned)| Some((self.hub.core.directory.work(key)?, owned.notes.clone()))).collect()
     }
 
     async fn is_current(&self, set: &Record) -> Result<bool, HubError> {
@@ -233,6 +269,10 @@ impl SetHub for Link {
         self.writer(&set.key).hold(&self.hub.work_sets, set, FINALIZER, None).await
     }
 
+    async fn store_orphan_request(&self, set: &Record) -> Result<u64, HubError> {
+        self.writer(&set.key).store_orphan_request(&self.hub.work_sets, set).await
+    }
+
     async fn release(&self, set: &Record) -> Result<(), HubError> {
         self.writer(&set.key).release(&self.hub.work_sets, set, FINALIZER).await
     }
@@ -245,40 +285,45 @@ impl SetHub for Link {
         self.writer(&set.key).announce(&self.hub.work_sets, set, notice).await
     }
 
-    async fn create_work(&self, set: &Key, spec: WorkSpec, suspended: bool) -> Result<u64, HubError> {
+    async fn create_work(&self, set: &Key, spec: WorkSpec, annotations: &Annotations<'_>) -> Result<u64, HubError> {
         let mut work = Work::new(&work_name(set.name(), &spec.cluster), spec);
         work.metadata.labels = Some([(WORK_SET_LABEL.to_owned(), set.name().to_owned())].into());
-        work.metadata.annotations =
-            suspended.then(|| [(self.hub.core.policy.suspend_key.clone(), "true".to_owned())].into());
+        let present = annotations.iter().filter_map(|(key, value)| Some(((*key).to_owned(), (*value)?.to_owned())));
+        work.metadata.annotations = Some(present.collect());
         self.writer(set).write(Call::post(self.hub.works.collection(set.namespace()), &work)).await
     }
 
-    async fn flag_work(&self, work: WorkRef<'_>, annotation: &str, on: bool) -> Result<u64, HubError> {
-        let patch = json!({"metadata": {"uid": work.uid, "annotations": {annotation: on.then_some("true")}}});
+    async fn annotate_work(&self, work: WorkRef<'_>, annotations: &Annotations<'_>) -> Result<u64, HubError> {
+        let patch = json!({"metadata": {"uid": work.uid, "annotations": annotations}});
         self.writer(work.key).write(Call::merge_patch(self.path(work), &patch)).await
     }
 
     /// A merge patch would drop the nulls in a manifest, and the Work would never match the set.
-    async fn write_spec(&self, work: WorkRef<'_>, spec: WorkSpec) -> Result<u64, HubError> {
+    async fn write_spec(&self, work: WorkRef<'_>, spec: WorkSpec, set_by_work_set: &str) -> Result<u64, HubError> {
+        // The answer to a `test` operation that fails would look like a refusal of the spec, and not like a conflict.
         let operations = json!([
-            {"op": "test", "path": "/metadata/uid", "value": work.uid},
+            {"op": "replace", "path": "/metadata/uid", "value": work.uid},
+            {"op": "replace", "path": "/metadata/resourceVersion", "value": work.revision.to_string()},
+            self.add_annotation(work, annotations::SET_BY_WORK_SET, set_by_work_set),
             {"op": "add", "path": "/spec", "value": spec},
         ]);
         self.writer(work.key).write(Call::json_patch(self.path(work), &operations)).await
     }
 
-    async fn write_settings(&self, work: WorkRef<'_>, template: &WorkTemplate) -> Result<u64, HubError> {
-        let spec = json!({"deliveryPaused": template.delivery_paused, "onDelete": template.on_delete});
-        let patch = json!({"metadata": {"uid": work.uid}, "spec": spec});
+    async fn write_settings(&self, work: WorkRef<'_>, settings: &Settings) -> Result<u64, HubError> {
+        let patch = json!({
+            "metadata": {
+                "uid": work.uid,
+                "resourceVersion": work.revision.to_string(),
+                "annotations": {annotations::SET_BY_WORK_SET: settings.set_by_work_set},
+            },
+            "spec": {"deliveryPaused": settings.paused, "onDelete": settings.on_delete},
+        });
         self.writer(work.key).write(Call::merge_patch(self.path(work), &patch)).await
     }
 
     async fn delete_work(&self, work: WorkRef<'_>) -> Result<(), HubError> {
-        Ok(self
-            .writer(work.key)
-            .connection
-            .find(Call::delete(self.path(work), work.uid).metadata_only())
-            .await
-            .map(drop)?)
+        let call = Call::delete_version(self.path(work), work.uid, &work.revision.to_string());
+        Ok(self.writer(work.key).connection.find(call.metadata_only()).await.map(drop)?)
     }
 }
