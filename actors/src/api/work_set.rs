@@ -103,7 +103,8 @@ impl Default for Rollout {
 pub struct WorkSetStatus {
     /// The generation of the WorkSet that this status describes.
     pub observed_generation: i64,
-    /// Applied, Ready, RolledOut and Suspended; also Drifted and StatusTrimmed while they are true.
+    /// Applied, Ready, RolledOut and Suspended; also Drifted, StatusTrimmed, UnrecordedObjects and UnknownAnnotations
+    /// while they are true.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(schema_with = "schema::conditions")]
     pub conditions: Vec<Condition>,

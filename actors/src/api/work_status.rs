@@ -15,14 +15,15 @@ pub struct WorkStatus {
     /// The generation of the Work that this status describes.
     #[serde(default)]
     pub observed_generation: i64,
-    /// Applied, Ready and Suspended; also Drifted and StatusTrimmed while they are true.
+    /// Applied, Ready and Suspended; also Drifted, StatusTrimmed, UnrecordedObjects and UnknownAnnotations while they
+    /// are true.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(schema_with = "schema::conditions")]
     pub conditions: Vec<Condition>,
     /// Counts over the manifests in the spec.
     #[serde(default)]
     pub summary: WorkSummary,
-    /// One entry for each manifest in spec order, then the objects that are still being removed.
+    /// One entry for each manifest in spec order, then the objects that are still being removed or are unrecorded.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub manifests: Vec<ManifestStatus>,
 }

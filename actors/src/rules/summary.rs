@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::meaning::condition;
 use crate::api::{
     Health, ManifestStatus, WorkStatus, WorkSummary,
+    annotations::nearest_to_unknown,
     conditions::{APPLIED, DRIFTED, READY, SUSPENDED, UNKNOWN_ANNOTATIONS, UNRECORDED_OBJECTS},
 };
 
@@ -120,6 +121,12 @@ fn warnings(work: &Circumstances) -> impl Iterator<Item = Condition> {
     let unknown = (!work.unknown_annotations.is_empty())
         .then(|| warning(UNKNOWN_ANNOTATIONS, "NotRecognized", join(work.unknown_annotations.iter().cloned())));
     unrecorded.into_iter().chain(unknown)
+}
+
+/// What to say if `holder` has an annotation that looks like Fleetcast's and is not.
+pub(crate) fn unknown_annotation(holder: &str, key: &str) -> Option<String> {
+    let nearest = nearest_to_unknown(key)?;
+    Some(format!("{holder} has the unknown annotation {key:?}, which is most like {nearest}"))
 }
 
 /// The status of a Work whose member cannot be asked. Nothing is claimed of it any more.

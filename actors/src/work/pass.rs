@@ -17,7 +17,7 @@ use super::{
     report::{Answer, Reporter},
 };
 use crate::{
-    api::{WorkStatus, annotations::nearest_to_unknown, conditions::UNRECORDED_OBJECTS},
+    api::{WorkStatus, conditions::UNRECORDED_OBJECTS},
     boundary::{HubError, OrphanRequest, SuspendRequest, WorkSource},
     client::{Link, Session},
     cluster::Site,
@@ -27,7 +27,7 @@ use crate::{
         notices::Notice,
         order::rank,
         policy::Policy,
-        summary::{Circumstances, NAMED_IN_A_MESSAGE, Outcome, summarize},
+        summary::{Circumstances, NAMED_IN_A_MESSAGE, Outcome, summarize, unknown_annotation},
     },
     runtime::{Retry, error_chain},
 };
@@ -402,10 +402,7 @@ fn unknown_annotations(source: &WorkSource, suspend_key: &str) -> Vec<String> {
     let on_manifests = manifests.flat_map(|manifest| {
         manifest.annotation_keys().map(|key| (format!("{} {}", manifest.kind.name(), manifest.name), key))
     });
-    let explain = |(holder, key): (String, String)| {
-        let nearest = nearest_to_unknown(&key).filter(|_| key != suspend_key)?;
-        Some(format!("{holder} has the unknown annotation {key:?}, which is most like {nearest}"))
-    };
+    let explain = |(holder, key): (String, String)| unknown_annotation(&holder, &key).filter(|_| key != suspend_key);
     // One more than a message names, so that it can say that there are more.
     on_work.chain(on_manifests).filter_map(explain).take(NAMED_IN_A_MESSAGE + 1).collect()
 }

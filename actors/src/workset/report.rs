@@ -7,13 +7,15 @@ use serde_json::Value;
 
 use super::facts::work_name;
 use super::survey::{Place, Survey, is_ready};
-use crate::api::conditions::{APPLIED, DRIFTED, READY, ROLLED_OUT, STATUS_TRIMMED, SUSPENDED};
+use crate::api::conditions::{
+    APPLIED, DRIFTED, READY, ROLLED_OUT, STATUS_TRIMMED, SUSPENDED, UNKNOWN_ANNOTATIONS, UNRECORDED_OBJECTS,
+};
 use crate::api::{Health, MemberReport, MemberState, OnDelete, WorkSetStatus, WorkSetSummary, WorkStatus};
 use crate::rules::aggregate::{self, Source, Statuses, count};
 use crate::rules::meaning::condition;
 use crate::rules::notices::Notice;
 use crate::rules::rollout::Stand;
-use crate::rules::summary::join;
+use crate::rules::summary::{join, unknown_annotation};
 use crate::rules::trim;
 
 /// Why the hub refused the last write, by member.
@@ -38,6 +40,8 @@ pub(super) fn status<'a>(
     let mut conditions = vec![report.applied(), report.ready(), report.rolled_out(), report.suspended()];
     conditions.extend(report.on_any_work(DRIFTED, "objects differ from their manifests on"));
     conditions.extend(report.on_any_work(STATUS_TRIMMED, "the status of a Work is trimmed on"));
+    conditions.extend(report.on_any_work(UNRECORDED_OBJECTS, "a Work keeps objects that it has no record of on"));
+    conditions.extend(report.unknown_annotations());
     WorkSetStatus {
         observed_generation: survey.set.record.generation,
         conditions,
@@ -337,6 +341,15 @@ impl<'a> Reporter<'a> {
                 format!("the suspend annotation is neither \"true\" nor \"false\", and changes nothing; {message}");
         }
         self.condition(SUSPENDED, Some(reason == "Suspended"), reason, message)
+    }
+
+    /// Every Work has the same manifests, so the first one's message says it all.
+    fn unknown_annotations(&self) -> Option<Condition> {
+        let on_set =
+            self.survey.set.record.unknown_annotation.as_deref().and_then(|key| unknown_annotation("the WorkSet", key));
+        let on_works = self.survey.places.iter().find_map(|place| place.status()?.condition(UNKNOWN_ANNOTATIONS));
+        let message = join(on_set.into_iter().chain(on_works.map(|found| found.message.clone())));
+        (!message.is_empty()).then(|| self.condition(UNKNOWN_ANNOTATIONS, Some(true), "NotRecognized", message))
     }
 
     fn on_any_work(&self, type_: &str, preface: &str) -> Option<Condition> {

@@ -358,9 +358,9 @@ spec:
             nullable: true
             properties:
               conditions:
-                description: >-
-                  Applied, Ready and Suspended; also Drifted and StatusTrimmed while they are
-                  true.
+                description: |-
+                  Applied, Ready and Suspended; also Drifted, StatusTrimmed, UnrecordedObjects and UnknownAnnotations while they
+                  are true.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -413,7 +413,7 @@ spec:
               manifests:
                 description: >-
                   One entry for each manifest in spec order, then the objects that are still
-                  being removed.
+                  being removed or are unrecorded.
                 items:
                   description: One object on the member.
                   properties:
@@ -1013,9 +1013,9 @@ spec:
                   type: object
                 type: array
               conditions:
-                description: >-
-                  Applied, Ready, RolledOut and Suspended; also Drifted and StatusTrimmed while
-                  they are true.
+                description: |-
+                  Applied, Ready, RolledOut and Suspended; also Drifted, StatusTrimmed, UnrecordedObjects and UnknownAnnotations
+                  while they are true.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API

@@ -60,6 +60,18 @@ async fn a_misspelt_annotation_is_named_with_the_nearest_known_one_and_keeps_its
 }
 
 #[tokio::test]
+async fn a_set_reports_its_own_misspelt_annotation_and_those_of_its_manifests() {
+    let t = Fixture::new().await;
+    t.cli_apply("web --all --wait", &[&annotated(plain("typo"), "fleetcast.io/on-drif", "Report")]).await.succeeds();
+    t.hub.patch(&work_set("web"), annotated(json!({}), "fleetcast.io/suspend", "true")).await;
+    let names_both = |set: &Value| {
+        let nearest = ["most like fleetcast.io/on-drift", "most like fleetcast.io/suspended"];
+        nearest.iter().all(|text| says(condition(set, "UnknownAnnotations"), text))
+    };
+    t.hub.wait(&work_set("web"), "to name both", names_both).await;
+}
+
+#[tokio::test]
 async fn the_next_tool_applies_an_orphan_with_no_conflict() {
     let t = Fixture::new().await;
     let manifests = |edition: u32| {
