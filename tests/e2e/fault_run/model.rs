@@ -101,7 +101,9 @@ impl Model {
             "Deployment" => deployment(name, 1 + edition % 5),
             _ => merged(reference("v1", kind, name), json!({"automountServiceAccountToken": random.bool()})),
         };
-        self.pools[slot].iter().filter_map(|item| (random.u8(..5) > 0).then(|| manifest(item, random))).collect()
+        let mut manifests: Vec<Value> = self.pools[slot].iter().map(|item| manifest(item, random)).collect();
+        manifests.retain(|_| random.u8(..5) > 0);
+        manifests
     }
 
     pub async fn change(&mut self, change: Change, hub: &Site, random: &mut Rng) {

@@ -135,21 +135,24 @@ fn assert_first_actions(cases: impl IntoIterator<Item = (World, Action)>) {
 #[test]
 fn a_prune_waits_for_its_replacement_unless_it_is_what_blocks_that() {
     let (new_web, new_service, new_quota) = ("Deployment.apps ns/v2", "Service ns/v2", "ResourceQuota ns/v2");
-    let world = |object: Dropped, unapplied: &[Unapplied]| World { unapplied: unapplied.into(), ..World::of([object]) };
+    let world = |object: Dropped, unapplied: &[&Unapplied]| World {
+        unapplied: unapplied.iter().copied().cloned().collect(),
+        ..World::of([object])
+    };
     let awaits = |manifest| Action::Wait(Wait::Unapplied(id(manifest)));
     let invalid = refused(new_web, Refusal::Other);
     let blocked = refused(new_service, Refusal::BlockedBy(vec![id(SERVICE)]));
     let beside_service = |service| World { unapplied: vec![blocked.clone()], ..World::of([dropped(WEB), service]) };
     assert_first_actions([
         (world(dropped(WEB), &[]), DELETE),
-        (world(dropped(WEB), &[invalid.clone()]), awaits(new_web)),
-        (world(kept(WEB, Disposal::Orphan), &[invalid.clone()]), awaits(new_web)),
-        (world(dropped(SERVICE), &[refused(new_service, Refusal::Untested)]), Action::DryRunUnapplied),
-        (world(dropped(SERVICE), &[blocked.clone()]), DELETE),
-        (world(dropped(SERVICE), &[blocked.clone(), invalid.clone()]), awaits(new_web)),
+        (world(dropped(WEB), &[&invalid]), awaits(new_web)),
+        (world(kept(WEB, Disposal::Orphan), &[&invalid]), awaits(new_web)),
+        (world(dropped(SERVICE), &[&refused(new_service, Refusal::Untested)]), Action::DryRunUnapplied),
+        (world(dropped(SERVICE), &[&blocked]), DELETE),
+        (world(dropped(SERVICE), &[&blocked, &invalid]), awaits(new_web)),
         (beside_service(dropped(SERVICE)), awaits(new_service)),
-        (world(dropped(QUOTA), &[invalid.clone()]), DELETE),
-        (world(dropped(QUOTA), &[refused(new_quota, Refusal::Other)]), awaits(new_quota)),
+        (world(dropped(QUOTA), &[&invalid]), DELETE),
+        (world(dropped(QUOTA), &[&refused(new_quota, Refusal::Other)]), awaits(new_quota)),
     ]);
 }
 
@@ -304,10 +307,10 @@ impl World {
     /// Takes one action. A crash may come between any two, so each is planned afresh.
     fn take(&mut self, index: usize, action: &Action) {
         let object = &mut self.dropped[index];
-        match action {
-            &DELETE if object.identity == id(WEB) => object.state = State::Deleted { uid: "web".into() },
-            &DELETE if object.state == (State::Present { has_finalizers: true }) => {
-                *object = Dropped { state: terminating(WEB).state, ..object.clone() }
+        match *action {
+            DELETE if object.identity == id(WEB) => object.state = State::Deleted { uid: "web".into() },
+            DELETE if object.state == (State::Present { has_finalizers: true }) => {
+                object.state = terminating(WEB).state;
             }
             _ => drop(self.dropped.remove(index)),
         }
