@@ -46,7 +46,7 @@ fn policy() -> ValidatingAdmissionPolicySpec {
         object_selector: Some(Default::default()),
         ..Default::default()
     };
-    let is_at_stake = format!(
+    let is_request_unstored = format!(
         "has(oldObject.metadata.deletionTimestamp) && {} && {}",
         has_finalizer("oldObject", "orphan"),
         needs_orphan_finalizer("oldObject"),
@@ -67,7 +67,10 @@ fn policy() -> ValidatingAdmissionPolicySpec {
     ValidatingAdmissionPolicySpec {
         failure_policy: Some("Fail".to_owned()),
         match_constraints: Some(constraints),
-        match_conditions: Some(vec![MatchCondition { name: "request-not-stored".to_owned(), expression: is_at_stake }]),
+        match_conditions: Some(vec![MatchCondition {
+            name: "request-not-stored".to_owned(),
+            expression: is_request_unstored,
+        }]),
         validations: Some(vec![validation(update), validation(delete.to_owned())]),
         ..Default::default()
     }

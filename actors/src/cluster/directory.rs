@@ -15,6 +15,12 @@ use crate::{
     rules::identity::Key,
 };
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Bundles {
+    Works,
+    WorkSets,
+}
+
 #[derive(Default)]
 struct Routes {
     rosters: BTreeMap<Key, Arc<Roster>>,
@@ -22,8 +28,8 @@ struct Routes {
     /// Each with the state of its actor. Their namespaces need a leader, even with no member or Work.
     work_sets: BTreeMap<Key, Arc<Mutex<&'static str>>>,
     set_templates: BTreeMap<Key, Arc<dyn SetTemplate>>,
-    /// The hub namespaces whose WorkSets have yet to be listed. The key "" is a list of all namespaces.
-    unlisted_templates: BTreeSet<String>,
+    /// The lists that have begun or are to come, and have not ended, by hub namespace. The key "" is all namespaces.
+    open_lists: BTreeSet<(String, Bundles)>,
     /// The hub namespaces whose first lists are complete. The empty one stands for all.
     synced: BTreeSet<String>,
     all_synced: bool,
@@ -33,7 +39,7 @@ impl Routes {
     fn notify_members_in(&self, namespace: &str) {
         let rosters =
             self.rosters.values().filter(|roster| namespace.is_empty() || roster.key.namespace() == namespace);
-        rosters.for_each(|roster| roster.changed.notify_one());
+        rosters.for_each(|roster| roster.note_bundles_changed());
     }
 }
 
@@ -151,16 +157,21 @@ impl Directory {
         self.routes.lock().work_sets.keys().cloned().collect()
     }
 
-    /// Says that these namespaces have WorkSets. Nothing is pruned there until [`Self::set_templates_listed`].
-    pub fn expect_set_templates(&self, namespaces: &[String]) {
-        self.routes.lock().unlisted_templates = namespaces.iter().cloned().collect();
+    /// A list brings changes in the order of names, and not of time. So until [`Self::end_list`], the bundle that has
+    /// dropped an object may be known while the bundle that had listed it before is not.
+    pub fn begin_list(&self, namespace: &str, bundles: Bundles) {
+        self.routes.lock().open_lists.insert((namespace.to_owned(), bundles));
     }
 
-    pub fn set_templates_listed(&self, namespace: &str) {
+    pub fn end_list(&self, namespace: &str, bundles: Bundles) {
         let mut routes = self.routes.lock();
-        if routes.unlisted_templates.remove(namespace) {
+        if routes.open_lists.remove(&(namespace.to_owned(), bundles)) {
             routes.notify_members_in(namespace);
         }
+    }
+
+    pub fn is_listing(&self, namespace: &str) -> bool {
+        self.routes.lock().open_lists.iter().any(|(listed, _)| listed.is_empty() || listed == namespace)
     }
 
     pub fn set_template(&self, set: &Key, template: Option<Arc<dyn SetTemplate>>) {
@@ -177,15 +188,11 @@ impl Directory {
         }
     }
 
-    /// None until the namespace's WorkSets have been listed.
-    pub fn set_templates(&self, namespace: &str) -> Option<Vec<(Key, Arc<dyn SetTemplate>)>> {
+    pub fn set_templates(&self, namespace: &str) -> Vec<(Key, Arc<dyn SetTemplate>)> {
         let routes = self.routes.lock();
-        if routes.unlisted_templates.contains("") || routes.unlisted_templates.contains(namespace) {
-            return None;
-        }
         let from_first = routes.set_templates.range(Key::new(namespace, "")..);
         let templates = from_first.take_while(|(set, _)| set.namespace() == namespace);
-        Some(templates.map(|(set, template)| (set.clone(), template.clone())).collect())
+        templates.map(|(set, template)| (set.clone(), template.clone())).collect()
     }
 
     /// Says that all the members and Works in `namespace`, or in all if that is empty, have been put. No Work runs before.

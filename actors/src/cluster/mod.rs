@@ -18,7 +18,7 @@ use tokio::sync::{Notify, watch};
 use tracing::{Instrument, Span};
 
 pub(crate) use connect::NOT_FOUND;
-pub(crate) use directory::Directory;
+pub(crate) use directory::{Bundles, Directory};
 pub(crate) use roster::Roster;
 pub(crate) use site::{Core, Settings, Site};
 
@@ -148,7 +148,9 @@ impl ClusterActor {
             }
             (_, false) => (self.leading, self.works) = (false, HashMap::new()),
         }
-        site.waiting_for_hub.take().iter().filter_map(|key| self.works.get(key)).for_each(WorkHandle::wake);
+        if site.roster.take_bundles_changed() {
+            site.waiting_for_hub.take().iter().filter_map(|key| self.works.get(key)).for_each(WorkHandle::wake);
+        }
         self.unsynced.take_if(|_| synced);
         if site.member().is_some_and(|member| member.record.deleting) {
             self.report.notify_one();

@@ -32,6 +32,8 @@ struct Contents {
     /// Which Works list which objects.
     listings: BTreeSet<(Listing, Key)>,
     loading: usize,
+    /// Something has changed that a Work's pruning may wait for.
+    bundles_changed: bool,
     /// The Works whose manifests cannot be read, and since when their present specs are known to be so.
     unreadable: BTreeMap<Key, Instant>,
     subscribers: Vec<Arc<Subscriber>>,
@@ -140,6 +142,7 @@ impl Roster {
             contents.subscribers.drain(..).for_each(|subscriber| subscriber.close());
             self.interests_changed.notify_one();
         }
+        contents.bundles_changed = true;
         self.changed.notify_one();
         std::mem::replace(&mut contents.member, member)
     }
@@ -167,10 +170,23 @@ impl Roster {
                 contents.unreadable.insert(key.clone(), Instant::now());
             }
         }
+        contents.bundles_changed |= old.as_ref().zip(work.as_ref()).is_none_or(|(old, new)| {
+            !old.asks_the_same(new)
+                || (old.loading, old.record.held, &old.recorded) != (new.loading, new.record.held, &new.recorded)
+        });
         contents.loading += usize::from(work.is_some_and(|new| new.loading));
         contents.loading -= usize::from(old.is_some_and(|old| old.loading));
         contents.edited.insert(key);
         self.changed.notify_one();
+    }
+
+    pub(super) fn note_bundles_changed(&self) {
+        self.contents.lock().bundles_changed = true;
+        self.changed.notify_one();
+    }
+
+    pub(super) fn take_bundles_changed(&self) -> bool {
+        std::mem::take(&mut self.contents.lock().bundles_changed)
     }
 
     pub(super) fn take_edited(&self) -> HashSet<Key> {

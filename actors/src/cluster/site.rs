@@ -98,7 +98,7 @@ impl Site {
         self.around.link.borrow().clone()
     }
 
-    /// Has the Work woken at the next change of this member, of one of its Works, or of a WorkSet.
+    /// Has the Work woken at the next change of this member, of a WorkSet, or of more than a Work's status.
     pub fn wake_on_hub_change(&self, work: &Key) {
         self.waiting_for_hub.borrow_mut().insert(work.clone());
     }

@@ -3,7 +3,8 @@
 use std::collections::HashSet;
 
 use crate::{
-    client::{Change, Connection, Follower, RequestError, Resource},
+    client::{Change, Connection, Follower, Resource},
+    cluster::{Bundles, Directory},
     rules::{identity::Key, metadata::Metadata},
 };
 
@@ -13,6 +14,13 @@ pub(super) enum Sighting<'a> {
     Gone(Key),
     /// A list is complete.
     Listed,
+}
+
+enum ListState {
+    Open,
+    Ended,
+    /// The resource does not exist, or may not be read.
+    Denied,
 }
 
 pub(super) struct Watch<'a> {
@@ -26,15 +34,31 @@ pub(super) struct Watch<'a> {
 impl Watch<'_> {
     /// Runs for ever. `known` are the keys that the receiver holds from an earlier run, in any namespace.
     pub async fn run(self, known: impl IntoIterator<Item = Key>, receive: impl FnMut(Sighting)) {
-        self.run_with_failures(known, receive, |_| {}).await;
+        self.run_reporting(known, receive, |_| {}).await;
     }
 
-    /// Like [`Self::run`], and tells `on_failure` of each list or watch that fails.
-    pub async fn run_with_failures(
+    /// Like [`Self::run`], for Works or WorkSets. It also keeps the directory informed of whether a list is open.
+    pub async fn run_for_bundles(
+        self,
+        (directory, bundles): (&Directory, Bundles),
+        known: impl IntoIterator<Item = Key>,
+        receive: impl FnMut(Sighting),
+    ) {
+        let namespace = self.namespace;
+        let note = |list: ListState| match list {
+            ListState::Open => directory.begin_list(namespace, bundles),
+            // A manager without the CRD of WorkSets, or without the right to read them, runs none.
+            ListState::Denied if bundles == Bundles::Works => {}
+            ListState::Ended | ListState::Denied => directory.end_list(namespace, bundles),
+        };
+        self.run_reporting(known, receive, note).await;
+    }
+
+    async fn run_reporting(
         self,
         known: impl IntoIterator<Item = Key>,
         mut receive: impl FnMut(Sighting),
-        on_failure: impl Fn(&RequestError),
+        note: impl Fn(ListState),
     ) {
         let mut follower = Follower::new(self.resource.collection(self.namespace));
         if self.metadata_only {
@@ -44,9 +68,13 @@ impl Watch<'_> {
         let mut present: HashSet<Key> = known.into_iter().filter(in_scope).collect();
         let mut unconfirmed = HashSet::new();
         let mut report = |change: Change| match change {
-            Change::ListBegan => unconfirmed.extend(present.drain()),
+            Change::ListBegan => {
+                note(ListState::Open);
+                unconfirmed.extend(present.drain());
+            }
             Change::ListEnded { .. } => {
                 std::mem::take(&mut unconfirmed).into_iter().for_each(|key| receive(Sighting::Gone(key)));
+                note(ListState::Ended);
                 receive(Sighting::Listed);
             }
             Change::Watching => {}
@@ -63,7 +91,9 @@ impl Watch<'_> {
         };
         loop {
             if let Err(error) = follower.follow(self.connection, &mut report).await {
-                on_failure(&error);
+                if matches!(error.code(), Some(403 | 404)) {
+                    note(ListState::Denied);
+                }
                 let fix = match error.code() {
                     Some(404) => Some(
                         "install its CRD; for Fleetcast's own, run `fleetcast crds | kubectl apply --server-side -f -`",

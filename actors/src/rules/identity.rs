@@ -2,6 +2,8 @@
 
 use std::{borrow::Borrow, fmt, sync::Arc};
 
+use crate::api::ManifestStatus;
+
 /// A group and a kind, written as `Deployment.apps` or `ConfigMap`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct Kind(Arc<str>);
@@ -131,6 +133,13 @@ impl fmt::Display for Key {
 pub(crate) struct Identity {
     pub kind: Kind,
     pub key: Key,
+}
+
+impl Identity {
+    pub fn of_entry(entry: &ManifestStatus) -> Self {
+        let key = Key::new(entry.namespace.as_deref().unwrap_or_default(), &entry.name);
+        Self { kind: Kind::of(&entry.api_version, &entry.kind).0, key }
+    }
 }
 
 /// As a message names it, such as `Deployment shop/web`.

@@ -87,8 +87,8 @@ fn overlaps(fields: &Value, manifest: &Value) -> bool {
 pub(crate) fn release(live: &Value, field_manager: &str) -> Value {
     let suspender = suspender(field_manager);
     let entries = live.pointer(MANAGED_FIELDS).and_then(Value::as_array).into_iter().flatten();
-    let is_anothers = |entry: &&Value| entry["manager"] != field_manager && entry["manager"] != suspender;
-    let mut entries: Vec<Value> = entries.filter(is_anothers).cloned().collect();
+    let is_of_another_manager = |entry: &&Value| entry["manager"] != field_manager && entry["manager"] != suspender;
+    let mut entries: Vec<Value> = entries.filter(is_of_another_manager).cloned().collect();
     if entries.is_empty() {
         // The first apply to an object with no entry at all gets a rival from the server, which owns every field. This
         // entry prevents that, and owns only an annotation that does not exist.

@@ -129,11 +129,11 @@ impl Manifest {
 
     /// Where it lands, given whether its kind has namespaces.
     pub fn key(&self, namespaced: bool, default_namespace: &str) -> Key {
-        match &*self.namespace {
-            _ if !namespaced => Key::new("", &self.name),
-            "" => Key::new(default_namespace, &self.name),
-            namespace => Key::new(namespace, &self.name),
-        }
+        Key::new(if namespaced { self.namespace_or(default_namespace) } else { "" }, &self.name)
+    }
+
+    pub fn namespace_or<'a>(&'a self, default: &'a str) -> &'a str {
+        if self.namespace.is_empty() { default } else { &self.namespace }
     }
 
     /// If this is an autoscaler, the kind and name of what it scales.

@@ -143,7 +143,7 @@ fn deliver(situation: &Situation, desired: &Desired, stops: bool) -> (Standing, 
         )
     };
     // Our own settings cannot be on an object that is not ours.
-    let diffs_from_anothers = |live| {
+    let diffs_from_unowned = |live| {
         let mut diffs = diffs(live, None);
         diffs.retain(|diff| !diff.path.starts_with("/metadata/annotations/fleetcast.io~1"));
         diffs
@@ -167,7 +167,7 @@ fn deliver(situation: &Situation, desired: &Desired, stops: bool) -> (Standing, 
             (Standing::Terminating, None)
         }
         Found::Taken(None) | Found::Foreign(None) => (Standing::Conflict(Vec::new()), None),
-        Found::Taken(Some(live)) => match diffs_from_anothers(live) {
+        Found::Taken(Some(live)) => match diffs_from_unowned(live) {
             diffs if diffs.is_empty() => (Standing::Shared, None),
             diffs => (Standing::Conflict(diffs), None),
         },
@@ -177,7 +177,7 @@ fn deliver(situation: &Situation, desired: &Desired, stops: bool) -> (Standing, 
             (Standing::Undelivered, Some(Step::Adopt))
         }
         Found::Foreign(Some(live)) | Found::CreatedByKubernetes(live) => {
-            match (desired.options.on_conflict, diffs_from_anothers(live)) {
+            match (desired.options.on_conflict, diffs_from_unowned(live)) {
                 (OnConflict::Refuse, _) => (Standing::Conflict(Vec::new()), None),
                 (OnConflict::AdoptIfSame, diffs) if !diffs.is_empty() => (Standing::Conflict(diffs), None),
                 (OnConflict::Adopt | OnConflict::AdoptIfSame, _) => (Standing::Undelivered, Some(Step::Adopt)),

@@ -53,8 +53,12 @@ pub(crate) struct Outcome {
     pub drifted: bool,
     /// Another writer keeps changing it, so repairs are being backed off.
     pub contested: bool,
-    /// If it is listed, its absence does not hold up `Ready`. If it is dropped, its presence does not hold up `Applied`.
+    /// It is missing, and that does not hold up `Ready`.
     pub excused: bool,
+    /// It is dropped, and stays until another WorkSet reaches the member. That does not hold up `Applied`, or the
+    /// rollouts of two sets could wait for each other.
+    #[serde(skip)]
+    pub awaits_set: bool,
 }
 
 /// What holds for the Work as a whole.
@@ -69,7 +73,7 @@ pub(crate) struct Circumstances {
     /// The reason, and message, why nothing at all can be applied.
     pub blocked: Option<(&'static str, String)>,
     /// Why it is not known whether anything is left to remove.
-    pub unswept: Vec<String>,
+    pub unsearched: Vec<String>,
     /// The entries of objects that have the Work's mark and are not in its record.
     pub unrecorded: Vec<Outcome>,
     /// A line for each annotation that looks like Fleetcast's and is not.
@@ -162,7 +166,7 @@ fn applied(listed: &[Outcome], leaving: &[Outcome], work: &Circumstances) -> Con
     let not = |reason, message| condition(APPLIED, Some(false), reason, message, work.generation);
     let removals = || {
         let objects = leaving.iter().map(|outcome| describe(&outcome.entry, outcome.entry.message.as_deref()));
-        join(objects.chain(work.unswept.iter().cloned()))
+        join(objects.chain(work.unsearched.iter().cloned()))
     };
     if work.deleting {
         return not("Deleting", format!("deletion waits for {}", removals()));
@@ -172,7 +176,7 @@ fn applied(listed: &[Outcome], leaving: &[Outcome], work: &Circumstances) -> Con
     }
     match listed.iter().filter_map(|outcome| outcome.obstacle).min() {
         Some(obstacle) => not(obstacle.reason(), explain(listed, |outcome| outcome.obstacle == Some(obstacle))),
-        None if leaving.iter().any(|outcome| !outcome.excused) || !work.unswept.is_empty() => {
+        None if leaving.iter().any(|outcome| !outcome.awaits_set) || !work.unsearched.is_empty() => {
             not(if work.paused { "DeliveryPaused" } else { "Pruning" }, format!("still to remove: {}", removals()))
         }
         None => {

@@ -16,7 +16,7 @@ use crate::{
     cluster::Site,
     informer::{Claimant, Ticket},
     rules::{
-        identity::{Identity, Key, Kind},
+        identity::{Identity, Key, Kind, fingerprint},
         manifest::{Flaw, Manifest, Spec},
         prune::disposal::Cause,
         record::{BYTES_PER_OBJECT, ObjectId},
@@ -80,7 +80,10 @@ pub(super) struct Inventory {
     spec: Option<Arc<Spec>>,
     session: Option<Arc<Session>>,
     deleting: bool,
+    /// When the spec, the session or `deleting` last changed.
     pub built: Option<Instant>,
+    /// The fingerprints of the UIDs of forgotten objects that have gone, while an informer may still show them.
+    pub deleted_uids: Vec<u64>,
     /// In spec order. It is empty while the Work is being deleted or is blocked.
     pub listed: Vec<Listed>,
     /// What is remembered of objects that are no longer listed.
@@ -103,17 +106,12 @@ pub(super) fn blank_entry(identity: &Identity, version: &str) -> ManifestStatus 
     }
 }
 
-pub(super) fn identity_of(entry: &ManifestStatus) -> Identity {
-    let key = Key::new(entry.namespace.as_deref().unwrap_or_default(), &entry.name);
-    Identity { kind: Kind::of(&entry.api_version, &entry.kind).0, key }
-}
-
 impl Inventory {
     /// Takes over what an earlier actor stored. At the next update, that replaces what is remembered of each object.
     pub fn recall<'a>(&mut self, stored: impl IntoIterator<Item = &'a ManifestStatus>) {
         self.spec = None;
         for entry in stored {
-            let identity = identity_of(entry);
+            let identity = Identity::of_entry(entry);
             let memory = Memory::from_stored(entry, &identity.kind);
             // A flawed or duplicate manifest has an entry under the same name as the real one, and remembers nothing.
             if memory.matters() || !self.dropped.contains_key(&identity) {
@@ -125,6 +123,12 @@ impl Inventory {
     /// Whether it has a kind that the catalog lacks.
     pub fn lacks_kinds(&self) -> bool {
         self.waiting_for_kinds.is_some() || self.kinds.iter().any(|in_use| in_use.ticket.is_err())
+    }
+
+    /// Forgets a dropped object, which has gone or is no longer the Work's.
+    pub fn forget(&mut self, identity: &Identity, is_gone: bool) {
+        let uid = self.dropped.remove(identity).and_then(|memory| memory.uid).filter(|_| is_gone);
+        self.deleted_uids.extend(uid.map(|uid| fingerprint(&*uid)));
     }
 
     /// The manifests that name an object, each object once.
@@ -159,6 +163,7 @@ impl Inventory {
         }
         // The old tickets go last, so that what is still claimed is never released in between.
         let mut old = std::mem::take(self);
+        self.deleted_uids = std::mem::take(&mut old.deleted_uids);
         let mut memories = std::mem::take(&mut old.dropped);
         for listed in old.listed.iter_mut().filter(|listed| listed.names_an_object()) {
             memories.entry(listed.identity.clone()).or_insert(std::mem::take(&mut listed.memory));

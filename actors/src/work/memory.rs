@@ -24,8 +24,8 @@ pub(super) struct Memory {
     pub unsure: bool,
     /// When this actor created it.
     pub created: Option<Instant>,
-    /// It bore the Work's mark when this actor first saw it, and the stored status did not know it.
-    pub was_found_by_mark: bool,
+    /// Whether it bore the Work's mark when this actor first looked. None until then.
+    pub was_marked_at_first: Option<bool>,
     /// The generation at which its Pods were seen to be gone.
     pub stopped_at: Option<i64>,
     trouble: Option<Box<Trouble>>,
@@ -76,6 +76,8 @@ pub(super) struct Trouble {
     pub suspension: Failure,
     pub removal: Failure,
     pub fight: Fight,
+    /// When a dropped workload was first seen to have gone.
+    pub gone_since: Option<Instant>,
     /// Differences that remained even just after an apply.
     pub accepted: Vec<Diff>,
 }

@@ -69,8 +69,8 @@ pub(super) struct Progress {
     /// The last valid value of the suspend annotation.
     suspended: Option<bool>,
     released: bool,
-    /// Whether the member has been searched for this Work's objects of every kind.
-    has_scanned: bool,
+    /// False for a Work that may come from a backup, until the member has been searched for its objects of every kind.
+    knows_its_kinds: bool,
     /// Pod watches, held only while a workload is stopping.
     lookouts: Vec<Ticket>,
     /// Held only while a dropped object waits for Pods.
@@ -153,6 +153,7 @@ impl Progress {
         {
             self.inventory.recall(&stored.manifests);
             self.reporter.answered = Some(Answer::of(&stored));
+            self.knows_its_kinds = stored.manifests.iter().any(|entry| entry.uid.is_some());
         }
         self.suspended = source.suspend.wish().or(self.suspended);
         self.intent.catch_up(source);
@@ -301,7 +302,7 @@ impl Progress {
     async fn deliver(&mut self, pass: &Pass<'_>) -> Result<Option<WorkStatus>, Halt> {
         let mut circumstances = self.circumstances(pass.source, pass.suspended, pass.site);
         let Some(forbidden) = self.intent.forbidden(pass, &mut self.inventory).await? else { return Ok(None) };
-        let mut unrecorded = None;
+        let mut hub_refusal = None;
         if !circumstances.deleting {
             let Some(record) = self.intent.extended(pass, &mut self.inventory, &forbidden).await? else {
                 return Ok(None);
@@ -309,7 +310,7 @@ impl Progress {
             match self.intent.store(pass, record).await {
                 Err(error) if error.is_final() && !error.is_overtaken() => {
                     pass.polls.set(true);
-                    unrecorded = Some(format!("the hub refused the finalizer, so nothing is applied: {error}"));
+                    hub_refusal = Some(format!("the hub refused the finalizer, so nothing is applied: {error}"));
                 }
                 recorded => recorded?,
             }
@@ -320,12 +321,12 @@ impl Progress {
         order.sort_by_cached_key(|at| rank(&listed[*at].identity.kind));
         let mut outcomes: Vec<Option<Outcome>> = vec![None; listed.len()];
         for at in order {
-            let veto = unrecorded.as_ref().or(forbidden.get(&listed[at].identity.kind));
+            let veto = hub_refusal.as_ref().or(forbidden.get(&listed[at].identity.kind));
             outcomes[at] = pass.tend_listed(&mut listed[at], veto.map(String::as_str)).await?;
         }
         // Pruning follows applying, so it waits until each listed object has had its turn.
         let Some(outcomes) = outcomes.into_iter().collect::<Option<Vec<Outcome>>>() else { return Ok(None) };
-        if let Some(why) = unrecorded {
+        if let Some(why) = hub_refusal {
             circumstances.blocked = Some(("IntentNotRecorded", why));
             return Ok(Some(summarize(
                 outcomes,
@@ -351,16 +352,15 @@ impl Progress {
             self.finish_deletion(pass, &pruned.unrecorded).await?;
             return Ok(None);
         }
-        (circumstances.unswept, circumstances.unrecorded) = (pruned.unsearched, pruned.unrecorded);
+        (circumstances.unsearched, circumstances.unrecorded) = (pruned.unsearched, pruned.unrecorded);
         Ok(Some(summarize(outcomes, pruned.leaving, &circumstances)))
     }
 
-    /// A Work that has never had a status, and finds its objects on the member, comes from a backup or from Git.
+    /// A Work whose status has never named a UID, and that finds its objects on the member, comes from a backup or from Git.
     fn is_restored(&self, pass: &Pass<'_>) -> bool {
         pass.policy.protects_data
-            && self.reporter.answered.is_none()
-            && !self.has_scanned
-            && self.inventory.listed.iter().any(|listed| listed.memory.was_found_by_mark)
+            && !self.knows_its_kinds
+            && self.inventory.listed.iter().any(|listed| listed.memory.was_marked_at_first == Some(true))
     }
 
     /// Returns whether there were kinds to add to the record. The next pass then watches those too.
@@ -374,7 +374,7 @@ impl Progress {
             self.intent.store(pass, record).await?;
             pass.wake_at(Instant::now());
         }
-        self.has_scanned = true;
+        self.knows_its_kinds = true;
         Ok(is_wider)
     }
 

@@ -3,7 +3,7 @@
 use tokio::time::Instant;
 
 use super::{
-    inventory::{Inventory, blank_entry, identity_of},
+    inventory::{Inventory, blank_entry},
     memory::Memory,
 };
 use crate::{
@@ -82,7 +82,7 @@ impl Reporter {
             let entry = stored
                 .manifests
                 .iter()
-                .find(|entry| entry.name == identity.key.name() && identity_of(entry) == *identity);
+                .find(|entry| entry.name == identity.key.name() && Identity::of_entry(entry) == *identity);
             entry.map_or("v1", |entry| Kind::of(&entry.api_version, &entry.kind).1)
         };
         let Inventory { listed, dropped, .. } = inventory;

@@ -20,7 +20,7 @@ use crate::{
         options::OnSuspend,
         packed::Packed,
         plan::{Found, Live, Plan, Situation, Standing, Step, plan},
-        prune::disposal::is_created_by_kubernetes,
+        prune::{disposal::is_created_by_kubernetes, is_container},
         summary::{Obstacle, Outcome, Suspension},
         suspend::Suspender,
     },
@@ -196,7 +196,7 @@ impl Pass<'_> {
 
     /// Whether several Works may list the object if they agree on it.
     fn is_shareable(&self, identity: &Identity) -> bool {
-        self.policy.protects_data && (identity.kind.is_namespace() || identity.kind.is_crd())
+        self.policy.protects_data && is_container(&identity.kind)
     }
 
     fn recorded_tenure(&self, subject: &Subject, object: &Metadata) -> Tenure {
@@ -237,9 +237,7 @@ impl Pass<'_> {
         let (mut just_applied, mut baseless_conflicts) = (false, 0);
         for _ in 0..MOST_STEPS {
             let tenure = object.as_ref().map(|object| self.tenure(subject, &object.metadata));
-            if tenure == Some(Tenure::Ours { marked: true }) && subject.memory.uid.is_none() && !just_applied {
-                subject.memory.was_found_by_mark = true;
-            }
+            subject.memory.was_marked_at_first.get_or_insert(tenure == Some(Tenure::Ours { marked: true }));
             self.note_tenure(subject, object.as_ref().zip(tenure.as_ref()));
             let may_adopt = desired.is_some_and(|desired| desired.options.on_conflict != OnConflict::Refuse);
             let needs_body = match tenure {

@@ -133,6 +133,8 @@ pub(super) struct WorkFacts {
     pub revision: u64,
     pub generation: i64,
     pub deleting: bool,
+    /// It is being deleted, and has an object that another set will take over when that reaches the member.
+    pub awaits_other_set: bool,
     /// It has our finalizer, so it may have objects on its member.
     pub held: bool,
     pub abandoned: bool,
@@ -154,6 +156,7 @@ impl WorkFacts {
             revision: record.revision,
             generation: record.generation,
             deleting: record.deleting,
+            awaits_other_set: false,
             held: record.held,
             abandoned: record.abandoned,
             orphans: record.orphan_request == OrphanRequest::Annotation,

@@ -18,11 +18,11 @@ use super::{
     survey::{Failure, Scene, Step, Survey},
 };
 use crate::{
-    api::{WorkSetStatus, WorkSpec, WorkTemplate, annotations},
-    boundary::{HubError, OrphanRequest, Published, StatusWriter},
+    api::{WorkSetStatus, WorkSpec, WorkStatus, WorkTemplate, annotations},
+    boundary::{HubError, OrphanRequest, Published, SetListing, StatusWriter, WorkSource},
     cluster::Core,
     rules::{
-        identity::{Key, fingerprint},
+        identity::{Identity, Key, fingerprint},
         trim,
     },
     runtime::{Retry, error_chain},
@@ -193,7 +193,21 @@ impl<H: SetHub> Progress<H> {
 
     fn works(&self, set: &Key) -> BTreeMap<String, WorkFacts> {
         let works = self.hub.works_of(set).into_iter();
-        works.map(|(work, notes)| (work.member.name().to_owned(), WorkFacts::of(&work, notes))).collect()
+        let describe = |(work, notes): (Arc<WorkSource>, _)| {
+            let facts = WorkFacts::of(&work, notes);
+            let awaits_other_set = facts.deleting && self.awaits_other_set(&work, facts.status.as_ref());
+            (work.member.name().to_owned(), WorkFacts { awaits_other_set, ..facts })
+        };
+        works.map(describe).collect()
+    }
+
+    fn awaits_other_set(&self, work: &WorkSource, status: Option<&WorkStatus>) -> bool {
+        let directory = &self.core.directory;
+        let Some(member) = directory.roster(&work.member).and_then(|roster| roster.member()) else { return false };
+        let templates = directory.set_templates(work.member.namespace());
+        status.iter().flat_map(|status| &status.manifests).map(Identity::of_entry).any(|object| {
+            templates.iter().any(|(_, template)| template.lists(&object, &member, &work.record.key) == SetListing::Yes)
+        })
     }
 
     /// Those of `steps` that are not being backed off.

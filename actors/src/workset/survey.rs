@@ -248,7 +248,12 @@ fn plan(set: &SetFacts, places: &[Place<'_>], memory: &Memory, matches_nothing: 
         reachable: place.is_reachable(),
         paused: place.is_paused_by_hand() && !set.record.deleting,
         suspended: place.is_done_without_running(),
-        stand: place.stand,
+        // If this removal held a place, the rollouts of the two sets could wait for each other.
+        stand: if !place.selected && place.work.is_some_and(|work| work.awaits_other_set) {
+            Stand::Departing
+        } else {
+            place.stand
+        },
         refusal: memory.refusal(place.name, set.record.generation),
     });
     let limits = Limits {

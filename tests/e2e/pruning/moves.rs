@@ -103,3 +103,44 @@ async fn an_object_moves_between_sets_that_roll_out_in_opposite_orders() {
     assert_stays(&t.a, &before[0]).await;
     assert_stays(t.b(), &before[1]).await;
 }
+
+#[tokio::test]
+async fn members_move_between_sets_that_roll_out_in_opposite_orders() {
+    let t = Fixture::builder().two_members().start().await;
+    for (member, up, down) in [("a", "1", "2"), ("b", "2", "1")] {
+        t.hub.patch(&member_cluster(member), json!({"metadata": {"labels": {"up": up, "down": down}}})).await;
+    }
+    // A set that selects no member at all removes nothing.
+    t.register("spare", &t.a.manager_access()).await;
+    t.hub.patch(&member_cluster("spare"), json!({"metadata": {"labels": {"spare": "yes"}}})).await;
+    let moved = plain("moved");
+    t.cli_apply("web -l up --order-by-label up --wait", &[&moved]).await.succeeds();
+    let before = [t.a.read(&moved).await, t.b().read(&moved).await];
+    t.cli_apply("site -l up --order-by-label down", &[&moved]).await.succeeds();
+
+    t.cli_apply("web -l spare --wait", &[&plain("other")]).await.succeeds();
+    t.hub.wait(&work_set("site"), "to roll out", |set| condition(set, "RolledOut")["status"] == "True").await;
+    assert_stays(&t.a, &before[0]).await;
+    assert_stays(t.b(), &before[1]).await;
+}
+
+#[tokio::test]
+async fn a_rename_that_the_manager_learns_of_from_a_new_list_is_still_a_hand_over() {
+    let t = Fixture::builder().private().start().await;
+    t.deliver("a-old", &[&plain("moved")]).await;
+    let before = t.a.read(&plain("moved")).await;
+
+    // A list goes by name, so the deletion comes long before the Work that was created first.
+    t.hub.relay.cut();
+    let large = config_map("large", json!({"padding": "x".repeat(200_000)}));
+    for number in 0..60 {
+        t.create_work(&format!("m-{number}"), json!({"cluster": "none", "manifests": [large]})).await;
+    }
+    t.create_work("z-new", json!({"manifests": [plain("moved")]})).await;
+    t.hub.delete(&work("a-old")).await;
+    t.hub.restart().await;
+    t.hub.relay.restore();
+    t.hub.wait_gone(&work("a-old")).await;
+    t.wait_condition("z-new", "Applied", "True").await;
+    assert_stays(&t.a, &before).await;
+}

@@ -64,10 +64,15 @@ async fn a_namespace_is_not_deleted_around_an_object_that_asks_to_be_kept() {
     let name = format!("{}-shop", t.namespace);
     let namespace = annotated(reference("v1", "Namespace", &name), ON_DELETE, "Delete");
     let kept = annotated(in_namespace(plain("kept"), &name), ON_DELETE, "Orphan");
-    t.deliver("app", &[&namespace, &kept]).await;
-    let before = [t.a.read(&namespace).await, t.a.read(&kept).await];
-    t.remove_work("app").await;
-    for object in &before {
-        assert_stays(&t.a, object).await;
+    for (own, of_another_work) in [(vec![&namespace, &kept], vec![]), (vec![&namespace], vec![&kept])] {
+        t.deliver("app", &own).await;
+        t.create_work("tenant", json!({"manifests": of_another_work, "onConflict": "Adopt"})).await;
+        t.wait_condition("tenant", "Applied", "True").await;
+        let before = [t.a.read(&namespace).await, t.a.read(&kept).await];
+        t.remove_work("app").await;
+        t.remove_work("tenant").await;
+        for object in &before {
+            assert_stays(&t.a, object).await;
+        }
     }
 }

@@ -113,3 +113,15 @@ async fn credentials_that_may_not_list_pods_go_by_the_workloads_status() {
     t.a.mark_ready(&deployment("web", 1)).await;
     t.a.wait_gone(&plain("a1")).await;
 }
+
+#[tokio::test]
+async fn an_object_stays_while_a_suspended_workload_of_another_work_needs_it_to_resume() {
+    let t = Fixture::new().await;
+    t.deliver("config", &[&plain("settings")]).await;
+    t.deliver("app", &[&mounting("web", "settings")]).await;
+    t.suspend_until("app", "Suspended").await;
+    t.hub.delete(&work("config")).await;
+    t.wait_entry_says("config", "settings", "/web refers to it").await;
+    t.remove_work("app").await;
+    t.hub.wait_gone(&work("config")).await;
+}

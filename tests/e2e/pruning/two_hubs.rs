@@ -68,8 +68,12 @@ async fn a_restored_work_prunes_what_it_listed_and_keeps_what_came_after_the_bac
 
     backup =
         merged(backup, json!({"metadata": {"uid": null, "resourceVersion": null}, "spec": {"manifests": [listed]}}));
+    // The Work comes back before its member's credentials do.
+    t.hub.delete(&reference("v1", "Secret", "a")).await;
     t.hub.create(&backup).await;
     t.start_manager().await;
+    t.wait_condition("app", "Applied", "Unknown").await;
+    t.register("a", &t.a.manager_access()).await;
     let restored = t.hub.wait(&work("app"), "to name both", |work| names_as_unrecorded(work, "latest")).await;
     assert!(names_as_unrecorded(&restored, "later") && says(entry(&restored, "later"), "no record"), "{restored}");
     assert_eq!(t.a.get(&dropped).await, None);

@@ -37,7 +37,7 @@ use crate::{
     api::{MemberClusterStatus, WorkStatus},
     boundary::{Hub, HubError, HubFuture, MemberSource, Publication, Publisher, WorkSource},
     client::{Call, ConnectError, Resource},
-    cluster::Core,
+    cluster::{Bundles, Core},
     rules::{identity::Key, notices::Notice, policy::Policy, record::WorkRecord},
     runtime::{Role, error_chain, supervise_task},
 };
@@ -175,10 +175,12 @@ impl Karmada {
                 Sighting::Gone(key) => members.remove(key.name()),
                 Sighting::Listed => listed(&clusters),
             }),
-            watch(&self.works).run(directory.work_keys(), |sighting| match sighting {
-                Sighting::Present(key, metadata, json) => works.put(&key, &metadata, json),
-                Sighting::Gone(key) => works.remove(&key),
-                Sighting::Listed => listed(&self.works),
+            watch(&self.works).run_for_bundles((directory, Bundles::Works), directory.work_keys(), |sighting| {
+                match sighting {
+                    Sighting::Present(key, metadata, json) => works.put(&key, &metadata, json),
+                    Sighting::Gone(key) => works.remove(&key),
+                    Sighting::Listed => listed(&self.works),
+                }
             }),
             follow_interpreters(&scripts),
             follow_interpreters(&webhooks),

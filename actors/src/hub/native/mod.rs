@@ -29,8 +29,8 @@ use super::{
 use crate::{
     api::{FINALIZER, MemberCluster, MemberClusterStatus, Work, WorkSet, WorkStatus},
     boundary::{Hub, HubFuture, MemberSource, Publication, Publisher, WorkSource},
-    client::{Allowances, ConnectError, RequestError, Resource},
-    cluster::Core,
+    client::{Allowances, ConnectError, Resource},
+    cluster::{Bundles, Core},
     rules::{notices::Notice, record::WorkRecord},
     runtime::{Role, supervise_task},
 };
@@ -117,7 +117,7 @@ impl Native {
     /// Watches the hub, and keeps the directory up to date.
     async fn feed(self: Arc<Self>) {
         let (connection, directory) = (&self.server.connection, &self.core.directory);
-        directory.expect_set_templates(&self.scopes);
+        self.scopes.iter().for_each(|scope| directory.begin_list(scope, Bundles::WorkSets));
         let janitor = Janitor::new(&self);
         let (members, works) = (Members::new(&self, &janitor), Works::new(&self, &janitor));
         let sets = WorkSets::new(&self, &janitor, &works);
@@ -151,18 +151,20 @@ impl Native {
                     }
                     Sighting::Listed => listed(scope, "members"),
                 }),
-                watch(&self.works).run(directory.work_keys(), |sighting| match sighting {
-                    Sighting::Present(key, metadata, json) => {
-                        works.put(key.clone(), &metadata, json);
-                        sets.note_work(&key, &metadata, json);
-                    }
-                    Sighting::Gone(key) => {
-                        works.remove(&key);
-                        sets.forget_work(&key);
-                    }
-                    Sighting::Listed => {
-                        listed(scope, "works");
-                        works_listed.notify_one();
+                watch(&self.works).run_for_bundles((directory, Bundles::Works), directory.work_keys(), |sighting| {
+                    match sighting {
+                        Sighting::Present(key, metadata, json) => {
+                            works.put(key.clone(), &metadata, json);
+                            sets.note_work(&key, &metadata, json);
+                        }
+                        Sighting::Gone(key) => {
+                            works.remove(&key);
+                            sets.forget_work(&key);
+                        }
+                        Sighting::Listed => {
+                            listed(scope, "works");
+                            works_listed.notify_one();
+                        }
                     }
                 }),
                 // Before the Works are listed, a set would take its own for missing.
@@ -190,7 +192,7 @@ impl Native {
 
     /// Runs for ever.
     async fn follow_sets(&self, watch: Watch<'_>, sets: &WorkSets<'_>, templates: &SetTemplates<'_>) {
-        let (directory, scope) = (&self.core.directory, watch.namespace);
+        let directory = &self.core.directory;
         let receive = |sighting: Sighting| match sighting {
             Sighting::Present(key, metadata, json) => {
                 // First, so that the Works of a set know what it lists before it changes any of them.
@@ -201,15 +203,9 @@ impl Native {
                 templates.remove(&key);
                 sets.remove(&key);
             }
-            Sighting::Listed => directory.set_templates_listed(scope),
+            Sighting::Listed => {}
         };
-        // Without the CRD, or the right to read it, this manager runs no set, and pruning need not wait for any.
-        let on_failure = |error: &RequestError| {
-            if matches!(error.code(), Some(403 | 404)) {
-                directory.set_templates_listed(scope);
-            }
-        };
-        watch.run_with_failures(directory.work_sets(), receive, on_failure).await;
+        watch.run_for_bundles((directory, Bundles::WorkSets), directory.work_sets(), receive).await;
     }
 }
 

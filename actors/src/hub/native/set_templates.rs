@@ -3,6 +3,7 @@
 use std::{cell::RefCell, collections::HashMap, sync::Arc};
 
 use kube::core::{Selector, SelectorExt};
+use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::{
@@ -36,11 +37,12 @@ struct Set {
     targets: Arc<Targets>,
 }
 
-/// The members that a set selects, and the patches that give an object another name or namespace on some of them.
+/// The members that a set selects, and its patches for them.
 struct Targets {
     set: String,
     selector: Selector,
-    renames: Vec<(Selector, ManifestPatch)>,
+    /// Empty unless one of them may give an object another name or namespace.
+    patches: Vec<(Selector, ManifestPatch)>,
 }
 
 impl<'a> SetTemplates<'a> {
@@ -77,7 +79,14 @@ impl<'a> SetTemplates<'a> {
         let (spec, loading) = self.works.assemble(key, &set.declared);
         let mut names: Vec<u64> = spec.readable().iter().map(|manifest| fingerprint(&*manifest.name)).collect();
         names.sort_unstable();
-        let template = Template { targets: set.targets.clone(), spec, names, loading, assembled: Instant::now() };
+        let template = Template {
+            targets: set.targets.clone(),
+            spec,
+            names,
+            loading,
+            assembled: Instant::now(),
+            last_patched: Mutex::default(),
+        };
         self.hub.core.directory.set_template(key, Some(Arc::new(template)));
     }
 }
@@ -92,9 +101,12 @@ impl Set {
         let WorkSetSpec { cluster_selector, mut template, overrides, .. } = spec;
         let everywhere = std::mem::take(&mut template.patches).into_iter().map(|patch| (Selector::default(), patch));
         let selective = overrides.into_iter().filter_map(|it| Some((it.cluster_selector.try_into().ok()?, it.change)));
-        let renames = everywhere.chain(selective).filter(|(_, patch)| may_rename(patch)).collect();
+        let mut patches: Vec<_> = everywhere.chain(selective).collect();
+        if !patches.iter().any(|(_, patch)| may_rename(patch)) {
+            patches = Vec::new();
+        }
         let targets =
-            Targets { set: record.key.name().to_owned(), selector: cluster_selector.try_into().ok()?, renames };
+            Targets { set: record.key.name().to_owned(), selector: cluster_selector.try_into().ok()?, patches };
         let inline = std::mem::take(&mut template.manifests);
         let inline = inline.iter().map(|manifest| Manifest::parse(&manifest.to_string())).collect();
         let record = Record { status: None, ..record };
@@ -115,31 +127,43 @@ struct Template {
     names: Vec<u64>,
     loading: bool,
     assembled: Instant,
+    /// The indices of the patches of the last question, and their result. A prune asks about many objects in a row.
+    last_patched: Mutex<Option<(Vec<usize>, Arc<Spec>)>>,
+}
+
+impl Template {
+    fn patched(&self, indices: Vec<usize>) -> Arc<Spec> {
+        let mut last = self.last_patched.lock();
+        last.take_if(|(cached, _)| *cached != indices);
+        let (_, spec) = last.get_or_insert_with(|| {
+            let patches = indices.iter().map(|index| self.targets.patches[*index].1.clone()).collect();
+            let default_namespace = Some(self.spec.default_namespace.to_string());
+            let template = WorkTemplate { patches, default_namespace, ..WorkTemplate::default() };
+            (indices, Arc::new(Spec::new(&template, self.spec.manifests.clone())))
+        });
+        spec.clone()
+    }
 }
 
 impl SetTemplate for Template {
     fn lists(&self, object: &Identity, member: &MemberSource, asking_work: &Key) -> SetListing {
-        let Targets { set, selector, renames } = &*self.targets;
-        if member.record.deleting || !selector.matches(&member.labels) {
+        let Targets { set, selector, patches } = &*self.targets;
+        // The set's own Work cannot wait for its successor, which needs its name.
+        let is_own_work =
+            asking_work.name().starts_with(set) && asking_work.name() == work_name(set, member.record.key.name());
+        if is_own_work || member.record.deleting || !selector.matches(&member.labels) {
             return SetListing::No;
         }
-        let renames = renames.iter().filter(|(selector, _)| selector.matches(&member.labels));
-        let patches: Vec<ManifestPatch> = renames.map(|(_, patch)| patch.clone()).collect();
-        let listing = match &self.spec.manifests {
-            _ if self.loading => SetListing::Loading,
+        if self.loading {
+            return SetListing::Loading;
+        }
+        let applying: Vec<usize> =
+            (0..patches.len()).filter(|index| patches[*index].0.matches(&member.labels)).collect();
+        let may_have_name = !applying.is_empty() || self.names.binary_search(&fingerprint(object.key.name())).is_ok();
+        let spec = if applying.is_empty() { self.spec.clone() } else { self.patched(applying) };
+        match spec.manifests {
+            Ok(_) => (may_have_name && spec.names(object)).into(),
             Err(_) => SetListing::UnreadableSince(self.assembled),
-            Ok(_) if patches.is_empty() => {
-                let has_name = self.names.binary_search(&fingerprint(object.key.name())).is_ok();
-                (has_name && self.spec.names(object)).into()
-            }
-            Ok(manifests) => {
-                let default_namespace = Some(self.spec.default_namespace.to_string());
-                let template = WorkTemplate { patches, default_namespace, ..WorkTemplate::default() };
-                Spec::new(&template, Ok(manifests.clone())).names(object).into()
-            }
-        };
-        // The set's own Work cannot wait for its successor, which needs its name.
-        let is_own_work = || asking_work.name() == work_name(set, member.record.key.name());
-        if listing != SetListing::No && is_own_work() { SetListing::No } else { listing }
+        }
     }
 }

@@ -129,7 +129,7 @@ pub(crate) enum RetainedFor {
 
 /// What is known of the settings for one object.
 #[derive(Clone, Copy)]
-pub(crate) struct Settings<'a> {
+pub(crate) struct DisposalInput<'a> {
     pub identity: &'a Identity,
     pub cause: Cause,
     /// What its last manifest asked for. That manifest may never have reached the member.
@@ -141,19 +141,19 @@ pub(crate) struct Settings<'a> {
     pub protects_data: bool,
 }
 
-pub(crate) fn disposal(settings: Settings) -> Disposal {
-    let live = settings.live;
+pub(crate) fn disposal(input: DisposalInput) -> Disposal {
+    let live = input.live;
     // Someone may have annotated the object on the member. That can keep it, and cannot delete it.
-    let asked = settings.manifest.or(live.on(settings.cause).filter(|asked| *asked == OnDelete::Orphan));
-    let only_another_tool_asks = live.own.is_none() && live.other_tool_keeps(settings.cause);
+    let asked = input.manifest.or(live.on(input.cause).filter(|asked| *asked == OnDelete::Orphan));
+    let only_another_tool_asks = live.own.is_none() && live.other_tool_keeps(input.cause);
     match asked {
-        _ if settings.orphan_all => Disposal::Orphan,
+        _ if input.orphan_all => Disposal::Orphan,
         Some(OnDelete::Delete) => Disposal::Delete,
-        _ if settings.work == OnDelete::Orphan => Disposal::Orphan,
+        _ if input.work == OnDelete::Orphan => Disposal::Orphan,
         Some(OnDelete::Orphan) if only_another_tool_asks => Disposal::Retain(RetainedFor::Request),
         Some(OnDelete::Orphan) => Disposal::Orphan,
-        None if settings.protects_data && holds_data(&settings.identity.kind) => Disposal::Retain(RetainedFor::Kind),
-        None if settings.protects_data && is_created_by_kubernetes(settings.identity) => Disposal::RemoveFields,
+        None if input.protects_data && holds_data(&input.identity.kind) => Disposal::Retain(RetainedFor::Kind),
+        None if input.protects_data && is_created_by_kubernetes(input.identity) => Disposal::RemoveFields,
         None => Disposal::Delete,
     }
 }
@@ -191,9 +191,9 @@ mod tests {
         for (row, (kind, manifest, live, work, expected)) in cases.into_iter().enumerate() {
             let identity = &Identity { kind: Kind::parse(kind), key: Key::new("", "default") };
             let cause = Cause::WorkDeleted;
-            let settings = Settings { identity, cause, manifest, live, work, orphan_all: false, protects_data: true };
-            assert_eq!(disposal(settings), expected, "row {row}");
-            assert_eq!(disposal(Settings { orphan_all: true, ..settings }), Disposal::Orphan, "row {row}");
+            let input = DisposalInput { identity, cause, manifest, live, work, orphan_all: false, protects_data: true };
+            assert_eq!(disposal(input), expected, "row {row}");
+            assert_eq!(disposal(DisposalInput { orphan_all: true, ..input }), Disposal::Orphan, "row {row}");
         }
     }
 

@@ -22,7 +22,7 @@ pub(crate) fn remove_values_held_by(kind: &Kind, old: &Value, manifest: &mut Val
             }
             remove_node_ports(&old["spec"], manifest);
         }
-        "Ingress" => rename_hosts(&old["spec"], manifest),
+        "Ingress" => rename_paths(&old["spec"], manifest),
         _ if old["globalDefault"] == true && manifest["globalDefault"] == true => {
             pointer::remove(manifest, "/globalDefault");
         }
@@ -63,11 +63,15 @@ fn remove_node_ports(old: &Value, manifest: &mut Value) {
 }
 
 /// The admission webhooks of ingress controllers refuse a host and path that another Ingress has.
-fn rename_hosts(old: &Value, manifest: &mut Value) {
-    let is_held = |rule: &&mut Value| items(&old["rules"]).any(|held| held["host"] == rule["host"]);
-    for rule in items_mut(manifest, "/spec/rules").filter(is_held) {
-        let domain = rule["host"].as_str().unwrap_or("invalid").trim_start_matches("*.").to_owned();
-        pointer::set(rule, "/host", format!("dry-run.{domain}").into());
+fn rename_paths(old: &Value, manifest: &mut Value) {
+    for rule in items_mut(manifest, "/spec/rules") {
+        let same_host = items(&old["rules"]).filter(|held| held["host"] == rule["host"]);
+        let held: Vec<&Value> =
+            same_host.flat_map(|held| items(&held["http"]["paths"])).map(|path| &path["path"]).collect();
+        for path in items_mut(rule, "/http/paths").filter(|path| held.contains(&&path["path"])) {
+            let renamed = format!("/dry-run{}", path["path"].as_str().unwrap_or_default());
+            pointer::set(path, "/path", renamed.into());
+        }
     }
 }
 
@@ -85,7 +89,11 @@ mod tests {
             crate::rules::clean::drop_nulls(&mut service);
             service
         };
-        let ingress = |host: &str| json!({"spec": {"rules": [{"host": host}]}});
+        let ingress = |host: &str, paths: &[&str]| {
+            let paths: Vec<_> = paths.iter().map(|path| json!({"path": path})).collect();
+            json!({"spec": {"rules": [{"host": host, "http": {"paths": paths}}]}})
+        };
+        let routed = ingress("a.test", &["/x"]);
         let old = service(Some("10.0.0.9"), &[Some(30001)]);
         let headless = service(Some("None"), &[None]);
         let default = json!({"globalDefault": true});
@@ -101,8 +109,15 @@ mod tests {
             ),
             ("Service", &old, service(Some("10.0.0.8"), &[None]), false, None),
             ("Service", &headless, headless.clone(), false, None),
-            ("Ingress", &ingress("*.a.test"), ingress("*.a.test"), false, Some(ingress("dry-run.a.test"))),
-            ("Ingress", &ingress("a.test"), ingress("b.test"), false, None),
+            (
+                "Ingress",
+                &routed,
+                ingress("a.test", &["/x", "/y"]),
+                false,
+                Some(ingress("a.test", &["/dry-run/x", "/y"])),
+            ),
+            ("Ingress", &routed, ingress("a.test", &["/y"]), false, None),
+            ("Ingress", &routed, ingress("b.test", &["/x"]), false, None),
             ("PriorityClass", &default, default.clone(), false, Some(json!({}))),
             ("PriorityClass", &json!({}), default.clone(), false, None),
         ];

@@ -11,7 +11,7 @@ mod tests;
 pub(crate) mod usage;
 mod wait;
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::{cell::OnceCell, cmp::Reverse, collections::BTreeMap};
 
 pub(crate) use self::wait::{Wait, WorkHold};
 use self::{
@@ -20,6 +20,7 @@ use self::{
 };
 use super::{
     identity::{Identity, Key, Kind},
+    metadata::Metadata,
     order::{Rank, rank},
 };
 
@@ -29,6 +30,7 @@ pub(crate) struct Observed<'a> {
     pub dropped: &'a [Dropped],
     /// The manifests that have not reached the member. Any of them may be the replacement of a dropped object.
     pub unapplied: &'a [Unapplied],
+    /// The Work's own, and those of other Works that may have no Pod to show what they need.
     pub workloads: &'a [ListedWorkload],
     /// By namespace, as far as they have been listed. `None` for a hub whose contract is to wait for no Pod.
     pub pods: Option<&'a BTreeMap<String, PodList<'a>>>,
@@ -61,6 +63,8 @@ pub(crate) enum State {
     /// A workload that has gone, and whose Pods may not have.
     Deleted {
         uid: String,
+        /// The garbage collector may not have reached its Pods yet.
+        is_recent: bool,
     },
 }
 
@@ -70,8 +74,17 @@ pub(crate) struct OtherBundles {
     pub next_owner: Option<NextOwner>,
     /// One whose manifests cannot be read, such as `Work web`.
     pub unreadable: Option<String>,
-    /// For a Namespace or CRD, a Work's name and an object of that Work which would be deleted with it.
-    pub contents: Option<(String, Identity)>,
+    /// Only for a Namespace or CRD.
+    pub contents: Option<Contents>,
+}
+
+/// What the member's Works have in a Namespace, or of a CRD.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Contents {
+    /// An object that the named Work will delete one day.
+    Listed { work: String, object: Identity },
+    /// An object that is to outlive its Work.
+    Kept,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -87,11 +100,11 @@ pub(crate) enum NextOwner {
 #[derive(Clone, Debug)]
 pub(crate) struct Unapplied {
     pub identity: Identity,
-    pub cause: Refusal,
+    pub cause: UnappliedCause,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Refusal {
+pub(crate) enum UnappliedCause {
     /// A dropped object of the same kind may hold a value that the manifest needs. A dry run would tell.
     Untested,
     /// The manifest would be accepted if these dropped objects were gone.
@@ -106,6 +119,13 @@ pub(crate) struct ListedWorkload {
     pub requires: Vec<Identity>,
     /// Set if an edit that dropped objects changed it, and it is on the member.
     pub rollout: Option<Rollout>,
+}
+
+impl ListedWorkload {
+    pub fn new(identity: Identity, manifest: &str, rollout: Option<Rollout>) -> Self {
+        let requires = usage::required_by_workload(&identity, &serde_json::from_str(manifest).unwrap_or_default());
+        Self { identity, requires, rollout }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -131,7 +151,7 @@ pub(crate) enum Action {
     Wait(Wait),
     /// List the Pods of this namespace, and plan again.
     ListPods(String),
-    /// Resolve each [`Refusal::Untested`], and plan again.
+    /// Resolve each [`UnappliedCause::Untested`], and plan again.
     DryRunUnapplied,
 }
 
@@ -158,19 +178,24 @@ struct Planner<'a> {
     containers: Vec<&'a Dropped>,
     /// Whether an object will be deleted that the Pods of a deleted workload may be using.
     has_pod_dependencies: bool,
+    // These two are the same for every object, and take long to work out for a large Work.
+    rollouts: OnceCell<Check>,
+    replacements: OnceCell<Check>,
 }
 
 impl<'a> Planner<'a> {
     fn new(observed: Observed<'a>) -> Self {
-        let doomed = || observed.dropped.iter().filter(|object| object.will_be_deleted());
-        let ranked = || doomed().map(|object| (rank(&object.identity.kind), object));
+        let to_delete = || observed.dropped.iter().filter(|object| object.will_be_deleted());
+        let ranked = || to_delete().map(|object| (rank(&object.identity.kind), object));
         let mut dependents: Vec<_> = ranked().filter(|(rank, object)| object.may_need_others(*rank)).collect();
         dependents.sort_by_key(|(rank, _)| Reverse(*rank));
         Self {
             observed,
             dependents,
-            containers: doomed().filter(|object| object.is_container() && object.is_present()).collect(),
-            has_pod_dependencies: ranked().any(|(rank, object)| rank < Rank::Workload && object.is_present()),
+            rollouts: OnceCell::new(),
+            replacements: OnceCell::new(),
+            containers: to_delete().filter(|object| object.is_container() && object.awaits_disposal()).collect(),
+            has_pod_dependencies: ranked().any(|(rank, object)| rank < Rank::Workload && object.awaits_disposal()),
         }
     }
 
@@ -181,7 +206,9 @@ impl<'a> Planner<'a> {
             State::Unrecorded => return wait(Wait::Unrecorded),
             State::Failing(message) => return wait(Wait::Member(message.clone())),
             State::Terminating { finalizers } => return wait(Wait::Terminating { finalizers: finalizers.clone() }),
-            State::Deleted { uid } => return self.check_own_pods(object, uid).err().unwrap_or(Action::Forget),
+            State::Deleted { uid, is_recent } => {
+                return self.check_own_pods(object, uid, *is_recent).err().unwrap_or(Action::Forget);
+            }
         }
         if let Some(hold) = object.hold {
             return wait(Wait::Work(hold));
@@ -217,7 +244,9 @@ impl<'a> Planner<'a> {
         if let Some(first) = self.observed.unapplied.first() {
             return self.check_blocks_replacement(object, first).map(|()| object.disposal);
         }
-        self.check_rollouts(object)?;
+        if object.awaits_rollout {
+            self.rollouts.get_or_init(|| self.check_rollouts()).clone()?;
+        }
         self.check_dependents(object)?;
         if object.disposal == Disposal::Delete {
             self.check_users(object)?;
@@ -228,31 +257,39 @@ impl<'a> Planner<'a> {
     fn holds_kept_object(&self, container: &Dropped) -> bool {
         let is_kept = |object: &&Dropped| object.is_kept_by_request() || object.state == State::Unrecorded;
         let mut kept = self.observed.dropped.iter().filter(is_kept);
-        container.is_container() && kept.any(|object| contains(&container.identity, &object.identity))
+        container.others.contents == Some(Contents::Kept)
+            || container.is_container() && kept.any(|object| contains(&container.identity, &object.identity))
     }
 
-    /// While manifests are not applied, an object goes only if dropped objects are all that keeps them from it.
+    /// While manifests are not applied, an object goes only if it is among those that block them.
     fn check_blocks_replacement(&self, object: &Dropped, first: &Unapplied) -> Check {
-        let unapplied = self.observed.unapplied;
-        let can_go = |blocker: &Identity| {
-            let is_it = |other: &Dropped| other.identity == *blocker;
-            self.observed.dropped.iter().any(|other| is_it(other) && other.will_be_deleted())
+        self.replacements.get_or_init(|| self.check_only_dropped_objects_block()).clone()?;
+        let is_blocked_by_it = |manifest: &Unapplied| match &manifest.cause {
+            UnappliedCause::BlockedBy(blockers) => blockers.contains(&object.identity),
+            _ => false,
         };
+        let blocks_one = self.observed.unapplied.iter().any(is_blocked_by_it);
+        wait_if((!blocks_one).then(|| Wait::Unapplied(first.identity.clone())))
+    }
+
+    fn check_only_dropped_objects_block(&self) -> Check {
+        let Observed { unapplied, dropped, .. } = self.observed;
+        let can_go =
+            |blocker: &Identity| dropped.iter().any(|object| object.identity == *blocker && object.will_be_deleted());
         let is_stuck = |manifest: &&Unapplied| match &manifest.cause {
-            Refusal::Untested => false,
-            Refusal::BlockedBy(blockers) => !blockers.iter().all(can_go),
-            Refusal::Other => true,
+            UnappliedCause::Untested => false,
+            UnappliedCause::BlockedBy(blockers) => !blockers.iter().all(can_go),
+            UnappliedCause::Other => true,
         };
         wait_if(unapplied.iter().find(is_stuck).map(|manifest| Wait::Unapplied(manifest.identity.clone())))?;
-        if unapplied.iter().any(|manifest| manifest.cause == Refusal::Untested) {
+        if unapplied.iter().any(|manifest| manifest.cause == UnappliedCause::Untested) {
             return Err(Action::DryRunUnapplied);
         }
-        let is_blocked = |manifest: &Unapplied| matches!(&manifest.cause, Refusal::BlockedBy(blockers) if blockers.contains(&object.identity));
-        wait_if((!unapplied.iter().any(is_blocked)).then(|| Wait::Unapplied(first.identity.clone())))
+        Ok(())
     }
 
-    fn check_rollouts(&self, object: &Dropped) -> Check {
-        let changed = self.observed.workloads.iter().filter(|_| object.awaits_rollout);
+    fn check_rollouts(&self) -> Check {
+        let changed = self.observed.workloads.iter();
         let changed = changed.filter_map(|workload| Some((&workload.identity, workload.rollout.as_ref()?)));
         let unfinished = changed.clone().find(|(_, rollout)| rollout.shows_old_pods);
         wait_if(unfinished.map(|(workload, _)| Wait::OldPodsOf(workload.clone())))?;
@@ -260,7 +297,7 @@ impl<'a> Planner<'a> {
         for (workload, rollout) in changed {
             self.check_pods(workload.key.namespace(), |pods| {
                 let mut own = pods.of_workload(workload, &rollout.uid);
-                own.any(|pod| pod.rest().deletion_timestamp.is_some()).then(|| Wait::OldPodsOf(workload.clone()))
+                own.any(is_terminating).then(|| Wait::OldPodsOf(workload.clone()))
             })?;
         }
         Ok(())
@@ -284,7 +321,9 @@ impl<'a> Planner<'a> {
     }
 
     fn check_users(&self, object: &Dropped) -> Check {
-        wait_if(object.others.contents.clone().map(|(work, object)| Wait::Contents { work, object }))?;
+        if let Some(Contents::Listed { work, object }) = object.others.contents.clone() {
+            return Err(Action::Wait(Wait::Contents { work, object }));
+        }
         let listed = self.observed.workloads.iter().find(|workload| workload.requires.contains(&object.identity));
         wait_if(listed.map(|workload| Wait::ListedWorkload(workload.identity.clone())))?;
         // The Pods in a Namespace that is to be deleted would otherwise keep the object, and the object the Namespace.
@@ -301,12 +340,14 @@ impl<'a> Planner<'a> {
         self.check_pods(object.identity.key.namespace(), user)
     }
 
-    fn check_own_pods(&self, workload: &Dropped, uid: &str) -> Check {
+    fn check_own_pods(&self, workload: &Dropped, uid: &str, is_recent: bool) -> Check {
         if !self.has_pod_dependencies {
             return Ok(());
         }
         self.check_pods(workload.identity.key.namespace(), |pods| {
-            pods.of_workload(&workload.identity, uid).next().map(|pod| Wait::OwnPod(pod.name().to_owned()))
+            // A Deployment's Pods are known only by name. Those that stay belong to another workload of that name.
+            let mut own = pods.of_workload(&workload.identity, uid);
+            own.find(|pod| is_recent || is_terminating(pod)).map(|pod| Wait::OwnPod(pod.name().to_owned()))
         })
     }
 
@@ -323,8 +364,8 @@ impl<'a> Planner<'a> {
 }
 
 impl Dropped {
-    fn is_present(&self) -> bool {
-        matches!(self.state, State::Present { .. })
+    fn awaits_disposal(&self) -> bool {
+        matches!(self.state, State::Present { .. } | State::Failing(_))
     }
 
     fn is_kept(&self) -> bool {
@@ -334,7 +375,7 @@ impl Dropped {
     /// A volume claim is kept by default, and goes with a Namespace whose manifest asks for deletion.
     fn is_kept_by_request(&self) -> bool {
         let by_default = self.disposal == Disposal::Retain(RetainedFor::Kind);
-        self.is_kept() && !by_default && self.is_present() && self.others.next_owner.is_none()
+        self.is_kept() && !by_default && self.awaits_disposal() && self.others.next_owner.is_none()
     }
 
     fn will_be_deleted(&self) -> bool {
@@ -346,7 +387,7 @@ impl Dropped {
     }
 
     fn is_container(&self) -> bool {
-        self.identity.kind.is_namespace() || self.identity.kind.is_crd()
+        is_container(&self.identity.kind)
     }
 
     /// Pods need their configuration. A finalizer needs its controller, and a webhook its server.
@@ -357,6 +398,15 @@ impl Dropped {
 }
 
 const API_SERVICE: &str = "APIService.apiregistration.k8s.io";
+
+/// Whether deleting an object of this kind deletes other objects.
+pub(crate) fn is_container(kind: &Kind) -> bool {
+    kind.is_namespace() || kind.is_crd()
+}
+
+fn is_terminating(pod: &Metadata) -> bool {
+    pod.rest().deletion_timestamp.is_some()
+}
 
 /// The API group that a CRD or an APIService is named after.
 fn group_in_name(object: &Identity) -> Option<&str> {

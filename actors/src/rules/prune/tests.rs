@@ -2,7 +2,6 @@ use proptest::{prelude::*, sample::select, test_runner::RngSeed};
 use serde_json::json;
 
 use super::*;
-use crate::rules::metadata::Metadata;
 
 const WIDGET: &str = "Widget.example.com ns/widget";
 const CRD: &str = "CustomResourceDefinition.apiextensions.k8s.io /widgets.example.com";
@@ -55,7 +54,7 @@ fn other_work(has_recorded: bool) -> NextOwner {
     NextOwner::Work { key: Key::new("fleet", "other"), has_recorded }
 }
 
-fn refused(text: &str, cause: Refusal) -> Unapplied {
+fn refused(text: &str, cause: UnappliedCause) -> Unapplied {
     Unapplied { identity: id(text), cause }
 }
 
@@ -140,27 +139,29 @@ fn a_prune_waits_for_its_replacement_unless_it_is_what_blocks_that() {
         ..World::of([object])
     };
     let awaits = |manifest| Action::Wait(Wait::Unapplied(id(manifest)));
-    let invalid = refused(new_web, Refusal::Other);
-    let blocked = refused(new_service, Refusal::BlockedBy(vec![id(SERVICE)]));
+    let invalid = refused(new_web, UnappliedCause::Other);
+    let blocked = refused(new_service, UnappliedCause::BlockedBy(vec![id(SERVICE)]));
     let beside_service = |service| World { unapplied: vec![blocked.clone()], ..World::of([dropped(WEB), service]) };
     assert_first_actions([
         (world(dropped(WEB), &[]), DELETE),
         (world(dropped(WEB), &[&invalid]), awaits(new_web)),
         (world(kept(WEB, Disposal::Orphan), &[&invalid]), awaits(new_web)),
-        (world(dropped(SERVICE), &[&refused(new_service, Refusal::Untested)]), Action::DryRunUnapplied),
+        (world(dropped(SERVICE), &[&refused(new_service, UnappliedCause::Untested)]), Action::DryRunUnapplied),
         (world(dropped(SERVICE), &[&blocked]), DELETE),
         (world(dropped(SERVICE), &[&blocked, &invalid]), awaits(new_web)),
         (beside_service(dropped(SERVICE)), awaits(new_service)),
         (world(dropped(QUOTA), &[&invalid]), DELETE),
-        (world(dropped(QUOTA), &[&refused(new_quota, Refusal::Other)]), awaits(new_quota)),
+        (world(dropped(QUOTA), &[&refused(new_quota, UnappliedCause::Other)]), awaits(new_quota)),
     ]);
 }
 
 #[test]
 fn another_bundle_gets_the_object_or_keeps_it_from_being_deleted() {
     let unreadable = OtherBundles { unreadable: Some("Work other".into()), ..OtherBundles::default() };
-    let swapping =
-        World { unapplied: vec![refused(SETTINGS, Refusal::Other)], ..World::of([listed_by(WEB, other_work(true))]) };
+    let swapping = World {
+        unapplied: vec![refused(SETTINGS, UnappliedCause::Other)],
+        ..World::of([listed_by(WEB, other_work(true))])
+    };
     let paused = Dropped { hold: Some(WorkHold::Paused), ..listed_by(WEB, other_work(true)) };
     assert_first_actions([
         (swapping, Action::HandOver(Key::new("fleet", "other"))),
@@ -181,7 +182,8 @@ fn an_object_stays_while_a_pod_may_use_it() {
         ..world(std::slice::from_ref(object), pod)
     };
     let referring = ListedWorkload { requires: vec![id(SETTINGS)], ..changed_web(false) };
-    let deleted_web = in_state(WEB, State::Deleted { uid: "web".into() });
+    let deleted_web = in_state(WEB, State::Deleted { uid: "web".into(), is_recent: true });
+    let long_deleted_web = in_state(WEB, State::Deleted { uid: "web".into(), is_recent: false });
     let old_pods = Action::Wait(Wait::OldPodsOf(id(WEB)));
     assert_first_actions([
         (world(&[dropped(SETTINGS)], Pod::Foreign), Action::Wait(Wait::Pod("pod".into()))),
@@ -201,6 +203,8 @@ fn an_object_stays_while_a_pod_may_use_it() {
             Action::Wait(Wait::OwnPod("pod".into())),
         ),
         (world(&[deleted_web.clone(), dropped(SERVICE)], Pod::Foreign), Action::Forget),
+        (world(&[deleted_web.clone(), dropped(SERVICE)], Pod::OfWeb), Action::Wait(Wait::OwnPod("pod".into()))),
+        (world(&[long_deleted_web, dropped(SERVICE)], Pod::OfWeb), Action::Forget),
         (world(&[deleted_web], Pod::TerminatingOfWeb), Action::Forget),
     ]);
 }
@@ -224,7 +228,11 @@ fn only_a_current_list_of_pods_lets_an_object_go() {
 #[test]
 fn an_object_goes_after_those_that_need_it() {
     let after = |object| Action::Wait(Wait::Dependent(id(object)));
-    let contents = OtherBundles { contents: Some(("other".into(), id(SETTINGS))), ..OtherBundles::default() };
+    let contents = OtherBundles {
+        contents: Some(Contents::Listed { work: "other".into(), object: id(SETTINGS) }),
+        ..OtherBundles::default()
+    };
+    let kept_contents = OtherBundles { contents: Some(Contents::Kept), ..OtherBundles::default() };
     let (orphan, claim) = (kept(SETTINGS, Disposal::Orphan), kept(CLAIM, Disposal::Retain(RetainedFor::Kind)));
     assert_first_actions([
         (World::of([dropped(SETTINGS), terminating(WIDGET)]), after(WIDGET)),
@@ -242,6 +250,11 @@ fn an_object_goes_after_those_that_need_it() {
             Action::Wait(Wait::Contents { work: "other".into(), object: id(SETTINGS) }),
         ),
         (World::of([dropped(NAMESPACE), orphan.clone()]), Action::Dispose(Disposal::Retain(RetainedFor::Request))),
+        (World::of([with_others(NAMESPACE, kept_contents)]), Action::Dispose(Disposal::Retain(RetainedFor::Request))),
+        (
+            World::of([orphan.clone(), in_state(NAMESPACE, State::Failing("500".into()))]),
+            Action::Wait(Wait::Container(id(NAMESPACE))),
+        ),
         (World::of([orphan, dropped(NAMESPACE)]), Action::Wait(Wait::Container(id(NAMESPACE)))),
         (World::of([claim.clone(), dropped(NAMESPACE)]), Action::Dispose(claim.disposal)),
     ]);
@@ -254,6 +267,7 @@ fn any_dropped(name: &'static str) -> impl Strategy<Value = Option<Dropped>> {
         State::Present { has_finalizers: false },
         State::Present { has_finalizers: true },
         State::Unrecorded,
+        State::Failing("500".into()),
     ];
     let next_owners = vec![None, None, None, Some(other_work(false)), Some(NextOwner::Set("site".into()))];
     let parts = (select(states), select(disposals), select(next_owners), any::<bool>());
@@ -273,7 +287,7 @@ fn any_world() -> impl Strategy<Value = World> {
         let deletes_web = dropped.iter().any(|object| object.identity == id(WEB) && object.will_be_deleted());
         World {
             dropped,
-            unapplied: Vec::from_iter(is_refused.then(|| refused("Secret ns/new", Refusal::Other))),
+            unapplied: Vec::from_iter(is_refused.then(|| refused("Secret ns/new", UnappliedCause::Other))),
             workloads: vec![api],
             pods: Vec::from_iter((has_pod && deletes_web).then_some(Pod::OfWeb)),
         }
@@ -308,7 +322,9 @@ impl World {
     fn take(&mut self, index: usize, action: &Action) {
         let object = &mut self.dropped[index];
         match *action {
-            DELETE if object.identity == id(WEB) => object.state = State::Deleted { uid: "web".into() },
+            DELETE if object.identity == id(WEB) => {
+                object.state = State::Deleted { uid: "web".into(), is_recent: true }
+            }
             DELETE if object.state == (State::Present { has_finalizers: true }) => {
                 object.state = terminating(WEB).state;
             }
@@ -321,9 +337,11 @@ impl World {
         let is_terminating = |object: &Dropped| matches!(object.state, State::Terminating { .. });
         let awaits_owner =
             |object: &&mut Dropped| object.others.next_owner.as_ref().is_some_and(|next| *next != other_work(true));
-        let has_deleted_web = self.dropped.iter().all(|object| object.identity != id(WEB) || !object.is_present());
+        let has_deleted_web = self.dropped.iter().all(|object| object.identity != id(WEB) || !object.awaits_disposal());
         if let Some(index) = self.dropped.iter().position(is_terminating) {
             self.dropped.remove(index);
+        } else if let Some(object) = self.dropped.iter_mut().find(|object| matches!(object.state, State::Failing(_))) {
+            object.state = State::Present { has_finalizers: false };
         } else if let Some(object) = self.dropped.iter_mut().find(awaits_owner) {
             object.others.next_owner = Some(other_work(true));
         } else {
@@ -342,7 +360,7 @@ proptest! {
     fn nothing_needed_is_deleted_and_no_wait_outlasts_its_cause(mut world in any_world(), picks in any::<[prop::sample::Index; 32]>()) {
         let holds_orphan = world.dropped.iter().any(|object| {
             object.identity.key.namespace() == "ns" && object.disposal == Disposal::Orphan
-                && object.is_present() && object.others.next_owner.is_none()
+                && object.awaits_disposal() && object.others.next_owner.is_none()
         });
         let mut picks = picks.iter();
         loop {

@@ -9,9 +9,13 @@ use crate::{
     informer::Object,
     rules::{
         desired::Desired,
-        identity::Key,
+        identity::{Identity, Key},
         managers, pointer,
-        prune::{Action, Dropped, Refusal, Unapplied, disposal::Disposal, exclusive::remove_values_held_by},
+        prune::{
+            Action, Dropped, Unapplied, UnappliedCause,
+            disposal::Disposal,
+            exclusive::{has_exclusive_values, remove_values_held_by},
+        },
     },
     work::{
         inventory::{Inventory, Listed},
@@ -55,7 +59,8 @@ impl Pass<'_> {
             Action::Dispose(Disposal::Delete) => self.delete(&mut subject, object.uid()).await,
             Action::Dispose(Disposal::RemoveFields) => self.remove_fields(&subject, &object).await,
             Action::Dispose(Disposal::Retain(_)) => self.let_go_of(&subject, &object, NewMark::Retained).await,
-            _ => self.let_go_of(&subject, &object, NewMark::None).await,
+            Action::Dispose(Disposal::Orphan) => self.let_go_of(&subject, &object, NewMark::None).await,
+            _ => return Ok(()),
         };
         match remains {
             Ok(_) if *action != Action::Dispose(Disposal::Delete) => {
@@ -130,35 +135,45 @@ impl Pass<'_> {
         candidates: &[Candidate],
         unapplied: &mut [Unapplied],
     ) -> Result<(), Halt> {
-        for manifest in unapplied.iter_mut().filter(|manifest| manifest.cause == Refusal::Untested) {
-            manifest.cause = Refusal::Other;
+        if unapplied.iter().all(|manifest| manifest.cause != UnappliedCause::Untested) {
+            return Ok(());
+        }
+        let mut holders = Vec::new();
+        for old in candidates.iter().filter(|candidate| has_exclusive_values(&candidate.identity.kind)) {
+            let Candidate { identity, informer: Some(informer), .. } = old else { continue };
+            let path = informer.resource().object(identity.key.namespace(), identity.key.name());
+            let live = self.send(|| Call::get(&path)).await?.ok().and_then(|reply| serde_json::from_slice(&reply).ok());
+            holders.extend(live.map(|live| (identity, live)));
+        }
+        for manifest in unapplied.iter_mut().filter(|manifest| manifest.cause == UnappliedCause::Untested) {
+            manifest.cause = UnappliedCause::Other;
             let Some(listed) = inventory.listed.iter_mut().find(|listed| listed.identity == manifest.identity) else {
                 continue;
             };
-            manifest.cause = self.cause_of_refusal(listed, candidates).await?;
-            listed.memory.trouble_mut().delivery.is_diagnosed = manifest.cause == Refusal::Other;
+            manifest.cause = self.cause_of_refusal(listed, &holders).await?;
+            listed.memory.trouble_mut().delivery.is_diagnosed = manifest.cause == UnappliedCause::Other;
         }
         Ok(())
     }
 
-    async fn cause_of_refusal(&self, listed: &Listed, candidates: &[Candidate]) -> Result<Refusal, Halt> {
+    async fn cause_of_refusal(&self, listed: &Listed, dropped: &[(&Identity, Value)]) -> Result<UnappliedCause, Halt> {
         let Listed { identity, manifest, autoscaled, .. } = listed;
         let desired = Desired::prepare(manifest, identity, &self.source.spec, *autoscaled, self.policy);
-        let (Ok(Desired { mut body, .. }), Some(claim)) = (desired, &listed.claim) else { return Ok(Refusal::Other) };
-        let path_of = |key: &Key| claim.informer.resource().object(key.namespace(), key.name());
+        let (Ok(Desired { mut body, .. }), Some(claim)) = (desired, &listed.claim) else {
+            return Ok(UnappliedCause::Other);
+        };
         let mut blockers = Vec::new();
-        for old in candidates.iter().filter(|candidate| candidate.identity.kind == identity.kind) {
-            let reply = self.send(|| Call::get(path_of(&old.identity.key))).await?;
-            let live = reply.ok().and_then(|reply| serde_json::from_slice(&reply).ok()).unwrap_or_default();
-            if remove_values_held_by(&identity.kind, &live, &mut body, listed.memory.uid.is_some()) {
-                blockers.push(old.identity.clone());
+        for (old, live) in dropped.iter().filter(|(old, _)| old.kind == identity.kind) {
+            if remove_values_held_by(&identity.kind, live, &mut body, listed.memory.uid.is_some()) {
+                blockers.push((*old).clone());
             }
         }
+        let path = claim.informer.resource().object(identity.key.namespace(), identity.key.name());
         if blockers.is_empty() {
-            return Ok(Refusal::Other);
+            return Ok(UnappliedCause::Other);
         }
         self.policy.marks.stamp(&mut body, identity, &self.persona.owner);
-        let reply = self.send(|| self.forced_apply(path_of(&identity.key), &body).query("dryRun", "All")).await?;
-        Ok(if reply.is_ok() { Refusal::BlockedBy(blockers) } else { Refusal::Other })
+        let reply = self.send(|| self.forced_apply(path.clone(), &body).query("dryRun", "All")).await?;
+        Ok(if reply.is_ok() { UnappliedCause::BlockedBy(blockers) } else { UnappliedCause::Other })
     }
 }

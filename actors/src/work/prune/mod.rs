@@ -9,20 +9,22 @@ mod other_bundles;
 mod pod_lists;
 mod search;
 
+use std::time::Duration;
+
 use tokio::time::Instant;
 
 use self::search::{Candidate, Search};
 pub(crate) use self::{mark_scan::MarkScan, pod_lists::PodListCache};
 pub(super) use self::{observe::changed_workloads, pod_lists::PodLists};
 use super::{
-    inventory::{Inventory, blank_entry, identity_of},
+    inventory::{Inventory, blank_entry},
     pass::{Halt, Pass},
     tend::{Subject, finish},
 };
 use crate::{
     api::{Health, ManifestStatus},
     rules::{
-        identity::Kind,
+        identity::{Identity, Kind},
         prune::{Action, Observed, Wait, plan},
         record::WorkRecord,
         refusal::clip,
@@ -32,6 +34,8 @@ use crate::{
 
 /// More than a Work with every rank of kinds needs, with its lists of Pods and a few lost races.
 const MOST_ROUNDS: usize = 40;
+
+const SHARED_LIST_AGE: Duration = Duration::from_secs(1);
 
 /// Another hub's Work can have thousands of objects, and the status has no room set aside for those.
 const MOST_UNRECORDED_ENTRIES: usize = 20;
@@ -67,8 +71,14 @@ impl Pass<'_> {
             input.pod_lists.clear();
         } else {
             let Some(waits) = self.remove(inventory, &mut search, input).await? else { return Ok(None) };
+            let awaits_set = waits.iter().any(|(_, wait)| matches!(wait, Wait::NextSet(_)));
             for (candidate, wait) in waits {
-                let Some(outcome) = self.describe_wait(inventory, &candidate, &wait).await? else { return Ok(None) };
+                let Some(mut outcome) = self.describe_wait(inventory, &candidate, &wait).await? else {
+                    return Ok(None);
+                };
+                // An object that is to be handed over keeps what it uses, and the Namespace that it is in.
+                outcome.awaits_set =
+                    awaits_set && matches!(wait, Wait::NextSet(_) | Wait::Pod(_) | Wait::Contents { .. });
                 match wait {
                     Wait::Unrecorded if pruned.unrecorded.len() >= MOST_UNRECORDED_ENTRIES => {}
                     Wait::Unrecorded => pruned.unrecorded.push(outcome),
@@ -106,9 +116,13 @@ impl Pass<'_> {
         PruneInput { outcomes, recorded, pod_lists }: PruneInput<'_>,
     ) -> Result<Option<Vec<(Candidate, Wait)>>, Halt> {
         let mut unapplied = observe::unapplied(inventory, outcomes, &search.candidates);
-        let Some(workloads) = self.observe_workloads(inventory, outcomes, recorded).await? else { return Ok(None) };
-        // The Pods that an edit replaces change with each pass. Those that a deletion waits for can only go.
-        let current_since = inventory.built.filter(|_| self.source.record.deleting).unwrap_or_else(Instant::now);
+        let Some(workloads) = self.observe_workloads(inventory, outcomes, recorded, &search.candidates).await? else {
+            return Ok(None);
+        };
+        // Works that are deleted together can share a list. An edit needs one from after it was applied.
+        let now = Instant::now();
+        let recently = inventory.built.max(now.checked_sub(SHARED_LIST_AGE)).filter(|_| self.source.record.deleting);
+        let current_since = recently.unwrap_or(now);
 
         for _ in 0..MOST_ROUNDS {
             let Some(dropped) = self.observe_dropped(inventory, &search.candidates, recorded) else { return Ok(None) };
@@ -169,8 +183,6 @@ impl Pass<'_> {
             _ => gone(),
         };
         outcome.entry.message = message;
-        // If a set's Work were not done until another set has taken its turn, the two rollouts could wait for each other.
-        outcome.excused = matches!(wait, Wait::NextSet(_));
         finish(&mut outcome, identity, version, memory);
         Ok(Some(outcome))
     }
@@ -206,6 +218,6 @@ fn retry_refused_manifests(inventory: &mut Inventory) -> bool {
 
 /// Names the objects that a deleted Work leaves behind, since its status goes with it.
 pub(super) fn names(unrecorded: &[Outcome]) -> String {
-    let identities = unrecorded.iter().map(|outcome| identity_of(&outcome.entry));
+    let identities = unrecorded.iter().map(|outcome| Identity::of_entry(&outcome.entry));
     join(identities.map(|identity| identity.to_string()))
 }

@@ -1,5 +1,7 @@
 //! Turns what a pass knows into the input of the prune plan.
 
+use std::{collections::BTreeSet, time::Duration};
+
 use serde_json::Value;
 
 use super::search::Candidate;
@@ -11,8 +13,8 @@ use crate::{
         identity::Identity,
         order::{Rank, rank},
         prune::{
-            Dropped, ListedWorkload, OtherBundles, Refusal, Rollout, State, Unapplied, WorkHold,
-            disposal::{Cause, Disposal, Requests, Settings, disposal},
+            Dropped, ListedWorkload, OtherBundles, Rollout, State, Unapplied, UnappliedCause, WorkHold,
+            disposal::{Cause, Disposal, DisposalInput, Requests, disposal},
             exclusive::has_exclusive_values,
             usage,
         },
@@ -27,6 +29,9 @@ use crate::{
     },
 };
 
+/// How long the garbage collector may take to reach the Pods of a deleted workload.
+const GARBAGE_COLLECTION_TIME: Duration = Duration::from_secs(60);
+
 /// The manifests that have not reached the member. Drift does not count, since it came after a delivery.
 pub(super) fn unapplied(inventory: &Inventory, outcomes: &[Outcome], candidates: &[Candidate]) -> Vec<Unapplied> {
     let is_unapplied = |(_, outcome): &(&Listed, &Outcome)| {
@@ -39,7 +44,7 @@ pub(super) fn unapplied(inventory: &Inventory, outcomes: &[Outcome], candidates:
             && candidates.iter().any(|candidate| candidate.identity.kind == *kind);
         Unapplied {
             identity: listed.identity.clone(),
-            cause: if may_be_blocked { Refusal::Untested } else { Refusal::Other },
+            cause: if may_be_blocked { UnappliedCause::Untested } else { UnappliedCause::Other },
         }
     };
     inventory.listed.iter().zip(outcomes).filter(is_unapplied).map(describe).collect()
@@ -93,6 +98,7 @@ impl Pass<'_> {
         inventory: &mut Inventory,
         outcomes: &[Outcome],
         recorded: &WorkRecord,
+        candidates: &[Candidate],
     ) -> Result<Option<Vec<ListedWorkload>>, Halt> {
         let mut workloads = Vec::new();
         for (listed, outcome) in inventory.listed.iter_mut().zip(outcomes) {
@@ -113,9 +119,13 @@ impl Pass<'_> {
                     Read::NotKnownYet => return Ok(None),
                 }
             }
-            let manifest = serde_json::from_str(&listed.manifest.json).unwrap_or_default();
-            let requires = usage::required_by_workload(&listed.identity, &manifest);
-            workloads.push(ListedWorkload { identity: listed.identity.clone(), requires, rollout });
+            workloads.push(ListedWorkload::new(listed.identity.clone(), &listed.manifest.json, rollout));
+        }
+        let nameable =
+            candidates.iter().filter(|found| found.is_recorded && usage::pods_can_name(&found.identity.kind));
+        let namespaces: BTreeSet<&str> = nameable.map(|candidate| candidate.identity.key.namespace()).collect();
+        if self.policy.protects_data && !namespaces.is_empty() {
+            workloads.extend(self.idle_workloads_of_others(&namespaces));
         }
         Ok(Some(workloads))
     }
@@ -155,7 +165,9 @@ impl Pass<'_> {
             return State::Failing(why.clone());
         }
         let Some(object) = &candidate.object else {
-            return State::Deleted { uid: memory.uid.as_deref().unwrap_or_default().to_owned() };
+            let gone_since = memory.trouble().and_then(|trouble| trouble.gone_since);
+            let is_recent = gone_since.is_none_or(|since| since.elapsed() < GARBAGE_COLLECTION_TIME);
+            return State::Deleted { uid: memory.uid.as_deref().unwrap_or_default().to_owned(), is_recent };
         };
         let rest = object.metadata.rest();
         if rest.deletion_timestamp.is_some() {
@@ -172,7 +184,7 @@ impl Pass<'_> {
     }
 
     fn disposal_of(&self, candidate: &Candidate, memory: &Memory) -> Disposal {
-        disposal(Settings {
+        disposal(DisposalInput {
             identity: &candidate.identity,
             cause: self.cause(),
             manifest: memory.on_delete,

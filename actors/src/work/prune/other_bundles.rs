@@ -1,21 +1,29 @@
 //! What the member's other Works, and the WorkSets that select it, have to do with a dropped object.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use tokio::time::Instant;
 
 use super::search::Candidate;
 use crate::{
-    boundary::{SetListing, WorkSource},
+    api::OnDelete,
+    boundary::{OrphanRequest, SetListing, SuspendRequest, WorkSource},
     rules::{
         identity::Identity,
-        prune::{NextOwner, OtherBundles, contains, disposal::Disposal},
+        manifest::Manifest,
+        order::{Rank, rank},
+        prune::{
+            Contents, ListedWorkload, NextOwner, OtherBundles, contains,
+            disposal::{Cause, Disposal},
+            is_container,
+        },
     },
-    work::{inventory::identity_of, memory::Memory, pass::Pass},
+    work::{memory::Memory, pass::Pass},
 };
 
 impl Pass<'_> {
-    /// None while some bundle's manifests are being fetched. The Work is woken when another bundle changes.
+    /// None while the hub is being listed, or some bundle's manifests are being fetched. The Work is woken when another
+    /// bundle changes.
     pub(super) fn other_bundles(
         &self,
         candidate: &Candidate,
@@ -31,6 +39,10 @@ impl Pass<'_> {
 
     fn find_other_bundles(&self, candidate: &Candidate, memory: &Memory, disposal: Disposal) -> Option<OtherBundles> {
         let Candidate { identity, id, .. } = candidate;
+        let (directory, member) = (&self.site.core.directory, self.site.member()?);
+        if directory.is_listing(member.record.key.namespace()) {
+            return None;
+        }
         let listers = self.site.roster.listers_once_loaded(identity)?;
         let next_work = listers.readable.iter().find(|work| work.record.key != self.persona.key).map(|work| {
             let has_recorded = work.record.held
@@ -56,8 +68,7 @@ impl Pass<'_> {
         };
         let unreadable = listers.unreadable.iter().find(may_list);
         let mut unreadable = unreadable.map(|(work, _)| format!("Work {}", work.record.key.name()));
-        let member = self.site.member()?;
-        for (set, template) in self.site.core.directory.set_templates(member.record.key.namespace())? {
+        for (set, template) in directory.set_templates(member.record.key.namespace()) {
             match template.lists(identity, &member, &self.persona.key) {
                 SetListing::No => {}
                 SetListing::Yes => {
@@ -71,38 +82,82 @@ impl Pass<'_> {
                 SetListing::UnreadableSince(_) => {}
             }
         }
-        let is_container = identity.kind.is_namespace() || identity.kind.is_crd();
-        let contents = (is_container && disposal == Disposal::Delete).then(|| self.contents_of(identity)).flatten();
+        let deletes_contents = is_container(&identity.kind) && disposal == Disposal::Delete;
+        let contents = deletes_contents.then(|| self.contents_of(identity)).flatten();
         Some(OtherBundles { next_owner: None, unreadable, contents })
     }
 
-    /// A Work's name, and an object of that Work that would be deleted with this Namespace or CRD.
-    fn contents_of(&self, container: &Identity) -> Option<(String, Identity)> {
-        let resource = |object: &Identity| self.session.catalog.resolve(&object.kind, None).ok();
+    fn contents_of(&self, container: &Identity) -> Option<Contents> {
+        let mut found = Vec::new();
+        for work in self.site.roster.works() {
+            let keeps_all =
+                work.spec.on_delete == OnDelete::Orphan || work.record.orphan_request != OrphanRequest::None;
+            for (object, on_delete) in self.objects_inside(container, &work) {
+                let is_own = work.record.key == self.persona.key;
+                if !is_own && on_delete.map_or(keeps_all, |asked| asked == OnDelete::Orphan) {
+                    return Some(Contents::Kept);
+                }
+                found.push((work.record.key.clone(), object));
+            }
+        }
+        // The same one must be named each time, or the status would change for nothing.
+        found.into_iter().min().map(|(work, object)| Contents::Listed { work: work.name().to_owned(), object })
+    }
+
+    /// The objects of `work` that would be deleted with this Namespace or CRD, each with what its manifest asks for.
+    fn objects_inside(&self, container: &Identity, work: &WorkSource) -> Vec<(Identity, Option<OnDelete>)> {
         let is_inside = |object: &Identity| {
+            let resource = || self.session.catalog.resolve(&object.kind, None).ok();
             contains(container, object)
-                && resource(object).is_none_or(|resource| match container.kind.is_crd() {
+                && resource().is_none_or(|resource| match container.kind.is_crd() {
                     true => container.key.name().split('.').next() == Some(&resource.info.plural),
                     false => resource.info.namespaced,
                 })
         };
-        let listed = |work: &Arc<WorkSource>| {
-            let manifests = work.spec.readable().iter().filter(|_| !work.record.deleting);
-            let mut objects = manifests.map(|manifest| Identity {
-                kind: manifest.kind.clone(),
-                key: manifest.key(true, &work.spec.default_namespace),
-            });
-            Some((work.record.key.name().to_owned(), objects.find(is_inside)?))
+        let manifests = work.spec.readable();
+        let may_be_inside = |manifest: &&Arc<Manifest>| match container.kind.is_crd() {
+            true => manifest.kind.is_custom(),
+            false => manifest.namespace_or(&work.spec.default_namespace) == container.key.name(),
         };
-        // The objects that another Work is still removing go in that Work's order. The plan sees to this Work's own.
-        let remaining = |work: &Arc<WorkSource>| {
-            let status = self.site.hub.recall_status(work).filter(|_| work.record.key != self.persona.key)?;
-            let mut objects = status.manifests.iter().filter(|entry| entry.uid.is_some()).map(identity_of);
-            Some((work.record.key.name().to_owned(), objects.find(is_inside)?))
-        };
-        let mut works = self.site.roster.works();
-        // The same one must be named each time, or the status would change for nothing.
-        works.sort_by(|a, b| a.record.key.cmp(&b.record.key));
-        works.iter().find_map(listed).or_else(|| works.iter().find_map(remaining))
+        let listed = manifests.iter().filter(may_be_inside).map(|manifest| {
+            let key = manifest.key(true, &work.spec.default_namespace);
+            (Identity { kind: manifest.kind.clone(), key }, manifest.on_delete.on(Cause::WorkDeleted))
+        });
+        let mut inside: Vec<_> = listed.filter(|(object, _)| is_inside(object)).collect();
+
+        // Only its status shows what a Work is still removing. The plan sees to this Work's own dropped objects.
+        let has_dropped = work.spec.manifests.is_err() || work.recorded.objects.len() > manifests.len();
+        let is_removing = has_dropped || work.record.deleting && !inside.is_empty();
+        if work.record.deleting {
+            inside.clear();
+        }
+        if is_removing && work.record.key != self.persona.key {
+            let entries = self.site.hub.recall_status(work).unwrap_or_default().manifests;
+            let owned = entries.iter().filter(|entry| entry.uid.is_some());
+            inside.extend(
+                owned.map(|entry| (Identity::of_entry(entry), entry.on_delete)).filter(|(object, _)| is_inside(object)),
+            );
+        }
+        inside
+    }
+
+    /// The workloads of other Works that may have no Pod now, and that will need their objects later.
+    pub(super) fn idle_workloads_of_others(&self, namespaces: &BTreeSet<&str>) -> Vec<ListedWorkload> {
+        let mut workloads = Vec::new();
+        for work in self.site.roster.works() {
+            let is_idle = |manifest: &&Arc<Manifest>| {
+                let is_stopped = work.suspend == SuspendRequest::Suspend && !manifest.kind.runs_once();
+                (manifest.kind.as_str() == "CronJob.batch" || is_stopped && rank(&manifest.kind) == Rank::Workload)
+                    && namespaces.contains(manifest.namespace_or(&work.spec.default_namespace))
+            };
+            if !work.record.deleting && work.record.key != self.persona.key {
+                workloads.extend(work.spec.readable().iter().filter(is_idle).map(|manifest| {
+                    let key = manifest.key(true, &work.spec.default_namespace);
+                    ListedWorkload::new(Identity { kind: manifest.kind.clone(), key }, &manifest.json, None)
+                }));
+            }
+        }
+        workloads.sort_by(|a, b| a.identity.cmp(&b.identity));
+        workloads
     }
 }

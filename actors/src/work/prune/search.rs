@@ -5,11 +5,13 @@ use std::{
     rc::Rc,
 };
 
+use tokio::time::Instant;
+
 use crate::{
     client::Unresolved,
     informer::{Informer, Object, Sight},
     rules::{
-        identity::{Identity, Key, Kind},
+        identity::{Identity, Key, Kind, fingerprint},
         order::{Rank, rank},
         prune::{Wait, WorkHold},
         record::{ObjectId, WorkRecord},
@@ -60,15 +62,15 @@ pub(super) struct Search {
 impl Search {
     pub fn forget_finished(&mut self, inventory: &mut Inventory) {
         for finished in self.candidates.extract_if(.., |candidate| candidate.is_finished) {
-            inventory.dropped.remove(&finished.identity);
+            inventory.forget(&finished.identity, finished.object.is_none());
             self.has_lost_objects = true;
         }
     }
 }
 
-enum Found {
+enum Lookup {
     Candidate(Box<Candidate>),
-    /// It has gone, or is no longer the Work's.
+    /// The Work cannot have such an object.
     Nothing,
     NotKnownYet,
 }
@@ -85,30 +87,35 @@ impl Pass<'_> {
         for identity in identities {
             let was_remembered = inventory.dropped.contains_key(&identity);
             let candidate = match self.look_at_dropped(inventory, &identity, recorded).await? {
-                Found::Candidate(candidate) => Some(*candidate),
-                Found::Nothing => None,
-                Found::NotKnownYet => return Ok(None),
+                Lookup::Candidate(candidate) => Some(*candidate),
+                Lookup::Nothing => None,
+                Lookup::NotKnownYet => return Ok(None),
             };
             let may_exist =
                 candidate.as_ref().is_some_and(|found| found.object.is_some() || found.unreadable.is_some());
-            if !may_exist && let Some(outcome) = self.entry_to_remember(inventory, &identity) {
+            let is_gone = candidate.is_some() && !may_exist;
+            let candidate = candidate.filter(|candidate| !candidate.is_finished);
+            if (candidate.is_none() || is_gone)
+                && let Some(outcome) = self.entry_to_remember(inventory, &identity)
+            {
                 search.remembered.push(outcome);
             } else if let Some(candidate) = candidate {
                 search.kinds_with_unrecorded_objects.extend((!candidate.is_recorded).then_some(identity.kind));
                 search.candidates.push(candidate);
             } else {
-                inventory.dropped.remove(&identity);
+                inventory.forget(&identity, is_gone);
                 search.has_lost_objects |= was_remembered;
             }
         }
         Ok(Some(search))
     }
 
-    fn search_marks(&self, inventory: &Inventory, search: &mut Search) -> Option<BTreeSet<Identity>> {
+    fn search_marks(&self, inventory: &mut Inventory, search: &mut Search) -> Option<BTreeSet<Identity>> {
         let named = inventory.listed.iter().filter(|listed| listed.manifest.flaw.is_none());
         let listed: HashSet<(&Kind, &str)> =
             named.map(|listed| (&listed.identity.kind, listed.identity.key.as_str())).collect();
         let mut found: BTreeSet<Identity> = inventory.dropped.keys().cloned().collect();
+        let mut still_shown = Vec::new();
         for KindInUse { kind, ticket } in &inventory.kinds {
             let sight = match ticket.as_ref().map_err(|why| &**why) {
                 Ok(ticket) => ticket.informer.marked_for(self.claimant.owner, self.session.incarnation),
@@ -118,6 +125,11 @@ impl Pass<'_> {
             match sight {
                 Sight::Known(marked) => {
                     for object in marked.iter().filter(|object| !listed.contains(&(kind, object.key()))) {
+                        let uid = fingerprint(object.uid());
+                        if inventory.deleted_uids.contains(&uid) {
+                            still_shown.push(uid);
+                            continue;
+                        }
                         let (marks, identity) =
                             (&self.policy.marks, Identity { kind: kind.clone(), key: Key::parse(object.key()) });
                         if marks.true_owner(kind, object).as_deref() == Some(&*self.persona.owner)
@@ -143,6 +155,9 @@ impl Pass<'_> {
         } else {
             search.is_complete = search.searched.len() == inventory.kinds.len();
         }
+        if search.is_complete {
+            inventory.deleted_uids = still_shown;
+        }
         Some(found)
     }
 
@@ -151,7 +166,7 @@ impl Pass<'_> {
         inventory: &mut Inventory,
         identity: &Identity,
         recorded: &WorkRecord,
-    ) -> Result<Found, Halt> {
+    ) -> Result<Lookup, Halt> {
         let id = ObjectId::of(identity);
         let remembered = inventory.dropped.get(identity);
         let may_exist = remembered.is_some_and(|memory| memory.uid.is_some() || memory.unsure);
@@ -171,19 +186,23 @@ impl Pass<'_> {
             is_finished: false,
         });
         let unreadable = |candidate: Box<Candidate>, why: String| match candidate.is_recorded {
-            true => Found::Candidate(Box::new(Candidate { unreadable: Some(why), ..*candidate })),
-            false => Found::Nothing,
+            true => Lookup::Candidate(Box::new(Candidate { unreadable: Some(why), ..*candidate })),
+            false => Lookup::Nothing,
         };
         let informer = match inventory.kind(&identity.kind).map(|in_use| in_use.ticket.as_ref().map_err(|why| &**why)) {
             Some(Ok(ticket)) => ticket.informer.clone(),
             Some(Err(why @ Unresolved::Group(_))) => return Ok(unreadable(candidate, why.to_string())),
             // Its kind is gone, and it went with it.
-            _ => return Ok(Found::Nothing),
+            _ => return Ok(Lookup::Nothing),
         };
         candidate.version.clone_from(&informer.resource().version);
         candidate.informer = Some(informer.clone());
         if !self.session.reaches(identity.key.namespace()) {
-            return Ok(if may_exist { unreadable(candidate, Problem::OutOfReach.to_string()) } else { Found::Nothing });
+            return Ok(if may_exist {
+                unreadable(candidate, Problem::OutOfReach.to_string())
+            } else {
+                Lookup::Nothing
+            });
         }
 
         let (is_new, mut unrecorded) = (remembered.is_none(), Memory::default());
@@ -191,7 +210,7 @@ impl Pass<'_> {
         let mut subject = Subject { identity, informer: &informer, memory };
         candidate.object = match self.look(&mut subject).await {
             Ok(Some((object, _))) => object,
-            Ok(None) => return Ok(Found::NotKnownYet),
+            Ok(None) => return Ok(Lookup::NotKnownYet),
             Err(miss) => return Ok(unreadable(candidate, miss.into_message()?)),
         };
         if let Some(object) = candidate.object.as_ref().filter(|_| is_new) {
@@ -199,7 +218,7 @@ impl Pass<'_> {
             subject.memory.on_delete = self.requests_of(object).on(self.cause());
         }
         self.update_candidate(&mut candidate, subject.memory);
-        Ok(if candidate.is_finished { Found::Nothing } else { Found::Candidate(candidate) })
+        Ok(Lookup::Candidate(candidate))
     }
 
     /// Notes whether there is anything left to do for the object as the candidate now has it.
@@ -208,6 +227,7 @@ impl Pass<'_> {
         let Some(object) = object else {
             let may_have_pods = rank(&identity.kind) == Rank::Workload && identity.kind.as_str() != "Pod";
             candidate.is_finished = !(may_have_pods && memory.uid.is_some());
+            memory.trouble_mut().gone_since.get_or_insert_with(Instant::now);
             return;
         };
         let tenure = self.tenure(&Subject { identity, informer, memory }, &object.metadata);
