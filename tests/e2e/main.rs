@@ -36,6 +36,7 @@ mod suspend_states;
 mod suspend_workloads;
 mod takeover;
 mod teardown;
+mod terminal;
 mod traffic;
 mod trimming;
 mod upgrade;

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Stdio};
 
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::Pod;
@@ -11,36 +11,12 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client, Config};
 use serde_json::json;
 
-use crate::cli_process::{BINARY, Ran, finish, isolated};
 use crate::harness::{eventually, shared_sandbox};
+use crate::terminal::{Terminal, blocks};
 
-fn blocks() -> Vec<&'static str> {
+fn quick_start() -> &'static str {
     let (_, rest) = include_str!("../../README.md").split_once("\n## Quick start\n").expect("a quick start");
-    let section = rest.split("\n## ").next().expect("its text");
-    section.split("```sh\n").skip(1).map(|block| block.split("```").next().expect("a block")).collect()
-}
-
-/// A shell in `folder`, with the built binary on its PATH.
-fn shell(folder: &Path, script: &str) -> Command {
-    let binaries = Path::new(BINARY).parent().expect("a folder").display();
-    let mut command = isolated("bash");
-    command.args(["-e", "-o", "pipefail", "-c", script]).current_dir(folder);
-    command.env("PATH", format!("{binaries}:{}", std::env::var("PATH").unwrap_or_default()));
-    command
-}
-
-/// The second terminal, which remembers what was exported in it.
-struct Terminal<'a> {
-    folder: &'a Path,
-    exports: String,
-}
-
-impl Terminal<'_> {
-    async fn enter(&mut self, block: &str) -> Ran {
-        let ran = finish(shell(self.folder, &format!("{}{block}", self.exports)), String::new()).await;
-        self.exports.extend(block.split_inclusive('\n').filter(|line| line.starts_with("export ")));
-        ran.succeeds()
-    }
+    rest.split("\n## ").next().expect("its text")
 }
 
 struct Killed(Child);
@@ -75,13 +51,11 @@ async fn running(members: &[Client]) -> Vec<Option<(String, usize)>> {
 
 #[tokio::test]
 async fn the_quick_start_works_as_written() {
-    let [start, apply, update, suspend, resume, delete] = blocks()[..] else {
-        panic!("the quick start has other steps")
-    };
-    let folder = tempfile::tempdir().unwrap();
-    let (log, kubeconfig) = (folder.path().join("log"), folder.path().join("sandbox.kubeconfig"));
+    let [start, apply, update, suspend, resume, delete] = &blocks(quick_start());
+    let mut terminal = Terminal::new();
+    let (log, kubeconfig) = (terminal.path("log"), terminal.path("sandbox.kubeconfig"));
     let output = File::create(&log).unwrap();
-    let mut command = shell(folder.path(), &format!("exec {start}"));
+    let mut command = terminal.command(&format!("exec {start}"));
     command.stdin(Stdio::null()).stdout(output.try_clone().unwrap()).stderr(output);
     // Started this way, it ends with the tests even if they are killed.
     let mut sandbox = Killed(shared_sandbox().await.spawn(&mut command).unwrap());
@@ -91,7 +65,6 @@ async fn the_quick_start_works_as_written() {
     let files = fs::read_link(&kubeconfig).unwrap();
     let members = futures::future::join_all((1..=3).map(|n| connect(&kubeconfig, format!("member-{n}")))).await;
     let everywhere = |image: &str, pods| vec![Some((image.to_owned(), pods)); 3];
-    let mut terminal = Terminal { folder: folder.path(), exports: String::new() };
 
     let status = terminal.enter(apply).await;
     assert_eq!(status.row("member-3"), "member-3 Updated Ready 1/1 objects");
