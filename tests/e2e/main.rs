@@ -15,6 +15,7 @@ mod drift;
 mod embedding;
 mod examples;
 mod fault_run;
+mod guides;
 mod informers;
 mod karmada;
 mod kinds;
