@@ -202,7 +202,7 @@ async fn warn_if_idle(hub: &Server, delivery: &Delivery) {
         output::hint(&format!("it stays suspended until `fleetcast resume {}`", delivery.name()));
     }
     if delivery.template().delivery_paused {
-        output::hint("delivery is paused until you apply with --paused=false");
+        output::hint("delivery is paused; --paused=false lifts this pause, but not one that was put on a set's Work");
     }
     let Ok(members) = hub.objects::<MemberCluster>().list(ListParams::default()).await else { return };
     if !members.iter().any(|member| delivery.targets(member)) {

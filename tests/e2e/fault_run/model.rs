@@ -231,8 +231,9 @@ impl Model {
         // Until its hand-over, an object is its old Work's, and that may prune it once this Work stops listing it.
         let places = self.bundles[&slot].manifests.iter().map(|manifest| place(slot % MEMBERS.len(), manifest));
         self.replaceable.extend(places.filter(|place| self.moved.contains(place)));
-        let invalid =
-            merged(deployment(&format!("{}-refused", self.pools[slot][0].1), 1), json!({"spec": {"replicas": -1}}));
+        // The fault is in a field that a suspension does not rewrite.
+        let name = format!("{}-refused", self.pools[slot][0].1);
+        let invalid = merged(deployment(&name, 1), json!({"spec": {"minReadySeconds": -1}}));
         self.put_manifests(hub, slot, &[invalid]).await;
     }
 

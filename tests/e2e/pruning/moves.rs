@@ -125,22 +125,21 @@ async fn members_move_between_sets_that_roll_out_in_opposite_orders() {
 }
 
 #[tokio::test]
-async fn a_rename_that_the_manager_learns_of_from_a_new_list_is_still_a_hand_over() {
+async fn a_move_that_the_manager_learns_of_from_a_new_list_is_still_a_hand_over() {
     let t = Fixture::builder().private().start().await;
     t.deliver("a-old", &[&plain("moved")]).await;
     let before = t.a.read(&plain("moved")).await;
 
-    // A list goes by name, so the deletion comes long before the Work that was created first.
+    // A list goes by name, so the edit comes long before the Work that was created first.
     t.hub.relay.cut();
     let large = config_map("large", json!({"padding": "x".repeat(200_000)}));
     for number in 0..60 {
         t.create_work(&format!("m-{number}"), json!({"cluster": "none", "manifests": [large]})).await;
     }
     t.create_work("z-new", json!({"manifests": [plain("moved")]})).await;
-    t.hub.delete(&work("a-old")).await;
+    t.edit_work("a-old", json!({"manifests": []})).await;
     t.hub.restart().await;
     t.hub.relay.restore();
-    t.hub.wait_gone(&work("a-old")).await;
     t.wait_condition("z-new", "Applied", "True").await;
     assert_stays(&t.a, &before).await;
 }
