@@ -1,5 +1,5 @@
-//! The documents from which clients learn what is registered. Any user of the hub may read them, so they name kinds
-//! and say nothing else, not even in a warning.
+//! The documents from which clients learn what is registered. A right to any one kind is enough to read them, so they
+//! name kinds and say nothing else, not even in a warning.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -7,9 +7,36 @@ use std::collections::{BTreeMap, BTreeSet};
 use kube::core::Version;
 use serde_json::{Value, json};
 
+use super::access::Right;
 use super::catalog::Kinds;
 use super::refusal::Refusal;
-use super::route::Document;
+use super::route::{Document, qualified};
+
+/// The hub can only be asked about one right at a time, and a caller with none costs this many reviews.
+const MAX_RIGHTS: usize = 256;
+
+/// The rights of which any one opens the documents, the likeliest first.
+pub fn sufficient_rights(fleet: &str, kinds: &Kinds) -> Vec<Right> {
+    let right = |verb, resource: &str, namespace: Option<&String>| Right::Read {
+        fleet: fleet.to_owned(),
+        verb,
+        resource: resource.to_owned(),
+        namespace: namespace.cloned(),
+    };
+    let resources: Vec<_> = (kinds.values())
+        .filter_map(|kind| {
+            let resource = qualified(&kind.resource()?.plural, &kind.name.group);
+            Some((resource, kind.read().index.some_namespaces(MAX_RIGHTS)))
+        })
+        .collect();
+    let everywhere = resources.iter().map(|(resource, _)| (resource, None));
+    let by_name = resources.iter().flat_map(|(resource, names)| names.iter().map(move |name| (resource, Some(name))));
+    let places = everywhere.chain(by_name);
+    let reads = ["list", "get", "watch"]
+        .into_iter()
+        .flat_map(|verb| places.clone().map(move |(resource, namespace)| right(verb, resource, namespace)));
+    std::iter::once(right("get", "discovery", None)).chain(reads).take(MAX_RIGHTS).collect()
+}
 
 pub fn document(wanted: &Document, kinds: &Kinds) -> Result<Value, Refusal> {
     let served: Vec<_> = kinds.values().filter_map(|kind| Some((&kind.name, kind.resource()?))).collect();

@@ -88,7 +88,7 @@ impl Endpoint {
             Target::Objects(objects) => self.objects(call, objects).await,
             Target::Discovery(document) => self.discover(call, document).await,
             Target::ServerVersion => {
-                self.access.authorize(&call.user, &Right::Discover).await?;
+                self.access.authorize(&call.user, &Right::ReadVersion).await?;
                 let version = tokio::time::timeout(VERSION_TIMEOUT, self.hub.apiserver_version()).await;
                 let version = version.ok().and_then(|version| serde_json::to_string(&version.ok()?).ok());
                 version.map(whole).ok_or_else(|| Refusal::unavailable("the hub did not tell its version"))
@@ -97,9 +97,13 @@ impl Endpoint {
     }
 
     async fn discover(&self, call: Call<'_>, document: &Document) -> Result<Body, Refusal> {
-        self.access.authorize(&call.user, &Right::Discover).await?;
-        let kinds = self.catalog.kinds(&call.route.fleet).await?;
+        let fleet = &call.route.fleet;
+        let kinds = self.catalog.kinds(fleet).await?;
         futures::future::join_all(kinds.values().map(|kind| kind.resolved())).await;
+        let decision =
+            self.access.authorize_discovery(&call.user, fleet, || discovery::sufficient_rights(fleet, &kinds));
+        // kubectl prints "unknown" in place of the message of a refused discovery, but it does print warnings.
+        decision.await.inspect_err(|refusal| call.warnings.push(refusal.to_string()))?;
         Ok(whole(discovery::document(document, &kinds)?.to_string()))
     }
 

@@ -63,6 +63,15 @@ impl Namespaces {
             Self::Only(names) => namespace.is_empty() || names.contains(namespace),
         }
     }
+
+    /// Those that are registered by name.
+    pub fn named(&self) -> impl Iterator<Item = &str> {
+        let names = match self {
+            Self::All => None,
+            Self::Only(names) => Some(names),
+        };
+        names.into_iter().flatten().map(String::as_str)
+    }
 }
 
 /// The part of an index that a request reads. `None` is all.
@@ -134,6 +143,31 @@ impl<O: Indexed> Index<O> {
 
     pub fn covers(&self, cluster: &str, namespace: &str) -> bool {
         self.registered.get(cluster).is_some_and(|namespaces| namespaces.covers(namespace))
+    }
+
+    pub fn named_namespaces(&self, cluster: &str) -> impl Iterator<Item = &str> {
+        self.registered.get(cluster).into_iter().flat_map(Namespaces::named)
+    }
+
+    /// Up to `max` of the namespaces that are registered by name, or that have an object.
+    pub fn some_namespaces(&self, max: usize) -> BTreeSet<String> {
+        let mut entries_after = self.entries.first();
+        let occupied = std::iter::from_fn(|| {
+            let (cluster, namespace, _) = entries_after?.0.key();
+            let next_namespace = format!("{namespace}\0");
+            let start = (cluster, next_namespace.as_str(), "");
+            entries_after =
+                self.entries.range::<dyn Keyed, _>((Bound::Included(&start as &dyn Keyed), Bound::Unbounded)).next();
+            Some(namespace)
+        });
+        let mut found = BTreeSet::new();
+        for namespace in self.registered.values().flat_map(Namespaces::named).chain(occupied) {
+            if found.len() >= max {
+                break;
+            }
+            found.extend((!namespace.is_empty()).then(|| namespace.to_owned()));
+        }
+        found
     }
 
     pub fn put(&mut self, cluster: &Arc<str>, object: O) {

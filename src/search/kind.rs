@@ -70,6 +70,13 @@ pub struct Source {
     pub answered: bool,
 }
 
+impl Source {
+    pub fn reaches(&self, namespace: &str) -> bool {
+        let limits = self.member.limited_to();
+        limits.is_empty() || limits.iter().any(|reached| reached == namespace)
+    }
+}
+
 pub struct KindState {
     pub index: Index<Object>,
     pub sources: BTreeMap<Arc<str>, Source>,
@@ -77,6 +84,12 @@ pub struct KindState {
     pub resource: Option<Arc<ResourceInfo>>,
     /// No registry has it any longer.
     pub closed: bool,
+}
+
+impl KindState {
+    pub fn is_namespaced(&self) -> bool {
+        self.resource.as_ref().is_some_and(|resource| resource.namespaced)
+    }
 }
 
 pub struct Kind {
@@ -165,6 +178,17 @@ impl Kind {
             }
             (false, true, _) => None,
         });
+        let mut limited = covered.clone();
+        limited.retain(|(cluster, source)| match &scope.namespace {
+            Some(namespace) => !source.reaches(namespace),
+            None => state.is_namespaced() && state.index.named_namespaces(cluster).any(|named| !source.reaches(named)),
+        });
+        if !limited.is_empty() {
+            let what =
+                scope.namespace.as_ref().map_or("a registered namespace".into(), |it| format!("namespace '{it}'"));
+            let on = names(&limited);
+            warnings.push(format!("{what} is not searched on {on}: it is not in spec.namespaces of the MemberCluster"));
+        }
         for (trouble, meaning) in [
             (RegistryState::Stale, "stale, so objects may be out of date or missing; the registry's status says why"),
             (RegistryState::Syncing, "not synced yet, so objects may be missing"),

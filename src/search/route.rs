@@ -37,10 +37,14 @@ pub struct Objects {
     pub name: Option<String>,
 }
 
+pub fn qualified(plural: &str, group: &str) -> String {
+    if group.is_empty() { plural.to_owned() } else { format!("{plural}.{group}") }
+}
+
 impl Objects {
     /// `pods` or `deployments.apps`: the resource that RBAC rules name.
     pub fn resource(&self) -> String {
-        if self.group.is_empty() { self.plural.clone() } else { format!("{}.{}", self.plural, self.group) }
+        qualified(&self.plural, &self.group)
     }
 
     pub fn is_one_namespace_object(&self) -> bool {

@@ -20,6 +20,7 @@ mod informers;
 mod karmada;
 mod kinds;
 mod leadership;
+mod limited_members;
 mod manifest_annotations;
 mod members;
 mod observability;

@@ -116,29 +116,6 @@ async fn a_kubeconfig_with_more_than_inline_credentials_is_refused_unused() {
 }
 
 #[tokio::test]
-async fn credentials_for_one_namespace_are_enough_when_the_member_names_it() {
-    let t = Fixture::builder().manager_stopped().start().await;
-    t.a.grant("system:basic-user").await;
-    let manager = json!({"kind": "User", "name": t.a.user});
-    t.a.create(&role_binding("RoleBinding", "manager", &rbac("ClusterRole", "cluster-admin"), manager)).await;
-    t.hub.patch(&member_cluster("a"), json!({"spec": {"namespaces": [t.namespace]}})).await;
-    let mark = t.mark();
-    t.start_manager().await;
-
-    let inside = config_map("inside", json!({"a": "1"}));
-    let outside = merged(config_map("outside", json!({})), json!({"metadata": {"namespace": "default"}}));
-    t.create_work("app", json!({"manifests": [inside, outside]})).await;
-    t.wait_entry_says("app", "outside", "spec.namespaces").await;
-    t.a.wait_exists(&inside).await;
-    t.a.patch(&inside, json!({"data": {"a": "2"}})).await;
-    t.a.wait(&inside, "to be repaired", |live| live["data"]["a"] == "1").await;
-    t.remove_work("app").await;
-    assert_eq!(t.a.get(&inside).await, None);
-    let requests = mark.requests().into_iter().filter(|request| request.resource == "configmaps");
-    assert_eq!(requests.filter(|request| request.namespace != t.namespace).collect::<Vec<_>>(), []);
-}
-
-#[tokio::test]
 async fn a_member_that_hangs_from_the_start_holds_up_no_other() {
     let t = Fixture::builder().two_members().manager_stopped().flags(&["--actors-endpoint"]).start().await;
     let backlog = || (0..20).map(|n| format!("backlog-{n}"));

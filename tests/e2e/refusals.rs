@@ -1,13 +1,9 @@
 //! A hub or member that refuses part of what a Work needs.
 #![cfg(test)]
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::harness::*;
-
-async fn set_namespaces(t: &Fixture, namespaces: Value) {
-    t.hub.patch(&member_cluster("a"), json!({"spec": {"namespaces": namespaces}})).await;
-}
 
 #[tokio::test]
 async fn a_failed_job_stays_failed_while_and_after_a_ttl_removes_it() {
@@ -48,27 +44,6 @@ async fn a_kind_that_was_never_allowed_holds_up_neither_pruning_nor_deletion() {
     t.edit_work("edited", json!({"manifests": [allowed]})).await;
     t.wait_condition("edited", "Applied", "True").await;
     t.remove_work("deleted").await;
-}
-
-#[tokio::test]
-async fn an_object_that_falls_out_of_reach_is_named_and_not_called_stopped() {
-    let t = Fixture::new().await;
-    let elsewhere = Site::open(t.a.cluster.clone(), &format!("{}-elsewhere", t.namespace)).await;
-    let (near, far) =
-        (deployment("near", 1), merged(deployment("far", 1), json!({"metadata": {"namespace": elsewhere.namespace}})));
-    t.deliver("web", &[&near, &far]).await;
-    set_namespaces(&t, json!([t.namespace])).await;
-    t.wait_entry_says("web", "far", "do not reach").await;
-
-    t.edit_work("web", json!({"manifests": [near]})).await;
-    t.wait_entry_says("web", "far", "do not reach").await;
-    t.a.mark_ready(&near).await;
-    t.wait_condition("web", "Ready", "True").await;
-    t.set_suspended("web", Some("true")).await;
-    t.hub.wait(&work("web"), "to wait for the far one", |work| says(condition(work, "Suspended"), "far")).await;
-
-    set_namespaces(&t, Value::Null).await;
-    elsewhere.wait_gone(&far).await;
 }
 
 #[tokio::test]

@@ -27,7 +27,7 @@ use super::schema;
 pub struct MemberClusterSpec {
     /// The Secret, in the same namespace, that holds the cluster's kubeconfig.
     pub secret_ref: KubeconfigRef,
-    /// The only namespaces that the credentials reach. Empty means the whole cluster.
+    /// Works may have objects only in these namespaces, and no cluster-scoped ones. Empty means the whole cluster.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 256), inner(length(max = 63), regex(pattern = schema::DNS_LABEL)))]
     pub namespaces: Vec<String>,

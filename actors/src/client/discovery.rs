@@ -32,6 +32,18 @@ pub(crate) enum Unresolved {
     Version { kind: Kind, version: String, served: String },
     #[error("the member's API group {0} is not answering: check its APIService")]
     Group(String),
+    #[error(
+        "{0} is cluster-scoped, and this member is limited to the namespaces in spec.namespaces of its MemberCluster: \
+         leave that kind to an administrator of the member"
+    )]
+    ClusterScoped(Kind),
+}
+
+impl Unresolved {
+    /// Whether a later discovery can change it.
+    pub fn may_pass(&self) -> bool {
+        !matches!(self, Self::ClusterScoped(_))
+    }
 }
 
 impl Catalog {

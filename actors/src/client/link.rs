@@ -7,7 +7,7 @@ use tokio::{
     time::Instant,
 };
 
-use super::{Catalog, Connection};
+use super::{Catalog, Connection, Resource, Unresolved};
 
 #[derive(Clone, Default)]
 pub(crate) enum Link {
@@ -42,16 +42,24 @@ pub(crate) struct Session {
     pub serial: u64,
     /// Changes when the other end may be another cluster, so that nothing learnt before can be trusted.
     pub incarnation: u64,
-    /// The only namespaces that the credentials reach, if any are named.
+    /// If any are named, Works have no object outside them, whatever the credentials allow.
     pub namespaces: Vec<String>,
     pub cluster_id: Option<String>,
     pub version: Option<String>,
 }
 
 impl Session {
-    /// Whether `namespace`, which is empty for what has none, is within the member's list.
+    /// Whether objects may be in `namespace`, which is empty for cluster-scoped ones.
     pub fn reaches(&self, namespace: &str) -> bool {
-        namespace.is_empty() || self.namespaces.is_empty() || self.namespaces.iter().any(|reached| reached == namespace)
+        self.namespaces.is_empty() || self.namespaces.iter().any(|reached| reached == namespace)
+    }
+
+    /// Refuses a cluster-scoped resource if the member is limited to some namespaces.
+    pub fn admit<'a>(&self, resource: &'a Arc<Resource>) -> Result<&'a Arc<Resource>, Unresolved> {
+        match resource.info.namespaced || self.namespaces.is_empty() {
+            true => Ok(resource),
+            false => Err(Unresolved::ClusterScoped(resource.kind.clone())),
+        }
     }
 }
 

@@ -64,6 +64,11 @@ impl Resource {
         path
     }
 
+    /// The path of the OpenAPI document of its group and version.
+    pub fn open_api(&self) -> String {
+        format!("/openapi/v3{}", group_version_path(self.kind.group(), &self.version))
+    }
+
     pub fn object(&self, namespace: &str, name: &str) -> String {
         let mut path = self.collection(namespace);
         push_segments(&mut path, &[name]);

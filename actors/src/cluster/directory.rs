@@ -83,7 +83,12 @@ impl Directory {
     pub fn put_member(&self, member: MemberSource) {
         let (routes, member) = (&mut *self.routes.lock(), Arc::new(member));
         let old = self.roster_for(routes, &member.record.key).set_member(Some(member.clone()));
-        if old.is_none_or(|old| old.labels != member.labels || old.record.uid != member.record.uid) {
+        let looks_the_same = |old: Arc<MemberSource>| {
+            old.labels == member.labels
+                && old.record.uid == member.record.uid
+                && old.reach.namespaces == member.reach.namespaces
+        };
+        if !old.is_some_and(looks_the_same) {
             self.announce();
         }
     }

@@ -39,7 +39,9 @@ impl Interests {
             let (revision, _) = subscriber.namespaces();
             let resource = session.catalog.resolve(&subscriber.interest.kind, Some(&subscriber.interest.version));
             subscriber.set_resource(resource.as_ref().ok().map(|resource| resource.info.clone()));
-            waiting |= resource.is_err();
+            let is_limited = subscriber.interest.within_limits;
+            let resource = resource.and_then(|found| if is_limited { session.admit(found) } else { Ok(found) });
+            waiting |= resource.as_ref().is_err_and(Unresolved::may_pass);
             match resource {
                 Ok(resource) => {
                     let informer = site.informer(resource);

@@ -38,6 +38,11 @@ impl Member {
         &self.source.labels
     }
 
+    /// The namespaces on the member that it was limited to when this handle was made. Empty means the whole cluster.
+    pub fn limited_to(&self) -> &[String] {
+        &self.source.reach.namespaces
+    }
+
     /// A client on the runtime's own connection and request budget, or `None` while the member does not answer.
     ///
     /// It stops working when the member reconnects, so ask for one each time that you need it. Its writes stop when the

@@ -92,7 +92,7 @@ impl Fleet {
         self.0.core.directory.rosters().into_iter().filter_map(Member::of).collect()
     }
 
-    /// Yields at once, and then after members join, leave or change labels, [`Self::namespaces`] changes, the hub
+    /// Yields at once, and then after members join, leave or change labels or limits, [`Self::namespaces`] changes, the hub
     /// syncs, or leadership changes. Changes that come together are one item. It ends when the runtime stops.
     pub fn member_changes(&self) -> impl Stream<Item = ()> + Send + Unpin + use<> {
         let mut announcements = self.0.core.directory.announcements();

@@ -38,7 +38,8 @@ use crate::{
         identity::{Key, Kind},
         metadata::{Metadata, as_text},
         pods::stem,
-        policy::{Policy, StatusSchema},
+        policy::Policy,
+        status_schema::StatusSchema,
     },
     runtime::{Child, Doorbell, Holdings, Metrics, Role, supervise},
 };

@@ -27,6 +27,7 @@ pub struct Interest {
     pub(crate) kind: Kind,
     pub(crate) version: String,
     pub(crate) full: bool,
+    pub(crate) within_limits: bool,
     namespaces: BTreeSet<String>,
 }
 
@@ -42,6 +43,7 @@ impl Interest {
             kind: Kind::new(&kind.group, &kind.kind),
             version: kind.version,
             full: false,
+            within_limits: false,
             namespaces: BTreeSet::new(),
         }
     }
@@ -50,6 +52,13 @@ impl Interest {
     #[must_use]
     pub fn namespaces(self, namespaces: impl IntoIterator<Item: Into<String>>) -> Self {
         Self { namespaces: namespaces.into_iter().map(Into::into).collect(), ..self }
+    }
+
+    /// A member with [limited namespaces](crate::Member::limited_to) then reports a cluster-scoped kind as not served,
+    /// whatever its credentials allow. Use it when the objects are shown to the member's tenant.
+    #[must_use]
+    pub fn within_limits(self) -> Self {
+        Self { within_limits: true, ..self }
     }
 }
 

@@ -25,6 +25,7 @@ pub(crate) mod prune;
 pub(crate) mod record;
 pub(crate) mod refusal;
 pub(crate) mod rollout;
+pub(crate) mod status_schema;
 pub(crate) mod summary;
 pub(crate) mod suspend;
 pub(crate) mod trim;

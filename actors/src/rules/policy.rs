@@ -130,19 +130,3 @@ impl Policy {
         }
     }
 }
-
-/// What a custom kind's CRD promises of its status.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct StatusSchema {
-    pub reports_health: bool,
-    pub reports_suspension: bool,
-}
-
-impl StatusSchema {
-    pub fn of(crd: &Value, version: &str) -> Self {
-        let served = crd["spec"]["versions"].as_array().into_iter().flatten().find(|served| served["name"] == version);
-        let fields = served.and_then(|served| served.pointer("/schema/openAPIV3Schema/properties/status/properties"));
-        let has = |field: &str| fields.is_some_and(|fields| fields.get(field).is_some());
-        Self { reports_health: has("conditions") || has("observedGeneration"), reports_suspension: has("suspended") }
-    }
-}

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     api::{Diff, Health},
-    client::{Call, Resource},
+    client::{Call, RequestError, Resource},
     informer::Sight,
     rules::{
         health::has_finished,
@@ -20,7 +20,7 @@ use crate::{
         metadata::Metadata,
         plan::{Standing, Step},
         pods::is_pod_of,
-        policy::StatusSchema,
+        status_schema::StatusSchema,
         summary::{Obstacle, Outcome, Suspension},
         suspend::Stop,
     },
@@ -253,13 +253,31 @@ impl Pass<'_> {
         }
         let path = resource.definition();
         let schema = match self.send(|| Call::get(&path)).await? {
-            Ok(crd) => StatusSchema::of(&serde_json::from_slice(&crd).unwrap_or_default(), &resource.version),
-            // It is not a CRD, or not ours to read.
-            Err(error) if matches!(error.code(), Some(403 | 404)) => StatusSchema::default(),
+            Ok(crd) => StatusSchema::of_crd(&crd, &resource.version).unwrap_or_default(),
+            Err(error) if error.code() == Some(403) => match self.published_schema(resource).await? {
+                Some(schema) => schema,
+                // A new CRD is published a moment after it is served, so this answer is not kept.
+                None => return Ok(StatusSchema::default()),
+            },
+            // An aggregated server defines it.
+            Err(error) if error.code() == Some(404) => StatusSchema::default(),
             Err(_) => return Err(Halt::Later),
         };
         subject.informer.schema.set(Some((Instant::now(), schema)));
         Ok(schema)
+    }
+
+    /// No Role can grant reading a CRD, but every account may read the OpenAPI documents that are made from them.
+    async fn published_schema(&self, resource: &Resource) -> Result<Option<StatusSchema>, Halt> {
+        let path = resource.open_api();
+        match self.send(|| Call::get(&path)).await? {
+            Ok(document) => Ok(StatusSchema::of_open_api(&document, &resource.kind)),
+            Err(error) if error.code() == Some(404) => Ok(None),
+            Err(error) if error.code() == Some(403) || matches!(error, RequestError::Oversized) => {
+                Ok(Some(StatusSchema::default()))
+            }
+            Err(_) => Err(Halt::Later),
+        }
     }
 }
 

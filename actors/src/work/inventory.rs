@@ -36,14 +36,22 @@ pub(super) enum Problem {
     Unresolved(Unresolved),
     #[error("waiting for its CRD to be established")]
     AwaitsCrd,
-    #[error("the member's credentials do not reach its namespace; see spec.namespaces of the MemberCluster")]
+    #[error("its namespace is not in spec.namespaces of the MemberCluster, which an administrator can change")]
     OutOfReach,
 }
 
 impl Problem {
     /// Whether the object may be there although it cannot be asked for.
     pub fn hides_object(&self) -> bool {
-        matches!(self, Self::OutOfReach | Self::Unresolved(Unresolved::Group(_)))
+        match self {
+            // Of the cluster-scoped kinds, only a custom one can be a workload, which a suspension must wait for.
+            Self::Unresolved(Unresolved::ClusterScoped(kind)) => kind.is_custom(),
+            _ => matches!(self, Self::OutOfReach | Self::Unresolved(Unresolved::Group(_))),
+        }
+    }
+
+    fn awaits_kind(&self) -> bool {
+        matches!(self, Self::AwaitsCrd) || matches!(self, Self::Unresolved(why) if why.may_pass())
     }
 
     pub fn obstacle(&self) -> Obstacle {
@@ -122,7 +130,8 @@ impl Inventory {
 
     /// Whether it has a kind that the catalog lacks.
     pub fn lacks_kinds(&self) -> bool {
-        self.waiting_for_kinds.is_some() || self.kinds.iter().any(|in_use| in_use.ticket.is_err())
+        self.waiting_for_kinds.is_some()
+            || self.kinds.iter().any(|in_use| in_use.ticket.as_ref().is_err_and(|why| why.may_pass()))
     }
 
     /// Forgets a dropped object, which has gone or is no longer the Work's.
@@ -196,8 +205,7 @@ impl Inventory {
         self.dropped = memories;
         self.kinds = resolver.kinds(self, recorded);
 
-        let awaits_kind =
-            |listed: &Listed| matches!(listed.problem.as_deref(), Some(Problem::Unresolved(_) | Problem::AwaitsCrd));
+        let awaits_kind = |listed: &Listed| listed.problem.as_deref().is_some_and(Problem::awaits_kind);
         let awaits_group =
             |in_use: &KindInUse| matches!(in_use.ticket.as_ref().map_err(|why| &**why), Err(Unresolved::Group(_)));
         let waiting = session.is_some() && (self.listed.iter().any(awaits_kind) || self.kinds.iter().any(awaits_group));
@@ -256,12 +264,19 @@ impl Resolver<'_> {
             };
             let identity =
                 if namespaced { in_namespace } else { Identity { key: key(manifest, false), ..in_namespace } };
-            let out_of_reach = self.session.is_some_and(|session| !session.reaches(identity.key.namespace()));
+            let beyond_limits = match (self.session, resource) {
+                (Some(session), _) if namespaced => {
+                    (!session.reaches(identity.key.namespace())).then_some(Problem::OutOfReach)
+                }
+                (Some(session), Some(resource)) => session.admit(resource).err().map(Problem::Unresolved),
+                _ => None,
+            };
+            let is_within_limits = beyond_limits.is_none();
 
             let problem = match (manifest.flaw, exact) {
                 (Some(flaw), _) => Some(Problem::Flawed(flaw)),
                 _ if !named.insert(identity.clone()) => Some(Problem::Duplicate),
-                _ if out_of_reach => Some(Problem::OutOfReach),
+                _ if !is_within_limits => beyond_limits,
                 (_, Err(_)) if manifests.iter().any(|crd| defines(crd, manifest)) => Some(Problem::AwaitsCrd),
                 (_, Err(why)) => Some(Problem::Unresolved(why)),
                 _ => None,
@@ -272,7 +287,7 @@ impl Resolver<'_> {
                 memory = memories.remove(&identity).unwrap_or_default();
                 memory.on_delete = manifest.on_delete.on(self.cause);
             }
-            let resource = resource.filter(|_| names_an_object && !out_of_reach);
+            let resource = resource.filter(|_| names_an_object && is_within_limits);
             Listed {
                 claim: resource.map(|resource| self.site.informer(resource).claim(identity.key.clone(), self.work)),
                 autoscaled: scaled.iter().any(|(kind, key)| kind == identity.kind.name() && *key == identity.key),
@@ -300,6 +315,7 @@ impl Resolver<'_> {
             let served =
                 manifests.filter_map(|manifest| self.catalog.resolve(kind, Some(&manifest.version)).ok()).next();
             let resource = served.map_or_else(|| self.catalog.resolve(kind, None), Ok);
+            let resource = resource.and_then(|found| self.session.map_or(Ok(found), |session| session.admit(found)));
             let ticket = resource.map(|resource| self.site.informer(resource).serve(self.work));
             in_use.push(KindInUse { kind: kind.clone(), ticket: ticket.map_err(Box::new) });
         }

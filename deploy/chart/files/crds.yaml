@@ -45,7 +45,9 @@ spec:
                 nullable: true
                 type: string
               namespaces:
-                description: The only namespaces that the credentials reach. Empty means the whole cluster.
+                description: >-
+                  Works may have objects only in these namespaces, and no cluster-scoped ones.
+                  Empty means the whole cluster.
                 items:
                   maxLength: 63
                   pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$

@@ -69,8 +69,8 @@ pub struct User {
 
 #[derive(Clone, Debug, Serialize)]
 pub enum Right {
-    /// To read discovery documents, as on the hub itself.
-    Discover,
+    /// To read the hub's version, as on the hub itself.
+    ReadVersion,
     Read {
         fleet: String,
         verb: &'static str,
@@ -137,7 +137,7 @@ impl Access {
             return Ok(());
         }
         let denied = match right {
-            Right::Discover => "get the path \"/api\" on the hub".to_owned(),
+            Right::ReadVersion => "get the path \"/api\" on the hub".to_owned(),
             Right::Read { fleet, verb, resource, namespace } => {
                 let (place, names) = match namespace {
                     Some(namespace) => {
@@ -152,6 +152,33 @@ impl Access {
             }
         };
         Err(Refusal::new(StatusCode::FORBIDDEN, format!("user {:?} cannot {denied}", user.name)))
+    }
+
+    /// Passes if the user has any one of `rights`. They are asked for in turn, so that one caller takes one permit.
+    pub async fn authorize_discovery(
+        &self,
+        user: &User,
+        fleet: &str,
+        rights: impl FnOnce() -> Vec<Right>,
+    ) -> Result<(), Refusal> {
+        let has_any = async {
+            for right in rights() {
+                if self.review_access(user, &right).await? {
+                    return Ok(true);
+                }
+            }
+            Ok(false)
+        };
+        let key = Sha256::digest(serde_json::json!([user, "discovery of", fleet]).to_string()).into();
+        if self.decisions.get(key, has_any).await? {
+            return Ok(());
+        }
+        let message = format!(
+            "user {:?} cannot see which kinds are searchable: that takes a rule in hub namespace {fleet:?} for API \
+             group {GROUP:?} that allows reading a registered kind, or get on \"discovery\"",
+            user.name
+        );
+        Err(Refusal::new(StatusCode::FORBIDDEN, message))
     }
 
     async fn review_token(&self, token: &str) -> Result<Option<User>, Refusal> {
@@ -171,7 +198,7 @@ impl Access {
         let mut spec =
             SubjectAccessReviewSpec { user: Some(name), uid, groups: Some(groups), extra, ..Default::default() };
         match right.clone() {
-            Right::Discover => {
+            Right::ReadVersion => {
                 let attributes = NonResourceAttributes { path: Some("/api".into()), verb: Some("get".into()) };
                 spec.non_resource_attributes = Some(attributes);
             }

@@ -22,6 +22,7 @@ const BATCH: usize = 128;
 pub struct Feed {
     share: Arc<Share>,
     namespaces: Namespaces,
+    limits: Vec<String>,
     task: JoinHandle<()>,
 }
 
@@ -51,15 +52,26 @@ impl Feed {
             state.index.register(&cluster, namespaces.clone());
         });
         let name = &kind.name;
-        let interest = Interest::full(GroupVersionKind::gvk(&name.group, &name.version, &name.kind));
+        let interest = Interest::full(GroupVersionKind::gvk(&name.group, &name.version, &name.kind)).within_limits();
         let subscription = Mutex::new(Some(member.subscribe(interest.namespaces(listed(namespaces)))));
         let share = Arc::new(Share { kind: kind.clone(), cluster, subscription, changed: changed.clone() });
-        Self { task: tokio::spawn(share.clone().carry()), share, namespaces: namespaces.clone() }
+        let (namespaces, limits) = (namespaces.clone(), member.limited_to().to_vec());
+        Self { task: tokio::spawn(share.clone().carry()), share, namespaces, limits }
     }
 
     /// False once its member has left, though another of the same name may have joined since.
     pub fn is_running(&self) -> bool {
         self.share.subscription.lock().is_some() && !self.task.is_finished()
+    }
+
+    /// Takes a newer handle of its member, whose limits may have changed.
+    pub fn set_member(&mut self, member: &Member) {
+        if self.limits != member.limited_to() {
+            self.limits = member.limited_to().to_vec();
+            self.share.kind.update(|state| {
+                state.sources.entry(self.share.cluster.clone()).and_modify(|source| source.member = member.clone());
+            });
+        }
     }
 
     pub fn set_namespaces(&mut self, namespaces: &Namespaces) {

@@ -168,6 +168,7 @@ impl Controller {
                 let key = (fleet.clone(), name.clone(), cluster.clone());
                 let running = old_feeds.remove(&key).filter(Feed::is_running);
                 let mut feed = running.unwrap_or_else(|| Feed::start(&kind, member, namespaces, &self.feed_changed));
+                feed.set_member(member);
                 feed.set_namespaces(namespaces);
                 self.feeds.insert(key, feed);
             }
@@ -187,14 +188,20 @@ impl Controller {
         let mut observed: Vec<_> =
             selected.into_iter().map(|name| RegistryCluster::new(name, RegistryState::Synced, "")).collect();
         let mut all_listed = true;
-        let names = rules.into_iter().flat_map(Rules::kinds);
-        for kind in names.filter_map(|name| contents.fleets.get(fleet)?.get(name)) {
+        for (name, namespaces) in rules.into_iter().flat_map(Rules::kinds) {
+            let Some(kind) = contents.fleets.get(fleet).and_then(|kinds| kinds.get(name)) else { continue };
             let state = kind.read();
             for cluster in &mut observed {
                 let Some(source) = state.sources.get(cluster.name.as_str()) else { continue };
                 all_listed &= source.answered && source.state != RegistryState::Syncing;
                 if source.state > cluster.state {
                     (cluster.state, cluster.message) = (source.state, format!("{}: {}", kind.name, source.reason));
+                } else if cluster.message.is_empty()
+                    && state.is_namespaced()
+                    && let Some(namespace) = namespaces.named().find(|namespace| !source.reaches(namespace))
+                {
+                    cluster.message =
+                        format!("{}: namespace {namespace} is not in spec.namespaces of the MemberCluster", kind.name);
                 }
             }
         }

@@ -48,8 +48,8 @@ impl Rules {
         self.clusters.matches(labels)
     }
 
-    pub fn kinds(&self) -> impl Iterator<Item = &KindName> {
-        self.kinds.keys()
+    pub fn kinds(&self) -> impl Iterator<Item = (&KindName, &Namespaces)> {
+        self.kinds.iter()
     }
 }
 

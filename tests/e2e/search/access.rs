@@ -155,3 +155,35 @@ async fn a_renewed_serving_certificate_is_used_without_a_restart() {
     let me = t.admin().await;
     retry("the new certificate", async || me.client.apiserver_version().await.map_err(|error| error.to_string())).await;
 }
+
+#[tokio::test]
+async fn only_a_caller_with_some_right_sees_which_kinds_are_registered() {
+    let t = Search::one_member().await;
+    let empty = t.beside("empty").await;
+    t.a.create(&pod("web")).await;
+    let in_empty = merged(t.here("apps/v1", "Deployment"), json!({"namespace": empty.namespace}));
+    t.serve(&[json!({"apiVersion": "v1", "kind": "Pod"}), in_empty]).await;
+    let other_hub = Site::open(t.hub.cluster.clone(), &empty.namespace).await;
+    allow(&other_hub, "tenant", json!({"resources": ["*"]})).await;
+    allow(&t.hub, "unregistered", json!({"resources": ["services"]})).await;
+    let sufficient = [
+        ("watcher", json!({"resources": ["deployments.apps"], "verbs": ["watch"]})),
+        ("with-objects", json!({"resourceNames": [t.namespace]})),
+        ("named", json!({"resources": ["deployments.apps"], "resourceNames": [empty.namespace]})),
+        ("explicit", json!({"resources": ["discovery"], "verbs": ["get"]})),
+    ];
+    for (group, rule) in sufficient {
+        allow(&t.hub, group, rule).await;
+        t.in_group(group).await.wait_code("/apis/apps/v1", 200).await;
+    }
+
+    for group in ["no-rights", "tenant", "unregistered"] {
+        let caller = t.in_group(group).await;
+        for path in ["/api", "/api/v1", "/apis", "/apis/apps", "/apis/apps/v1", "/apis/batch/v1", "/clusters/a/apis"] {
+            let reply = caller.get(path).await;
+            assert_eq!((reply.code, text(&reply.body["kind"])), (403, "Status"), "{group} at {path}");
+        }
+        let printed = caller.kubectl("api-resources").await;
+        assert!(printed.err.contains("cannot see which kinds") && !printed.out.contains("pods"), "{printed:?}");
+    }
+}

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{Search, origin, origins, registry, text};
-use crate::harness::{condition, config_map, eventually, member_cluster, merged, pod, secret};
+use crate::harness::{condition, config_map, eventually, member_cluster, merged, pod, says, secret};
 use crate::leadership::{ELECT, LONG_TERM, lease};
 
 impl Search {
@@ -197,4 +197,33 @@ async fn a_takeover_does_not_report_the_list_that_its_works_cause_by_widening_a_
     t.hub.wait(&registry("other"), "to have a status", |live| live["status"].is_object()).await;
     // It is rightly Stale if the hold has outlasted a probe.
     assert_ne!(condition(&t.hub.read(&registry("main")).await, "Ready")["reason"], "Syncing");
+}
+
+#[tokio::test]
+async fn a_limited_member_shows_only_its_namespaces_and_says_what_it_leaves_out() {
+    let t = Search::one_member().await;
+    let other = t.beside("other").await;
+    t.a.create(&pod("ours")).await;
+    other.create(&pod("theirs")).await;
+    let theirs = merged(t.here("v1", "Pod"), json!({"namespace": other.namespace}));
+    t.serve(&[t.here("v1", "Pod"), theirs]).await;
+    t.declare("namespaces", &[json!({"apiVersion": "v1", "kind": "Namespace"})]).await;
+    t.wait_reason("namespaces", "Synced").await;
+    let me = t.admin().await;
+    assert_eq!(me.wait_list("/api/v1/pods", &["a/ours", "a/theirs"]).await.warnings, "");
+
+    t.hub.patch(&member_cluster("a"), json!({"spec": {"namespaces": [t.namespace]}})).await;
+    let refused = t.wait_reason("namespaces", "NotServed").await;
+    assert!(text(&refused["status"]["clusters"][0]["message"]).contains("is cluster-scoped"));
+    me.wait_list("/api/v1/namespaces", &[]).await;
+    let names_it = |live: &Value| {
+        live["status"]["clusters"][0]["state"] == "Synced" && says(&live["status"]["clusters"][0], &other.namespace)
+    };
+    t.hub.wait(&registry("main"), "to name the namespace", names_it).await;
+    assert!(
+        me.wait_list("/api/v1/pods", &["a/ours"]).await.warnings.contains("a registered namespace is not searched")
+    );
+    let printed = me.kubectl(&format!("get pods -n {}", other.namespace)).await;
+    assert!(printed.out.is_empty() && printed.err.contains("is not searched on a"), "{printed:?}");
+    assert_eq!(me.wait_list(&t.path("pods"), &["a/ours"]).await.warnings, "");
 }

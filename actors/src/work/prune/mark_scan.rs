@@ -50,7 +50,8 @@ impl Pass<'_> {
 
     async fn scan(&self) -> Result<Scan, Halt> {
         let (mut kinds_by_owner, deadline) = (HashMap::<_, BTreeSet<Kind>>::new(), Instant::now() + TIME_IN_ALL);
-        for resource in self.session.catalog.preferred().filter(|resource| resource.kind.name() != "Event") {
+        let resources = self.session.catalog.preferred().filter_map(|resource| self.session.admit(resource).ok());
+        for resource in resources.filter(|resource| resource.kind.name() != "Event") {
             let note = |item: &str| {
                 let owner =
                     Metadata::decode(item).and_then(|object| self.policy.marks.true_owner(&resource.kind, &object));
@@ -66,9 +67,8 @@ impl Pass<'_> {
     }
 
     async fn list_metadata(&self, resource: &Resource, mut note: impl FnMut(&str)) -> Result<(), Halt> {
-        let everywhere = [String::new()];
-        let is_limited = resource.info.namespaced && !self.session.namespaces.is_empty();
-        for namespace in if is_limited { &self.session.namespaces[..] } else { &everywhere } {
+        let (limits, everywhere) = (&self.session.namespaces[..], [String::new()]);
+        for namespace in if limits.is_empty() { &everywhere } else { limits } {
             let call = || Call::get(resource.collection(namespace)).metadata_list().query("limit", PAGE_SIZE);
             let note = |item: &str| {
                 note(item);

@@ -192,7 +192,7 @@ impl Pass<'_> {
         let informer = match inventory.kind(&identity.kind).map(|in_use| in_use.ticket.as_ref().map_err(|why| &**why)) {
             Some(Ok(ticket)) => ticket.informer.clone(),
             Some(Err(why @ Unresolved::Group(_))) => return Ok(unreadable(candidate, why.to_string())),
-            // Its kind is gone, and it went with it.
+            // It went with its kind, or it is cluster-scoped on a limited member, where it is left as it is.
             _ => return Ok(Lookup::Nothing),
         };
         candidate.version.clone_from(&informer.resource().version);
