@@ -2,9 +2,7 @@
 
 use std::fmt;
 
-use base64::{Engine, engine::general_purpose::STANDARD};
 use serde::Deserialize;
-use serde_json::Value;
 
 const MAX_MESSAGE_BYTES: usize = 1024;
 
@@ -20,6 +18,16 @@ const IMMUTABLE: [&str; 6] = [
 
 /// From the authorizer, and from an admission plugin that waits for its cache.
 const DENIALS: [&str; 2] = ["forbidden: User \"", "forbidden: not yet ready to handle request"];
+
+/// How the API server's own refusals begin, after `<resource> "<name>" is forbidden: `. None quotes a Secret's data.
+const VERDICTS_WITHOUT_VALUES: [&str; 6] = [
+    "User \"",
+    "not yet ready to handle request",
+    "exceeded quota: ",
+    "status unknown for quota: ",
+    "unable to create new content in namespace ",
+    "namespaces \"",
+];
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
@@ -104,26 +112,22 @@ impl Refusal {
         self.message.contains(text)
     }
 
-    /// Like `to_string`, for a request that carried `secret`. Validators print values in many encodings, so their
-    /// text is left out whole.
-    pub fn without_values(&self, secret: &Value) -> String {
-        if !matches!(self.code, 401 | 403 | 404 | 429) {
-            let causes = self.details.causes.iter().map(|cause| format!("{} ({})", cause.field, cause.reason));
-            let causes: Vec<String> = causes.collect();
-            let at = if causes.is_empty() { String::new() } else { format!(" at {}", causes.join(", ")) };
-            let code = self.code;
-            return clip(format!(
-                "the member refused the Secret ({code}){at}; its message is left out, as it can quote values"
-            ));
+    /// Like `to_string`, for a request about a Secret. A message that can quote values is left out whole: validators
+    /// print values in many encodings, and masking a value in a well-known text would show which word it is.
+    pub fn without_values(&self) -> String {
+        let forbidden = self.message.strip_prefix("secrets ").and_then(|rest| rest.split_once("is forbidden: "));
+        let verdict = forbidden.map_or(self.message.as_str(), |(_, verdict)| verdict);
+        if matches!(self.code, 403 | 404) && VERDICTS_WITHOUT_VALUES.iter().any(|start| verdict.starts_with(start)) {
+            return self.to_string();
         }
-        let mut redacted = self.clone();
-        for encoded in secret["data"].as_object().into_iter().flatten().filter_map(|(_, value)| value.as_str()) {
-            let plain = String::from_utf8_lossy(&STANDARD.decode(encoded).unwrap_or_default()).into_owned();
-            for value in plain.lines().map(str::trim).chain([encoded]).filter(|value| value.len() > 3) {
-                redacted.message = redacted.message.replace(value, "[hidden]");
-            }
-        }
-        redacted.to_string()
+        let causes = self.details.causes.iter().filter(|cause| !cause.field.is_empty());
+        let causes: Vec<String> = causes.map(|cause| format!("{} ({})", cause.field, cause.reason)).collect();
+        let at = if causes.is_empty() { String::new() } else { format!(" at {}", causes.join(", ")) };
+        let is_admission =
+            ["admission webhook \"", "ValidatingAdmissionPolicy '"].iter().any(|start| verdict.starts_with(start));
+        let refuser = verdict.split_once(" denied ").filter(|_| is_admission).map_or("the member", |(name, _)| name);
+        let code = self.code;
+        clip(format!("{refuser} refused the Secret ({code}){at}; its message is left out, as it can quote values"))
     }
 }
 
@@ -148,6 +152,7 @@ pub(crate) fn clip(text: String) -> String {
 
 #[cfg(test)]
 mod tests {
+    use base64::{Engine, engine::general_purpose::STANDARD};
     use serde_json::json;
 
     use super::*;
@@ -177,12 +182,26 @@ mod tests {
 
     #[test]
     fn a_secrets_values_are_hidden_in_every_refusal() {
-        let secret = json!({"data": {"key": STANDARD.encode("hunter2")}});
         let message = format!("denied hunter2 {}", STANDARD.encode("hunter2"));
         for code in [400, 403, 422, 500] {
             let refusal = Refusal::decode(code, json!({"kind": "Status", "message": message}).to_string().as_bytes());
-            let text = refusal.without_values(&secret);
+            let text = refusal.without_values();
             assert!(text.contains(&code.to_string()) && !text.contains("hunter2") && !text.contains("aHVud"), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_refusal_of_a_secret_is_quoted_whole_or_names_only_who_refused() {
+        let shown = |message: &str| {
+            Refusal::decode(403, json!({"kind": "Status", "message": message}).to_string().as_bytes()).without_values()
+        };
+        let denial = r#"secrets "postgres" is forbidden: User "hub" cannot create resource "secrets""#;
+        assert_eq!(shown(denial), format!("403 Forbidden: {denial}"));
+        for refuser in [r#"admission webhook "a.example.com""#, "ValidatingAdmissionPolicy 'a' with binding 'b'"] {
+            for start in ["", r#"secrets "postgres" is forbidden: "#] {
+                let text = shown(&format!(r#"{start}{refuser} denied request: abc is forbidden: User "abc" denied "#));
+                assert!(text.starts_with(refuser) && !text.contains("abc"), "{text}");
+            }
         }
     }
 

@@ -75,11 +75,10 @@ impl Subject<'_> {
         self.informer.resource().object(self.identity.key.namespace(), self.identity.key.name())
     }
 
-    /// `sent` is what the request carried, so that a Secret's values can be kept out of the message.
-    pub(super) fn miss(&self, error: &RequestError, sent: &Value) -> Miss {
+    pub(super) fn miss(&self, error: &RequestError) -> Miss {
         match error.refusal() {
             Some(refusal) if refusal.is_stale() => Miss::Stale,
-            Some(refusal) if self.identity.kind.is_secret() => Miss::Refused(refusal.without_values(sent)),
+            Some(refusal) if self.identity.kind.is_secret() => Miss::Refused(refusal.without_values()),
             _ => Miss::Refused(error.to_string()),
         }
     }
@@ -143,7 +142,7 @@ impl Pass<'_> {
     async fn get(&self, subject: &Subject<'_>) -> Result<Option<Vec<u8>>, Miss> {
         match self.send(|| Call::get(subject.path())).await? {
             Err(error) if error.code() == Some(404) => Ok(None),
-            reply => reply.map(Some).map_err(|error| subject.miss(&error, &Value::Null)),
+            reply => reply.map(Some).map_err(|error| subject.miss(&error)),
         }
     }
 
@@ -193,9 +192,9 @@ impl Pass<'_> {
             Err(error) if error.code() == Some(404) => Err(Miss::Stale),
             // An operation whose target has gone fails before the guard is checked.
             Err(error) if error.code() == Some(422) => {
-                self.get_unabridged(subject, version_of(from)).await.and(Err(subject.miss(&error, from)))
+                self.get_unabridged(subject, version_of(from)).await.and(Err(subject.miss(&error)))
             }
-            Err(error) => Err(subject.miss(&error, from)),
+            Err(error) => Err(subject.miss(&error)),
         }
     }
 
@@ -207,7 +206,7 @@ impl Pass<'_> {
                 metadata.is_some_and(|metadata| metadata.rest().deletion_timestamp.is_some())
             }
             Err(error) if error.code() == Some(404) => false,
-            Err(error) => return Err(subject.miss(&error, &Value::Null)),
+            Err(error) => return Err(subject.miss(&error)),
         };
         tracing::info!(kind = %subject.identity.kind, object = subject.identity.key.to_string(), "deleted an object");
         if remains {
@@ -320,7 +319,7 @@ impl Pass<'_> {
             Err(error) => error,
         };
         let immutable = *step == Step::Update && error.refusal().is_some_and(Refusal::is_immutable);
-        match subject.miss(&error, &body) {
+        match subject.miss(&error) {
             Miss::Refused(_) if immutable && desired.options.recreate => {
                 subject.memory.delivered = None;
                 self.delete(subject, body["metadata"]["uid"].as_str().unwrap_or_default()).await

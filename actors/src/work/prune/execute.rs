@@ -120,7 +120,7 @@ impl Pass<'_> {
         // The mark stays until the last request, so that a crash before that leaves the object ours.
         self.policy.marks.stamp(&mut empty, identity, &self.persona.owner);
         let reply = self.send(|| self.forced_apply(subject.path(), &empty)).await?;
-        let emptied = self.receive(subject, &reply.map_err(|error| subject.miss(&error, &Value::Null))?)?;
+        let emptied = self.receive(subject, &reply.map_err(|error| subject.miss(&error))?)?;
         self.let_go_of(subject, &emptied, NewMark::None).await
     }
 
