@@ -59,9 +59,18 @@ pub fn label_pair(text: &str) -> Result<(String, String), String> {
 
 /// `stem`, cut if need be, with a hash of `content` after it: a legal name that follows from the two alone.
 pub fn hashed(stem: &str, content: &[u8]) -> String {
+    suffixed(stem, &hex(&Sha256::digest(content)[..8]))
+}
+
+/// `stem`, cut if need be, with `suffix` after it. The name is legal for a suffix of up to 52 letters and digits.
+pub fn suffixed(stem: &str, suffix: &str) -> String {
     let stem: String = stem.chars().take(200).collect();
-    let digits: String = Sha256::digest(content)[..8].iter().map(|byte| format!("{byte:02x}")).collect();
-    format!("{}-{digits}", stem.trim_end_matches(['-', '.']))
+    format!("{}-{suffix}", stem.trim_end_matches(['-', '.']))
+}
+
+/// Two lower-case digits for each byte.
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 /// An address to listen on. As in Go programs, `:8080` means every interface.

@@ -38,6 +38,12 @@ impl Error {
         matches!(self.code(), Some(401 | 403))
     }
 
+    /// Whether a create failed because the name is taken. A busy ResourceQuota answers with 409 too.
+    pub fn is_already_exists(&self) -> bool {
+        matches!(self, Self::Request { source, .. }
+            if matches!(&**source, kube::Error::Api(status) if status.reason == "AlreadyExists"))
+    }
+
     /// The HTTP status, if the server answered.
     pub fn code(&self) -> Option<u16> {
         match self {
@@ -118,6 +124,12 @@ impl<K: Object> Objects<K> {
             Some(_) => self.call("update", &name, self.api.replace(&name, &params, object)).await,
             None => self.call("create", &name, self.api.create(&params, object)).await,
         }
+    }
+
+    /// The object as the server would create it. Nothing is stored.
+    pub async fn create_dry_run(&self, object: &K) -> Result<K, Error> {
+        let params = PostParams { field_manager: Some(FIELD_MANAGER.to_owned()), dry_run: true };
+        self.call("create", &object.name_any(), self.api.create(&params, object)).await
     }
 
     /// Sends a JSON merge patch, unless the object is gone.

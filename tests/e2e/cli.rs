@@ -13,8 +13,11 @@ use crate::harness::{
 #[tokio::test]
 async fn a_dry_run_needs_no_cluster_and_gives_the_same_objects_each_time() {
     let input = format!("{}{}", config_map("settings", json!({})), secret("login", json!({"password": "hunter2"})));
+    let key = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&key, [7; 32]).unwrap();
     let words =
         "apply web -f - -l env=prod,tier!=edge --max-concurrent 2 --on-delete orphan -n fleet --dry-run -o json";
+    let words = &format!("{words} --payload-key={}", key.path().display());
     let ran = offline(words, &input).await.succeeds();
     assert_eq!(ran.stdout, offline(words, &input).await.stdout);
     assert!(ran.stderr.contains(r#"ConfigMap/settings, Secret/login will land in "default""#), "{ran:#?}");

@@ -28,7 +28,7 @@ impl Fixture {
 }
 
 #[tokio::test]
-async fn a_secret_stays_out_of_the_work_and_its_payload_goes_when_replaced_even_while_no_manager_runs() {
+async fn a_secret_stays_out_of_the_work_and_its_payload_goes_when_replaced() {
     let t = Fixture::new().await;
     t.cli_apply("web --cluster a --wait", &[&login("one")]).await.succeeds();
     assert_eq!(t.hub.read(&work("web")).await["spec"]["manifests"], Value::Null);
@@ -37,13 +37,52 @@ async fn a_secret_stays_out_of_the_work_and_its_payload_goes_when_replaced_even_
     assert!(t.cli_apply("web --cluster a", &[&login("one")]).await.stdout.contains("unchanged"));
     assert_eq!(t.hub.read(&first).await, first);
 
-    t.manager.kill();
-    t.cli_apply("web --cluster a", &[&login("two")]).await.succeeds();
+    t.cli_apply("web --cluster a --wait", &[&login("two")]).await.succeeds();
     let second = t.payload_of("web").await;
+    t.cli_apply("web --cluster a --wait", &[&login("one")]).await.succeeds();
+    for replaced in [&first, &second] {
+        t.hub.wait_gone(replaced).await;
+    }
+    t.hub.read(&t.payload_of("web").await).await;
+    assert_eq!(t.a.read(&login("")).await["data"]["password"], "b25l");
+}
+
+/// The collector's own tests show that such a payload goes after an hour, and that a restored copy does not.
+#[tokio::test]
+async fn a_payload_that_no_manager_has_seen_in_use_has_the_time_of_its_creation() {
+    let t = Fixture::builder().manager_stopped().start().await;
     t.cli_apply("web --cluster a", &[&login("one")]).await.succeeds();
-    t.start_manager().await;
-    t.hub.wait_gone(&second).await;
-    assert_eq!(t.hub.read(&first).await["metadata"]["uid"], first["metadata"]["uid"]);
+    let payload = t.hub.read(&t.payload_of("web").await).await;
+    let time = |time: &Value| time.as_str().unwrap().parse::<jiff::Timestamp>().unwrap();
+    let metadata = &payload["metadata"];
+    let delay =
+        time(&metadata["creationTimestamp"]).duration_since(time(&metadata["annotations"]["fleetcast.io/collect"]));
+    assert!((0..=60).contains(&delay.as_secs()), "{payload}");
+}
+
+#[tokio::test]
+async fn the_same_apply_restores_a_deleted_payload_and_a_new_key_changes_nothing_on_the_member() {
+    let t = Fixture::new().await;
+    t.cli_apply("web --cluster a --wait", &[&login("one")]).await.succeeds();
+    let (payload, delivered) = (t.payload_of("web").await, t.a.read(&login("")).await);
+    t.hub.delete(&payload).await;
+    t.wait_condition("web", "Applied", "False").await;
+    assert!(t.cli_apply("web --cluster a --wait", &[&login("one")]).await.succeeds().stdout.contains("unchanged"));
+
+    t.hub.delete(&reference("v1", "Secret", "fleetcast-payload-key")).await;
+    assert!(t.cli_apply("web --cluster a --wait", &[&login("one")]).await.succeeds().stdout.contains("configured"));
+    t.hub.wait_gone(&payload).await;
+    assert_eq!(t.a.read(&login("")).await, delivered);
+}
+
+#[tokio::test]
+async fn applies_that_race_agree_on_one_key_and_one_payload() {
+    let t = Fixture::new().await;
+    let bundle = [&login("one")];
+    let ran = futures::future::join_all((0..4).map(|_| t.cli_apply("web --cluster a --wait", &bundle))).await;
+    let mut changes: Vec<String> = ran.into_iter().map(|ran| ran.succeeds().row("work/web")).collect();
+    changes.retain(|change| !change.contains("unchanged"));
+    assert_eq!(changes, ["work/web created (1 object)"]);
 }
 
 #[tokio::test]
@@ -54,10 +93,12 @@ async fn a_payload_whose_work_may_still_come_is_kept_and_so_is_a_users_own() {
         serde_json::from_str(&finish(t.cli_command(&words), login("one").to_string()).await.stdout).unwrap();
     let (payload, its_work) = (&list["items"][0], &list["items"][1]);
     let variant = |metadata: Value| merged(payload.clone(), json!({"metadata": metadata}));
-    let restored = variant(json!({"annotations": {"fleetcast.io/collect": "the-uid-in-the-backup"}}));
+    let restored_with_uid = variant(json!({"annotations": {"fleetcast.io/collect": "the-uid-in-the-backup"}}));
+    let restored =
+        variant(json!({"name": "restored", "annotations": {"fleetcast.io/collect": "2020-01-01T00:00:00Z"}}));
     let in_flight = variant(json!({"name": "in-flight", "annotations": {"fleetcast.io/collect": "later"}}));
     let own = variant(json!({"name": "own", "labels": null}));
-    for secret in [&restored, &in_flight, &own] {
+    for secret in [&restored_with_uid, &restored, &in_flight, &own] {
         t.hub.create(secret).await;
     }
     t.create_work("own", json!({"cluster": "elsewhere", "manifestsFrom": [{"secretRef": {"name": "own"}}]})).await;
@@ -68,7 +109,8 @@ async fn a_payload_whose_work_may_still_come_is_kept_and_so_is_a_users_own() {
     t.remove_work("own").await;
     t.collect_another_payload().await;
     t.remove_work("web").await;
-    t.hub.wait_gone(&restored).await;
+    t.hub.wait_gone(&restored_with_uid).await;
+    t.hub.read(&restored).await;
     t.hub.read(&in_flight).await;
     t.hub.read(&own).await;
 }
@@ -90,7 +132,8 @@ async fn a_payload_is_kept_for_a_staged_rollout_and_for_a_set_with_no_member() {
     t.hub.read(&payload_of_set("idle").await).await;
 
     t.cli_apply("web --all --wait", &[&config_map("settings", json!({}))]).await.succeeds();
-    let payloads =
-        async || t.hub.list("v1", "Secret").await.iter().filter(|secret| secret["immutable"] == true).count();
+    let payloads = async || {
+        t.hub.list("v1", "Secret").await.iter().filter(|secret| secret["type"] == "fleetcast.io/manifests").count()
+    };
     eventually("only the idle set's payload to be left", payloads, |left| *left == 1).await;
 }

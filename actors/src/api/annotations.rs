@@ -45,10 +45,12 @@ pub(crate) const PRUNE_AFTER_ROLLOUT: &str = "fleetcast.io/prune-after-rollout";
 /// On an object served by search, the member that holds it.
 pub const CLUSTER: &str = "fleetcast.io/cluster";
 
-/// On a Secret with the [payload label](super::PAYLOAD_LABEL), its own UID says that its Work has been written.
-/// A copy restored from a backup has another UID, and so waits for its Work.
+/// On a Secret with the [payload label](super::PAYLOAD_LABEL), the hub's time when `fleetcast apply` created it.
+/// A copy restored from a backup has a later `creationTimestamp`, and so waits for its Work.
+///
+/// Payloads that 0.1.0 stored have their own UID here once their Work has been written.
 pub const COLLECT: &str = "fleetcast.io/collect";
-/// The value of [`COLLECT`] while the Secret's Work is about to be written.
+/// The value of [`COLLECT`] on a payload that 0.1.0 stored, while its Work was about to be written.
 pub const COLLECT_LATER: &str = "later";
 
 /// On a set's Work, which of `deliveryPaused` and `onDelete` the set has turned on, separated by commas, or `none`.

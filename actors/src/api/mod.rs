@@ -40,6 +40,12 @@ pub const MANIFESTS_SECRET_KEY: &str = "manifests.json.gz";
 /// The label on such a Secret that has the manager delete it once nothing uses it. See [`annotations::COLLECT`].
 pub const PAYLOAD_LABEL: &str = "fleetcast.io/payload";
 
+/// The Secret, one in each hub namespace, with the key that `fleetcast apply` names payloads with. Editors may read it.
+pub const PAYLOAD_KEY_SECRET: &str = "fleetcast-payload-key";
+
+/// The type of the [`PAYLOAD_KEY_SECRET`].
+pub const PAYLOAD_KEY_SECRET_TYPE: &str = "fleetcast.io/payload-key";
+
 /// The most manifests that one Work may have, inline and in Secrets together.
 pub const MAX_MANIFESTS: usize = 2000;
 

@@ -97,6 +97,10 @@ impl<T> Secrets<T> {
         }
     }
 
+    pub fn named_by(&self, user: &Key) -> Vec<Key> {
+        self.uses.borrow().get(user).cloned().unwrap_or_default()
+    }
+
     pub fn is_named(&self, secret: &Key) -> bool {
         self.named.borrow().contains_key(secret)
     }

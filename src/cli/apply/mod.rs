@@ -1,19 +1,22 @@
 //! `fleetcast apply`: from files to a Work or a WorkSet.
 
+mod key;
 mod payloads;
 mod selector;
 mod settings;
+mod upload;
 
 use std::path::PathBuf;
 
 use fleetcast_actors::api::{ManifestsSource, MemberCluster, Work, WorkSet, WorkSetSpec, WorkSpec, WorkTemplate};
-use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::ResourceExt;
 use kube::api::ListParams;
 use serde_json::json;
 
+use self::key::PayloadKey;
 use self::payloads::Packed;
+use self::upload::Upload;
 use super::Outcome;
 use super::delivery::{self, Delivery};
 use super::files::{self, Manifest};
@@ -62,6 +65,9 @@ pub struct ApplyArgs {
     #[arg(long, value_name = "client", value_parser = ["client"], hide_possible_values = true, conflicts_with = "wait")]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "client")]
     dry_run: Option<String>,
+    /// With --dry-run, name payloads with the secret key in this file, so that each run prints the same bytes
+    #[arg(long, value_name = "FILE", requires = "dry_run", value_hint = clap::ValueHint::FilePath)]
+    payload_key: Option<PathBuf>,
     /// Print the Work or WorkSet in this format
     #[arg(short, long, value_name = "FORMAT")]
     output: Option<Format>,
@@ -81,11 +87,12 @@ pub async fn run(args: ApplyArgs) -> Outcome {
     bundle.warnings.iter().for_each(|warning| output::warn(warning));
     let unplaced: Vec<String> = files::without_namespace(&bundle.manifests).into_iter().map(Manifest::title).collect();
     let objects = count(bundle.manifests.len(), "object");
-    let packed = payloads::pack(&args.name, bundle.manifests)?;
+    let packed = payloads::pack(bundle.manifests)?;
     if args.dry_run.is_some() {
-        let delivery = args.declare(None, &packed)?;
+        let payload_names = args.dry_run_names(&packed)?;
+        let delivery = args.declare(None, &packed, &payload_names)?;
         note_namespace(&unplaced, &delivery);
-        return args.print_objects(&packed, &delivery);
+        return args.print_objects(&packed, &payload_names, &delivery);
     }
 
     let hub = Server::new(args.connection.config().await?)?;
@@ -101,7 +108,7 @@ pub async fn run(args: ApplyArgs) -> Outcome {
 
 impl ApplyArgs {
     /// `current` with the bundle and the flags put in. All else stays: a suspension, labels, a set's overrides.
-    fn declare(&self, current: Option<Delivery>, packed: &Packed) -> Result<Delivery, Error> {
+    fn declare(&self, current: Option<Delivery>, packed: &Packed, payload_names: &[String]) -> Result<Delivery, Error> {
         let selector = self.selector.clone().unwrap_or_default();
         let mut delivery = current.unwrap_or_else(|| match &self.cluster {
             Some(cluster) => Work::new(&self.name, WorkSpec::new(cluster, WorkTemplate::default())).into(),
@@ -124,14 +131,28 @@ impl ApplyArgs {
             (Delivery::Set(_), _) => return Err(Error::OtherTarget { title, flag: "--selector or --all".to_owned() }),
         };
         template.manifests.clone_from(&packed.inline);
-        template.manifests_from =
-            packed.secrets.iter().map(|secret| ManifestsSource::secret(secret.name_any())).collect();
+        template.manifests_from = payload_names.iter().map(ManifestsSource::secret).collect();
         self.settings.edit_template(template);
         Ok(delivery)
     }
 
-    fn print_objects(&self, packed: &Packed, delivery: &Delivery) -> Outcome {
-        let mut objects: Vec<_> = packed.secrets.iter().map(|secret| json!(secret)).chain([json!(delivery)]).collect();
+    /// A dry run cannot read the hub's key, and its output may be applied as it is.
+    fn dry_run_names(&self, packed: &Packed) -> Result<Vec<String>, key::Error> {
+        let contents = packed.payloads.iter().map(|payload| &payload.json);
+        let key = match &self.payload_key {
+            Some(file) => PayloadKey::from_file(file)?,
+            None if packed.has_secrets => {
+                output::hint("the bundle has Secrets, so its payloads get new names in each run (see --payload-key)");
+                PayloadKey::random()?
+            }
+            None => return Ok(contents.map(|content| names::hashed(&self.name, content)).collect()),
+        };
+        Ok(contents.map(|content| key.stable_name(&self.name, content)).collect())
+    }
+
+    fn print_objects(&self, packed: &Packed, payload_names: &[String], delivery: &Delivery) -> Outcome {
+        let secrets = packed.payloads.iter().zip(payload_names).map(|(payload, name)| json!(payload.secret(name)));
+        let mut objects: Vec<_> = secrets.chain([json!(delivery)]).collect();
         if let Some(namespace) = &self.connection.namespace {
             objects.iter_mut().for_each(|object| object["metadata"]["namespace"] = json!(namespace));
         }
@@ -143,34 +164,17 @@ impl ApplyArgs {
 
     /// Stores the payloads and then the Work, and says what became of it.
     async fn send(&self, hub: &Server, packed: &Packed) -> Outcome<(Delivery, &'static str)> {
-        let current = self.current(hub).await?;
-        // A refusal should come before anything is sent.
-        self.declare(current.clone(), packed)?;
-        let in_use = current.as_ref().map(|current| current.template().manifests_from.clone()).unwrap_or_default();
-        let secrets = hub.objects::<Secret>();
-        let mut held = Vec::new();
-        for payload in &packed.secrets {
-            let in_use = in_use.contains(&ManifestsSource::secret(payload.name_any()));
-            held.push(payloads::hold(&secrets, payload, in_use).await?);
-        }
-        let written = self.write(hub, current, packed).await;
-        for (payload, stored) in packed.secrets.iter().zip(&held) {
-            if let Err(error) = payloads::release(&secrets, payload, stored).await {
-                return written.and(Err(error.into()));
-            }
-        }
-        written
-    }
-
-    async fn write(
-        &self,
-        hub: &Server,
-        mut current: Option<Delivery>,
-        packed: &Packed,
-    ) -> Outcome<(Delivery, &'static str)> {
+        let mut upload = Upload::new(hub, &self.name, &packed.payloads);
         let mut attempts = 1;
         loop {
-            let declared = self.declare(current.clone(), packed)?;
+            let current = self.current(hub).await?;
+            // A refusal should come before anything is sent.
+            self.declare(current.clone(), packed, &[])?;
+            // The write below fails if the Work has changed, so these payloads are named until then.
+            let sources = current.iter().flat_map(|current| &current.template().manifests_from);
+            let in_use: Vec<String> = sources.map(|source| source.secret_ref.name.clone()).collect();
+            let payload_names = upload.store(&in_use).await?;
+            let declared = self.declare(current.clone(), packed, &payload_names)?;
             if current.as_ref() == Some(&declared) {
                 return Ok((declared, "unchanged"));
             }
@@ -178,7 +182,6 @@ impl ApplyArgs {
                 Err(error) if error.code() == Some(409) && attempts < ATTEMPTS => attempts += 1,
                 stored => return Ok((stored?, if current.is_some() { "configured" } else { "created" })),
             }
-            current = self.current(hub).await?;
         }
     }
 

@@ -6,11 +6,11 @@ use std::{
     sync::Arc,
 };
 
-use k8s_openapi::ByteString;
+use k8s_openapi::{ByteString, api::core::v1::Secret};
 
 use super::{Native, teardown::Janitor};
 use crate::{
-    api::{FINALIZER, KubeconfigRef, MemberClusterSpec},
+    api::{FINALIZER, KubeconfigRef, MANIFESTS_SECRET_TYPE, MemberClusterSpec, PAYLOAD_KEY_SECRET},
     boundary::{Credentials, MemberSource, Reach},
     client::read_kubeconfig,
     hub::{api_server::Stored, secrets::Secrets},
@@ -32,12 +32,7 @@ pub(super) struct Members<'a> {
 
 impl<'a> Members<'a> {
     pub fn new(hub: &'a Native, janitor: &'a Janitor<'a>) -> Self {
-        Self {
-            hub,
-            janitor,
-            secrets: Secrets::new(None, |secret| Ok(secret.data.unwrap_or_default())),
-            references: RefCell::default(),
-        }
+        Self { hub, janitor, secrets: Secrets::new(None, read_credentials), references: RefCell::default() }
     }
 
     pub fn put(&self, key: Key, metadata: &Metadata, json: &str) {
@@ -101,4 +96,18 @@ impl<'a> Members<'a> {
             Err(error) => Credentials::Unusable(format!("the kubeconfig in the Secret {name} is refused: {error}")),
         }
     }
+}
+
+/// Editors may create payloads and read the payload key, so neither may hold a member's credentials.
+fn read_credentials(secret: Secret) -> Result<BTreeMap<String, ByteString>, String> {
+    if secret.type_.as_deref() == Some(MANIFESTS_SECRET_TYPE) {
+        return Err(format!(
+            "editors may create Secrets of the type {MANIFESTS_SECRET_TYPE}; \
+             delete it, and put the kubeconfig in an Opaque Secret"
+        ));
+    }
+    if secret.metadata.name.as_deref() == Some(PAYLOAD_KEY_SECRET) {
+        return Err("editors may read it; put the kubeconfig in a Secret of another name".to_owned());
+    }
+    Ok(secret.data.unwrap_or_default())
 }

@@ -180,6 +180,7 @@ impl Native {
             join_all(self.scopes.iter().map(&follow)),
             members.secrets.keep_current(connection, |member| members.refresh(member)),
             works.payloads.keep_current(connection, |user| {
+                collector.on_use(&works.payloads.named_by(user));
                 works.refresh(user);
                 sets.refresh(user);
                 templates.refresh(user);

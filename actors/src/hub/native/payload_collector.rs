@@ -1,8 +1,8 @@
 //! Deletes the payload Secrets that `fleetcast apply` made, once no Work or WorkSet names them.
 //!
 //! That nothing names a Secret does not yet make it garbage: its Work may be on its way, from `apply` or from a backup.
-//! So it goes only when it is known that its Work has been there. The deletion is for the very version that was judged,
-//! and `apply` changes a Secret before it uses it again.
+//! So it goes only when it is known that its Work has been there, or that the `apply` which created it has ended.
+//! `apply` never uses a Secret again that its Work has stopped naming, and the deletion is for the version that was judged.
 
 use std::{
     cell::RefCell,
@@ -10,6 +10,7 @@ use std::{
     time::Duration,
 };
 
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use serde::Deserialize;
 use tokio::{sync::Notify, time::Instant};
@@ -28,6 +29,8 @@ use crate::{
 const GRACE: Duration = Duration::from_secs(5);
 /// After this, an `apply` that has not written its Work never will.
 const ABANDONED_AFTER: Duration = Duration::from_secs(3600);
+/// The most time between `apply` reading the hub's clock and the hub creating the payload, with clock skew.
+const CREATION_DELAY: Duration = Duration::from_secs(120);
 /// Before the hub is asked again about a payload that could not go.
 const RECHECK: Duration = Duration::from_secs(60);
 const TICK: Duration = Duration::from_secs(1);
@@ -48,6 +51,7 @@ impl Payload {
         let patience = match metadata.annotation(COLLECT).as_deref() {
             Some(uid) if uid == metadata.uid() => Some(GRACE),
             Some(COLLECT_LATER) => Some(ABANDONED_AFTER),
+            Some(time) if was_created_at(metadata, time) => Some(ABANDONED_AFTER),
             _ => None,
         };
         let (uid, resource_version) = (metadata.uid().to_owned(), metadata.resource_version().to_owned());
@@ -61,6 +65,13 @@ impl Payload {
     fn is_due(&self, now: Instant) -> bool {
         now >= self.not_before && self.patience.is_some_and(|patience| now >= self.unused_since + patience)
     }
+}
+
+/// False for a copy that was restored from a backup, since the hub gives that a new `creationTimestamp`.
+fn was_created_at(metadata: &Metadata, time: &str) -> bool {
+    let created = metadata.to_value()["creationTimestamp"].as_str().and_then(|created| created.parse().ok());
+    let times = Option::<Timestamp>::zip(created, time.parse::<Timestamp>().ok());
+    times.is_some_and(|(created, time)| created.duration_since(time).unsigned_abs() <= CREATION_DELAY)
 }
 
 pub(super) struct PayloadCollector<'a> {
@@ -84,6 +95,16 @@ impl<'a> PayloadCollector<'a> {
             Some(metadata) => {
                 payloads.insert(secret.clone(), Payload::new(metadata, Instant::now()));
                 self.arrived.notify_one();
+            }
+        }
+    }
+
+    /// Notes that a Work or WorkSet names these Secrets. It may stop naming them before the next tick.
+    pub fn on_use(&self, secrets: &[Key]) {
+        let mut payloads = self.payloads.borrow_mut();
+        for secret in secrets {
+            if let Some(payload) = payloads.get_mut(secret) {
+                payload.note_use(Instant::now());
             }
         }
     }
@@ -188,16 +209,24 @@ mod tests {
     use super::*;
 
     fn payload(collect: &str, now: Instant) -> Payload {
-        let object = json!({"metadata": {"name": "a", "uid": "mine", "resourceVersion": "1", "annotations": {COLLECT: collect}}});
+        let object = json!({"metadata": {
+            "name": "a", "uid": "mine", "resourceVersion": "1", "creationTimestamp": "2026-01-01T12:00:00Z",
+            "annotations": {COLLECT: collect},
+        }});
         Payload::new(&Metadata::decode(&object.to_string()).unwrap(), now)
     }
 
     #[test]
     fn a_payload_waits_for_as_long_as_its_work_may_still_come() {
         let now = Instant::now();
-        for (collect, expected) in
-            [("mine", [false, true, true]), (COLLECT_LATER, [false, false, true]), ("restored", [false; 3])]
-        {
+        for (collect, expected) in [
+            ("2026-01-01T11:59:30Z", [false, false, true]),
+            ("2026-01-01T12:00:01Z", [false, false, true]),
+            ("2026-01-01T11:55:00Z", [false; 3]),
+            ("mine", [false, true, true]),
+            (COLLECT_LATER, [false, false, true]),
+            ("restored", [false; 3]),
+        ] {
             let due = [TICK, GRACE, ABANDONED_AFTER * 100].map(|later| payload(collect, now).is_due(now + later));
             assert_eq!(due, expected, "{collect}");
         }
