@@ -6,8 +6,10 @@ resources:
   - chart/files/crds.yaml
   - manager.yaml
 patches:
-  # Deleting a CRD would delete every Work, and the admission policy is needed most while no manager runs.
-  - target: {kind: CustomResourceDefinition|ValidatingAdmissionPolicy|ValidatingAdmissionPolicyBinding}
+  # Deleting a CRD would delete every Work, and their admission policy is needed most while no manager runs.
+  - target:
+      kind: CustomResourceDefinition|ValidatingAdmissionPolicy|ValidatingAdmissionPolicyBinding
+      name: .*\.fleetcast\.io
     patch: |
       apiVersion: apiextensions.k8s.io/v1
       kind: CustomResourceDefinition

@@ -90,6 +90,9 @@ rules:
   - apiGroups: [fleetcast.io]
     resources: [memberclusters, works, worksets, resourceregistries]
     verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [get, list, watch]
 ---
 # Source: fleetcast/templates/user-roles.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -103,7 +106,64 @@ metadata:
 rules:
   - apiGroups: [fleetcast.io]
     resources: [memberclusters, works, worksets, resourceregistries]
-    verbs: [get, list, watch, create, update, patch, delete, deletecollection]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [get, list, watch]
+  - apiGroups: [fleetcast.io]
+    resources: [works, worksets]
+    verbs: [create, update, patch, delete, deletecollection]
+  # The payloads of `fleetcast apply`, and the key that they are named with.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [fleetcast-payload-key]
+    verbs: [get]
+  # No server has this resource. The admission policy recognizes the holders of this role by it.
+  - apiGroups: [admission.fleetcast.io]
+    resources: [payloads]
+    verbs: [create]
+---
+# Source: fleetcast/templates/user-roles.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: fleetcast-admin
+  labels:
+    app.kubernetes.io/name: fleetcast
+    app.kubernetes.io/instance: "fleetcast"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [fleetcast.io]
+    resources: [memberclusters, works, worksets, resourceregistries]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [get, list, watch]
+  - apiGroups: [fleetcast.io]
+    resources: [works, worksets]
+    verbs: [create, update, patch, delete, deletecollection]
+  # The payloads of `fleetcast apply`, and the key that they are named with.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [fleetcast-payload-key]
+    verbs: [get]
+  # No server has this resource. The admission policy recognizes the holders of this role by it.
+  - apiGroups: [admission.fleetcast.io]
+    resources: [payloads]
+    verbs: [create]
+  - apiGroups: [fleetcast.io]
+    resources: [memberclusters, resourceregistries]
+    verbs: [create, update, patch, delete, deletecollection]
+  # The members' credentials.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, list, watch, update, patch, delete, deletecollection]
 
 ---
 # Source: fleetcast/templates/rbac.yaml
@@ -190,3 +250,64 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
+---
+# Source: fleetcast/templates/user-roles-policy.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: fleetcast-edit
+  labels:
+    app.kubernetes.io/name: fleetcast
+    app.kubernetes.io/instance: "fleetcast"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  # The field is atomic. Without the server's defaults in it, a second tool that applies the policy has a conflict.
+  matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [CREATE]
+        resources: [secrets]
+        scope: "*"
+  matchConditions:
+    # The second check holds for a request that was authorized just before its user lost the role.
+    - name: is-editor
+      expression: >-
+        authorizer.group('admission.fleetcast.io').resource('payloads').namespace(request.namespace).check('create').allowed()
+        || !authorizer.requestResource.check('create').allowed()
+    # Whoever may update every Secret in the namespace can already change the credentials.
+    - name: may-not-update-secrets
+      expression: >-
+        !authorizer.group('').resource('secrets').namespace(request.namespace).check('update').allowed()
+  variables:
+    - name: expected
+      expression: >-
+        object.metadata.?name.orValue('') == 'fleetcast-payload-key'
+        ? {'type': 'fleetcast.io/payload-key', 'key': 'key'}
+        : {'type': 'fleetcast.io/manifests', 'key': 'manifests.json.gz'}
+  validations:
+    - expression: >-
+        object.?type.orValue('') == variables.expected['type']
+        && object.?immutable.orValue(false)
+        && (!has(object.data) || object.data.all(key, key == variables.expected['key']))
+      reason: Forbidden
+      message: >-
+        the role fleetcast-edit may create only the Secrets that `fleetcast apply` makes: immutable, of the type
+        fleetcast.io/manifests, with the one key manifests.json.gz; other Secrets need fleetcast-admin
+---
+# Source: fleetcast/templates/user-roles-policy.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: fleetcast-edit
+  labels:
+    app.kubernetes.io/name: fleetcast
+    app.kubernetes.io/instance: "fleetcast"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: fleetcast-edit
+  validationActions: [Deny]

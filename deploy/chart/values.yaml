@@ -40,9 +40,11 @@ serviceAccount:
   annotations: {}
 
 userRoles:
-  # The ClusterRoles <name>-view and <name>-edit, to bind to people in hub namespaces.
+  # The ClusterRoles <name>-view, <name>-edit and <name>-admin, to bind to people in hub namespaces, and the admission
+  # policy that limits which Secrets an editor creates.
   create: true
-  # Adds them to Kubernetes' own view, edit and admin. Viewers can then read the Secrets that Works hold inline.
+  # Adds each to Kubernetes' own role of that name. Viewers can then read the Secrets that Works hold inline.
+  # Kubernetes' edit reads and writes every Secret, the members' credentials included, with or without this.
   aggregate: false
 
 search:

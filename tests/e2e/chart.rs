@@ -42,8 +42,13 @@ async fn the_plain_manifests_are_the_chart_and_its_crds_are_the_codes() {
         of_kind(&chart, "CustomResourceDefinition").map(|crd| from_value(crd["spec"].clone()).unwrap()).collect();
     assert!(shipped.len() == api::crds().len() && api::crds().iter().all(|crd| shipped.contains(&crd.spec)));
     let (policy, binding) = api::admission_policy();
-    assert_eq!(of_kind(&chart, "ValidatingAdmissionPolicy").next().unwrap()["spec"], json!(policy.spec));
-    assert_eq!(of_kind(&chart, "ValidatingAdmissionPolicyBinding").next().unwrap()["spec"], json!(binding.spec));
+    for object in [json!(policy), json!(binding)] {
+        let mut same_kind = of_kind(&chart, object["kind"].as_str().unwrap());
+        assert_eq!(
+            same_kind.find(|it| it["metadata"]["name"] == object["metadata"]["name"]).unwrap()["spec"],
+            object["spec"]
+        );
+    }
     let deployment = of_kind(&chart, "Deployment").next().unwrap();
     assert_eq!(deployment["metadata"]["labels"]["app.kubernetes.io/version"], env!("CARGO_PKG_VERSION"));
 }

@@ -1,5 +1,6 @@
+{{- /* Each role includes the one before it. None writes a status or the Lease, and none may search. */}}
 {{- if and .Values.userRoles.create (include "fleetcast.isNativeHub" .) }}
-{{- range $role := list "view" "edit" }}
+{{- range $role := list "view" "edit" "admin" }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -13,6 +14,35 @@ metadata:
 rules:
   - apiGroups: [fleetcast.io]
     resources: [memberclusters, works, worksets, resourceregistries]
-    verbs: [get, list, watch{{ if eq $role "edit" }}, create, update, patch, delete, deletecollection{{ end }}]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [get, list, watch]
+  {{- if ne $role "view" }}
+  - apiGroups: [fleetcast.io]
+    resources: [works, worksets]
+    verbs: [create, update, patch, delete, deletecollection]
+  # The payloads of `fleetcast apply`, and the key that they are named with.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [fleetcast-payload-key]
+    verbs: [get]
+  # No server has this resource. The admission policy recognizes the holders of this role by it.
+  - apiGroups: [admission.fleetcast.io]
+    resources: [payloads]
+    verbs: [create]
+  {{- end }}
+  {{- if eq $role "admin" }}
+  - apiGroups: [fleetcast.io]
+    resources: [memberclusters, resourceregistries]
+    verbs: [create, update, patch, delete, deletecollection]
+  # The members' credentials.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, list, watch, update, patch, delete, deletecollection]
+  {{- end }}
 {{- end }}
 {{- end }}
