@@ -85,7 +85,8 @@ impl<'a> Target<'a> {
         let (method, path, body) = match verb {
             Verb::Get => (Method::GET, object, None),
             Verb::List => (Method::GET, selected, None),
-            Verb::Watch => (Method::GET, format!("{selected}&watch=true"), None),
+            // With no version, the server first waits up to 3 seconds for its cache.
+            Verb::Watch => (Method::GET, format!("{selected}&watch=true&resourceVersion=0"), None),
             Verb::Create => (Method::POST, format!("{collection}?dryRun=All"), Some(self.manifest.clone())),
             Verb::Update => {
                 let changed = merged(self.site.read(&self.manifest).await, change);
