@@ -99,6 +99,14 @@ pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
+/// `text` as one word of a command that the user is to paste into a shell.
+pub fn shell_word(text: &str) -> String {
+    if text.chars().all(|character| character.is_ascii_alphanumeric() || "/._-".contains(character)) {
+        return text.to_owned();
+    }
+    format!("'{}'", text.replace('\'', r"'\''"))
+}
+
 /// Reports a failure, with its causes, on standard error.
 pub fn error(error: &(dyn std::error::Error + 'static)) {
     let lines: Vec<String> = causes(error).lines().map(safe).collect();

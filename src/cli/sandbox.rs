@@ -16,7 +16,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{Instant, sleep};
 
 use super::delivery::member_trouble;
-use super::output::{self, count};
+use super::output::{self, count, shell_word};
 use super::server::Server;
 use super::wait::progress::Progress;
 use super::{Outcome, join};
@@ -141,6 +141,7 @@ async fn register(hub: &Server, member: &Cluster, wave: u8) -> Outcome {
         labels,
         server: None,
         role: None,
+        scope: None,
     };
     request.send(hub).await?;
     Ok(())
@@ -177,13 +178,6 @@ fn welcome(sandbox: &Sandbox, kubeconfig: &Path, log: &Path, address: &str) -> S
         log = log.display(),
         export = style(crate::messages::safe(&export)).bold(),
     )
-}
-
-fn shell_word(text: &str) -> String {
-    if text.chars().all(|character| character.is_ascii_alphanumeric() || "/._-".contains(character)) {
-        return text.to_owned();
-    }
-    format!("'{}'", text.replace('\'', r"'\''"))
 }
 
 /// A link into the sandbox's private folder. If this process is killed, the link is left but leads nowhere.

@@ -4,7 +4,7 @@ use std::fmt::Debug;
 use std::time::Duration;
 
 use k8s_openapi::NamespaceResourceScope;
-use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams, Preconditions};
+use kube::api::{DeleteParams, GroupVersionKind, ListParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -83,7 +83,18 @@ impl Server {
 
     /// The objects of a kind in the namespace.
     pub fn objects<K: Object<Scope = NamespaceResourceScope>>(&self) -> Objects<K> {
-        Objects { api: Api::namespaced(self.client.clone(), &self.namespace), url: self.url.clone() }
+        self.objects_in(&self.namespace)
+    }
+
+    /// The objects of a kind in another namespace.
+    pub fn objects_in<K: Object<Scope = NamespaceResourceScope>>(&self, namespace: &str) -> Objects<K> {
+        Objects { api: Api::namespaced(self.client.clone(), namespace), url: self.url.clone() }
+    }
+
+    /// The resource that serves a kind, such as `deployments`, if discovery names one in time.
+    pub async fn plural(&self, kind: &GroupVersionKind) -> Option<String> {
+        let found = tokio::time::timeout(DEADLINE, kube::discovery::pinned_kind(&self.client, kind)).await;
+        found.ok()?.ok().map(|(resource, _)| resource.plural)
     }
 
     /// The objects of a kind that has no namespace.

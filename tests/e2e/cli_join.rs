@@ -1,11 +1,110 @@
 //! `join` and `unjoin`.
 
+mod namespaces;
+mod other_hubs;
+mod unjoin;
+
 use std::fs;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use fleetcast_actors::sandbox::Access;
 use serde_json::{Value, json};
 
-use crate::harness::{Fixture, Site, config_map, member_cluster, reference};
+use crate::harness::{Fixture, Site, config_map, eventually, member_cluster, reference};
+
+/// The flag that reaches a member as its administrator.
+pub fn as_admin(member: &Site) -> String {
+    format!("--member-kubeconfig={}", member.cluster.kubeconfig_path().display())
+}
+
+/// The account of a joined member, with the token that the hub holds.
+pub struct Account {
+    pub name: String,
+    pub access: Access,
+    member: Site,
+}
+
+impl Account {
+    pub async fn of(hub: &Site, name: &str, member: &Site) -> Self {
+        let stored = hub.read(&member_cluster(name)).await["spec"]["secretRef"].take();
+        let name = stored["name"].as_str().expect("a name").to_owned();
+        let data = hub.read(&reference("v1", "Secret", &name)).await["data"].take();
+        let encoded = data[stored["key"].as_str().unwrap_or("kubeconfig")].as_str().expect("a kubeconfig");
+        let kubeconfig: Value =
+            serde_json::from_slice(&BASE64_STANDARD.decode(encoded).expect("base64")).expect("JSON");
+        let token = kubeconfig["users"][0]["user"]["token"].as_str().expect("a token");
+        let access = member.cluster.admin().with_token(token);
+        Self { name, access, member: Site::open(member.cluster.clone(), "kube-system").await }
+    }
+
+    /// The status with which the member answers the token. A write is a dry run.
+    pub async fn status(&self, method: &str, path: &str) -> u16 {
+        let (uri, body) = if method == "GET" { (path.to_owned(), "") } else { (format!("{path}?dryRun=All"), "{}") };
+        let media = if method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
+        let request = http::Request::builder().method(method).uri(uri).header("content-type", media);
+        let request = request.body(body.as_bytes().to_vec().into()).expect("a well-formed request");
+        self.access.client().expect("a client").send(request).await.expect("an answer").status().as_u16()
+    }
+
+    pub async fn wait_status(&self, method: &str, path: &str, status: u16) {
+        let what = format!("{method} {path} to answer {status}");
+        eventually(&what, async || self.status(method, path).await, |found| *found == status).await;
+    }
+
+    pub async fn assert_valid(&self) {
+        assert_eq!(self.status("GET", "/api/v1/namespaces/kube-system").await, 200);
+    }
+
+    /// The member has nothing of the account, and answers its token with 401. A server caches a token for 10 seconds.
+    pub async fn assert_revoked(&self) {
+        assert_eq!(self.bindings().await, [""; 0]);
+        let token = reference("v1", "Secret", &format!("{}-token", self.name));
+        let role = reference("rbac.authorization.k8s.io/v1", "Role", &format!("{}-cluster-id", self.name));
+        for object in [self.reference(), token, role] {
+            assert_eq!(self.member.get(&object).await, None);
+        }
+        self.wait_status("GET", "/api/v1/namespaces/kube-system", 401).await;
+    }
+
+    /// Each binding that names the account, as `namespace:role`, sorted. `*` is the cluster, and the role `ID` reads
+    /// the cluster's ID.
+    pub async fn bindings(&self) -> Vec<String> {
+        let mut found = Vec::new();
+        for resource in ["clusterrolebindings", "rolebindings"] {
+            let request = http::Request::get(format!("/apis/rbac.authorization.k8s.io/v1/{resource}")).body(Vec::new());
+            let list: Value = self.member.client().request(request.expect("a request")).await.expect("list bindings");
+            for binding in list["items"].as_array().expect("items") {
+                if binding["subjects"][0]["name"] == self.name {
+                    let namespace = binding["metadata"]["namespace"].as_str().unwrap_or("*");
+                    let role = binding["roleRef"]["name"].as_str().expect("a role");
+                    found.push(format!("{namespace}:{}", role.replace(&format!("{}-cluster-id", self.name), "ID")));
+                }
+            }
+        }
+        found.sort();
+        found
+    }
+
+    async fn annotations(&self) -> Value {
+        self.member.read(&self.reference()).await["metadata"]["annotations"].take()
+    }
+
+    /// Makes the account what release 0.1.0 made, which differs only in having no annotations.
+    async fn remove_annotations(&self) {
+        self.member.patch(&self.reference(), json!({"metadata": {"annotations": null}})).await;
+    }
+
+    fn reference(&self) -> Value {
+        reference("v1", "ServiceAccount", &self.name)
+    }
+}
+
+/// The command that a line of `text` gives between backticks, if that line has `words`.
+#[track_caller]
+pub fn advised_command<'a>(text: &'a str, words: &str) -> &'a str {
+    let line = text.lines().find(|line| line.contains(words));
+    line.and_then(|line| line.split('`').nth(1)).unwrap_or_else(|| panic!("no command for {words:?} in {text}"))
+}
 
 /// A kubeconfig for member `a` whose user is an exec plugin. Returns the flag that names it.
 fn exec_plugin_kubeconfig(t: &Fixture) -> String {
@@ -24,7 +123,7 @@ fn exec_plugin_kubeconfig(t: &Fixture) -> String {
     format!("--member-kubeconfig={}", t.file("member").display())
 }
 
-/// What `join` has on a member for `name`.
+/// What `join` has on a member for `name`. The member is shared, so no other test may use that name.
 async fn traces(member: &Site, name: &str) -> Vec<Value> {
     let system = Site::open(member.cluster.clone(), "kube-system").await;
     let mut found = system.list("rbac.authorization.k8s.io/v1", "ClusterRoleBinding").await;
@@ -38,9 +137,9 @@ async fn traces(member: &Site, name: &str) -> Vec<Value> {
 async fn a_joined_member_gets_works_through_its_own_token_and_unjoin_leaves_nothing() {
     let t = Fixture::builder().controllers().two_members().start().await;
     let member = exec_plugin_kubeconfig(&t);
-    let ran = t.cli(&format!("join east {member} --labels env=prod --wait")).await.succeeds();
+    let ran = t.cli(&format!("join south {member} --labels env=prod --wait")).await.succeeds();
     assert!(ran.stderr.contains("has the role cluster-admin"), "{ran:#?}");
-    let registered = t.hub.read(&member_cluster("east")).await;
+    let registered = t.hub.read(&member_cluster("south")).await;
     let system = t.a.read(&reference("v1", "Namespace", "kube-system")).await;
     assert_eq!(registered["spec"]["clusterID"], system["metadata"]["uid"]);
     let stored = reference("v1", "Secret", registered["spec"]["secretRef"]["name"].as_str().unwrap());
@@ -49,39 +148,43 @@ async fn a_joined_member_gets_works_through_its_own_token_and_unjoin_leaves_noth
     assert_eq!(kubeconfig["users"][0]["user"].as_object().unwrap().keys().collect::<Vec<_>>(), ["token"]);
 
     let settings = config_map("settings", json!({}));
-    t.cli_apply("web --cluster east --wait", &[&settings]).await.succeeds();
+    t.cli_apply("web --cluster south --wait", &[&settings]).await.succeeds();
     t.a.read(&settings).await;
-    t.cli(&format!("unjoin east {member}")).await.fails_with("still used by work/web");
+    t.cli(&format!("unjoin south {member}")).await.fails_with(
+        "still used by work/web; add --keep to leave their objects on the member, or --drain to delete their objects",
+    );
     t.cli("delete web --wait").await.succeeds();
 
-    t.cli(&format!("join east {member} --labels wave=1 --role view")).await.succeeds();
-    assert_eq!(t.hub.read(&member_cluster("east")).await["metadata"]["labels"], json!({"env": "prod", "wave": "1"}));
+    t.cli(&format!("join south {member} --labels wave=1 --role view")).await.succeeds();
+    assert_eq!(t.hub.read(&member_cluster("south")).await["metadata"]["labels"], json!({"env": "prod", "wave": "1"}));
     let other = format!("--member-kubeconfig={}", t.b().cluster.kubeconfig_path().display());
-    t.cli(&format!("join east {other}")).await.fails_with("is a different cluster");
-    t.cli(&format!("unjoin east {other}")).await.fails_with("is a different cluster");
+    t.cli(&format!("join south {other}")).await.fails_with("is a different cluster");
+    t.cli(&format!("unjoin south {other}")).await.fails_with("is a different cluster");
     let mark = async |value: Value| {
         t.hub.patch(&stored, json!({"metadata": {"labels": {"fleetcast.io/joined": value}}})).await
     };
     mark(Value::Null).await;
-    t.cli(&format!("join east {member} --role edit")).await.fails_with("was not made by `fleetcast join`");
+    t.cli(&format!("join south {member} --role edit")).await.fails_with("was not made by `fleetcast join`");
     mark(json!("true")).await;
-    let made = traces(&t.a, "east").await;
+    let made = traces(&t.a, "south").await;
     assert_eq!((made.len(), &made[0]["roleRef"]["name"]), (3, &json!("view")));
 
-    t.cli(&format!("unjoin east {member} --wait")).await.succeeds();
-    assert_eq!(traces(&t.a, "east").await, [] as [Value; 0]);
-    assert_eq!((t.hub.get(&member_cluster("east")).await, t.hub.get(&stored).await), (None, None));
+    t.cli(&format!("unjoin south {member} --wait")).await.succeeds();
+    assert_eq!(traces(&t.a, "south").await, [] as [Value; 0]);
+    assert_eq!((t.hub.get(&member_cluster("south")).await, t.hub.get(&stored).await), (None, None));
 }
 
 #[tokio::test]
 async fn a_join_that_fails_leaves_nothing_and_others_registrations_are_left_alone() {
     let t = Fixture::builder().controllers().manager_stopped().start().await;
     let member = exec_plugin_kubeconfig(&t);
-    t.cli("join west").await.fails_with("has no context \"west\" (it has hub)");
-    t.cli(&format!("join west {member} --role missing")).await.fails_with("has no ClusterRole \"missing\"");
-    t.cli(&format!("join west {member} --role system:discovery")).await.fails_with("the new credentials do not work");
-    assert_eq!(traces(&t.a, "west").await, [] as [Value; 0]);
-    assert_eq!(t.hub.get(&member_cluster("west")).await, None);
+    t.cli("join refused").await.fails_with("has no context \"refused\" (it has hub)");
+    t.cli(&format!("join refused {member} --role missing")).await.fails_with("has no ClusterRole \"missing\"");
+    t.cli(&format!("join refused {member} --role system:discovery"))
+        .await
+        .fails_with("the new credentials do not work");
+    assert_eq!(traces(&t.a, "refused").await, [] as [Value; 0]);
+    assert_eq!(t.hub.get(&member_cluster("refused")).await, None);
 
     t.cli(&format!("join a {member}")).await.fails_with("was not registered by `fleetcast join`");
     t.cli(&format!("unjoin a {member}")).await.fails_with("was not registered by `fleetcast join`");
@@ -91,15 +194,16 @@ async fn a_join_that_fails_leaves_nothing_and_others_registrations_are_left_alon
 async fn the_hub_is_given_the_server_flag_and_an_abandoned_member_is_not_contacted() {
     let t = Fixture::builder().controllers().start().await;
     let relayed = t.a.cluster.admin().via(&t.a.relay).url();
-    let ran = t.cli(&format!("join north {} --server {relayed} --wait", exec_plugin_kubeconfig(&t))).await.succeeds();
-    assert_eq!(ran.stdout, format!("membercluster/north joined ({relayed})\n"));
+    let ran =
+        t.cli(&format!("join abandoned {} --server {relayed} --wait", exec_plugin_kubeconfig(&t))).await.succeeds();
+    assert_eq!(ran.stdout, format!("membercluster/abandoned joined ({relayed})\n"));
 
     let closed = t.a.cluster.relay().unwrap();
     closed.cut();
-    let again = format!("join north {} --wait --server", exec_plugin_kubeconfig(&t));
+    let again = format!("join abandoned {} --wait --server", exec_plugin_kubeconfig(&t));
     t.cli(&format!("{again} {} --timeout 2s", t.a.cluster.admin().via(&closed).url())).await.fails_with("timed out");
     t.cli(&format!("{again} {relayed}")).await.succeeds();
 
-    t.cli("unjoin north --abandon --wait").await.succeeds();
-    assert_eq!(traces(&t.a, "north").await.len(), 3);
+    t.cli("unjoin abandoned --abandon --wait").await.succeeds();
+    assert_eq!(traces(&t.a, "abandoned").await.len(), 3);
 }

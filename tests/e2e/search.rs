@@ -3,6 +3,7 @@
 
 mod access;
 mod caller;
+mod joined_member;
 mod kubectl;
 mod registries;
 mod rotation;

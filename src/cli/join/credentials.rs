@@ -1,21 +1,29 @@
 //! The kubeconfig that the hub keeps for a member.
 
+use std::collections::BTreeMap;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
+use fleetcast_actors::api::MemberCluster;
+use k8s_openapi::ByteString;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use super::Error;
-use super::account::{self, Grant, PATIENCE, POLL};
+use super::account::{self, PATIENCE, POLL, Token};
 use crate::cli::output::pem;
 use crate::cli::server::Server;
+use crate::names;
+
+/// Where the manager looks in the hub's Secret unless `secretRef.key` is set.
+const KEY: &str = "kubeconfig";
 
 /// A kubeconfig with nothing but an address, an authority and the account's token, all inline.
-pub fn kubeconfig(url: &str, context: &kube::Config, grant: &Grant) -> String {
+pub fn kubeconfig(url: &str, context: &kube::Config, token: &Token) -> String {
     let authority = match &context.root_cert {
         Some(certificates) => Some(certificates.iter().map(|der| pem(der)).collect::<String>().into_bytes()),
         // The hub does check certificates, so it needs the cluster's own authority.
-        None if context.accept_invalid_certs => grant.authority.clone(),
+        None if context.accept_invalid_certs => token.authority.clone(),
         None => None,
     };
     let mut cluster = json!({"server": url});
@@ -29,7 +37,7 @@ pub fn kubeconfig(url: &str, context: &kube::Config, grant: &Grant) -> String {
         "apiVersion": "v1",
         "kind": "Config",
         "clusters": [{"name": "member", "cluster": cluster}],
-        "users": [{"name": "fleetcast", "user": {"token": grant.token}}],
+        "users": [{"name": "fleetcast", "user": {"token": token.value}}],
         "contexts": [{"name": "member", "context": {"cluster": "member", "user": "fleetcast"}}],
         "current-context": "member",
     });
@@ -56,4 +64,27 @@ pub async fn check(kubeconfig: &str, context: &kube::Config) -> Result<String, E
             result => return result,
         }
     }
+}
+
+/// Puts `kubeconfig` into a Secret's data, and returns the `secretRef.key` for it. A changed one gets a key of its own:
+/// that changes the MemberCluster's generation, so an earlier Ready does not pass for its own. The key in use stays,
+/// since the member needs it until then.
+pub fn store(
+    data: &mut BTreeMap<String, ByteString>,
+    current: Option<&MemberCluster>,
+    kubeconfig: String,
+) -> Option<String> {
+    let kubeconfig = ByteString(kubeconfig.into_bytes());
+    let Some(current) = current else {
+        *data = [(KEY.to_owned(), kubeconfig)].into();
+        return None;
+    };
+    let in_use = current.spec.secret_ref.key.as_deref().unwrap_or(KEY);
+    if data.get(in_use) == Some(&kubeconfig) {
+        return current.spec.secret_ref.key.clone();
+    }
+    let key = names::hashed(KEY, &kubeconfig.0);
+    data.retain(|key, _| key == in_use);
+    data.insert(key.clone(), kubeconfig);
+    Some(key)
 }

@@ -50,6 +50,10 @@ pub struct WaitArgs {
 }
 
 impl WaitArgs {
+    pub fn timeout(&self) -> Duration {
+        self.timeout
+    }
+
     /// Follows `written` to `goal`. A later object of the same name does not count as it.
     pub async fn until(&self, hub: &Server, written: &Delivery, goal: Goal) -> Result<(), Error> {
         let judge = |snapshot: Snapshot| {

@@ -1,0 +1,253 @@
+//! `fleetcast join`.
+
+use std::collections::BTreeMap;
+
+use fleetcast_actors::api::{MemberCluster, MemberClusterSpec};
+use k8s_openapi::api::core::v1::{Namespace, Secret};
+use k8s_openapi::api::rbac::v1::ClusterRole;
+use kube::ResourceExt;
+use serde_json::json;
+
+use super::account::{self, Account, Holder, NAMESPACE, Stored};
+use super::rights::{CLUSTER_ROLE, Rights, Scope};
+use super::stranded::Coverage;
+use super::{ACCOUNT, Error, MemberArgs, account_of, confirm_cluster, connect};
+use super::{credentials, marked, other_accounts, stranded};
+use crate::cli::server::Server;
+use crate::cli::wait::{self, WaitArgs};
+use crate::cli::{Outcome, output};
+use crate::connection::ConnectionArgs;
+use crate::messages::causes;
+use crate::names;
+
+#[derive(clap::Args)]
+pub struct JoinArgs {
+    #[command(flatten)]
+    member: MemberArgs,
+    /// Labels for selectors to match, such as env=prod,wave=1
+    #[arg(long, value_name = "LABELS", value_delimiter = ',', value_parser = names::label_pair)]
+    labels: Vec<(String, String)>,
+    /// The member's address as the hub sees it [default: the context's]
+    #[arg(long, value_name = "URL", value_parser = names::https_url)]
+    server: Option<String>,
+    /// The only namespaces of the member in which the hub gets rights [default: all, or those it has]
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', value_parser = names::label)]
+    namespaces: Vec<String>,
+    /// Lift the limit of an earlier --namespaces
+    #[arg(long, conflicts_with = "namespaces")]
+    all_namespaces: bool,
+    /// The ClusterRole that the hub gets on the member [default: cluster-admin, admin with --namespaces, or the one
+    /// chosen before]
+    #[arg(long, value_name = "NAME", value_parser = names::path_segment)]
+    role: Option<String>,
+    #[command(flatten)]
+    wait: WaitArgs,
+    #[command(flatten)]
+    connection: ConnectionArgs,
+}
+
+pub async fn join(args: JoinArgs) -> Outcome {
+    let hub = Server::new(args.connection.config().await?)?;
+    let request = Request {
+        name: args.member.name.clone(),
+        context: args.member.config(&args.connection.cluster).await?,
+        labels: args.labels.into_iter().collect(),
+        server: args.server,
+        role: args.role,
+        scope: (args.all_namespaces || !args.namespaces.is_empty()).then(|| Scope::of(&args.namespaces)),
+    };
+    let Joined { registered, member, account, rights, url } = request.send(&hub).await?;
+    output::hint(&format!(
+        "ServiceAccount {NAMESPACE}/{account} has {rights}, \
+         and whoever may create Works in namespace {:?} of the hub acts with it",
+        hub.namespace
+    ));
+    warn_of_weak_limit(&rights);
+    let revoke_command = |account: &str| args.member.revoke_command(&args.connection.cluster, account);
+    if let Err(error) = other_accounts::report(&hub, &member, &account, revoke_command).await {
+        output::warn(&format!("cannot tell whether other hubs have accounts on the member: {}", causes(&error)));
+    }
+    output::report(&format!("membercluster/{} joined ({url})", registered.name_any()));
+    Ok(args.wait.until_member(&hub, &registered, wait::joined).await?)
+}
+
+fn warn_of_weak_limit(rights: &Rights) {
+    let Scope::Namespaces(namespaces) = &rights.scope else { return };
+    if namespaces.contains(NAMESPACE) {
+        output::warn(&format!("{NAMESPACE} holds the tokens of every hub, so rights there can reach the whole member"));
+    }
+    if rights.role == CLUSTER_ROLE {
+        output::warn(&format!(
+            "{CLUSTER_ROLE} lets a Work delete quotas, and the token relabel the namespaces; --role admin does not"
+        ));
+    }
+}
+
+/// A member to register, or to bring up to date.
+pub struct Request {
+    pub name: String,
+    /// How the user reaches the member. These credentials are not stored.
+    pub context: kube::Config,
+    pub labels: BTreeMap<String, String>,
+    pub server: Option<String>,
+    pub role: Option<String>,
+    pub scope: Option<Scope>,
+}
+
+pub struct Joined {
+    registered: MemberCluster,
+    member: Server,
+    account: String,
+    rights: Rights,
+    url: String,
+}
+
+/// What is known and decided before the first write.
+struct Plan<'a> {
+    current: Option<MemberCluster>,
+    account: Account<'a>,
+    holder: Holder,
+    rights: Rights,
+    url: &'a str,
+    cluster_id: String,
+}
+
+impl Request {
+    /// Registers the member. If that fails, it restores what the member and the hub had.
+    pub async fn send(&self, hub: &Server) -> Result<Joined, Error> {
+        let member = connect(self.context.clone())?;
+        let url = self.server.clone().unwrap_or_else(|| member.url.clone());
+        names::https_url(&url).map_err(|_| Error::NotHttps(url.clone()))?;
+        let current = hub.objects::<MemberCluster>().get(&self.name).await?;
+        let cluster_id = account::cluster_id(&member).await?;
+        let holder = Holder::new(hub, &self.name);
+        let name = match &current {
+            Some(current) if current.metadata.deletion_timestamp.is_some() => {
+                return Err(Error::Leaving(self.name.clone()));
+            }
+            Some(current) => {
+                confirm_cluster(current, &cluster_id, &member.url)?;
+                account_of(current)?
+            }
+            None => holder.account_name(&hub.url, &hub.authorities),
+        };
+        let account = Account { member: &member, name: &name };
+        let before = account.read_for(&holder).await?;
+        let declared = current.as_ref().map_or(Scope::Cluster, |current| Scope::of(&current.spec.namespaces));
+        let granted = before.rights();
+        let rights = Rights::choose(self.role.as_deref(), self.scope.as_ref(), &declared, granted.as_ref())?;
+        let role = look_up(&member, &rights).await?;
+        if current.is_some() && (granted.as_ref() != Some(&rights) || declared != rights.scope) {
+            stranded::warn(hub, &self.name, Coverage::new(&member, rights.scope.clone(), Some(role))).await;
+        }
+
+        let plan = Plan { current, account, holder, rights, url: &url, cluster_id };
+        let secret_before = marked::get(&hub.objects::<Secret>(), &name).await?;
+        let registered = match self.register(hub, &plan, secret_before.clone()).await {
+            Ok(registered) => registered,
+            Err(error) => {
+                self.restore(hub, &plan, &before, secret_before).await;
+                return Err(error);
+            }
+        };
+        if let Some(earlier) = before.holder().filter(|earlier| earlier.hub != plan.holder.hub) {
+            output::warn(&format!(
+                "the hub {} was given the same account; to end that hub's access, \
+                 delete the member's Secret {NAMESPACE}/{} and join again",
+                earlier.hub,
+                plan.account.token_name()
+            ));
+        }
+        let rights = plan.rights;
+        Ok(Joined { registered, member, account: name, rights, url })
+    }
+
+    async fn register(&self, hub: &Server, plan: &Plan<'_>, stored: Option<Secret>) -> Result<MemberCluster, Error> {
+        let Plan { account, url, .. } = plan;
+        let token = account.grant(&plan.holder, &plan.rights).await?;
+        let kubeconfig = credentials::kubeconfig(url, &self.context, &token);
+        match credentials::check(&kubeconfig, &self.context).await {
+            Ok(found) if found == plan.cluster_id => {}
+            Ok(_) => return Err(Error::OtherCluster { name: self.name.clone(), url: (*url).to_owned() }),
+            // The address may be one that only the hub can reach.
+            Err(Error::Server(error)) if error.code().is_none() && *url != account.member.url => {
+                output::warn(&format!("--server does not work from here: {}", causes(&error)));
+                output::hint("--wait, or `fleetcast status`, shows whether it works from the hub");
+            }
+            Err(error) => return Err(Error::Check(error.into())),
+        }
+
+        let mut secret =
+            stored.unwrap_or_else(|| Secret { metadata: marked::metadata(account.name), ..Secret::default() });
+        let key = credentials::store(secret.data.get_or_insert_default(), plan.current.as_ref(), kubeconfig);
+        hub.objects().put(&secret).await?;
+
+        let mut member = MemberCluster::new(&self.name, MemberClusterSpec::new(account.name));
+        member.spec.secret_ref.key = key;
+        member.spec.cluster_id = Some(plan.cluster_id.clone());
+        member.spec.namespaces = plan.rights.scope.namespaces();
+        member.labels_mut().clone_from(&self.labels);
+        member.annotations_mut().insert(ACCOUNT.to_owned(), account.name.to_owned());
+        let mut patch = json!(member);
+        if self.scope == Some(Scope::Cluster) {
+            patch["spec"]["namespaces"] = json!(null);
+        }
+        let members = hub.objects::<MemberCluster>();
+        match members.merge(&self.name, patch).await? {
+            Some(updated) => Ok(updated),
+            None => Ok(members.put(&member).await?),
+        }
+    }
+
+    /// Only warns of its own failures, since the first error is the one to report.
+    async fn restore(&self, hub: &Server, plan: &Plan<'_>, before: &Stored, secret_before: Option<Secret>) {
+        let name = plan.account.name;
+        // A write whose answer was lost may have succeeded, or another `join` may have. The MemberCluster then needs the
+        // new Secret and account.
+        let spec = |member: &Option<MemberCluster>| member.as_ref().map(|member| member.spec.clone());
+        let now = hub.objects::<MemberCluster>().get(&self.name).await;
+        if now.as_ref().is_ok_and(|now| spec(now) != spec(&plan.current)) {
+            output::warn("the MemberCluster has changed, so nothing is restored; run the command again");
+            return;
+        }
+        if now.is_ok()
+            && let Err(error) = restore_secret(hub, name, secret_before).await
+        {
+            output::warn(&format!("cannot restore the hub's Secret {name}: {}", causes(&error)));
+        }
+        if let Err(error) = plan.account.restore(before).await {
+            output::warn(&format!(
+                "{NAMESPACE}/{name} may be left on the member with {}; join again with --role and --namespaces: {}",
+                plan.rights,
+                causes(&error)
+            ));
+        }
+    }
+}
+
+async fn restore_secret(hub: &Server, name: &str, before: Option<Secret>) -> Result<(), Error> {
+    let secrets = hub.objects::<Secret>();
+    match (marked::get(&secrets, name).await?, before) {
+        (Some(now), None) => secrets.delete(&now).await?,
+        (Some(now), Some(before)) if now.data != before.data => {
+            secrets.put(&Secret { data: before.data, ..now }).await?;
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
+/// Returns the role of `rights`, if the member has that role and each of the namespaces.
+///
+/// A missing namespace is not created. It would have no quota and no Pod Security level, and the team cannot add them.
+async fn look_up(member: &Server, rights: &Rights) -> Result<ClusterRole, Error> {
+    for namespace in rights.scope.namespaces() {
+        // The name may come from an annotation on the member.
+        if names::label(&namespace).is_err() || member.cluster_objects::<Namespace>().get(&namespace).await?.is_none() {
+            return Err(Error::NoSuchNamespace(namespace));
+        }
+    }
+    let missing = || Error::NoSuchRole(rights.role.clone());
+    names::path_segment(&rights.role).map_err(|_| missing())?;
+    member.cluster_objects::<ClusterRole>().get(&rights.role).await?.ok_or_else(missing)
+}

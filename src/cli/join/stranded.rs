@@ -1,0 +1,98 @@
+//! Delivered objects that the hub could no longer update or delete with narrower rights.
+
+use std::collections::HashMap;
+
+use fleetcast_actors::api::{ManifestStatus, Work};
+use k8s_openapi::api::rbac::v1::ClusterRole;
+use kube::api::{GroupVersionKind, TypeMeta};
+
+use super::rights::Scope;
+use super::works_of;
+use crate::cli::delivery::keeper;
+use crate::cli::output;
+use crate::cli::server::Server;
+use crate::messages::{causes, some_of};
+use crate::names;
+
+/// Tells which objects on a member a role reaches within a scope.
+pub struct Coverage<'a> {
+    member: &'a Server,
+    scope: Scope,
+    /// Without a role, only the scope counts.
+    role: Option<ClusterRole>,
+    plurals: HashMap<GroupVersionKind, Option<String>>,
+}
+
+impl<'a> Coverage<'a> {
+    pub fn new(member: &'a Server, scope: Scope, role: Option<ClusterRole>) -> Self {
+        Self { member, scope, role, plurals: HashMap::new() }
+    }
+
+    /// Whether the hub is known to lack the rights to update or delete the object.
+    pub async fn strands(&mut self, entry: &ManifestStatus) -> bool {
+        if !self.scope.contains(entry.namespace.as_deref()) {
+            return true;
+        }
+        let types = TypeMeta { api_version: entry.api_version.clone(), kind: entry.kind.clone() };
+        let (Some(role), Ok(kind)) = (&self.role, GroupVersionKind::try_from(types)) else { return false };
+        // A tenant writes the apiVersion, and discovery puts it into a URL.
+        if names::label(&kind.version).is_err() || !kind.group.is_empty() && names::subdomain(&kind.group).is_err() {
+            return false;
+        }
+        if !self.plurals.contains_key(&kind) {
+            self.plurals.insert(kind.clone(), self.member.plural(&kind).await);
+        }
+        let plural = self.plurals.get(&kind).and_then(Option::as_deref);
+        plural.is_some_and(|plural| !can_manage(role, &kind.group, plural))
+    }
+}
+
+/// It does not refuse, because a team could then keep its rights by leaving an object in a namespace.
+pub async fn warn(hub: &Server, name: &str, mut coverage: Coverage<'_>) {
+    let works = match works_of(hub, name).await {
+        Ok(works) => works,
+        Err(error) => {
+            output::warn(&format!("cannot tell whether the new rights cover what was delivered: {}", causes(&error)));
+            return;
+        }
+    };
+    for work in &works {
+        let mut stranded = Vec::new();
+        for entry in delivered(work) {
+            if coverage.strands(entry).await {
+                stranded.push(title(entry));
+            }
+        }
+        if !stranded.is_empty() {
+            output::warn(&format!(
+                "with the new rights, {} cannot update or delete {}; \
+                 they stay on the member until you delete them there, or join with wider rights",
+                keeper(work),
+                some_of(&stranded)
+            ));
+        }
+    }
+}
+
+/// The entries of the objects that `work` owns.
+pub fn delivered(work: &Work) -> impl Iterator<Item = &ManifestStatus> {
+    work.status.iter().flat_map(|status| &status.manifests).filter(|entry| entry.uid.is_some())
+}
+
+/// Such as `ConfigMap shop/settings`.
+pub fn title(entry: &ManifestStatus) -> String {
+    let namespace = entry.namespace.as_ref().map(|namespace| format!("{namespace}/")).unwrap_or_default();
+    format!("{} {namespace}{}", entry.kind, entry.name)
+}
+
+fn can_manage(role: &ClusterRole, group: &str, plural: &str) -> bool {
+    let has = |list: &[String], wanted: &str| list.iter().any(|item| item == wanted || item == "*");
+    ["list", "watch", "patch", "delete"].into_iter().all(|verb| {
+        role.rules.iter().flatten().any(|rule| {
+            has(&rule.verbs, verb)
+                && has(rule.api_groups.as_deref().unwrap_or_default(), group)
+                && has(rule.resources.as_deref().unwrap_or_default(), plural)
+                && rule.resource_names.as_ref().is_none_or(Vec::is_empty)
+        })
+    })
+}
