@@ -1,7 +1,9 @@
 //! The pages in `docs/guides/`, word for word. Each page has a module of its name.
 
+mod join_real_clusters;
 mod recover_from_a_lost_hub;
 mod rename_or_split_a_bundle;
+mod retire_a_cluster;
 mod take_over_a_helm_release;
 
 use std::collections::BTreeMap;
