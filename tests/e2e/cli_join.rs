@@ -20,7 +20,9 @@ pub fn as_admin(member: &Site) -> String {
 /// The account of a joined member, with the token that the hub holds.
 pub struct Account {
     pub name: String,
-    pub access: Access,
+    access: Access,
+    /// The part of the token that is signed.
+    claims: String,
     member: Site,
 }
 
@@ -34,7 +36,8 @@ impl Account {
             serde_json::from_slice(&BASE64_STANDARD.decode(encoded).expect("base64")).expect("JSON");
         let token = kubeconfig["users"][0]["user"]["token"].as_str().expect("a token");
         let access = member.cluster.admin().with_token(token);
-        Self { name, access, member: Site::open(member.cluster.clone(), "kube-system").await }
+        let claims = token.split('.').nth(1).expect("a JWT").to_owned();
+        Self { name, access, claims, member: Site::open(member.cluster.clone(), "kube-system").await }
     }
 
     /// The status with which the member answers the token. A write is a dry run.

@@ -130,7 +130,12 @@ impl Account<'_> {
         if rights.scope != Scope::Cluster {
             annotations.insert(NAMESPACES.to_owned(), rights.scope.namespaces().join(","));
         }
-        // The annotations come first, so that a `join` after an interrupted one does not fall back to the defaults.
+        // A token holds only names and the ServiceAccount's UID, and an RSA signature is deterministic. So without a new
+        // ServiceAccount, a new Secret would get the deleted token again.
+        if marked::get(&self.member.objects::<Secret>(), &self.token_name()).await?.is_none() {
+            marked::delete(&self.member.objects::<ServiceAccount>(), self.name).await?;
+        }
+        // The annotations come before the bindings, so that a `join` after an interrupted one does not fall back to the defaults.
         self.annotate(&annotations).await?;
         Bindings::granting(self, rights).write(self).await?;
         let secret = self.token_secret().await?;

@@ -103,7 +103,11 @@ async fn an_account_of_the_first_release_keeps_its_token_and_its_role() {
     assert!(ran.stderr.contains("the hub https://lost.example.com was given the same account"), "{ran:#?}");
     account.member.delete(&reference("v1", "Secret", &format!("{}-token", account.name))).await;
     t.cli(&join).await.succeeds();
-    Account::of(&t.hub, "east", &t.a).await.assert_valid().await;
+    let rotated = Account::of(&t.hub, "east", &t.a).await;
+    // The sandbox's signatures are random. With an RSA key, as most clusters have, equal claims are an equal token.
+    assert_ne!(rotated.claims, account.claims);
+    rotated.assert_valid().await;
+    assert_eq!(rotated.bindings().await, ["*:view"]);
     account.wait_status("GET", "/api/v1/namespaces/kube-system", 401).await;
 }
 
