@@ -1,5 +1,6 @@
 //! The pages in `docs/guides/`, word for word. Each page has a module of its name.
 
+mod give_a_team_its_own_namespaces;
 mod join_real_clusters;
 mod recover_from_a_lost_hub;
 mod rename_or_split_a_bundle;
