@@ -68,11 +68,12 @@ impl Removal<'_> {
         Ok(())
     }
 
+    /// A cluster-scoped object holds up no deletion, since the manager leaves it where it is.
     fn out_of_scope(&self, works: &[Work]) -> Option<String> {
         let scope = Scope::of(&self.registered.spec.namespaces);
-        let outside = works.iter().flat_map(stranded::delivered);
+        let namespaced = works.iter().flat_map(stranded::delivered).filter(|entry| entry.namespace.is_some());
         let titles: Vec<String> =
-            outside.filter(|entry| !scope.contains(entry.namespace.as_deref())).map(stranded::title).collect();
+            namespaced.filter(|entry| !scope.contains(entry.namespace.as_deref())).map(stranded::title).collect();
         (!titles.is_empty()).then(|| format!("spec.namespaces leaves out {}", some_of(&titles)))
     }
 
@@ -162,7 +163,8 @@ impl Removal<'_> {
         Ok(outage.or_else(applied).unwrap_or_else(|| NO_STATUS.to_owned()))
     }
 
-    /// Whether the manager has finished with each object of a deleted Work that its rights reach.
+    /// Whether the manager has finished with each object of a deleted Work that its rights reach. A Work with no
+    /// entry left waits only for a kind that the manager cannot list.
     async fn has_only_stranded_objects(&mut self, work: &Work) -> bool {
         let current =
             work.status.as_ref().filter(|status| Some(status.observed_generation) == work.metadata.generation);
@@ -172,7 +174,7 @@ impl Removal<'_> {
                 return false;
             }
         }
-        !status.manifests.is_empty()
+        true
     }
 }
 

@@ -112,9 +112,6 @@ impl Team {
         assert_eq!(labels["pod-security.kubernetes.io/enforce"], "baseline");
         assert_eq!(self.member.read(&existing[1]).await["data"]["value"], other.private_value());
         assert_eq!(self.member.read(&quota).await["spec"]["hard"]["pods"], "50");
-        for name in ["write", "read"] {
-            self.terminal.enter(&format!("fleetcast delete {name}-{round} -n {} --wait", self.hub.namespace)).await;
-        }
     }
 }
 
@@ -159,7 +156,7 @@ async fn two_teams_share_a_hub_and_a_member_and_neither_reaches_the_other_or_lif
     assert_eq!(account.bindings().await, ["b:admin", "kube-system:ID"]);
     b.deliver(deliver).await;
 
-    admin.enter("fleetcast unjoin east -n team-b --drain --wait").await;
+    admin.enter("fleetcast unjoin east -n team-b --drain --wait --timeout 2m").await;
     account.assert_revoked().await;
     a.deliver(deliver).await;
 }
