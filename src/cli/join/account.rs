@@ -135,7 +135,7 @@ impl Account<'_> {
         if marked::get(&self.member.objects::<Secret>(), &self.token_name()).await?.is_none() {
             marked::delete(&self.member.objects::<ServiceAccount>(), self.name).await?;
         }
-        // The annotations come before the bindings, so that a `join` after an interrupted one does not fall back to the defaults.
+        // These come before the bindings, so that a `join` after an interrupted one does not use the defaults.
         self.annotate(&annotations).await?;
         Bindings::granting(self, rights).write(self).await?;
         let secret = self.token_secret().await?;

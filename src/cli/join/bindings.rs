@@ -111,5 +111,5 @@ fn cluster_id_name(account: &Account<'_>) -> String {
 }
 
 fn role_ref(kind: &str, name: &str) -> RoleRef {
-    RoleRef { api_group: RBAC_GROUP.to_owned().into(), kind: kind.into(), name: name.into() }
+    RoleRef { api_group: RBAC_GROUP.into(), kind: kind.into(), name: name.into() }
 }
