@@ -83,7 +83,11 @@ async fn step(site: &Site, member: &MemberSource) -> Result<Option<u64>, HubErro
     };
     if !users.is_empty() {
         let names = join(users.iter().map(|work| work.record.key.name().to_owned()));
-        let message = format!("delete the Works that still use it, or annotate it fleetcast.io/abandon=true: {names}");
+        let message = format!(
+            "Works still use it; `fleetcast unjoin --keep` leaves their objects on the member, and `--drain` deletes \
+             them, as deleting the Works does; if the member is gone for good, annotate it \
+             fleetcast.io/abandon=true: {names}"
+        );
         status.conditions.push(condition(conditions::DELETING, Some(true), "WorksRemain", message, record.generation));
     }
     keep_transition_times(&mut status.conditions, &stored.conditions, jiff::Timestamp::now());

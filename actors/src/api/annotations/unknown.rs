@@ -9,7 +9,7 @@ const SETTINGS: [&str; 9] =
     [ON_DELETE, ON_CONFLICT, ON_DRIFT, ON_IMMUTABLE, ON_SUSPEND, IGNORE_FIELDS, STATUS_FIELDS, SUSPENDED, ABANDON];
 
 /// The keys that the manager and the command line write. An export from a cluster can have any of them.
-const WRITTEN: [&str; 15] = [
+const WRITTEN: [&str; 20] = [
     OWNER,
     SEAL,
     HASH,
@@ -23,6 +23,11 @@ const WRITTEN: [&str; 15] = [
     CLUSTER,
     COLLECT,
     "fleetcast.io/account",
+    "fleetcast.io/hub",
+    "fleetcast.io/hub-namespace",
+    "fleetcast.io/member",
+    "fleetcast.io/role",
+    "fleetcast.io/namespaces",
     "fleetcast.io/hub-id",
     "fleetcast.io/api",
 ];
