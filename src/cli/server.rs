@@ -38,6 +38,20 @@ impl Error {
         matches!(self.code(), Some(401 | 403))
     }
 
+    /// Admission and quotas answer with 403 too.
+    pub fn is_refused_by_rbac(&self) -> bool {
+        self.is_forbidden_with("is forbidden: User \"")
+    }
+
+    pub fn is_over_quota(&self) -> bool {
+        self.is_forbidden_with("exceeded quota")
+    }
+
+    fn is_forbidden_with(&self, words: &str) -> bool {
+        matches!(self, Self::Request { source, .. }
+            if matches!(&**source, kube::Error::Api(status) if status.code == 403 && status.message.contains(words)))
+    }
+
     /// Whether a create failed because the name is taken. A busy ResourceQuota answers with 409 too.
     pub fn is_already_exists(&self) -> bool {
         matches!(self, Self::Request { source, .. }

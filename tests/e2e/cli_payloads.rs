@@ -137,3 +137,21 @@ async fn a_payload_is_kept_for_a_staged_rollout_and_for_a_set_with_no_member() {
     };
     eventually("only the idle set's payload to be left", payloads, |left| *left == 1).await;
 }
+
+#[tokio::test]
+async fn a_full_quota_of_secrets_refuses_only_a_new_payload() {
+    let t = Fixture::new().await;
+    t.cli_apply("web --cluster a --wait", &[&login("one")]).await.succeeds();
+    // The hub runs no controller that would fill in the status.
+    let limit = json!({"count/secrets": "1"});
+    let quota = t.hub.create(&merged(reference("v1", "ResourceQuota", "full"), json!({"spec": {"hard": limit}}))).await;
+    t.hub.patch_status(&quota, json!({"hard": limit, "used": limit})).await;
+    let probe = merged(secret("", json!({})), json!({"metadata": {"generateName": "probe-"}}));
+    let is_full =
+        async || t.hub.try_create(&probe).await.is_err_and(|error| error.to_string().contains("exceeded quota"));
+    eventually("the quota to hold", is_full, |is_full| *is_full).await;
+
+    assert!(t.cli_apply("web --cluster a", &[&login("one")]).await.succeeds().stdout.contains("unchanged"));
+    let ran = t.cli_apply("web --cluster a", &[&login("two")]).await.fails_with("exceeded quota");
+    assert!(!ran.stderr.contains("fleetcast-edit"), "{ran:#?}");
+}

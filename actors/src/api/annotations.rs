@@ -56,4 +56,4 @@ pub const COLLECT_LATER: &str = "later";
 /// On a set's Work, which of `deliveryPaused` and `onDelete` the set has turned on, separated by commas, or `none`.
 pub(crate) const SET_BY_WORK_SET: &str = "fleetcast.io/set-by-work-set";
 /// On a set's Work, a digest of its spec, from when that fails until it is Ready. It keeps a rollout halted.
-pub(crate) const FAILED_SPEC: &str = "fleetcast.io/failed-spec";
+pub const FAILED_SPEC: &str = "fleetcast.io/failed-spec";

@@ -50,7 +50,7 @@ pub enum Error {
 
 impl From<server::Error> for Error {
     fn from(error: server::Error) -> Self {
-        if error.code() == Some(403) { Self::Denied(error) } else { Self::Server(error) }
+        if error.is_refused_by_rbac() { Self::Denied(error) } else { Self::Server(error) }
     }
 }
 

@@ -9,7 +9,7 @@ use kube::ResourceExt;
 
 use super::key::{Error, PayloadKey};
 use super::payloads::Payload;
-use crate::cli::server::{Objects, Server};
+use crate::cli::server::{self, Objects, Server};
 
 /// The payloads of one run of `apply`, across its attempts to write the Work.
 pub struct Upload<'a> {
@@ -42,13 +42,17 @@ impl<'a> Upload<'a> {
                     name
                 }
             };
-            self.create_if_missing(payload.secret(&name)).await?;
+            match self.create_if_missing(payload.secret(&name)).await {
+                // A full quota refuses a create before the name is looked up, and the Work is not changed by this one.
+                Err(error) if error.is_over_quota() && in_use.contains(&name) => {}
+                created => created?,
+            }
             names.push(name);
         }
         Ok(names)
     }
 
-    async fn create_if_missing(&self, mut secret: Secret) -> Result<(), Error> {
+    async fn create_if_missing(&self, mut secret: Secret) -> Result<(), server::Error> {
         // The dry run tells whether the name exists, and the time on the hub's own clock.
         let empty = Secret { data: None, ..secret.clone() };
         let create = async {
@@ -58,7 +62,7 @@ impl<'a> Upload<'a> {
             self.secrets.put(&secret).await
         };
         match create.await {
-            Err(error) if !error.is_already_exists() => Err(error.into()),
+            Err(error) if !error.is_already_exists() => Err(error),
             _ => Ok(()),
         }
     }

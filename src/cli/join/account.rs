@@ -13,6 +13,7 @@ use super::bindings::Bindings;
 use super::rights::{Rights, Scope};
 use super::{Error, marked};
 use crate::cli::server::Server;
+use crate::messages::safe;
 use crate::names;
 
 /// Every cluster has this namespace, so leaving has none to remove. Its UID is also the cluster's ID.
@@ -113,7 +114,12 @@ impl Account<'_> {
         let stored = self.read().await?;
         match stored.holder() {
             Some(other) if other.namespace != holder.namespace || other.member != holder.member => {
-                Err(Error::OthersAccount { account: self.name.to_owned(), holder: other.to_string() })
+                Err(Error::OthersAccount {
+                    account: self.name.to_owned(),
+                    holder: safe(&other.to_string()),
+                    name: holder.member.clone(),
+                    namespace: holder.namespace.clone(),
+                })
             }
             _ => Ok(stored),
         }

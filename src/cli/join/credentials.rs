@@ -13,7 +13,6 @@ use super::Error;
 use super::account::{self, PATIENCE, POLL, Token};
 use crate::cli::output::pem;
 use crate::cli::server::Server;
-use crate::names;
 
 /// Where the manager looks in the hub's Secret unless `secretRef.key` is set.
 const KEY: &str = "kubeconfig";
@@ -83,7 +82,8 @@ pub fn store(
     if data.get(in_use) == Some(&kubeconfig) {
         return current.spec.secret_ref.key.clone();
     }
-    let key = names::hashed(KEY, &kubeconfig.0);
+    // Readers of the MemberCluster see the key, so it says nothing of the content.
+    let key = format!("{KEY}-{}", if in_use.ends_with("-1") { 2 } else { 1 });
     data.retain(|key, _| key == in_use);
     data.insert(key.clone(), kubeconfig);
     Some(key)

@@ -10,8 +10,16 @@ pub enum Error {
     NotHttps(String),
     #[error("the member {0:?} was not registered by `fleetcast join`; manage it with kubectl")]
     NotJoined(String),
-    #[error("the member {0:?} is being deleted; finish that with `fleetcast unjoin {0}`, and then join it again")]
-    Leaving(String),
+    #[error(
+        "the member {name:?} is being deleted; finish that with `fleetcast unjoin {name} -n {namespace}` on this hub, \
+         and then join it again"
+    )]
+    Leaving { name: String, namespace: String },
+    #[error(
+        "the rollout of workset/{set} is halted at the member {name:?}, and without that member the others would get \
+         the spec that failed; first apply a spec that works, or pause the set with `fleetcast apply --paused`"
+    )]
+    LiftsHalt { set: String, name: String },
     #[error("the member {0:?} was removed and joined again while this command waited; check `fleetcast status`")]
     JoinedAgain(String),
     #[error("namespace {namespace:?} has no member {name:?}; `fleetcast status` lists what it has")]
@@ -39,9 +47,15 @@ pub enum Error {
     NoCommonNamespace { declared: String, granted: String },
     #[error(
         "the MemberCluster names the ServiceAccount {account:?}, which was made for {holder}; correct its annotation \
-         fleetcast.io/account, or remove it from the hub with `fleetcast unjoin --abandon` and join again"
+         fleetcast.io/account, or remove it from the hub with `fleetcast unjoin {name} -n {namespace} --abandon` and \
+         join again"
     )]
-    OthersAccount { account: String, holder: String },
+    OthersAccount { account: String, holder: String, name: String, namespace: String },
+    #[error(
+        "{account:?} was made for namespace {namespace:?} of this hub, where you may not list MemberClusters, so it \
+         may be in use; ask someone who may"
+    )]
+    AccountMayBeInUse { account: String, namespace: String },
     #[error("the member has no account {account:?} that `fleetcast join` made; it has {found}")]
     NoSuchAccount { account: String, found: String },
     #[error(

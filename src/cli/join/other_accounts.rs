@@ -5,7 +5,7 @@ use k8s_openapi::api::core::v1::ServiceAccount;
 use kube::ResourceExt;
 use kube::api::ListParams;
 
-use super::account::{self, Account, NAMESPACE, Stored};
+use super::account::{self, Account, Holder, NAMESPACE, Stored};
 use super::{ACCOUNT, Error, marked};
 use crate::cli::output;
 use crate::cli::server::{self, Server};
@@ -25,11 +25,9 @@ pub async fn report(
         return Ok(());
     }
     let cluster_id = account::cluster_id(member).await?;
-    // For a user who may not list MemberClusters, every other account is named.
-    let registered = member_clusters(hub).await.unwrap_or_default();
     for name in &others {
         let stored = Account { member, name }.read().await?;
-        if user_of(&registered, &cluster_id, name, &stored).is_none() {
+        if !matches!(usage(hub, &cluster_id, name, &stored).await, Ok(Usage::Used(_) | Usage::Hidden { .. })) {
             output::warn(&format!(
                 "the member also has {}; if that hub is gone, revoke its token with `{}`",
                 describe(name, &stored),
@@ -48,16 +46,17 @@ pub async fn revoke(hub: Option<&Server>, account: &Account<'_>) -> Result<(), E
         return Err(Error::NoSuchAccount { account: name.to_owned(), found: some_of(&account_names(member).await?) });
     }
     let cluster_id = account::cluster_id(member).await?;
-    let registered = match hub {
-        Some(hub) => member_clusters(hub).await.unwrap_or_else(|error| {
-            output::hint(&format!("cannot tell whether this hub uses the account: {}", causes(&error)));
-            Vec::new()
-        }),
-        None => Vec::new(),
-    };
-    if let Some(user) = user_of(&registered, &cluster_id, name, &stored) {
-        let namespace = user.namespace().unwrap_or_default();
-        return Err(Error::AccountInUse { account: name.to_owned(), name: user.name_any(), namespace });
+    if let Some(hub) = hub {
+        let account = name.to_owned();
+        match usage(hub, &cluster_id, name, &stored).await {
+            Ok(Usage::Used(user)) => {
+                let namespace = user.namespace().unwrap_or_default();
+                return Err(Error::AccountInUse { account, name: user.name_any(), namespace });
+            }
+            Ok(Usage::Hidden { namespace }) => return Err(Error::AccountMayBeInUse { account, namespace }),
+            Ok(Usage::Unused) => {}
+            Err(error) => output::hint(&format!("cannot tell whether this hub uses the account: {}", causes(&error))),
+        }
     }
     account.revoke().await?;
     output::hint(&format!("removed {}; all that it delivered stays on the member", describe(name, &stored)));
@@ -70,27 +69,32 @@ async fn account_names(member: &Server) -> Result<Vec<String>, Error> {
     Ok(accounts.iter().filter_map(|account| names::subdomain(&account.name_any()).ok()).collect())
 }
 
-/// Those of every namespace, or of the one namespace for a user who may list no others.
-async fn member_clusters(hub: &Server) -> Result<Vec<MemberCluster>, server::Error> {
-    match hub.cluster_objects().list(ListParams::default()).await {
-        Err(error) if error.is_denial() => hub.objects().list(ListParams::default()).await,
-        all => all,
-    }
+enum Usage {
+    Used(Box<MemberCluster>),
+    /// It was made for a namespace of this hub that the user may not look into.
+    Hidden {
+        namespace: String,
+    },
+    Unused,
 }
 
-/// A cluster that is joined in place of an abandoned one gets the same account name, so the cluster's ID must match too.
-fn user_of<'a>(
-    registered: &'a [MemberCluster],
-    cluster_id: &str,
-    account: &str,
-    stored: &Stored,
-) -> Option<&'a MemberCluster> {
-    let holder = stored.holder();
-    registered.iter().find(|member| {
+async fn usage(hub: &Server, cluster_id: &str, account: &str, stored: &Stored) -> Result<Usage, server::Error> {
+    let holder = stored.holder().filter(|holder| names::label(&holder.namespace).is_ok());
+    // An account of release 0.1.0 does not name its namespace.
+    let members = holder.as_ref().map_or_else(|| hub.cluster_objects(), |holder| hub.objects_in(&holder.namespace));
+    let registered: Vec<MemberCluster> = match (members.list(ListParams::default()).await, holder) {
+        (Err(error), Some(holder)) if error.code() == Some(403) && holder.hub == Holder::new(hub, "").hub => {
+            return Ok(Usage::Hidden { namespace: holder.namespace });
+        }
+        (Err(error), None) if error.is_denial() => hub.objects().list(ListParams::default()).await?,
+        (listed, _) => listed?,
+    };
+    // A cluster that is joined in place of an abandoned one gets the same account name, so its ID must match too.
+    let user = registered.into_iter().find(|member| {
         member.annotations().get(ACCOUNT).is_some_and(|named| named == account)
             && member.spec.cluster_id.as_ref().is_none_or(|pinned| pinned == cluster_id)
-            && holder.as_ref().is_none_or(|holder| member.metadata.namespace.as_ref() == Some(&holder.namespace))
-    })
+    });
+    Ok(user.map_or(Usage::Unused, |user| Usage::Used(Box::new(user))))
 }
 
 fn describe(name: &str, stored: &Stored) -> String {

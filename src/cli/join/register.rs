@@ -123,7 +123,7 @@ impl Request {
         let holder = Holder::new(hub, &self.name);
         let name = match &current {
             Some(current) if current.metadata.deletion_timestamp.is_some() => {
-                return Err(Error::Leaving(self.name.clone()));
+                return Err(Error::Leaving { name: self.name.clone(), namespace: hub.namespace.clone() });
             }
             Some(current) => {
                 confirm_cluster(current, &cluster_id, &member.url)?;

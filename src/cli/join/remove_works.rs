@@ -1,27 +1,27 @@
 //! `unjoin --keep` and `--drain`: deletes the Works of one member, and waits until they have gone.
 //!
-//! The MemberCluster is deleted first. The manager goes on serving a deleted member that has Works, but a WorkSet makes
-//! no new Work for it. So no set has to be edited, and no other member is touched.
+//! The MemberCluster is deleted before the Works. The manager goes on serving a deleted member that has Works, but a WorkSet makes
+//! no new Work for it. So no set has to be edited.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use fleetcast_actors::api::annotations::{ABANDON, ON_DELETE, RESUME};
-use fleetcast_actors::api::conditions::{APPLIED, DELETING, READY, SUSPENDED};
-use fleetcast_actors::api::{FINALIZER, MemberCluster, OnDelete, Work};
+use fleetcast_actors::api::annotations::{ABANDON, FAILED_SPEC, ON_DELETE, RESUME};
+use fleetcast_actors::api::conditions::{APPLIED, DELETING, READY, ROLLED_OUT, SUSPENDED};
+use fleetcast_actors::api::{FINALIZER, MemberCluster, OnDelete, WORK_SET_LABEL, Work, WorkSet};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::ResourceExt;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
-use super::rights::Scope;
 use super::stranded::Coverage;
 use super::{Error, stranded, works_of};
 use crate::cli::delivery::{Delivery, NO_STATUS, explanation, keeper};
 use crate::cli::output::{self, count};
 use crate::cli::server::Server;
 use crate::cli::wait::progress::{self, Progress};
-use crate::messages::some_of;
+use crate::messages::{safe, some_of};
+use crate::names;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
@@ -42,7 +42,7 @@ pub struct Removal<'a> {
 
 impl Removal<'_> {
     /// Warns of what the user may not expect. Refuses a drain that cannot finish, while `join` can still repair that.
-    pub fn check(&self, works: &[Work]) -> Result<(), Error> {
+    pub async fn check(&mut self, works: &[Work]) -> Result<(), Error> {
         let titles = |is_meant: fn(Delivery) -> bool| -> Vec<String> {
             works.iter().filter(|work| is_meant(Work::clone(work).into())).map(keeper).collect()
         };
@@ -57,9 +57,9 @@ impl Removal<'_> {
             return Ok(());
         }
         if self.registered.metadata.deletion_timestamp.is_none()
-            && let Some(why) = outage(self.registered).or_else(|| self.out_of_scope(works))
+            && let Some(why) = outage(self.registered).or(self.out_of_reach(works).await)
         {
-            return Err(Error::CannotDrain { name: self.registered.name_any(), why });
+            return Err(Error::CannotDrain { name: self.registered.name_any(), why: safe(&why) });
         }
         let orphaning = titles(|work| work.keeps_objects() || work.template().on_delete == OnDelete::Orphan);
         if !orphaning.is_empty() {
@@ -69,19 +69,57 @@ impl Removal<'_> {
     }
 
     /// A cluster-scoped object holds up no deletion, since the manager leaves it where it is.
-    fn out_of_scope(&self, works: &[Work]) -> Option<String> {
-        let scope = Scope::of(&self.registered.spec.namespaces);
-        let namespaced = works.iter().flat_map(stranded::delivered).filter(|entry| entry.namespace.is_some());
-        let titles: Vec<String> =
-            namespaced.filter(|entry| !scope.contains(entry.namespace.as_deref())).map(stranded::title).collect();
-        (!titles.is_empty()).then(|| format!("spec.namespaces leaves out {}", some_of(&titles)))
+    async fn out_of_reach(&mut self, works: &[Work]) -> Option<String> {
+        let mut titles = Vec::new();
+        for entry in works.iter().flat_map(stranded::delivered).filter(|entry| entry.namespace.is_some()) {
+            if self.coverage.strands(entry).await {
+                titles.push(stranded::title(entry));
+            }
+        }
+        (!titles.is_empty()).then(|| format!("its role or spec.namespaces leaves out {}", some_of(&titles)))
     }
 
-    pub async fn run(mut self, timeout: Duration) -> Result<(), Error> {
+    /// Returns when the manager knows of each Work that it is to keep its objects. A Work may be waiting to delete an
+    /// object for the sake of a set or of another Work, and deleting the member or that Work ends the wait.
+    pub async fn protect_objects(&self, deadline: Deadline) -> Result<(), Error> {
+        let name = self.registered.name_any();
+        let mut wait = Waiting::new(deadline, Objects::Keep);
+        loop {
+            let mut details = Vec::new();
+            for work in works_of(self.hub, &name).await? {
+                let seen = work.status.as_ref().map(|status| status.observed_generation);
+                if self.ask_to_orphan(&work).await? || seen != work.metadata.generation {
+                    details.push(format!("work/{}: {NO_STATUS}", work.name_any()));
+                }
+            }
+            let member = self.hub.objects::<MemberCluster>().get(&name).await?;
+            // The manager deletes nothing on a member that it cannot reach.
+            if details.is_empty() || member.as_ref().and_then(outage).is_some() {
+                return Ok(());
+            }
+            let headline =
+                format!("membercluster/{name}: setting onDelete: Orphan on {}", count(details.len(), "Work"));
+            wait.pause(&headline, &details).await?;
+        }
+    }
+
+    /// Returns whether the Work had to be changed.
+    async fn ask_to_orphan(&self, work: &Work) -> Result<bool, Error> {
+        let has_annotation = work.annotations().get(ON_DELETE).is_some_and(|value| value == "Orphan");
+        if has_annotation && work.spec.template.on_delete == OnDelete::Orphan {
+            return Ok(false);
+        }
+        // The annotation covers a deleted Work's objects whatever they ask for, and `onDelete` covers prunes too.
+        let metadata = json!({"uid": work.uid(), "annotations": {ON_DELETE: "Orphan"}});
+        let patch = json!({"metadata": metadata, "spec": {"onDelete": "Orphan"}});
+        self.hub.objects::<Work>().merge(&work.name_any(), patch).await?;
+        Ok(true)
+    }
+
+    pub async fn run(mut self, deadline: Deadline) -> Result<(), Error> {
         let (members, name) = (self.hub.objects::<MemberCluster>(), self.registered.name_any());
         members.delete(self.registered).await?;
-        let (began, mut pause) = (Instant::now(), FIRST_PAUSE);
-        let mut progress = Progress::start();
+        let mut wait = Waiting::new(deadline, self.objects);
         let mut abandoned = BTreeSet::new();
         loop {
             let member = members.get(&name).await?;
@@ -103,18 +141,9 @@ impl Removal<'_> {
                 0 => format!("membercluster/{name}: {NO_STATUS}"),
                 left => format!("membercluster/{name}: waiting for {} to go", count(left, "Work")),
             };
-            if began.elapsed() >= timeout {
-                return Err(Error::WorksRemain {
-                    timeout: timeout.try_into().unwrap_or_default(),
-                    instead: if self.objects == Objects::Keep { "--abandon" } else { "--keep" },
-                    waiting: progress::block(&headline, &details).collect::<Vec<_>>().join("\n"),
-                });
-            }
-            progress.show(&headline, &details);
-            sleep(pause).await;
-            pause = (pause * 3 / 2).min(LONGEST_PAUSE);
+            wait.pause(&headline, &details).await?;
         }
-        drop(progress);
+        drop(wait);
         if !abandoned.is_empty() {
             output::warn(&format!(
                 "the hub could not reach some objects of {}, so those keep their fleetcast.io/ annotations",
@@ -135,10 +164,9 @@ impl Removal<'_> {
         let (works, name) = (self.hub.objects::<Work>(), work.name_any());
         let annotation = |key: &str| work.annotations().get(key).map(String::as_str);
         let keeps = self.objects == Objects::Keep;
-        if keeps && annotation(ON_DELETE) != Some("Orphan") {
-            // A manager of release 0.1.0 ignores the annotation, and follows `onDelete`.
-            let metadata = json!({"uid": work.uid(), "annotations": {ON_DELETE: "Orphan"}});
-            works.merge(&name, json!({"metadata": metadata, "spec": {"onDelete": "Orphan"}})).await?;
+        if keeps {
+            // A set may have made this Work since the others were protected.
+            self.ask_to_orphan(work).await?;
         }
         let outage = held.and_then(outage);
         if work.metadata.deletion_timestamp.is_none() {
@@ -176,6 +204,61 @@ impl Removal<'_> {
         }
         true
     }
+}
+
+/// One timeout for all the waits of a command.
+#[derive(Clone, Copy)]
+pub struct Deadline {
+    began: Instant,
+    timeout: Duration,
+}
+
+impl Deadline {
+    pub fn after(timeout: Duration) -> Self {
+        Self { began: Instant::now(), timeout }
+    }
+}
+
+struct Waiting {
+    deadline: Deadline,
+    objects: Objects,
+    next_pause: Duration,
+    progress: Progress,
+}
+
+impl Waiting {
+    fn new(deadline: Deadline, objects: Objects) -> Self {
+        Self { deadline, objects, next_pause: FIRST_PAUSE, progress: Progress::start() }
+    }
+
+    /// Shows what is waited for, or fails with that once the time is up.
+    async fn pause(&mut self, headline: &str, details: &[String]) -> Result<(), Error> {
+        let Deadline { began, timeout } = self.deadline;
+        if began.elapsed() >= timeout {
+            return Err(Error::WorksRemain {
+                timeout: timeout.try_into().unwrap_or_default(),
+                instead: if self.objects == Objects::Keep { "--abandon" } else { "--keep" },
+                waiting: progress::block(headline, details).collect::<Vec<_>>().join("\n"),
+            });
+        }
+        self.progress.show(headline, details);
+        sleep(self.next_pause).await;
+        self.next_pause = (self.next_pause * 3 / 2).min(LONGEST_PAUSE);
+        Ok(())
+    }
+}
+
+/// A rollout ignores a member that is leaving, so the next member would get the spec that failed on this one.
+pub async fn refuse_to_lift_a_halt(hub: &Server, works: &[Work]) -> Result<(), Error> {
+    for work in works.iter().filter(|work| work.annotations().contains_key(FAILED_SPEC)) {
+        let Some(name) = work.labels().get(WORK_SET_LABEL).and_then(|set| names::subdomain(set).ok()) else { continue };
+        let Some(set) = hub.objects::<WorkSet>().get(&name).await?.map(Delivery::from) else { continue };
+        let is_halted = set.condition(ROLLED_OUT).is_some_and(|rolled_out| rolled_out.reason == "Halted");
+        if is_halted && !set.template().delivery_paused {
+            return Err(Error::LiftsHalt { set: name, name: work.spec.cluster.clone() });
+        }
+    }
+    Ok(())
 }
 
 /// If such a Work were orphaned now, its workloads would stay stopped although they were resumed.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use super::Error;
-use crate::messages::some_of;
+use crate::messages::{safe, some_of};
 
 pub const CLUSTER_ROLE: &str = "cluster-admin";
 /// Kubernetes' `admin` can neither change its Namespace nor write a ResourceQuota or LimitRange. `cluster-admin` can do
@@ -55,7 +55,7 @@ impl Scope {
         };
         if ours.is_disjoint(theirs) {
             let (declared, granted) = (some_of(&self.namespaces()), some_of(&granted.namespaces()));
-            return Err(Error::NoCommonNamespace { declared, granted });
+            return Err(Error::NoCommonNamespace { declared: safe(&declared), granted: safe(&granted) });
         }
         Ok(Self::Namespaces(ours & theirs))
     }

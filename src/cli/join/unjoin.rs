@@ -8,7 +8,7 @@ use kube::ResourceExt;
 use serde_json::json;
 
 use super::account::{self, Account, Holder, NAMESPACE};
-use super::remove_works::{Objects, Removal};
+use super::remove_works::{Deadline, Objects, Removal, refuse_to_lift_a_halt};
 use super::rights::Scope;
 use super::stranded::Coverage;
 use super::{Error, MemberArgs, account_of, confirm_cluster, connect, marked, other_accounts, works_of};
@@ -63,6 +63,9 @@ pub async fn unjoin(args: UnjoinArgs) -> Outcome {
     let registered = members.get(name).await?.ok_or_else(missing)?;
     let account = account_of(&registered)?;
     if args.abandon {
+        if registered.metadata.deletion_timestamp.is_none() {
+            refuse_to_lift_a_halt(&hub, &works_of(&hub, name).await?).await?;
+        }
         output::warn(&format!(
             "the token of ServiceAccount {NAMESPACE}/{account} stays valid, and all that was delivered stays on the \
              member; if the member comes back, revoke the token with `{}`",
@@ -88,6 +91,9 @@ impl UnjoinArgs {
             let titles: Vec<String> = works.iter().map(keeper).collect();
             return Err(Error::InUse { name: name.clone(), works: some_of(&titles) });
         }
+        if registered.metadata.deletion_timestamp.is_none() {
+            refuse_to_lift_a_halt(hub, &works).await?;
+        }
         let member = connect(self.member.config(&self.connection.cluster).await?)?;
         confirm_cluster(registered, &account::cluster_id(&member).await?, &member.url)?;
         let account = Account { member: &member, name: account };
@@ -99,10 +105,14 @@ impl UnjoinArgs {
                 None => None,
             };
             let coverage = Coverage::new(&member, Scope::of(&registered.spec.namespaces), role);
-            let removal = Removal { hub, registered, objects, coverage };
-            removal.check(&works)?;
+            let mut removal = Removal { hub, registered, objects, coverage };
+            removal.check(&works).await?;
+            let deadline = Deadline::after(self.wait.timeout());
+            if self.keep {
+                removal.protect_objects(deadline).await?;
+            }
             self.add_finalizer(hub, registered, account.name).await?;
-            removal.run(self.wait.timeout()).await?;
+            removal.run(deadline).await?;
         }
         account.revoke().await?;
         output::hint(&format!("the token of ServiceAccount {NAMESPACE}/{} is revoked", account.name));

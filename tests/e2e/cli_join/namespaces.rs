@@ -199,7 +199,7 @@ async fn a_narrowing_names_the_objects_that_it_strands_and_keep_still_ends() {
 
     t.wait_entry_says("web", "outside", "spec.namespaces").await;
     let (account, unjoin) = (team.account().await, format!("unjoin east {} --wait", as_admin(&t.a)));
-    t.cli(&format!("{unjoin} --drain")).await.fails_with("spec.namespaces leaves out ConfigMap");
+    t.cli(&format!("{unjoin} --drain")).await.fails_with("leaves out ResourceQuota").fails_with("-other/outside");
     t.cli(&format!("{unjoin} --keep --timeout 1m")).await.succeeds();
     assert_eq!(t.hub.list("fleetcast.io/v1alpha1", "Work").await, [] as [Value; 0]);
     assert_eq!(progress::our_annotations(&t.a.read(&inside).await), [""; 0]);

@@ -7,6 +7,7 @@ use serde_json::json;
 use super::{Account, advised_command, as_admin};
 use crate::cli_process::{BINARY, Ran, finish, isolated, offline};
 use crate::harness::{Fixture, Site, member_cluster, reference};
+use crate::roles::Users;
 
 async fn join_from(hub: &Site, name: &str, member: &Site) -> (Ran, Account) {
     let mut command = isolated(BINARY);
@@ -119,9 +120,27 @@ async fn a_member_that_is_edited_to_name_anothers_account_neither_gets_nor_revok
     join_from(&t.hub, "east", &t.a).await;
     let annotations = json!({"fleetcast.io/account": theirs.name});
     t.hub.patch(&member_cluster("east"), json!({"metadata": {"annotations": annotations}})).await;
+    let forged = json!({"metadata": {"annotations": {"fleetcast.io/hub": "x\nforged line"}}});
+    theirs.member.patch(&theirs.reference(), forged).await;
     for command in ["join", "unjoin"] {
-        t.cli(&format!("{command} east {}", as_admin(&t.a))).await.fails_with("which was made for the member \"east\"");
+        let ran = t.cli(&format!("{command} east {}", as_admin(&t.a))).await;
+        assert!(!ran.stderr.contains("\nforged"), "{ran:#?}");
+        ran.fails_with("which was made for the member \"east\"");
     }
     assert_eq!(t.hub.get(&reference("v1", "Secret", &theirs.name)).await, None);
+    theirs.assert_valid().await;
+}
+
+#[tokio::test]
+async fn an_admin_of_one_hub_namespace_is_not_led_to_revoke_the_account_of_another() {
+    let t = Fixture::builder().controllers().manager_stopped().start().await;
+    let team = Site::open(t.hub.cluster.clone(), &format!("{}-team", t.namespace)).await;
+    let (_, theirs) = join_from(&team, "east", &t.a).await;
+    let admin = Users::bind(&t.hub).await.admin;
+
+    let ran = t.cli_as(&admin, &format!("join east {}", as_admin(&t.a)), &[]).await.succeeds();
+    assert!(!ran.stderr.contains(&theirs.name), "{ran:#?}");
+    let revoke = format!("unjoin east {} --revoke {}", as_admin(&t.a), theirs.name);
+    t.cli_as(&admin, &revoke, &[]).await.fails_with("so it may be in use");
     theirs.assert_valid().await;
 }

@@ -120,7 +120,8 @@ async fn a_drain_says_what_it_waits_for_and_can_be_killed_and_run_again() {
     let only_ours = |member: &Value| member["metadata"]["finalizers"] == json!(["fleetcast.io/unjoin"]);
     t.hub.wait(&member_cluster("east"), "to be released by the manager", only_ours).await;
     fleet.account.assert_valid().await;
-    t.cli(&format!("join east {}", as_admin(&t.a))).await.fails_with("finish that with `fleetcast unjoin east`");
+    let advice = format!("finish that with `fleetcast unjoin east -n {}`", t.namespace);
+    t.cli(&format!("join east {}", as_admin(&t.a))).await.fails_with(&advice);
     fleet.unjoin("--drain").await.succeeds();
     fleet.assert_unjoined().await;
 }
@@ -155,4 +156,48 @@ async fn a_member_that_the_hub_cannot_reach_cannot_be_drained_but_can_be_kept() 
     assert!(ran.stderr.contains("work/web, workset/shared, so those keep their fleetcast.io/ annotations"), "{ran:#?}");
     fleet.assert_kept().await;
     fleet.assert_unjoined().await;
+}
+
+#[tokio::test]
+async fn keep_does_not_end_the_wait_of_an_object_that_is_to_be_handed_over() {
+    let fleet = Fleet::start().await;
+    let t = &fleet.t;
+    let settings = config_map("settings", json!({}));
+    t.cli_apply("old --cluster east --wait", &[&settings]).await.succeeds();
+    let before = t.a.read(&settings).await;
+    // The set's turn on `east` never comes, since this Deployment does not become Ready on `b`.
+    let stuck = merged(deployment("stuck", 1), json!({"spec": {"minReadySeconds": 3600}}));
+    t.cli_apply("site --selector env=prod --max-concurrent 1", &[&settings, &stuck]).await.succeeds();
+    t.b().wait_exists(&stuck).await;
+    t.hub.delete(&work("old")).await;
+    t.wait_entry_says("old", "settings", "site").await;
+
+    // While the manager cannot learn of the request to orphan, the member must not be deleted.
+    t.hub.relay.hold();
+    fleet.unjoin("--keep --timeout 1s").await.fails_with("work/old: waiting for the manager");
+    assert_eq!(t.hub.read(&member_cluster("east")).await["metadata"]["deletionTimestamp"], Value::Null);
+    t.hub.relay.restore();
+    fleet.unjoin("--keep --wait").await.succeeds();
+    assert_eq!(uid(&t.a.read(&settings).await), uid(&before));
+}
+
+#[tokio::test]
+async fn a_member_at_which_a_rollout_is_halted_leaves_only_once_the_set_is_paused() {
+    let fleet = Fleet::start().await;
+    let t = &fleet.t;
+    for (member, wave) in [("east", "1"), ("b", "2")] {
+        t.hub.patch(&member_cluster(member), json!({"metadata": {"labels": {"wave": wave}}})).await;
+    }
+    let (apply, added) = ("site --selector env=prod --order-by-label wave", config_map("added", json!({})));
+    let broken = merged(deployment("broken", 1), json!({"spec": {"minReadySeconds": -1}}));
+    t.cli_apply(apply, &[&added, &broken]).await.succeeds();
+    t.hub.wait(&work_set("site"), "to halt", |set| condition(set, "RolledOut")["reason"] == "Halted").await;
+    for flag in ["--keep", "--drain", "--abandon"] {
+        fleet.unjoin(flag).await.fails_with("the rollout of workset/site is halted at the member \"east\"");
+    }
+
+    t.cli_apply(&format!("{apply} --paused"), &[&added, &broken]).await.succeeds();
+    fleet.unjoin("--keep --wait").await.succeeds();
+    t.settle_via(&["b"]).await;
+    assert_eq!(t.b().get(&added).await, None);
 }
