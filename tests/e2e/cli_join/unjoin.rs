@@ -17,6 +17,10 @@ struct Fleet {
     shared: Value,
 }
 
+fn broken() -> Value {
+    merged(deployment("broken", 1), json!({"spec": {"minReadySeconds": -1}}))
+}
+
 impl Fleet {
     async fn start() -> Self {
         let t = Fixture::builder().controllers().two_members().flags(&["--unreachable-after=5s"]).start().await;
@@ -165,10 +169,9 @@ async fn keep_does_not_end_the_wait_of_an_object_that_is_to_be_handed_over() {
     let settings = config_map("settings", json!({}));
     t.cli_apply("old --cluster east --wait", &[&settings]).await.succeeds();
     let before = t.a.read(&settings).await;
-    // The set's turn on `east` never comes, since this Deployment does not become Ready on `b`.
-    let stuck = merged(deployment("stuck", 1), json!({"spec": {"minReadySeconds": 3600}}));
-    t.cli_apply("site --selector env=prod --max-concurrent 1", &[&settings, &stuck]).await.succeeds();
-    t.b().wait_exists(&stuck).await;
+    // The set halts on `b`, so its turn on `east` never comes.
+    t.cli_apply("site --selector env=prod --max-concurrent 1", &[&settings, &broken()]).await.succeeds();
+    t.hub.wait(&work_set("site"), "to halt", |set| condition(set, "RolledOut")["reason"] == "Halted").await;
     t.hub.delete(&work("old")).await;
     t.wait_entry_says("old", "settings", "site").await;
 
@@ -189,14 +192,13 @@ async fn a_member_at_which_a_rollout_is_halted_leaves_only_once_the_set_is_pause
         t.hub.patch(&member_cluster(member), json!({"metadata": {"labels": {"wave": wave}}})).await;
     }
     let (apply, added) = ("site --selector env=prod --order-by-label wave", config_map("added", json!({})));
-    let broken = merged(deployment("broken", 1), json!({"spec": {"minReadySeconds": -1}}));
-    t.cli_apply(apply, &[&added, &broken]).await.succeeds();
+    t.cli_apply(apply, &[&added, &broken()]).await.succeeds();
     t.hub.wait(&work_set("site"), "to halt", |set| condition(set, "RolledOut")["reason"] == "Halted").await;
     for flag in ["--keep", "--drain", "--abandon"] {
         fleet.unjoin(flag).await.fails_with("the rollout of workset/site is halted at the member \"east\"");
     }
 
-    t.cli_apply(&format!("{apply} --paused"), &[&added, &broken]).await.succeeds();
+    t.cli_apply(&format!("{apply} --paused"), &[&added, &broken()]).await.succeeds();
     fleet.unjoin("--keep --wait").await.succeeds();
     t.settle_via(&["b"]).await;
     assert_eq!(t.b().get(&added).await, None);
