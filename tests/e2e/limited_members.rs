@@ -138,16 +138,14 @@ async fn a_custom_kind_is_waited_for_without_the_right_to_read_its_crd() {
     let fields = json!({"observedGeneration": {"type": "integer"}, "suspended": {"type": "boolean"}});
     crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"] =
         json!({"status": {"type": "object", "properties": fields}});
-    t.a.install(&crd).await;
-    let published = async || {
-        let request = http::Request::get(format!("/openapi/v3/apis/{}/v1", t.group())).body(Vec::new()).unwrap();
-        t.a.client().request_text(request).await.map_err(|error| error.to_string())
-    };
-    retry("the CRD's schema to be published", published).await;
     t.start_manager().await;
 
+    // The Work is waiting for the kind, so it may apply the object before the member has published the schema.
     let gadget = widget(&t.group(), "gadget", json!({}));
-    let applied = t.deliver("app", &[&gadget]).await;
+    t.create_work("app", json!({"manifests": [gadget]})).await;
+    t.wait_entry_says("app", "gadget", "is not served").await;
+    t.a.install(&crd).await;
+    let applied = t.wait_condition("app", "Applied", "True").await;
     assert_eq!(entry(&applied, "gadget")["health"], "Progressing");
     t.a.patch_status(&gadget, json!({"observedGeneration": 1})).await;
     t.wait_condition("app", "Ready", "True").await;

@@ -109,6 +109,8 @@ pub(crate) struct Informer {
     shared: Rc<Shared>,
     /// What the kind's CRD said, and when.
     pub schema: Cell<Option<(Instant, StatusSchema)>>,
+    /// When the member's OpenAPI documents were first found not to have the kind.
+    pub unpublished_since: Cell<Option<Instant>>,
     _actor: Child,
 }
 
@@ -128,7 +130,7 @@ impl Informer {
         });
         let for_actor = shared.clone();
         let actor = supervise(restarts, name, move |_| InformerActor::new(for_actor.clone()));
-        Rc::new(Self { shared, schema: Cell::new(None), _actor: actor })
+        Rc::new(Self { shared, schema: Cell::new(None), unpublished_since: Cell::new(None), _actor: actor })
     }
 
     pub fn resource(&self) -> &Arc<Resource> {

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     api::{Diff, Health},
     client::{Call, RequestError, Resource},
-    informer::Sight,
+    informer::{Informer, Sight},
     rules::{
         health::has_finished,
         identity::Kind,
@@ -29,6 +29,8 @@ use crate::{
 const SCHEMA_LIFE: Duration = Duration::from_secs(300);
 /// A suspension must not be confirmed on an old schema, but a Work's objects of one kind can share a look at it.
 const SCHEMA_LIFE_WHEN_SUSPENDED: Duration = Duration::from_secs(2);
+/// A new CRD reaches the OpenAPI documents shortly after it is served. An aggregated server's kind may never do so.
+const PUBLICATION_WAIT: Duration = Duration::from_secs(15);
 const CONTESTED: &str = "another writer keeps changing it, so repairs are backed off";
 
 impl Pass<'_> {
@@ -254,11 +256,7 @@ impl Pass<'_> {
         let path = resource.definition();
         let schema = match self.send(|| Call::get(&path)).await? {
             Ok(crd) => StatusSchema::of_crd(&crd, &resource.version).unwrap_or_default(),
-            Err(error) if error.code() == Some(403) => match self.published_schema(resource).await? {
-                Some(schema) => schema,
-                // A new CRD is published a moment after it is served, so this answer is not kept.
-                None => return Ok(StatusSchema::default()),
-            },
+            Err(error) if error.code() == Some(403) => self.published_schema(subject.informer).await?,
             // An aggregated server defines it.
             Err(error) if error.code() == Some(404) => StatusSchema::default(),
             Err(_) => return Err(Halt::Later),
@@ -268,16 +266,24 @@ impl Pass<'_> {
     }
 
     /// No Role can grant reading a CRD, but every account may read the OpenAPI documents that are made from them.
-    async fn published_schema(&self, resource: &Resource) -> Result<Option<StatusSchema>, Halt> {
+    async fn published_schema(&self, informer: &Informer) -> Result<StatusSchema, Halt> {
+        let resource = informer.resource();
         let path = resource.open_api();
-        match self.send(|| Call::get(&path)).await? {
-            Ok(document) => Ok(StatusSchema::of_open_api(&document, &resource.kind)),
-            Err(error) if error.code() == Some(404) => Ok(None),
+        let published = match self.send(|| Call::get(&path)).await? {
+            Ok(document) => StatusSchema::of_open_api(&document, &resource.kind),
+            Err(error) if error.code() == Some(404) => None,
             Err(error) if error.code() == Some(403) || matches!(error, RequestError::Oversized) => {
-                Ok(Some(StatusSchema::default()))
+                Some(StatusSchema::default())
             }
-            Err(_) => Err(Halt::Later),
+            Err(_) => return Err(Halt::Later),
+        };
+        let missing_since = published.is_none().then(|| informer.unpublished_since.get().unwrap_or_else(Instant::now));
+        informer.unpublished_since.set(missing_since);
+        // With no schema, an object counts as Ready as soon as it exists.
+        if missing_since.is_some_and(|since| since.elapsed() < PUBLICATION_WAIT) {
+            return Err(Halt::Later);
         }
+        Ok(published.unwrap_or_default())
     }
 }
 
