@@ -15,7 +15,7 @@ use super::route::{Document, qualified};
 /// The hub can only be asked about one right at a time, and a caller with none costs this many reviews.
 const MAX_RIGHTS: usize = 256;
 
-/// The rights of which any one opens the documents, the likeliest first.
+/// A caller who has any one of these rights may read the documents. The most common rights come first.
 pub fn sufficient_rights(fleet: &str, kinds: &Kinds) -> Vec<Right> {
     let right = |verb, resource: &str, namespace: Option<&String>| Right::Read {
         fleet: fleet.to_owned(),

@@ -151,15 +151,13 @@ impl<O: Indexed> Index<O> {
 
     /// Up to `max` of the namespaces that are registered by name, or that have an object.
     pub fn some_namespaces(&self, max: usize) -> BTreeSet<String> {
-        let mut entries_after = self.entries.first();
-        let occupied = std::iter::from_fn(|| {
-            let (cluster, namespace, _) = entries_after?.0.key();
-            let next_namespace = format!("{namespace}\0");
-            let start = (cluster, next_namespace.as_str(), "");
-            entries_after =
-                self.entries.range::<dyn Keyed, _>((Bound::Included(&start as &dyn Keyed), Bound::Unbounded)).next();
-            Some(namespace)
-        });
+        // No name has a zero byte, so this key is just past all those of the entry's namespace.
+        let first_of_next_namespace = |entry: &&Arc<Entry<O>>| {
+            let (cluster, namespace, _) = entry.key();
+            self.from((cluster, &format!("{namespace}\0"), "")).next()
+        };
+        let firsts = std::iter::successors(self.from(("", "", "")).next(), first_of_next_namespace);
+        let occupied = firsts.map(|entry| entry.key().1);
         let mut found = BTreeSet::new();
         for namespace in self.registered.values().flat_map(Namespaces::named).chain(occupied) {
             if found.len() >= max {

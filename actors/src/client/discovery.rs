@@ -40,8 +40,8 @@ pub(crate) enum Unresolved {
 }
 
 impl Unresolved {
-    /// Whether a later discovery can change it.
-    pub fn may_pass(&self) -> bool {
+    /// Whether the kind may resolve after the next discovery.
+    pub fn may_be_temporary(&self) -> bool {
         !matches!(self, Self::ClusterScoped(_))
     }
 }

@@ -41,7 +41,7 @@ impl Interests {
             subscriber.set_resource(resource.as_ref().ok().map(|resource| resource.info.clone()));
             let is_limited = subscriber.interest.within_limits;
             let resource = resource.and_then(|found| if is_limited { session.admit(found) } else { Ok(found) });
-            waiting |= resource.as_ref().is_err_and(Unresolved::may_pass);
+            waiting |= resource.as_ref().is_err_and(Unresolved::may_be_temporary);
             match resource {
                 Ok(resource) => {
                     let informer = site.informer(resource);

@@ -51,7 +51,7 @@ impl Problem {
     }
 
     fn awaits_kind(&self) -> bool {
-        matches!(self, Self::AwaitsCrd) || matches!(self, Self::Unresolved(why) if why.may_pass())
+        matches!(self, Self::AwaitsCrd) || matches!(self, Self::Unresolved(why) if why.may_be_temporary())
     }
 
     pub fn obstacle(&self) -> Obstacle {
@@ -131,7 +131,7 @@ impl Inventory {
     /// Whether it has a kind that the catalog lacks.
     pub fn lacks_kinds(&self) -> bool {
         self.waiting_for_kinds.is_some()
-            || self.kinds.iter().any(|in_use| in_use.ticket.as_ref().is_err_and(|why| why.may_pass()))
+            || self.kinds.iter().any(|in_use| in_use.ticket.as_ref().is_err_and(|why| why.may_be_temporary()))
     }
 
     /// Forgets a dropped object, which has gone or is no longer the Work's.

@@ -43,7 +43,7 @@ impl<'a> Upload<'a> {
                 }
             };
             match self.create_if_missing(payload.secret(&name)).await {
-                // A full quota refuses a create before the name is looked up, and the Work is not changed by this one.
+                // A full quota refuses even a name that exists. The Work already names this payload, so none is needed.
                 Err(error) if error.is_over_quota() && in_use.contains(&name) => {}
                 created => created?,
             }

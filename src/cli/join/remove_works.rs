@@ -79,8 +79,8 @@ impl Removal<'_> {
         (!titles.is_empty()).then(|| format!("its role or spec.namespaces leaves out {}", some_of(&titles)))
     }
 
-    /// Returns when the manager knows of each Work that it is to keep its objects. A Work may be waiting to delete an
-    /// object for the sake of a set or of another Work, and deleting the member or that Work ends the wait.
+    /// Sets each Work to orphan its objects, and waits until the manager has seen that. This must come first: a Work may
+    /// be keeping a dropped object only because a set or another Work lists it, and would delete it once they go.
     pub async fn protect_objects(&self, deadline: Deadline) -> Result<(), Error> {
         let name = self.registered.name_any();
         let mut wait = Waiting::new(deadline, Objects::Keep);

@@ -154,7 +154,8 @@ impl Access {
         Err(Refusal::new(StatusCode::FORBIDDEN, format!("user {:?} cannot {denied}", user.name)))
     }
 
-    /// Passes if the user has any one of `rights`. They are asked for in turn, so that one caller takes one permit.
+    /// Passes if the user has any one of `rights`. The hub is asked about one at a time, so that a caller
+    /// with none of them does not use up the requests that other callers need.
     pub async fn authorize_discovery(
         &self,
         user: &User,

@@ -22,7 +22,6 @@ const BATCH: usize = 128;
 pub struct Feed {
     share: Arc<Share>,
     namespaces: Namespaces,
-    limits: Vec<String>,
     task: JoinHandle<()>,
 }
 
@@ -55,8 +54,7 @@ impl Feed {
         let interest = Interest::full(GroupVersionKind::gvk(&name.group, &name.version, &name.kind)).within_limits();
         let subscription = Mutex::new(Some(member.subscribe(interest.namespaces(listed(namespaces)))));
         let share = Arc::new(Share { kind: kind.clone(), cluster, subscription, changed: changed.clone() });
-        let (namespaces, limits) = (namespaces.clone(), member.limited_to().to_vec());
-        Self { task: tokio::spawn(share.clone().carry()), share, namespaces, limits }
+        Self { task: tokio::spawn(share.clone().carry()), share, namespaces: namespaces.clone() }
     }
 
     /// False once its member has left, though another of the same name may have joined since.
@@ -65,11 +63,13 @@ impl Feed {
     }
 
     /// Takes a newer handle of its member, whose limits may have changed.
-    pub fn set_member(&mut self, member: &Member) {
-        if self.limits != member.limited_to() {
-            self.limits = member.limited_to().to_vec();
-            self.share.kind.update(|state| {
-                state.sources.entry(self.share.cluster.clone()).and_modify(|source| source.member = member.clone());
+    pub fn set_member(&self, member: &Member) {
+        let Share { kind, cluster, .. } = &*self.share;
+        let is_outdated =
+            kind.read().sources.get(cluster).is_some_and(|it| it.member.limited_to() != member.limited_to());
+        if is_outdated {
+            kind.update(|state| {
+                state.sources.entry(cluster.clone()).and_modify(|source| source.member = member.clone());
             });
         }
     }
