@@ -203,3 +203,17 @@ async fn a_member_at_which_a_rollout_is_halted_leaves_only_once_the_set_is_pause
     t.settle_via(&["b"]).await;
     assert_eq!(t.b().get(&added).await, None);
 }
+
+#[tokio::test]
+async fn keep_finishes_a_deletion_that_kubectl_began() {
+    let fleet = Fleet::start().await;
+    let t = &fleet.t;
+    t.hub.delete(&member_cluster("east")).await;
+    let advises_it = |member: &Value| says(condition(member, "Deleting"), "fleetcast unjoin --keep");
+    t.hub.wait(&member_cluster("east"), "to name the command", advises_it).await;
+
+    let ran = fleet.unjoin("--keep").await.succeeds();
+    assert!(ran.stderr.contains(&format!("--revoke {}", fleet.account.name)), "{ran:#?}");
+    fleet.assert_kept().await;
+    fleet.assert_unjoined().await;
+}
