@@ -13,14 +13,16 @@
 //! Start with [`Fleet::builder`], and give it an [`InProcessHub`], which needs no CRDs, or a [`NativeHub`].
 
 pub mod api;
-mod boundary;
 mod client;
 mod cluster;
+mod context;
 #[cfg(all(doctest, feature = "sandbox"))]
 mod doc_pages;
 mod fleet;
 mod hub;
+mod hub_api;
 mod informer;
+mod object;
 mod rules;
 mod runtime;
 #[cfg(feature = "sandbox")]
@@ -28,14 +30,19 @@ pub mod sandbox;
 mod work;
 mod workset;
 
+pub use actix;
 pub use client::ResourceInfo;
-pub use cluster::{ActorSnapshot, MemberSnapshot};
+pub use context::{ActorSnapshot, MemberSnapshot, WorkSnapshot};
 pub use fleet::{Fleet, FleetBuilder, FleetStore, FleetSubscription, Member, Snapshot, StartError, WorkSetSnapshot};
-pub use hub::in_process::{
-    FileStore, InProcessError, InProcessHub, IntentStore, MemberConfig, MemoryStore, StatusChange, StoreError,
+pub use hub::{
+    HubConfig, KarmadaHub, NativeHub,
+    in_process::{
+        FileStore, InProcessError, InProcessHub, IntentStore, MemberConfig, MemoryStore, StatusChange, StoreError,
+    },
 };
-pub use hub::{HubConfig, KarmadaHub, NativeHub};
 pub use informer::{Event, InformerSnapshot, Interest, Object, Subscription, SyncState};
-pub use rules::{aggregate::Statuses, policy::KindRules};
-pub use work::WorkSnapshot;
-pub use {actix, k8s_openapi, kube, prometheus_client, serde_json};
+pub use k8s_openapi;
+pub use kube;
+pub use prometheus_client;
+pub use rules::{kind_rules::KindRules, status::combine::Statuses};
+pub use serde_json;

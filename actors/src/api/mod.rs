@@ -5,6 +5,7 @@ pub mod annotations;
 pub mod conditions;
 mod member_cluster;
 mod patch;
+mod reason;
 mod resource_registry;
 mod schema;
 mod work;
@@ -17,6 +18,7 @@ use kube::CustomResourceExt;
 pub use admission::admission_policy;
 pub use member_cluster::{KubeconfigRef, MemberCluster, MemberClusterSpec, MemberClusterStatus};
 pub use patch::{ManifestPatch, PatchOp, PatchOperation, PatchTarget};
+pub use reason::Reason;
 pub use resource_registry::{
     RegistryCluster, RegistryState, RegistrySummary, ResourceRegistry, ResourceRegistrySpec, ResourceRegistryStatus,
     ResourceSelector,

@@ -18,11 +18,13 @@ use tower::{BoxError, ServiceExt};
 use super::{
     Access, ConnectError, RequestError,
     body::Reader,
-    transport::{self, Executor, ResponseBody, Transport},
+    transport::{
+        Executor, ResponseBody, Transport, {self},
+    },
 };
 use crate::{
-    rules::refusal::Refusal,
-    runtime::{Gate, Metrics, Target, Traffic},
+    object::api_error::ApiError,
+    runtime::{Metrics, Target, Traffic, WriteFence},
 };
 
 /// For a reply's headers, again for its body, and for each silence in a list.
@@ -136,7 +138,7 @@ impl Drop for Shared {
 pub(crate) struct Connection {
     shared: Arc<Shared>,
     /// Without a gate, a connection only reads.
-    gate: Option<Gate>,
+    fence: Option<WriteFence>,
 }
 
 impl Connection {
@@ -159,12 +161,12 @@ impl Connection {
             pieces_heard: AtomicU64::new(0),
             traffic: metrics.traffic(to).clone(),
         };
-        Ok(Self { shared: Arc::new(shared), gate: None })
+        Ok(Self { shared: Arc::new(shared), fence: None })
     }
 
     /// The same connection, able to write while `gate` is open.
-    pub fn gated(&self, gate: Gate) -> Self {
-        Self { shared: self.shared.clone(), gate: Some(gate) }
+    pub fn fenced(&self, fence: WriteFence) -> Self {
+        Self { shared: self.shared.clone(), fence: Some(fence) }
     }
 
     /// Ends every request and watch, and closes the sockets.
@@ -181,7 +183,7 @@ impl Connection {
         if call.method == Method::GET {
             return exchange.await;
         }
-        let reply = self.through_gate(exchange).await?;
+        let reply = self.through_fence(exchange).await?;
         let traffic = &self.shared.traffic;
         if reply.is_ok() { &traffic.writes_made } else { &traffic.writes_failed }.inc();
         reply
@@ -209,7 +211,7 @@ impl Connection {
             reply => return reply,
         }
         match Box::pin(self.probe()).await {
-            Err(error) if error.refusal().is_none_or(Refusal::shows_empty_caches) => {
+            Err(error) if error.refusal().is_none_or(ApiError::shows_empty_caches) => {
                 Err(RequestError::not_ready(&error))
             }
             // A hub can serve for days with some other check failing, and that must not hide a missing right.
@@ -267,15 +269,15 @@ impl Connection {
                     connection.keep_quiet().await?;
                     connection.send(request, DEADLINE).await
                 };
-                Ok::<_, BoxError>(if reads { send.await? } else { connection.through_gate(send).await?? })
+                Ok::<_, BoxError>(if reads { send.await? } else { connection.through_fence(send).await?? })
             }
         });
         let _context = self.shared.executor.runtime.enter();
         kube::Client::new(service, "default")
     }
 
-    async fn through_gate<T>(&self, write: impl Future<Output = T>) -> Result<T, RequestError> {
-        self.gate.as_ref().ok_or(RequestError::NotLeading)?.pass(write).await.ok_or(RequestError::NotLeading)
+    async fn through_fence<T>(&self, write: impl Future<Output = T>) -> Result<T, RequestError> {
+        self.fence.as_ref().ok_or(RequestError::NotLeading)?.pass(write).await.ok_or(RequestError::NotLeading)
     }
 
     async fn keep_quiet(&self) -> Result<(), RequestError> {
@@ -297,7 +299,7 @@ impl Connection {
             return Ok(body);
         }
         let body = self.within(deadline, body.whole()).await??;
-        Err(RequestError::Refused(Box::new(Refusal::decode(code.as_u16(), &body))))
+        Err(RequestError::Refused(Box::new(ApiError::decode(code.as_u16(), &body))))
     }
 
     async fn send(

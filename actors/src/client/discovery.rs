@@ -10,14 +10,14 @@ use futures::{StreamExt, stream};
 use serde::Deserialize;
 
 use super::{Call, Connection, RequestError, Resource, ResourceInfo, resource::group_version_path};
-use crate::rules::identity::Kind;
+use crate::object::identity::Kind;
 
 const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,\
     application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList,application/json";
 const GROUP_DEADLINE: Duration = Duration::from_secs(3);
 
 #[derive(Debug, Default, PartialEq)]
-pub(crate) struct Catalog {
+pub(crate) struct DiscoveryCache {
     /// The preferred version comes first.
     kinds: BTreeMap<Kind, Vec<Arc<Resource>>>,
     /// Groups that exist but did not say what they hold.
@@ -46,7 +46,7 @@ impl Unresolved {
     }
 }
 
-impl Catalog {
+impl DiscoveryCache {
     /// The resource for `kind` in `version`, or in the member's preferred version.
     pub fn resolve(&self, kind: &Kind, version: Option<&str>) -> Result<&Arc<Resource>, Unresolved> {
         let versions = self.kinds.get(kind).map_or(&[][..], Vec::as_slice);
@@ -68,7 +68,7 @@ impl Catalog {
     }
 
     pub async fn discover(connection: &Connection, last_good: &Self) -> Result<Self, RequestError> {
-        let mut catalog = Self::default();
+        let mut discovery = Self::default();
         let mut to_ask = Vec::new();
         for root in ["/api", "/apis"] {
             let document: Root = connection.decode(Call::get(root).accept(AGGREGATED)).await?;
@@ -79,29 +79,29 @@ impl Catalog {
             for group in document.items {
                 for version in group.versions {
                     if version.freshness == "Stale" {
-                        catalog.silent_groups.insert(group.metadata.name.clone());
+                        discovery.silent_groups.insert(group.metadata.name.clone());
                     }
-                    catalog.add(&group.metadata.name, &version.version, version.resources);
+                    discovery.add(&group.metadata.name, &version.version, version.resources);
                 }
             }
         }
         // A server that is starting leaves things out, so ask for each version that has lost a kind.
         for resource in last_good.kinds.values().flatten() {
             let group_version = (resource.kind.group().to_owned(), resource.version.clone());
-            if catalog.lacks(resource) && !to_ask.contains(&group_version) {
+            if discovery.lacks(resource) && !to_ask.contains(&group_version) {
                 to_ask.push(group_version);
             }
         }
-        catalog.ask_each(connection, to_ask).await;
-        if catalog.kinds.is_empty() {
+        discovery.ask_each(connection, to_ask).await;
+        if discovery.kinds.is_empty() {
             return Err(RequestError::Undecodable);
         }
         for resource in last_good.kinds.values().flatten() {
-            if catalog.lacks(resource) && catalog.silent_groups.contains(resource.kind.group()) {
-                catalog.kinds.entry(resource.kind.clone()).or_default().push(resource.clone());
+            if discovery.lacks(resource) && discovery.silent_groups.contains(resource.kind.group()) {
+                discovery.kinds.entry(resource.kind.clone()).or_default().push(resource.clone());
             }
         }
-        Ok(catalog)
+        Ok(discovery)
     }
 
     async fn ask_each(&mut self, connection: &Connection, group_versions: Vec<(String, String)>) {

@@ -1,13 +1,13 @@
 use std::{error::Error, io};
 
-use crate::rules::refusal::Refusal;
+use crate::object::api_error::ApiError;
 
 /// Why a request failed. The text goes into conditions, so it holds no address, time or count, and quotes only a
 /// decoded Kubernetes Status.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum RequestError {
     #[error("{0}")]
-    Refused(Box<Refusal>),
+    Refused(Box<ApiError>),
     #[error("the API server did not answer in time")]
     TimedOut,
     #[error("{0}")]
@@ -21,7 +21,7 @@ pub(crate) enum RequestError {
 }
 
 impl RequestError {
-    pub fn refusal(&self) -> Option<&Refusal> {
+    pub fn refusal(&self) -> Option<&ApiError> {
         match self {
             Self::Refused(refusal) => Some(refusal),
             _ => None,

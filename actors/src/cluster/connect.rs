@@ -14,11 +14,11 @@ use futures::FutureExt;
 use serde::Deserialize;
 use tokio::time::{Instant, sleep_until};
 
-use super::Site;
 use crate::{
-    boundary::{Credentials, Reach},
-    client::{Access, Call, Catalog, Connection, Link, Outage, RequestError, Session},
-    rules::metadata::Metadata,
+    client::{Access, Call, Connection, ConnectionState, DiscoveryCache, Outage, RequestError, Session},
+    context::MemberContext,
+    hub_api::{ConnectionSpec, Credentials},
+    object::metadata::Metadata,
     runtime::{Backoff, Target, jitter},
 };
 
@@ -34,27 +34,29 @@ const UNREACHABLE: &str = "Unreachable";
 pub(crate) const NOT_FOUND: &str = "NotFound";
 
 /// Keeps the member's link up for as long as `reach` stays the same. Without a reach, the member is not registered.
-pub(super) async fn maintain(site: Rc<Site>, reach: Option<Reach>) {
+pub(super) async fn maintain(site: Rc<MemberContext>, connection_spec: Option<ConnectionSpec>) {
     let lasting = |reason, message| publish_outage(&site, Outage { reason, message, lasting: true });
-    let Some(reach) = reach else {
-        return lasting(NOT_FOUND, format!("there is no member named {}; register it", site.roster.key.name()));
+    let Some(connection_spec) = connection_spec else {
+        return lasting(NOT_FOUND, format!("there is no member named {}; register it", site.member_cache.key.name()));
     };
-    match &reach.credentials {
-        Credentials::Loading => drop(site.roster.link.send_replace(Link::Connecting)),
+    match &connection_spec.credentials {
+        Credentials::Loading => drop(site.member_cache.connection_state.send_replace(ConnectionState::Connecting)),
         Credentials::Unusable(why) => lasting("BadCredentials", why.clone()),
         Credentials::Ready { access, .. } => {
-            site.roster.link.send_replace(Link::Connecting);
-            Keeper { site: &site, reach: &reach, heard: Instant::now(), last: None }.run(access).await;
+            site.member_cache.connection_state.send_replace(ConnectionState::Connecting);
+            ConnectionManager { site: &site, connection_spec: &connection_spec, heard: Instant::now(), last: None }
+                .run(access)
+                .await;
         }
     }
 }
 
-fn publish_outage(site: &Site, outage: Outage) {
-    site.roster.link.send_if_modified(|link| {
-        let changed = link.outage().is_none_or(|old| **old != outage);
+fn publish_outage(site: &MemberContext, outage: Outage) {
+    site.member_cache.connection_state.send_if_modified(|connection_state| {
+        let changed = connection_state.outage().is_none_or(|old| **old != outage);
         if changed {
             tracing::warn!(reason = outage.reason, cause = outage.message, "the member cannot be used");
-            *link = Link::Down(Arc::new(outage));
+            *connection_state = ConnectionState::Down(Arc::new(outage));
         }
         changed
     });
@@ -86,15 +88,15 @@ impl From<RequestError> for Outage {
     }
 }
 
-struct Keeper<'a> {
-    site: &'a Site,
-    reach: &'a Reach,
+struct ConnectionManager<'a> {
+    site: &'a MemberContext,
+    connection_spec: &'a ConnectionSpec,
     heard: Instant,
     /// Its catalog is the last good one, and its incarnation goes on if the cluster is the same.
     last: Option<Session>,
 }
 
-impl Keeper<'_> {
+impl ConnectionManager<'_> {
     async fn run(mut self, access: &Access) {
         let mut backoff = Backoff::new(SHORTEST_PAUSE, SLOWEST_RECONNECT);
         loop {
@@ -103,7 +105,7 @@ impl Keeper<'_> {
             if self.heard > began + PROBE_EVERY {
                 backoff.reset();
             }
-            let lapse = self.heard + self.site.core.settings.unreachable_after;
+            let lapse = self.heard + self.site.runtime.settings.unreachable_after;
             outage.lasting |= lapse <= Instant::now();
             let retry = Instant::now() + backoff.next_delay();
             let retry = if outage.lasting { retry } else { retry.min(lapse) };
@@ -113,16 +115,16 @@ impl Keeper<'_> {
     }
 
     async fn serve(&mut self, access: &Access) -> Result<Infallible, Outage> {
-        let Site { core, gate, around, .. } = self.site;
+        let MemberContext { runtime, fence, informer_context, .. } = self.site;
         // Twice the turns, so that discovery and embedders are not queued behind busy Works.
         let connection =
-            Connection::open(access, core.settings.member_concurrency * 2, &core.metrics, Target::Member).await;
+            Connection::open(access, runtime.settings.member_concurrency * 2, &runtime.metrics, Target::Member).await;
         let connection = connection.map_err(|error| Outage {
             reason: "BadCredentials",
             message: error.to_string(),
             lasting: true,
         })?;
-        let open = Open(connection.gated(gate.clone()));
+        let open = Open(connection.fenced(fence.clone()));
         let mut session = Box::pin(self.greet(&open.0)).await?;
         tracing::info!(version = session.version, "connected to the member");
 
@@ -131,30 +133,30 @@ impl Keeper<'_> {
         loop {
             self.heard = Instant::now();
             self.publish(&session);
-            let awaited = || Arc::strong_count(&around.requests.waiting_for_kinds) > 1;
+            let awaited = || Arc::strong_count(&informer_context.requests.waiting_for_kinds) > 1;
             let pause = if awaited() { rediscovery.next_delay() } else { jitter(PROBE_EVERY) };
-            let pause = pause.min(core.settings.unreachable_after / 3);
-            tokio::time::timeout(pause, around.requests.nudge.notified()).await.ok();
+            let pause = pause.min(runtime.settings.unreachable_after / 3);
+            tokio::time::timeout(pause, informer_context.requests.nudge.notified()).await.ok();
             sleep_until(self.heard + SHORTEST_PAUSE).await;
             // The look that follows answers the nudges that came meanwhile too.
-            around.requests.nudge.notified().now_or_never();
+            informer_context.requests.nudge.notified().now_or_never();
 
             Box::pin(open.0.probe()).await?;
-            let asked = around.requests.discovery_wanted.take();
+            let asked = informer_context.requests.discovery_wanted.take();
             if asked {
                 rediscovery.reset();
             }
             if asked || awaited() {
                 let began = Instant::now();
-                match Box::pin(Catalog::discover(&open.0, &session.catalog)).await {
-                    Ok(catalog) if catalog != *session.catalog => session.catalog = Arc::new(catalog),
+                match Box::pin(DiscoveryCache::discover(&open.0, &session.discovery)).await {
+                    Ok(discovery) if discovery != *session.discovery => session.discovery = Arc::new(discovery),
                     Ok(_) => {}
                     Err(error) => {
                         tracing::debug!(error = error.to_string(), "discovery failed; keeping the last good one");
                     }
                 }
                 self.publish(&session);
-                around.requests.discovered.send_replace(began);
+                informer_context.requests.discovered.send_replace(began);
             }
             if version_read.elapsed() > VERSION_EVERY {
                 version_read = Instant::now();
@@ -167,11 +169,11 @@ impl Keeper<'_> {
         let same = |last: &Session| {
             last.serial == session.serial
                 && last.version == session.version
-                && Arc::ptr_eq(&last.catalog, &session.catalog)
+                && Arc::ptr_eq(&last.discovery, &session.discovery)
         };
         if !self.last.as_ref().is_some_and(same) {
             self.last = Some(session.clone());
-            self.site.roster.link.send_replace(Link::Up(Arc::new(session.clone())));
+            self.site.member_cache.connection_state.send_replace(ConnectionState::Up(Arc::new(session.clone())));
         }
     }
 
@@ -182,7 +184,9 @@ impl Keeper<'_> {
             Err(error) if matches!(error.code(), Some(403 | 404)) => None,
             Err(error) => return Err(error.into()),
         };
-        if let Some(pinned) = self.reach.pinned_id.as_ref().filter(|pinned| Some(*pinned) != cluster_id.as_ref()) {
+        if let Some(pinned) =
+            self.connection_spec.pinned_id.as_ref().filter(|pinned| Some(*pinned) != cluster_id.as_ref())
+        {
             let message = match cluster_id {
                 Some(found) => format!(
                     "the credentials lead to the cluster {found}, not to {pinned}; correct them or the clusterID"
@@ -192,15 +196,16 @@ impl Keeper<'_> {
             return Err(Outage { reason: "ClusterIDMismatch", message, lasting: true });
         }
         let last = self.last.as_ref().filter(|last| last.cluster_id == cluster_id);
-        let last_catalog = last.map(|last| last.catalog.clone()).unwrap_or_default();
-        let (catalog, version) = tokio::join!(Catalog::discover(connection, &last_catalog), version(connection));
-        let catalog = catalog?;
+        let last_catalog = last.map(|last| last.discovery.clone()).unwrap_or_default();
+        let (discovery, version) =
+            tokio::join!(DiscoveryCache::discover(connection, &last_catalog), version(connection));
+        let discovery = discovery?;
         Ok(Session {
             connection: connection.clone(),
-            catalog: if catalog == *last_catalog { last_catalog } else { Arc::new(catalog) },
+            discovery: if discovery == *last_catalog { last_catalog } else { Arc::new(discovery) },
             serial: next_number(),
             incarnation: last.map_or_else(next_number, |last| last.incarnation),
-            namespaces: self.reach.namespaces.clone(),
+            namespaces: self.connection_spec.namespaces.clone(),
             cluster_id,
             version,
         })

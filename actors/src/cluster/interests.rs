@@ -2,16 +2,16 @@
 
 use std::{rc::Rc, sync::Arc};
 
-use super::Site;
 use crate::{
-    client::{Link, Unresolved},
-    informer::{Subscriber, SyncState, Ticket},
+    client::{ConnectionState, Unresolved},
+    context::MemberContext,
+    informer::{Registration, Subscriber, SyncState},
 };
 
 struct Attachment {
     subscriber: Arc<Subscriber>,
     revision: u64,
-    ticket: Ticket,
+    registration: Registration,
 }
 
 #[derive(Default)]
@@ -21,15 +21,15 @@ pub(super) struct Interests {
 }
 
 impl Interests {
-    pub fn update(&mut self, site: &Site) {
-        let (link, subscribers) = (site.link(), site.roster.subscribers());
+    pub fn update(&mut self, site: &MemberContext) {
+        let (connection_state, subscribers) = (site.connection_state(), site.member_cache.subscribers());
         // An outage ends when the member answers, not when other credentials are tried.
-        if !matches!(link, Link::Connecting) {
+        if !matches!(connection_state, ConnectionState::Connecting) {
             for subscriber in &subscribers {
-                subscriber.set_outage(link.outage().map(|outage| outage.message.clone()));
+                subscriber.set_outage(connection_state.outage().map(|outage| outage.message.clone()));
             }
         }
-        let Some(session) = link.session() else {
+        let Some(session) = connection_state.session() else {
             return self.attachments.retain(|attachment| !attachment.subscriber.is_closed());
         };
         // The old ones go last, so that an informer that is still needed neither stops nor shrinks in between.
@@ -37,7 +37,7 @@ impl Interests {
         let mut waiting = false;
         for subscriber in subscribers {
             let (revision, _) = subscriber.namespaces();
-            let resource = session.catalog.resolve(&subscriber.interest.kind, Some(&subscriber.interest.version));
+            let resource = session.discovery.resolve(&subscriber.interest.kind, Some(&subscriber.interest.version));
             subscriber.set_resource(resource.as_ref().ok().map(|resource| resource.info.clone()));
             let is_limited = subscriber.interest.within_limits;
             let resource = resource.and_then(|found| if is_limited { session.admit(found) } else { Ok(found) });
@@ -48,9 +48,9 @@ impl Interests {
                     let unchanged = old.iter().position(|old| {
                         Arc::ptr_eq(&old.subscriber, &subscriber)
                             && old.revision == revision
-                            && Rc::ptr_eq(&old.ticket.informer, &informer)
+                            && Rc::ptr_eq(&old.registration.informer, &informer)
                     });
-                    let attach = || Attachment { ticket: informer.attach(&subscriber), subscriber, revision };
+                    let attach = || Attachment { registration: informer.attach(&subscriber), subscriber, revision };
                     self.attachments.push(unchanged.map_or_else(attach, |at| old.swap_remove(at)));
                 }
                 Err(error @ Unresolved::Group(_)) => {
@@ -63,8 +63,8 @@ impl Interests {
             }
         }
         if waiting && self.waiting_for_kinds.is_none() {
-            site.around.requests.rediscover();
+            site.informer_context.requests.rediscover();
         }
-        self.waiting_for_kinds = waiting.then(|| site.around.requests.waiting_for_kinds.clone());
+        self.waiting_for_kinds = waiting.then(|| site.informer_context.requests.waiting_for_kinds.clone());
     }
 }

@@ -1,5 +1,6 @@
 //! A real Cluster actor, with the hub's news arriving at the worst moments. The clock is paused.
 
+use crate::context::{HubCache, Settings};
 use std::time::Duration;
 
 use kube::core::GroupVersionKind;
@@ -9,16 +10,19 @@ use tokio::{task::LocalSet, time::sleep};
 use super::*;
 use crate::{
     api::{MemberClusterStatus, WorkStatus, WorkTemplate},
-    boundary::{Credentials, HubFuture, Publication, Published, Publisher, Reach, Record, SuspendRequest, WorkSource},
+    hub_api::{
+        ConnectionSpec, Credentials, HubFuture, Publication, Published, Publisher, ResourceMeta, SuspendRequest,
+        WorkRecord, WorkSource,
+    },
     informer::{Interest, SyncState},
-    rules::{manifest::Spec, notices::Notice, policy::Policy, record::WorkRecord},
-    runtime::{Authority, Metrics},
+    rules::{manifest::Spec, policy::Policy, status::events::EventRecord},
+    runtime::{Leadership, Metrics},
 };
 
 const WRITE_TIME: Duration = Duration::from_secs(1);
 
 struct SlowHub {
-    core: Arc<Core>,
+    runtime: Arc<RuntimeContext>,
     /// The generation and message of each member condition that was written.
     written: Mutex<Vec<(i64, String)>>,
     /// Reaches the directory just as the next write returns, as it can from the hub's own thread.
@@ -33,26 +37,26 @@ impl Hub for SlowHub {
     ) -> HubFuture<'a, u64> {
         Box::pin(async move {
             let conditions = status.conditions.iter();
-            self.written.lock().extend(conditions.map(|found| (member.record.generation, found.message.clone())));
+            self.written.lock().extend(conditions.map(|found| (member.meta.generation, found.message.clone())));
             sleep(WRITE_TIME).await;
-            self.edit.lock().take().into_iter().for_each(|member| self.core.directory.put_member(member));
-            Ok(member.record.revision)
+            self.edit.lock().take().into_iter().for_each(|member| self.runtime.hub_cache.put_member(member));
+            Ok(member.meta.revision)
         })
     }
 
-    fn record_intent<'a>(&'a self, work: &'a WorkSource, _: &'a WorkRecord) -> HubFuture<'a, u64> {
-        Box::pin(async { Ok(work.record.revision) })
+    fn store_record<'a>(&'a self, work: &'a WorkSource, _: &'a WorkRecord) -> HubFuture<'a, u64> {
+        Box::pin(async { Ok(work.meta.revision) })
     }
 
     fn publish_status<'a>(&'a self, _: &'a WorkSource, _: WorkStatus, _: Publisher<'a>) -> Publication<'a> {
         Box::pin(async { Ok(Published::Unchanged) })
     }
 
-    fn announce<'a>(&'a self, _: &'a WorkSource, _: &'a Notice) -> HubFuture<'a, ()> {
+    fn announce<'a>(&'a self, _: &'a WorkSource, _: &'a EventRecord) -> HubFuture<'a, ()> {
         Box::pin(async { Ok(()) })
     }
 
-    fn release_work<'a>(&'a self, _: &'a WorkSource) -> HubFuture<'a, ()> {
+    fn remove_finalizer<'a>(&'a self, _: &'a WorkSource) -> HubFuture<'a, ()> {
         Box::pin(async { Ok(()) })
     }
 }
@@ -62,44 +66,49 @@ fn member_key() -> Key {
 }
 
 fn unusable_member(generation: i64, why: &str) -> MemberSource {
-    let reach = Reach { credentials: Credentials::Unusable(why.to_owned()), namespaces: Vec::new(), pinned_id: None };
-    MemberSource { record: Record { generation, ..Record::held(member_key(), 1) }, labels: Default::default(), reach }
+    let connection_spec =
+        ConnectionSpec { credentials: Credentials::Unusable(why.to_owned()), namespaces: Vec::new(), pinned_id: None };
+    MemberSource {
+        meta: ResourceMeta { generation, ..ResourceMeta::with_finalizer(member_key(), 1) },
+        labels: Default::default(),
+        connection_spec,
+    }
 }
 
 /// Runs the actor of a member that so far only a Work names, on a hub that is not synced.
-async fn with_cluster(test: impl AsyncFnOnce(&SlowHub, &Roster)) {
-    let core = Arc::new(Core {
+async fn with_cluster(test: impl AsyncFnOnce(&SlowHub, &MemberCache)) {
+    let runtime = Arc::new(RuntimeContext {
         settings: Settings { status_budget: 1 << 20, unreachable_after: WRITE_TIME * 30, member_concurrency: 1 },
         policy: Arc::new(Policy::sample()),
         metrics: Arc::new(Metrics::new()),
-        authority: Authority::new(false),
-        directory: Directory::default(),
+        leadership: Leadership::new(false),
+        hub_cache: HubCache::default(),
     });
-    core.directory.put_work(WorkSource {
-        record: Record::held(Key::new("fleet", "web"), 2),
+    runtime.hub_cache.put_work(WorkSource {
+        meta: ResourceMeta::with_finalizer(Key::new("fleet", "web"), 2),
         member: member_key(),
         spec: Arc::new(Spec::new(&WorkTemplate::default(), Ok(Vec::new()))),
         loading: false,
         suspend: SuspendRequest::Run,
-        recorded: Default::default(),
+        record: Default::default(),
     });
-    let roster = core.directory.roster(&member_key()).unwrap();
-    let hub = Arc::new(SlowHub { core: core.clone(), written: Mutex::default(), edit: Mutex::default() });
+    let member_cache = runtime.hub_cache.member_cache(&member_key()).unwrap();
+    let hub = Arc::new(SlowHub { runtime: runtime.clone(), written: Mutex::default(), edit: Mutex::default() });
     let run = async {
-        let _actor = start(core.clone(), hub.clone(), roster.clone());
-        test(&hub, &roster).await;
+        let _actor = start(runtime.clone(), hub.clone(), member_cache.clone());
+        test(&hub, &member_cache).await;
     };
     LocalSet::new().run_until(run).await;
-    assert_eq!([Role::Cluster, Role::Work].map(|role| core.metrics.restarts(role).get()), [0, 0]);
+    assert_eq!([Role::Cluster, Role::Work].map(|role| runtime.metrics.restarts(role).get()), [0, 0]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_member_is_called_missing_only_once_the_hub_is_synced() {
-    with_cluster(async |hub, roster| {
-        let outage = || roster.link.borrow().outage().map(|outage| outage.reason);
+    with_cluster(async |hub, member_cache| {
+        let outage = || member_cache.connection_state.borrow().outage().map(|outage| outage.reason);
         sleep(WRITE_TIME).await;
         assert_eq!(outage(), None);
-        hub.core.directory.set_synced("", true);
+        hub.runtime.hub_cache.set_synced("", true);
         sleep(WRITE_TIME).await;
         assert_eq!(outage(), Some(NOT_FOUND));
     })
@@ -108,13 +117,13 @@ async fn a_member_is_called_missing_only_once_the_hub_is_synced() {
 
 #[tokio::test(start_paused = true)]
 async fn a_member_is_never_judged_by_the_link_of_its_earlier_spec() {
-    with_cluster(async |hub, roster| {
+    with_cluster(async |hub, member_cache| {
         *hub.edit.lock() = Some(unusable_member(2, "the second fault"));
-        hub.core.directory.put_member(unusable_member(1, "the first fault"));
-        hub.core.directory.set_synced("", true);
+        hub.runtime.hub_cache.put_member(unusable_member(1, "the first fault"));
+        hub.runtime.hub_cache.set_synced("", true);
         sleep(WRITE_TIME / 2).await;
         // So the reporter looks again straight after its write, before the actor has heard of the edit.
-        roster.link.send_modify(|_| {});
+        member_cache.connection_state.send_modify(|_| {});
         sleep(WRITE_TIME * 10).await;
 
         let mut written = hub.written.lock().clone();
@@ -126,15 +135,15 @@ async fn a_member_is_never_judged_by_the_link_of_its_earlier_spec() {
 
 #[tokio::test(start_paused = true)]
 async fn a_subscription_stays_stale_while_new_credentials_are_tried() {
-    with_cluster(async |hub, roster| {
+    with_cluster(async |hub, member_cache| {
         let mut member = unusable_member(1, "the first fault");
-        hub.core.directory.put_member(member.clone());
-        let pods = roster.subscribe(&member.record.uid, Interest::full(GroupVersionKind::gvk("", "v1", "Pod")));
+        hub.runtime.hub_cache.put_member(member.clone());
+        let pods = member_cache.subscribe(&member.meta.uid, Interest::full(GroupVersionKind::gvk("", "v1", "Pod")));
         sleep(WRITE_TIME).await;
-        member.reach.credentials = Credentials::Loading;
-        hub.core.directory.put_member(member);
+        member.connection_spec.credentials = Credentials::Loading;
+        hub.runtime.hub_cache.put_member(member);
         sleep(WRITE_TIME).await;
-        assert!(matches!(*roster.link.borrow(), Link::Connecting));
+        assert!(matches!(*member_cache.connection_state.borrow(), ConnectionState::Connecting));
         assert_eq!(pods.state(), SyncState::Stale("the first fault".into()));
     })
     .await;

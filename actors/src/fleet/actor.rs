@@ -7,21 +7,22 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::member_actors::MemberActors;
 use crate::{
-    boundary::Hub,
-    cluster::{self, Core, Roster},
-    rules::identity::Key,
+    cluster::{self},
+    context::{MemberCache, RuntimeContext},
+    hub_api::Hub,
+    object::identity::Key,
     runtime::{Pool, Thread, Wake, notifications},
 };
 
 /// A Cluster actor on another thread, which stops when this is dropped.
 struct Placed {
-    roster: Arc<Roster>,
+    member_cache: Arc<MemberCache>,
     _thread: Thread,
     _stop: DropGuard,
 }
 
 pub(super) struct FleetActor {
-    core: Arc<Core>,
+    runtime: Arc<RuntimeContext>,
     hub: Arc<dyn Hub>,
     pool: Arc<Pool>,
     actors: Arc<MemberActors>,
@@ -29,27 +30,29 @@ pub(super) struct FleetActor {
 }
 
 impl FleetActor {
-    pub fn new(core: Arc<Core>, hub: Arc<dyn Hub>, pool: Arc<Pool>, actors: Arc<MemberActors>) -> Self {
-        Self { core, hub, pool, actors, clusters: HashMap::new() }
+    pub fn new(runtime: Arc<RuntimeContext>, hub: Arc<dyn Hub>, pool: Arc<Pool>, actors: Arc<MemberActors>) -> Self {
+        Self { runtime, hub, pool, actors, clusters: HashMap::new() }
     }
 
-    fn place(&self, roster: Arc<Roster>) -> Placed {
+    fn place(&self, member_cache: Arc<MemberCache>) -> Placed {
         let (thread, stop) = (self.pool.least_loaded(), CancellationToken::new());
-        let (core, hub, for_actor, stopped) = (self.core.clone(), self.hub.clone(), roster.clone(), stop.clone());
+        let (runtime, hub, for_actor, stopped) =
+            (self.runtime.clone(), self.hub.clone(), member_cache.clone(), stop.clone());
         let actors = self.actors.clone();
         drop(thread.run(move || async move {
-            let _cluster = cluster::start(core.clone(), hub, for_actor.clone());
-            stopped.run_until_cancelled(actors.follow(&core, &for_actor)).await;
+            let _cluster = cluster::start(runtime.clone(), hub, for_actor.clone());
+            stopped.run_until_cancelled(actors.follow(&runtime, &for_actor)).await;
             stopped.cancelled().await;
         }));
-        Placed { roster, _thread: thread, _stop: stop.drop_guard() }
+        Placed { member_cache, _thread: thread, _stop: stop.drop_guard() }
     }
 
     fn follow_directory(&mut self) {
         let mut old = std::mem::take(&mut self.clusters);
-        for roster in self.core.directory.rosters() {
-            let running = old.remove(&roster.key).filter(|placed| Arc::ptr_eq(&placed.roster, &roster));
-            self.clusters.insert(roster.key.clone(), running.unwrap_or_else(|| self.place(roster)));
+        for member_cache in self.runtime.hub_cache.member_caches() {
+            let running =
+                old.remove(&member_cache.key).filter(|placed| Arc::ptr_eq(&placed.member_cache, &member_cache));
+            self.clusters.insert(member_cache.key.clone(), running.unwrap_or_else(|| self.place(member_cache)));
         }
     }
 }
@@ -58,10 +61,10 @@ impl Actor for FleetActor {
     type Context = Context<Self>;
 
     fn started(&mut self, context: &mut Context<Self>) {
-        let core = self.core.clone();
-        context.add_stream(notifications(core.directory.rosters_changed.clone()));
-        context.spawn(async move { core.authority.follow(|| core.directory.wake_all()).await }.into_actor(self));
-        self.core.directory.wake_all();
+        let runtime = self.runtime.clone();
+        context.add_stream(notifications(runtime.hub_cache.members_changed.clone()));
+        context.spawn(async move { runtime.leadership.follow(|| runtime.hub_cache.wake_all()).await }.into_actor(self));
+        self.runtime.hub_cache.wake_all();
         self.follow_directory();
     }
 }

@@ -6,16 +6,13 @@ use tokio::sync::oneshot;
 use super::{Fleet, Member, Running, actor::FleetActor, member_actors::MemberActors};
 use crate::{
     api::annotations,
-    cluster::{Core, Directory, Settings},
+    context::{HubCache, RuntimeContext, Settings},
     hub::{HubConfig, Started},
+    object::identity::{Kind, is_dns_subdomain},
     rules::{
-        conventions::NativeConventions,
-        identity::{Kind, is_dns_subdomain},
-        marks::SealedMarks,
-        policy::{KindRules, Policy},
-        trim::DEFAULT_BUDGET,
+        dialect::NativeDialect, kind_rules::KindRules, marks::SealedMarks, policy::Policy, status::trim::DEFAULT_BUDGET,
     },
-    runtime::{Authority, Metrics, Pool, Role, supervise},
+    runtime::{Leadership, Metrics, Pool, Role, supervise},
 };
 
 const MOST_DEFAULT_THREADS: usize = 4;
@@ -204,32 +201,36 @@ impl FleetBuilder {
             field_manager: self.field_manager,
             suspend_key: self.suspend_annotation,
             marks: Box::new(SealedMarks { hub_id: self.hub_id }),
-            conventions: Box::new(NativeConventions),
+            dialect: Box::new(NativeDialect),
             protects_data: true,
-            kinds: self.kinds,
+            kinds: crate::rules::kind_rules::RulesByKind(self.kinds),
         });
-        let core = Arc::new(Core {
+        let runtime = Arc::new(RuntimeContext {
             settings: self.settings,
             policy: Arc::new(policy),
             metrics: Arc::new(Metrics::new()),
-            authority: Authority::new(self.standby),
-            directory: Directory::default(),
+            leadership: Leadership::new(self.standby),
+            hub_cache: HubCache::default(),
         });
         let pool = Arc::new(Pool::start(self.threads).map_err(StartError::Thread)?);
         let actors = Arc::new(self.actors);
         let work_state = adapter.work_state();
-        let fleet =
-            Fleet(Arc::new(Running { core: core.clone(), pool: pool.clone(), actors: actors.clone(), work_state }));
+        let fleet = Fleet(Arc::new(Running {
+            runtime: runtime.clone(),
+            pool: pool.clone(),
+            actors: actors.clone(),
+            work_state,
+        }));
 
         let (report, started) = oneshot::channel();
         drop(fleet.0.pool.control.run(move || async move {
-            let Started { hub, children: _feeds } = match adapter.start(core.clone()).await {
+            let Started { hub, children: _feeds } = match adapter.start(runtime.clone()).await {
                 Ok(started) => started,
                 Err(error) => return drop(report.send(Err(error))),
             };
-            let restarts = core.metrics.restarts(Role::Fleet);
+            let restarts = runtime.metrics.restarts(Role::Fleet);
             let _fleet = supervise(restarts, "fleet", move |_| {
-                FleetActor::new(core.clone(), hub.clone(), pool.clone(), actors.clone())
+                FleetActor::new(runtime.clone(), hub.clone(), pool.clone(), actors.clone())
             });
             report.send(Ok(())).ok();
             std::future::pending::<()>().await;

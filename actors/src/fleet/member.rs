@@ -1,36 +1,36 @@
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use crate::{
-    boundary::MemberSource,
-    cluster::Roster,
+    context::MemberCache,
+    hub_api::MemberSource,
     informer::{Interest, Subscription},
 };
 
 /// One member cluster. It is cheap to clone.
 #[derive(Clone)]
 pub struct Member {
-    roster: Arc<Roster>,
+    member_cache: Arc<MemberCache>,
     source: Arc<MemberSource>,
 }
 
 impl Member {
-    pub(crate) fn of(roster: Arc<Roster>) -> Option<Self> {
-        Some(Self { source: roster.member()?, roster })
+    pub(crate) fn of(member_cache: Arc<MemberCache>) -> Option<Self> {
+        Some(Self { source: member_cache.member()?, member_cache })
     }
 
     /// The hub namespace that it is registered in.
     pub fn namespace(&self) -> &str {
-        self.roster.key.namespace()
+        self.member_cache.key.namespace()
     }
 
     /// The name that Works know it by.
     pub fn name(&self) -> &str {
-        self.roster.key.name()
+        self.member_cache.key.name()
     }
 
     /// Tells this registration from an earlier or later one of the same name.
     pub fn uid(&self) -> &str {
-        &self.source.record.uid
+        &self.source.meta.uid
     }
 
     /// Its labels when this handle was made.
@@ -40,7 +40,7 @@ impl Member {
 
     /// The namespaces on the member that it was limited to when this handle was made. Empty means the whole cluster.
     pub fn limited_to(&self) -> &[String] {
-        &self.source.reach.namespaces
+        &self.source.connection_spec.namespaces
     }
 
     /// A client on the runtime's own connection and request budget, or `None` while the member does not answer.
@@ -48,18 +48,18 @@ impl Member {
     /// It stops working when the member reconnects, so ask for one each time that you need it. Its writes stop when the
     /// runtime's do. It cannot upgrade a connection, as `exec` and `port-forward` need.
     pub fn client(&self) -> Option<kube::Client> {
-        let session = self.roster.link.borrow().session().cloned()?;
+        let session = self.member_cache.connection_state.borrow().session().cloned()?;
         Some(session.connection.kube_client())
     }
 
     /// Follows a kind on this member, through the informer that Works use too.
     pub fn subscribe(&self, interest: Interest) -> Subscription {
-        self.roster.subscribe(self.uid(), interest)
+        self.member_cache.subscribe(self.uid(), interest)
     }
 }
 
 impl fmt::Debug for Member {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Member({})", self.roster.key)
+        write!(f, "Member({})", self.member_cache.key)
     }
 }

@@ -11,8 +11,8 @@ use parking_lot::Mutex;
 
 use super::Member;
 use crate::{
-    cluster::{ActorSnapshot, Core, Roster},
-    rules::identity::Key,
+    context::{ActorSnapshot, MemberCache, RuntimeContext},
+    object::identity::Key,
     runtime::{Child, Role, run_actor, supervise_task},
 };
 
@@ -65,35 +65,37 @@ impl MemberActors {
     }
 
     /// Runs the actors on this thread whenever the roster has a member. A new member of the same name gets new ones.
-    pub async fn follow(&self, core: &Core, roster: &Arc<Roster>) {
-        let Some(mut changes) = core.directory.announcements().filter(|_| !self.sorts.is_empty()) else { return };
+    pub async fn follow(&self, runtime: &RuntimeContext, member_cache: &Arc<MemberCache>) {
+        let Some(mut changes) = runtime.hub_cache.announcements().filter(|_| !self.sorts.is_empty()) else { return };
         let mut running: Option<(Member, Vec<Supervised>)> = None;
         loop {
-            let member = Member::of(roster.clone());
+            let member = Member::of(member_cache.clone());
             running.take_if(|(old, _)| member.as_ref().map(Member::uid) != Some(old.uid()));
-            running = running.or_else(|| member.map(|member| (member.clone(), self.start(core, roster, &member))));
+            running =
+                running.or_else(|| member.map(|member| (member.clone(), self.start(runtime, member_cache, &member))));
             if changes.changed().await.is_err() {
                 return;
             }
         }
     }
 
-    fn start(&self, core: &Core, roster: &Arc<Roster>, member: &Member) -> Vec<Supervised> {
+    fn start(&self, runtime: &RuntimeContext, member_cache: &Arc<MemberCache>, member: &Member) -> Vec<Supervised> {
         let start_one = |(name, build): &(String, Arc<Build>)| {
             let shown = Arc::new(Mutex::new(ActorSnapshot { name: name.clone(), state: "Running".into(), panics: 0 }));
-            let label = format!("{name} on {}", roster.key);
-            let (build, roster, first, for_life) = (build.clone(), roster.clone(), member.clone(), shown.clone());
+            let label = format!("{name} on {}", member_cache.key);
+            let (build, member_cache, first, for_life) =
+                (build.clone(), member_cache.clone(), member.clone(), shown.clone());
             let run = move || {
                 let life = Life::begin(for_life.clone());
-                let current = Member::of(roster.clone()).filter(|now| now.uid() == first.uid());
+                let current = Member::of(member_cache.clone()).filter(|now| now.uid() == first.uid());
                 build(current.unwrap_or_else(|| first.clone())).map(|()| life.end())
             };
-            (supervise_task(core.metrics.restarts(Role::Custom), label, run), shown)
+            (supervise_task(runtime.metrics.restarts(Role::Custom), label, run), shown)
         };
         let actors: Vec<_> = self.sorts.iter().map(start_one).collect();
         let mut running = self.running.lock();
         running.retain(|_, actors| actors.iter().any(|shown| shown.strong_count() > 0));
-        running.insert(roster.key.clone(), actors.iter().map(|(_, shown)| Arc::downgrade(shown)).collect());
+        running.insert(member_cache.key.clone(), actors.iter().map(|(_, shown)| Arc::downgrade(shown)).collect());
         actors
     }
 }

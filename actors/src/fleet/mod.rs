@@ -25,9 +25,11 @@ pub use subscription::{FleetStore, FleetSubscription};
 use self::member_actors::MemberActors;
 use crate::{
     api::{CombinedStatus, WorkStatus},
-    cluster::{Core, MemberSnapshot},
+    context::{MemberSnapshot, RuntimeContext},
     hub::ReadState,
-    rules::aggregate::{self, Source},
+    rules::status::combine::{
+        Source, {self},
+    },
     runtime::Pool,
     workset::custom_rules,
 };
@@ -41,7 +43,7 @@ const SNAPSHOT_PATIENCE: Duration = Duration::from_secs(5);
 pub struct Fleet(Arc<Running>);
 
 struct Running {
-    core: Arc<Core>,
+    runtime: Arc<RuntimeContext>,
     pool: Arc<Pool>,
     actors: Arc<MemberActors>,
     work_state: ReadState,
@@ -49,9 +51,9 @@ struct Running {
 
 impl Drop for Running {
     fn drop(&mut self) {
-        self.core.authority.set_halted(true);
+        self.runtime.leadership.set_halted(true);
         self.pool.stop();
-        self.core.directory.close();
+        self.runtime.hub_cache.close();
     }
 }
 
@@ -89,13 +91,13 @@ impl Fleet {
 
     /// The registered members, by namespace and name.
     pub fn members(&self) -> Vec<Member> {
-        self.0.core.directory.rosters().into_iter().filter_map(Member::of).collect()
+        self.0.runtime.hub_cache.member_caches().into_iter().filter_map(Member::of).collect()
     }
 
     /// Yields at once, and then after members join, leave or change labels or limits, [`Self::namespaces`] changes, the hub
     /// syncs, or leadership changes. Changes that come together are one item. It ends when the runtime stops.
     pub fn member_changes(&self) -> impl Stream<Item = ()> + Send + Unpin + use<> {
-        let mut announcements = self.0.core.directory.announcements();
+        let mut announcements = self.0.runtime.hub_cache.announcements();
         announcements.iter_mut().for_each(tokio::sync::watch::Receiver::mark_changed);
         Box::pin(futures::stream::unfold(announcements, |announcements| async {
             let mut announcements = announcements?;
@@ -105,14 +107,14 @@ impl Fleet {
 
     /// Whether the hub's first lists are complete.
     pub fn is_synced(&self) -> bool {
-        self.0.core.directory.is_synced()
+        self.0.runtime.hub_cache.is_synced()
     }
 
     /// The hub namespaces that have a member, a Work or a WorkSet.
     pub fn namespaces(&self) -> BTreeSet<String> {
-        let directory = &self.0.core.directory;
-        let members = directory.rosters().into_iter().map(|roster| roster.key.clone());
-        members.chain(directory.work_sets()).map(|key| key.namespace().to_owned()).collect()
+        let hub_cache = &self.0.runtime.hub_cache;
+        let members = hub_cache.member_caches().into_iter().map(|member_cache| member_cache.key.clone());
+        members.chain(hub_cache.work_sets()).map(|key| key.namespace().to_owned()).collect()
     }
 
     /// Combines Works' statuses into one entry for each object, as a WorkSet does, with this runtime's
@@ -124,71 +126,74 @@ impl Fleet {
         members: impl IntoIterator<Item = (&'a str, Option<&'a WorkStatus>)>,
     ) -> Vec<CombinedStatus> {
         let source = |(cluster, status): (_, Option<_>)| Source { cluster, status, current: status.is_some() };
-        aggregate::combine(&members.into_iter().map(source).collect::<Vec<_>>(), custom_rules(&self.0.core))
+        combine::combine(&members.into_iter().map(source).collect::<Vec<_>>(), custom_rules(&self.0.runtime))
     }
 
     /// Whether this runtime runs the Works of that hub namespace and may write there.
     pub fn leads(&self, namespace: &str) -> bool {
-        self.0.core.authority.gate(namespace).is_open()
+        self.0.runtime.leadership.fence(namespace).is_open()
     }
 
     /// Has a runtime in [standby](FleetBuilder::standby) lead a hub namespace until the deadline. Call it again to renew.
     ///
     /// At the deadline every write for the namespace stops, those in flight too, whatever the caller is doing.
     pub fn lead(&self, namespace: &str, until: Instant) {
-        self.0.core.authority.lead(namespace, until.into());
+        self.0.runtime.leadership.lead(namespace, until.into());
     }
 
     /// Ends a term that [`Self::lead`] began, at once.
     pub fn step_down(&self, namespace: &str) {
-        self.0.core.authority.step_down(namespace);
+        self.0.runtime.leadership.step_down(namespace);
     }
 
     /// Stops every write to the hub and the members at once, those in flight too. Watches and subscriptions go on.
     pub fn stop_writes(&self) {
-        self.0.core.authority.set_halted(true);
+        self.0.runtime.leadership.set_halted(true);
     }
 
     /// Undoes [`Self::stop_writes`].
     pub fn resume_writes(&self) {
-        self.0.core.authority.set_halted(false);
+        self.0.runtime.leadership.set_halted(false);
     }
 
     /// The state of each Cluster actor, with its children, and of each WorkSet actor.
     pub async fn snapshot(&self) -> Snapshot {
-        let rosters = self.0.core.directory.rosters();
-        let answers =
-            join_all(rosters.iter().map(|roster| tokio::time::timeout(SNAPSHOT_PATIENCE, roster.request_snapshot())));
-        let members = answers.await.into_iter().zip(&rosters).filter_map(|(answer, roster)| {
-            Some(MemberSnapshot { actors: self.0.actors.snapshot(&roster.key), ..answer.ok()?.ok()? })
+        let member_caches = self.0.runtime.hub_cache.member_caches();
+        let answers = join_all(
+            member_caches
+                .iter()
+                .map(|member_cache| tokio::time::timeout(SNAPSHOT_PATIENCE, member_cache.request_snapshot())),
+        );
+        let members = answers.await.into_iter().zip(&member_caches).filter_map(|(answer, member_cache)| {
+            Some(MemberSnapshot { actors: self.0.actors.snapshot(&member_cache.key), ..answer.ok()?.ok()? })
         });
         let members = members.collect();
-        let work_sets = self.0.core.directory.work_set_states().into_iter().map(|(key, state)| WorkSetSnapshot {
+        let work_sets = self.0.runtime.hub_cache.work_set_states().into_iter().map(|(key, state)| WorkSetSnapshot {
             namespace: key.namespace().to_owned(),
             name: key.name().to_owned(),
             state: state.to_owned(),
         });
-        Snapshot { restarts: self.0.core.metrics.total_restarts(), members, work_sets: work_sets.collect() }
+        Snapshot { restarts: self.0.runtime.metrics.total_restarts(), members, work_sets: work_sets.collect() }
     }
 
     /// Adds the runtime's metrics to `registry`, with the prefix `fleetcast_`.
     pub fn register_metrics(&self, registry: &mut Registry) {
         let registry = registry.sub_registry_with_prefix("fleetcast");
-        self.0.core.metrics.register(registry);
+        self.0.runtime.metrics.register(registry);
         registry.register_collector(Box::new(collector::MemberGauges {
-            core: Arc::downgrade(&self.0.core),
+            runtime: Arc::downgrade(&self.0.runtime),
             work_state: self.0.work_state,
         }));
     }
 
     /// Lets the writes in flight finish, and then ends every actor, connection and thread. It deletes nothing.
     pub async fn shutdown(&self) {
-        let Running { core, pool, .. } = &*self.0;
-        tokio::time::timeout(DRAIN_PATIENCE, core.authority.drain()).await.ok();
-        core.authority.set_halted(true);
+        let Running { runtime, pool, .. } = &*self.0;
+        tokio::time::timeout(DRAIN_PATIENCE, runtime.leadership.drain()).await.ok();
+        runtime.leadership.set_halted(true);
         pool.stop();
         let pool = pool.clone();
         tokio::task::spawn_blocking(move || pool.join()).await.ok();
-        core.directory.close();
+        runtime.hub_cache.close();
     }
 }

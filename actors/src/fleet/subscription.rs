@@ -14,9 +14,9 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{Fleet, Member};
 use crate::{
-    cluster::Core,
+    context::RuntimeContext,
     informer::{Event, Interest, Object, Subscription, SyncState},
-    rules::identity::Key,
+    object::identity::Key,
 };
 
 /// The changes to one kind on every member, present and future, with the member of each.
@@ -64,7 +64,7 @@ impl Feed {
 }
 
 struct Feeds {
-    core: Weak<Core>,
+    runtime: Weak<RuntimeContext>,
     interest: Interest,
     current: BTreeMap<Key, Feed>,
     /// Members that have left, with deletions that come before any event of a new member of the same name.
@@ -77,8 +77,8 @@ struct Feeds {
 impl Feeds {
     fn follow_members(&mut self) {
         let mut old = std::mem::take(&mut self.current);
-        let rosters = self.core.upgrade().map(|core| core.directory.rosters()).unwrap_or_default();
-        for member in rosters.into_iter().filter_map(Member::of) {
+        let member_caches = self.runtime.upgrade().map(|runtime| runtime.hub_cache.member_caches()).unwrap_or_default();
+        for member in member_caches.into_iter().filter_map(Member::of) {
             let key = Key::new(member.namespace(), member.name());
             let stays = old.get(&key).is_some_and(|feed| feed.member.uid() == member.uid());
             let feed = match stays.then(|| old.remove(&key)).flatten() {
@@ -115,7 +115,7 @@ impl Fleet {
     pub fn subscribe(&self, interest: Interest) -> FleetSubscription {
         let unused = CancellationToken::new();
         let mut feeds = Feeds {
-            core: Arc::downgrade(&self.0.core),
+            runtime: Arc::downgrade(&self.0.runtime),
             interest,
             current: BTreeMap::new(),
             left: VecDeque::new(),

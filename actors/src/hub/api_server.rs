@@ -10,19 +10,17 @@ use serde_json::{json, value::RawValue};
 
 use crate::{
     api::{OnDelete, annotations},
-    boundary::{HubError, OrphanRequest, Record},
     client::{Access, Call, ConnectError, Connection, RequestError, Resource},
-    cluster::Core,
-    rules::{
+    context::RuntimeContext,
+    hub_api::{HubError, ObjectSet, OrphanRequest, ResourceMeta, WorkRecord},
+    object::{
         identity::{Key, Kind, fingerprint},
         metadata::Metadata,
-        notices::Notice,
         packed::Packed,
-        prune::disposal::own_request,
-        record::{ObjectSet, WorkRecord},
-        trim::stored_size,
+        size::stored_size,
     },
-    runtime::{Authority, Target},
+    rules::{prune::disposal::own_request, status::events::EventRecord},
+    runtime::{Leadership, Target},
 };
 
 /// Requests in flight to the hub. None of them ever waits for a member.
@@ -30,7 +28,7 @@ const BUDGET: usize = 64;
 
 /// A hub resource, with its spec left as text.
 pub(super) struct Stored<'a> {
-    pub record: Record,
+    pub meta: ResourceMeta,
     pub spec: &'a str,
     annotations: BTreeMap<String, &'a RawValue>,
 }
@@ -60,13 +58,13 @@ impl<'a> Stored<'a> {
             _ if rest.finalizers.iter().any(|found| found == "orphan") => OrphanRequest::Finalizer,
             _ => OrphanRequest::None,
         };
-        let record = Record {
+        let meta = ResourceMeta {
             key,
             uid: metadata.uid().into(),
             revision: metadata.revision(),
             generation: metadata.generation().unwrap_or_default(),
             deleting: rest.deletion_timestamp.is_some(),
-            held: rest.finalizers.iter().any(|found| found == finalizer),
+            has_finalizer: rest.finalizers.iter().any(|found| found == finalizer),
             abandoned: metadata.annotation(annotations::ABANDON).as_deref() == Some("true"),
             orphan_request,
             unknown_annotation: unknown_annotation.map(|key| key.as_str().into()),
@@ -74,7 +72,7 @@ impl<'a> Stored<'a> {
             status: status.map(Packed::new),
             size_without_status: stored_size(json.as_bytes()) - stored_size(status.unwrap_or_default().as_bytes()),
         };
-        Self { record, spec: parts.spec.map_or("{}", RawValue::get), annotations: parts.metadata.annotations }
+        Self { meta, spec: parts.spec.map_or("{}", RawValue::get), annotations: parts.metadata.annotations }
     }
 
     /// Of any length, unlike those in [`Metadata`].
@@ -99,33 +97,40 @@ impl<'a> Stored<'a> {
 pub(super) struct ApiServer {
     /// It only reads. [`Self::writer`] writes.
     pub connection: Connection,
-    authority: Arc<Authority>,
+    leadership: Arc<Leadership>,
     field_manager: String,
 }
 
 impl ApiServer {
-    pub async fn open(config: kube::Config, core: &Core) -> Result<Self, ConnectError> {
-        let connection = Connection::open(&Access::from(config), BUDGET, &core.metrics, Target::Hub).await?;
-        Ok(Self { connection, authority: core.authority.clone(), field_manager: core.policy.field_manager.clone() })
+    pub async fn open(config: kube::Config, runtime: &RuntimeContext) -> Result<Self, ConnectError> {
+        let connection = Connection::open(&Access::from(config), BUDGET, &runtime.metrics, Target::Hub).await?;
+        Ok(Self {
+            connection,
+            leadership: runtime.leadership.clone(),
+            field_manager: runtime.policy.field_manager.clone(),
+        })
     }
 
     /// Writes while this process leads `namespace`.
     pub fn writer(&self, namespace: &str) -> Writer<'_> {
-        Writer { connection: self.connection.gated(self.authority.gate(namespace)), field_manager: &self.field_manager }
+        Writer {
+            connection: self.connection.fenced(self.leadership.fence(namespace)),
+            field_manager: &self.field_manager,
+        }
     }
 
     /// Writes whoever leads. It is only for letting go, which any number of managers may do at once.
     pub fn leaderless_writer(&self) -> Writer<'_> {
         Writer {
-            connection: self.connection.gated(self.authority.leaderless_gate()),
+            connection: self.connection.fenced(self.leadership.leaderless_fence()),
             field_manager: &self.field_manager,
         }
     }
 
-    pub async fn is_current(&self, resource: &Resource, record: &Record) -> Result<bool, HubError> {
-        let reply = self.connection.find(Call::get(path(resource, record)).metadata_only()).await?;
+    pub async fn is_current(&self, resource: &Resource, meta: &ResourceMeta) -> Result<bool, HubError> {
+        let reply = self.connection.find(Call::get(path(resource, meta)).metadata_only()).await?;
         let stored = reply.and_then(|reply| Metadata::of_reply(&reply));
-        Ok(stored.is_some_and(|stored| stored.revision() == record.revision))
+        Ok(stored.is_some_and(|stored| stored.revision() == meta.revision))
     }
 
     /// The revision of each object in `namespace`, as it is stored now.
@@ -154,8 +159,8 @@ pub(super) struct Writer<'a> {
     field_manager: &'a str,
 }
 
-fn path(resource: &Resource, record: &Record) -> String {
-    resource.object(record.key.namespace(), record.key.name())
+fn path(resource: &Resource, meta: &ResourceMeta) -> String {
+    resource.object(meta.key.namespace(), meta.key.name())
 }
 
 impl Writer<'_> {
@@ -169,11 +174,11 @@ impl Writer<'_> {
     pub async fn hold(
         &self,
         resource: &Resource,
-        record: &Record,
+        meta: &ResourceMeta,
         finalizer: &str,
         work_record: Option<&WorkRecord>,
     ) -> Result<u64, HubError> {
-        let mut metadata = json!({"uid": record.uid});
+        let mut metadata = json!({"uid": meta.uid});
         if let Some(WorkRecord { kinds, objects, rollout }) = work_record {
             let kinds: Vec<&str> = kinds.iter().map(Kind::as_str).collect();
             let unless_empty = |set: &ObjectSet| (!set.is_empty()).then(|| set.to_string());
@@ -183,40 +188,36 @@ impl Writer<'_> {
                 annotations::PRUNE_AFTER_ROLLOUT: unless_empty(rollout),
             });
         }
-        if !record.held {
+        if !meta.has_finalizer {
             // The list is replaced whole, so it must be the current one.
-            metadata["finalizers"] = record.finalizers.iter().map(|other| &**other).chain([finalizer]).collect();
-            metadata["resourceVersion"] = record.revision.to_string().into();
+            metadata["finalizers"] = meta.finalizers.iter().map(|other| &**other).chain([finalizer]).collect();
+            metadata["resourceVersion"] = meta.revision.to_string().into();
         }
-        self.write(Call::merge_patch(path(resource, record), &json!({"metadata": metadata}))).await
+        self.write(Call::merge_patch(path(resource, meta), &json!({"metadata": metadata}))).await
     }
 
     /// Turns [`OrphanRequest::Finalizer`] into [`OrphanRequest::Annotation`].
-    pub async fn store_orphan_request(&self, resource: &Resource, record: &Record) -> Result<u64, HubError> {
-        let metadata = json!({"uid": record.uid, "annotations": {annotations::ON_DELETE: "Orphan"}});
-        self.write(Call::merge_patch(path(resource, record), &json!({"metadata": metadata}))).await
+    pub async fn store_orphan_request(&self, resource: &Resource, meta: &ResourceMeta) -> Result<u64, HubError> {
+        let metadata = json!({"uid": meta.uid, "annotations": {annotations::ON_DELETE: "Orphan"}});
+        self.write(Call::merge_patch(path(resource, meta), &json!({"metadata": metadata}))).await
     }
 
-    pub async fn release(&self, resource: &Resource, record: &Record, finalizer: &str) -> Result<(), HubError> {
-        let Some(at) = record.finalizers.iter().position(|found| &**found == finalizer) else { return Ok(()) };
+    pub async fn release(&self, resource: &Resource, meta: &ResourceMeta, finalizer: &str) -> Result<(), HubError> {
+        let Some(at) = meta.finalizers.iter().position(|found| &**found == finalizer) else { return Ok(()) };
         let pointer = format!("/metadata/finalizers/{at}");
         let operations = json!([
-            {"op": "test", "path": "/metadata/uid", "value": record.uid},
+            {"op": "test", "path": "/metadata/uid", "value": meta.uid},
             {"op": "test", "path": pointer, "value": finalizer},
             {"op": "remove", "path": pointer},
         ]);
-        Ok(self
-            .connection
-            .find(Call::json_patch(path(resource, record), &operations).metadata_only())
-            .await
-            .map(drop)?)
+        Ok(self.connection.find(Call::json_patch(path(resource, meta), &operations).metadata_only()).await.map(drop)?)
     }
 
     /// Replaces the status whole. It has no precondition but the UID, so an edit of labels cannot make it conflict.
     pub async fn write_status(
         &self,
         resource: &Resource,
-        record: &Record,
+        meta: &ResourceMeta,
         status: &impl Serialize,
     ) -> Result<u64, HubError> {
         #[derive(Serialize)]
@@ -226,24 +227,29 @@ impl Writer<'_> {
             value: T,
         }
         let operations = (
-            Operation { op: "test", path: "/metadata/uid", value: &record.uid },
+            Operation { op: "test", path: "/metadata/uid", value: &meta.uid },
             Operation { op: "add", path: "/status", value: status },
         );
-        self.write(Call::json_patch(path(resource, record) + "/status", &operations)).await
+        self.write(Call::json_patch(path(resource, meta) + "/status", &operations)).await
     }
 
-    pub async fn announce(&self, resource: &Resource, record: &Record, notice: &Notice) -> Result<(), HubError> {
-        let (namespace, name) = (record.key.namespace(), record.key.name());
+    pub async fn announce(
+        &self,
+        resource: &Resource,
+        meta: &ResourceMeta,
+        event: &EventRecord,
+    ) -> Result<(), HubError> {
+        let (namespace, name) = (meta.key.namespace(), meta.key.name());
         let prefix = name[..name.floor_char_boundary(200)].trim_end_matches(['-', '.']);
         let now = k8s_openapi::apimachinery::pkg::apis::meta::v1::Time(jiff::Timestamp::now());
         let event = json!({
-            "metadata": {"name": format!("{prefix}.{:016x}", fingerprint((&record.uid, record.revision, notice)))},
+            "metadata": {"name": format!("{prefix}.{:016x}", fingerprint((&meta.uid, meta.revision, event)))},
             "involvedObject": {
                 "apiVersion": resource.api_version(), "kind": resource.kind.name(),
-                "namespace": namespace, "name": name, "uid": record.uid,
+                "namespace": namespace, "name": name, "uid": meta.uid,
             },
-            "type": if notice.warning { "Warning" } else { "Normal" },
-            "reason": notice.reason, "message": notice.message,
+            "type": if event.warning { "Warning" } else { "Normal" },
+            "reason": event.reason, "message": event.message,
             "source": {"component": self.field_manager},
             "firstTimestamp": now, "lastTimestamp": now, "count": 1,
         });

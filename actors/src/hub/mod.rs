@@ -16,7 +16,7 @@ pub use karmada::KarmadaHub;
 pub use native::NativeHub;
 pub(crate) use work_state::{ReadState, WorkState};
 
-use crate::{boundary::Hub, client::ConnectError, cluster::Core, rules::policy::Policy, runtime::Child};
+use crate::{client::ConnectError, context::RuntimeContext, hub_api::Hub, rules::policy::Policy, runtime::Child};
 
 /// Which hub a runtime serves. It is made from an [`InProcessHub`](crate::InProcessHub), a [`NativeHub`] or a
 /// [`KarmadaHub`].
@@ -44,5 +44,5 @@ pub(crate) trait Adapter: Send {
     }
 
     /// Runs on the control thread.
-    fn start(self: Box<Self>, core: Arc<Core>) -> LocalBoxFuture<'static, Result<Started, ConnectError>>;
+    fn start(self: Box<Self>, runtime: Arc<RuntimeContext>) -> LocalBoxFuture<'static, Result<Started, ConnectError>>;
 }

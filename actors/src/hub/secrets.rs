@@ -11,10 +11,10 @@ use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::Secret;
 use tokio::sync::Notify;
 
-use super::watch::{Sighting, Watch};
+use super::watch::{Watch, WatchEvent};
 use crate::{
     client::{Call, Connection, RequestError, Resource},
-    rules::{
+    object::{
         identity::Key,
         metadata::{Metadata, revision},
     },
@@ -56,10 +56,10 @@ pub(super) fn unusable(name: &str, why: &str) -> String {
 pub(super) async fn watch_secrets(connection: &Connection, namespace: &str, changed: impl Fn(&Key, Option<&Metadata>)) {
     let watch = Watch { connection, resource: &Resource::of::<Secret>(true), namespace, metadata_only: true };
     watch
-        .run([], |sighting| match sighting {
-            Sighting::Present(key, metadata, _) => changed(&key, Some(&metadata)),
-            Sighting::Gone(key) => changed(&key, None),
-            Sighting::Listed => {}
+        .run([], |event| match event {
+            WatchEvent::Present(key, metadata, _) => changed(&key, Some(&metadata)),
+            WatchEvent::Gone(key) => changed(&key, None),
+            WatchEvent::Listed => {}
         })
         .await;
 }

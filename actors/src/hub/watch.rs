@@ -3,12 +3,12 @@
 use std::collections::HashSet;
 
 use crate::{
-    client::{Change, Connection, Follower, Resource},
-    cluster::{Bundles, Directory},
-    rules::{identity::Key, metadata::Metadata},
+    client::{Change, Connection, ListWatch, Resource},
+    context::{Bundles, HubCache},
+    object::{identity::Key, metadata::Metadata},
 };
 
-pub(super) enum Sighting<'a> {
+pub(super) enum WatchEvent<'a> {
     Present(Key, Metadata, &'a str),
     /// It was deleted, or a list no longer has it.
     Gone(Key),
@@ -33,23 +33,23 @@ pub(super) struct Watch<'a> {
 
 impl Watch<'_> {
     /// Runs for ever. `known` are the keys that the receiver holds from an earlier run, in any namespace.
-    pub async fn run(self, known: impl IntoIterator<Item = Key>, receive: impl FnMut(Sighting)) {
+    pub async fn run(self, known: impl IntoIterator<Item = Key>, receive: impl FnMut(WatchEvent)) {
         self.run_reporting(known, receive, |_| {}).await;
     }
 
     /// Like [`Self::run`], for Works or WorkSets. It also keeps the directory informed of whether a list is open.
     pub async fn run_for_bundles(
         self,
-        (directory, bundles): (&Directory, Bundles),
+        (hub_cache, bundles): (&HubCache, Bundles),
         known: impl IntoIterator<Item = Key>,
-        receive: impl FnMut(Sighting),
+        receive: impl FnMut(WatchEvent),
     ) {
         let namespace = self.namespace;
         let note = |list: ListState| match list {
-            ListState::Open => directory.begin_list(namespace, bundles),
+            ListState::Open => hub_cache.begin_list(namespace, bundles),
             // A manager without the CRD of WorkSets, or without the right to read them, runs none.
             ListState::Denied if bundles == Bundles::Works => {}
-            ListState::Ended | ListState::Denied => directory.end_list(namespace, bundles),
+            ListState::Ended | ListState::Denied => hub_cache.end_list(namespace, bundles),
         };
         self.run_reporting(known, receive, note).await;
     }
@@ -57,12 +57,12 @@ impl Watch<'_> {
     async fn run_reporting(
         self,
         known: impl IntoIterator<Item = Key>,
-        mut receive: impl FnMut(Sighting),
+        mut receive: impl FnMut(WatchEvent),
         note: impl Fn(ListState),
     ) {
-        let mut follower = Follower::new(self.resource.collection(self.namespace));
+        let mut list_watch = ListWatch::new(self.resource.collection(self.namespace));
         if self.metadata_only {
-            follower = follower.metadata_only();
+            list_watch = list_watch.metadata_only();
         }
         let in_scope = |key: &Key| self.namespace.is_empty() || key.namespace() == self.namespace;
         let mut present: HashSet<Key> = known.into_iter().filter(in_scope).collect();
@@ -73,24 +73,24 @@ impl Watch<'_> {
                 unconfirmed.extend(present.drain());
             }
             Change::ListEnded { .. } => {
-                std::mem::take(&mut unconfirmed).into_iter().for_each(|key| receive(Sighting::Gone(key)));
+                std::mem::take(&mut unconfirmed).into_iter().for_each(|key| receive(WatchEvent::Gone(key)));
                 note(ListState::Ended);
-                receive(Sighting::Listed);
+                receive(WatchEvent::Listed);
             }
             Change::Watching => {}
             Change::Applied(metadata, json) => {
                 let known = present.get(metadata.key()).cloned().or_else(|| unconfirmed.take(metadata.key()));
                 let key = known.unwrap_or_else(|| Key::parse(metadata.key()));
                 present.insert(key.clone());
-                receive(Sighting::Present(key, metadata, json));
+                receive(WatchEvent::Present(key, metadata, json));
             }
             Change::Deleted(metadata) => {
                 present.remove(metadata.key());
-                receive(Sighting::Gone(Key::parse(metadata.key())));
+                receive(WatchEvent::Gone(Key::parse(metadata.key())));
             }
         };
         loop {
-            if let Err(error) = follower.follow(self.connection, &mut report).await {
+            if let Err(error) = list_watch.follow(self.connection, &mut report).await {
                 if matches!(error.code(), Some(403 | 404)) {
                     note(ListState::Denied);
                 }
@@ -104,7 +104,7 @@ impl Watch<'_> {
                 let (resource, namespace) = (&self.resource.info.plural, self.namespace);
                 tracing::warn!(resource, namespace, error = error.to_string(), fix, "cannot watch the hub");
             }
-            tokio::time::sleep(follower.pause()).await;
+            tokio::time::sleep(list_watch.pause()).await;
         }
     }
 }

@@ -4,7 +4,7 @@ use serde::Deserialize;
 
 use crate::{
     api::conditions::{APPLIED, READY},
-    boundary::WorkSource,
+    hub_api::WorkSource,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -53,7 +53,7 @@ struct Condition {
 }
 
 /// By a stored status in Fleetcast's own words.
-pub(super) fn native(WorkSource { record: work, .. }: &WorkSource) -> WorkState {
+pub(super) fn native(WorkSource { meta: work, .. }: &WorkSource) -> WorkState {
     if work.deleting { WorkState::Deleting } else { by_conditions(&work.status().unwrap_or_default(), work.generation) }
 }
 

@@ -11,10 +11,10 @@ use futures::{
 use tokio::time::{Instant, sleep};
 use tracing::Instrument;
 
-use super::{Consult, Object, Shared, Verdict, state::Phase};
+use super::{Consult, Object, Retention, Shared, state::Phase};
 use crate::{
-    client::{Change, Follower, Link, RequestError, Session},
-    rules::identity::Key,
+    client::{Change, ConnectionState, ListWatch, RequestError, Session},
+    object::identity::Key,
     runtime::{Wake, notifications},
 };
 
@@ -41,7 +41,7 @@ impl InformerActor {
 
     /// Makes the streams match who uses the informer.
     fn rescope(&mut self, context: &mut Context<Self>) {
-        let Some(session) = self.shared.around.link.borrow().session().cloned() else { return };
+        let Some(session) = self.shared.informer_context.connection_state.borrow().session().cloned() else { return };
         let mut state = self.shared.state.borrow_mut();
         let wanted = state.scopes(&session.namespaces);
         let another_cluster = std::mem::replace(&mut state.incarnation, session.incarnation) != session.incarnation;
@@ -62,8 +62,8 @@ impl InformerActor {
         for scope in wanted {
             self.streams.entry(scope).or_insert_with_key(|scope| {
                 state.begin_list(scope);
-                let Shared { around, resource, .. } = &*self.shared;
-                let span = tracing::info_span!("informer", cluster = %around.member, kind = %resource.kind);
+                let Shared { informer_context, resource, .. } = &*self.shared;
+                let span = tracing::info_span!("informer", cluster = %informer_context.member, kind = %resource.kind);
                 let following = follow(self.shared.clone(), scope.clone(), session.incarnation).instrument(span);
                 let (following, handle) = abortable(following);
                 context.spawn(actix::fut::wrap_future(following.map(drop)));
@@ -76,7 +76,7 @@ impl InformerActor {
         state.tell_subscribers();
         if self.shared.rescoping.replace(false) {
             // A Work that asked in between was told that the informer is not synced.
-            state.works.values().for_each(|work| work.bell.ring());
+            state.works.values().for_each(|work| work.trigger.fire());
         }
     }
 }
@@ -85,9 +85,10 @@ impl Actor for InformerActor {
     type Context = Context<Self>;
 
     fn started(&mut self, context: &mut Context<Self>) {
-        let link_changes = futures::stream::unfold(self.shared.around.link.clone(), |mut link| async {
-            link.changed().await.ok().map(|()| (Wake, link))
-        });
+        let link_changes = futures::stream::unfold(
+            self.shared.informer_context.connection_state.clone(),
+            |mut connection_state| async { connection_state.changed().await.ok().map(|()| (Wake, connection_state)) },
+        );
         context.add_stream(futures::stream::select(notifications(self.shared.rescope.clone()), link_changes));
         context.spawn(consult(self.shared.clone()).into_actor(self));
         self.rescope(context);
@@ -102,14 +103,23 @@ impl StreamHandler<Wake> for InformerActor {
 
 /// Lists and watches one namespace, or all, for as long as the member is the same cluster.
 async fn follow(shared: Rc<Shared>, scope: String, incarnation: u64) {
-    let mut link = shared.around.link.clone();
-    let mut follower = Follower::new(shared.resource.collection(&scope));
+    let mut connection_state = shared.informer_context.connection_state.clone();
+    let mut list_watch = ListWatch::new(shared.resource.collection(&scope));
     let (mut failing_since, mut listing) = (None, true);
     // With the claims in first, a restart costs no GET for each object.
-    shared.around.unclaimed.closed().await;
+    shared.informer_context.unclaimed.closed().await;
     loop {
-        let is_up = |link: &Link| link.session().is_some_and(|session| session.incarnation == incarnation);
-        let Some(session) = link.wait_for(is_up).await.ok().and_then(|link| link.session().cloned()) else { return };
+        let is_up = |connection_state: &ConnectionState| {
+            connection_state.session().is_some_and(|session| session.incarnation == incarnation)
+        };
+        let Some(session) = connection_state
+            .wait_for(is_up)
+            .await
+            .ok()
+            .and_then(|connection_state| connection_state.session().cloned())
+        else {
+            return;
+        };
         let mut report = |change: Change| {
             // A list can fail partway and an accepted watch at once, so neither counts as recovery.
             match change {
@@ -125,15 +135,16 @@ async fn follow(shared: Rc<Shared>, scope: String, incarnation: u64) {
             }
         };
         let began = Instant::now();
-        match Box::pin(follower.follow(&session.connection, &mut report)).await {
+        match Box::pin(list_watch.follow(&session.connection, &mut report)).await {
             Ok(()) => failing_since = None,
             Err(error) => {
                 failing_since = failing_since.filter(|_| listing || began.elapsed() < FAILING_AFTER * 2);
                 on_error(&shared, &scope, &session, &error, *failing_since.get_or_insert_with(Instant::now));
             }
         }
-        let reconnected = link.wait_for(|link| link.session().is_none_or(|now| now.serial != session.serial));
-        if tokio::time::timeout(follower.pause(), reconnected).await.is_ok() {
+        let reconnected = connection_state
+            .wait_for(|connection_state| connection_state.session().is_none_or(|now| now.serial != session.serial));
+        if tokio::time::timeout(list_watch.pause(), reconnected).await.is_ok() {
             failing_since = None;
         }
     }
@@ -141,11 +152,12 @@ async fn follow(shared: Rc<Shared>, scope: String, incarnation: u64) {
 
 fn on_error(shared: &Shared, scope: &str, session: &Arc<Session>, error: &RequestError, since: Instant) {
     match error.code() {
-        Some(404) => shared.around.requests.rediscover(),
+        Some(404) => shared.informer_context.requests.rediscover(),
         Some(403) => {}
-        _ => shared.around.requests.probe(),
+        _ => shared.informer_context.requests.probe(),
     }
-    let same_link = shared.around.link.borrow().session().is_some_and(|now| now.serial == session.serial);
+    let same_link =
+        shared.informer_context.connection_state.borrow().session().is_some_and(|now| now.serial == session.serial);
     let mut state = shared.state.borrow_mut();
     let phase = state.streams.get(scope).map(|stream| &stream.phase);
     if same_link && (matches!(error.code(), Some(403 | 405)) || since.elapsed() > FAILING_AFTER) {
@@ -170,15 +182,15 @@ async fn consult(shared: Rc<Shared>) {
         }
         tokio::select! {
             () = shared.questions.notified() => {}
-            Some((key, verdict)) = questions.next() => {
-                let (mut state, metrics) = (shared.state.borrow_mut(), &shared.around.metrics);
-                match verdict {
-                    Some(verdict) => state.answered(&key, verdict),
+            Some((key, retention)) = questions.next() => {
+                let (mut state, metrics) = (shared.state.borrow_mut(), &shared.informer_context.metrics);
+                match retention {
+                    Some(retention) => state.answered(&key, retention),
                     None => state.consults.unanswered(&key),
                 }
-                match verdict {
-                    Some(Verdict::Keep) => &metrics.consults_keep,
-                    Some(Verdict::MetadataOnly) => &metrics.consults_metadata_only,
+                match retention {
+                    Some(Retention::Keep) => &metrics.consults_keep,
+                    Some(Retention::MetadataOnly) => &metrics.consults_metadata_only,
                     None => &metrics.consults_unanswered,
                 }.inc();
             }
@@ -187,16 +199,16 @@ async fn consult(shared: Rc<Shared>) {
 }
 
 /// `Keep` if any claimant says so, and no verdict if one that might have does not answer.
-async fn ask(shared: &Shared, key: Key, object: Object) -> (Key, Option<Verdict>) {
+async fn ask(shared: &Shared, key: Key, object: Object) -> (Key, Option<Retention>) {
     let claimants = shared.state.borrow().claims.get(&key).cloned().unwrap_or_default();
     let question = || Consult { kind: shared.resource.kind.clone(), metadata: object.metadata.clone() };
     let answers = join_all(claimants.iter().map(|work| work.consult.send(question()).timeout(ANSWER_DEADLINE))).await;
-    if answers.contains(&Ok(Verdict::Keep)) {
-        return (key, Some(Verdict::Keep));
+    if answers.contains(&Ok(Retention::Keep)) {
+        return (key, Some(Retention::Keep));
     }
     if answers.iter().any(Result::is_err) {
         sleep(ASK_AGAIN_AFTER).await;
         return (key, None);
     }
-    (key, Some(Verdict::MetadataOnly))
+    (key, Some(Retention::MetadataOnly))
 }

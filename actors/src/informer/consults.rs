@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::Object;
-use crate::{rules::identity::Key, runtime::Holdings};
+use crate::{object::identity::Key, runtime::CacheSizes};
 
 #[derive(Default)]
 struct Slot {
@@ -19,12 +19,12 @@ struct Slot {
 pub(super) struct Consults {
     slots: HashMap<Key, Slot>,
     queue: VecDeque<Key>,
-    holdings: Arc<Holdings>,
+    cache_sizes: Arc<CacheSizes>,
 }
 
 impl Consults {
-    pub fn new(holdings: Arc<Holdings>) -> Self {
-        Self { slots: HashMap::new(), queue: VecDeque::new(), holdings }
+    pub fn new(cache_sizes: Arc<CacheSizes>) -> Self {
+        Self { slots: HashMap::new(), queue: VecDeque::new(), cache_sizes }
     }
 
     pub fn len(&self) -> usize {
@@ -39,7 +39,7 @@ impl Consults {
     pub fn push(&mut self, key: Key, object: Object) {
         let slot = self.slots.entry(key).or_insert_with_key(|key| {
             self.queue.push_back(key.clone());
-            self.holdings.pending_consults.add(1);
+            self.cache_sizes.pending_consults.add(1);
             Slot::default()
         });
         slot.newest = Some(object);
@@ -95,13 +95,13 @@ impl Consults {
 
     /// For a fresh actor, which will list again.
     pub fn clear(&mut self) {
-        self.holdings.pending_consults.add(-(self.slots.len() as i64));
+        self.cache_sizes.pending_consults.add(-(self.slots.len() as i64));
         (self.slots, self.queue) = Default::default();
     }
 
     fn close(&mut self, key: &Key) {
         self.slots.remove(key);
-        self.holdings.pending_consults.add(-1);
+        self.cache_sizes.pending_consults.add(-1);
         if self.slots.is_empty() && self.slots.capacity() > 64 {
             self.clear();
         }
@@ -117,7 +117,7 @@ impl Drop for Consults {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::rules::metadata::Metadata;
+    use crate::object::metadata::Metadata;
 
     fn version(revision: u64) -> Object {
         let json = format!(r#"{{"metadata":{{"name":"x","resourceVersion":"{revision}"}}}}"#);
@@ -134,7 +134,7 @@ mod tests {
         assert_eq!(consults.answered(&key).unwrap().metadata.revision(), 1);
         assert_eq!(consults.ask().unwrap().1.metadata.revision(), 20_000);
         assert_eq!(consults.answered(&key).unwrap().metadata.revision(), 20_000);
-        assert_eq!((consults.len(), consults.holdings.pending_consults.get()), (0, 0));
+        assert_eq!((consults.len(), consults.cache_sizes.pending_consults.get()), (0, 0));
     }
 
     #[test]

@@ -33,15 +33,14 @@ use self::{
     state::{Attached, Phase, State},
 };
 use crate::{
-    client::{Link, LinkRequests, RequestError, Resource},
-    rules::{
+    client::{ConnectionRequests, ConnectionState, RequestError, Resource},
+    object::{
         identity::{Key, Kind},
         metadata::{Metadata, as_text},
-        pods::stem,
-        policy::Policy,
-        status_schema::StatusSchema,
+        pod_owners::stem,
     },
-    runtime::{Child, Doorbell, Holdings, Metrics, Role, supervise},
+    rules::{health::schema::StatusSchema, policy::Policy},
+    runtime::{CacheSizes, Child, Metrics, Role, Trigger, supervise},
 };
 
 /// Asks a Work actor whether to store this object in full.
@@ -51,26 +50,26 @@ pub(crate) struct Consult {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Verdict {
+pub(crate) enum Retention {
     Keep,
     MetadataOnly,
 }
 
 impl Message for Consult {
-    type Result = Verdict;
+    type Result = Retention;
 }
 
 /// A Work actor, as informers know it.
 pub(crate) struct Claimant {
     /// The fingerprint of its name in owner marks.
     pub owner: u64,
-    pub bell: Doorbell,
+    pub trigger: Trigger,
     pub consult: Recipient<Consult>,
 }
 
 /// What an informer can say. "Not synced yet" is never "absent".
 #[derive(Debug)]
-pub(crate) enum Sight<T> {
+pub(crate) enum CacheRead<T> {
     Known(T),
     /// An answer is on its way, and the Work will be woken.
     Pending,
@@ -79,20 +78,20 @@ pub(crate) enum Sight<T> {
 }
 
 /// What all the informers of a member share.
-pub(crate) struct Surroundings {
+pub(crate) struct InformerContext {
     pub member: Key,
-    pub link: watch::Receiver<Link>,
-    pub requests: LinkRequests,
+    pub connection_state: watch::Receiver<ConnectionState>,
+    pub requests: ConnectionRequests,
     /// Each Work that has yet to make its claims holds a receiver. No list starts until none is left.
     pub unclaimed: watch::Sender<()>,
     pub policy: Arc<Policy>,
     pub metrics: Arc<Metrics>,
-    pub holdings: Arc<Holdings>,
+    pub cache_sizes: Arc<CacheSizes>,
 }
 
 struct Shared {
     resource: Arc<Resource>,
-    around: Rc<Surroundings>,
+    informer_context: Rc<InformerContext>,
     state: RefCell<State>,
     /// Who uses the informer has changed.
     rescope: Arc<Notify>,
@@ -101,7 +100,7 @@ struct Shared {
     /// The streams do not match their users yet.
     rescoping: Cell<bool>,
     questions: Notify,
-    tickets: Cell<u64>,
+    registrations: Cell<u64>,
 }
 
 /// The informer stops, and its store goes, when the last of these is dropped.
@@ -115,18 +114,24 @@ pub(crate) struct Informer {
 }
 
 impl Informer {
-    pub fn start(resource: Arc<Resource>, around: Rc<Surroundings>) -> Rc<Self> {
-        let (restarts, name) =
-            (around.metrics.restarts(Role::Informer), format!("{} on {}", resource.kind, around.member));
+    pub fn start(resource: Arc<Resource>, informer_context: Rc<InformerContext>) -> Rc<Self> {
+        let (restarts, name) = (
+            informer_context.metrics.restarts(Role::Informer),
+            format!("{} on {}", resource.kind, informer_context.member),
+        );
         let shared = Rc::new(Shared {
-            state: RefCell::new(State::new(resource.clone(), around.policy.clone(), &around.holdings)),
+            state: RefCell::new(State::new(
+                resource.clone(),
+                informer_context.policy.clone(),
+                &informer_context.cache_sizes,
+            )),
             resource,
-            around,
+            informer_context,
             rescope: Arc::default(),
             relist: RefCell::default(),
             rescoping: Cell::new(true),
             questions: Notify::new(),
-            tickets: Cell::new(0),
+            registrations: Cell::new(0),
         });
         let for_actor = shared.clone();
         let actor = supervise(restarts, name, move |_| InformerActor::new(for_actor.clone()));
@@ -137,10 +142,10 @@ impl Informer {
         &self.shared.resource
     }
 
-    fn ticket(self: &Rc<Self>, register: impl FnOnce(&mut State, u64) -> Use) -> Ticket {
-        let number = self.shared.tickets.replace(self.shared.tickets.get() + 1);
+    fn registration(self: &Rc<Self>, register: impl FnOnce(&mut State, u64) -> Use) -> Registration {
+        let number = self.shared.registrations.replace(self.shared.registrations.get() + 1);
         let use_ = register(&mut self.shared.state.borrow_mut(), number);
-        Ticket { informer: self.clone(), number, use_ }
+        Registration { informer: self.clone(), number, use_ }
     }
 
     fn rescope(&self) {
@@ -149,8 +154,8 @@ impl Informer {
     }
 
     /// Watches every namespace, and wakes the Work when an object that bears its mark changes.
-    pub fn serve(self: &Rc<Self>, work: &Rc<Claimant>) -> Ticket {
-        self.ticket(|state, number| {
+    pub fn serve(self: &Rc<Self>, work: &Rc<Claimant>) -> Registration {
+        self.registration(|state, number| {
             if state.works.is_empty() {
                 self.rescope();
             }
@@ -160,30 +165,30 @@ impl Informer {
     }
 
     /// Has the Work asked about this object, and woken when it changes. Dropping the ticket releases it.
-    pub fn claim(self: &Rc<Self>, key: Key, work: &Rc<Claimant>) -> Ticket {
-        self.ticket(|state, _| {
+    pub fn claim(self: &Rc<Self>, key: Key, work: &Rc<Claimant>) -> Registration {
+        self.registration(|state, _| {
             state.claims.entry(key.clone()).or_insert_with(|| Vec::with_capacity(1)).push(work.clone());
             Use::Claim(key, work.clone())
         })
     }
 
     /// Watches the metadata in the workload's namespace, and wakes the Work when a Pod that it may own changes.
-    pub fn look_out(self: &Rc<Self>, workload: &Metadata, work: &Rc<Claimant>) -> Ticket {
-        self.ticket(|state, number| {
-            if !state.has_lookout_in(workload.namespace()) {
+    pub fn watch_pods(self: &Rc<Self>, workload: &Metadata, work: &Rc<Claimant>) -> Registration {
+        self.registration(|state, number| {
+            if !state.watches_pods_in(workload.namespace()) {
                 self.rescope();
             }
             let key = Key::new(workload.namespace(), stem(workload.name()));
-            state.lookouts.insert((key.clone(), number), work.clone());
-            Use::Lookout(key)
+            state.pod_watches.insert((key.clone(), number), work.clone());
+            Use::PodWatch(key)
         })
     }
 
     /// Feeds the subscriber, for its interest as it is now.
-    pub fn attach(self: &Rc<Self>, subscriber: &Arc<Subscriber>) -> Ticket {
+    pub fn attach(self: &Rc<Self>, subscriber: &Arc<Subscriber>) -> Registration {
         let (revision, namespaces) = subscriber.namespaces();
         self.rescope();
-        self.ticket(|state, number| {
+        self.registration(|state, number| {
             if subscriber.interest.full {
                 let everywhere = state
                     .subscribers
@@ -199,22 +204,27 @@ impl Informer {
         })
     }
 
-    pub fn observe(&self, key: &Key, incarnation: u64) -> Sight<Option<Object>> {
+    pub fn observe(&self, key: &Key, incarnation: u64) -> CacheRead<Option<Object>> {
         self.shared.state.borrow().observe(key, incarnation)
     }
 
     /// Every object whose mark names this owner, whether or not the mark is genuine.
-    pub fn marked_for(&self, owner: u64, incarnation: u64) -> Sight<Vec<Metadata>> {
+    pub fn marked_for(&self, owner: u64, incarnation: u64) -> CacheRead<Vec<Metadata>> {
         let state = self.shared.state.borrow();
         if self.shared.rescoping.get() {
-            return Sight::Unsynced;
+            return CacheRead::Unsynced;
         }
         state.survey("", incarnation, || {
             state.store.marked_for(owner).map(|entry| entry.object.metadata.clone()).collect()
         })
     }
 
-    pub fn find_in(&self, namespace: &str, incarnation: u64, test: impl Fn(&Metadata) -> bool) -> Sight<Vec<Metadata>> {
+    pub fn find_in(
+        &self,
+        namespace: &str,
+        incarnation: u64,
+        test: impl Fn(&Metadata) -> bool,
+    ) -> CacheRead<Vec<Metadata>> {
         let state = self.shared.state.borrow();
         let all = || state.store.in_namespace(namespace).map(|entry| &entry.object.metadata);
         state.survey(namespace, incarnation, || all().filter(|metadata| test(metadata)).cloned().collect())
@@ -226,15 +236,15 @@ impl Informer {
         &self,
         reply: &[u8],
         sender: u64,
-        verdict: impl FnOnce(&Metadata) -> Verdict,
+        retention: impl FnOnce(&Metadata) -> Retention,
     ) -> Result<Object, RequestError> {
         let json = as_text(reply);
         let metadata = Metadata::decode(&json).ok_or(RequestError::Undecodable)?;
-        let verdict = verdict(&metadata);
+        let retention = retention(&metadata);
         let mut state = self.shared.state.borrow_mut();
         let object = Some(state.whole(metadata, &json)).filter(|object| object.body.is_some());
         let object = object.ok_or(RequestError::Undecodable)?;
-        state.offer(object.clone(), verdict, sender);
+        state.offer(object.clone(), retention, sender);
         Ok(object)
     }
 
@@ -287,25 +297,26 @@ pub struct InformerSnapshot {
 enum Use {
     Work { owner: u64 },
     Claim(Key, Rc<Claimant>),
-    Lookout(Key),
+    PodWatch(Key),
     Subscriber,
 }
 
 /// One use of an informer, which ends when this is dropped.
-pub(crate) struct Ticket {
+pub(crate) struct Registration {
     pub informer: Rc<Informer>,
     number: u64,
     use_: Use,
 }
 
-impl Drop for Ticket {
+impl Drop for Registration {
     fn drop(&mut self) {
         let shared = &self.informer.shared;
         let Ok(mut state) = shared.state.try_borrow_mut() else { return };
         let rescope = match &self.use_ {
             Use::Work { owner } => state.works.remove(&(*owner, self.number)).is_some() && state.works.is_empty(),
-            Use::Lookout(key) => {
-                state.lookouts.remove(&(key.clone(), self.number)).is_some() && !state.has_lookout_in(key.namespace())
+            Use::PodWatch(key) => {
+                state.pod_watches.remove(&(key.clone(), self.number)).is_some()
+                    && !state.watches_pods_in(key.namespace())
             }
             Use::Claim(key, work) => {
                 let Some(claimants) = state.claims.get_mut(key) else { return };

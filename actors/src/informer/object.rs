@@ -6,7 +6,8 @@ use serde_json::value::RawValue;
 
 use crate::{
     client::Resource,
-    rules::{managers, metadata::Metadata, packed::Packed, plan::Live, policy::Policy},
+    object::{Live, metadata::Metadata, packed::Packed},
+    rules::{apply::managers, policy::Policy},
 };
 
 /// An object on a member: its metadata, and its body if someone asked for that. Clones share the same bytes.
@@ -38,7 +39,7 @@ struct ManagedEntry<'a> {
 impl Body {
     /// `json` is the object as it was served.
     pub(super) fn new(json: &str, resource: &Resource, policy: &Policy) -> serde_json::Result<Self> {
-        let (field_manager, predecessors) = (&*policy.field_manager, policy.conventions.predecessors());
+        let (field_manager, predecessors) = (&*policy.field_manager, policy.dialect.predecessors());
         let mut fields: BTreeMap<String, &RawValue> = serde_json::from_str(json)?;
         let mut metadata: BTreeMap<&str, &RawValue> =
             serde_json::from_str(fields.get("metadata").map_or("{}", |metadata| metadata.get()))?;

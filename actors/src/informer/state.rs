@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::{
-    Claimant, Object, Sight, Subscriber, SyncState, Verdict,
+    CacheRead, Claimant, Object, Retention, Subscriber, SyncState,
     consults::Consults,
     object::Body,
     store::{Entry, Store},
@@ -15,13 +15,13 @@ use super::{
 };
 use crate::{
     client::{Change, Resource},
-    rules::{
+    object::{
         identity::{Key, namespace_of},
         metadata::Metadata,
-        pods::workloads_of,
-        policy::Policy,
+        pod_owners::workloads_of,
     },
-    runtime::Holdings,
+    rules::policy::Policy,
+    runtime::CacheSizes,
 };
 
 /// With more than this, one watch of all namespaces costs the server less.
@@ -63,15 +63,15 @@ pub(super) struct State {
     /// The Works that may have objects of this kind, by owner and ticket.
     pub works: BTreeMap<(u64, u64), Rc<Claimant>>,
     /// The Works that wait for a workload's Pods, by the workload's namespace and stem, and by ticket.
-    pub lookouts: BTreeMap<(Key, u64), Rc<Claimant>>,
+    pub pod_watches: BTreeMap<(Key, u64), Rc<Claimant>>,
     pub subscribers: BTreeMap<u64, Attached>,
 }
 
 impl State {
-    pub fn new(resource: Arc<Resource>, policy: Arc<Policy>, holdings: &Arc<Holdings>) -> Self {
+    pub fn new(resource: Arc<Resource>, policy: Arc<Policy>, cache_sizes: &Arc<CacheSizes>) -> Self {
         Self {
-            store: Store::new(policy.clone(), holdings.clone()),
-            consults: Consults::new(holdings.clone()),
+            store: Store::new(policy.clone(), cache_sizes.clone()),
+            consults: Consults::new(cache_sizes.clone()),
             resource,
             policy,
             streams: BTreeMap::new(),
@@ -79,7 +79,7 @@ impl State {
             epochs: 0,
             claims: HashMap::new(),
             works: BTreeMap::new(),
-            lookouts: BTreeMap::new(),
+            pod_watches: BTreeMap::new(),
             subscribers: BTreeMap::new(),
         }
     }
@@ -89,7 +89,7 @@ impl State {
         // A Work's objects are found again by their mark, wherever they are.
         let everywhere =
             !self.works.is_empty() || self.subscribers.values().any(|attached| attached.namespaces.is_empty());
-        let mut named: BTreeSet<String> = self.lookouts.keys().map(|(key, _)| key.namespace().to_owned()).collect();
+        let mut named: BTreeSet<String> = self.pod_watches.keys().map(|(key, _)| key.namespace().to_owned()).collect();
         named.extend(self.subscribers.values().flat_map(|attached| attached.namespaces.iter().cloned()));
         if self.resource.info.namespaced && !reachable.is_empty() {
             reachable.iter().filter(|namespace| everywhere || named.contains(*namespace)).cloned().collect()
@@ -131,7 +131,7 @@ impl State {
     pub fn set_phase(&mut self, scope: &str, phase: Phase) {
         let Some(stream) = self.streams.get_mut(scope).filter(|stream| stream.phase != phase) else { return };
         stream.phase = phase;
-        self.works.values().chain(self.lookouts.values()).for_each(|work| work.bell.ring());
+        self.works.values().chain(self.pod_watches.values()).for_each(|work| work.trigger.fire());
         self.tell_subscribers();
     }
 
@@ -219,7 +219,7 @@ impl State {
     fn applied(&mut self, scope: &str, metadata: Metadata, json: &str) {
         let epoch = self.advance(scope, &metadata);
         let claimed = self.claims.get_key_value(metadata.key()).map(|(key, _)| key.clone());
-        let standing = self.wants_in_full(metadata.namespace());
+        let sync_status = self.wants_in_full(metadata.namespace());
         // The echo of our own write needs neither a question nor a second copy.
         let echoed = claimed.as_ref().and_then(|key| self.store.get(key.as_str())).filter(|entry| {
             entry.ahead
@@ -229,14 +229,14 @@ impl State {
         });
         let (is_echo, object) = match echoed {
             Some(entry) => (true, entry.object.clone()),
-            None if standing || claimed.is_some() => (false, self.whole(metadata, json)),
+            None if sync_status || claimed.is_some() => (false, self.whole(metadata, json)),
             None => (false, Object { metadata, body: None }),
         };
         self.subscribers.values().for_each(|attached| attached.subscriber.put(&object));
         match (epoch, claimed) {
             (None, _) => {}
             (Some(epoch), _) if is_echo => drop(self.store.put(Entry::new(object, epoch, false))),
-            (Some(_), Some(key)) if !standing => self.consults.push(key, object),
+            (Some(_), Some(key)) if !sync_status => self.consults.push(key, object),
             (Some(epoch), _) => {
                 self.consults.forget(object.metadata.key(), |_| true);
                 self.put(Entry::new(object, epoch, false));
@@ -258,21 +258,21 @@ impl State {
     }
 
     /// Stores the object that was asked about, in full only if the answer allows it.
-    pub fn answered(&mut self, key: &Key, verdict: Verdict) {
+    pub fn answered(&mut self, key: &Key, retention: Retention) {
         let (Some(object), Some(stream)) = (self.consults.answered(key), self.stream(key.namespace())) else { return };
-        let entry = Entry::new(self.allowed(object, verdict), stream.epoch, false);
+        let entry = Entry::new(self.allowed(object, retention), stream.epoch, false);
         self.put(entry);
     }
 
-    fn allowed(&self, object: Object, verdict: Verdict) -> Object {
-        let keep = verdict == Verdict::Keep && self.claims.contains_key(object.metadata.key());
+    fn allowed(&self, object: Object, retention: Retention) -> Object {
+        let keep = retention == Retention::Keep && self.claims.contains_key(object.metadata.key());
         if keep || self.wants_in_full(object.metadata.namespace()) { object } else { object.without_body() }
     }
 
     /// Takes the reply to a Work's own request, unless an event has brought something newer. So a Work reads its writes.
     ///
     /// The event for this version will wake nobody, so every Work that it concerns is woken here, but for `sender`.
-    pub fn offer(&mut self, object: Object, verdict: Verdict, sender: u64) {
+    pub fn offer(&mut self, object: Object, retention: Retention, sender: u64) {
         let (key, revision) = (object.metadata.key(), object.metadata.revision());
         let Some(&Stream { epoch, revision: reached, .. }) = self.stream(object.metadata.namespace()) else { return };
         let stored = self.store.get(key).filter(|entry| entry.epoch == epoch);
@@ -285,13 +285,13 @@ impl State {
             return;
         }
         self.consults.forget(key, |waiting| waiting.metadata.revision() <= revision);
-        let entry = Entry::new(self.allowed(object, verdict), epoch, !confirmed && revision != 0);
+        let entry = Entry::new(self.allowed(object, retention), epoch, !confirmed && revision != 0);
         let metadata = entry.object.metadata.clone();
         let owners = self.store.put(entry);
         if stored_revision != Some(revision) {
             self.concerned(metadata.key(), owners)
                 .filter(|work| work.owner != sender)
-                .for_each(|work| work.bell.ring());
+                .for_each(|work| work.trigger.fire());
         }
     }
 
@@ -342,7 +342,7 @@ impl State {
     }
 
     fn wake(&self, key: &str, owners: [Option<u64>; 2]) {
-        self.concerned(key, owners).for_each(|work| work.bell.ring());
+        self.concerned(key, owners).for_each(|work| work.trigger.fire());
     }
 
     /// The Works that claim the object, and those that its marks name.
@@ -354,46 +354,48 @@ impl State {
 
     /// Wakes the Works whose workloads may own the stored Pod.
     fn wake_lookouts(&self, key: &str) {
-        if self.lookouts.is_empty() {
+        if self.pod_watches.is_empty() {
             return;
         }
         for workload in self.store.get(key).into_iter().flat_map(|pod| workloads_of(&pod.object.metadata)) {
-            self.lookouts.range((workload.clone(), 0)..=(workload, u64::MAX)).for_each(|(_, work)| work.bell.ring());
+            self.pod_watches
+                .range((workload.clone(), 0)..=(workload, u64::MAX))
+                .for_each(|(_, work)| work.trigger.fire());
         }
     }
 
-    pub fn has_lookout_in(&self, namespace: &str) -> bool {
-        let first = self.lookouts.range((Key::new(namespace, ""), 0)..).next();
+    pub fn watches_pods_in(&self, namespace: &str) -> bool {
+        let first = self.pod_watches.range((Key::new(namespace, ""), 0)..).next();
         first.is_some_and(|((key, _), _)| key.namespace() == namespace)
     }
 
-    pub fn observe(&self, key: &Key, incarnation: u64) -> Sight<Option<Object>> {
+    pub fn observe(&self, key: &Key, incarnation: u64) -> CacheRead<Option<Object>> {
         let Some(stream) = self.stream(key.namespace()).filter(|_| self.incarnation == incarnation) else {
-            return Sight::Unsynced;
+            return CacheRead::Unsynced;
         };
         let stored =
             self.store.get(key.as_str()).filter(|entry| entry.epoch == stream.epoch).map(|entry| &entry.object);
         match (&stream.phase, stored) {
-            (Phase::Failing(why), _) => Sight::Failing(why.clone()),
-            (Phase::Interrupted, _) => Sight::Unsynced,
+            (Phase::Failing(why), _) => CacheRead::Failing(why.clone()),
+            (Phase::Interrupted, _) => CacheRead::Unsynced,
             _ if stored.is_none_or(|object| object.body.is_none()) && self.consults.waiting(key.as_str()).is_some() => {
-                Sight::Pending
+                CacheRead::Pending
             }
-            (Phase::Listing, None) => Sight::Unsynced,
-            (_, stored) => Sight::Known(stored.cloned()),
+            (Phase::Listing, None) => CacheRead::Unsynced,
+            (_, stored) => CacheRead::Known(stored.cloned()),
         }
     }
 
     /// `find`'s result, if the streams for `namespace`, or all of them if that is empty, are live.
-    pub fn survey<T>(&self, namespace: &str, incarnation: u64, find: impl FnOnce() -> T) -> Sight<T> {
+    pub fn survey<T>(&self, namespace: &str, incarnation: u64, find: impl FnOnce() -> T) -> CacheRead<T> {
         let streams =
             self.streams.iter().filter(|(scope, _)| namespace.is_empty() || scope.is_empty() || *scope == namespace);
         let phases: Vec<&Phase> = streams.map(|(_, stream)| &stream.phase).collect();
         match phases.iter().find(|phase| matches!(phase, Phase::Failing(_))) {
-            _ if self.incarnation != incarnation => Sight::Unsynced,
-            Some(Phase::Failing(why)) => Sight::Failing(why.clone()),
-            _ if !phases.is_empty() && phases.iter().all(|phase| **phase == Phase::Live) => Sight::Known(find()),
-            _ => Sight::Unsynced,
+            _ if self.incarnation != incarnation => CacheRead::Unsynced,
+            Some(Phase::Failing(why)) => CacheRead::Failing(why.clone()),
+            _ if !phases.is_empty() && phases.iter().all(|phase| **phase == Phase::Live) => CacheRead::Known(find()),
+            _ => CacheRead::Unsynced,
         }
     }
 }

@@ -4,12 +4,12 @@ use std::{borrow::Borrow, cmp::Ordering, collections::BTreeSet, ops::Bound, sync
 
 use super::Object;
 use crate::{
-    rules::{
+    object::{
         identity::{Key, fingerprint},
         metadata::Metadata,
-        policy::Policy,
     },
-    runtime::Holdings,
+    rules::policy::Policy,
+    runtime::CacheSizes,
 };
 
 /// It is ordered by the key inside its own metadata, which saves an allocation for each object.
@@ -78,12 +78,12 @@ pub(super) struct Store {
     by_owner: BTreeSet<(u64, Key)>,
     full: usize,
     policy: Arc<Policy>,
-    holdings: Arc<Holdings>,
+    cache_sizes: Arc<CacheSizes>,
 }
 
 impl Store {
-    pub fn new(policy: Arc<Policy>, holdings: Arc<Holdings>) -> Self {
-        Self { entries: BTreeSet::new(), by_owner: BTreeSet::new(), full: 0, policy, holdings }
+    pub fn new(policy: Arc<Policy>, cache_sizes: Arc<CacheSizes>) -> Self {
+        Self { entries: BTreeSet::new(), by_owner: BTreeSet::new(), full: 0, policy, cache_sizes }
     }
 
     pub fn get(&self, key: &str) -> Option<&Entry> {
@@ -136,7 +136,7 @@ impl Store {
     }
 
     fn count(&mut self, object: &Object, sign: i64) {
-        let Holdings { full_objects, full_bytes, metadata_objects, metadata_bytes, .. } = &*self.holdings;
+        let CacheSizes { full_objects, full_bytes, metadata_objects, metadata_bytes, .. } = &*self.cache_sizes;
         let (objects, bytes) =
             if object.body.is_some() { (full_objects, full_bytes) } else { (metadata_objects, metadata_bytes) };
         objects.add(sign);

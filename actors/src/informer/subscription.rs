@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     client::ResourceInfo,
-    rules::identity::{Key, Kind},
+    object::identity::{Key, Kind},
 };
 
 /// Which objects a subscriber wants, and how much of them.
@@ -107,7 +107,7 @@ struct View {
     unheard: HashMap<Key, Unheard>,
     /// `None` stands for the state.
     queue: BTreeMap<u64, Option<Key>>,
-    turns: u64,
+    slots: u64,
     state: SyncState,
     outage: Option<String>,
     state_turn: Option<u64>,
@@ -117,10 +117,10 @@ struct View {
 
 impl View {
     fn enqueue(&mut self, key: Option<Key>) -> u64 {
-        self.turns += 1;
-        self.queue.insert(self.turns, key);
+        self.slots += 1;
+        self.queue.insert(self.slots, key);
         self.reader.take().into_iter().for_each(Waker::wake);
-        self.turns
+        self.slots
     }
 
     fn unheard(&mut self, key: &str, known: bool) -> Option<&mut Unheard> {
@@ -354,7 +354,7 @@ mod tests {
     use futures::{FutureExt, StreamExt};
 
     use super::*;
-    use crate::rules::metadata::Metadata;
+    use crate::object::metadata::Metadata;
 
     fn object(name: &str, uid: &str, revision: u64) -> Object {
         let json = serde_json::json!({"metadata": {"namespace": "ns", "name": name, "uid": uid, "resourceVersion": revision.to_string()}});

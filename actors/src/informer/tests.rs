@@ -13,7 +13,7 @@ use crate::{client::Change, runtime::Wake};
 #[derive(Default)]
 struct Mailbox {
     /// Without one, it stays silent.
-    answer: Cell<Option<Verdict>>,
+    answer: Cell<Option<Retention>>,
     asked: RefCell<Vec<u64>>,
     woken: Cell<bool>,
 }
@@ -33,12 +33,12 @@ impl Handler<Wake> for StandIn {
 }
 
 impl Handler<Consult> for StandIn {
-    type Result = ResponseFuture<Verdict>;
+    type Result = ResponseFuture<Retention>;
 
     fn handle(&mut self, consult: Consult, _: &mut Context<Self>) -> Self::Result {
         self.0.asked.borrow_mut().push(consult.metadata.revision());
         match self.0.answer.get() {
-            Some(verdict) => Box::pin(std::future::ready(verdict)),
+            Some(retention) => Box::pin(std::future::ready(retention)),
             None => Box::pin(std::future::pending()),
         }
     }
@@ -47,11 +47,11 @@ impl Handler<Consult> for StandIn {
 /// The owner of every stand-in.
 const SENDER: u64 = 1;
 
-fn work(answer: Option<Verdict>) -> (Rc<Claimant>, Rc<Mailbox>) {
+fn work(answer: Option<Retention>) -> (Rc<Claimant>, Rc<Mailbox>) {
     let mailbox = Rc::new(Mailbox { answer: Cell::new(answer), ..Mailbox::default() });
     let address = StandIn(mailbox.clone()).start();
-    let bell = Doorbell::new(address.clone().recipient());
-    (Rc::new(Claimant { owner: SENDER, bell, consult: address.recipient() }), mailbox)
+    let trigger = Trigger::new(address.clone().recipient());
+    (Rc::new(Claimant { owner: SENDER, trigger, consult: address.recipient() }), mailbox)
 }
 
 fn key(name: &str) -> Key {
@@ -100,16 +100,16 @@ impl Rig {
 
     /// The reply to a Work's own GET or write.
     fn fetched(&self, name: &str, revision: u64) {
-        self.0.offer(object(name, revision).to_string().as_bytes(), SENDER, |_| Verdict::Keep).unwrap();
+        self.0.offer(object(name, revision).to_string().as_bytes(), SENDER, |_| Retention::Keep).unwrap();
     }
 
     fn held(&self, name: &str) -> Held {
         match self.0.observe(&key(name), 0) {
-            Sight::Known(Some(object)) if object.body.is_some() => Held::Full(object.metadata.revision()),
-            Sight::Known(Some(object)) => Held::Metadata(object.metadata.revision()),
-            Sight::Known(None) => Held::Absent,
-            Sight::Pending => Held::Pending,
-            Sight::Unsynced | Sight::Failing(_) => Held::Unsynced,
+            CacheRead::Known(Some(object)) if object.body.is_some() => Held::Full(object.metadata.revision()),
+            CacheRead::Known(Some(object)) => Held::Metadata(object.metadata.revision()),
+            CacheRead::Known(None) => Held::Absent,
+            CacheRead::Pending => Held::Pending,
+            CacheRead::Unsynced | CacheRead::Failing(_) => Held::Unsynced,
         }
     }
 }
@@ -118,18 +118,18 @@ impl Rig {
 fn with_informer(test: impl AsyncFnOnce(Rig)) {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
     LocalSet::new().block_on(&runtime, async {
-        let (link, metrics) = (watch::Sender::new(Link::Connecting), Arc::new(Metrics::new()));
-        let around = Surroundings {
+        let (connection_state, metrics) = (watch::Sender::new(ConnectionState::Connecting), Arc::new(Metrics::new()));
+        let informer_context = InformerContext {
             member: key("member"),
-            link: link.subscribe(),
-            requests: LinkRequests::new(),
+            connection_state: connection_state.subscribe(),
+            requests: ConnectionRequests::new(),
             unclaimed: watch::Sender::default(),
             policy: Arc::new(Policy::sample()),
             metrics: metrics.clone(),
-            holdings: Arc::default(),
+            cache_sizes: Arc::default(),
         };
         let resource = Resource::known("", "v1", "ConfigMap", "configmaps", true);
-        let rig = Rig(Informer::start(Arc::new(resource), Rc::new(around)));
+        let rig = Rig(Informer::start(Arc::new(resource), Rc::new(informer_context)));
         quiesce().await;
         rig.feed(Change::ListBegan);
         rig.end_list(1);
@@ -141,7 +141,7 @@ fn with_informer(test: impl AsyncFnOnce(Rig)) {
 #[test]
 fn an_object_is_stored_in_full_only_after_its_work_says_keep() {
     with_informer(async |rig| {
-        let (work, mailbox) = work(Some(Verdict::Keep));
+        let (work, mailbox) = work(Some(Retention::Keep));
         let claim = rig.0.claim(key("claimed"), &work);
         rig.apply("unclaimed", 2);
         rig.apply("claimed", 3);
@@ -159,12 +159,12 @@ fn an_object_is_stored_in_full_only_after_its_work_says_keep() {
 #[test]
 fn one_keep_among_the_claimants_is_enough_and_counts_only_while_its_claim_lasts() {
     with_informer(async |rig| {
-        let _refused = rig.0.claim(key("x"), &work(Some(Verdict::MetadataOnly)).0);
+        let _refused = rig.0.claim(key("x"), &work(Some(Retention::MetadataOnly)).0);
         rig.apply("x", 2);
         quiesce().await;
         assert_eq!(rig.held("x"), Held::Metadata(2));
 
-        let owned = rig.0.claim(key("x"), &work(Some(Verdict::Keep)).0);
+        let owned = rig.0.claim(key("x"), &work(Some(Retention::Keep)).0);
         rig.apply("x", 3);
         quiesce().await;
         assert_eq!(rig.held("x"), Held::Full(3));
@@ -179,7 +179,7 @@ fn a_fetch_fills_in_a_claimed_object_unless_a_newer_event_has_come() {
     with_informer(async |rig| {
         let names = ["idle", "changed", "changing", "deleted"];
         names.into_iter().zip(2..).for_each(|(name, revision)| rig.apply(name, revision));
-        let (work, _) = work(Some(Verdict::Keep));
+        let (work, _) = work(Some(Retention::Keep));
         let _claims = names.map(|name| rig.0.claim(key(name), &work));
         rig.apply("changed", 6);
         rig.delete("deleted", 7);
@@ -196,7 +196,7 @@ fn a_fetch_fills_in_a_claimed_object_unless_a_newer_event_has_come() {
 #[test]
 fn a_works_own_write_is_not_undone_by_older_events_and_its_echo_costs_no_question() {
     with_informer(async |rig| {
-        let (work, mailbox) = work(Some(Verdict::Keep));
+        let (work, mailbox) = work(Some(Retention::Keep));
         let _claim = rig.0.claim(key("x"), &work);
         rig.fetched("x", 5);
         rig.apply("x", 2);
@@ -214,7 +214,7 @@ fn a_works_own_write_is_not_undone_by_older_events_and_its_echo_costs_no_questio
 fn a_silent_work_is_asked_again_and_holds_up_no_other() {
     with_informer(async |rig| {
         let (silent, mailbox) = work(None);
-        let _claims = [rig.0.claim(key("x"), &silent), rig.0.claim(key("y"), &work(Some(Verdict::Keep)).0)];
+        let _claims = [rig.0.claim(key("x"), &silent), rig.0.claim(key("y"), &work(Some(Retention::Keep)).0)];
         rig.apply("x", 2);
         quiesce().await;
         (3..=1000).for_each(|revision| rig.apply("x", revision));
@@ -223,7 +223,7 @@ fn a_silent_work_is_asked_again_and_holds_up_no_other() {
         assert_eq!((rig.held("x"), rig.held("y")), (Held::Pending, Held::Full(1001)));
         assert_eq!((rig.0.snapshot().pending_consults, mailbox.asked.take()), (1, vec![2]));
 
-        mailbox.answer.set(Some(Verdict::Keep));
+        mailbox.answer.set(Some(Retention::Keep));
         sleep(Duration::from_secs(60)).await;
         assert_eq!((rig.held("x"), mailbox.asked.take()), (Held::Full(1000), vec![1000]));
         assert_eq!(rig.0.snapshot().pending_consults, 0);
@@ -241,7 +241,7 @@ fn questions_in_flight_are_bounded_and_none_is_lost() {
         assert_eq!(mailbox.asked.take().len(), 64);
 
         rig.delete("0", OBJECTS + 2);
-        mailbox.answer.set(Some(Verdict::Keep));
+        mailbox.answer.set(Some(Retention::Keep));
         sleep(Duration::from_secs(60)).await;
         assert_eq!((rig.0.snapshot().full as u64, rig.held("0")), (OBJECTS - 1, Held::Absent));
     });
@@ -252,7 +252,7 @@ fn nothing_is_absent_until_a_list_ends_and_then_its_work_is_woken() {
     with_informer(async |rig| {
         rig.apply("stays", 2);
         rig.apply("vanishes", 3);
-        let (work, mailbox) = work(Some(Verdict::Keep));
+        let (work, mailbox) = work(Some(Retention::Keep));
         let _claims = [rig.0.claim(key("vanishes"), &work), rig.0.claim(key("created"), &work)];
         rig.feed(Change::ListBegan);
         rig.apply("stays", 2);
@@ -275,10 +275,10 @@ fn nothing_is_absent_until_a_list_ends_and_then_its_work_is_woken() {
 fn a_lookout_is_woken_only_by_pods_that_its_workload_has_or_had() {
     with_informer(async |rig| {
         let (work, mailbox) = work(None);
-        let _lookout = rig.0.look_out(&Metadata::decode(&object("web", 1).to_string()).unwrap(), &work);
+        let _lookout = rig.0.watch_pods(&Metadata::decode(&object("web", 1).to_string()).unwrap(), &work);
         let is_woken = async || {
             quiesce().await;
-            work.bell.answer();
+            work.trigger.acknowledge();
             mailbox.woken.take()
         };
         let mut revisions = 2..;
@@ -299,12 +299,12 @@ fn a_lookout_is_woken_only_by_pods_that_its_workload_has_or_had() {
 #[test]
 fn a_reply_wakes_the_other_works_that_its_event_would_have() {
     with_informer(async |rig| {
-        let (claimant, mailbox) = work(Some(Verdict::Keep));
+        let (claimant, mailbox) = work(Some(Retention::Keep));
         let _claim = rig.0.claim(key("x"), &claimant);
         let is_woken_by = async |sender, revision| {
-            rig.0.offer(object("x", revision).to_string().as_bytes(), sender, |_| Verdict::Keep).unwrap();
+            rig.0.offer(object("x", revision).to_string().as_bytes(), sender, |_| Retention::Keep).unwrap();
             quiesce().await;
-            claimant.bell.answer();
+            claimant.trigger.acknowledge();
             mailbox.woken.take()
         };
         assert!(!is_woken_by(SENDER, 2).await);

@@ -1,14 +1,17 @@
 //! How a member object shows which Work owns it.
 
 use serde_json::Value;
-use sha2::{Digest, Sha256};
 
-use super::{
-    identity::{Identity, Key, Kind},
-    metadata::Metadata,
-    pointer::{annotate, annotation, unannotate},
+use crate::object::identity::digest;
+
+use crate::{
+    api::annotations::{HASH, OWNER, RETAINED_FROM, SEAL},
+    object::{
+        identity::{Identity, Key, Kind},
+        metadata::Metadata,
+        pointer::{annotate, annotation, unannotate},
+    },
 };
-use crate::api::annotations::{HASH, OWNER, RETAINED_FROM, SEAL};
 
 /// One hub's way of marking objects. An owner is the text that names a Work in a mark.
 pub(crate) trait Marks: Send + Sync {
@@ -105,13 +108,6 @@ fn sealed_owner(annotation: &str, kind: &Kind, object: &Metadata) -> Option<Stri
 /// A stored format: the digest of the owner, `Kind.group` and `namespace/name`, each on a line.
 pub(crate) fn seal(owner: &str, kind: &Kind, key: &str) -> String {
     digest(&format!("{owner}\n{kind}\n{key}"))
-}
-
-/// The first 128 bits of SHA-256, in hex.
-pub(crate) fn digest(text: &str) -> String {
-    let mut hex = format!("{:x}", Sha256::digest(text));
-    hex.truncate(32);
-    hex
 }
 
 #[cfg(test)]

@@ -1,6 +1,6 @@
 //! The order in which kinds are applied. They are removed in the reverse.
 
-use super::identity::Kind;
+use crate::object::identity::Kind;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Rank {

@@ -1,119 +1,48 @@
 //! What a hub and an embedder tell the actors about marks and kinds.
 
-use std::{
-    collections::HashMap,
-    panic::{AssertUnwindSafe, catch_unwind},
-    sync::Arc,
-};
-
-use serde_json::Value;
-
 use super::{
-    aggregate::Statuses,
-    conventions::Conventions,
-    health::{self, Assessment},
-    identity::Kind,
+    dialect::HubDialect,
+    kind_rules::RulesByKind,
+    manifest::{
+        Manifest, Spec,
+        desired::{Desired, ManifestError},
+        options::OnSuspend,
+    },
     marks::Marks,
+    suspend::Suspender,
 };
-use crate::api::Health;
-
-/// Teaches Fleetcast one kind. Each method's default leaves that matter to the built-in rules.
-///
-/// The methods run on the actors' threads, so they must not block, and the same input must give the same answer. A
-/// panic is caught, shown in the object's entry, and retried. One in `combine` is logged, and gives no status.
-///
-/// ```
-/// use fleetcast_actors::{KindRules, api::Health};
-/// use serde_json::{Value, json};
-///
-/// struct Database;
-///
-/// impl KindRules for Database {
-///     fn health(&self, object: &Value) -> Option<(Health, Option<String>)> {
-///         Some(match object["status"]["phase"].as_str() {
-///             Some("Serving") => (Health::Ready, None),
-///             _ => (Health::Progressing, Some("it is not serving yet".into())),
-///         })
-///     }
-///
-///     fn suspend(&self, _object: &Value) -> Option<Vec<(String, Value)>> {
-///         Some(vec![("/spec/hibernate".into(), json!(true))])
-///     }
-///
-///     fn has_stopped(&self, object: &Value) -> Option<bool> {
-///         Some(object["status"]["phase"] == "Hibernating")
-///     }
-/// }
-/// ```
-#[allow(unused_variables, reason = "the names document the parameters")]
-pub trait KindRules: Send + Sync + 'static {
-    /// How the object is doing, and why if it is not Ready. The message should hold no clock or counter.
-    fn health(&self, object: &Value) -> Option<(Health, Option<String>)> {
-        None
-    }
-
-    /// What to mirror to the hub in place of the object's whole status. Anything but a JSON object mirrors nothing.
-    fn mirror(&self, object: &Value) -> Option<Value> {
-        None
-    }
-
-    /// The fields that stop the object, as JSON pointers and their values. Fleetcast saves and restores what they replace.
-    ///
-    /// It is given the object as it would be if it were running, or its manifest when that is applied.
-    fn suspend(&self, object: &Value) -> Option<Vec<(String, Value)>> {
-        None
-    }
-
-    /// Whether a suspended object has really stopped.
-    fn has_stopped(&self, object: &Value) -> Option<bool> {
-        None
-    }
-
-    /// One status for the object's mirrored statuses on several members.
-    fn combine(&self, statuses: &Statuses<'_>) -> Option<Value> {
-        None
-    }
-}
-
-/// The panic's own message goes to the panic hook only, as it can quote the object.
-#[derive(Debug, thiserror::Error)]
-#[error("the rules for {0} panicked; see the manager's output")]
-pub(crate) struct RulePanic(Kind);
+use crate::object::identity::{Identity, Kind};
 
 pub(crate) struct Policy {
     pub field_manager: String,
     pub suspend_key: String,
     pub marks: Box<dyn Marks>,
-    pub conventions: Box<dyn Conventions>,
+    pub dialect: Box<dyn HubDialect>,
     /// Whether pruning keeps what holds data, what other tools would keep, what Pods or other Works use, and what the
     /// Work has no record of. It is off for a hub whose contract is to delete at once.
     pub protects_data: bool,
-    pub kinds: HashMap<Kind, Arc<dyn KindRules>>,
+    pub kinds: RulesByKind,
 }
 
 impl Policy {
-    /// Asks the rules that were given for `kind`, if any.
-    pub fn ask<T>(
+    /// `autoscaled` says that an autoscaler in the same Work targets the object.
+    pub fn desired(
         &self,
-        kind: &Kind,
-        question: impl FnOnce(&dyn KindRules) -> Option<T>,
-    ) -> Result<Option<T>, RulePanic> {
-        let Some(rules) = self.kinds.get(kind) else { return Ok(None) };
-        catch_unwind(AssertUnwindSafe(|| question(&**rules))).map_err(|_| RulePanic(kind.clone()))
-    }
-
-    pub fn health(&self, kind: &Kind, object: &Value, expects_status: bool) -> Result<Assessment, RulePanic> {
-        Ok(match self.ask(kind, |rules| rules.health(object))? {
-            Some((health, message)) => Assessment { health, message: message.map(super::refusal::clip) },
-            None => health::assess(kind.group(), kind.name(), object, expects_status),
+        manifest: &Manifest,
+        identity: &Identity,
+        spec: &Spec,
+        autoscaled: bool,
+    ) -> Result<Desired, ManifestError> {
+        Desired::prepare(manifest, identity, spec, &self.suspend_key, |body, options| {
+            self.dialect.adjust(body, options);
+            if autoscaled {
+                options.ignore_replicas();
+            }
         })
     }
 
-    /// The status to mirror, narrowed to `fields` if there are any.
-    pub fn mirror(&self, kind: &Kind, object: &Value, fields: &[Vec<String>]) -> Result<Option<Value>, RulePanic> {
-        let status = self.ask(kind, |rules| rules.mirror(object))?.unwrap_or_else(|| object["status"].clone());
-        let status = super::pointer::narrow(status, fields);
-        Ok(status.filter(|status| status.as_object().is_some_and(|fields| !fields.is_empty())))
+    pub fn suspender<'a>(&'a self, kind: &'a Kind, option: OnSuspend) -> Suspender<'a> {
+        Suspender { rules: &self.kinds, suspend_key: &self.suspend_key, kind, option }
     }
 }
 
@@ -124,9 +53,9 @@ impl Policy {
             field_manager: "fleetcast".into(),
             suspend_key: crate::api::annotations::SUSPENDED.into(),
             marks: Box::new(super::marks::SealedMarks { hub_id: "hub".into() }),
-            conventions: Box::new(super::conventions::NativeConventions),
+            dialect: Box::new(super::dialect::NativeDialect),
             protects_data: true,
-            kinds: HashMap::new(),
+            kinds: RulesByKind::default(),
         }
     }
 }

@@ -7,12 +7,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{
-    identity::Kind,
-    options::OnSuspend,
-    pointer,
-    policy::{Policy, RulePanic},
+    kind_rules::{RulePanic, RulesByKind},
+    manifest::options::OnSuspend,
 };
-use crate::api::annotations::RESUME;
+use crate::{
+    api::annotations::RESUME,
+    object::{identity::Kind, pointer},
+};
 
 /// A node label that no node has.
 const NO_NODE: &str = "fleetcast.io/suspended-no-node";
@@ -35,7 +36,9 @@ fn saved(object: &Value) -> BTreeMap<String, Saved> {
 
 /// How one object is suspended.
 pub(crate) struct Suspender<'a> {
-    pub policy: &'a Policy,
+    pub rules: &'a RulesByKind,
+    /// The annotation that shows on an object that it is suspended.
+    pub suspend_key: &'a str,
     pub kind: &'a Kind,
     pub option: OnSuspend,
 }
@@ -55,13 +58,12 @@ pub(crate) enum Stop {
 
 impl Suspender<'_> {
     pub fn is_marked(&self, object: &Value) -> bool {
-        pointer::annotation(object, RESUME).is_some()
-            || pointer::annotation(object, &self.policy.suspend_key) == Some("true")
+        pointer::annotation(object, RESUME).is_some() || pointer::annotation(object, self.suspend_key) == Some("true")
     }
 
     /// The fields that stop `running`, and their values.
     pub fn fields(&self, running: &Value) -> Result<Vec<(String, Value)>, RulePanic> {
-        if let Some(fields) = self.policy.ask(self.kind, |rules| rules.suspend(running))? {
+        if let Some(fields) = self.rules.ask(self.kind, |rules| rules.suspend(running))? {
             return Ok(fields);
         }
         let (path, value) = match self.kind.as_str() {
@@ -112,7 +114,7 @@ impl Suspender<'_> {
             }
         }
         pointer::unannotate(&mut running, RESUME);
-        pointer::unannotate(&mut running, &self.policy.suspend_key);
+        pointer::unannotate(&mut running, self.suspend_key);
         Cow::Owned(running)
     }
 
@@ -148,14 +150,14 @@ impl Suspender<'_> {
         if !saved.is_empty() {
             pointer::annotate(&mut object, RESUME, json!(saved).to_string());
         }
-        pointer::annotate(&mut object, &self.policy.suspend_key, "true");
+        pointer::annotate(&mut object, self.suspend_key, "true");
         Ok(object)
     }
 
     /// `schema_confirms` says that the kind's CRD has `status.suspended`.
     pub fn stop(&self, live: &Value, schema_confirms: bool) -> Result<Stop, RulePanic> {
         let unless = |pending: bool, why, otherwise| if pending { Stop::Pending(why) } else { otherwise };
-        if let Some(stopped) = self.policy.ask(self.kind, |rules| rules.has_stopped(live))? {
+        if let Some(stopped) = self.rules.ask(self.kind, |rules| rules.has_stopped(live))? {
             return Ok(unless(!stopped, "waiting for it to stop", Stop::Confirmed));
         }
         let status = &live["status"];
@@ -212,7 +214,7 @@ mod tests {
     use crate::api::annotations::SUSPENDED;
 
     fn with<T>(kind: &str, option: OnSuspend, test: impl FnOnce(Suspender) -> T) -> T {
-        test(Suspender { policy: &Policy::sample(), kind: &Kind::parse(kind), option })
+        test(Suspender { rules: &RulesByKind::default(), suspend_key: SUSPENDED, kind: &Kind::parse(kind), option })
     }
 
     fn object(spec: &Value) -> Value {

@@ -158,7 +158,7 @@ impl Level {
 
 /// What one member's informers hold.
 #[derive(Default)]
-pub(crate) struct Holdings {
+pub(crate) struct CacheSizes {
     pub full_objects: Level,
     pub full_bytes: Level,
     pub metadata_objects: Level,

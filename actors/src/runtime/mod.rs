@@ -1,20 +1,20 @@
 //! What actix lacks, written once: threads, supervision, back-off, wake-ups and the right to write.
 
-mod authority;
 mod backoff;
-mod doorbell;
 mod metrics;
 mod pool;
+mod slots;
 mod supervisor;
-mod turns;
+mod trigger;
+mod write_fence;
 
-pub(crate) use authority::{Authority, Gate, sleep_until_some};
 pub(crate) use backoff::{Backoff, Retry, jitter};
-pub(crate) use doorbell::{Doorbell, Wake, notifications};
-pub(crate) use metrics::{Holdings, Metrics, Role, Target, Traffic};
+pub(crate) use metrics::{CacheSizes, Metrics, Role, Target, Traffic};
 pub(crate) use pool::{Pool, Thread};
+pub(crate) use slots::{ReconcileSlot, ReconcileSlots};
 pub(crate) use supervisor::{Child, run_actor, supervise, supervise_task};
-pub(crate) use turns::{Turn, Turns};
+pub(crate) use trigger::{Trigger, Wake, notifications};
+pub(crate) use write_fence::{Leadership, WriteFence, sleep_until_some};
 
 /// An error with all of its causes, on one line.
 pub(crate) fn error_chain(error: &(dyn std::error::Error + 'static)) -> String {

@@ -1,17 +1,18 @@
 //! An address and credentials, in each form that clients take.
 
-use std::fmt;
-use std::io::Write;
-use std::net::SocketAddr;
-use std::path::Path;
+use std::{fmt, io::Write, net::SocketAddr, path::Path};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use kube::config::{AuthInfo, Cluster, Context, Kubeconfig, NamedAuthInfo, NamedCluster, NamedContext};
-use kube::{Client, Config};
+use kube::{
+    Client, Config,
+    config::{AuthInfo, Cluster, Context, Kubeconfig, NamedAuthInfo, NamedCluster, NamedContext},
+};
 
-use super::Relay;
-use super::error::{Error, cannot};
-use super::pki::{Authority, Identity};
+use super::{
+    Relay,
+    error::{Error, cannot},
+    pki::{Authority, Identity},
+};
 
 /// One user's way into one cluster. Its kubeconfig has a single context, named as the cluster, and only inline data.
 #[derive(Clone)]

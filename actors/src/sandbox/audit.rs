@@ -1,15 +1,21 @@
 //! The API server's record of the requests that it served.
 
-use std::collections::BTreeMap;
-use std::fmt;
-use std::fs::File;
-use std::io::{self, BufRead, BufReader, Seek, SeekFrom, Write};
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeMap,
+    fmt,
+    fs::File,
+    io::{
+        BufRead, BufReader, Seek, SeekFrom, Write, {self},
+    },
+    path::{Path, PathBuf},
+};
 
 use serde::Deserialize;
 
-use super::error::{Error, cannot};
-use super::host::write_file;
+use super::{
+    error::{Error, cannot},
+    host::write_file,
+};
 
 const LOG_FILE: &str = "audit.log";
 

@@ -1,18 +1,19 @@
 //! One cluster of a sandbox: who can reach it, and what can be done to its server.
 
-use std::path::PathBuf;
-use std::sync::Arc;
+use std::{path::PathBuf, sync::Arc};
 
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use super::error::{Cause, Error, cannot};
-use super::etcd::Etcd;
-use super::host::{Host, Server};
-use super::pki::Authority;
-use super::port::Port;
-use super::servers::{Servers, option_flags};
-use super::{Access, AuditLog, Relay, audit};
+use super::{
+    Access, AuditLog, Relay, audit,
+    error::{Cause, Error, cannot},
+    etcd::Etcd,
+    host::{Host, Server},
+    pki::Authority,
+    port::Port,
+    servers::{Servers, option_flags},
+};
 
 const ADMINS: &[&str] = &["system:masters"];
 const TOKEN_SECONDS: u32 = 365 * 24 * 60 * 60;

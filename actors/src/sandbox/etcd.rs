@@ -5,11 +5,13 @@ use std::path::PathBuf;
 use kube::Client;
 use serde_json::{Value, json};
 
-use super::error::{Cause, Error, cannot};
-use super::host::{Host, Server, write_file};
-use super::pki::Authority;
-use super::port::Port;
-use super::{Access, Tool};
+use super::{
+    Access, Tool,
+    error::{Cause, Error, cannot},
+    host::{Host, Server, write_file},
+    pki::Authority,
+    port::Port,
+};
 
 const QUOTA_BYTES: u64 = 8 << 30;
 

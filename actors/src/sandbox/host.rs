@@ -1,19 +1,24 @@
 //! What a sandbox takes from the machine (a folder, processes and a thread), and how it is all given back.
 
-use std::fs::{self, File, Permissions};
-use std::os::unix::fs::PermissionsExt;
-use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
-use std::time::{Duration, Instant};
+use std::{
+    fs::{
+        File, Permissions, {self},
+    },
+    os::unix::{fs::PermissionsExt, process::CommandExt},
+    path::{Path, PathBuf},
+    process::{Child, Command, Stdio},
+    time::{Duration, Instant},
+};
 
 use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use tokio::runtime::Handle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::Tool;
-use super::error::{Cause, Error, cannot};
+use super::{
+    Tool,
+    error::{Cause, Error, cannot},
+};
 
 /// Waits for its input to close, which the kernel does however this process ends. Then it kills process group `$1`
 /// and removes folder `$2`, again if a dying server was still writing there.

@@ -1,19 +1,23 @@
 //! Stands in for the scheduler and the kubelets: Pods are bound, marked running and removed, but nothing runs.
 
-use std::collections::BTreeMap;
-use std::pin::pin;
-use std::time::Duration;
+use std::{collections::BTreeMap, pin::pin, time::Duration};
 
 use futures::TryStreamExt;
-use k8s_openapi::api::core::v1::{Node, Pod, PodSpec};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
-use kube::runtime::{WatchStreamExt, watcher};
-use kube::{Api, Client, ResourceExt};
+use k8s_openapi::{
+    api::core::v1::{Node, Pod, PodSpec},
+    apimachinery::pkg::apis::meta::v1::Time,
+};
+use kube::{
+    Api, Client, ResourceExt,
+    api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions},
+    runtime::{WatchStreamExt, watcher},
+};
 use serde_json::{Value, json};
 
-use super::Access;
-use super::error::{Cause, Error, cannot};
+use super::{
+    Access,
+    error::{Cause, Error, cannot},
+};
 
 const NODES: [&str; 2] = ["node-1", "node-2"];
 const RETRY: Duration = Duration::from_millis(500);

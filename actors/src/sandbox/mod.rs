@@ -31,21 +31,24 @@ mod port;
 mod relay;
 mod servers;
 
-use std::path::Path;
-use std::process::{Child, Command};
-use std::sync::Arc;
+use std::{
+    path::Path,
+    process::{Child, Command},
+    sync::Arc,
+};
 
 use futures::future::try_join_all;
 use parking_lot::Mutex;
 
-pub use self::access::Access;
-pub use self::audit::{AuditEvent, AuditLog, AuditStage};
-pub use self::cluster::{Cluster, ClusterOptions};
-pub use self::error::Error;
-use self::etcd::Etcd;
-use self::host::Host;
-pub use self::install::Tool;
-pub use self::relay::Relay;
+pub use self::{
+    access::Access,
+    audit::{AuditEvent, AuditLog, AuditStage},
+    cluster::{Cluster, ClusterOptions},
+    error::Error,
+    install::Tool,
+    relay::Relay,
+};
+use self::{etcd::Etcd, host::Host};
 
 /// Running clusters that share one etcd. Dropping it kills their processes and removes their files.
 #[derive(Debug)]

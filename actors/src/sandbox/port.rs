@@ -1,8 +1,10 @@
 //! Loopback ports that stay ours while a server starts or restarts.
 
-use std::hash::{BuildHasher, RandomState};
-use std::net::{Ipv4Addr, SocketAddr, TcpListener, UdpSocket};
-use std::ops::Range;
+use std::{
+    hash::{BuildHasher, RandomState},
+    net::{Ipv4Addr, SocketAddr, TcpListener, UdpSocket},
+    ops::Range,
+};
 
 use super::error::{Error, cannot};
 

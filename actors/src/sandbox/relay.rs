@@ -1,18 +1,26 @@
 //! A TCP forwarder that makes network faults.
 
-use std::io;
-use std::net::{Ipv4Addr, SocketAddr};
-use std::time::Duration;
+use std::{
+    io,
+    net::{Ipv4Addr, SocketAddr},
+    time::Duration,
+};
 
 use futures::stream::{FuturesUnordered, StreamExt};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::tcp::{ReadHalf, WriteHalf};
-use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::watch;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::{
+        TcpListener, TcpStream,
+        tcp::{ReadHalf, WriteHalf},
+    },
+    sync::watch,
+};
 use tokio_util::sync::DropGuard;
 
-use super::error::{Error, cannot};
-use super::host::Host;
+use super::{
+    error::{Error, cannot},
+    host::Host,
+};
 
 const BUFFER_BYTES: usize = 32 * 1024;
 const ACCEPT_RETRY: Duration = Duration::from_millis(50);

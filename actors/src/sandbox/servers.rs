@@ -6,10 +6,13 @@ use k8s_openapi::api::core::v1::{ConfigMap, Namespace, ServiceAccount};
 use kube::{Api, Client};
 use tokio_util::sync::DropGuard;
 
-use super::error::{Cause, Error};
-use super::host::{Host, Server, write_file};
-use super::pki::{Authority, new_key};
-use super::{Access, Tool, audit, kubelet};
+use super::{
+    Access, Tool, audit,
+    error::{Cause, Error},
+    host::{Host, Server, write_file},
+    kubelet,
+    pki::{Authority, new_key},
+};
 
 /// Paths are relative to the cluster's folder.
 const API_SERVER_FLAGS: &[&str] = &[

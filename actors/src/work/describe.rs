@@ -13,15 +13,12 @@ use super::{
 use crate::{
     api::{Diff, Health},
     client::{Call, RequestError, Resource},
-    informer::{Informer, Sight},
+    informer::{CacheRead, Informer},
+    object::{identity::Kind, metadata::Metadata, pod_owners::is_pod_of},
     rules::{
-        health::has_finished,
-        identity::Kind,
-        metadata::Metadata,
-        plan::{Standing, Step},
-        pods::is_pod_of,
-        status_schema::StatusSchema,
-        summary::{Obstacle, Outcome, Suspension},
+        apply::{Step, SyncStatus},
+        health::{has_finished, schema::StatusSchema},
+        status::summary::{NotAppliedReason, Outcome, Suspension},
         suspend::Stop,
     },
 };
@@ -48,9 +45,10 @@ impl Pass<'_> {
             let fields = tended.desired.map_or(&[][..], |desired| &desired.options.status_fields);
             let assessment = self
                 .policy
+                .kinds
                 .health(kind, &live.object, schema.reports_health)
                 .map_err(|panic| self.rule_panicked(&panic))?;
-            let reported = self.policy.conventions.report(self.policy, kind, &live.object, fields);
+            let reported = self.policy.dialect.report(&self.policy.kinds, kind, &live.object, fields);
             outcome.entry.status = reported.map_err(|panic| self.rule_panicked(&panic))?;
             (outcome.entry.health, outcome.entry.message) = (assessment.health, assessment.message);
             if self
@@ -61,9 +59,9 @@ impl Pass<'_> {
                 return Ok(None);
             }
         }
-        if let (Standing::Shared, Some(live)) = (&tended.plan.standing, tended.live) {
+        if let (SyncStatus::Shared, Some(live)) = (&tended.plan.sync_status, tended.live) {
             let assessment =
-                self.policy.health(kind, &live.object, false).map_err(|panic| self.rule_panicked(&panic))?;
+                self.policy.kinds.health(kind, &live.object, false).map_err(|panic| self.rule_panicked(&panic))?;
             (outcome.entry.health, outcome.entry.message) = (assessment.health, assessment.message);
         }
         if tended.desired.is_some() {
@@ -74,34 +72,34 @@ impl Pass<'_> {
 
     fn describe_delivery(&self, subject: &Subject, tended: Tended, outcome: &mut Outcome) {
         let entry = &mut outcome.entry;
-        let (obstacle, health, message) = match tended.plan.standing {
-            Standing::InSync | Standing::Shared => (None, None, None),
-            Standing::Undelivered => {
+        let (obstacle, health, message) = match tended.plan.sync_status {
+            SyncStatus::InSync | SyncStatus::Shared => (None, None, None),
+            SyncStatus::Undelivered => {
                 let health = tended.object.is_some().then_some(Health::Progressing);
                 (
-                    Some(Obstacle::DeliveryPaused),
+                    Some(NotAppliedReason::DeliveryPaused),
                     health,
                     Some("delivery is paused, so the manifest is not applied yet".to_owned()),
                 )
             }
-            Standing::Drifted(diffs) => {
+            SyncStatus::Drifted(diffs) => {
                 let message = if tended.contested {
                     CONTESTED.to_owned()
                 } else {
                     format!("it differs from its manifest at {}", first_path(&diffs))
                 };
                 (outcome.drifted, entry.diffs) = (true, diffs);
-                (Some(Obstacle::Drifted), None, Some(message))
+                (Some(NotAppliedReason::Drifted), None, Some(message))
             }
-            Standing::Deleted => {
+            SyncStatus::Deleted => {
                 outcome.drifted = true;
                 (
-                    Some(Obstacle::Drifted),
+                    Some(NotAppliedReason::Drifted),
                     None,
                     Some(if tended.contested { CONTESTED } else { "it was deleted on the member" }.to_owned()),
                 )
             }
-            Standing::Ran => match subject.memory.final_entry(&subject.identity.kind) {
+            SyncStatus::Ran => match subject.memory.final_entry(&subject.identity.kind) {
                 Some(last) => return *entry = last,
                 None => {
                     outcome.excused = true;
@@ -115,11 +113,11 @@ impl Pass<'_> {
                     )
                 }
             },
-            Standing::Deferred => {
+            SyncStatus::Deferred => {
                 entry.message = Some("a bare Pod cannot be created stopped, so it is created on resume".to_owned());
                 return entry.health = Health::Suspended;
             }
-            Standing::Conflict(diffs) => {
+            SyncStatus::Conflict(diffs) => {
                 let message = match &tended.object {
                     Some((_, Tenure::Taken(owner))) => {
                         // The owner can vanish from the hub with no event on the member.
@@ -138,12 +136,12 @@ impl Pass<'_> {
                     _ => format!("it exists and is not adopted, because it differs at {}", first_path(&diffs)),
                 };
                 entry.diffs = diffs;
-                (Some(Obstacle::Conflict), Some(Health::Failed), Some(message))
+                (Some(NotAppliedReason::Conflict), Some(Health::Failed), Some(message))
             }
-            Standing::Withheld(why) => (Some(Obstacle::ApplyFailed), None, Some(why)),
-            Standing::Terminating => {
+            SyncStatus::Withheld(why) => (Some(NotAppliedReason::ApplyFailed), None, Some(why)),
+            SyncStatus::Terminating => {
                 let message = "it is being deleted on the member, and can be created again when it is gone";
-                (Some(Obstacle::Pending), Some(Health::Progressing), Some(message.to_owned()))
+                (Some(NotAppliedReason::Pending), Some(Health::Progressing), Some(message.to_owned()))
             }
         };
         (outcome.obstacle, entry.applied) = (obstacle, obstacle.is_none());
@@ -152,7 +150,7 @@ impl Pass<'_> {
         entry.message = message.or(entry.message.take());
         if let Some(error) = subject.memory.trouble().and_then(|trouble| trouble.delivery.message.clone()) {
             (outcome.obstacle, entry.health, entry.message) =
-                (Some(Obstacle::ApplyFailed), Health::Failed, Some(error));
+                (Some(NotAppliedReason::ApplyFailed), Health::Failed, Some(error));
         }
     }
 
@@ -192,13 +190,13 @@ impl Pass<'_> {
                     None
                 }
                 Stop::OnceItsPodsAreGone => match self.has_pods(kind, metadata).await? {
-                    Sight::Known(true) => Some("waiting for its Pods to stop".to_owned()),
-                    Sight::Known(false) => {
+                    CacheRead::Known(true) => Some("waiting for its Pods to stop".to_owned()),
+                    CacheRead::Known(false) => {
                         subject.memory.stopped_at = metadata.generation();
                         None
                     }
-                    Sight::Failing(why) => Some(why),
-                    Sight::Pending | Sight::Unsynced => return Ok(None),
+                    CacheRead::Failing(why) => Some(why),
+                    CacheRead::Pending | CacheRead::Unsynced => return Ok(None),
                 },
             };
         outcome.entry.health = if pending.is_some() { Health::Progressing } else { Health::Suspended };
@@ -208,22 +206,24 @@ impl Pass<'_> {
     }
 
     /// Whether any Pod of the workload runs or is terminating.
-    async fn has_pods(&self, kind: &Kind, workload: &Metadata) -> Result<Sight<bool>, Halt> {
-        let Ok(pods) = self.session.catalog.resolve(&Kind::parse("Pod"), None) else { return Ok(Sight::Known(false)) };
+    async fn has_pods(&self, kind: &Kind, workload: &Metadata) -> Result<CacheRead<bool>, Halt> {
+        let Ok(pods) = self.session.discovery.resolve(&Kind::parse("Pod"), None) else {
+            return Ok(CacheRead::Known(false));
+        };
         let informer = self.site.informer(pods);
         let sight = informer.find_in(workload.namespace(), self.session.incarnation, |pod| {
             is_pod_of(pod, kind, workload.name(), workload.uid())
         });
         // Before the GETs, or a Pod that goes meanwhile would wake nobody.
-        let may_remain = !matches!(&sight, Sight::Known(found) if found.is_empty());
-        let lookout = may_remain.then(|| informer.look_out(workload, self.claimant));
+        let may_remain = !matches!(&sight, CacheRead::Known(found) if found.is_empty());
+        let lookout = may_remain.then(|| informer.watch_pods(workload, self.claimant));
         let remain = match sight {
-            Sight::Known(found) => Sight::Known(self.any_unfinished(pods, &found).await?),
-            Sight::Failing(why) => Sight::Failing(why),
-            Sight::Pending | Sight::Unsynced => Sight::Unsynced,
+            CacheRead::Known(found) => CacheRead::Known(self.any_unfinished(pods, &found).await?),
+            CacheRead::Failing(why) => CacheRead::Failing(why),
+            CacheRead::Pending | CacheRead::Unsynced => CacheRead::Unsynced,
         };
-        if !matches!(remain, Sight::Known(false)) {
-            self.lookouts.borrow_mut().extend(lookout);
+        if !matches!(remain, CacheRead::Known(false)) {
+            self.pod_watches.borrow_mut().extend(lookout);
         }
         Ok(remain)
     }
@@ -289,5 +289,5 @@ impl Pass<'_> {
 
 fn first_path(diffs: &[Diff]) -> String {
     let more = if diffs.len() > 1 { " and elsewhere" } else { "" };
-    crate::rules::refusal::clip(format!("{}{more}", diffs.first().map_or("", |diff| &diff.path)))
+    crate::object::text::clip(format!("{}{more}", diffs.first().map_or("", |diff| &diff.path)))
 }

@@ -9,11 +9,8 @@ use super::{
     tend::Subject,
 };
 use crate::{
-    boundary::{HubError, WorkSource},
-    rules::{
-        identity::Kind,
-        record::{ObjectId, ObjectSet, WorkRecord},
-    },
+    hub_api::{HubError, ObjectId, ObjectSet, WorkRecord, WorkSource},
+    object::identity::Kind,
 };
 
 /// Kinds that the member will not show, and why.
@@ -25,15 +22,15 @@ pub(super) struct Intent(Option<Box<(u64, WorkRecord)>>);
 
 impl Intent {
     pub fn catch_up(&mut self, source: &WorkSource) {
-        self.0.take_if(|written| written.0 <= source.record.revision);
+        self.0.take_if(|written| written.0 <= source.meta.revision);
     }
 
     pub fn recorded<'a>(&'a self, source: &'a WorkSource) -> &'a WorkRecord {
-        self.0.as_ref().map_or(&source.recorded, |written| &written.1)
+        self.0.as_ref().map_or(&source.record, |written| &written.1)
     }
 
     pub fn is_held(&self, source: &WorkSource) -> bool {
-        source.record.held || self.0.is_some()
+        source.meta.has_finalizer || self.0.is_some()
     }
 
     /// Of the kinds that are new. Recording one would hold up the Work's deletion for a search that cannot be made.
@@ -109,7 +106,7 @@ impl Intent {
     /// Makes the hub hold the Work and have this record, unless it does already.
     pub async fn store(&mut self, pass: &Pass<'_>, record: WorkRecord) -> Result<(), HubError> {
         if !self.is_held(pass.source) || record != *self.recorded(pass.source) {
-            self.0 = Some(Box::new((pass.site.hub.record_intent(pass.source, &record).await?, record)));
+            self.0 = Some(Box::new((pass.site.hub.store_record(pass.source, &record).await?, record)));
         }
         Ok(())
     }

@@ -11,17 +11,15 @@ use tokio::time::Instant;
 use super::memory::Memory;
 use crate::{
     api::ManifestStatus,
-    boundary::WorkSource,
-    client::{Catalog, Session, Unresolved},
-    cluster::Site,
-    informer::{Claimant, Ticket},
+    client::{DiscoveryCache, Session, Unresolved},
+    context::MemberContext,
+    hub_api::{BYTES_PER_OBJECT, ObjectId, WorkSource},
+    informer::{Claimant, Registration},
+    object::identity::{Identity, Key, Kind, fingerprint},
     rules::{
-        identity::{Identity, Key, Kind, fingerprint},
-        manifest::{Flaw, Manifest, Spec},
+        manifest::{InvalidManifest, Manifest, Spec},
         prune::disposal::Cause,
-        record::{BYTES_PER_OBJECT, ObjectId},
-        summary::Obstacle,
-        trim,
+        status::{summary::NotAppliedReason, trim},
     },
 };
 
@@ -29,7 +27,7 @@ use crate::{
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Problem {
     #[error(transparent)]
-    Flawed(Flaw),
+    Flawed(InvalidManifest),
     #[error("an earlier manifest names the same object; remove one of them")]
     Duplicate,
     #[error(transparent)]
@@ -54,8 +52,8 @@ impl Problem {
         matches!(self, Self::AwaitsCrd) || matches!(self, Self::Unresolved(why) if why.may_be_temporary())
     }
 
-    pub fn obstacle(&self) -> Obstacle {
-        if matches!(self, Self::AwaitsCrd) { Obstacle::Pending } else { Obstacle::ApplyFailed }
+    pub fn obstacle(&self) -> NotAppliedReason {
+        if matches!(self, Self::AwaitsCrd) { NotAppliedReason::Pending } else { NotAppliedReason::ApplyFailed }
     }
 }
 
@@ -65,7 +63,7 @@ pub(super) struct Listed {
     pub identity: Identity,
     pub id: ObjectId,
     /// It can have a claim and a problem at once: an object in a version that is not served is still suspended.
-    pub claim: Option<Ticket>,
+    pub claim: Option<Registration>,
     pub problem: Option<Box<Problem>>,
     pub autoscaled: bool,
     pub memory: Memory,
@@ -79,7 +77,7 @@ impl Listed {
 
 pub(super) struct KindInUse {
     pub kind: Kind,
-    pub ticket: Result<Ticket, Box<Unresolved>>,
+    pub registration: Result<Registration, Box<Unresolved>>,
 }
 
 #[derive(Default)]
@@ -131,7 +129,7 @@ impl Inventory {
     /// Whether it has a kind that the catalog lacks.
     pub fn lacks_kinds(&self) -> bool {
         self.waiting_for_kinds.is_some()
-            || self.kinds.iter().any(|in_use| in_use.ticket.as_ref().is_err_and(|why| why.may_be_temporary()))
+            || self.kinds.iter().any(|in_use| in_use.registration.as_ref().is_err_and(|why| why.may_be_temporary()))
     }
 
     /// Forgets a dropped object, which has gone or is no longer the Work's.
@@ -160,12 +158,12 @@ impl Inventory {
         source: &WorkSource,
         recorded: &[Kind],
         session: Option<&Arc<Session>>,
-        site: &Site,
+        site: &MemberContext,
         work: &Rc<Claimant>,
     ) {
         let session = session.or(self.session.as_ref()).cloned();
         let same_spec = self.spec.as_ref().is_some_and(|spec| Arc::ptr_eq(spec, &source.spec))
-            && self.deleting == source.record.deleting;
+            && self.deleting == source.meta.deleting;
         let same_session = session.as_ref().map(Arc::as_ptr) == self.session.as_ref().map(Arc::as_ptr);
         if same_spec && same_session && recorded.iter().all(|kind| self.kind(kind).is_some()) {
             return;
@@ -182,18 +180,18 @@ impl Inventory {
             memories.values_mut().for_each(Memory::start_afresh);
         }
 
-        let no_catalog = Catalog::default();
+        let no_catalog = DiscoveryCache::default();
         let resolver = Resolver {
-            catalog: session.as_ref().map_or(&no_catalog, |session| &session.catalog),
+            discovery: session.as_ref().map_or(&no_catalog, |session| &session.discovery),
             session: session.as_deref(),
             spec: &source.spec,
-            cause: Cause::of(source.record.deleting),
+            cause: Cause::of(source.meta.deleting),
             site,
             work,
         };
         self.listed = resolver.list(&mut memories);
         self.blocked = self.blockage(source, site);
-        if source.record.deleting || self.blocked.is_some() {
+        if source.meta.deleting || self.blocked.is_some() {
             for listed in self.listed.drain(..) {
                 memories.entry(listed.identity).or_insert(listed.memory);
             }
@@ -206,23 +204,24 @@ impl Inventory {
         self.kinds = resolver.kinds(self, recorded);
 
         let awaits_kind = |listed: &Listed| listed.problem.as_deref().is_some_and(Problem::awaits_kind);
-        let awaits_group =
-            |in_use: &KindInUse| matches!(in_use.ticket.as_ref().map_err(|why| &**why), Err(Unresolved::Group(_)));
+        let awaits_group = |in_use: &KindInUse| {
+            matches!(in_use.registration.as_ref().map_err(|why| &**why), Err(Unresolved::Group(_)))
+        };
         let waiting = session.is_some() && (self.listed.iter().any(awaits_kind) || self.kinds.iter().any(awaits_group));
-        self.waiting_for_kinds = waiting.then(|| site.around.requests.waiting_for_kinds.clone());
+        self.waiting_for_kinds = waiting.then(|| site.informer_context.requests.waiting_for_kinds.clone());
         self.built = Some(Instant::now());
-        (self.spec, self.session, self.deleting) = (Some(source.spec.clone()), session, source.record.deleting);
+        (self.spec, self.session, self.deleting) = (Some(source.spec.clone()), session, source.meta.deleting);
     }
 
-    fn blockage(&self, source: &WorkSource, site: &Site) -> Option<(&'static str, String)> {
+    fn blockage(&self, source: &WorkSource, site: &MemberContext) -> Option<(&'static str, String)> {
         if let Err(why) = &source.spec.manifests {
             return Some(("ManifestsUnreadable", why.clone()));
         }
         let entries: Vec<_> =
             self.listed.iter().map(|listed| blank_entry(&listed.identity, &listed.manifest.version)).collect();
-        let yet_to_record = entries.len().saturating_sub(source.recorded.objects.len()) * BYTES_PER_OBJECT;
-        let size = source.record.size_without_status + yet_to_record;
-        let room = trim::inventory_room(site.core.settings.status_budget, size, entries.len());
+        let yet_to_record = entries.len().saturating_sub(source.record.objects.len()) * BYTES_PER_OBJECT;
+        let size = source.meta.size_without_status + yet_to_record;
+        let room = trim::inventory_room(site.runtime.settings.status_budget, size, entries.len());
         let message = "there is no room in the Work for a status entry for each manifest, so nothing is applied; \
                        move manifests to manifestsFrom, or split the Work";
         (!trim::inventory_fits(&entries, room)).then(|| ("TooLarge", message.to_owned()))
@@ -230,11 +229,11 @@ impl Inventory {
 }
 
 struct Resolver<'a> {
-    catalog: &'a Catalog,
+    discovery: &'a DiscoveryCache,
     session: Option<&'a Session>,
     spec: &'a Spec,
     cause: Cause,
-    site: &'a Site,
+    site: &'a MemberContext,
     work: &'a Rc<Claimant>,
 }
 
@@ -251,8 +250,8 @@ impl Resolver<'_> {
 
         let mut named = HashSet::new();
         let resolve = |manifest: &Arc<Manifest>| {
-            let exact = self.catalog.resolve(&manifest.kind, Some(&manifest.version));
-            let resource = exact.clone().or_else(|_| self.catalog.resolve(&manifest.kind, None)).ok();
+            let exact = self.discovery.resolve(&manifest.kind, Some(&manifest.version));
+            let resource = exact.clone().or_else(|_| self.discovery.resolve(&manifest.kind, None)).ok();
             let in_namespace = Identity { kind: manifest.kind.clone(), key: key(manifest, true) };
             let namespaced = match resource {
                 Some(resource) => resource.info.namespaced,
@@ -313,21 +312,24 @@ impl Resolver<'_> {
             // In the version of a manifest, so that one informer serves both.
             let manifests = self.spec.readable().iter().filter(|manifest| manifest.kind == *kind);
             let served =
-                manifests.filter_map(|manifest| self.catalog.resolve(kind, Some(&manifest.version)).ok()).next();
-            let resource = served.map_or_else(|| self.catalog.resolve(kind, None), Ok);
+                manifests.filter_map(|manifest| self.discovery.resolve(kind, Some(&manifest.version)).ok()).next();
+            let resource = served.map_or_else(|| self.discovery.resolve(kind, None), Ok);
             let resource = resource.and_then(|found| self.session.map_or(Ok(found), |session| session.admit(found)));
-            let ticket = resource.map(|resource| self.site.informer(resource).serve(self.work));
-            in_use.push(KindInUse { kind: kind.clone(), ticket: ticket.map_err(Box::new) });
+            let registration = resource.map(|resource| self.site.informer(resource).serve(self.work));
+            in_use.push(KindInUse { kind: kind.clone(), registration: registration.map_err(Box::new) });
         }
         // A claim in a second version of a kind needs that version's informer to watch too.
         for claim in listed().filter_map(|listed| listed.claim.as_ref()) {
             let serves = |known: &KindInUse| {
-                known.ticket.as_ref().is_ok_and(|ticket| Rc::ptr_eq(&ticket.informer, &claim.informer))
+                known
+                    .registration
+                    .as_ref()
+                    .is_ok_and(|registration| Rc::ptr_eq(&registration.informer, &claim.informer))
             };
             if !in_use.iter().any(serves) {
                 in_use.push(KindInUse {
                     kind: claim.informer.resource().kind.clone(),
-                    ticket: Ok(claim.informer.serve(self.work)),
+                    registration: Ok(claim.informer.serve(self.work)),
                 });
             }
         }

@@ -6,7 +6,8 @@ use tokio::time::Instant;
 
 use crate::{
     api::{Diff, Health, ManifestStatus, OnDelete},
-    rules::{health::has_finished, identity::Kind, meaning::same_complaint, packed::Packed, summary::Outcome},
+    object::{equality::same_complaint, identity::Kind, packed::Packed},
+    rules::{health::has_finished, status::summary::Outcome},
     runtime::Retry,
 };
 

@@ -18,33 +18,23 @@ use std::{
     rc::Rc,
 };
 
+use crate::context::WorkSnapshot;
 use actix::{Actor, ActorFutureExt, AsyncContext, Context, Handler, MessageResult, SpawnHandle, WrapFuture};
-use serde::{Deserialize, Serialize};
 use tokio::{sync::watch, time::Instant};
 use tracing::Instrument;
 
 use self::pass::{Progress, Urgency};
 pub(crate) use self::prune::{MarkScan, PodListCache};
 use crate::{
-    boundary::WorkSource,
-    cluster::Site,
-    informer::{Claimant, Consult, Verdict},
-    rules::{
+    context::MemberContext,
+    hub_api::WorkSource,
+    informer::{Claimant, Consult, Retention},
+    object::{
         identity::{Key, Kind, fingerprint},
         metadata::Metadata,
     },
-    runtime::{Child, Doorbell, Role, Turn, Wake, supervise},
+    runtime::{Child, ReconcileSlot, Role, Trigger, Wake, supervise},
 };
-
-/// One Work actor.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct WorkSnapshot {
-    /// The Work's name.
-    pub name: String,
-    /// `Idle`, `Busy`, `Waiting` for a timer, or `Restarting` after a panic.
-    pub state: String,
-}
 
 #[derive(Clone, Copy, Debug)]
 enum Activity {
@@ -55,7 +45,7 @@ enum Activity {
 
 /// Who a Work actor is. Its handle, its passes and its answers to informers share this.
 struct Persona {
-    site: Rc<Site>,
+    site: Rc<MemberContext>,
     key: Key,
     uid: u64,
     /// Its name in owner marks.
@@ -73,12 +63,12 @@ struct Persona {
 }
 
 impl Persona {
-    fn verdict(&self, kind: &Kind, object: &Metadata) -> Verdict {
-        let ours = match self.site.core.policy.marks.true_owner(kind, object) {
+    fn retention(&self, kind: &Kind, object: &Metadata) -> Retention {
+        let ours = match self.site.runtime.policy.marks.true_owner(kind, object) {
             Some(owner) => *owner == *self.owner,
             None => self.unmarked.borrow().contains(&fingerprint(object.uid())),
         };
-        if ours { Verdict::Keep } else { Verdict::MetadataOnly }
+        if ours { Retention::Keep } else { Retention::MetadataOnly }
     }
 }
 
@@ -89,18 +79,18 @@ pub(crate) struct WorkHandle {
 }
 
 impl WorkHandle {
-    pub fn start(site: Rc<Site>, work: &WorkSource) -> Self {
-        let (key, restarts) = (work.record.key.clone(), site.core.metrics.restarts(Role::Work));
+    pub fn start(site: Rc<MemberContext>, work: &WorkSource) -> Self {
+        let (key, restarts) = (work.meta.key.clone(), site.runtime.metrics.restarts(Role::Work));
         let persona = Rc::new(Persona {
-            owner: site.core.policy.marks.owner(&key).as_str().into(),
-            unclaimed: Cell::new(Some(site.around.unclaimed.subscribe())),
+            owner: site.runtime.policy.marks.owner(&key).as_str().into(),
+            unclaimed: Cell::new(Some(site.informer_context.unclaimed.subscribe())),
             key: key.clone(),
-            uid: fingerprint(&work.record.uid),
+            uid: fingerprint(&work.meta.uid),
             claimant: RefCell::default(),
             activity: Cell::new(Activity::Idle),
             unmarked: RefCell::default(),
             may_be_behind: Cell::new(
-                (site.core.authority.is_shared() && work.record.held).then_some(work.record.revision),
+                (site.runtime.leadership.is_shared() && work.meta.has_finalizer).then_some(work.meta.revision),
             ),
             site,
         });
@@ -109,11 +99,11 @@ impl WorkHandle {
     }
 
     pub fn runs(&self, work: &WorkSource) -> bool {
-        self.persona.uid == fingerprint(&work.record.uid)
+        self.persona.uid == fingerprint(&work.meta.uid)
     }
 
     pub fn wake(&self) {
-        self.persona.claimant.borrow().iter().for_each(|claimant| claimant.bell.ring());
+        self.persona.claimant.borrow().iter().for_each(|claimant| claimant.trigger.fire());
     }
 
     pub fn snapshot(&self, key: &Key) -> WorkSnapshot {
@@ -138,11 +128,11 @@ impl WorkActor {
     fn new(persona: Rc<Persona>, context: &Context<Self>) -> Self {
         let claimant = Rc::new(Claimant {
             owner: fingerprint(&*persona.owner),
-            bell: Doorbell::new(context.address().recipient()),
+            trigger: Trigger::new(context.address().recipient()),
             consult: context.address().recipient(),
         });
         persona.claimant.replace(Some(claimant.clone()));
-        claimant.bell.ring();
+        claimant.trigger.fire();
         Self { persona, claimant, progress: Some(Box::default()), queued: None, woken_meanwhile: false, timer: None }
     }
 
@@ -152,16 +142,16 @@ impl WorkActor {
             return;
         }
         self.persona.activity.set(Activity::Busy);
-        let turn = self.persona.site.turns.take(urgency == Urgency::Fresh).into_actor(self);
+        let turn = self.persona.site.slots.take(urgency == Urgency::Fresh).into_actor(self);
         let wait = context.spawn(turn.map(|turn, work, context| work.begin_pass(turn, context)));
         self.queued.replace((urgency, wait)).map(|(_, earlier)| context.cancel_future(earlier));
     }
 
-    fn begin_pass(&mut self, turn: Turn, context: &mut Context<Self>) {
+    fn begin_pass(&mut self, turn: ReconcileSlot, context: &mut Context<Self>) {
         // A wait that was cancelled can still end.
         let Some(mut progress) = self.queued.take().and_then(|_| self.progress.take()) else { return };
         let (persona, claimant) = (self.persona.clone(), self.claimant.clone());
-        let span = tracing::info_span!("work", cluster = %persona.site.roster.key, work = persona.key.name());
+        let span = tracing::info_span!("work", cluster = %persona.site.member_cache.key, work = persona.key.name());
         let pass = async move {
             let next = progress.run(&persona, &claimant).await;
             drop(turn);
@@ -177,10 +167,10 @@ impl WorkActor {
         self.persona.activity.set(if next.is_some() { Activity::Waiting } else { Activity::Idle });
         self.timer.take().map(|timer| context.cancel_future(timer));
         if std::mem::take(&mut self.woken_meanwhile) {
-            self.claimant.bell.ring();
+            self.claimant.trigger.fire();
         } else if let Some(next) = next {
             let delay = next.saturating_duration_since(Instant::now());
-            self.timer = Some(context.run_later(delay, |work, _| work.claimant.bell.ring()));
+            self.timer = Some(context.run_later(delay, |work, _| work.claimant.trigger.fire()));
         }
     }
 }
@@ -200,7 +190,7 @@ impl Handler<Wake> for WorkActor {
     type Result = ();
 
     fn handle(&mut self, _: Wake, context: &mut Context<Self>) {
-        self.claimant.bell.answer();
+        self.claimant.trigger.acknowledge();
         let Some(progress) = &mut self.progress else { return self.woken_meanwhile = true };
         match progress.get_ready(&self.persona, &self.claimant) {
             Some(urgency) => self.queue(urgency, context),
@@ -214,6 +204,6 @@ impl Handler<Consult> for WorkActor {
     type Result = MessageResult<Consult>;
 
     fn handle(&mut self, Consult { kind, metadata }: Consult, _: &mut Context<Self>) -> Self::Result {
-        MessageResult(self.persona.verdict(&kind, &metadata))
+        MessageResult(self.persona.retention(&kind, &metadata))
     }
 }

@@ -13,21 +13,25 @@ use super::{
     Persona,
     intent::Intent,
     inventory::Inventory,
-    prune::{self, PodLists, PruneInput},
+    prune::{
+        PodLists, PruneInput, {self},
+    },
     report::{Answer, Reporter},
 };
 use crate::{
     api::{WorkStatus, conditions::UNRECORDED_OBJECTS},
-    boundary::{HubError, OrphanRequest, SuspendRequest, WorkSource},
-    client::{Link, Session},
-    cluster::Site,
-    informer::{Claimant, Sight, Ticket},
+    client::{ConnectionState, Session},
+    context::MemberContext,
+    hub_api::{HubError, OrphanRequest, SuspendRequest, WorkSource},
+    informer::{CacheRead, Claimant, Registration},
+    object::identity::fingerprint,
     rules::{
-        identity::fingerprint,
-        notices::Notice,
         order::rank,
         policy::Policy,
-        summary::{Circumstances, NAMED_IN_A_MESSAGE, Outcome, summarize, unknown_annotation},
+        status::{
+            events::EventRecord,
+            summary::{NAMED_IN_A_MESSAGE, Outcome, StatusInput, summarize, unknown_annotation},
+        },
     },
     runtime::{Retry, error_chain},
 };
@@ -72,7 +76,7 @@ pub(super) struct Progress {
     /// False for a Work that may come from a backup, until the member has been searched for its objects of every kind.
     knows_its_kinds: bool,
     /// Pod watches, held only while a workload is stopping.
-    lookouts: Vec<Ticket>,
+    pod_watches: Vec<Registration>,
     /// Held only while a dropped object waits for Pods.
     pod_lists: PodLists,
     retry: Retry,
@@ -81,7 +85,7 @@ pub(super) struct Progress {
 /// What all the steps of one pass share.
 pub(super) struct Pass<'a> {
     pub persona: &'a Persona,
-    pub site: &'a Site,
+    pub site: &'a MemberContext,
     pub policy: &'a Policy,
     pub claimant: &'a Rc<Claimant>,
     pub source: &'a WorkSource,
@@ -89,7 +93,7 @@ pub(super) struct Pass<'a> {
     pub suspended: bool,
     /// A fresh change does not wait for a list: it asks the member about each object.
     pub fresh: bool,
-    pub lookouts: RefCell<Vec<Ticket>>,
+    pub pod_watches: RefCell<Vec<Registration>>,
     next: &'a Cell<Option<Instant>>,
     /// Something is being waited for that no event may announce.
     pub polls: Cell<bool>,
@@ -107,17 +111,17 @@ impl Pass<'_> {
     /// Checked before each write, so that a long pass does not go on applying what is no longer asked for.
     pub async fn check_current(&self) -> Result<(), Halt> {
         if let Some(first_seen) = self.persona.may_be_behind.get() {
-            let latest = self.site.roster.work(&self.persona.key).ok_or(Halt::Superseded)?;
+            let latest = self.site.member_cache.work(&self.persona.key).ok_or(Halt::Superseded)?;
             if !self.site.hub.is_current(&latest).await? {
                 return Err(Halt::Later);
             }
             self.persona.may_be_behind.set(None);
             // A hub that reruns Jobs stores no deliveries.
-            if latest.record.revision != first_seen && !self.policy.conventions.reruns() {
+            if latest.meta.revision != first_seen && !self.policy.dialect.reruns() {
                 return Err(Halt::RecallAgain);
             }
         }
-        let current = self.site.roster.work(&self.persona.key).is_some_and(|now| now.asks_the_same(self.source));
+        let current = self.site.member_cache.work(&self.persona.key).is_some_and(|now| now.asks_the_same(self.source));
         if current { Ok(()) } else { Err(Halt::Superseded) }
     }
 }
@@ -127,29 +131,35 @@ impl Progress {
     /// nothing to run.
     pub fn get_ready(&mut self, persona: &Persona, claimant: &Rc<Claimant>) -> Option<Urgency> {
         let source = self.source(persona)?;
-        self.prepare(&source, &persona.site.link(), persona, claimant);
+        self.prepare(&source, &persona.site.connection_state(), persona, claimant);
         Some(if self.is_fresh(&source) { Urgency::Fresh } else { Urgency::Routine })
     }
 
     fn source(&self, persona: &Persona) -> Option<Arc<WorkSource>> {
-        let is_ours = |source: &Arc<WorkSource>| fingerprint(&source.record.uid) == persona.uid;
-        let source = persona.site.roster.work(&persona.key).filter(is_ours).filter(|_| !self.released);
+        let is_ours = |source: &Arc<WorkSource>| fingerprint(&source.meta.uid) == persona.uid;
+        let source = persona.site.member_cache.work(&persona.key).filter(is_ours).filter(|_| !self.released);
         if source.is_none() {
             persona.unclaimed.take();
         }
-        source.filter(|source| !source.loading || source.record.abandoned)
+        source.filter(|source| !source.loading || source.meta.abandoned)
     }
 
     fn is_fresh(&self, source: &WorkSource) -> bool {
-        source.record.deleting
+        source.meta.deleting
             || self.reporter.answered.is_none_or(|Answer { generation, suspended }| {
-                generation != source.record.generation || self.suspended.is_some_and(|wanted| wanted != suspended)
+                generation != source.meta.generation || self.suspended.is_some_and(|wanted| wanted != suspended)
             })
     }
 
-    fn prepare(&mut self, source: &WorkSource, link: &Link, persona: &Persona, claimant: &Rc<Claimant>) {
+    fn prepare(
+        &mut self,
+        source: &WorkSource,
+        connection_state: &ConnectionState,
+        persona: &Persona,
+        claimant: &Rc<Claimant>,
+    ) {
         if !std::mem::replace(&mut self.recalled, true)
-            && let Some(stored) = persona.site.hub.recall_status(source)
+            && let Some(stored) = persona.site.hub.stored_status(source)
         {
             self.inventory.recall(&stored.manifests);
             self.reporter.answered = Some(Answer::of(&stored));
@@ -157,11 +167,17 @@ impl Progress {
         }
         self.suspended = source.suspend.wish().or(self.suspended);
         self.intent.catch_up(source);
-        self.reporter.writer.catch_up(&source.record);
-        if link.session().is_some() || link.outage().is_some_and(|outage| outage.lasting) {
-            self.inventory.update(source, &self.intent.recorded(source).kinds, link.session(), &persona.site, claimant);
+        self.reporter.writer.catch_up(&source.meta);
+        if connection_state.session().is_some() || connection_state.outage().is_some_and(|outage| outage.lasting) {
+            self.inventory.update(
+                source,
+                &self.intent.recorded(source).kinds,
+                connection_state.session(),
+                &persona.site,
+                claimant,
+            );
         }
-        if link.session().is_some() {
+        if connection_state.session().is_some() {
             persona.unclaimed.take();
         }
     }
@@ -171,15 +187,15 @@ impl Progress {
         let (site, began, next) = (&*persona.site, Instant::now(), Cell::new(None));
         let source = self.source(persona)?;
         let outcome = self.reconcile(&source, persona, claimant, &next).await;
-        site.core.metrics.pass_latency.observe(began.elapsed().as_secs_f64());
+        site.runtime.metrics.pass_latency.observe(began.elapsed().as_secs_f64());
         match outcome {
             Ok(false) => self.retry.reset(),
             Err(Halt::Superseded) => {}
             Err(Halt::RecallAgain) => {
                 // Only a delivery cannot be learnt from the member, once its object is gone.
-                let stored = site.hub.recall_status(&*site.roster.work(&persona.key)?).unwrap_or_default();
+                let stored = site.hub.stored_status(&*site.member_cache.work(&persona.key)?).unwrap_or_default();
                 self.inventory.recall(stored.manifests.iter().filter(|entry| entry.delivered.is_some()));
-                claimant.bell.ring();
+                claimant.trigger.fire();
             }
             Ok(true) | Err(_) => {
                 if let Err(Halt::Hub(error)) = &outcome
@@ -202,40 +218,51 @@ impl Progress {
         next: &Cell<Option<Instant>>,
     ) -> Result<bool, Halt> {
         let site = &*persona.site;
-        let mut link = site.link();
-        self.prepare(source, &link, persona, claimant);
+        let mut connection_state = site.connection_state();
+        self.prepare(source, &connection_state, persona, claimant);
         if self.let_go(source, site).await? {
             return Ok(false);
         }
-        if source.record.deleting && source.record.orphan_request == OrphanRequest::Finalizer {
+        if source.meta.deleting && source.meta.orphan_request == OrphanRequest::Finalizer {
             site.hub.store_orphan_request(source).await?;
             // The hub's watch brings the annotation, and wakes the actor.
             return Ok(true);
         }
-        if link.session().is_some() && self.inventory.lacks_kinds() && self.is_fresh(source) {
+        if connection_state.session().is_some() && self.inventory.lacks_kinds() && self.is_fresh(source) {
             // The kind may be newer than our catalog.
-            let (asked, mut discovered) = (Instant::now(), site.around.requests.discovered.subscribe());
-            site.around.requests.rediscover();
+            let (asked, mut discovered) = (Instant::now(), site.informer_context.requests.discovered.subscribe());
+            site.informer_context.requests.rediscover();
             tokio::time::timeout(DISCOVERY_PATIENCE, discovered.wait_for(|began| *began >= asked)).await.ok();
-            link = site.link();
-            self.prepare(source, &link, persona, claimant);
+            connection_state = site.connection_state();
+            self.prepare(source, &connection_state, persona, claimant);
         }
-        let (status, polls) = match &link {
-            Link::Up(session) => {
+        let (status, polls) = match &connection_state {
+            ConnectionState::Up(session) => {
                 let Some(suspended) =
                     self.suspended.or_else(|| self.member_shows_suspension(persona, claimant, session))
                 else {
                     return Ok(false);
                 };
-                let (policy, fresh, lookouts) = (&*site.core.policy, self.is_fresh(source), RefCell::default());
+                let (policy, fresh, pod_watches) = (&*site.runtime.policy, self.is_fresh(source), RefCell::default());
                 let polls = Cell::new(false);
-                let pass =
-                    Pass { persona, site, policy, claimant, source, session, suspended, fresh, lookouts, next, polls };
+                let pass = Pass {
+                    persona,
+                    site,
+                    policy,
+                    claimant,
+                    source,
+                    session,
+                    suspended,
+                    fresh,
+                    pod_watches,
+                    next,
+                    polls,
+                };
                 let status = self.deliver(&pass).await?;
-                self.lookouts = pass.lookouts.take();
+                self.pod_watches = pass.pod_watches.take();
                 (status, pass.polls.get())
             }
-            Link::Down(outage) if outage.lasting => {
+            ConnectionState::Down(outage) if outage.lasting => {
                 let suspended = self.suspended.or(self.reporter.answered.map(|answer| answer.suspended));
                 let circumstances = self.circumstances(source, suspended.unwrap_or_default(), site);
                 (Some(self.reporter.unknown_status(&self.inventory, &circumstances, outage, source, site)), false)
@@ -248,23 +275,23 @@ impl Progress {
             earliest(next, until);
         }
         // A deletion that waits must notice if the hub namespace is deleted around it.
-        Ok(polls || source.record.deleting && !self.released)
+        Ok(polls || source.meta.deleting && !self.released)
     }
 
     /// Returns true if the member is to be left alone, having released the Work if it was held.
-    async fn let_go(&mut self, source: &WorkSource, site: &Site) -> Result<bool, Halt> {
+    async fn let_go(&mut self, source: &WorkSource, site: &MemberContext) -> Result<bool, Halt> {
         let member = site.member();
-        let member_abandoned = member.as_ref().is_some_and(|member| member.record.abandoned);
+        let member_abandoned = member.as_ref().is_some_and(|member| member.meta.abandoned);
         let held = self.intent.is_held(source);
-        let let_go = match source.record.deleting {
-            true => !held || source.record.abandoned || member_abandoned || site.hub.is_torn_down(source).await?,
-            false => member_abandoned && member.is_some_and(|member| member.record.deleting),
+        let let_go = match source.meta.deleting {
+            true => !held || source.meta.abandoned || member_abandoned || site.hub.is_torn_down(source).await?,
+            false => member_abandoned && member.is_some_and(|member| member.meta.deleting),
         };
-        if let_go && source.record.held {
+        if let_go && source.meta.has_finalizer {
             // Logged first, since the actor may be stopped by the hub's watch before the reply comes.
             tracing::info!("letting go of the Work without touching its member");
-            site.hub.release_work(source).await?;
-            self.released = source.record.deleting;
+            site.hub.remove_finalizer(source).await?;
+            self.released = source.meta.deleting;
         }
         Ok(let_go)
     }
@@ -272,29 +299,30 @@ impl Progress {
     /// For an annotation that is neither true nor false. None until the informers can tell.
     fn member_shows_suspension(&self, persona: &Persona, claimant: &Claimant, session: &Session) -> Option<bool> {
         let mut suspended = false;
-        for ticket in self.inventory.kinds.iter().filter_map(|in_use| in_use.ticket.as_ref().ok()) {
-            match ticket.informer.marked_for(claimant.owner, session.incarnation) {
-                Sight::Known(objects) => {
-                    let key = &persona.site.core.policy.suspend_key;
+        for registration in self.inventory.kinds.iter().filter_map(|in_use| in_use.registration.as_ref().ok()) {
+            match registration.informer.marked_for(claimant.owner, session.incarnation) {
+                CacheRead::Known(objects) => {
+                    let key = &persona.site.runtime.policy.suspend_key;
                     suspended |= objects.iter().any(|object| object.annotation(key).as_deref() == Some("true"));
                 }
-                Sight::Failing(_) => {}
-                Sight::Pending | Sight::Unsynced => return None,
+                CacheRead::Failing(_) => {}
+                CacheRead::Pending | CacheRead::Unsynced => return None,
             }
         }
         Some(suspended)
     }
 
-    fn circumstances(&self, source: &WorkSource, suspended: bool, site: &Site) -> Circumstances {
-        Circumstances {
-            generation: source.record.generation,
+    fn circumstances(&self, source: &WorkSource, suspended: bool, site: &MemberContext) -> StatusInput {
+        StatusInput {
+            generation: source.meta.generation,
             suspended,
-            bad_annotation: (source.suspend == SuspendRequest::Invalid).then(|| site.core.policy.suspend_key.clone()),
-            deleting: source.record.deleting,
+            bad_annotation: (source.suspend == SuspendRequest::Invalid)
+                .then(|| site.runtime.policy.suspend_key.clone()),
+            deleting: source.meta.deleting,
             paused: source.spec.paused,
             blocked: self.inventory.blocked.clone(),
-            unknown_annotations: unknown_annotations(source, &site.core.policy.suspend_key),
-            ..Circumstances::default()
+            unknown_annotations: unknown_annotations(source, &site.runtime.policy.suspend_key),
+            ..StatusInput::default()
         }
     }
 
@@ -385,11 +413,11 @@ impl Progress {
             tracing::warn!(objects, "leaving objects that have the Work's mark and are not in its record");
             let message =
                 format!("the deleted Work had no record of these objects, so they stay on the member: {objects}");
-            let notice = Notice { warning: true, reason: UNRECORDED_OBJECTS.to_owned(), message };
-            pass.site.hub.announce(pass.source, &notice).await.ok();
+            let event = EventRecord { warning: true, reason: UNRECORDED_OBJECTS.to_owned(), message };
+            pass.site.hub.announce(pass.source, &event).await.ok();
         }
         tracing::info!("letting go of the Work, which has no objects left");
-        pass.site.hub.release_work(pass.source).await?;
+        pass.site.hub.remove_finalizer(pass.source).await?;
         self.released = true;
         Ok(())
     }
@@ -397,7 +425,7 @@ impl Progress {
 
 /// A line for each annotation, on the Work or on a manifest, that looks like Fleetcast's and is not.
 fn unknown_annotations(source: &WorkSource, suspend_key: &str) -> Vec<String> {
-    let on_work = source.record.unknown_annotation.iter().map(|key| ("the Work".to_owned(), key.to_string()));
+    let on_work = source.meta.unknown_annotation.iter().map(|key| ("the Work".to_owned(), key.to_string()));
     let manifests = source.spec.readable().iter().filter(|manifest| manifest.has_unknown_annotation);
     let on_manifests = manifests.flat_map(|manifest| {
         manifest.annotation_keys().map(|key| (format!("{} {}", manifest.kind.name(), manifest.name), key))

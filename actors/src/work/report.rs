@@ -8,13 +8,12 @@ use super::{
 };
 use crate::{
     api::{WorkStatus, conditions},
-    boundary::{HubError, Published, StatusWriter, WorkSource},
     client::Outage,
-    cluster::{NOT_FOUND, Site},
-    rules::{
-        identity::{Identity, Kind, fingerprint},
-        summary::{Circumstances, Outcome, summarize_unknown},
-    },
+    cluster::NOT_FOUND,
+    context::MemberContext,
+    hub_api::{HubError, Published, StatusWriter, WorkSource},
+    object::identity::{Identity, Kind, fingerprint},
+    rules::status::summary::{Outcome, StatusInput, summarize_unknown},
 };
 
 const NOTICES_REMEMBERED: usize = 8;
@@ -48,23 +47,23 @@ impl Reporter {
         &mut self,
         status: WorkStatus,
         source: &WorkSource,
-        site: &Site,
+        site: &MemberContext,
     ) -> Result<Option<Instant>, HubError> {
         let answer = Answer::of(&status);
-        let notices = match site.hub.publish_status(source, status, site.core.publisher(&mut self.writer)).await? {
+        let events = match site.hub.publish_status(source, status, site.runtime.publisher(&mut self.writer)).await? {
             Published::Deferred(until) => return Ok(Some(until)),
             Published::Unchanged => Vec::new(),
-            Published::Written(notices) => notices,
+            Published::Written(events) => events,
         };
-        for notice in notices {
-            let mark = fingerprint((&notice, source.record.generation));
-            if notice.warning && self.announced.contains(&mark) {
+        for event in events {
+            let mark = fingerprint((&event, source.meta.generation));
+            if event.warning && self.announced.contains(&mark) {
                 continue;
             }
             self.announced.insert(0, mark);
             self.announced.truncate(NOTICES_REMEMBERED);
-            tracing::info!(reason = notice.reason, detail = notice.message, "the Work's status has changed");
-            site.hub.announce(source, &notice).await.ok();
+            tracing::info!(reason = event.reason, detail = event.message, "the Work's status has changed");
+            site.hub.announce(source, &event).await.ok();
         }
         self.answered = Some(answer);
         Ok(None)
@@ -77,7 +76,7 @@ impl Reporter {
             memory.store_in(&mut entry);
             Outcome { entry, ..Outcome::default() }
         };
-        let stored: WorkStatus = self.writer.stored(&source.record).unwrap_or_default();
+        let stored: WorkStatus = self.writer.stored(&source.meta).unwrap_or_default();
         let stored_version = |identity: &Identity| {
             let entry = stored
                 .manifests
@@ -96,18 +95,18 @@ impl Reporter {
     pub fn unknown_status(
         &mut self,
         inventory: &Inventory,
-        circumstances: &Circumstances,
+        circumstances: &StatusInput,
         outage: &Outage,
         source: &WorkSource,
-        site: &Site,
+        site: &MemberContext,
     ) -> WorkStatus {
         // The cause is on the MemberCluster. Here it would cost a write to every Work each time that it changes.
-        let name = site.roster.key.name();
+        let name = site.member_cache.key.name();
         let why = match outage.reason {
             NOT_FOUND => ("MemberNotFound", outage.message.clone()),
             _ => ("MemberUnreachable", format!("the member {name} is unreachable; its Ready condition says why")),
         };
-        let stored = site.hub.recall_status(source);
+        let stored = site.hub.stored_status(source);
         let state = stored.as_ref().and_then(|stored| stored.condition(conditions::SUSPENDED));
         let was_running = state.is_none_or(|state| state.reason == "Running");
         let (listed, leaving) = self.blank_outcomes(inventory, source);

@@ -11,15 +11,11 @@ use crate::{
     api::annotations,
     client::{Call, RequestError},
     informer::Object,
+    object::{Live, api_error::ApiError, metadata::Metadata, pointer},
     rules::{
-        clean::drop_nulls,
-        desired::Desired,
-        managers,
-        metadata::Metadata,
-        plan::{Live, Step},
-        pointer,
-        policy::RulePanic,
-        refusal::Refusal,
+        apply::{Step, managers},
+        kind_rules::RulePanic,
+        manifest::{clean::drop_nulls, desired::Desired},
         suspend::Suspender,
     },
 };
@@ -86,7 +82,7 @@ impl Subject<'_> {
 
 impl Pass<'_> {
     pub(super) fn rule_panicked(&self, panic: &RulePanic) -> Miss {
-        self.site.core.metrics.rule_panics.inc();
+        self.site.runtime.metrics.rule_panics.inc();
         Miss::Refused(panic.to_string())
     }
 
@@ -100,7 +96,7 @@ impl Pass<'_> {
                 Err(RequestError::NotLeading) => return Err(Halt::Later),
                 Err(error) if error.is_unanswered() || matches!(error.code(), Some(401 | 503)) => {
                     if Box::pin(connection.probe()).await.is_err() {
-                        self.site.around.requests.probe();
+                        self.site.informer_context.requests.probe();
                         return Err(Halt::Later);
                     }
                     if std::mem::replace(&mut resent, true) || matches!(error, RequestError::TimedOut) {
@@ -135,8 +131,8 @@ impl Pass<'_> {
     }
 
     pub(super) fn receive(&self, subject: &Subject, reply: &[u8]) -> Result<Object, Miss> {
-        let verdict = |metadata: &Metadata| self.persona.verdict(&subject.identity.kind, metadata);
-        subject.informer.offer(reply, self.claimant.owner, verdict).map_err(|error| Miss::Refused(error.to_string()))
+        let retention = |metadata: &Metadata| self.persona.retention(&subject.identity.kind, metadata);
+        subject.informer.offer(reply, self.claimant.owner, retention).map_err(|error| Miss::Refused(error.to_string()))
     }
 
     async fn get(&self, subject: &Subject<'_>) -> Result<Option<Vec<u8>>, Miss> {
@@ -243,7 +239,7 @@ impl Pass<'_> {
                 let mut version = live["metadata"]["resourceVersion"].clone();
                 if *step == Step::Adopt {
                     let whole = self.get_unabridged(subject, version_of(live)).await?;
-                    let inherited = managers::inherit(&whole, self.policy.conventions.predecessors(), manager);
+                    let inherited = managers::inherit(&whole, self.policy.dialect.predecessors(), manager);
                     let mut taken = managers::take_over(&inherited, &desired.body, manager);
                     if pointer::unannotate(&mut taken, annotations::RETAINED_FROM).is_some() {
                         // In the same request, so that a crash cannot leave the object with neither mark.
@@ -302,7 +298,7 @@ impl Pass<'_> {
 
         subject.memory.unsure = true;
         let mut reply = self.send(|| call(&body)).await?;
-        if reply.as_ref().is_err_and(|error| error.refusal().is_some_and(Refusal::is_about_null)) {
+        if reply.as_ref().is_err_and(|error| error.refusal().is_some_and(ApiError::is_about_null)) {
             drop_nulls(&mut body);
             reply = self.send(|| call(&body)).await?;
         }
@@ -312,13 +308,13 @@ impl Pass<'_> {
             Ok(reply) => {
                 tracing::debug!(kind = %subject.identity.kind, object = subject.identity.key.to_string(), ?step, "applied an object");
                 if subject.identity.kind.group() == "apiextensions.k8s.io" {
-                    self.site.around.requests.rediscover();
+                    self.site.informer_context.requests.rediscover();
                 }
                 return self.receive(subject, &reply).map(Some);
             }
             Err(error) => error,
         };
-        let immutable = *step == Step::Update && error.refusal().is_some_and(Refusal::is_immutable);
+        let immutable = *step == Step::Update && error.refusal().is_some_and(ApiError::is_immutable);
         match subject.miss(&error) {
             Miss::Refused(_) if immutable && desired.options.recreate => {
                 subject.memory.delivered = None;
@@ -330,7 +326,7 @@ impl Pass<'_> {
             ))),
             miss => {
                 if error.code() == Some(404) && subject.identity.kind.is_custom() {
-                    self.site.around.requests.rediscover();
+                    self.site.informer_context.requests.rediscover();
                 }
                 Err(miss)
             }

@@ -12,16 +12,18 @@ use super::{
 };
 use crate::{
     api::{Health, OnConflict, OnDrift},
-    informer::{Informer, Object, Sight},
-    rules::{
-        desired::Desired,
+    informer::{CacheRead, Informer, Object},
+    object::{
+        Live,
         identity::{Identity, fingerprint},
         metadata::Metadata,
-        options::OnSuspend,
         packed::Packed,
-        plan::{Found, Live, Plan, Situation, Standing, Step, plan},
+    },
+    rules::{
+        apply::{Found, Plan, Situation, Step, SyncStatus, plan},
+        manifest::{desired::Desired, options::OnSuspend},
         prune::{disposal::is_created_by_kubernetes, is_container},
-        summary::{Obstacle, Outcome, Suspension},
+        status::summary::{NotAppliedReason, Outcome, Suspension},
         suspend::Suspender,
     },
 };
@@ -66,7 +68,7 @@ impl Pass<'_> {
     pub(super) async fn tend_listed(&self, listed: &mut Listed, veto: Option<&str>) -> Result<Option<Outcome>, Halt> {
         let Listed { manifest, identity, claim, problem, autoscaled, memory, .. } = listed;
         let mut complaint = problem.as_ref().map(|problem| (problem.obstacle(), problem.to_string()));
-        complaint = complaint.or(veto.map(|why| (Obstacle::ApplyFailed, why.to_owned())));
+        complaint = complaint.or(veto.map(|why| (NotAppliedReason::ApplyFailed, why.to_owned())));
         let mut outcome = match problem.as_deref().filter(|problem| claim.is_none() && problem.hides_object()) {
             Some(problem) => self.unseen(memory, &problem.to_string()),
             None => Outcome::default(),
@@ -80,12 +82,12 @@ impl Pass<'_> {
             };
             let unchanged = subject.memory.kept(self.basis(object.as_ref()));
             if let Some(kept) = unchanged.filter(|_| unwatched.is_none() && complaint.is_none()) {
-                self.site.core.metrics.member.writes_skipped.inc();
+                self.site.runtime.metrics.member.writes_skipped.inc();
                 return Ok(Some(kept));
             }
-            let prepare = || Desired::prepare(manifest, identity, &self.source.spec, *autoscaled, self.policy);
+            let prepare = || self.policy.desired(manifest, identity, &self.source.spec, *autoscaled);
             let desired = complaint.is_none().then(prepare).transpose().unwrap_or_else(|error| {
-                complaint = Some((Obstacle::ApplyFailed, error.to_string()));
+                complaint = Some((NotAppliedReason::ApplyFailed, error.to_string()));
                 None
             });
             let basis;
@@ -102,7 +104,7 @@ impl Pass<'_> {
             }
         }
         if let Some((obstacle, message)) = complaint {
-            let health = if obstacle == Obstacle::Pending { Health::Missing } else { Health::Failed };
+            let health = if obstacle == NotAppliedReason::Pending { Health::Missing } else { Health::Failed };
             (outcome.entry.health, outcome.entry.message, outcome.obstacle) = (health, Some(message), Some(obstacle));
         }
         finish(&mut outcome, identity, &manifest.version, memory);
@@ -149,7 +151,8 @@ impl Pass<'_> {
     fn unreadable(&self, subject: &Subject, miss: Miss, version: &str) -> Result<Outcome, Halt> {
         let message = miss.into_message()?;
         self.polls.set(true);
-        let mut outcome = Outcome { obstacle: Some(Obstacle::ApplyFailed), ..self.unseen(subject.memory, &message) };
+        let mut outcome =
+            Outcome { obstacle: Some(NotAppliedReason::ApplyFailed), ..self.unseen(subject.memory, &message) };
         outcome.entry.message = Some(message);
         finish(&mut outcome, subject.identity, version, subject.memory);
         Ok(outcome)
@@ -161,15 +164,15 @@ impl Pass<'_> {
         subject: &mut Subject<'_>,
     ) -> Result<Option<(Option<Object>, Option<String>)>, Miss> {
         let (object, unwatched) = match subject.informer.observe(&subject.identity.key, self.session.incarnation) {
-            Sight::Known(object) if !subject.memory.unsure => (object, None),
-            Sight::Pending => return Ok(None),
-            Sight::Unsynced if !self.fresh => return Ok(None),
-            Sight::Failing(why) => match self.fetch(subject).await {
+            CacheRead::Known(object) if !subject.memory.unsure => (object, None),
+            CacheRead::Pending => return Ok(None),
+            CacheRead::Unsynced if !self.fresh => return Ok(None),
+            CacheRead::Failing(why) => match self.fetch(subject).await {
                 // The watch's refusal names all the rights that are missing.
                 Err(Miss::Refused(_)) => return Err(Miss::Refused(why)),
                 object => (object?, Some(why)),
             },
-            Sight::Known(_) | Sight::Unsynced => (self.fetch(subject).await?, None),
+            CacheRead::Known(_) | CacheRead::Unsynced => (self.fetch(subject).await?, None),
         };
         Ok(Some((object.filter(|object| subject.memory.deleted.as_deref() != Some(object.uid())), unwatched)))
     }
@@ -200,11 +203,11 @@ impl Pass<'_> {
     }
 
     fn recorded_tenure(&self, subject: &Subject, object: &Metadata) -> Tenure {
-        let (marks, directory) = (&self.policy.marks, &self.site.core.directory);
+        let (marks, hub_cache) = (&self.policy.marks, &self.site.runtime.hub_cache);
         match marks.true_owner(&subject.identity.kind, object) {
             Some(owner) if *owner == *self.persona.owner => Tenure::Ours { marked: true },
             Some(owner) => match marks.work(&owner) {
-                Some(work) if directory.is_synced_in(work.namespace()) && directory.work(&work).is_none() => {
+                Some(work) if hub_cache.is_synced_in(work.namespace()) && hub_cache.work(&work).is_none() => {
                     Tenure::Foreign
                 }
                 Some(work) => Tenure::Taken(format!("the Work {work}")),
@@ -214,15 +217,15 @@ impl Pass<'_> {
             None => {
                 let mut others = self
                     .site
-                    .roster
+                    .member_cache
                     .listers(subject.identity)
                     .into_iter()
-                    .filter(|work| work.record.key != self.persona.key);
+                    .filter(|work| work.meta.key != self.persona.key);
                 let has_recorded = |status: &Packed| {
                     !object.uid().is_empty() && status.contains(&format!("\"uid\":\"{}\"", object.uid()))
                 };
-                let owner = others.find(|work| work.record.status.as_ref().is_some_and(has_recorded));
-                owner.map_or(Tenure::Foreign, |work| Tenure::Taken(format!("the Work {}", work.record.key)))
+                let owner = others.find(|work| work.meta.status.as_ref().is_some_and(has_recorded));
+                owner.map_or(Tenure::Foreign, |work| Tenure::Taken(format!("the Work {}", work.meta.key)))
             }
         }
     }
@@ -260,9 +263,9 @@ impl Pass<'_> {
                 (Some(desired), _) => desired.options.on_suspend,
                 (None, live) => live.as_ref().and_then(|live| OnSuspend::read(&live.object).ok()).unwrap_or_default(),
             };
-            let suspender = Suspender { policy: self.policy, kind: &subject.identity.kind, option };
+            let suspender = self.policy.suspender(&subject.identity.kind, option);
             let mut plan = self.plan(subject, desired, found(tenure.as_ref(), live.as_ref()), &suspender)?;
-            if let (true, Standing::Drifted(diffs)) = (std::mem::take(&mut just_applied), &plan.standing) {
+            if let (true, SyncStatus::Drifted(diffs)) = (std::mem::take(&mut just_applied), &plan.sync_status) {
                 subject.memory.trouble_mut().accepted.extend_from_slice(diffs);
                 continue;
             }
@@ -275,7 +278,7 @@ impl Pass<'_> {
             );
             let Some((step, is_repair)) = step else {
                 let basis = self.basis(object.as_ref());
-                let in_conflict = matches!(tenure, Some(Tenure::Taken(_))) && plan.standing != Standing::Shared;
+                let in_conflict = matches!(tenure, Some(Tenure::Taken(_))) && plan.sync_status != SyncStatus::Shared;
                 let settled = plan.steps.is_empty() && !in_conflict;
                 let object = object.as_ref().map(|object| &object.metadata).zip(tenure);
                 let tended = Tended { plan, desired, suspender: &suspender, object, live: live.as_ref(), contested };
@@ -322,6 +325,7 @@ impl Pass<'_> {
     ) -> Result<Plan, Miss> {
         let delivered = subject.memory.delivered.as_ref().zip(desired);
         let situation = Situation {
+            policy: self.policy,
             desired,
             found,
             suspender,
@@ -338,7 +342,7 @@ impl Pass<'_> {
     /// Names the manifest in the status. A Secret's hash would let whoever reads the Work test guesses of its values.
     fn edition(&self, subject: &Subject, desired: &Desired) -> String {
         match subject.identity.kind.is_secret() {
-            true => format!("generation-{}", self.source.record.generation),
+            true => format!("generation-{}", self.source.meta.generation),
             false => desired.hash.clone(),
         }
     }
@@ -365,7 +369,7 @@ impl Pass<'_> {
         let Some(desired) = desired else { return };
         let edition = self.edition(subject, desired);
         let memory = &mut *subject.memory;
-        if matches!(plan.standing, Standing::InSync | Standing::Drifted(_)) {
+        if matches!(plan.sync_status, SyncStatus::InSync | SyncStatus::Drifted(_)) {
             memory.delivered = Some(Delivery::new(&edition, self.session.cluster_id.as_deref()));
         }
         if !plan.steps.iter().any(|step| matches!(step, Step::Create | Step::Update | Step::Adopt)) {
@@ -381,7 +385,7 @@ impl Pass<'_> {
         let mut contested = false;
         for (at, step) in plan.steps.iter().enumerate() {
             let is_repair = match step {
-                Step::Create | Step::Update => matches!(plan.standing, Standing::Drifted(_) | Standing::Deleted),
+                Step::Create | Step::Update => matches!(plan.sync_status, SyncStatus::Drifted(_) | SyncStatus::Deleted),
                 Step::Suspend(_) => marked_suspended,
                 _ => false,
             };

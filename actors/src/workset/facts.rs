@@ -10,11 +10,9 @@ use std::{
 use super::hand_edits::{HandEdits, Settings};
 use crate::{
     api::{MemberClusterStatus, OnDelete, WorkSetSpec, WorkStatus, WorkTemplate, conditions::READY},
-    boundary::{MemberSource, OrphanRequest, Record, SuspendRequest, WorkSource},
-    rules::{
-        manifest::{Manifest, Spec},
-        marks::digest,
-    },
+    hub_api::{MemberSource, OrphanRequest, ResourceMeta, SuspendRequest, WorkSource},
+    object::identity::digest,
+    rules::manifest::{Manifest, Spec},
 };
 
 const MAX_NAME_BYTES: usize = 253;
@@ -34,7 +32,7 @@ pub(crate) fn staged_digest(template: WorkTemplate) -> String {
 }
 
 /// One generation of a set's spec.
-pub(crate) struct Blueprint {
+pub(crate) struct SetSpec {
     /// The default, if the spec is unreadable.
     pub spec: WorkSetSpec,
     pub unreadable: bool,
@@ -51,7 +49,7 @@ pub(super) struct Variant {
     pub problem: Option<String>,
 }
 
-impl Blueprint {
+impl SetSpec {
     pub fn new(spec: Option<WorkSetSpec>, manifests: Result<Vec<Arc<Manifest>>, String>) -> Self {
         Self { unreadable: spec.is_none(), spec: spec.unwrap_or_default(), manifests, variants: RefCell::default() }
     }
@@ -80,9 +78,9 @@ impl Blueprint {
 
 #[derive(Clone)]
 pub(crate) struct SetFacts {
-    pub record: Record,
+    pub meta: ResourceMeta,
     pub suspend: SuspendRequest,
-    pub blueprint: Rc<Blueprint>,
+    pub blueprint: Rc<SetSpec>,
     /// The manifests that its patches are tried on are still being fetched.
     pub loading: bool,
 }
@@ -90,9 +88,9 @@ pub(crate) struct SetFacts {
 impl SetFacts {
     /// Whether each Work that goes must leave its objects on its member.
     pub(super) fn orphans(&self) -> bool {
-        match self.record.orphan_request {
+        match self.meta.orphan_request {
             OrphanRequest::None => false,
-            OrphanRequest::Finalizer => self.record.deleting,
+            OrphanRequest::Finalizer => self.meta.deleting,
             OrphanRequest::Annotation => true,
         }
     }
@@ -108,10 +106,10 @@ pub(super) struct MemberFacts {
 
 impl MemberFacts {
     pub fn of(member: &MemberSource) -> Self {
-        let conditions = member.record.status::<MemberClusterStatus>().unwrap_or_default().conditions;
+        let conditions = member.meta.status::<MemberClusterStatus>().unwrap_or_default().conditions;
         let ready = conditions.into_iter().find(|found| found.type_ == READY);
         let unreachable = ready.filter(|ready| ready.status == "False").map(|ready| ready.message);
-        Self { labels: member.labels.clone(), deleting: member.record.deleting, unreachable }
+        Self { labels: member.labels.clone(), deleting: member.meta.deleting, unreachable }
     }
 }
 
@@ -136,7 +134,7 @@ pub(super) struct WorkFacts {
     /// It is being deleted, and has an object that another set will take over when that reaches the member.
     pub awaits_other_set: bool,
     /// It has our finalizer, so it may have objects on its member.
-    pub held: bool,
+    pub has_finalizer: bool,
     pub abandoned: bool,
     /// It has the annotation that makes its deletion keep every object.
     pub orphans: bool,
@@ -150,21 +148,21 @@ pub(super) struct WorkFacts {
 
 impl WorkFacts {
     pub fn of(work: &WorkSource, notes: WorkNotes) -> Self {
-        let WorkSource { record, spec, suspend, .. } = work;
+        let WorkSource { meta, spec, suspend, .. } = work;
         Self {
-            uid: record.uid.to_string(),
-            revision: record.revision,
-            generation: record.generation,
-            deleting: record.deleting,
+            uid: meta.uid.to_string(),
+            revision: meta.revision,
+            generation: meta.generation,
+            deleting: meta.deleting,
             awaits_other_set: false,
-            held: record.held,
-            abandoned: record.abandoned,
-            orphans: record.orphan_request == OrphanRequest::Annotation,
+            has_finalizer: meta.has_finalizer,
+            abandoned: meta.abandoned,
+            orphans: meta.orphan_request == OrphanRequest::Annotation,
             suspended: suspend.wish(),
             paused: spec.paused,
             on_delete: spec.on_delete,
             notes,
-            status: record.status(),
+            status: meta.status(),
         }
     }
 
@@ -177,7 +175,7 @@ impl WorkFacts {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::rules::identity::is_dns_subdomain;
+    use crate::object::identity::is_dns_subdomain;
 
     #[test]
     fn a_works_name_is_fixed_distinct_and_legal() {

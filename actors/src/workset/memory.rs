@@ -46,7 +46,7 @@ impl Memory {
         self.failed =
             places.clone().filter_map(|place| Some((place.name.to_owned(), place.failed_spec?.to_owned()))).collect();
         self.stopped |= survey.suspended;
-        let generation = survey.set.record.generation;
+        let generation = survey.set.meta.generation;
         let mut earlier = std::mem::take(&mut self.refused);
         if std::mem::replace(&mut self.generation, generation) == generation {
             let waiting = places.filter(|place| matches!(place.stand, Stand::Outdated | Stand::Unwanted));

@@ -22,19 +22,16 @@ use tracing::Instrument;
 
 use self::pass::Progress;
 pub(crate) use self::{
-    facts::{Blueprint, SetFacts, WorkNotes, staged_digest, work_name},
+    facts::{SetFacts, SetSpec, WorkNotes, staged_digest, work_name},
     hand_edits::{HandEdits, Settings},
 };
 use crate::{
     api::{WorkSetStatus, WorkSpec},
-    boundary::{HubError, Record, WorkSource},
-    cluster::Core,
-    rules::{
-        aggregate::Statuses,
-        identity::{Key, Kind},
-        notices::Notice,
-    },
-    runtime::{Child, Doorbell, Role, Wake, supervise},
+    context::RuntimeContext,
+    hub_api::{HubError, ResourceMeta, WorkSource},
+    object::identity::{Key, Kind},
+    rules::status::{combine::Statuses, events::EventRecord},
+    runtime::{Child, Role, Trigger, Wake, supervise},
 };
 
 /// A Work as a pass has seen it.
@@ -52,17 +49,17 @@ pub(crate) type Annotations<'a> = BTreeMap<&'a str, Option<&'a str>>;
 pub(crate) trait SetHub: 'static {
     fn works_of(&self, set: &Key) -> Vec<(Arc<WorkSource>, WorkNotes)>;
     /// Whether our watches have brought the set, and the members beside it, as they are stored now.
-    async fn is_current(&self, set: &Record) -> Result<bool, HubError>;
+    async fn is_current(&self, set: &ResourceMeta) -> Result<bool, HubError>;
     /// Whether the set has any Work. The answer must be fresh.
     async fn has_works(&self, set: &Key) -> Result<bool, HubError>;
     /// Whether the set is being deleted only because all that is around it is. The answer must be fresh.
     async fn is_torn_down(&self, set: &Key) -> Result<bool, HubError>;
 
-    async fn hold(&self, set: &Record) -> Result<u64, HubError>;
-    async fn store_orphan_request(&self, set: &Record) -> Result<u64, HubError>;
-    async fn release(&self, set: &Record) -> Result<(), HubError>;
-    async fn write_status(&self, set: &Record, status: &WorkSetStatus) -> Result<u64, HubError>;
-    async fn announce(&self, set: &Record, notice: &Notice) -> Result<(), HubError>;
+    async fn hold(&self, set: &ResourceMeta) -> Result<u64, HubError>;
+    async fn store_orphan_request(&self, set: &ResourceMeta) -> Result<u64, HubError>;
+    async fn release(&self, set: &ResourceMeta) -> Result<(), HubError>;
+    async fn write_status(&self, set: &ResourceMeta, status: &WorkSetStatus) -> Result<u64, HubError>;
+    async fn announce(&self, set: &ResourceMeta, event: &EventRecord) -> Result<(), HubError>;
 
     async fn create_work(&self, set: &Key, spec: WorkSpec, annotations: &Annotations<'_>) -> Result<u64, HubError>;
     async fn annotate_work(&self, work: WorkRef<'_>, annotations: &Annotations<'_>) -> Result<u64, HubError>;
@@ -74,10 +71,10 @@ pub(crate) trait SetHub: 'static {
 }
 
 /// Combines statuses by the embedder's rules for their kind. A rule that panics gives no status.
-pub(crate) fn custom_rules(core: &Core) -> impl Fn(&str, &str, &Statuses<'_>) -> Option<Value> {
+pub(crate) fn custom_rules(runtime: &RuntimeContext) -> impl Fn(&str, &str, &Statuses<'_>) -> Option<Value> {
     |group, kind, statuses| {
-        core.policy.ask(&Kind::new(group, kind), |rules| rules.combine(statuses)).unwrap_or_else(|panic| {
-            core.metrics.rule_panics.inc();
+        runtime.policy.kinds.ask(&Kind::new(group, kind), |rules| rules.combine(statuses)).unwrap_or_else(|panic| {
+            runtime.metrics.rule_panics.inc();
             tracing::error!(error = panic.to_string(), "cannot combine statuses");
             Some(Value::Null)
         })
@@ -85,37 +82,37 @@ pub(crate) fn custom_rules(core: &Core) -> impl Fn(&str, &str, &Statuses<'_>) ->
 }
 
 /// What outlives a panic of the actor.
-struct Desk {
+struct WorkSetShared {
     set: RefCell<Rc<SetFacts>>,
     /// Of the running actor.
-    bell: RefCell<Option<Doorbell>>,
+    trigger: RefCell<Option<Trigger>>,
     /// As a snapshot shows it.
     state: Arc<Mutex<&'static str>>,
 }
 
-impl Desk {
-    fn ring(&self) {
-        self.bell.borrow().iter().for_each(Doorbell::ring);
+impl WorkSetShared {
+    fn fire(&self) {
+        self.trigger.borrow().iter().for_each(Trigger::fire);
     }
 }
 
 /// The actor stops when this is dropped.
 pub(crate) struct SetHandle {
-    desk: Rc<Desk>,
+    desk: Rc<WorkSetShared>,
     _actor: Child,
 }
 
 impl SetHandle {
-    pub fn start<H: SetHub>(core: Arc<Core>, hub: Rc<H>, set: SetFacts) -> Self {
-        let (key, restarts) = (set.record.key.clone(), core.metrics.restarts(Role::WorkSet));
+    pub fn start<H: SetHub>(runtime: Arc<RuntimeContext>, hub: Rc<H>, set: SetFacts) -> Self {
+        let (key, restarts) = (set.meta.key.clone(), runtime.metrics.restarts(Role::WorkSet));
         let state = Arc::new(Mutex::new("Idle"));
-        core.directory.put_work_set(&key, state.clone());
-        let desk = Rc::new(Desk { set: RefCell::new(Rc::new(set)), bell: RefCell::default(), state });
+        runtime.hub_cache.put_work_set(&key, state.clone());
+        let desk = Rc::new(WorkSetShared { set: RefCell::new(Rc::new(set)), trigger: RefCell::default(), state });
         let for_actor = desk.clone();
         let build = move |context: &mut Context<SetActor<H>>| {
-            for_actor.bell.replace(Some(Doorbell::new(context.address().recipient())));
-            for_actor.ring();
-            let progress = Some(Progress::new(core.clone(), hub.clone()));
+            for_actor.trigger.replace(Some(Trigger::new(context.address().recipient())));
+            for_actor.fire();
+            let progress = Some(Progress::new(runtime.clone(), hub.clone()));
             SetActor { desk: for_actor.clone(), progress, woken_meanwhile: false, timer: None }
         };
         Self { desk, _actor: supervise(restarts, key, build) }
@@ -131,12 +128,12 @@ impl SetHandle {
     }
 
     pub fn wake(&self) {
-        self.desk.ring();
+        self.desk.fire();
     }
 }
 
 struct SetActor<H: SetHub> {
-    desk: Rc<Desk>,
+    desk: Rc<WorkSetShared>,
     /// The running pass has it.
     progress: Option<Progress<H>>,
     woken_meanwhile: bool,
@@ -157,21 +154,21 @@ impl<H: SetHub> Handler<Wake> for SetActor<H> {
     type Result = ();
 
     fn handle(&mut self, _: Wake, context: &mut Context<Self>) {
-        self.desk.bell.borrow().iter().for_each(Doorbell::answer);
+        self.desk.trigger.borrow().iter().for_each(Trigger::acknowledge);
         let Some(mut progress) = self.progress.take() else { return self.woken_meanwhile = true };
         self.timer.take().map(|timer| context.cancel_future(timer));
         *self.desk.state.lock() = "Busy";
         let set = self.desk.set.borrow().clone();
-        let span = tracing::info_span!("workset", workset = %set.record.key);
+        let span = tracing::info_span!("workset", workset = %set.meta.key);
         let pass = async move { (progress.run(&set).await, progress) }.instrument(span);
         context.spawn(pass.into_actor(self).map(|(next, progress), actor, context| {
             actor.progress = Some(progress);
             *actor.desk.state.lock() = if next.is_some() { "Waiting" } else { "Idle" };
             if std::mem::take(&mut actor.woken_meanwhile) {
-                actor.desk.ring();
+                actor.desk.fire();
             } else if let Some(next) = next {
                 let delay = next.saturating_duration_since(Instant::now());
-                actor.timer = Some(context.run_later(delay, |actor, _| actor.desk.ring()));
+                actor.timer = Some(context.run_later(delay, |actor, _| actor.desk.fire()));
             }
         }));
     }

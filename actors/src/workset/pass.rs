@@ -14,17 +14,17 @@ use super::{
     Annotations, SetHub, Settings, WorkRef, custom_rules,
     facts::{MemberFacts, SetFacts, WorkFacts, work_name},
     memory::Memory,
-    report::{self, Refusals},
+    report::{
+        Refusals, {self},
+    },
     survey::{Failure, Scene, Step, Survey},
 };
 use crate::{
     api::{WorkSetStatus, WorkSpec, WorkStatus, WorkTemplate, annotations},
-    boundary::{HubError, OrphanRequest, Published, SetListing, StatusWriter, WorkSource},
-    cluster::Core,
-    rules::{
-        identity::{Identity, Key, fingerprint},
-        trim,
-    },
+    context::RuntimeContext,
+    hub_api::{HubError, OrphanRequest, Published, SetListing, StatusWriter, WorkSource},
+    object::identity::{Identity, Key, fingerprint},
+    rules::status::trim,
     runtime::{Retry, error_chain},
 };
 
@@ -51,7 +51,7 @@ struct Attempts {
 }
 
 pub(super) struct Progress<H> {
-    core: Arc<Core>,
+    runtime: Arc<RuntimeContext>,
     hub: Rc<H>,
     writer: StatusWriter,
     memory: Memory,
@@ -69,9 +69,9 @@ pub(super) struct Progress<H> {
 }
 
 impl<H: SetHub> Progress<H> {
-    pub fn new(core: Arc<Core>, hub: Rc<H>) -> Self {
+    pub fn new(runtime: Arc<RuntimeContext>, hub: Rc<H>) -> Self {
         Self {
-            core,
+            runtime,
             hub,
             writer: StatusWriter::default(),
             memory: Memory::default(),
@@ -88,10 +88,11 @@ impl<H: SetHub> Progress<H> {
 
     /// Returns when to run again if nothing changes.
     pub async fn run(&mut self, set: &SetFacts) -> Option<Instant> {
-        let (record, namespace) = (&set.record, set.record.key.namespace());
-        let is_ours = self.core.directory.is_synced_in(namespace) && self.core.authority.gate(namespace).is_open();
+        let (meta, namespace) = (&set.meta, set.meta.key.namespace());
+        let is_ours =
+            self.runtime.hub_cache.is_synced_in(namespace) && self.runtime.leadership.fence(namespace).is_open();
         self.recalled &= is_ours;
-        if !is_ours || set.loading || self.released || record.deleting && !record.held {
+        if !is_ours || set.loading || self.released || meta.deleting && !meta.has_finalizer {
             return None;
         }
         if let Some(later) = self.reason_to_wait() {
@@ -112,12 +113,12 @@ impl<H: SetHub> Progress<H> {
     }
 
     fn reason_to_wait(&mut self) -> Option<Instant> {
-        let (directory, now) = (&self.core.directory, Instant::now());
+        let (hub_cache, now) = (&self.runtime.hub_cache, Instant::now());
         self.unseen.retain(|unseen| match unseen {
             _ if now >= self.unseen_until => false,
-            Unseen::Written(key, revision) => directory.work(key).is_none_or(|work| work.record.revision < *revision),
+            Unseen::Written(key, revision) => hub_cache.work(key).is_none_or(|work| work.meta.revision < *revision),
             Unseen::Deleted(key, uid) => {
-                directory.work(key).is_some_and(|work| *work.record.uid == **uid && !work.record.deleting)
+                hub_cache.work(key).is_some_and(|work| *work.meta.uid == **uid && !work.meta.deleting)
             }
         });
         if self.unseen.is_empty() {
@@ -128,39 +129,39 @@ impl<H: SetHub> Progress<H> {
     }
 
     async fn reconcile(&mut self, set: &SetFacts) -> Result<Option<Instant>, HubError> {
-        let record = &set.record;
+        let meta = &set.meta;
         // Another leader may have acted on edits that our watches have yet to bring. Each of them will wake us.
-        let may_be_behind = !self.recalled && record.held && self.core.authority.is_shared();
-        if may_be_behind && !self.hub.is_current(record).await? {
+        let may_be_behind = !self.recalled && meta.has_finalizer && self.runtime.leadership.is_shared();
+        if may_be_behind && !self.hub.is_current(meta).await? {
             return Ok(None);
         }
-        if !record.held && record.revision >= self.held_at {
-            self.held_at = self.hub.hold(record).await?;
+        if !meta.has_finalizer && meta.revision >= self.held_at {
+            self.held_at = self.hub.hold(meta).await?;
         }
 
-        if record.deleting && record.orphan_request == OrphanRequest::Finalizer {
-            self.hub.store_orphan_request(record).await?;
+        if meta.deleting && meta.orphan_request == OrphanRequest::Finalizer {
+            self.hub.store_orphan_request(meta).await?;
             // The hub's watch brings the annotation, and wakes the actor.
             return Ok(Some(Instant::now() + WATCH_PATIENCE));
         }
 
         if !std::mem::replace(&mut self.recalled, true) {
-            self.memory = Memory::recall(self.writer.stored(record));
+            self.memory = Memory::recall(self.writer.stored(meta));
         }
 
         let surveyed = Instant::now();
-        let (members, works) = (self.members(record.key.namespace()), self.works(&record.key));
-        let is_taken = |member: &str| self.core.directory.work(&work_key(set, member)).is_some();
+        let (members, works) = (self.members(meta.key.namespace()), self.works(&meta.key));
+        let is_taken = |member: &str| self.runtime.hub_cache.work(&work_key(set, member)).is_some();
         let survey = Survey::new(Scene { set, members: &members, works: &works }, &self.memory, is_taken);
         self.memory.note_survey(&survey);
         let steps = self.due(set, survey.steps());
         let surveying = surveyed.elapsed();
 
-        if record.deleting {
+        if meta.deleting {
             let deletes = steps.iter().any(|step| step.delete);
-            let is_over = works.is_empty() && !self.hub.has_works(&record.key).await?;
-            if is_over || deletes && self.hub.is_torn_down(&record.key).await? {
-                self.hub.release(record).await?;
+            let is_over = works.is_empty() && !self.hub.has_works(&meta.key).await?;
+            if is_over || deletes && self.hub.is_torn_down(&meta.key).await? {
+                self.hub.release(meta).await?;
                 self.released = true;
                 return Ok(None);
             }
@@ -187,8 +188,8 @@ impl<H: SetHub> Progress<H> {
     }
 
     fn members(&self, namespace: &str) -> BTreeMap<String, MemberFacts> {
-        let members = self.core.directory.members_in(namespace);
-        members.iter().map(|member| (member.record.key.name().to_owned(), MemberFacts::of(member))).collect()
+        let members = self.runtime.hub_cache.members_in(namespace);
+        members.iter().map(|member| (member.meta.key.name().to_owned(), MemberFacts::of(member))).collect()
     }
 
     fn works(&self, set: &Key) -> BTreeMap<String, WorkFacts> {
@@ -202,11 +203,13 @@ impl<H: SetHub> Progress<H> {
     }
 
     fn awaits_other_set(&self, work: &WorkSource, status: Option<&WorkStatus>) -> bool {
-        let directory = &self.core.directory;
-        let Some(member) = directory.roster(&work.member).and_then(|roster| roster.member()) else { return false };
-        let templates = directory.set_templates(work.member.namespace());
+        let hub_cache = &self.runtime.hub_cache;
+        let Some(member) = hub_cache.member_cache(&work.member).and_then(|member_cache| member_cache.member()) else {
+            return false;
+        };
+        let templates = hub_cache.set_templates(work.member.namespace());
         status.iter().flat_map(|status| &status.manifests).map(Identity::of_entry).any(|object| {
-            templates.iter().any(|(_, template)| template.lists(&object, &member, &work.record.key) == SetListing::Yes)
+            templates.iter().any(|(_, template)| template.lists(&object, &member, &work.meta.key) == SetListing::Yes)
         })
     }
 
@@ -214,7 +217,7 @@ impl<H: SetHub> Progress<H> {
     fn due(&mut self, set: &SetFacts, mut steps: Vec<Step>) -> Vec<Step> {
         let mut earlier = std::mem::take(&mut self.attempts);
         steps.retain(|step| {
-            let identity = fingerprint((step, set.record.generation));
+            let identity = fingerprint((step, set.meta.generation));
             let attempts = earlier.remove(&step.member).filter(|attempts| attempts.step == identity);
             let attempts = attempts.unwrap_or_else(|| Attempts { step: identity, ..Attempts::default() });
             self.attempts.entry(step.member.clone()).or_insert(attempts).retry.pending().is_none()
@@ -259,7 +262,7 @@ impl<H: SetHub> Progress<H> {
 
     /// May take only the first part of the step. The next pass then plans the rest.
     async fn take_step(&self, set: &SetFacts, work: Option<&WorkFacts>, step: &Step) -> Result<Unseen, HubError> {
-        let (hub, key, suspend_key) = (&self.hub, work_key(set, &step.member), &*self.core.policy.suspend_key);
+        let (hub, key, suspend_key) = (&self.hub, work_key(set, &step.member), &*self.runtime.policy.suspend_key);
         let hand_edits = work.map(|work| work.notes.hand_edits).unwrap_or_default();
         let settings = Settings::new(&set.blueprint.spec.template, hand_edits);
         let spec = |overrides: &[usize]| {
@@ -275,7 +278,7 @@ impl<H: SetHub> Progress<H> {
         }
         let Some(work) = work else {
             let spec = spec(step.deliver.as_deref().unwrap_or_default());
-            return Ok(Unseen::Written(key, hub.create_work(&set.record.key, spec, &first).await?));
+            return Ok(Unseen::Written(key, hub.create_work(&set.meta.key, spec, &first).await?));
         };
         let work = WorkRef { key: &key, uid: &work.uid, revision: work.revision };
         if !first.is_empty() {
@@ -314,23 +317,23 @@ impl<H: SetHub> Progress<H> {
             .filter_map(|(member, attempts)| Some((member.clone(), attempts.refusal.clone()?)))
             .chain(self.memory.refusals())
             .collect();
-        let mut status = report::status(survey, &refusals, custom_rules(&self.core));
-        report::shed(&mut status, trim::room(self.core.settings.status_budget, survey.set.record.size_without_status));
+        let mut status = report::status(survey, &refusals, custom_rules(&self.runtime));
+        report::shed(&mut status, trim::room(self.runtime.settings.status_budget, survey.set.meta.size_without_status));
         status
     }
 
     /// Returns when to come back, if it is too soon to write.
     async fn publish(&mut self, set: &SetFacts, status: WorkSetStatus) -> Result<Option<Instant>, HubError> {
-        let (hub, core, record) = (&self.hub, &self.core, &set.record);
-        let stored = self.writer.stored::<WorkSetStatus>(record);
-        let write = async |status: &WorkSetStatus| hub.write_status(record, status).await;
-        match core.publisher(&mut self.writer).publish(status, stored.as_ref(), record, write).await? {
+        let (hub, runtime, meta) = (&self.hub, &self.runtime, &set.meta);
+        let stored = self.writer.stored::<WorkSetStatus>(meta);
+        let write = async |status: &WorkSetStatus| hub.write_status(meta, status).await;
+        match runtime.publisher(&mut self.writer).publish(status, stored.as_ref(), meta, write).await? {
             Published::Deferred(until) => return Ok(Some(until)),
             Published::Unchanged => {}
             Published::Written(written) => {
-                if let Some(notice) = report::warning(stored.as_ref(), &written) {
-                    tracing::info!(reason = notice.reason, detail = notice.message, "the WorkSet needs attention");
-                    hub.announce(record, &notice).await.ok();
+                if let Some(event) = report::warning(stored.as_ref(), &written) {
+                    tracing::info!(reason = event.reason, detail = event.message, "the WorkSet needs attention");
+                    hub.announce(meta, &event).await.ok();
                 }
             }
         }
@@ -339,7 +342,7 @@ impl<H: SetHub> Progress<H> {
 }
 
 fn work_key(set: &SetFacts, member: &str) -> Key {
-    Key::new(set.record.key.namespace(), &work_name(set.record.key.name(), member))
+    Key::new(set.meta.key.namespace(), &work_name(set.meta.key.name(), member))
 }
 
 /// The annotations that a Work must have before its spec changes or it is deleted.

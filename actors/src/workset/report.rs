@@ -5,18 +5,30 @@ use std::collections::{BTreeMap, BTreeSet};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use serde_json::Value;
 
-use super::facts::work_name;
-use super::survey::{Place, Survey, is_ready};
-use crate::api::conditions::{
-    APPLIED, DRIFTED, READY, ROLLED_OUT, STATUS_TRIMMED, SUSPENDED, UNKNOWN_ANNOTATIONS, UNRECORDED_OBJECTS,
+use super::{
+    facts::work_name,
+    survey::{Place, Survey, is_ready},
 };
-use crate::api::{Health, MemberReport, MemberState, OnDelete, WorkSetStatus, WorkSetSummary, WorkStatus};
-use crate::rules::aggregate::{self, Source, Statuses, count};
-use crate::rules::meaning::condition;
-use crate::rules::notices::Notice;
-use crate::rules::rollout::Stand;
-use crate::rules::summary::{join, unknown_annotation};
-use crate::rules::trim;
+use crate::{
+    api::{
+        Health, MemberReport, MemberState, OnDelete, WorkSetStatus, WorkSetSummary, WorkStatus,
+        conditions::{
+            APPLIED, DRIFTED, READY, ROLLED_OUT, STATUS_TRIMMED, SUSPENDED, UNKNOWN_ANNOTATIONS, UNRECORDED_OBJECTS,
+        },
+    },
+    rules::{
+        rollout::Stand,
+        status::{
+            combine::{
+                Source, Statuses, count, {self},
+            },
+            condition,
+            events::EventRecord,
+            summary::{join, unknown_annotation},
+            trim,
+        },
+    },
+};
 
 /// Why the hub refused the last write, by member.
 pub(super) type Refusals = BTreeMap<String, String>;
@@ -43,7 +55,7 @@ pub(super) fn status<'a>(
     conditions.extend(report.on_any_work(UNRECORDED_OBJECTS, "a Work keeps objects that it has no record of on"));
     conditions.extend(report.unknown_annotations());
     WorkSetStatus {
-        observed_generation: survey.set.record.generation,
+        observed_generation: survey.set.meta.generation,
         conditions,
         summary: WorkSetSummary {
             clusters: tally(|_| true),
@@ -54,13 +66,13 @@ pub(super) fn status<'a>(
             suspended: tally(is_suspended),
         },
         clusters: survey.places.iter().map(|place| report.line(place)).collect(),
-        manifests: aggregate::combine(&sources, custom),
+        manifests: combine::combine(&sources, custom),
     }
 }
 
 /// Leaves out whole entries, if trimming alone cannot make the status fit `room`.
 pub(super) fn shed(status: &mut WorkSetStatus, room: usize) {
-    if trim::size_of(status) <= room || trim::fit(&mut status.clone(), room, None) {
+    if crate::object::size::size_of(status) <= room || trim::fit(&mut status.clone(), room, None) {
         return;
     }
     let message = "too many members and objects to list: manifests, the members' messages and any members that do not \
@@ -75,23 +87,27 @@ pub(super) fn shed(status: &mut WorkSetStatus, room: usize) {
     ));
     status.manifests.clear();
     let mut lines = std::mem::take(&mut status.clusters);
-    let mut size = trim::size_of(status) + r#","clusters":[]"#.len();
+    let mut size = crate::object::size::size_of(status) + r#","clusters":[]"#.len();
     lines.retain_mut(|line| {
         line.message = None;
-        size += trim::size_of(line) + 1;
+        size += crate::object::size::size_of(line) + 1;
         size <= room
     });
     status.clusters = lines;
 }
 
 /// The Event for a rollout that has just come to need help.
-pub(super) fn warning(stored: Option<&WorkSetStatus>, written: &WorkSetStatus) -> Option<Notice> {
+pub(super) fn warning(stored: Option<&WorkSetStatus>, written: &WorkSetStatus) -> Option<EventRecord> {
     let now = written.condition(ROLLED_OUT)?;
     let holds_works = now.reason == "NoMembers" && !written.clusters.is_empty();
     let needs_help = holds_works || matches!(&*now.reason, "Halted" | "Failed" | "Blocked" | "InvalidSpec");
     let is_news =
         stored.and_then(|stored| stored.condition(ROLLED_OUT)).is_none_or(|before| before.reason != now.reason);
-    (needs_help && is_news).then(|| Notice { warning: true, reason: now.reason.clone(), message: now.message.clone() })
+    (needs_help && is_news).then(|| EventRecord {
+        warning: true,
+        reason: now.reason.clone(),
+        message: now.message.clone(),
+    })
 }
 
 struct Reporter<'a> {
@@ -106,7 +122,7 @@ impl<'a> Reporter<'a> {
     }
 
     fn condition(&self, type_: &str, status: Option<bool>, reason: &str, message: impl Into<String>) -> Condition {
-        condition(type_, status, reason, message.into(), self.survey.set.record.generation)
+        condition(type_, status, reason, message.into(), self.survey.set.meta.generation)
     }
 
     fn has_failed(&self, place: &Place<'_>) -> bool {
@@ -147,7 +163,7 @@ impl<'a> Reporter<'a> {
     /// What keeps a member from being done, and what is set on its Work apart from the set.
     fn advice(&self, place: &Place<'_>) -> Option<String> {
         let set = self.survey.set;
-        let pause = (place.is_paused_by_hand() && !set.record.deleting)
+        let pause = (place.is_paused_by_hand() && !set.meta.deleting)
             .then(|| format!("its Work is paused; to lift that, run: {}", self.lift_command(place)));
         let is_orphaning = place.work.is_some_and(|work| work.notes.hand_edits.orphan)
             && set.blueprint.spec.template.on_delete != OnDelete::Orphan;
@@ -157,7 +173,7 @@ impl<'a> Reporter<'a> {
     }
 
     fn lift_command(&self, place: &Place<'_>) -> String {
-        let set = &self.survey.set.record.key;
+        let set = &self.survey.set.meta.key;
         let (namespace, work) = (set.namespace(), work_name(set.name(), place.name));
         format!(r#"kubectl -n {namespace} patch fwork {work} --type=merge -p '{{"spec":{{"deliveryPaused":false}}}}'"#)
     }
@@ -224,7 +240,7 @@ impl<'a> Reporter<'a> {
 
     /// The condition of this type when the set has no member to speak of.
     fn vacant(&self, type_: &str) -> Option<Condition> {
-        let (reason, message) = if self.survey.set.record.deleting {
+        let (reason, message) = if self.survey.set.meta.deleting {
             ("Deleting", format!("deletion waits for the Works on {}", self.explain(self.survey.places.iter())))
         } else if let Some(error) = &self.survey.bad_spec {
             ("InvalidSpec", format!("{error}; the Works are held as they are"))
@@ -282,12 +298,12 @@ impl<'a> Reporter<'a> {
         }
         let Survey { set, places, plan, .. } = self.survey;
         let at = |indices: &'a [usize]| indices.iter().map(|index| &places[*index]);
-        let standing = |stands: &'a [Stand]| places.iter().filter(move |place| stands.contains(&place.stand));
+        let sync_status = |stands: &'a [Stand]| places.iter().filter(move |place| stands.contains(&place.stand));
         let blocked = places.iter().filter(|place| place.obstacle.is_some() || self.refusals.contains_key(place.name));
         let skipped: BTreeSet<&str> = at(&plan.unreachable).map(|place| place.name).collect();
-        let waiting = standing(&[Stand::Outdated, Stand::Unwanted])
+        let waiting = sync_status(&[Stand::Outdated, Stand::Unwanted])
             .filter(|place| !skipped.contains(place.name) && !self.refusals.contains_key(place.name));
-        let departing = |exists| standing(&[Stand::Departing]).filter(move |place| place.member.is_some() == exists);
+        let departing = |exists| sync_status(&[Stand::Departing]).filter(move |place| place.member.is_some() == exists);
         let (failure, failed) =
             if set.blueprint.spec.rollout.is_some() { ("Halted", "halted at") } else { ("Failed", "failed on") };
         let moving = if set.blueprint.spec.template.delivery_paused { "Paused" } else { "Progressing" };
@@ -346,7 +362,7 @@ impl<'a> Reporter<'a> {
     /// Every Work has the same manifests, so the first one's message says it all.
     fn unknown_annotations(&self) -> Option<Condition> {
         let on_set =
-            self.survey.set.record.unknown_annotation.as_deref().and_then(|key| unknown_annotation("the WorkSet", key));
+            self.survey.set.meta.unknown_annotation.as_deref().and_then(|key| unknown_annotation("the WorkSet", key));
         let on_works = self.survey.places.iter().find_map(|place| place.status()?.condition(UNKNOWN_ANNOTATIONS));
         let message = join(on_set.into_iter().chain(on_works.map(|found| found.message.clone())));
         (!message.is_empty()).then(|| self.condition(UNKNOWN_ANNOTATIONS, Some(true), "NotRecognized", message))

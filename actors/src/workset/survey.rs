@@ -4,11 +4,19 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use kube::core::{Selector, SelectorExt};
 
-use super::facts::{MemberFacts, SetFacts, WorkFacts, work_name};
-use super::memory::Memory;
-use crate::api::WorkStatus;
-use crate::api::conditions::{APPLIED, READY, SUSPENDED};
-use crate::rules::rollout::{self, Limits, Plan, Stand};
+use super::{
+    facts::{MemberFacts, SetFacts, WorkFacts, work_name},
+    memory::Memory,
+};
+use crate::{
+    api::{
+        WorkStatus,
+        conditions::{APPLIED, READY, SUSPENDED},
+    },
+    rules::rollout::{
+        Limits, Plan, Stand, {self},
+    },
+};
 
 /// The reasons of `Applied=False` that pass without help.
 const NOT_FAILURES: [&str; 4] = ["Pending", "Pruning", "DeliveryPaused", "Drifted"];
@@ -91,7 +99,7 @@ impl<'a> Survey<'a> {
             selector => selector.map_err(|error| format!("clusterSelector is invalid: {error}")),
         };
         let matches =
-            |member: &MemberFacts| !set.record.deleting && selector.as_ref().is_ok_and(|it| it.matches(&member.labels));
+            |member: &MemberFacts| !set.meta.deleting && selector.as_ref().is_ok_and(|it| it.matches(&member.labels));
         let overrides: Vec<_> =
             set.blueprint.spec.overrides.iter().map(|it| Selector::try_from(it.cluster_selector.clone())).collect();
         let bad_override = overrides.iter().enumerate().find_map(|(index, selector)| {
@@ -99,14 +107,14 @@ impl<'a> Survey<'a> {
         });
         let suspended = set.suspend.wish().unwrap_or_else(|| works.values().any(|work| work.suspended == Some(true)));
 
-        let matches_nothing = !set.record.deleting && !members.values().any(matches);
+        let matches_nothing = !set.meta.deleting && !members.values().any(matches);
         let wanted = members.iter().filter(|(_, member)| matches(member) && !member.deleting).map(|(name, _)| name);
         let mut places = Vec::new();
         for name in wanted.chain(works.keys()).collect::<BTreeSet<_>>() {
             let (member, work) = (members.get(name), works.get(name));
             let selected = member.is_some_and(|member| matches(member) && !member.deleting);
             // A member goes only after its Works have let go, so this one is yet to be restored, or was removed by force.
-            let is_awaited = member.is_none() && !set.record.deleting && work.is_some_and(|work| work.held);
+            let is_awaited = member.is_none() && !set.meta.deleting && work.is_some_and(|work| work.has_finalizer);
             let stand = if is_awaited || member.is_some_and(matches) { Stand::Departing } else { Stand::Unwanted };
             let mut place = Place {
                 name,
@@ -127,7 +135,7 @@ impl<'a> Survey<'a> {
                 let variant = set.blueprint.variant(&place.overrides);
                 let current = work.filter(|work| bad_override.is_none() && work.notes.digest == variant.digest);
                 place.obstacle = if work.is_none() && is_taken(name) {
-                    let name = work_name(set.record.key.name(), name);
+                    let name = work_name(set.meta.key.name(), name);
                     Some(format!("the Work {name} is not this set's; delete it to let the set make its own"))
                 } else {
                     bad_override.clone().or(variant.problem).filter(|_| current.is_none())
@@ -239,14 +247,14 @@ pub(super) fn is_ready(place: &Place<'_>) -> bool {
 }
 
 fn plan(set: &SetFacts, places: &[Place<'_>], memory: &Memory, matches_nothing: bool) -> Plan {
-    let rollout = set.blueprint.spec.rollout.as_ref().filter(|_| !set.record.deleting);
+    let rollout = set.blueprint.spec.rollout.as_ref().filter(|_| !set.meta.deleting);
     let label = rollout.and_then(|rollout| rollout.order_by_label.as_ref());
     let members = places.iter().map(|place| rollout::Member {
         name: place.name,
         order: place.member.zip(label).and_then(|(member, label)| member.labels.get(label)).map(String::as_str),
         selected: place.selected,
         reachable: place.is_reachable(),
-        paused: place.is_paused_by_hand() && !set.record.deleting,
+        paused: place.is_paused_by_hand() && !set.meta.deleting,
         suspended: place.is_done_without_running(),
         // If this removal held a place, the rollouts of the two sets could wait for each other.
         stand: if !place.selected && place.work.is_some_and(|work| work.awaits_other_set) {
@@ -254,11 +262,11 @@ fn plan(set: &SetFacts, places: &[Place<'_>], memory: &Memory, matches_nothing: 
         } else {
             place.stand
         },
-        refusal: memory.refusal(place.name, set.record.generation),
+        refusal: memory.refusal(place.name, set.meta.generation),
     });
     let limits = Limits {
         max_concurrent: rollout.map(|rollout| rollout.max_concurrent),
-        paused: set.blueprint.spec.template.delivery_paused && !set.record.deleting,
+        paused: set.blueprint.spec.template.delivery_paused && !set.meta.deleting,
         hold_removals: matches_nothing,
     };
     rollout::plan(&members.collect::<Vec<_>>(), limits)

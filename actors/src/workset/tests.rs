@@ -5,14 +5,16 @@ use serde_json::json;
 use super::{
     facts::{MemberFacts, WorkFacts},
     memory::Memory,
-    report::{self, Refusals},
+    report::{
+        Refusals, {self},
+    },
     survey::{Failure, Scene, Step, Survey},
     *,
 };
 use crate::{
     api::{MemberState, conditions::*},
-    boundary::{OrphanRequest, SuspendRequest},
-    rules::trim,
+    hub_api::{OrphanRequest, SuspendRequest},
+    rules::status::trim,
 };
 
 /// A set, with members that each have a Ready Work of its first spec.
@@ -23,8 +25,8 @@ struct Hub {
     stored: Option<WorkSetStatus>,
 }
 
-fn blueprint(spec: Value) -> Rc<Blueprint> {
-    Rc::new(Blueprint::new(serde_json::from_value(spec).ok(), Ok(Vec::new())))
+fn blueprint(spec: Value) -> Rc<SetSpec> {
+    Rc::new(SetSpec::new(serde_json::from_value(spec).ok(), Ok(Vec::new())))
 }
 
 fn work_status(ready: &str, message: &str, objects: usize) -> Option<crate::api::WorkStatus> {
@@ -45,7 +47,8 @@ fn work_status(ready: &str, message: &str, objects: usize) -> Option<crate::api:
 impl Hub {
     fn new(names: &[impl ToString]) -> Self {
         let blueprint = blueprint(json!({"clusterSelector": {}, "template": {}}));
-        let record = Record { size_without_status: 1000, ..Record::held(Key::new("fleet", "web"), 1) };
+        let meta =
+            ResourceMeta { size_without_status: 1000, ..ResourceMeta::with_finalizer(Key::new("fleet", "web"), 1) };
         let work = || WorkFacts {
             notes: WorkNotes { digest: blueprint.variant(&[]).digest, lists_settings: true, ..WorkNotes::default() },
             suspended: Some(false),
@@ -56,7 +59,7 @@ impl Hub {
             members: names.iter().map(|name| (name.to_string(), MemberFacts::default())).collect(),
             works: names.iter().map(|name| (name.to_string(), work())).collect(),
             stored: None,
-            set: SetFacts { record, suspend: SuspendRequest::Run, blueprint, loading: false },
+            set: SetFacts { meta, suspend: SuspendRequest::Run, blueprint, loading: false },
         }
     }
 
@@ -166,10 +169,10 @@ fn the_work_of_a_member_that_is_gone_is_abandoned() {
 fn a_work_with_our_finalizer_waits_for_its_missing_member_until_the_set_is_deleted() {
     let mut hub = Hub::new(&["a", "b"]);
     hub.members.remove("b");
-    hub.work("b").held = true;
+    hub.work("b").has_finalizer = true;
     assert_eq!(hub.survey().steps(), []);
     assert_eq!(hub.publish(ROLLED_OUT), "MemberMissing");
-    hub.set.record.deleting = true;
+    hub.set.meta.deleting = true;
     assert_eq!(hub.survey().steps()[1], Step { abandon: Some(true), delete: true, ..step("b") });
 }
 
@@ -190,7 +193,7 @@ fn a_halt_outlasts_whatever_only_hides_the_failure() {
         let mut hub = Hub::halted();
         disguise(&mut hub);
         hub.stored = None;
-        hub.set.record.generation += 1;
+        hub.set.meta.generation += 1;
         assert_eq!(hub.publish(ROLLED_OUT), "Halted");
         assert_eq!(hub.survey().steps(), []);
     }
@@ -221,16 +224,16 @@ fn a_paused_work_is_kept_without_its_member_until_the_set_is_deleted() {
     let work = hub.work("b");
     (work.paused, work.notes.hand_edits.paused, work.notes.lists_settings) = (true, true, false);
     assert_eq!(hub.survey().steps(), [Step { list_settings: true, ..step("b") }]);
-    hub.set.record.deleting = true;
+    hub.set.meta.deleting = true;
     assert!(hub.survey().steps()[1].delete);
 }
 
 #[test]
 fn a_request_to_orphan_reaches_each_work_that_goes() {
     let mut hub = Hub::new(&["a", "b", "c"]);
-    hub.set.record.orphan_request = OrphanRequest::Annotation;
+    hub.set.meta.orphan_request = OrphanRequest::Annotation;
     assert_eq!(hub.survey().steps(), []);
-    hub.set.record.deleting = true;
+    hub.set.meta.deleting = true;
     hub.work("b").deleting = true;
     hub.work("c").orphans = true;
     let (orphan, delete) = (true, true);
@@ -328,7 +331,7 @@ fn a_thousand_failing_members_with_the_longest_names_fit() {
     hub.works.values_mut().for_each(|work| work.status.clone_from(&failing));
     let (mut status, room) = (hub.status(), trim::room(trim::DEFAULT_BUDGET, 1000));
     report::shed(&mut status, room);
-    assert!(trim::fit(&mut status, room, None) && trim::size_of(&status) <= room);
+    assert!(trim::fit(&mut status, room, None) && crate::object::size::size_of(&status) <= room);
     assert_eq!((status.clusters.len(), status.manifests.len(), status.summary.failed), (1000, 20, 1000));
     assert!(status.is_true(STATUS_TRIMMED) && status.clusters.iter().all(|line| line.state == MemberState::Updated));
 }
@@ -337,7 +340,7 @@ fn a_thousand_failing_members_with_the_longest_names_fit() {
 fn entries_that_cannot_fit_are_left_out_and_the_status_says_so() {
     let mut status = Hub::new(&(0..300).collect::<Vec<_>>()).status();
     report::shed(&mut status, 10_000);
-    assert!(trim::size_of(&status) <= 10_000 && (1..300).contains(&status.clusters.len()));
+    assert!(crate::object::size::size_of(&status) <= 10_000 && (1..300).contains(&status.clusters.len()));
     assert_eq!(status.summary.ready, 300);
     assert!(status.condition(STATUS_TRIMMED).unwrap().message.contains("left out"));
 }

@@ -2,26 +2,29 @@ use serde_json::{Value, json};
 
 use super::{Reply, Server, ok, refused};
 use crate::{
-    client::{Catalog, RequestError, Unresolved},
-    rules::identity::Kind,
+    client::{DiscoveryCache, RequestError, Unresolved},
+    object::identity::Kind,
 };
 
 /// Any other path is not found.
-async fn discover(routes: Vec<(&'static str, Reply)>, last_good: &Catalog) -> Result<Catalog, RequestError> {
+async fn discover(
+    routes: Vec<(&'static str, Reply)>,
+    last_good: &DiscoveryCache,
+) -> Result<DiscoveryCache, RequestError> {
     let route = move |target: &str| routes.iter().find(|(path, _)| *path == target).map(|(_, reply)| reply.clone());
     let server = Server::start(move |target| route(target).unwrap_or_else(|| refused(404))).await;
-    Catalog::discover(&server.connection, last_good).await
+    DiscoveryCache::discover(&server.connection, last_good).await
 }
 
-fn path_of(catalog: &Catalog, kind: &str, version: Option<&str>) -> Result<String, Unresolved> {
-    catalog.resolve(&Kind::parse(kind), version).map(|resource| resource.collection("ns"))
+fn path_of(discovery: &DiscoveryCache, kind: &str, version: Option<&str>) -> Result<String, Unresolved> {
+    discovery.resolve(&Kind::parse(kind), version).map(|resource| resource.collection("ns"))
 }
 
 /// The aggregated documents of a server with Pods, and with these versions of `example.com`.
 fn aggregated(versions: Value) -> Vec<(&'static str, Reply)> {
-    let core = json!({"metadata": {}, "versions": [serving("v1", "pods", "Pod")]});
+    let runtime = json!({"metadata": {}, "versions": [serving("v1", "pods", "Pod")]});
     let example = json!({"metadata": {"name": "example.com"}, "versions": versions});
-    vec![("/api", ok(json!({"items": [core]}))), ("/apis", ok(json!({"items": [example]})))]
+    vec![("/api", ok(json!({"items": [runtime]}))), ("/apis", ok(json!({"items": [example]})))]
 }
 
 fn serving(version: &str, plural: &str, kind: &str) -> Value {
@@ -34,7 +37,7 @@ fn serving(version: &str, plural: &str, kind: &str) -> Value {
 async fn without_aggregated_discovery_each_group_is_asked_and_a_broken_one_fails_alone() {
     let group = |name: &str| json!({"name": name, "versions": [{"version": "v2"}, {"version": "v1"}]});
     let resource = |name, kind, verbs| json!({"name": name, "kind": kind, "namespaced": kind == "Pod", "verbs": verbs});
-    let core = [
+    let runtime = [
         resource("pods/status", "Pod", json!(["watch"])),
         resource("pods", "Pod", json!(["get", "watch"])),
         resource("bindings", "Binding", json!(null)),
@@ -42,25 +45,25 @@ async fn without_aggregated_discovery_each_group_is_asked_and_a_broken_one_fails
     let widgets = ok(json!({"resources": [resource("widgets", "Widget", json!(["watch"]))]}));
     let routes = vec![
         ("/api", ok(json!({"versions": ["v1"]}))),
-        ("/api/v1", ok(json!({"resources": core}))),
+        ("/api/v1", ok(json!({"resources": runtime}))),
         ("/apis", ok(json!({"groups": [group("broken.io"), group("example.com")]}))),
         ("/apis/broken.io/v1", refused(503)),
         ("/apis/example.com/v1", widgets.clone()),
         ("/apis/example.com/v2", widgets),
     ];
-    let catalog = discover(routes, &Catalog::default()).await.unwrap();
-    assert_eq!(path_of(&catalog, "Pod", None).unwrap(), "/api/v1/namespaces/ns/pods");
-    assert_eq!(path_of(&catalog, "Widget.example.com", None).unwrap(), "/apis/example.com/v2/widgets");
-    assert_eq!(path_of(&catalog, "Widget.example.com", Some("v1")).unwrap(), "/apis/example.com/v1/widgets");
-    assert!(matches!(path_of(&catalog, "Widget.example.com", Some("v3")), Err(Unresolved::Version { .. })));
-    assert!(matches!(path_of(&catalog, "Binding", None), Err(Unresolved::Kind(_))));
-    assert!(matches!(path_of(&catalog, "Gadget.broken.io", None), Err(Unresolved::Group(_))));
+    let discovery = discover(routes, &DiscoveryCache::default()).await.unwrap();
+    assert_eq!(path_of(&discovery, "Pod", None).unwrap(), "/api/v1/namespaces/ns/pods");
+    assert_eq!(path_of(&discovery, "Widget.example.com", None).unwrap(), "/apis/example.com/v2/widgets");
+    assert_eq!(path_of(&discovery, "Widget.example.com", Some("v1")).unwrap(), "/apis/example.com/v1/widgets");
+    assert!(matches!(path_of(&discovery, "Widget.example.com", Some("v3")), Err(Unresolved::Version { .. })));
+    assert!(matches!(path_of(&discovery, "Binding", None), Err(Unresolved::Kind(_))));
+    assert!(matches!(path_of(&discovery, "Gadget.broken.io", None), Err(Unresolved::Group(_))));
 }
 
 #[tokio::test]
 async fn a_kind_is_forgotten_only_when_the_server_confirms_that_it_is_gone() {
     let last_good =
-        discover(aggregated(json!([serving("v1", "widgets", "Widget")])), &Catalog::default()).await.unwrap();
+        discover(aggregated(json!([serving("v1", "widgets", "Widget")])), &DiscoveryCache::default()).await.unwrap();
     let still_there = ok(json!({"resources": [{"name": "widgets", "kind": "Widget", "verbs": ["watch"]}]}));
     let cases = [
         (json!([{"version": "v1", "freshness": "Stale"}]), refused(503), true),
@@ -72,14 +75,14 @@ async fn a_kind_is_forgotten_only_when_the_server_confirms_that_it_is_gone() {
     ];
     for (row, (versions, when_asked, kept)) in cases.into_iter().enumerate() {
         let routes = [aggregated(versions), vec![("/apis/example.com/v1", when_asked)]].concat();
-        let catalog = discover(routes, &last_good).await.unwrap();
-        assert_eq!(path_of(&catalog, "Widget.example.com", Some("v1")).is_ok(), kept, "row {row}");
+        let discovery = discover(routes, &last_good).await.unwrap();
+        assert_eq!(path_of(&discovery, "Widget.example.com", Some("v1")).is_ok(), kept, "row {row}");
     }
 }
 
 #[tokio::test]
 async fn an_empty_or_failed_discovery_is_an_error_and_not_an_empty_catalog() {
-    let last_good = discover(aggregated(json!([])), &Catalog::default()).await.unwrap();
+    let last_good = discover(aggregated(json!([])), &DiscoveryCache::default()).await.unwrap();
     for reply in [ok(json!({})), ok("<html>"), refused(500)] {
         assert!(discover(vec![("/api", reply.clone()), ("/apis", reply)], &last_good).await.is_err());
     }

@@ -2,7 +2,7 @@
 
 mod denials;
 mod discovery;
-mod follower;
+mod list_watch;
 
 use std::sync::Arc;
 

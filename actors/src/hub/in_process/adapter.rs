@@ -6,18 +6,21 @@ use futures::{FutureExt, future::LocalBoxFuture};
 
 use super::{
     InProcessError, InProcessHub,
-    intent::{self, Intent},
+    intent::{
+        Intent, {self},
+    },
     journal::Journal,
     ledger::Edit,
 };
 use crate::{
     api::{MemberClusterStatus, WorkStatus},
-    boundary::{Hub, HubError, HubFuture, MemberSource, Publication, Publisher, WorkSource},
     client::{ConnectError, RequestError},
-    cluster::Core,
+    context::RuntimeContext,
     hub::{Adapter, HubConfig, Started},
-    rules::{notices::Notice, packed::Packed, record::WorkRecord},
-    runtime::{Gate, Role, supervise_task},
+    hub_api::{Hub, HubError, HubFuture, MemberSource, Publication, Publisher, WorkRecord, WorkSource},
+    object::packed::Packed,
+    rules::status::events::EventRecord,
+    runtime::{Role, WriteFence, supervise_task},
 };
 
 const REMIND_EVERY: Duration = Duration::from_secs(30);
@@ -54,10 +57,13 @@ impl Adapter for Tenancy {
         self.reserved.then_some(()).ok_or("another runtime is using it; await that one's shutdown first")
     }
 
-    fn start(self: Box<Self>, core: Arc<Core>) -> LocalBoxFuture<'static, Result<Started, ConnectError>> {
-        let hub = Arc::new(Clerk { journal: self.journal.clone(), gate: core.authority.gate(InProcessHub::NAMESPACE) });
-        let restarts = core.metrics.restarts(Role::Hub);
-        self.journal.ledger.lock().attach(core);
+    fn start(self: Box<Self>, runtime: Arc<RuntimeContext>) -> LocalBoxFuture<'static, Result<Started, ConnectError>> {
+        let hub = Arc::new(InProcessAdapter {
+            journal: self.journal.clone(),
+            fence: runtime.leadership.fence(InProcessHub::NAMESPACE),
+        });
+        let restarts = runtime.metrics.restarts(Role::Hub);
+        self.journal.ledger.lock().attach(runtime);
         let tenancy = Arc::new(*self);
         let children = vec![supervise_task(restarts, "hub", move || remind(tenancy.clone()))];
         ready(Ok(Started { hub, children })).boxed_local()
@@ -75,9 +81,9 @@ async fn remind(tenancy: Arc<Tenancy>) {
     }
 }
 
-struct Clerk {
+struct InProcessAdapter {
     journal: Arc<Journal>,
-    gate: Gate,
+    fence: WriteFence,
 }
 
 /// The actors take it that news of a change is on its way.
@@ -85,15 +91,15 @@ fn overtaken() -> HubError {
     RequestError::NotLeading.into()
 }
 
-impl Clerk {
+impl InProcessAdapter {
     fn edit<'a>(
         &'a self,
         work: &'a WorkSource,
         change: impl FnOnce(Intent) -> Edit + Send + 'static,
     ) -> HubFuture<'a, u64> {
-        let (uid, gate) = (work.record.uid.clone(), self.gate.clone());
-        let edited = self.journal.edit(work.record.key.name(), Some(gate.clone()), move |ledger, name| {
-            let entry = ledger.works.get(name).filter(|entry| entry.is(&uid) && gate.is_open());
+        let (uid, fence) = (work.meta.uid.clone(), self.fence.clone());
+        let edited = self.journal.edit(work.meta.key.name(), Some(fence.clone()), move |ledger, name| {
+            let entry = ledger.works.get(name).filter(|entry| entry.is(&uid) && fence.is_open());
             Ok(change(entry.ok_or(InProcessError::WritesStopped)?.intent.clone()))
         });
         Box::pin(edited.map(|edited| {
@@ -105,8 +111,8 @@ impl Clerk {
     }
 }
 
-impl Hub for Clerk {
-    fn record_intent<'a>(&'a self, work: &'a WorkSource, record: &'a WorkRecord) -> HubFuture<'a, u64> {
+impl Hub for InProcessAdapter {
+    fn store_record<'a>(&'a self, work: &'a WorkSource, record: &'a WorkRecord) -> HubFuture<'a, u64> {
         let record = record.clone();
         self.edit(work, move |mut intent| {
             intent.set_record(&record);
@@ -126,11 +132,11 @@ impl Hub for Clerk {
     }
 
     /// There is no object to put an Event on, and the Work actor has logged the notice.
-    fn announce<'a>(&'a self, _: &'a WorkSource, _: &'a Notice) -> HubFuture<'a, ()> {
+    fn announce<'a>(&'a self, _: &'a WorkSource, _: &'a EventRecord) -> HubFuture<'a, ()> {
         ready(Ok(())).boxed()
     }
 
-    fn release_work<'a>(&'a self, work: &'a WorkSource) -> HubFuture<'a, ()> {
+    fn remove_finalizer<'a>(&'a self, work: &'a WorkSource) -> HubFuture<'a, ()> {
         self.edit(work, |_| Edit::Remove).map(|removed| removed.map(drop)).boxed()
     }
 
@@ -139,6 +145,6 @@ impl Hub for Clerk {
         member: &'a MemberSource,
         status: &'a MemberClusterStatus,
     ) -> HubFuture<'a, u64> {
-        ready(self.journal.ledger.lock().put_member_status(&member.record, status).ok_or_else(overtaken)).boxed()
+        ready(self.journal.ledger.lock().put_member_status(&member.meta, status).ok_or_else(overtaken)).boxed()
     }
 }

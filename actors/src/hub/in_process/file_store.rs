@@ -1,7 +1,11 @@
 use std::{
     collections::BTreeMap,
-    fs::{self, File, TryLockError},
-    io::{self, Write},
+    fs::{
+        File, TryLockError, {self},
+    },
+    io::{
+        Write, {self},
+    },
     path::{Path, PathBuf},
     sync::Arc,
 };

@@ -7,10 +7,8 @@ use sha2::{Digest, Sha256};
 use super::{InProcessError, error::check_name};
 use crate::{
     api::{Health, OnDelete, WorkSpec, WorkStatus, WorkSummary, conditions},
-    rules::{
-        identity::Kind,
-        record::{ObjectSet, WorkRecord},
-    },
+    hub_api::{ObjectSet, WorkRecord},
+    object::identity::Kind,
 };
 
 const FORMAT: u32 = 1;

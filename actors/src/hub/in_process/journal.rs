@@ -10,7 +10,7 @@ use super::{
     ledger::{Edit, Ledger},
     store::AnyStore,
 };
-use crate::{rules::identity::fingerprint, runtime::Gate};
+use crate::{object::identity::fingerprint, runtime::WriteFence};
 
 const STORE_DEADLINE: Duration = Duration::from_secs(30);
 /// The most calls to the store at once.
@@ -42,21 +42,21 @@ impl Journal {
     pub async fn edit(
         self: &Arc<Self>,
         work: &str,
-        gate: Option<Gate>,
+        fence: Option<WriteFence>,
         decide: impl FnOnce(&Ledger, &str) -> Result<Edit, InProcessError> + Send + 'static,
     ) -> Result<u64, InProcessError> {
         let (journal, work) = (self.clone(), work.to_owned());
         let task = self.host.spawn(async move {
             let _lane = journal.lanes[fingerprint(&work) as usize % LANES].lock().await;
             let edit = decide(&journal.ledger.lock(), &work)?;
-            journal.store(&work, &edit, gate).await?;
+            journal.store(&work, &edit, fence).await?;
             Ok(journal.ledger.lock().commit(&work, edit))
         });
         let lost = || InProcessError::Store("it panicked, or the tokio runtime that opened the hub has ended".into());
         task.await.unwrap_or_else(|_| Err(lost()))
     }
 
-    async fn store(&self, work: &str, edit: &Edit, gate: Option<Gate>) -> Result<(), InProcessError> {
+    async fn store(&self, work: &str, edit: &Edit, fence: Option<WriteFence>) -> Result<(), InProcessError> {
         let intent = match edit {
             Edit::Put { intent, .. } | Edit::Abandon(intent) => Some(&**intent),
             Edit::Remove => None,
@@ -72,8 +72,8 @@ impl Journal {
         let record = intent.map(serde_json::to_string).transpose();
         let record = record.map_err(|error| InProcessError::Store(error.into()))?;
         let put = in_time(async { self.store.put(work, record.as_deref()).await });
-        match gate {
-            Some(gate) => gate.pass(put).await.unwrap_or(Err(InProcessError::WritesStopped)),
+        match fence {
+            Some(fence) => fence.pass(put).await.unwrap_or(Err(InProcessError::WritesStopped)),
             None => put.await,
         }
     }

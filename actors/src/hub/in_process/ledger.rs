@@ -11,14 +11,15 @@ use tokio::sync::watch;
 use super::{InProcessError, InProcessHub, MemberConfig, changes::Listener, intent::Intent};
 use crate::{
     api::{MemberClusterStatus, WorkStatus, WorkTemplate},
-    boundary::{MemberSource, Record, SuspendRequest, WorkSource},
-    cluster::Core,
-    rules::{identity::Key, manifest::Spec, packed::Packed},
-    runtime::Gate,
+    context::RuntimeContext,
+    hub_api::{MemberSource, ResourceMeta, SuspendRequest, WorkSource},
+    object::{identity::Key, packed::Packed},
+    rules::manifest::Spec,
+    runtime::WriteFence,
 };
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Fate {
+pub(super) enum DeletionState {
     Kept,
     Deleted,
     Abandoned,
@@ -32,7 +33,7 @@ pub(super) struct Entry {
     /// A save has failed, and may have been made all the same.
     pub in_doubt: bool,
     spec: Arc<Spec>,
-    pub fate: Fate,
+    pub deletion_state: DeletionState,
     /// What the current runtime last reported, as JSON.
     status: Option<Packed>,
     /// Rings at each change, and closes when the Work has gone.
@@ -45,11 +46,20 @@ impl Entry {
         let spec = Spec::new(&template, Err("the host has not submitted the Work since it started".into()));
         let spec = Arc::new(Spec { lists_only_recorded: true, ..spec });
         let changed = watch::Sender::default();
-        Self { uid, revision: uid, intent, in_doubt: false, spec, fate: Fate::Kept, status: None, changed }
+        Self {
+            uid,
+            revision: uid,
+            intent,
+            in_doubt: false,
+            spec,
+            deletion_state: DeletionState::Kept,
+            status: None,
+            changed,
+        }
     }
 
     fn generation(&self) -> i64 {
-        self.intent.generation.saturating_add((self.fate != Fate::Kept).into())
+        self.intent.generation.saturating_add((self.deletion_state != DeletionState::Kept).into())
     }
 
     pub fn has_spec(&self) -> bool {
@@ -67,23 +77,23 @@ impl Entry {
 
     fn source(&self, name: &str) -> WorkSource {
         let recalled = || Packed::of(self.intent.inventory.as_ref()?);
-        let deleting = self.fate != Fate::Kept;
-        let record = Record {
+        let deleting = self.deletion_state != DeletionState::Kept;
+        let meta = ResourceMeta {
             revision: self.revision,
             generation: self.generation(),
             deleting,
             // One that has created nothing need not wait for its member.
-            abandoned: self.fate == Fate::Abandoned || deleting && self.intent.kinds.is_empty(),
+            abandoned: self.deletion_state == DeletionState::Abandoned || deleting && self.intent.kinds.is_empty(),
             status: self.status.clone().or_else(recalled),
-            ..Record::held(key(name), self.uid)
+            ..ResourceMeta::with_finalizer(key(name), self.uid)
         };
         WorkSource {
-            record,
+            meta,
             member: key(&self.intent.member),
             spec: self.spec.clone(),
             loading: false,
             suspend: if self.intent.suspended { SuspendRequest::Suspend } else { SuspendRequest::Run },
-            recorded: self.intent.record(),
+            record: self.intent.record(),
         }
     }
 }
@@ -115,9 +125,9 @@ pub(super) struct Ledger {
     pub all_submitted: bool,
     /// A runtime has this hub, or is about to.
     pub reserved: bool,
-    core: Option<Arc<Core>>,
+    runtime: Option<Arc<RuntimeContext>>,
     /// Of the last runtime. It stays closed after that has stopped, since the store may be another leader's by then.
-    gate: Option<Gate>,
+    fence: Option<WriteFence>,
     /// Gives revisions and UIDs.
     counter: u64,
     pub listeners: Vec<Weak<Mutex<Listener>>>,
@@ -126,8 +136,8 @@ pub(super) struct Ledger {
 impl Ledger {
     pub fn recall(records: BTreeMap<String, String>) -> Result<Self, InProcessError> {
         let mut ledger = Self::default();
-        for (name, record) in records {
-            let entry = Entry::new(ledger.count(), Intent::decode(&name, &record)?);
+        for (name, meta) in records {
+            let entry = Entry::new(ledger.count(), Intent::decode(&name, &meta)?);
             ledger.unclaimed.insert(name.clone());
             ledger.works.insert(name, entry);
         }
@@ -139,54 +149,54 @@ impl Ledger {
         self.counter
     }
 
-    pub fn gate(&self) -> Option<Gate> {
-        self.gate.clone()
+    pub fn fence(&self) -> Option<WriteFence> {
+        self.fence.clone()
     }
 
     pub fn entry(&self, name: &str) -> Result<&Entry, InProcessError> {
         self.works.get(name).ok_or_else(|| InProcessError::NotFound(name.to_owned()))
     }
 
-    pub fn attach(&mut self, core: Arc<Core>) {
-        self.members.values().for_each(|member| core.directory.put_member(member.clone()));
+    pub fn attach(&mut self, runtime: Arc<RuntimeContext>) {
+        self.members.values().for_each(|member| runtime.hub_cache.put_member(member.clone()));
         // Subscriptions need not wait for the Works, which the host may be working out from them.
-        core.directory.set_synced(InProcessHub::NAMESPACE, false);
-        self.gate = Some(core.authority.gate(InProcessHub::NAMESPACE));
-        self.core = Some(core);
+        runtime.hub_cache.set_synced(InProcessHub::NAMESPACE, false);
+        self.fence = Some(runtime.leadership.fence(InProcessHub::NAMESPACE));
+        self.runtime = Some(runtime);
         self.publish_all();
     }
 
     /// What a runtime reported does not outlast it, since nothing keeps it true.
     pub fn detach(&mut self) {
-        (self.core, self.reserved) = (None, false);
+        (self.runtime, self.reserved) = (None, false);
         self.works.values_mut().for_each(|entry| entry.status = None);
-        self.members.values_mut().for_each(|member| member.record.status = None);
+        self.members.values_mut().for_each(|member| member.meta.status = None);
     }
 
     pub fn complete(&mut self) {
         if !self.all_submitted {
             for name in std::mem::take(&mut self.unclaimed) {
                 let abandoned = self.works.get(&name).is_some_and(|entry| entry.intent.abandoned);
-                self.doom(&name, if abandoned { Fate::Abandoned } else { Fate::Deleted });
+                self.doom(&name, if abandoned { DeletionState::Abandoned } else { DeletionState::Deleted });
             }
             self.all_submitted = true;
             self.publish_all();
         }
     }
 
-    fn core_for_works(&self) -> Option<&Core> {
-        self.core.as_deref().filter(|_| self.all_submitted)
+    fn core_for_works(&self) -> Option<&RuntimeContext> {
+        self.runtime.as_deref().filter(|_| self.all_submitted)
     }
 
     fn publish_all(&self) {
-        let Some(core) = self.core_for_works() else { return };
+        let Some(runtime) = self.core_for_works() else { return };
         // Each is first announced as loading, so that none removes an object that a later one lists.
         for loading in [true, false] {
             for (name, entry) in &self.works {
-                core.directory.put_work(WorkSource { loading, ..entry.source(name) });
+                runtime.hub_cache.put_work(WorkSource { loading, ..entry.source(name) });
             }
         }
-        core.directory.set_synced(InProcessHub::NAMESPACE, true);
+        runtime.hub_cache.set_synced(InProcessHub::NAMESPACE, true);
     }
 
     /// Passes a change on, and returns its revision.
@@ -197,8 +207,8 @@ impl Ledger {
             entry.changed.send_replace(());
         }
         match (self.core_for_works(), self.works.get(name)) {
-            (Some(core), Some(entry)) => core.directory.put_work(entry.source(name)),
-            (Some(core), None) => core.directory.remove_work(&key(name)),
+            (Some(runtime), Some(entry)) => runtime.hub_cache.put_work(entry.source(name)),
+            (Some(runtime), None) => runtime.hub_cache.remove_work(&key(name)),
             (None, _) => {}
         }
         revision
@@ -208,9 +218,9 @@ impl Ledger {
         self.listeners.retain(|listener| listener.upgrade().map(|found| found.lock().note(name, exists)).is_some());
     }
 
-    pub fn doom(&mut self, name: &str, fate: Fate) {
-        if let Some(entry) = self.works.get_mut(name).filter(|entry| entry.fate < fate) {
-            entry.fate = fate;
+    pub fn doom(&mut self, name: &str, deletion_state: DeletionState) {
+        if let Some(entry) = self.works.get_mut(name).filter(|entry| entry.deletion_state < deletion_state) {
+            entry.deletion_state = deletion_state;
             self.publish(name);
         }
     }
@@ -219,7 +229,7 @@ impl Ledger {
     pub fn commit(&mut self, name: &str, edit: Edit) -> u64 {
         if let Edit::Abandon(intent) = edit {
             self.commit(name, Edit::Put { intent, spec: None, status: None });
-            self.doom(name, Fate::Abandoned);
+            self.doom(name, DeletionState::Abandoned);
             return self.counter;
         }
         let Edit::Put { intent, spec, status } = edit else {
@@ -243,32 +253,32 @@ impl Ledger {
     }
 
     pub fn put_member(&mut self, name: &str, config: MemberConfig) {
-        let (labels, reach) = (config.labels.clone(), config.into_reach());
-        let record = match self.members.get(name) {
-            Some(old) if old.reach == reach => old.record.clone(),
-            Some(old) => Record { generation: old.record.generation + 1, status: None, ..old.record.clone() },
-            None => Record::held(key(name), self.count()),
+        let (labels, connection_spec) = (config.labels.clone(), config.into_connection_spec());
+        let meta = match self.members.get(name) {
+            Some(old) if old.connection_spec == connection_spec => old.meta.clone(),
+            Some(old) => ResourceMeta { generation: old.meta.generation + 1, status: None, ..old.meta.clone() },
+            None => ResourceMeta::with_finalizer(key(name), self.count()),
         };
-        self.publish_member(MemberSource { record, labels, reach });
+        self.publish_member(MemberSource { meta, labels, connection_spec });
     }
 
     /// Returns its revision, or `None` if the member is no longer the one that the status is about.
-    pub fn put_member_status(&mut self, about: &Record, status: &MemberClusterStatus) -> Option<u64> {
-        let is_same = |now: &&MemberSource| now.record.uid == about.uid && now.record.generation == about.generation;
+    pub fn put_member_status(&mut self, about: &ResourceMeta, status: &MemberClusterStatus) -> Option<u64> {
+        let is_same = |now: &&MemberSource| now.meta.uid == about.uid && now.meta.generation == about.generation;
         let mut member = self.members.get(about.key.name()).filter(is_same)?.clone();
-        member.record.status = Packed::of(status);
+        member.meta.status = Packed::of(status);
         Some(self.publish_member(member))
     }
 
     fn publish_member(&mut self, mut member: MemberSource) -> u64 {
-        member.record.revision = self.count();
-        self.core.iter().for_each(|core| core.directory.put_member(member.clone()));
-        self.members.insert(member.record.key.name().to_owned(), member);
+        member.meta.revision = self.count();
+        self.runtime.iter().for_each(|runtime| runtime.hub_cache.put_member(member.clone()));
+        self.members.insert(member.meta.key.name().to_owned(), member);
         self.counter
     }
 
     pub fn remove_member(&mut self, name: &str) {
         self.members.remove(name);
-        self.core.iter().for_each(|core| core.directory.remove_member(&key(name)));
+        self.runtime.iter().for_each(|runtime| runtime.hub_cache.remove_member(&key(name)));
     }
 }

@@ -4,9 +4,9 @@ use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 
 use super::InProcessError;
 use crate::{
-    boundary::{Credentials, Reach},
     client::{Allowances, read_kubeconfig},
-    rules::identity::fingerprint,
+    hub_api::{ConnectionSpec, Credentials},
+    object::identity::fingerprint,
 };
 
 /// How to reach a member. A [`kube::Config`] converts into one.
@@ -63,12 +63,12 @@ impl MemberConfig {
         Self { cluster_id: Some(uid.into()), ..self }
     }
 
-    pub(super) fn into_reach(self) -> Reach {
+    pub(super) fn into_connection_spec(self) -> ConnectionSpec {
         let config = self.config;
         // Its debug form has every setting, but hides the secrets.
         let secrets = (serde_json::to_string(&config.auth_info).ok(), &config.headers);
         let fingerprint = fingerprint((format!("{config:?}"), secrets));
-        Reach {
+        ConnectionSpec {
             credentials: Credentials::Ready { access: Arc::new(config.into()), fingerprint },
             namespaces: self.namespaces,
             pinned_id: self.cluster_id,

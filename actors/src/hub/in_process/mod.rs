@@ -26,14 +26,12 @@ use self::{
     error::check_name,
     intent::Intent,
     journal::Journal,
-    ledger::{Edit, Entry, Fate, Ledger},
+    ledger::{DeletionState, Edit, Entry, Ledger},
 };
 use crate::{
     api::{MemberClusterStatus, WorkSpec, WorkStatus},
-    rules::{
-        identity::is_dns_label,
-        manifest::{Manifest, Spec},
-    },
+    object::identity::is_dns_label,
+    rules::manifest::{Manifest, Spec},
 };
 
 /// A hub with no API server and no CRDs: the host gives it members and Works as values. Clones are the same hub.
@@ -86,7 +84,7 @@ impl InProcessHub {
 
     /// Whether the member answers, and if not why. It is `None` until a runtime has tried it.
     pub fn member_status(&self, name: &str) -> Option<MemberClusterStatus> {
-        self.0.ledger.lock().members.get(name)?.record.status()
+        self.0.ledger.lock().members.get(name)?.meta.status()
     }
 
     /// Creates or replaces a Work, and returns once the store has it. A suspended Work stays suspended.
@@ -120,7 +118,7 @@ impl InProcessHub {
 
     /// Begins to remove the Work and its objects, if it exists. [`wait_deleted`](Self::wait_deleted) awaits the end.
     pub fn delete(&self, work: &str) {
-        self.0.ledger.lock().doom(work, Fate::Deleted);
+        self.0.ledger.lock().doom(work, DeletionState::Deleted);
     }
 
     /// Like [`delete`](Self::delete), but leaves the objects as they are. It is for a member that has gone for good.
@@ -202,7 +200,7 @@ impl InProcessHub {
         let decide = move |ledger: &Ledger, work: &str| {
             let old = ledger.works.get(work);
             let mut intent = old.map_or_else(|| Intent::new(&member), |old| old.intent.clone());
-            if old.is_some_and(|old| old.fate != Fate::Kept) {
+            if old.is_some_and(|old| old.deletion_state != DeletionState::Kept) {
                 return Err(InProcessError::Deleting(work.to_owned()));
             }
             if intent.member != member {
@@ -234,8 +232,8 @@ impl InProcessHub {
         work: &str,
         decide: impl FnOnce(&Ledger, &str) -> Result<Edit, InProcessError> + Send + 'static,
     ) -> Result<(), InProcessError> {
-        let gate = self.0.ledger.lock().gate();
-        self.0.edit(work, gate, decide).await.map(drop)
+        let fence = self.0.ledger.lock().fence();
+        self.0.edit(work, fence, decide).await.map(drop)
     }
 }
 

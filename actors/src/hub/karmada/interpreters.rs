@@ -6,7 +6,7 @@ use parking_lot::RwLock;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::rules::identity::Kind;
+use crate::object::identity::Kind;
 
 /// The kinds for which Karmada ships Lua rules.
 const BUNDLED: [(&str, &str, &[&str]); 14] = [

@@ -4,12 +4,14 @@ use serde_json::Value;
 
 use crate::{
     api::annotations::{HASH, SEAL},
-    rules::{
+    object::{
         identity::{Identity, Key, Kind},
-        marks::{Marks, seal},
         metadata::Metadata,
-        pointer::{self, annotate, unannotate},
+        pointer::{
+            annotate, unannotate, {self},
+        },
     },
+    rules::marks::{Marks, seal},
 };
 
 const MANAGED: &str = "karmada.io/managed";

@@ -14,10 +14,10 @@ use serde_json::{Value, json};
 
 use super::{FINALIZER, Karmada, works::Works};
 use crate::{
-    boundary::{Credentials, MemberSource, Reach, Record},
     client::{Access, Allowances, read_kubeconfig},
     hub::{api_server::Stored, secrets::Secrets},
-    rules::{
+    hub_api::{ConnectionSpec, Credentials, MemberSource, ResourceMeta},
+    object::{
         identity::{Key, fingerprint},
         metadata::Metadata,
     },
@@ -88,8 +88,8 @@ impl ClusterSpec {
     }
 }
 
-fn is_ready(record: &Record) -> bool {
-    let status: Value = record.status().unwrap_or_default();
+fn is_ready(meta: &ResourceMeta) -> bool {
+    let status: Value = meta.status().unwrap_or_default();
     let mut conditions = status["conditions"].as_array().into_iter().flatten();
     conditions.any(|found| found["type"] == "Ready" && found["status"] == "True")
 }
@@ -109,7 +109,7 @@ impl<'a> Members<'a> {
 
     pub fn put(&self, metadata: &Metadata, json: &str) {
         let key = self.hub.member(metadata.name());
-        let Stored { record, spec, .. } = Stored::read(key.clone(), metadata, json, FINALIZER);
+        let Stored { meta, spec, .. } = Stored::read(key.clone(), metadata, json, FINALIZER);
         let spec: ClusterSpec = serde_json::from_str(spec).unwrap_or_else(|_| {
             tracing::warn!(cluster = key.name(), "the Cluster is left alone, because its spec is malformed");
             ClusterSpec::default()
@@ -118,14 +118,15 @@ impl<'a> Members<'a> {
             return self.remove(key.name());
         }
         self.secrets.set_uses(&key, spec.secret().into_iter().collect());
-        let reach = Reach { credentials: self.credentials(&spec), namespaces: Vec::new(), pinned_id: None };
+        let connection_spec =
+            ConnectionSpec { credentials: self.credentials(&spec), namespaces: Vec::new(), pinned_id: None };
         self.specs.borrow_mut().insert(key.clone(), spec);
 
         // Karmada holds the Cluster and writes its status. It gives up on one that is being deleted and is not Ready.
-        let abandoned = record.abandoned || record.deleting && !is_ready(&record);
-        let record = Record { abandoned, held: true, deleting: false, status: None, ..record };
+        let abandoned = meta.abandoned || meta.deleting && !is_ready(&meta);
+        let meta = ResourceMeta { abandoned, has_finalizer: true, deleting: false, status: None, ..meta };
         let labels = metadata.labels().into_iter().map(|(key, value)| (key.to_owned(), value.to_owned())).collect();
-        self.hub.core.directory.put_member(MemberSource { record, labels, reach });
+        self.hub.runtime.hub_cache.put_member(MemberSource { meta, labels, connection_spec });
         self.works.admit(&key);
     }
 
@@ -134,16 +135,19 @@ impl<'a> Members<'a> {
         self.works.park(&key);
         self.secrets.set_uses(&key, Vec::new());
         self.specs.borrow_mut().remove(&key);
-        self.hub.core.directory.remove_member(&key);
+        self.hub.runtime.hub_cache.remove_member(&key);
     }
 
     /// Its Secret has changed.
     pub fn refresh(&self, key: &Key) {
         if let Some(spec) = self.specs.borrow().get(key) {
-            let directory = &self.hub.core.directory;
-            let Some(member) = directory.roster(key).and_then(|roster| roster.member()) else { return };
-            let reach = Reach { credentials: self.credentials(spec), ..member.reach.clone() };
-            directory.put_member(MemberSource { reach, ..Arc::unwrap_or_clone(member) });
+            let hub_cache = &self.hub.runtime.hub_cache;
+            let Some(member) = hub_cache.member_cache(key).and_then(|member_cache| member_cache.member()) else {
+                return;
+            };
+            let connection_spec =
+                ConnectionSpec { credentials: self.credentials(spec), ..member.connection_spec.clone() };
+            hub_cache.put_member(MemberSource { connection_spec, ..Arc::unwrap_or_clone(member) });
         }
     }
 

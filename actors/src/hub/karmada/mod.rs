@@ -1,6 +1,6 @@
 //! The hub of an existing Karmada installation, in place of its `execution` and `workStatus` controllers.
 
-mod conventions;
+mod dialect;
 mod interpreters;
 mod marks;
 mod members;
@@ -24,21 +24,22 @@ use parking_lot::Mutex;
 use serde_json::Value;
 
 use self::{
-    conventions::KarmadaConventions, interpreters::Interpreters, marks::KarmadaMarks, members::Members, status::Status,
+    dialect::KarmadaDialect, interpreters::Interpreters, marks::KarmadaMarks, members::Members, status::Status,
     works::Works,
 };
 use super::{
     Adapter, HubConfig, ReadState, Started,
     api_server::{ApiServer, Writer},
     secrets::watch_secrets,
-    watch::{Sighting, Watch},
+    watch::{Watch, WatchEvent},
 };
 use crate::{
     api::{MemberClusterStatus, WorkStatus},
-    boundary::{Hub, HubError, HubFuture, MemberSource, Publication, Publisher, WorkSource},
     client::{Call, ConnectError, Resource},
-    cluster::{Bundles, Core},
-    rules::{identity::Key, notices::Notice, policy::Policy, record::WorkRecord},
+    context::{Bundles, RuntimeContext},
+    hub_api::{Hub, HubError, HubFuture, MemberSource, Publication, Publisher, WorkRecord, WorkSource},
+    object::identity::Key,
+    rules::{policy::Policy, status::events::EventRecord},
     runtime::{Role, error_chain, supervise_task},
 };
 
@@ -86,24 +87,24 @@ struct Setup {
 
 impl Adapter for Setup {
     fn policy(&self, policy: Policy) -> Policy {
-        let conventions = Box::new(KarmadaConventions(self.interpreters.clone()));
-        Policy { marks: Box::new(KarmadaMarks), conventions, protects_data: false, ..policy }
+        let dialect = Box::new(KarmadaDialect(self.interpreters.clone()));
+        Policy { marks: Box::new(KarmadaMarks), dialect, protects_data: false, ..policy }
     }
 
     fn work_state(&self) -> ReadState {
         work_state::read
     }
 
-    fn start(self: Box<Self>, core: Arc<Core>) -> LocalBoxFuture<'static, Result<Started, ConnectError>> {
+    fn start(self: Box<Self>, runtime: Arc<RuntimeContext>) -> LocalBoxFuture<'static, Result<Started, ConnectError>> {
         Box::pin(async move {
-            let restarts = core.metrics.restarts(Role::Hub);
+            let restarts = runtime.metrics.restarts(Role::Hub);
             let hub = Arc::new(Karmada {
-                server: ApiServer::open(self.config, &core).await?,
+                server: ApiServer::open(self.config, &runtime).await?,
                 interpreters: self.interpreters,
                 works: Resource::known("work.karmada.io", "v1alpha1", "Work", "works", true),
                 logged: Mutex::default(),
                 announced: Mutex::default(),
-                core,
+                runtime,
             });
             Ok(Started {
                 hub: hub.clone(),
@@ -114,7 +115,7 @@ impl Adapter for Setup {
 }
 
 struct Karmada {
-    core: Arc<Core>,
+    runtime: Arc<RuntimeContext>,
     server: ApiServer,
     interpreters: Arc<Interpreters>,
     works: Resource,
@@ -135,7 +136,7 @@ impl Karmada {
 
     /// Watches the hub, and keeps the directory up to date.
     async fn feed(self: Arc<Self>) {
-        let (connection, directory) = (&self.server.connection, &self.core.directory);
+        let (connection, hub_cache) = (&self.server.connection, &self.runtime.hub_cache);
         let clusters = Resource::known("cluster.karmada.io", "v1alpha1", "Cluster", "clusters", false);
         let [scripts, webhooks] = ["ResourceInterpreterCustomization", "ResourceInterpreterWebhookConfiguration"]
             .map(|kind| Resource::known("config.karmada.io", "v1alpha1", kind, &(kind.to_lowercase() + "s"), false));
@@ -146,9 +147,9 @@ impl Karmada {
         let unlisted = RefCell::new(vec![&clusters, &self.works, &scripts, &webhooks]);
         let listed = |resource: &Resource| {
             unlisted.borrow_mut().retain(|other| *other != resource);
-            if unlisted.borrow().is_empty() && !directory.is_synced() {
+            if unlisted.borrow().is_empty() && !hub_cache.is_synced() {
                 tracing::info!("synced with the hub");
-                directory.set_synced("", true);
+                hub_cache.set_synced("", true);
             }
         };
         let watch = |resource| Watch { connection, resource, namespace: "", metadata_only: false };
@@ -161,25 +162,26 @@ impl Karmada {
             };
             let sources = self.interpreters.sources();
             let known = sources.iter().filter_map(|source| Some(Key::new("", source.strip_prefix(&prefix)?)));
-            let receive = |sighting: Sighting| match sighting {
-                Sighting::Present(key, _, json) => set(key, serde_json::from_str(json).unwrap_or_default()),
-                Sighting::Gone(key) => set(key, Value::Null),
-                Sighting::Listed => listed(resource),
+            let receive = |event: WatchEvent| match event {
+                WatchEvent::Present(key, _, json) => set(key, serde_json::from_str(json).unwrap_or_default()),
+                WatchEvent::Gone(key) => set(key, Value::Null),
+                WatchEvent::Listed => listed(resource),
             };
             watch(resource).run(known, receive).await;
         };
-        let known_clusters = directory.rosters().into_iter().map(|roster| Key::new("", roster.key.name()));
+        let known_clusters =
+            hub_cache.member_caches().into_iter().map(|member_cache| Key::new("", member_cache.key.name()));
         tokio::join!(
-            watch(&clusters).run(known_clusters, |sighting| match sighting {
-                Sighting::Present(_, metadata, json) => members.put(&metadata, json),
-                Sighting::Gone(key) => members.remove(key.name()),
-                Sighting::Listed => listed(&clusters),
+            watch(&clusters).run(known_clusters, |event| match event {
+                WatchEvent::Present(_, metadata, json) => members.put(&metadata, json),
+                WatchEvent::Gone(key) => members.remove(key.name()),
+                WatchEvent::Listed => listed(&clusters),
             }),
-            watch(&self.works).run_for_bundles((directory, Bundles::Works), directory.work_keys(), |sighting| {
-                match sighting {
-                    Sighting::Present(key, metadata, json) => works.put(&key, &metadata, json),
-                    Sighting::Gone(key) => works.remove(&key),
-                    Sighting::Listed => listed(&self.works),
+            watch(&self.works).run_for_bundles((hub_cache, Bundles::Works), hub_cache.work_keys(), |event| {
+                match event {
+                    WatchEvent::Present(key, metadata, json) => works.put(&key, &metadata, json),
+                    WatchEvent::Gone(key) => works.remove(&key),
+                    WatchEvent::Listed => listed(&self.works),
                 }
             }),
             follow_interpreters(&scripts),
@@ -214,49 +216,49 @@ impl Karmada {
         if events["items"].as_array().into_iter().flatten().any(|event| event["message"] == *message) {
             return Ok(());
         }
-        self.announce(work, &Notice { warning: true, reason: NOT_RUN.to_owned(), message }).await
+        self.announce(work, &EventRecord { warning: true, reason: NOT_RUN.to_owned(), message }).await
     }
 }
 
 /// No Work is ever torn down, because Karmada empties a member by deleting the namespace of its Works.
 impl Hub for Karmada {
-    fn record_intent<'a>(&'a self, work: &'a WorkSource, record: &'a WorkRecord) -> HubFuture<'a, u64> {
-        async move { self.writer().hold(&self.works, &work.record, FINALIZER, Some(record)).await }.boxed()
+    fn store_record<'a>(&'a self, work: &'a WorkSource, record: &'a WorkRecord) -> HubFuture<'a, u64> {
+        async move { self.writer().hold(&self.works, &work.meta, FINALIZER, Some(record)).await }.boxed()
     }
 
-    fn recall_status(&self, work: &WorkSource) -> Option<WorkStatus> {
-        work.record.status::<Status>().map(|stored| stored.recall(work.record.generation))
+    fn stored_status(&self, work: &WorkSource) -> Option<WorkStatus> {
+        work.meta.status::<Status>().map(|stored| stored.recall(work.meta.generation))
     }
 
     fn publish_status<'a>(&'a self, work: &'a WorkSource, status: WorkStatus, by: Publisher<'a>) -> Publication<'a> {
         Box::pin(async move {
             self.warn_of_interpreters(work).await;
-            let stored: Status = by.writer.stored(&work.record).unwrap_or_default();
+            let stored: Status = by.writer.stored(&work.meta).unwrap_or_default();
             let status = Status::translate(&status, &stored, work);
-            let write = async |status: &Status| self.writer().write_status(&self.works, &work.record, status).await;
-            let published = by.publish(status, Some(&stored), &work.record, write).await?;
-            Ok(published.map(|written| written.notices(&stored)))
+            let write = async |status: &Status| self.writer().write_status(&self.works, &work.meta, status).await;
+            let published = by.publish(status, Some(&stored), &work.meta, write).await?;
+            Ok(published.map(|written| written.events(&stored)))
         })
     }
 
-    fn announce<'a>(&'a self, work: &'a WorkSource, notice: &'a Notice) -> HubFuture<'a, ()> {
-        async move { self.writer().announce(&self.works, &work.record, notice).await }.boxed()
+    fn announce<'a>(&'a self, work: &'a WorkSource, event: &'a EventRecord) -> HubFuture<'a, ()> {
+        async move { self.writer().announce(&self.works, &work.meta, event).await }.boxed()
     }
 
     fn is_current<'a>(&'a self, work: &'a WorkSource) -> HubFuture<'a, bool> {
-        self.server.is_current(&self.works, &work.record).boxed()
+        self.server.is_current(&self.works, &work.meta).boxed()
     }
 
     fn store_orphan_request<'a>(&'a self, work: &'a WorkSource) -> HubFuture<'a, ()> {
-        async move { self.writer().store_orphan_request(&self.works, &work.record).await.map(drop) }.boxed()
+        async move { self.writer().store_orphan_request(&self.works, &work.meta).await.map(drop) }.boxed()
     }
 
-    fn release_work<'a>(&'a self, work: &'a WorkSource) -> HubFuture<'a, ()> {
-        async move { self.writer().release(&self.works, &work.record, FINALIZER).await }.boxed()
+    fn remove_finalizer<'a>(&'a self, work: &'a WorkSource) -> HubFuture<'a, ()> {
+        async move { self.writer().release(&self.works, &work.meta, FINALIZER).await }.boxed()
     }
 
     /// A Cluster's status stays Karmada's.
     fn write_member_status<'a>(&'a self, member: &'a MemberSource, _: &'a MemberClusterStatus) -> HubFuture<'a, u64> {
-        ok(member.record.revision).boxed()
+        ok(member.meta.revision).boxed()
     }
 }

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::rules::{options::Retain, pointer};
+use crate::{object::pointer, rules::manifest::options::Retain};
 
 pub(super) fn rule(manifest: &Value) -> Option<Retain> {
     Some(match (manifest["apiVersion"].as_str()?, manifest["kind"].as_str()?) {

@@ -4,20 +4,21 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::conventions::CONFLICT_RESOLUTION;
+use super::dialect::CONFLICT_RESOLUTION;
 use crate::{
     api::{
         ManifestStatus, Trimmed, WorkStatus, annotations,
         conditions::{APPLIED, DELETING, READY, STATUS_TRIMMED, SUSPENDED},
     },
-    boundary::WorkSource,
+    hub_api::WorkSource,
+    object::identity::Kind,
     rules::{
-        identity::Kind,
         manifest::Manifest,
-        meaning,
-        notices::Notice,
-        summary::join,
-        trim::{Entry, Report},
+        status::{
+            events::EventRecord,
+            summary::join,
+            trim::{Entry, Report},
+        },
     },
 };
 
@@ -75,7 +76,7 @@ pub(super) struct Status {
 }
 
 fn condition(type_: &str, status: bool, reason: &str, message: impl Into<String>) -> Condition {
-    meaning::condition(type_, Some(status), reason, message.into(), 0)
+    crate::rules::status::condition(type_, Some(status), reason, message.into(), 0)
 }
 
 impl Status {
@@ -86,13 +87,13 @@ impl Status {
             true => condition(DISPATCHING, false, "SuspendDispatching", "Work dispatching is in a suspended state."),
             false => condition(DISPATCHING, true, DISPATCHING, "Work is being dispatched to member clusters."),
         };
-        let applied = match unreachable || work.spec.paused || work.record.deleting {
+        let applied = match unreachable || work.spec.paused || work.meta.deleting {
             true => stored.condition(APPLIED).cloned(),
             false => applied(native),
         };
         let is_news = |found: &&Condition| found.reason != "Running" || found.message.contains("annotation");
         let suspended = native.condition(SUSPENDED).filter(is_news).cloned();
-        let waiting = native.condition(APPLIED).filter(|_| work.record.deleting);
+        let waiting = native.condition(APPLIED).filter(|_| work.meta.deleting);
         let deleting = waiting.map(|why| condition(DELETING, true, "ObjectsRemain", &*why.message));
 
         let ours = [DISPATCHING, APPLIED, SUSPENDED, DELETING, STATUS_TRIMMED];
@@ -142,8 +143,8 @@ impl Status {
     }
 
     /// The Events for the change from `before`. There is none when all goes well.
-    pub fn notices(&self, before: &Self) -> Vec<Notice> {
-        let notice = |condition: &Condition| {
+    pub fn events(&self, before: &Self) -> Vec<EventRecord> {
+        let event = |condition: &Condition| {
             let earlier = before.condition(&condition.type_).map(|earlier| earlier.reason.as_str());
             let (warning, reason) = match (condition.type_.as_str(), condition.reason.as_str()) {
                 (_, reason) if earlier == Some(reason) => return None,
@@ -155,9 +156,9 @@ impl Status {
                 (SUSPENDED, SUSPENDED) => (false, SUSPENDED),
                 _ => return None,
             };
-            Some(Notice { warning, reason: reason.to_owned(), message: condition.message.clone() })
+            Some(EventRecord { warning, reason: reason.to_owned(), message: condition.message.clone() })
         };
-        self.conditions.iter().filter_map(notice).collect()
+        self.conditions.iter().filter_map(event).collect()
     }
 
     fn condition(&self, type_: &str) -> Option<&Condition> {

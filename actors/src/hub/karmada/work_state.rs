@@ -5,8 +5,8 @@ use serde::Deserialize;
 use super::status::Verdict;
 use crate::{
     api::conditions::{APPLIED, SUSPENDED},
-    boundary::WorkSource,
     hub::WorkState,
+    hub_api::WorkSource,
 };
 
 /// The reflected statuses are not decoded, since they can be large.
@@ -31,10 +31,10 @@ struct Line {
 }
 
 pub(super) fn read(work: &WorkSource) -> WorkState {
-    match (work.record.deleting, work.spec.paused) {
+    match (work.meta.deleting, work.spec.paused) {
         (true, _) => WorkState::Deleting,
         (_, true) => WorkState::Paused,
-        _ => by_status(&work.record.status().unwrap_or_default()),
+        _ => by_status(&work.meta.status().unwrap_or_default()),
     }
 }
 

@@ -8,14 +8,10 @@ use serde_json::value::RawValue;
 use super::{FINALIZER, Karmada, marks::WORK_NAME};
 use crate::{
     api::{OnDelete, WorkTemplate},
-    boundary::{SuspendRequest, WorkSource},
     hub::api_server::Stored,
-    rules::{
-        identity::Key,
-        manifest::{Manifest, Spec},
-        metadata::Metadata,
-        record::WorkRecord,
-    },
+    hub_api::{SuspendRequest, WorkRecord, WorkSource},
+    object::{identity::Key, metadata::Metadata},
+    rules::manifest::{Manifest, Spec},
 };
 
 /// Followed by the name of a Cluster, it is the namespace of that Cluster's Works.
@@ -72,8 +68,8 @@ fn suspend_request(work: &Stored, spec: &Spec, key: &str) -> SuspendRequest {
 /// Karmada names a Work after the kind of its one manifest, so that kind never changes and needs no record.
 fn work_record(work: &Stored, spec: &Spec) -> WorkRecord {
     match (work.work_record(), spec.readable()) {
-        (Some(record), _) => record,
-        (None, [only]) if annotation(only, WORK_NAME).as_deref() == Some(work.record.key.name()) => {
+        (Some(meta), _) => meta,
+        (None, [only]) if annotation(only, WORK_NAME).as_deref() == Some(work.meta.key.name()) => {
             WorkRecord { kinds: [only.kind.clone()].into(), ..WorkRecord::default() }
         }
         (None, _) => WorkRecord::default(),
@@ -97,27 +93,27 @@ impl<'a> Works<'a> {
 
     pub fn put(&self, key: &Key, metadata: &Metadata, json: &str) {
         let Some(member) = self.member(key) else { return };
-        let (directory, stored) = (&self.hub.core.directory, Stored::read(key.clone(), metadata, json, FINALIZER));
-        let spec = directory
+        let (hub_cache, stored) = (&self.hub.runtime.hub_cache, Stored::read(key.clone(), metadata, json, FINALIZER));
+        let spec = hub_cache
             .work(key)
-            .filter(|old| stored.record.has_spec_of(&old.record))
+            .filter(|old| stored.meta.has_spec_of(&old.meta))
             .map_or_else(|| Arc::new(read_spec(stored.spec)), |old| old.spec.clone());
-        if spec.paused && !stored.record.held || metadata.labels().get(SUPPRESSED.0) == Some(&SUPPRESSED.1) {
+        if spec.paused && !stored.meta.has_finalizer || metadata.labels().get(SUPPRESSED.0) == Some(&SUPPRESSED.1) {
             // It is storage for another controller.
             return self.remove(key);
         }
-        let suspend = suspend_request(&stored, &spec, &self.hub.core.policy.suspend_key);
-        let recorded = work_record(&stored, &spec);
-        let mut record = stored.record;
-        if let Some(old) = directory.work(key) {
-            record.inherit_orphan_request(&old.record);
+        let suspend = suspend_request(&stored, &spec, &self.hub.runtime.policy.suspend_key);
+        let record = work_record(&stored, &spec);
+        let mut meta = stored.meta;
+        if let Some(old) = hub_cache.work(key) {
+            meta.inherit_orphan_request(&old.meta);
         }
         // Whether a Work has the finalizer is up to its producer, so it is never added.
-        record.held |= !record.deleting;
+        meta.has_finalizer |= !meta.deleting;
 
-        let work = WorkSource { record, member: member.clone(), spec, loading: false, suspend, recorded };
-        if directory.roster(&member).is_some_and(|roster| roster.member().is_some()) {
-            directory.put_work(work);
+        let work = WorkSource { meta, member: member.clone(), spec, loading: false, suspend, record };
+        if hub_cache.member_cache(&member).is_some_and(|member_cache| member_cache.member().is_some()) {
+            hub_cache.put_work(work);
         } else {
             self.parked.borrow_mut().entry(member).or_default().insert(key.clone(), work);
         }
@@ -128,31 +124,31 @@ impl<'a> Works<'a> {
         if parked.get_mut(&member).is_some_and(|works| works.remove(key).is_some() && works.is_empty()) {
             parked.remove(&member);
         }
-        self.hub.core.directory.remove_work(key);
+        self.hub.runtime.hub_cache.remove_work(key);
     }
 
     /// The member is ours now.
     pub fn admit(&self, member: &Key) {
         let works = self.parked.borrow_mut().remove(member).unwrap_or_default();
-        works.into_values().for_each(|work| self.hub.core.directory.put_work(work));
+        works.into_values().for_each(|work| self.hub.runtime.hub_cache.put_work(work));
     }
 
     /// The member is no longer ours.
     pub fn park(&self, member: &Key) {
-        let directory = &self.hub.core.directory;
-        for work in directory.roster(member).iter().flat_map(|roster| roster.works()) {
-            let key = work.record.key.clone();
-            directory.remove_work(&key);
+        let hub_cache = &self.hub.runtime.hub_cache;
+        for work in hub_cache.member_cache(member).iter().flat_map(|member_cache| member_cache.works()) {
+            let key = work.meta.key.clone();
+            hub_cache.remove_work(&key);
             self.parked.borrow_mut().entry(member.clone()).or_default().insert(key, Arc::unwrap_or_clone(work));
         }
     }
 
     /// Has every Work planned anew, because the rules have changed.
     pub fn reconsider(&self) {
-        let directory = &self.hub.core.directory;
-        for work in directory.rosters().iter().flat_map(|roster| roster.works()) {
+        let hub_cache = &self.hub.runtime.hub_cache;
+        for work in hub_cache.member_caches().iter().flat_map(|member_cache| member_cache.works()) {
             let spec = Arc::new(spec(work.spec.paused, work.spec.on_delete, work.spec.manifests.clone()));
-            directory.put_work(WorkSource { spec, ..Arc::unwrap_or_clone(work) });
+            hub_cache.put_work(WorkSource { spec, ..Arc::unwrap_or_clone(work) });
         }
     }
 }

@@ -8,13 +8,13 @@ use std::{
 
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 
-use super::{Native, teardown::Janitor};
+use super::{Native, teardown::FinalizerSweeper};
 use crate::{
     api::{FINALIZER, KubeconfigRef, MANIFESTS_SECRET_TYPE, MemberClusterSpec, PAYLOAD_KEY_SECRET},
-    boundary::{Credentials, MemberSource, Reach},
     client::read_kubeconfig,
     hub::{api_server::Stored, secrets::Secrets},
-    rules::{
+    hub_api::{ConnectionSpec, Credentials, MemberSource},
+    object::{
         identity::{Key, fingerprint},
         metadata::Metadata,
     },
@@ -25,40 +25,40 @@ const USUAL_KEYS: [&str; 3] = ["kubeconfig", "value", "value.yaml"];
 
 pub(super) struct Members<'a> {
     hub: &'a Native,
-    janitor: &'a Janitor<'a>,
+    sweeper: &'a FinalizerSweeper<'a>,
     pub secrets: Secrets<BTreeMap<String, ByteString>>,
     references: RefCell<HashMap<Key, KubeconfigRef>>,
 }
 
 impl<'a> Members<'a> {
-    pub fn new(hub: &'a Native, janitor: &'a Janitor<'a>) -> Self {
-        Self { hub, janitor, secrets: Secrets::new(None, read_credentials), references: RefCell::default() }
+    pub fn new(hub: &'a Native, sweeper: &'a FinalizerSweeper<'a>) -> Self {
+        Self { hub, sweeper, secrets: Secrets::new(None, read_credentials), references: RefCell::default() }
     }
 
     pub fn put(&self, key: Key, metadata: &Metadata, json: &str) {
-        let Stored { record, spec, .. } = Stored::read(key.clone(), metadata, json, FINALIZER);
-        self.janitor.note(&self.hub.members, &record);
-        let reach = match serde_json::from_str::<MemberClusterSpec>(spec) {
+        let Stored { meta, spec, .. } = Stored::read(key.clone(), metadata, json, FINALIZER);
+        self.sweeper.note(&self.hub.members, &meta);
+        let connection_spec = match serde_json::from_str::<MemberClusterSpec>(spec) {
             Ok(spec) => {
                 self.secrets.set_uses(&key, vec![Key::new(key.namespace(), &spec.secret_ref.name)]);
                 let credentials = self.credentials(&key, &spec.secret_ref);
                 self.references.borrow_mut().insert(key, spec.secret_ref);
-                Reach { credentials, namespaces: spec.namespaces, pinned_id: spec.cluster_id }
+                ConnectionSpec { credentials, namespaces: spec.namespaces, pinned_id: spec.cluster_id }
             }
             Err(_) => {
                 self.forget_secret(&key);
                 let why = "its spec does not fit the schema; install the current CRDs, and correct it".to_owned();
-                Reach { credentials: Credentials::Unusable(why), namespaces: Vec::new(), pinned_id: None }
+                ConnectionSpec { credentials: Credentials::Unusable(why), namespaces: Vec::new(), pinned_id: None }
             }
         };
         let labels = metadata.labels().into_iter().map(|(key, value)| (key.to_owned(), value.to_owned())).collect();
-        self.hub.core.directory.put_member(MemberSource { record, labels, reach });
+        self.hub.runtime.hub_cache.put_member(MemberSource { meta, labels, connection_spec });
     }
 
     pub fn remove(&self, key: &Key) {
         self.forget_secret(key);
-        self.janitor.forget(&self.hub.members, key);
-        self.hub.core.directory.remove_member(key);
+        self.sweeper.forget(&self.hub.members, key);
+        self.hub.runtime.hub_cache.remove_member(key);
     }
 
     fn forget_secret(&self, key: &Key) {
@@ -68,12 +68,12 @@ impl<'a> Members<'a> {
 
     /// Its Secret has changed.
     pub fn refresh(&self, key: &Key) {
-        let directory = &self.hub.core.directory;
-        let member = directory.roster(key).and_then(|roster| roster.member());
+        let hub_cache = &self.hub.runtime.hub_cache;
+        let member = hub_cache.member_cache(key).and_then(|member_cache| member_cache.member());
         if let (Some(member), Some(reference)) = (member, self.references.borrow().get(key)) {
             let mut member = Arc::unwrap_or_clone(member);
-            member.reach.credentials = self.credentials(key, reference);
-            directory.put_member(member);
+            member.connection_spec.credentials = self.credentials(key, reference);
+            hub_cache.put_member(member);
         }
     }
 

@@ -17,21 +17,21 @@ use futures::{
 use tokio::sync::Notify;
 
 use self::{
-    members::Members, payload_collector::PayloadCollector, set_templates::SetTemplates, teardown::Janitor,
+    members::Members, payload_collector::PayloadCollector, set_templates::SetTemplates, teardown::FinalizerSweeper,
     work_sets::WorkSets, works::Works,
 };
 use super::{
     Adapter, HubConfig, Started,
     api_server::ApiServer,
     secrets::watch_secrets,
-    watch::{Sighting, Watch},
+    watch::{Watch, WatchEvent},
 };
 use crate::{
     api::{FINALIZER, MemberCluster, MemberClusterStatus, Work, WorkSet, WorkStatus},
-    boundary::{Hub, HubFuture, MemberSource, Publication, Publisher, WorkSource},
     client::{Allowances, ConnectError, Resource},
-    cluster::{Bundles, Core},
-    rules::{notices::Notice, record::WorkRecord},
+    context::{Bundles, RuntimeContext},
+    hub_api::{Hub, HubFuture, MemberSource, Publication, Publisher, WorkRecord, WorkSource},
+    rules::status::events::EventRecord,
     runtime::{Role, supervise_task},
 };
 
@@ -84,26 +84,26 @@ impl From<NativeHub> for HubConfig {
 }
 
 impl Adapter for NativeHub {
-    fn start(self: Box<Self>, core: Arc<Core>) -> LocalBoxFuture<'static, Result<Started, ConnectError>> {
+    fn start(self: Box<Self>, runtime: Arc<RuntimeContext>) -> LocalBoxFuture<'static, Result<Started, ConnectError>> {
         Box::pin(async move {
             let everywhere = self.namespaces.is_empty() || self.namespaces.contains("");
             let native = Arc::new(Native {
-                server: ApiServer::open(self.config, &core).await?,
+                server: ApiServer::open(self.config, &runtime).await?,
                 scopes: if everywhere { vec![String::new()] } else { self.namespaces.into_iter().collect() },
                 allowances: self.allowances,
                 works: Resource::of::<Work>(true),
                 members: Resource::of::<MemberCluster>(true),
                 work_sets: Resource::of::<WorkSet>(true),
-                core,
+                runtime,
             });
-            let (hub, restarts) = (native.clone(), native.core.metrics.restarts(Role::Hub));
+            let (hub, restarts) = (native.clone(), native.runtime.metrics.restarts(Role::Hub));
             Ok(Started { hub, children: vec![supervise_task(restarts, "hub", move || native.clone().feed())] })
         })
     }
 }
 
 struct Native {
-    core: Arc<Core>,
+    runtime: Arc<RuntimeContext>,
     server: ApiServer,
     /// The namespaces to watch. The empty one stands for all.
     scopes: Vec<String>,
@@ -116,11 +116,11 @@ struct Native {
 impl Native {
     /// Watches the hub, and keeps the directory up to date.
     async fn feed(self: Arc<Self>) {
-        let (connection, directory) = (&self.server.connection, &self.core.directory);
-        self.scopes.iter().for_each(|scope| directory.begin_list(scope, Bundles::WorkSets));
-        let janitor = Janitor::new(&self);
-        let (members, works) = (Members::new(&self, &janitor), Works::new(&self, &janitor));
-        let sets = WorkSets::new(&self, &janitor, &works);
+        let (connection, hub_cache) = (&self.server.connection, &self.runtime.hub_cache);
+        self.scopes.iter().for_each(|scope| hub_cache.begin_list(scope, Bundles::WorkSets));
+        let sweeper = FinalizerSweeper::new(&self);
+        let (members, works) = (Members::new(&self, &sweeper), Works::new(&self, &sweeper));
+        let sets = WorkSets::new(&self, &sweeper, &works);
         let templates = SetTemplates::new(&self, &works);
         let collector = PayloadCollector::new(&self);
 
@@ -131,37 +131,37 @@ impl Native {
             let mut unlisted = unlisted.borrow_mut();
             if unlisted.remove(&(scope, resource)) && !unlisted.iter().any(|(other, _)| *other == scope) {
                 tracing::info!(namespace = scope, "synced with the hub");
-                directory.set_synced(scope, unlisted.is_empty());
+                hub_cache.set_synced(scope, unlisted.is_empty());
             }
         };
         let follow = async |scope| {
             let watch =
                 |resource| Watch { connection, resource, namespace: String::as_str(scope), metadata_only: false };
-            let known_members = directory.rosters().into_iter().map(|roster| roster.key.clone());
+            let known_members = hub_cache.member_caches().into_iter().map(|member_cache| member_cache.key.clone());
             let works_listed = Notify::new();
             tokio::join!(
-                watch(&self.members).run(known_members, |sighting| match sighting {
-                    Sighting::Present(key, metadata, json) => {
+                watch(&self.members).run(known_members, |event| match event {
+                    WatchEvent::Present(key, metadata, json) => {
                         members.put(key.clone(), &metadata, json);
                         sets.wake_beside(&key);
                     }
-                    Sighting::Gone(key) => {
+                    WatchEvent::Gone(key) => {
                         members.remove(&key);
                         sets.wake_beside(&key);
                     }
-                    Sighting::Listed => listed(scope, "members"),
+                    WatchEvent::Listed => listed(scope, "members"),
                 }),
-                watch(&self.works).run_for_bundles((directory, Bundles::Works), directory.work_keys(), |sighting| {
-                    match sighting {
-                        Sighting::Present(key, metadata, json) => {
+                watch(&self.works).run_for_bundles((hub_cache, Bundles::Works), hub_cache.work_keys(), |event| {
+                    match event {
+                        WatchEvent::Present(key, metadata, json) => {
                             works.put(key.clone(), &metadata, json);
                             sets.note_work(&key, &metadata, json);
                         }
-                        Sighting::Gone(key) => {
+                        WatchEvent::Gone(key) => {
                             works.remove(&key);
                             sets.forget_work(&key);
                         }
-                        Sighting::Listed => {
+                        WatchEvent::Listed => {
                             listed(scope, "works");
                             works_listed.notify_one();
                         }
@@ -186,71 +186,72 @@ impl Native {
                 templates.refresh(user);
             }),
             sets.follow_leadership(),
-            janitor.run(),
+            sweeper.run(),
             collector.run(|secret| works.payloads.is_named(secret)),
         );
     }
 
     /// Runs for ever.
     async fn follow_sets(&self, watch: Watch<'_>, sets: &WorkSets<'_>, templates: &SetTemplates<'_>) {
-        let directory = &self.core.directory;
-        let receive = |sighting: Sighting| match sighting {
-            Sighting::Present(key, metadata, json) => {
+        let hub_cache = &self.runtime.hub_cache;
+        let receive = |event: WatchEvent| match event {
+            WatchEvent::Present(key, metadata, json) => {
                 // First, so that the Works of a set know what it lists before it changes any of them.
                 templates.put(&key, &metadata, json);
                 sets.put(key, &metadata, json);
             }
-            Sighting::Gone(key) => {
+            WatchEvent::Gone(key) => {
                 templates.remove(&key);
                 sets.remove(&key);
             }
-            Sighting::Listed => {}
+            WatchEvent::Listed => {}
         };
-        watch.run_for_bundles((directory, Bundles::WorkSets), directory.work_sets(), receive).await;
+        watch.run_for_bundles((hub_cache, Bundles::WorkSets), hub_cache.work_sets(), receive).await;
     }
 }
 
 impl Hub for Native {
-    fn record_intent<'a>(&'a self, work: &'a WorkSource, record: &'a WorkRecord) -> HubFuture<'a, u64> {
+    fn store_record<'a>(&'a self, work: &'a WorkSource, record: &'a WorkRecord) -> HubFuture<'a, u64> {
         Box::pin(async move {
-            let writer = self.server.writer(work.record.key.namespace());
-            writer.hold(&self.works, &work.record, FINALIZER, Some(record)).await
+            let writer = self.server.writer(work.meta.key.namespace());
+            writer.hold(&self.works, &work.meta, FINALIZER, Some(record)).await
         })
     }
 
     fn publish_status<'a>(&'a self, work: &'a WorkSource, status: WorkStatus, by: Publisher<'a>) -> Publication<'a> {
         Box::pin(by.publish_work(work, status, async |status| {
-            self.server.writer(work.record.key.namespace()).write_status(&self.works, &work.record, status).await
+            self.server.writer(work.meta.key.namespace()).write_status(&self.works, &work.meta, status).await
         }))
     }
 
-    fn announce<'a>(&'a self, work: &'a WorkSource, notice: &'a Notice) -> HubFuture<'a, ()> {
-        async move { self.server.writer(work.record.key.namespace()).announce(&self.works, &work.record, notice).await }
+    fn announce<'a>(&'a self, work: &'a WorkSource, event: &'a EventRecord) -> HubFuture<'a, ()> {
+        async move { self.server.writer(work.meta.key.namespace()).announce(&self.works, &work.meta, event).await }
             .boxed()
     }
 
     fn is_current<'a>(&'a self, work: &'a WorkSource) -> HubFuture<'a, bool> {
-        self.server.is_current(&self.works, &work.record).boxed()
+        self.server.is_current(&self.works, &work.meta).boxed()
     }
 
     fn is_torn_down<'a>(&'a self, work: &'a WorkSource) -> HubFuture<'a, bool> {
-        async move { Ok(self.is_torn_down(&self.works, work.record.key.namespace()).await?) }.boxed()
+        async move { Ok(self.is_torn_down(&self.works, work.meta.key.namespace()).await?) }.boxed()
     }
 
     fn store_orphan_request<'a>(&'a self, work: &'a WorkSource) -> HubFuture<'a, ()> {
         Box::pin(async move {
-            let writer = self.server.writer(work.record.key.namespace());
-            writer.store_orphan_request(&self.works, &work.record).await.map(drop)
+            let writer = self.server.writer(work.meta.key.namespace());
+            writer.store_orphan_request(&self.works, &work.meta).await.map(drop)
         })
     }
 
-    fn release_work<'a>(&'a self, work: &'a WorkSource) -> HubFuture<'a, ()> {
-        async move { self.server.writer(work.record.key.namespace()).release(&self.works, &work.record, FINALIZER).await }.boxed()
+    fn remove_finalizer<'a>(&'a self, work: &'a WorkSource) -> HubFuture<'a, ()> {
+        async move { self.server.writer(work.meta.key.namespace()).release(&self.works, &work.meta, FINALIZER).await }
+            .boxed()
     }
 
-    fn hold_member<'a>(&'a self, member: &'a MemberSource) -> HubFuture<'a, u64> {
+    fn add_member_finalizer<'a>(&'a self, member: &'a MemberSource) -> HubFuture<'a, u64> {
         async move {
-            self.server.writer(member.record.key.namespace()).hold(&self.members, &member.record, FINALIZER, None).await
+            self.server.writer(member.meta.key.namespace()).hold(&self.members, &member.meta, FINALIZER, None).await
         }
         .boxed()
     }
@@ -261,14 +262,14 @@ impl Hub for Native {
         status: &'a MemberClusterStatus,
     ) -> HubFuture<'a, u64> {
         async move {
-            self.server.writer(member.record.key.namespace()).write_status(&self.members, &member.record, status).await
+            self.server.writer(member.meta.key.namespace()).write_status(&self.members, &member.meta, status).await
         }
         .boxed()
     }
 
-    fn release_member<'a>(&'a self, member: &'a MemberSource) -> HubFuture<'a, ()> {
+    fn remove_member_finalizer<'a>(&'a self, member: &'a MemberSource) -> HubFuture<'a, ()> {
         async move {
-            self.server.writer(member.record.key.namespace()).release(&self.members, &member.record, FINALIZER).await
+            self.server.writer(member.meta.key.namespace()).release(&self.members, &member.meta, FINALIZER).await
         }
         .boxed()
     }

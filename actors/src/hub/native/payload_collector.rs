@@ -22,7 +22,7 @@ use crate::{
         annotations::{COLLECT, COLLECT_LATER},
     },
     client::{Call, RequestError, Resource},
-    rules::{identity::Key, metadata::Metadata},
+    object::{identity::Key, metadata::Metadata},
 };
 
 /// Outlasts a write of a Work that was decided on while the payload was still named.
@@ -133,7 +133,7 @@ impl<'a> PayloadCollector<'a> {
             if is_named(key) {
                 payload.note_use(now);
                 payload.not_before = now;
-            } else if payload.is_due(now) && self.hub.core.authority.gate(key.namespace()).is_open() {
+            } else if payload.is_due(now) && self.hub.runtime.leadership.fence(key.namespace()).is_open() {
                 payload.not_before = now + RECHECK;
                 let path = secrets.object(key.namespace(), key.name());
                 let delete = Call::delete_version(path, &payload.uid, &payload.resource_version);

@@ -12,13 +12,13 @@ use super::{
 };
 use crate::{
     api::{FINALIZER, ManifestPatch, WorkSetSpec, WorkTemplate},
-    boundary::{MemberSource, Record, SetListing, SetTemplate},
     hub::api_server::Stored,
-    rules::{
+    hub_api::{MemberSource, ResourceMeta, SetListing, SetTemplate},
+    object::{
         identity::{Identity, Key, fingerprint},
-        manifest::{Manifest, Spec},
         metadata::Metadata,
     },
+    rules::manifest::{Manifest, Spec},
     workset::work_name,
 };
 
@@ -32,7 +32,7 @@ pub(super) struct SetTemplates<'a> {
 }
 
 struct Set {
-    record: Record,
+    meta: ResourceMeta,
     declared: Declared,
     targets: Arc<Targets>,
 }
@@ -51,12 +51,12 @@ impl<'a> SetTemplates<'a> {
     }
 
     pub fn put(&self, key: &Key, metadata: &Metadata, json: &str) {
-        let Stored { record, spec, .. } = Stored::read(key.clone(), metadata, json, FINALIZER);
-        if !record.deleting && self.sets.borrow().get(key).is_some_and(|old| record.has_spec_of(&old.record)) {
+        let Stored { meta, spec, .. } = Stored::read(key.clone(), metadata, json, FINALIZER);
+        if !meta.deleting && self.sets.borrow().get(key).is_some_and(|old| meta.has_spec_of(&old.meta)) {
             return;
         }
-        let spec = serde_json::from_str(spec).ok().filter(|_| !record.deleting);
-        let Some(set) = spec.and_then(|spec| Set::new(record, spec)) else { return self.remove(key) };
+        let spec = serde_json::from_str(spec).ok().filter(|_| !meta.deleting);
+        let Some(set) = spec.and_then(|spec| Set::new(meta, spec)) else { return self.remove(key) };
         self.works.payloads.set_uses(&payload_user(key), set.declared.payloads(key));
         self.publish(key, &set);
         self.sets.borrow_mut().insert(key.clone(), set);
@@ -65,7 +65,7 @@ impl<'a> SetTemplates<'a> {
     pub fn remove(&self, key: &Key) {
         self.sets.borrow_mut().remove(key);
         self.works.payloads.set_uses(&payload_user(key), Vec::new());
-        self.hub.core.directory.set_template(key, None);
+        self.hub.runtime.hub_cache.set_template(key, None);
     }
 
     /// A payload of this user's, which may be no set, has changed.
@@ -87,7 +87,7 @@ impl<'a> SetTemplates<'a> {
             assembled: Instant::now(),
             last_patched: Mutex::default(),
         };
-        self.hub.core.directory.set_template(key, Some(Arc::new(template)));
+        self.hub.runtime.hub_cache.set_template(key, Some(Arc::new(template)));
     }
 }
 
@@ -97,7 +97,7 @@ fn payload_user(set: &Key) -> Key {
 
 impl Set {
     /// None if its selector is invalid. Such a set delivers nothing new.
-    fn new(record: Record, spec: WorkSetSpec) -> Option<Self> {
+    fn new(meta: ResourceMeta, spec: WorkSetSpec) -> Option<Self> {
         let WorkSetSpec { cluster_selector, mut template, overrides, .. } = spec;
         let everywhere = std::mem::take(&mut template.patches).into_iter().map(|patch| (Selector::default(), patch));
         let selective = overrides.into_iter().filter_map(|it| Some((it.cluster_selector.try_into().ok()?, it.change)));
@@ -105,12 +105,11 @@ impl Set {
         if !patches.iter().any(|(_, patch)| may_rename(patch)) {
             patches = Vec::new();
         }
-        let targets =
-            Targets { set: record.key.name().to_owned(), selector: cluster_selector.try_into().ok()?, patches };
+        let targets = Targets { set: meta.key.name().to_owned(), selector: cluster_selector.try_into().ok()?, patches };
         let inline = std::mem::take(&mut template.manifests);
         let inline = inline.iter().map(|manifest| Manifest::parse(&manifest.to_string())).collect();
-        let record = Record { status: None, ..record };
-        Some(Self { record, declared: Declared { template, inline }, targets: Arc::new(targets) })
+        let meta = ResourceMeta { status: None, ..meta };
+        Some(Self { meta, declared: Declared { template, inline }, targets: Arc::new(targets) })
     }
 }
 
@@ -150,8 +149,8 @@ impl SetTemplate for Template {
         let Targets { set, selector, patches } = &*self.targets;
         // The set's own Work cannot wait for its successor, which needs its name.
         let is_own_work =
-            asking_work.name().starts_with(set) && asking_work.name() == work_name(set, member.record.key.name());
-        if is_own_work || member.record.deleting || !selector.matches(&member.labels) {
+            asking_work.name().starts_with(set) && asking_work.name() == work_name(set, member.meta.key.name());
+        if is_own_work || member.meta.deleting || !selector.matches(&member.labels) {
             return SetListing::No;
         }
         if self.loading {

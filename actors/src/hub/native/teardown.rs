@@ -12,9 +12,9 @@ use tokio::sync::Notify;
 use super::Native;
 use crate::{
     api::FINALIZER,
-    boundary::Record,
     client::{Call, RequestError, Resource},
-    rules::identity::{Key, Kind},
+    hub_api::ResourceMeta,
+    object::identity::{Key, Kind},
 };
 
 /// Most deletions are over before this.
@@ -49,28 +49,28 @@ impl Native {
     }
 }
 
-type Held<'a> = (&'a Resource, Record);
+type Held<'a> = (&'a Resource, ResourceMeta);
 
 /// Releases what is torn down, whoever leads: a terminating namespace cannot hold a Lease, so nobody may.
-pub(super) struct Janitor<'a> {
+pub(super) struct FinalizerSweeper<'a> {
     hub: &'a Native,
     /// The deleted objects that we still hold.
     held: RefCell<BTreeMap<(Kind, Key), Held<'a>>>,
     wake: Notify,
 }
 
-impl<'a> Janitor<'a> {
+impl<'a> FinalizerSweeper<'a> {
     pub fn new(hub: &'a Native) -> Self {
         Self { hub, held: RefCell::default(), wake: Notify::new() }
     }
 
-    pub fn note(&self, resource: &'a Resource, record: &Record) {
-        if record.deleting && record.held {
-            let record = Record { status: None, ..record.clone() };
-            self.held.borrow_mut().insert((resource.kind.clone(), record.key.clone()), (resource, record));
+    pub fn note(&self, resource: &'a Resource, meta: &ResourceMeta) {
+        if meta.deleting && meta.has_finalizer {
+            let meta = ResourceMeta { status: None, ..meta.clone() };
+            self.held.borrow_mut().insert((resource.kind.clone(), meta.key.clone()), (resource, meta));
             self.wake.notify_one();
         } else {
-            self.forget(resource, &record.key);
+            self.forget(resource, &meta.key);
         }
     }
 
@@ -86,10 +86,10 @@ impl<'a> Janitor<'a> {
             tokio::time::sleep(ROUND).await;
             let held: Vec<_> = self.held.borrow().values().cloned().collect();
             let mut verdicts = HashMap::new();
-            for (resource, record) in &held {
-                let namespace = record.key.namespace();
+            for (resource, meta) in &held {
+                let namespace = meta.key.namespace();
                 // The leader's Work actors ask for themselves.
-                if resource.kind == self.hub.works.kind && self.hub.core.authority.gate(namespace).is_open() {
+                if resource.kind == self.hub.works.kind && self.hub.runtime.leadership.fence(namespace).is_open() {
                     continue;
                 }
                 let torn_down = match verdicts.get(&(&resource.kind, namespace)) {
@@ -98,9 +98,9 @@ impl<'a> Janitor<'a> {
                 };
                 verdicts.insert((&resource.kind, namespace), torn_down);
                 if torn_down
-                    && let Err(error) = self.hub.server.leaderless_writer().release(resource, record, FINALIZER).await
+                    && let Err(error) = self.hub.server.leaderless_writer().release(resource, meta, FINALIZER).await
                 {
-                    tracing::debug!(object = record.key.to_string(), error = error.to_string(), "cannot let go");
+                    tracing::debug!(object = meta.key.to_string(), error = error.to_string(), "cannot let go");
                 }
             }
         }

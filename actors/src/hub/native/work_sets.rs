@@ -7,22 +7,21 @@ use serde_json::{Value, json};
 
 use super::{
     Native,
-    teardown::Janitor,
+    teardown::FinalizerSweeper,
     works::{Declared, Works},
 };
 use crate::{
     api::{FINALIZER, OnDelete, WORK_SET_LABEL, Work, WorkSetSpec, WorkSetStatus, WorkSpec, WorkTemplate, annotations},
-    boundary::{HubError, MemberSource, Record, SuspendRequest, WorkSource},
     client::{Call, RequestError},
     hub::api_server::{Stored, Writer},
+    hub_api::{HubError, MemberSource, ResourceMeta, SuspendRequest, WorkSource},
+    object::{identity::Key, metadata::Metadata},
     rules::{
-        identity::Key,
         manifest::{Manifest, Spec},
-        metadata::Metadata,
-        notices::Notice,
+        status::events::EventRecord,
     },
     workset::{
-        Annotations, Blueprint, HandEdits, SetFacts, SetHandle, SetHub, Settings, WorkNotes, WorkRef, staged_digest,
+        Annotations, HandEdits, SetFacts, SetHandle, SetHub, SetSpec, Settings, WorkNotes, WorkRef, staged_digest,
         work_name,
     },
 };
@@ -32,7 +31,7 @@ const PAYLOAD_USER: &str = "worksets/";
 
 pub(super) struct WorkSets<'a> {
     hub: &'a Native,
-    janitor: &'a Janitor<'a>,
+    sweeper: &'a FinalizerSweeper<'a>,
     works: &'a Works<'a>,
     link: Rc<Link>,
     actors: RefCell<BTreeMap<Key, SetHandle>>,
@@ -54,39 +53,39 @@ struct Owned {
 }
 
 impl<'a> WorkSets<'a> {
-    pub fn new(hub: &'a Arc<Native>, janitor: &'a Janitor<'a>, works: &'a Works<'a>) -> Self {
+    pub fn new(hub: &'a Arc<Native>, sweeper: &'a FinalizerSweeper<'a>, works: &'a Works<'a>) -> Self {
         let link = Rc::new(Link { hub: hub.clone(), owned: RefCell::default() });
-        Self { hub, janitor, works, link, actors: RefCell::default() }
+        Self { hub, sweeper, works, link, actors: RefCell::default() }
     }
 
     pub fn put(&self, key: Key, metadata: &Metadata, json: &str) {
         let hub = self.hub;
         let stored = Stored::read(key.clone(), metadata, json, FINALIZER);
-        let suspend = SuspendRequest::read(stored.annotation(&hub.core.policy.suspend_key).as_deref());
-        let Stored { mut record, spec, .. } = stored;
-        self.janitor.note(&hub.work_sets, &record);
+        let suspend = SuspendRequest::read(stored.annotation(&hub.runtime.policy.suspend_key).as_deref());
+        let Stored { mut meta, spec, .. } = stored;
+        self.sweeper.note(&hub.work_sets, &meta);
 
         let mut actors = self.actors.borrow_mut();
-        let running = actors.get(&key).filter(|actor| actor.set().record.uid == record.uid);
+        let running = actors.get(&key).filter(|actor| actor.set().meta.uid == meta.uid);
         if let Some(actor) = running {
-            record.inherit_orphan_request(&actor.set().record);
+            meta.inherit_orphan_request(&actor.set().meta);
         }
-        let (blueprint, loading) = match running.map(SetHandle::set).filter(|old| record.has_spec_of(&old.record)) {
+        let (blueprint, loading) = match running.map(SetHandle::set).filter(|old| meta.has_spec_of(&old.meta)) {
             Some(old) => (old.blueprint.clone(), old.loading),
             None => self.blueprint(&key, serde_json::from_str(spec).ok()),
         };
-        let set = SetFacts { record, suspend, blueprint, loading };
+        let set = SetFacts { meta, suspend, blueprint, loading };
         match running {
             Some(actor) => actor.update(set),
-            None => drop(actors.insert(key, SetHandle::start(hub.core.clone(), self.link.clone(), set))),
+            None => drop(actors.insert(key, SetHandle::start(hub.runtime.clone(), self.link.clone(), set))),
         }
     }
 
     pub fn remove(&self, key: &Key) {
         self.actors.borrow_mut().remove(key);
         self.works.payloads.set_uses(&payload_user(key), Vec::new());
-        self.janitor.forget(&self.hub.work_sets, key);
-        self.hub.core.directory.remove_work_set(key);
+        self.sweeper.forget(&self.hub.work_sets, key);
+        self.hub.runtime.hub_cache.remove_work_set(key);
     }
 
     /// A payload of this user's, which may be a Work, has changed.
@@ -101,7 +100,7 @@ impl<'a> WorkSets<'a> {
     }
 
     /// Also says whether a payload is still being read. Only a set with patches to try reads any.
-    fn blueprint(&self, key: &Key, spec: Option<WorkSetSpec>) -> (Rc<Blueprint>, bool) {
+    fn blueprint(&self, key: &Key, spec: Option<WorkSetSpec>) -> (Rc<SetSpec>, bool) {
         let mut unpatched = Declared { template: WorkTemplate::default(), inline: Vec::new() };
         if let Some(WorkSetSpec { template, overrides, .. }) = &spec
             && !(overrides.is_empty() && template.patches.is_empty())
@@ -112,7 +111,7 @@ impl<'a> WorkSets<'a> {
         }
         self.works.payloads.set_uses(&payload_user(key), unpatched.payloads(key));
         let (assembled, loading) = self.works.assemble(key, &unpatched);
-        (Rc::new(Blueprint::new(spec, assembled.manifests.clone())), loading)
+        (Rc::new(SetSpec::new(spec, assembled.manifests.clone())), loading)
     }
 
     /// Call this after the directory has the Work.
@@ -123,7 +122,7 @@ impl<'a> WorkSets<'a> {
         }
         let earlier = self.link.owned.borrow_mut().remove(key);
         if let Some(set) = metadata.labels().get(WORK_SET_LABEL)
-            && let Some(work) = self.hub.core.directory.work(key)
+            && let Some(work) = self.hub.runtime.hub_cache.work(key)
             && key.name() == work_name(set, work.member.name())
         {
             let digest = match earlier.filter(|earlier| Arc::ptr_eq(&earlier.spec, &work.spec)) {
@@ -132,8 +131,8 @@ impl<'a> WorkSets<'a> {
                     .map(|Specified { spec }| staged_digest(spec.template))
                     .unwrap_or_default(),
             };
-            let is_protected = work.spec.paused || work.spec.on_delete == OnDelete::Orphan || work.record.abandoned;
-            let field_manager = &self.hub.core.policy.field_manager;
+            let is_protected = work.spec.paused || work.spec.on_delete == OnDelete::Orphan || work.meta.abandoned;
+            let field_manager = &self.hub.runtime.policy.field_manager;
             let notes = WorkNotes {
                 digest,
                 hand_edits: if is_protected { HandEdits::read(json, field_manager) } else { HandEdits::default() },
@@ -172,7 +171,7 @@ impl<'a> WorkSets<'a> {
     /// Runs for ever, and wakes every set when the hub has synced or leadership changes.
     pub async fn follow_leadership(&self) {
         loop {
-            self.hub.core.directory.all_woken.notified().await;
+            self.hub.runtime.hub_cache.all_woken.notified().await;
             self.actors.borrow().values().for_each(SetHandle::wake);
         }
     }
@@ -219,18 +218,18 @@ impl SetHub for Link {
         let owned = self.owned.borrow();
         let namesakes = owned.range::<Key, _>(set..).take_while(|(key, _)| key.as_str().starts_with(set.as_str()));
         let own = namesakes.filter(|(_, owned)| owned.set == set.name());
-        own.filter_map(|(key, owned)| Some((self.hub.core.directory.work(key)?, owned.notes.clone()))).collect()
+        own.filter_map(|(key, owned)| Some((self.hub.runtime.hub_cache.work(key)?, owned.notes.clone()))).collect()
     }
 
-    async fn is_current(&self, set: &Record) -> Result<bool, HubError> {
+    async fn is_current(&self, set: &ResourceMeta) -> Result<bool, HubError> {
         let (hub, namespace) = (&self.hub, set.key.namespace());
         if !hub.server.is_current(&hub.work_sets, set).await? {
             return Ok(false);
         }
         let stored = hub.server.revisions(&hub.members, namespace).await?;
-        let known = hub.core.directory.members_in(namespace);
+        let known = hub.runtime.hub_cache.members_in(namespace);
         let is_caught_up = |member: &Arc<MemberSource>| {
-            stored.get(&member.record.key).is_some_and(|revision| *revision <= member.record.revision)
+            stored.get(&member.meta.key).is_some_and(|revision| *revision <= member.meta.revision)
         };
         Ok(known.len() == stored.len() && known.iter().all(is_caught_up))
     }
@@ -265,24 +264,24 @@ impl SetHub for Link {
         Ok(self.hub.is_torn_down(&self.hub.work_sets, set.namespace()).await?)
     }
 
-    async fn hold(&self, set: &Record) -> Result<u64, HubError> {
+    async fn hold(&self, set: &ResourceMeta) -> Result<u64, HubError> {
         self.writer(&set.key).hold(&self.hub.work_sets, set, FINALIZER, None).await
     }
 
-    async fn store_orphan_request(&self, set: &Record) -> Result<u64, HubError> {
+    async fn store_orphan_request(&self, set: &ResourceMeta) -> Result<u64, HubError> {
         self.writer(&set.key).store_orphan_request(&self.hub.work_sets, set).await
     }
 
-    async fn release(&self, set: &Record) -> Result<(), HubError> {
+    async fn release(&self, set: &ResourceMeta) -> Result<(), HubError> {
         self.writer(&set.key).release(&self.hub.work_sets, set, FINALIZER).await
     }
 
-    async fn write_status(&self, set: &Record, status: &WorkSetStatus) -> Result<u64, HubError> {
+    async fn write_status(&self, set: &ResourceMeta, status: &WorkSetStatus) -> Result<u64, HubError> {
         self.writer(&set.key).write_status(&self.hub.work_sets, set, status).await
     }
 
-    async fn announce(&self, set: &Record, notice: &Notice) -> Result<(), HubError> {
-        self.writer(&set.key).announce(&self.hub.work_sets, set, notice).await
+    async fn announce(&self, set: &ResourceMeta, event: &EventRecord) -> Result<(), HubError> {
+        self.writer(&set.key).announce(&self.hub.work_sets, set, event).await
     }
 
     async fn create_work(&self, set: &Key, spec: WorkSpec, annotations: &Annotations<'_>) -> Result<u64, HubError> {

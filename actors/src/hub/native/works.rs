@@ -10,18 +10,17 @@ use serde_json::value::RawValue;
 
 use super::{
     Native,
-    payload::{self, Payload},
-    teardown::Janitor,
+    payload::{
+        Payload, {self},
+    },
+    teardown::FinalizerSweeper,
 };
 use crate::{
     api::{FINALIZER, MANIFESTS_SECRET_TYPE, WorkTemplate},
-    boundary::{SuspendRequest, WorkSource},
     hub::{api_server::Stored, secrets::Secrets},
-    rules::{
-        identity::Key,
-        manifest::{Manifest, Spec},
-        metadata::Metadata,
-    },
+    hub_api::{SuspendRequest, WorkSource},
+    object::{identity::Key, metadata::Metadata},
+    rules::manifest::{Manifest, Spec},
 };
 
 /// A spec with its inline manifests kept as text.
@@ -54,7 +53,7 @@ impl Declared {
 
 pub(super) struct Works<'a> {
     hub: &'a Native,
-    janitor: &'a Janitor<'a>,
+    sweeper: &'a FinalizerSweeper<'a>,
     pub payloads: Secrets<Payload>,
     /// Only of the Works with payloads, whose specs are built again when one of those changes.
     declared: RefCell<HashMap<Key, Declared>>,
@@ -63,47 +62,47 @@ pub(super) struct Works<'a> {
 }
 
 impl<'a> Works<'a> {
-    pub fn new(hub: &'a Native, janitor: &'a Janitor<'a>) -> Self {
+    pub fn new(hub: &'a Native, sweeper: &'a FinalizerSweeper<'a>) -> Self {
         let payloads = Secrets::new(Some(MANIFESTS_SECRET_TYPE), Payload::read);
-        Self { hub, janitor, payloads, declared: RefCell::default(), current: RefCell::default() }
+        Self { hub, sweeper, payloads, declared: RefCell::default(), current: RefCell::default() }
     }
 
     pub fn put(&self, key: Key, metadata: &Metadata, json: &str) {
-        let directory = &self.hub.core.directory;
+        let hub_cache = &self.hub.runtime.hub_cache;
         let stored = Stored::read(key.clone(), metadata, json, FINALIZER);
-        self.janitor.note(&self.hub.works, &stored.record);
-        let suspend = SuspendRequest::read(stored.annotation(&self.hub.core.policy.suspend_key).as_deref());
-        let recorded = stored.work_record().unwrap_or_default();
+        self.sweeper.note(&self.hub.works, &stored.meta);
+        let suspend = SuspendRequest::read(stored.annotation(&self.hub.runtime.policy.suspend_key).as_deref());
+        let record = stored.work_record().unwrap_or_default();
 
-        let Stored { mut record, spec, .. } = stored;
-        if let Some(old) = directory.work(&key) {
-            record.inherit_orphan_request(&old.record);
+        let Stored { mut meta, spec, .. } = stored;
+        if let Some(old) = hub_cache.work(&key) {
+            meta.inherit_orphan_request(&old.meta);
         }
         let seen_before = !self.current.borrow_mut().insert(key.clone());
-        let same_spec = |old: &Arc<WorkSource>| seen_before && record.has_spec_of(&old.record);
-        let (member, (spec, loading)) = match directory.work(&key).filter(same_spec) {
+        let same_spec = |old: &Arc<WorkSource>| seen_before && meta.has_spec_of(&old.meta);
+        let (member, (spec, loading)) = match hub_cache.work(&key).filter(same_spec) {
             Some(old) => (old.member.clone(), (old.spec.clone(), old.loading)),
             None => {
                 let (cluster, declared) = Declared::read(spec);
                 (Key::new(key.namespace(), &cluster), self.declare(&key, declared))
             }
         };
-        directory.put_work(WorkSource { record, member, spec, loading, suspend, recorded });
+        hub_cache.put_work(WorkSource { meta, member, spec, loading, suspend, record });
     }
 
     pub fn remove(&self, key: &Key) {
         self.declare(key, None);
         self.current.borrow_mut().remove(key);
-        self.janitor.forget(&self.hub.works, key);
-        self.hub.core.directory.remove_work(key);
+        self.sweeper.forget(&self.hub.works, key);
+        self.hub.runtime.hub_cache.remove_work(key);
     }
 
     /// One of its payloads has changed.
     pub fn refresh(&self, key: &Key) {
-        let directory = &self.hub.core.directory;
-        if let (Some(work), Some(declared)) = (directory.work(key), self.declared.borrow().get(key)) {
+        let hub_cache = &self.hub.runtime.hub_cache;
+        if let (Some(work), Some(declared)) = (hub_cache.work(key), self.declared.borrow().get(key)) {
             let (spec, loading) = self.assemble(key, declared);
-            directory.put_work(WorkSource { spec, loading, ..Arc::unwrap_or_clone(work) });
+            hub_cache.put_work(WorkSource { spec, loading, ..Arc::unwrap_or_clone(work) });
         }
     }
 

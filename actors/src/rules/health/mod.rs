@@ -2,6 +2,7 @@
 //!
 //! A message quotes a condition's reason and never its text, which often holds a clock or a count of retries.
 
+pub(crate) mod schema;
 #[cfg(test)]
 mod tests;
 

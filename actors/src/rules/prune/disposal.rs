@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::{
     api::{OnDelete, annotations},
-    rules::identity::{Identity, Kind},
+    object::identity::{Identity, Kind},
 };
 
 /// Why an object is no longer wanted. Argo CD has a separate option for each.
@@ -163,7 +163,7 @@ mod tests {
     use OnDelete::{Delete, Orphan};
 
     use super::*;
-    use crate::rules::identity::Key;
+    use crate::object::identity::Key;
 
     fn annotated(key: &str, value: &str) -> Requests {
         Requests::read(&[(key.to_owned(), value.to_owned())].into(), &BTreeMap::new())

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::rules::{identity::Kind, pointer};
+use crate::object::{identity::Kind, pointer};
 
 pub(crate) fn has_exclusive_values(kind: &Kind) -> bool {
     matches!(kind.as_str(), "Service" | "Ingress.networking.k8s.io" | "PriorityClass.scheduling.k8s.io")
@@ -86,7 +86,7 @@ mod tests {
         let service = |address: Option<&str>, ports: &[Option<u16>]| {
             let ports: Vec<_> = ports.iter().map(|number| json!({"port": 80, "nodePort": number})).collect();
             let mut service = json!({"spec": {"clusterIP": address, "ports": ports}});
-            crate::rules::clean::drop_nulls(&mut service);
+            crate::rules::manifest::clean::drop_nulls(&mut service);
             service
         };
         let ingress = |host: &str, paths: &[&str]| {

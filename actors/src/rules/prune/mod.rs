@@ -18,10 +18,10 @@ use self::{
     disposal::{Disposal, RetainedFor},
     usage::Pods,
 };
-use super::{
+use super::order::{Rank, rank};
+use crate::object::{
     identity::{Identity, Key, Kind},
     metadata::Metadata,
-    order::{Rank, rank},
 };
 
 /// All that the plan depends on.

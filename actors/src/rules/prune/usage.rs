@@ -5,11 +5,13 @@ use std::collections::BTreeMap;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
-use crate::rules::{
-    health::is_stale,
-    identity::{Identity, Key, Kind},
-    metadata::Metadata,
-    pods::is_pod_of,
+use crate::{
+    object::{
+        identity::{Identity, Key, Kind},
+        metadata::Metadata,
+        pod_owners::is_pod_of,
+    },
+    rules::health::is_stale,
 };
 
 /// A Pod that is still there this long after its grace period has stopped, or its Node is lost.

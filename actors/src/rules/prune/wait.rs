@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::rules::identity::Identity;
+use crate::object::identity::Identity;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Wait {

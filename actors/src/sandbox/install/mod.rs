@@ -4,16 +4,22 @@ mod release;
 #[cfg(test)]
 mod tests;
 
-use std::fs::{self, File, TryLockError};
-use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
-use std::{env, fmt};
+use std::{
+    env, fmt,
+    fs::{
+        File, TryLockError, {self},
+    },
+    io::Write,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+};
 
 use self::release::Release;
-use super::error::{Error, cannot};
-use super::host::write_file;
+use super::{
+    error::{Error, cannot},
+    host::write_file,
+};
 
 const KUBERNETES_VERSION: &str = "1.34.3";
 const HELM_VERSION: &str = "4.2.0";

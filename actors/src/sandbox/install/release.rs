@@ -1,17 +1,22 @@
 //! The programs' official release downloads.
 
-use std::fs::{self, File, Permissions};
-use std::io::{self, Read, Seek, Write};
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::time::Duration;
+use std::{
+    fs::{
+        File, Permissions, {self},
+    },
+    io::{
+        Read, Seek, Write, {self},
+    },
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
 
 use flate2::read::GzDecoder;
 use indicatif::{ProgressBar, ProgressStyle};
 use sha2::{Digest, Sha256};
-use ureq::Agent;
-use ureq::tls::TlsConfig;
+use ureq::{Agent, tls::TlsConfig};
 
 use super::{HELM_VERSION, KUBERNETES_VERSION, KUSTOMIZE_VERSION, Tool, report};
 use crate::sandbox::error::{Cause, Error, cannot};

@@ -7,10 +7,13 @@ use crate::{
     api::annotations,
     client::Call,
     informer::Object,
-    rules::{
-        desired::Desired,
+    object::{
         identity::{Identity, Key},
-        managers, pointer,
+        pointer,
+    },
+    rules::{
+        apply::managers,
+        manifest::desired::Desired,
         prune::{
             Action, Dropped, Unapplied, UnappliedCause,
             disposal::Disposal,
@@ -158,7 +161,7 @@ impl Pass<'_> {
 
     async fn cause_of_refusal(&self, listed: &Listed, dropped: &[(&Identity, Value)]) -> Result<UnappliedCause, Halt> {
         let Listed { identity, manifest, autoscaled, .. } = listed;
-        let desired = Desired::prepare(manifest, identity, &self.source.spec, *autoscaled, self.policy);
+        let desired = self.policy.desired(manifest, identity, &self.source.spec, *autoscaled);
         let (Ok(Desired { mut body, .. }), Some(claim)) = (desired, &listed.claim) else {
             return Ok(UnappliedCause::Other);
         };

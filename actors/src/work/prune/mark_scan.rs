@@ -15,7 +15,7 @@ use tokio::{
 
 use crate::{
     client::{Call, Resource},
-    rules::{identity::Kind, metadata::Metadata},
+    object::{identity::Kind, metadata::Metadata},
     work::pass::{Halt, Pass},
 };
 
@@ -50,7 +50,7 @@ impl Pass<'_> {
 
     async fn scan(&self) -> Result<Scan, Halt> {
         let (mut kinds_by_owner, deadline) = (HashMap::<_, BTreeSet<Kind>>::new(), Instant::now() + TIME_IN_ALL);
-        let resources = self.session.catalog.preferred().filter_map(|resource| self.session.admit(resource).ok());
+        let resources = self.session.discovery.preferred().filter_map(|resource| self.session.admit(resource).ok());
         for resource in resources.filter(|resource| resource.kind.name() != "Event") {
             let note = |item: &str| {
                 let owner =

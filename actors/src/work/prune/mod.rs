@@ -23,12 +23,14 @@ use super::{
 };
 use crate::{
     api::{Health, ManifestStatus},
-    rules::{
+    hub_api::WorkRecord,
+    object::{
         identity::{Identity, Kind},
+        text::clip,
+    },
+    rules::{
         prune::{Action, Observed, Wait, plan},
-        record::WorkRecord,
-        refusal::clip,
-        summary::{Outcome, join},
+        status::summary::{Outcome, join},
     },
 };
 
@@ -104,7 +106,7 @@ impl Pass<'_> {
         pruned.unsearched = search.failures;
         // A deletion must not finish while a kind is still being listed.
         let waits = !pruned.leaving.is_empty() || !pruned.unsearched.is_empty();
-        let is_undecided = self.source.record.deleting && !search.is_complete && !waits;
+        let is_undecided = self.source.meta.deleting && !search.is_complete && !waits;
         Ok((!is_undecided).then_some(pruned))
     }
 
@@ -121,7 +123,7 @@ impl Pass<'_> {
         };
         // Works that are deleted together can share a list. An edit needs one from after it was applied.
         let now = Instant::now();
-        let recently = inventory.built.max(now.checked_sub(SHARED_LIST_AGE)).filter(|_| self.source.record.deleting);
+        let recently = inventory.built.max(now.checked_sub(SHARED_LIST_AGE)).filter(|_| self.source.meta.deleting);
         let current_since = recently.unwrap_or(now);
 
         for _ in 0..MOST_ROUNDS {

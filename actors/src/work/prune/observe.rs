@@ -7,10 +7,10 @@ use serde_json::Value;
 use super::search::Candidate;
 use crate::{
     api::Health,
+    hub_api::{ObjectId, WorkRecord},
     informer::Object,
+    object::identity::Identity,
     rules::{
-        desired::Desired,
-        identity::Identity,
         order::{Rank, rank},
         prune::{
             Dropped, ListedWorkload, OtherBundles, Rollout, State, Unapplied, UnappliedCause, WorkHold,
@@ -18,8 +18,7 @@ use crate::{
             exclusive::has_exclusive_values,
             usage,
         },
-        record::{ObjectId, WorkRecord},
-        summary::{Obstacle, Outcome},
+        status::summary::{NotAppliedReason, Outcome},
     },
     work::{
         inventory::{Inventory, Listed, Problem},
@@ -35,7 +34,10 @@ const GARBAGE_COLLECTION_TIME: Duration = Duration::from_secs(60);
 /// The manifests that have not reached the member. Drift does not count, since it came after a delivery.
 pub(super) fn unapplied(inventory: &Inventory, outcomes: &[Outcome], candidates: &[Candidate]) -> Vec<Unapplied> {
     let is_unapplied = |(_, outcome): &(&Listed, &Outcome)| {
-        matches!(outcome.obstacle, Some(Obstacle::ApplyFailed | Obstacle::Conflict | Obstacle::Pending))
+        matches!(
+            outcome.obstacle,
+            Some(NotAppliedReason::ApplyFailed | NotAppliedReason::Conflict | NotAppliedReason::Pending)
+        )
     };
     let describe = |(listed, _): (&Listed, &Outcome)| {
         let kind = &listed.identity.kind;
@@ -62,8 +64,7 @@ pub(in crate::work) async fn changed_workloads(
             Read::Nothing => continue,
             Read::NotKnownYet => return Ok(None),
         };
-        let desired =
-            Desired::prepare(&listed.manifest, &listed.identity, &pass.source.spec, listed.autoscaled, pass.policy);
+        let desired = pass.policy.desired(&listed.manifest, &listed.identity, &pass.source.spec, listed.autoscaled);
         if desired.is_ok_and(|desired| pass.policy.marks.hash(&live) != Some(&desired.hash)) {
             changed.push(listed.id);
         }
@@ -196,7 +197,7 @@ impl Pass<'_> {
     }
 
     pub(super) fn cause(&self) -> Cause {
-        Cause::of(self.source.record.deleting)
+        Cause::of(self.source.meta.deleting)
     }
 
     pub(super) fn requests_of(&self, object: &Object) -> Requests {
@@ -209,7 +210,7 @@ impl Pass<'_> {
             matches!(listed.problem.as_deref(), Some(Problem::Unresolved(_)))
                 && listed.identity.key.name() == identity.key.name()
         };
-        if self.source.record.deleting {
+        if self.source.meta.deleting {
             None
         } else if inventory.blocked.is_some() {
             Some(WorkHold::ManifestsUnusable)

@@ -7,9 +7,9 @@ use tokio::time::Instant;
 use super::search::Candidate;
 use crate::{
     api::OnDelete,
-    boundary::{OrphanRequest, SetListing, SuspendRequest, WorkSource},
+    hub_api::{OrphanRequest, SetListing, SuspendRequest, WorkSource},
+    object::identity::Identity,
     rules::{
-        identity::Identity,
         manifest::Manifest,
         order::{Rank, rank},
         prune::{
@@ -39,16 +39,16 @@ impl Pass<'_> {
 
     fn find_other_bundles(&self, candidate: &Candidate, memory: &Memory, disposal: Disposal) -> Option<OtherBundles> {
         let Candidate { identity, id, .. } = candidate;
-        let (directory, member) = (&self.site.core.directory, self.site.member()?);
-        if directory.is_listing(member.record.key.namespace()) {
+        let (hub_cache, member) = (&self.site.runtime.hub_cache, self.site.member()?);
+        if hub_cache.is_listing(member.meta.key.namespace()) {
             return None;
         }
-        let listers = self.site.roster.listers_once_loaded(identity)?;
-        let next_work = listers.readable.iter().find(|work| work.record.key != self.persona.key).map(|work| {
-            let has_recorded = work.record.held
-                && work.recorded.kinds.contains(&identity.kind)
-                && (work.recorded.objects.contains(*id) || !self.policy.protects_data);
-            NextOwner::Work { key: work.record.key.clone(), has_recorded }
+        let listers = self.site.member_cache.listers_once_loaded(identity)?;
+        let next_work = listers.readable.iter().find(|work| work.meta.key != self.persona.key).map(|work| {
+            let has_recorded = work.meta.has_finalizer
+                && work.record.kinds.contains(&identity.kind)
+                && (work.record.objects.contains(*id) || !self.policy.protects_data);
+            NextOwner::Work { key: work.meta.key.clone(), has_recorded }
         });
         if self.source.orphans_all() {
             // This request also ends a deletion that waits, so it waits for nobody.
@@ -64,11 +64,11 @@ impl Pass<'_> {
         let is_older = |unreadable_since: Instant| memory.created.is_none_or(|created| created < unreadable_since);
         let may_list = |(work, since): &&(Arc<WorkSource>, Instant)| {
             let may_list_anything = !work.spec.lists_only_recorded && is_older(*since);
-            work.record.key != self.persona.key && (may_list_anything || work.recorded.objects.contains(*id))
+            work.meta.key != self.persona.key && (may_list_anything || work.record.objects.contains(*id))
         };
         let unreadable = listers.unreadable.iter().find(may_list);
-        let mut unreadable = unreadable.map(|(work, _)| format!("Work {}", work.record.key.name()));
-        for (set, template) in directory.set_templates(member.record.key.namespace()) {
+        let mut unreadable = unreadable.map(|(work, _)| format!("Work {}", work.meta.key.name()));
+        for (set, template) in hub_cache.set_templates(member.meta.key.namespace()) {
             match template.lists(identity, &member, &self.persona.key) {
                 SetListing::No => {}
                 SetListing::Yes => {
@@ -89,15 +89,14 @@ impl Pass<'_> {
 
     fn contents_of(&self, container: &Identity) -> Option<Contents> {
         let mut found = Vec::new();
-        for work in self.site.roster.works() {
-            let keeps_all =
-                work.spec.on_delete == OnDelete::Orphan || work.record.orphan_request != OrphanRequest::None;
+        for work in self.site.member_cache.works() {
+            let keeps_all = work.spec.on_delete == OnDelete::Orphan || work.meta.orphan_request != OrphanRequest::None;
             for (object, on_delete) in self.objects_inside(container, &work) {
-                let is_own = work.record.key == self.persona.key;
+                let is_own = work.meta.key == self.persona.key;
                 if !is_own && on_delete.map_or(keeps_all, |asked| asked == OnDelete::Orphan) {
                     return Some(Contents::Kept);
                 }
-                found.push((work.record.key.clone(), object));
+                found.push((work.meta.key.clone(), object));
             }
         }
         // The same one must be named each time, or the status would change for nothing.
@@ -107,7 +106,7 @@ impl Pass<'_> {
     /// The objects of `work` that would be deleted with this Namespace or CRD, each with what its manifest asks for.
     fn objects_inside(&self, container: &Identity, work: &WorkSource) -> Vec<(Identity, Option<OnDelete>)> {
         let is_inside = |object: &Identity| {
-            let resource = || self.session.catalog.resolve(&object.kind, None).ok();
+            let resource = || self.session.discovery.resolve(&object.kind, None).ok();
             contains(container, object)
                 && resource().is_none_or(|resource| match container.kind.is_crd() {
                     true => container.key.name().split('.').next() == Some(&resource.info.plural),
@@ -126,13 +125,13 @@ impl Pass<'_> {
         let mut inside: Vec<_> = listed.filter(|(object, _)| is_inside(object)).collect();
 
         // Only its status shows what a Work is still removing. The plan sees to this Work's own dropped objects.
-        let has_dropped = work.spec.manifests.is_err() || work.recorded.objects.len() > manifests.len();
-        let is_removing = has_dropped || work.record.deleting && !inside.is_empty();
-        if work.record.deleting {
+        let has_dropped = work.spec.manifests.is_err() || work.record.objects.len() > manifests.len();
+        let is_removing = has_dropped || work.meta.deleting && !inside.is_empty();
+        if work.meta.deleting {
             inside.clear();
         }
-        if is_removing && work.record.key != self.persona.key {
-            let entries = self.site.hub.recall_status(work).unwrap_or_default().manifests;
+        if is_removing && work.meta.key != self.persona.key {
+            let entries = self.site.hub.stored_status(work).unwrap_or_default().manifests;
             let owned = entries.iter().filter(|entry| entry.uid.is_some());
             inside.extend(
                 owned.map(|entry| (Identity::of_entry(entry), entry.on_delete)).filter(|(object, _)| is_inside(object)),
@@ -144,13 +143,13 @@ impl Pass<'_> {
     /// The workloads of other Works that may have no Pod now, and that will need their objects later.
     pub(super) fn idle_workloads_of_others(&self, namespaces: &BTreeSet<&str>) -> Vec<ListedWorkload> {
         let mut workloads = Vec::new();
-        for work in self.site.roster.works() {
+        for work in self.site.member_cache.works() {
             let is_idle = |manifest: &&Arc<Manifest>| {
                 let is_stopped = work.suspend == SuspendRequest::Suspend && !manifest.kind.runs_once();
                 (manifest.kind.as_str() == "CronJob.batch" || is_stopped && rank(&manifest.kind) == Rank::Workload)
                     && namespaces.contains(manifest.namespace_or(&work.spec.default_namespace))
             };
-            if !work.record.deleting && work.record.key != self.persona.key {
+            if !work.meta.deleting && work.meta.key != self.persona.key {
                 workloads.extend(work.spec.readable().iter().filter(is_idle).map(|manifest| {
                     let key = manifest.key(true, &work.spec.default_namespace);
                     ListedWorkload::new(Identity { kind: manifest.kind.clone(), key }, &manifest.json, None)

@@ -16,10 +16,8 @@ use tokio::{sync::Mutex, time::Instant};
 
 use crate::{
     client::{Call, RequestError, Resource},
-    rules::{
-        metadata::Metadata,
-        prune::{PodList, usage::Pods},
-    },
+    object::metadata::Metadata,
+    rules::prune::{PodList, usage::Pods},
     work::pass::{Halt, Pass},
 };
 

@@ -9,13 +9,13 @@ use tokio::time::Instant;
 
 use crate::{
     client::Unresolved,
-    informer::{Informer, Object, Sight},
+    hub_api::{ObjectId, WorkRecord},
+    informer::{CacheRead, Informer, Object},
+    object::identity::{Identity, Key, Kind, fingerprint},
     rules::{
-        identity::{Identity, Key, Kind, fingerprint},
         order::{Rank, rank},
         prune::{Wait, WorkHold},
-        record::{ObjectId, WorkRecord},
-        summary::Outcome,
+        status::summary::Outcome,
     },
     work::{
         inventory::{Inventory, KindInUse, Problem},
@@ -116,14 +116,14 @@ impl Pass<'_> {
             named.map(|listed| (&listed.identity.kind, listed.identity.key.as_str())).collect();
         let mut found: BTreeSet<Identity> = inventory.dropped.keys().cloned().collect();
         let mut still_shown = Vec::new();
-        for KindInUse { kind, ticket } in &inventory.kinds {
-            let sight = match ticket.as_ref().map_err(|why| &**why) {
-                Ok(ticket) => ticket.informer.marked_for(self.claimant.owner, self.session.incarnation),
-                Err(why @ Unresolved::Group(_)) => Sight::Failing(why.to_string()),
-                Err(_) => Sight::Known(Vec::new()),
+        for KindInUse { kind, registration } in &inventory.kinds {
+            let sight = match registration.as_ref().map_err(|why| &**why) {
+                Ok(registration) => registration.informer.marked_for(self.claimant.owner, self.session.incarnation),
+                Err(why @ Unresolved::Group(_)) => CacheRead::Failing(why.to_string()),
+                Err(_) => CacheRead::Known(Vec::new()),
             };
             match sight {
-                Sight::Known(marked) => {
+                CacheRead::Known(marked) => {
                     for object in marked.iter().filter(|object| !listed.contains(&(kind, object.key()))) {
                         let uid = fingerprint(object.uid());
                         if inventory.deleted_uids.contains(&uid) {
@@ -141,8 +141,8 @@ impl Pass<'_> {
                     search.searched.push(kind.clone());
                 }
                 // A listed kind's own entries say so already.
-                Sight::Failing(_) if listed.iter().any(|(listed, _)| *listed == kind) => {}
-                Sight::Failing(why) => search.failures.push(format!("any {kind}: {why}")),
+                CacheRead::Failing(_) if listed.iter().any(|(listed, _)| *listed == kind) => {}
+                CacheRead::Failing(why) => search.failures.push(format!("any {kind}: {why}")),
                 // A fresh change is reported without waiting for the list, whose end wakes the Work again.
                 _ if self.fresh => {}
                 _ => return None,
@@ -173,7 +173,7 @@ impl Pass<'_> {
         let is_recorded = !self.policy.protects_data
             || recorded.objects.contains(id)
             || remembered.is_some_and(Memory::knows_of_an_object)
-            || self.source.record.deleting && self.source.spec.names(identity);
+            || self.source.meta.deleting && self.source.spec.names(identity);
         let mut candidate = Box::new(Candidate {
             identity: identity.clone(),
             id,
@@ -189,12 +189,13 @@ impl Pass<'_> {
             true => Lookup::Candidate(Box::new(Candidate { unreadable: Some(why), ..*candidate })),
             false => Lookup::Nothing,
         };
-        let informer = match inventory.kind(&identity.kind).map(|in_use| in_use.ticket.as_ref().map_err(|why| &**why)) {
-            Some(Ok(ticket)) => ticket.informer.clone(),
-            Some(Err(why @ Unresolved::Group(_))) => return Ok(unreadable(candidate, why.to_string())),
-            // It went with its kind, or it is cluster-scoped on a limited member, where it is left as it is.
-            _ => return Ok(Lookup::Nothing),
-        };
+        let informer =
+            match inventory.kind(&identity.kind).map(|in_use| in_use.registration.as_ref().map_err(|why| &**why)) {
+                Some(Ok(registration)) => registration.informer.clone(),
+                Some(Err(why @ Unresolved::Group(_))) => return Ok(unreadable(candidate, why.to_string())),
+                // It went with its kind, or it is cluster-scoped on a limited member, where it is left as it is.
+                _ => return Ok(Lookup::Nothing),
+            };
         candidate.version.clone_from(&informer.resource().version);
         candidate.informer = Some(informer.clone());
         if !self.session.reaches(identity.key.namespace()) {
@@ -232,7 +233,7 @@ impl Pass<'_> {
         };
         let tenure = self.tenure(&Subject { identity, informer, memory }, &object.metadata);
         let is_terminating = object.metadata.rest().deletion_timestamp.is_some();
-        let is_awaited = self.policy.conventions.awaits_deletion() && !self.source.orphans_all();
+        let is_awaited = self.policy.dialect.awaits_deletion() && !self.source.orphans_all();
         if matches!(tenure, Tenure::Ours { .. }) && (is_awaited || !is_terminating) {
             memory.uid = Some(object.uid().into());
         } else {
@@ -244,7 +245,7 @@ impl Pass<'_> {
     fn entry_to_remember(&self, inventory: &Inventory, identity: &Identity) -> Option<Outcome> {
         let memory = inventory.dropped.get(identity).filter(|memory| memory.delivered.is_some())?;
         let hold = self.hold(inventory, identity).filter(|hold| *hold != WorkHold::Paused)?;
-        let informer = &inventory.kind(&identity.kind)?.ticket.as_ref().ok()?.informer;
+        let informer = &inventory.kind(&identity.kind)?.registration.as_ref().ok()?.informer;
         let mut outcome = Outcome::default();
         if let Some(last) = memory.final_entry(&identity.kind) {
             (outcome.entry.health, outcome.entry.status) = (last.health, last.status);

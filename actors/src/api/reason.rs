@@ -1,0 +1,78 @@
+//! The reasons of the conditions in a status.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+
+/// Why a condition has its status. A variant's name is the text in the condition's `reason`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::Display, strum::EnumString, strum::IntoStaticStr)]
+#[non_exhaustive]
+pub enum Reason {
+    /// Every manifest is on the member as declared.
+    Applied,
+    /// The member refused a manifest, or the manifest is not valid.
+    ApplyFailed,
+    /// An object exists and belongs to someone else.
+    Conflict,
+    /// A manifest waits for its CRD, or for its old object to finish terminating.
+    Pending,
+    /// A change is not delivered, because `deliveryPaused` is set.
+    DeliveryPaused,
+    /// Someone changed or deleted an object, and that is not corrected.
+    Drifted,
+    /// Every manifest is applied, and objects that are no longer listed have yet to go.
+    Pruning,
+    /// The manifests cannot be read, so nothing is applied or pruned.
+    ManifestsUnreadable,
+    /// The Work has no room for a status entry for each manifest, so nothing is applied or pruned.
+    TooLarge,
+    /// The hub refused the finalizer or the record, so nothing is applied or pruned.
+    IntentNotRecorded,
+    /// The resource is being deleted.
+    Deleting,
+    /// The member does not answer.
+    MemberUnreachable,
+    /// There is no MemberCluster of that name.
+    MemberNotFound,
+
+    /// Every object is healthy.
+    Ready,
+    /// An object will not become healthy without help.
+    Failed,
+    /// An object is not on the member.
+    Missing,
+    /// An object is on its way to being healthy.
+    Progressing,
+    /// An object cannot be watched, or its rules do not know its health.
+    HealthUnknown,
+
+    /// No suspension is asked for, and none is left to undo.
+    Running,
+    /// A suspension is asked for, and some workload has yet to stop.
+    Suspending,
+    /// The workloads have stopped. On `Ready`: they are asked to stop.
+    Suspended,
+    /// A suspension has been lifted, and some workload has yet to be restored.
+    Resuming,
+
+    /// An object differs from its manifest.
+    Differs,
+    /// Another writer keeps changing an object, so repairs are backed off.
+    Contested,
+    /// The whole status would not fit in the object.
+    Oversized,
+    /// An object has the Work's mark, and is not in the Work's record.
+    NoRecord,
+    /// An annotation looks like Fleetcast's and is not.
+    NotRecognized,
+}
+
+impl Reason {
+    /// `None` if the reason is one of a later release, or of another program.
+    pub fn of(condition: &Condition) -> Option<Self> {
+        condition.reason.parse().ok()
+    }
+
+    /// The text in a condition's `reason`.
+    pub fn as_str(self) -> &'static str {
+        self.into()
+    }
+}

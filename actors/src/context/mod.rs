@@ -1,0 +1,13 @@
+//! What actors share. None of this is an actor, and none of it imports one but the informers' handles.
+
+mod hub_cache;
+mod member;
+mod member_cache;
+mod runtime;
+mod snapshot;
+
+pub(crate) use hub_cache::{Bundles, HubCache};
+pub(crate) use member::MemberContext;
+pub(crate) use member_cache::MemberCache;
+pub(crate) use runtime::{RuntimeContext, Settings};
+pub use snapshot::{ActorSnapshot, MemberSnapshot, WorkSnapshot};

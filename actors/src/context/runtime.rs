@@ -1,0 +1,31 @@
+//! What all the actors of one runtime share.
+
+use std::{sync::Arc, time::Duration};
+
+use super::HubCache;
+use crate::{
+    hub_api::{Publisher, StatusWriter},
+    rules::policy::Policy,
+    runtime::{Leadership, Metrics},
+};
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Settings {
+    pub status_budget: usize,
+    pub unreachable_after: Duration,
+    pub member_concurrency: usize,
+}
+
+pub(crate) struct RuntimeContext {
+    pub settings: Settings,
+    pub policy: Arc<Policy>,
+    pub metrics: Arc<Metrics>,
+    pub leadership: Arc<Leadership>,
+    pub hub_cache: HubCache,
+}
+
+impl RuntimeContext {
+    pub fn publisher<'a>(&'a self, writer: &'a mut StatusWriter) -> Publisher<'a> {
+        Publisher { writer, budget: self.settings.status_budget, metrics: &self.metrics }
+    }
+}

@@ -1,0 +1,49 @@
+//! What a member's actors show of themselves, for `fleetcast actors` and for embedders.
+
+use serde::{Deserialize, Serialize};
+
+use crate::informer::InformerSnapshot;
+
+/// One Cluster actor and its children, without any object's content.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct MemberSnapshot {
+    /// The hub namespace.
+    pub namespace: String,
+    /// The member's name.
+    pub name: String,
+    /// `Connecting`, `Connected`, or the reason why it is not.
+    pub state: String,
+    /// Whether this process runs its Works.
+    pub leading: bool,
+    /// Its informers, by kind.
+    pub informers: Vec<InformerSnapshot>,
+    /// Its Work actors, by name.
+    pub works: Vec<WorkSnapshot>,
+    /// The embedder's own actors, in the order in which they were given.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub actors: Vec<ActorSnapshot>,
+}
+
+/// One actor from [`FleetBuilder::member_actor`](crate::FleetBuilder::member_actor).
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ActorSnapshot {
+    /// The name that it was given.
+    pub name: String,
+    /// `Running`, `Restarting` after a panic, or `Stopped` by itself.
+    pub state: String,
+    /// How often it has panicked on this member.
+    pub panics: u64,
+}
+
+/// One Work actor.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct WorkSnapshot {
+    /// The Work's name.
+    pub name: String,
+    /// `Idle`, `Busy`, `Waiting` for a timer, or `Restarting` after a panic.
+    pub state: String,
+}

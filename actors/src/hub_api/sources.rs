@@ -1,0 +1,195 @@
+use std::{collections::BTreeMap, sync::Arc};
+
+use serde::de::DeserializeOwned;
+use tokio::time::Instant;
+
+use crate::{
+    client::Access,
+    hub_api::WorkRecord,
+    object::{
+        identity::{Identity, Key},
+        packed::Packed,
+    },
+    rules::manifest::Spec,
+};
+
+/// What every stored resource has.
+#[derive(Clone, Debug)]
+pub(crate) struct ResourceMeta {
+    pub key: Key,
+    pub uid: Box<str>,
+    /// Rises with each write.
+    pub revision: u64,
+    pub generation: i64,
+    pub deleting: bool,
+    /// It stays until we release it.
+    pub has_finalizer: bool,
+    pub abandoned: bool,
+    /// Whether its deletion must leave all objects on the members.
+    pub orphan_request: OrphanRequest,
+    /// The key of its first annotation that looks like Fleetcast's and is not.
+    pub unknown_annotation: Option<Box<str>>,
+    /// All of them, for a hub that must write the list whole.
+    pub finalizers: Box<[Box<str>]>,
+    pub status: Option<Packed>,
+    /// As the hub stores it.
+    pub size_without_status: usize,
+}
+
+impl ResourceMeta {
+    /// Of a new resource that we hold from the start.
+    pub fn with_finalizer(key: Key, uid: u64) -> Self {
+        Self {
+            key,
+            uid: uid.to_string().into(),
+            revision: uid,
+            generation: 1,
+            deleting: false,
+            has_finalizer: true,
+            abandoned: false,
+            orphan_request: OrphanRequest::None,
+            unknown_annotation: None,
+            finalizers: Box::default(),
+            status: None,
+            size_without_status: 0,
+        }
+    }
+
+    /// None if there is none, or if it is not one that we could have written.
+    pub fn status<S: DeserializeOwned>(&self) -> Option<S> {
+        self.status.as_ref()?.parse().ok()
+    }
+
+    /// Keeps a request to orphan whose finalizer the garbage collector has removed since `old`.
+    pub fn inherit_orphan_request(&mut self, old: &Self) {
+        let was_asked = self.uid == old.uid && old.orphan_request == OrphanRequest::Finalizer;
+        if was_asked && self.orphan_request == OrphanRequest::None {
+            self.orphan_request = OrphanRequest::Finalizer;
+        }
+    }
+
+    /// The generation alone does not tell: after etcd is restored, it can come again with another spec.
+    pub fn has_spec_of(&self, old: &Self) -> bool {
+        self.uid == old.uid && self.generation == old.generation && old.revision <= self.revision
+    }
+}
+
+/// A request to delete a Work or WorkSet and to keep its objects.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum OrphanRequest {
+    None,
+    /// It was deleted with `--cascade=orphan`. The garbage collector removes the `orphan` finalizer that shows this,
+    /// so the request must be stored as the annotation before anything is done.
+    Finalizer,
+    /// It has the annotation `fleetcast.io/on-delete`, with any value but `Delete`.
+    Annotation,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum SuspendRequest {
+    Run,
+    Suspend,
+    /// It is reported, and changes nothing.
+    Invalid,
+}
+
+impl SuspendRequest {
+    pub fn read(annotation: Option<&str>) -> Self {
+        match annotation {
+            None | Some("false") => Self::Run,
+            Some("true") => Self::Suspend,
+            Some(_) => Self::Invalid,
+        }
+    }
+
+    /// Whether to be suspended. None if the annotation does not say.
+    pub fn wish(self) -> Option<bool> {
+        (self != Self::Invalid).then_some(self == Self::Suspend)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct WorkSource {
+    pub meta: ResourceMeta,
+    pub member: Key,
+    /// A hub passes the same `Arc` for as long as the spec is the same.
+    pub spec: Arc<Spec>,
+    /// Some of its manifests are still being fetched, so nobody knows yet what it lists.
+    pub loading: bool,
+    pub suspend: SuspendRequest,
+    pub record: WorkRecord,
+}
+
+impl WorkSource {
+    /// Whether it is being deleted, and all its objects are to stay.
+    pub fn orphans_all(&self) -> bool {
+        self.meta.deleting && self.meta.orphan_request != OrphanRequest::None
+    }
+
+    /// Whether the two ask for the same, whatever their statuses and labels.
+    pub fn asks_the_same(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.spec, &other.spec)
+            && self.suspend == other.suspend
+            && (self.meta.deleting, self.meta.abandoned) == (other.meta.deleting, other.meta.abandoned)
+            && self.meta.orphan_request == other.meta.orphan_request
+    }
+}
+
+/// What a WorkSet will deliver when each member's turn comes.
+pub(crate) trait SetTemplate: Send + Sync {
+    /// Whether the set will put `object` on `member`. For the set's own Work the answer is no.
+    fn lists(&self, object: &Identity, member: &MemberSource, asking_work: &Key) -> SetListing;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum SetListing {
+    No,
+    Yes,
+    /// The set's manifests are being fetched.
+    Loading,
+    UnreadableSince(Instant),
+}
+
+impl From<bool> for SetListing {
+    fn from(lists: bool) -> Self {
+        if lists { Self::Yes } else { Self::No }
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct MemberSource {
+    pub meta: ResourceMeta,
+    pub labels: BTreeMap<String, String>,
+    pub connection_spec: ConnectionSpec,
+}
+
+/// How to connect to a member. A change starts a new connection.
+#[derive(Clone, PartialEq)]
+pub(crate) struct ConnectionSpec {
+    pub credentials: Credentials,
+    pub namespaces: Vec<String>,
+    pub pinned_id: Option<String>,
+}
+
+#[derive(Clone)]
+pub(crate) enum Credentials {
+    Loading,
+    /// Why there are none.
+    Unusable(String),
+    /// Two with the same fingerprint are the same.
+    Ready {
+        access: Arc<Access>,
+        fingerprint: u64,
+    },
+}
+
+impl PartialEq for Credentials {
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Loading, Self::Loading) => true,
+            (Self::Unusable(a), Self::Unusable(b)) => a == b,
+            (Self::Ready { fingerprint: a, .. }, Self::Ready { fingerprint: b, .. }) => a == b,
+            _ => false,
+        }
+    }
+}

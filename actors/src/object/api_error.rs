@@ -1,0 +1,196 @@
+//! What an API server's "no" means.
+
+use std::fmt;
+
+use serde::Deserialize;
+
+use super::text::clip;
+
+/// The ways in which servers say that a field cannot change.
+const IMMUTABLE: [&str; 6] = [
+    "immutable",
+    "may not change once set",
+    "cannot change roleRef",
+    "updates to statefulset spec for fields other than",
+    "pod updates may not change fields other than",
+    "may not be changed in an update",
+];
+
+/// From the authorizer, and from an admission plugin that waits for its cache.
+const DENIALS: [&str; 2] = ["forbidden: User \"", "forbidden: not yet ready to handle request"];
+
+/// How the API server's own refusals begin, after `<resource> "<name>" is forbidden: `. None quotes a Secret's data.
+const VERDICTS_WITHOUT_VALUES: [&str; 6] = [
+    "User \"",
+    "not yet ready to handle request",
+    "exceeded quota: ",
+    "status unknown for quota: ",
+    "unable to create new content in namespace ",
+    "namespaces \"",
+];
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct ApiError {
+    pub code: u16,
+    kind: String,
+    message: String,
+    details: Details,
+    /// `/readyz` lists its checks as plain text, and this one has failed.
+    #[serde(skip)]
+    informers_unsynced: bool,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Details {
+    causes: Vec<Cause>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Cause {
+    reason: String,
+    field: String,
+    message: String,
+}
+
+impl ApiError {
+    /// Keeps nothing of a body that is not a Kubernetes Status: it could be anyone's page.
+    pub fn decode(http_code: u16, body: &[u8]) -> Self {
+        let status = serde_json::from_slice::<Self>(body).ok().filter(|status| status.kind == "Status");
+        let status = status.unwrap_or_default();
+        let informers_unsynced = body.split(|byte| *byte == b'\n').any(|line| line.starts_with(b"[-]informer-sync "));
+        Self { code: if status.code == 0 { http_code } else { status.code }, informers_unsynced, ..status }
+    }
+
+    /// The resourceVersion or continue token is too old, or comes from before etcd was restored.
+    pub fn is_bad_position(&self) -> bool {
+        self.code == 410 || self.details.causes.iter().any(|cause| cause.reason == "ResourceVersionTooLarge")
+    }
+
+    /// A precondition failed: the object is not the one, or not in the state, that the request was made for.
+    pub fn is_stale(&self) -> bool {
+        self.code == 409 || self.details.causes.iter().any(|cause| cause.field == "metadata.uid")
+    }
+
+    /// A 403 of a kind that a starting server gives. Only the wording tells it from a verdict on the object.
+    pub fn is_denial(&self) -> bool {
+        self.code == 403 && DENIALS.iter().any(|text| self.message.contains(text))
+    }
+
+    /// For the answer to a probe: the server has yet to fill the caches that it authorizes and admits from.
+    pub fn shows_empty_caches(&self) -> bool {
+        self.code == 403 || self.informers_unsynced
+    }
+
+    pub fn is_too_large(&self) -> bool {
+        self.code == 413
+            || self.code == 500
+                && ["request is too large", "larger than max"].iter().any(|text| self.message.contains(text))
+    }
+
+    /// Immutable fields are the cause, and the only one.
+    pub fn is_immutable(&self) -> bool {
+        // A message quotes the value first, and the user's text must not count.
+        let verdict = |cause: &Cause| {
+            let quoted_value = cause.message.strip_prefix("Invalid value: ");
+            let after_value = quoted_value.and_then(|rest| rest.rfind("\": ").map(|at| &rest[at..]));
+            IMMUTABLE.iter().any(|text| after_value.unwrap_or(&cause.message).contains(text))
+        };
+        self.code == 422
+            && !self.is_stale()
+            && !self.details.causes.is_empty()
+            && self.details.causes.iter().all(verdict)
+    }
+
+    pub fn is_about_null(&self) -> bool {
+        self.code == 422 && self.message.contains("Invalid value: \"null\"")
+    }
+
+    pub fn mentions(&self, text: &str) -> bool {
+        self.message.contains(text)
+    }
+
+    /// Like `to_string`, for a request about a Secret. A message that can quote values is left out whole: validators
+    /// print values in many encodings, and masking a value in a well-known text would show which word it is.
+    pub fn without_values(&self) -> String {
+        let forbidden = self.message.strip_prefix("secrets ").and_then(|rest| rest.split_once("is forbidden: "));
+        let verdict = forbidden.map_or(self.message.as_str(), |(_, verdict)| verdict);
+        if matches!(self.code, 403 | 404) && VERDICTS_WITHOUT_VALUES.iter().any(|start| verdict.starts_with(start)) {
+            return self.to_string();
+        }
+        let causes = self.details.causes.iter().filter(|cause| !cause.field.is_empty());
+        let causes: Vec<String> = causes.map(|cause| format!("{} ({})", cause.field, cause.reason)).collect();
+        let at = if causes.is_empty() { String::new() } else { format!(" at {}", causes.join(", ")) };
+        let is_admission =
+            ["admission webhook \"", "ValidatingAdmissionPolicy '"].iter().any(|start| verdict.starts_with(start));
+        let refuser = verdict.split_once(" denied ").filter(|_| is_admission).map_or("the member", |(name, _)| name);
+        let code = self.code;
+        clip(format!("{refuser} refused the Secret ({code}){at}; its message is left out, as it can quote values"))
+    }
+}
+
+impl fmt::Display for ApiError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = http::StatusCode::from_u16(self.code).ok().and_then(|code| code.canonical_reason());
+        write!(f, "{} {}", self.code, name.unwrap_or("error"))?;
+        if self.message.is_empty() { Ok(()) } else { write!(f, ": {}", clip(self.message.clone())) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use base64::{Engine, engine::general_purpose::STANDARD};
+    use serde_json::json;
+
+    use super::*;
+
+    fn invalid(causes: &[(&str, &str)]) -> ApiError {
+        let causes: Vec<_> =
+            causes.iter().map(|(field, message)| json!({"field": field, "message": message})).collect();
+        ApiError::decode(422, json!({"kind": "Status", "details": {"causes": causes}}).to_string().as_bytes())
+    }
+
+    #[test]
+    fn immutability_counts_only_as_the_sole_cause() {
+        let selector = ("spec.selector", r#"Invalid value: {"matchLabels":{"a":"b"}}: field is immutable"#);
+        assert!(invalid(&[selector]).is_immutable());
+        assert!(!invalid(&[selector, ("spec.replicas", "Invalid value: -1: must be positive")]).is_immutable());
+        assert!(!invalid(&[("metadata.labels", r#"Invalid value: "immutable!": not a label"#)]).is_immutable());
+        assert!(!invalid(&[("metadata.uid", r#"Invalid value: "1": field is immutable"#)]).is_immutable());
+        assert!(!invalid(&[]).is_immutable());
+    }
+
+    #[test]
+    fn a_page_that_is_not_a_status_is_not_quoted() {
+        for body in ["<html>internal</html>", r#"{"message": "internal"}"#] {
+            assert_eq!(ApiError::decode(502, body.as_bytes()).to_string(), "502 Bad Gateway");
+        }
+    }
+
+    #[test]
+    fn a_secrets_values_are_hidden_in_every_refusal() {
+        let message = format!("denied hunter2 {}", STANDARD.encode("hunter2"));
+        for code in [400, 403, 422, 500] {
+            let refusal = ApiError::decode(code, json!({"kind": "Status", "message": message}).to_string().as_bytes());
+            let text = refusal.without_values();
+            assert!(text.contains(&code.to_string()) && !text.contains("hunter2") && !text.contains("aHVud"), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_refusal_of_a_secret_is_quoted_whole_or_names_only_who_refused() {
+        let shown = |message: &str| {
+            ApiError::decode(403, json!({"kind": "Status", "message": message}).to_string().as_bytes()).without_values()
+        };
+        let denial = r#"secrets "postgres" is forbidden: User "hub" cannot create resource "secrets""#;
+        assert_eq!(shown(denial), format!("403 Forbidden: {denial}"));
+        for refuser in [r#"admission webhook "a.example.com""#, "ValidatingAdmissionPolicy 'a' with binding 'b'"] {
+            for start in ["", r#"secrets "postgres" is forbidden: "#] {
+                let text = shown(&format!(r#"{start}{refuser} denied request: abc is forbidden: User "abc" denied "#));
+                assert!(text.starts_with(refuser) && !text.contains("abc"), "{text}");
+            }
+        }
+    }
+}

@@ -1,0 +1,193 @@
+//! What names an object and a Work. A version is never part of an identity.
+
+use std::{borrow::Borrow, fmt, sync::Arc};
+
+use sha2::{Digest, Sha256};
+
+use crate::api::ManifestStatus;
+
+/// A group and a kind, written as `Deployment.apps` or `ConfigMap`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct Kind(Arc<str>);
+
+const BUILT_IN_GROUPS: [&str; 14] = [
+    "admissionregistration",
+    "apiextensions",
+    "apiregistration",
+    "certificates",
+    "coordination",
+    "discovery",
+    "events",
+    "flowcontrol.apiserver",
+    "networking",
+    "node",
+    "rbac.authorization",
+    "resource",
+    "scheduling",
+    "storage",
+];
+
+impl Kind {
+    pub fn new(group: &str, kind: &str) -> Self {
+        Self(if group.is_empty() { kind.into() } else { format!("{kind}.{group}").into() })
+    }
+
+    /// The kind, and the version, of a manifest.
+    pub fn of<'a>(api_version: &'a str, kind: &str) -> (Self, &'a str) {
+        let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+        (Self::new(group, kind), version)
+    }
+
+    pub fn parse(text: &str) -> Self {
+        Self(text.into())
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    pub fn name(&self) -> &str {
+        self.0.split_once('.').map_or(&self.0, |(name, _)| name)
+    }
+
+    pub fn group(&self) -> &str {
+        self.0.split_once('.').map_or("", |(_, group)| group)
+    }
+
+    pub fn api_version(&self, version: &str) -> String {
+        if self.group().is_empty() { version.to_owned() } else { format!("{}/{version}", self.group()) }
+    }
+
+    /// Whether a CRD or an aggregated server defines it.
+    pub fn is_custom(&self) -> bool {
+        let group = self.group();
+        group.contains('.') && !group.strip_suffix(".k8s.io").is_some_and(|prefix| BUILT_IN_GROUPS.contains(&prefix))
+    }
+
+    /// A second run of these is not the same as the first.
+    pub fn runs_once(&self) -> bool {
+        matches!(self.as_str(), "Job.batch" | "Pod")
+    }
+
+    pub fn is_secret(&self) -> bool {
+        self.as_str() == "Secret"
+    }
+
+    pub fn is_namespace(&self) -> bool {
+        self.as_str() == "Namespace"
+    }
+
+    pub fn is_crd(&self) -> bool {
+        self.as_str() == "CustomResourceDefinition.apiextensions.k8s.io"
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// `namespace/name`, with an empty namespace for an object that has none.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct Key(Arc<str>);
+
+impl Key {
+    pub fn new(namespace: &str, name: &str) -> Self {
+        Self(format!("{namespace}/{name}").into())
+    }
+
+    pub fn parse(text: &str) -> Self {
+        Self(text.into())
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    pub fn namespace(&self) -> &str {
+        namespace_of(&self.0)
+    }
+
+    pub fn name(&self) -> &str {
+        self.0.split_once('/').map_or("", |(_, name)| name)
+    }
+}
+
+pub(crate) fn namespace_of(key: &str) -> &str {
+    key.split_once('/').map_or("", |(namespace, _)| namespace)
+}
+
+impl Borrow<str> for Key {
+    fn borrow(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.0.trim_start_matches('/'))
+    }
+}
+
+/// One object on a member.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct Identity {
+    pub kind: Kind,
+    pub key: Key,
+}
+
+impl Identity {
+    pub fn of_entry(entry: &ManifestStatus) -> Self {
+        let key = Key::new(entry.namespace.as_deref().unwrap_or_default(), &entry.name);
+        Self { kind: Kind::of(&entry.api_version, &entry.kind).0, key }
+    }
+}
+
+/// As a message names it, such as `Deployment shop/web`.
+impl fmt::Display for Identity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.kind.name(), self.key)
+    }
+}
+
+/// A hash for indexes in memory. It is not stable between releases, so it is never stored.
+pub(crate) fn fingerprint(value: impl std::hash::Hash) -> u64 {
+    use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
+}
+
+fn is_dns_part(text: &str) -> bool {
+    let inner = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
+    !text.is_empty() && text.bytes().all(inner) && !text.starts_with('-') && !text.ends_with('-')
+}
+
+pub(crate) fn is_dns_label(text: &str) -> bool {
+    text.len() <= 63 && is_dns_part(text)
+}
+
+/// As Kubernetes has it, which puts no limit on one part.
+pub(crate) fn is_dns_subdomain(text: &str) -> bool {
+    text.len() <= 253 && text.split('.').all(is_dns_part)
+}
+
+/// The first 128 bits of SHA-256, in hex.
+pub(crate) fn digest(text: &str) -> String {
+    let mut hex = format!("{:x}", Sha256::digest(text));
+    hex.truncate(32);
+    hex
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_name_needs_no_dots_unless_it_is_a_label() {
+        for (length, label, subdomain) in [(0, false, false), (63, true, true), (64, false, true), (254, false, false)]
+        {
+            let name = "a".repeat(length);
+            assert_eq!((is_dns_label(&name), is_dns_subdomain(&name)), (label, subdomain), "{length}");
+        }
+    }
+}

@@ -1,0 +1,174 @@
+//! A manifest made ready to apply.
+
+use std::borrow::Cow;
+
+use serde_json::Value;
+
+use super::{
+    Manifest, Spec,
+    clean::{
+        SecretError, {self},
+    },
+    options::{OptionError, Options},
+};
+use crate::object::{
+    identity::{Identity, digest},
+    metadata::LAST_APPLIED,
+    pointer,
+};
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ManifestError {
+    #[error("the manifest is nested more than 127 deep")]
+    TooDeep,
+    #[error("metadata.annotations must be a map of strings")]
+    Annotations,
+    #[error(transparent)]
+    Option(#[from] OptionError),
+    #[error(transparent)]
+    Secret(#[from] SecretError),
+}
+
+#[derive(Debug)]
+pub(crate) struct Desired {
+    /// What to create, before our marks are put on it.
+    pub body: Value,
+    pub hash: String,
+    pub options: Options,
+}
+
+impl Desired {
+    /// `adjust` adds the options that do not come from Fleetcast's annotations.
+    pub fn prepare(
+        manifest: &Manifest,
+        identity: &Identity,
+        spec: &Spec,
+        suspend_key: &str,
+        adjust: impl FnOnce(&Value, &mut Options),
+    ) -> Result<Self, ManifestError> {
+        let mut body: Value = serde_json::from_str(&manifest.json).map_err(|_| ManifestError::TooDeep)?;
+        if !matches!(body["metadata"]["annotations"], Value::Null | Value::Object(_)) {
+            return Err(ManifestError::Annotations);
+        }
+        let mut options = Options::read(&body, spec)?;
+        adjust(&body, &mut options);
+        let exported = clean::is_export(&body);
+        let last_applied = pointer::unannotate(&mut body, LAST_APPLIED).filter(|_| options.keeps_last_applied);
+        clean::strip(&mut body, suspend_key);
+        if let Some(last_applied) = last_applied {
+            pointer::annotate(&mut body, LAST_APPLIED, last_applied);
+        }
+        let hash = hash(&without(&body, &options.ignored));
+        clean::normalize(&mut body, &identity.kind, exported)?;
+        if !identity.key.namespace().is_empty() {
+            pointer::set(&mut body, "/metadata/namespace", identity.key.namespace().into());
+        }
+        Ok(Self { body, hash, options })
+    }
+
+    /// The fields that are ours to keep.
+    pub fn enforced(&self) -> Cow<'_, Value> {
+        without(&self.body, &self.options.ignored)
+    }
+
+    /// What `live` must match.
+    pub fn enforced_on(&self, live: &Value) -> Cow<'_, Value> {
+        let mut body = self.enforced();
+        self.options.retain.inspect(|retain| retain(body.to_mut(), live));
+        body
+    }
+
+    /// What to apply over `live`. Leaving out a field that we alone own would reset it, so an ignored one is sent
+    /// with its live value.
+    pub fn over(&self, live: &Value) -> Value {
+        let mut body = self.body.clone();
+        self.options.retain.inspect(|retain| retain(&mut body, live));
+        for path in &self.options.ignored {
+            match pointer::counterpart(&self.body, live, path) {
+                Some(value) => pointer::set(&mut body, path, value.clone()),
+                // A list cannot have a hole, so an item that the member lacks is sent as declared.
+                None if path
+                    .rsplit_once('/')
+                    .and_then(|(parent, _)| body.pointer(parent))
+                    .is_some_and(Value::is_array) => {}
+                None => drop(pointer::remove(&mut body, path)),
+            }
+        }
+        body
+    }
+}
+
+fn without<'a>(body: &'a Value, pointers: &[String]) -> Cow<'a, Value> {
+    let mut body = Cow::Borrowed(body);
+    for path in pointers {
+        pointer::remove(body.to_mut(), path);
+    }
+    body
+}
+
+/// A stored format: the digest of the compact JSON with sorted keys. Only [`clean::strip`] and the ignored fields
+/// come before it, so that better cleaning in a later release re-applies nothing.
+fn hash(manifest: &Value) -> String {
+    let mut sorted = Cow::Borrowed(manifest);
+    // Maps are sorted already, unless something in the embedder's build turns on serde_json's `preserve_order`.
+    if !has_sorted_keys(manifest) {
+        sorted.to_mut().sort_all_objects();
+    }
+    digest(&sorted.to_string())
+}
+
+fn has_sorted_keys(value: &Value) -> bool {
+    match value {
+        Value::Object(map) => map.keys().is_sorted() && map.values().all(has_sorted_keys),
+        Value::Array(items) => items.iter().all(has_sorted_keys),
+        _ => true,
+    }
+}
+
+#[cfg(test)]
+pub(crate) mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::api::{WorkTemplate, annotations};
+
+    pub(crate) fn desired(manifest: &Value) -> Desired {
+        let manifest = Manifest::parse(&manifest.to_string());
+        let identity = Identity { kind: manifest.kind.clone(), key: manifest.key(true, "ns") };
+        let spec = Spec::new(&WorkTemplate::default(), Ok(Vec::new()));
+        Desired::prepare(&manifest, &identity, &spec, annotations::SUSPENDED, |_, _| {}).unwrap()
+    }
+
+    fn deployment(metadata: &Value, replicas: i32) -> Value {
+        json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": {"replicas": replicas}})
+    }
+
+    #[test]
+    fn the_hash_is_a_fixed_format_that_ignores_what_a_server_or_we_added() {
+        let plain = desired(&deployment(&json!({"name": "web"}), 2));
+        assert_eq!(plain.hash, "51b875ef1286c7001ddcf4b84b991ebe");
+        let marks = json!({annotations::OWNER: "x", annotations::HASH: "y", annotations::SUSPENDED: "true"});
+        let exported =
+            desired(&deployment(&json!({"name": "web", "namespace": "ns", "uid": "1", "annotations": marks}), 2));
+        assert_eq!((&exported.hash, &exported.body), (&plain.hash, &plain.body));
+        assert_ne!(desired(&deployment(&json!({"name": "web"}), 3)).hash, plain.hash);
+    }
+
+    #[test]
+    fn an_ignored_field_is_set_on_create_and_sent_with_its_live_value_afterwards() {
+        let metadata =
+            json!({"name": "web", "annotations": {annotations::IGNORE_FIELDS: "/spec/replicas, /spec/paused"}});
+        let two = desired(&deployment(&metadata, 2));
+        assert_eq!(two.hash, desired(&deployment(&metadata, 3)).hash);
+        assert_eq!(two.body["spec"], json!({"replicas": 2}));
+        assert_eq!(two.over(&deployment(&metadata, 7))["spec"], json!({"replicas": 7}));
+    }
+
+    #[test]
+    fn an_ignored_item_of_a_list_that_the_manifest_lacks_is_left_out() {
+        let metadata = json!({"name": "web", "annotations": {annotations::IGNORE_FIELDS: "/spec/ports/0"}});
+        let mut live = deployment(&metadata, 2);
+        live["spec"]["ports"] = json!([{"port": 80}]);
+        assert_eq!(desired(&deployment(&metadata, 2)).over(&live)["spec"], json!({"replicas": 2}));
+    }
+}

@@ -1,0 +1,243 @@
+//! A manifest as the hub holds it: its text, and just enough of it decoded to know what it names.
+
+pub(crate) mod clean;
+pub(crate) mod desired;
+pub(crate) mod options;
+pub(crate) mod overrides;
+
+use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
+
+use serde::Deserialize;
+use serde_json::{Value, value::RawValue};
+
+use super::prune::disposal::Requests;
+use crate::{
+    api::{MAX_MANIFESTS, OnConflict, OnDelete, OnDrift, WorkTemplate, annotations::nearest_to_unknown},
+    object::identity::{Identity, Key, Kind, is_dns_label, is_dns_subdomain},
+};
+
+#[derive(Debug)]
+pub(crate) struct Manifest {
+    pub json: Box<str>,
+    pub kind: Kind,
+    pub version: Box<str>,
+    /// Empty if it names none.
+    pub namespace: Box<str>,
+    pub name: Box<str>,
+    /// Whether it asks to be kept or deleted. That is read here so that it counts even if the manifest is never applied.
+    pub on_delete: Requests,
+    pub has_unknown_annotation: bool,
+    /// Why it names no object.
+    pub flaw: Option<InvalidManifest>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum InvalidManifest {
+    #[error("the manifest has no kind; add one, such as kind: ConfigMap")]
+    Kind,
+    #[error("the manifest has no valid apiVersion; add one, such as apiVersion: apps/v1")]
+    ApiVersion,
+    #[error("the manifest is a list; give each of its items as a manifest of its own")]
+    List,
+    #[error("the manifest has no metadata.name, which must be a string; generateName cannot be kept as declared")]
+    NoName,
+    #[error("metadata.name may not be . or .., hold / or % or control characters, or be longer than 253 bytes")]
+    Name,
+    #[error("metadata.namespace must be a DNS label: at most 63 lower-case letters, digits and dashes")]
+    Namespace,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Head<'a> {
+    api_version: Value,
+    kind: Value,
+    #[serde(borrow)]
+    metadata: Option<&'a RawValue>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Names<'a> {
+    name: Value,
+    namespace: Value,
+    #[serde(borrow)]
+    annotations: Option<&'a RawValue>,
+    #[serde(borrow)]
+    labels: Option<&'a RawValue>,
+}
+
+/// A value that is not a string reads as an empty one.
+fn text_map(json: Option<&RawValue>) -> BTreeMap<String, String> {
+    let entries: BTreeMap<String, &RawValue> = leniently(json);
+    entries.into_iter().map(|(key, value)| (key, leniently(Some(value)))).collect()
+}
+
+fn leniently<'a, T: Deserialize<'a> + Default>(json: Option<&'a RawValue>) -> T {
+    json.and_then(|json| serde_json::from_str(json.get()).ok()).unwrap_or_default()
+}
+
+impl Manifest {
+    pub fn parse(json: &str) -> Arc<Self> {
+        let head: Head = serde_json::from_str(json).unwrap_or_default();
+        let names: Names = leniently(head.metadata);
+        let (annotations, labels) = (text_map(names.annotations), text_map(names.labels));
+        let labels = labels.iter().map(|(key, value)| (key.as_str(), value.as_str())).collect();
+
+        let [api_version, kind_name, namespace, name] = [&head.api_version, &head.kind, &names.namespace, &names.name]
+            .map(|field| field.as_str().unwrap_or_default());
+        // A flawed field is still shown in the status, and must not fill it.
+        let short = |text: &'_ str| text[..text.floor_char_boundary(320)].to_owned();
+        let (short_api_version, short_kind) = (short(api_version), short(kind_name).replace('.', "-"));
+        let (kind, version) = Kind::of(&short_api_version, &short_kind);
+        let flaw = if !is_dns_label(&kind_name.to_ascii_lowercase()) {
+            Some(InvalidManifest::Kind)
+        } else if !is_dns_label(version) || api_version.contains('/') && !is_dns_subdomain(kind.group()) {
+            Some(InvalidManifest::ApiVersion)
+        } else if name.is_empty() {
+            Some(if kind_name.ends_with("List") { InvalidManifest::List } else { InvalidManifest::NoName })
+        } else if name.len() > 253
+            || matches!(name, "." | "..")
+            || name.contains(|c: char| "/%".contains(c) || c.is_control())
+        {
+            Some(InvalidManifest::Name)
+        } else if !(names.namespace.is_null() || names.namespace == "" || is_dns_label(namespace)) {
+            Some(InvalidManifest::Namespace)
+        } else {
+            None
+        };
+        Arc::new(Self {
+            json: json.into(),
+            version: version.into(),
+            kind,
+            namespace: short(namespace).into(),
+            name: short(name).into(),
+            on_delete: Requests::read(&annotations, &labels),
+            has_unknown_annotation: annotations.keys().any(|key| nearest_to_unknown(key).is_some()),
+            flaw,
+        })
+    }
+
+    pub fn annotation_keys(&self) -> impl Iterator<Item = String> + use<> {
+        let head: Head = serde_json::from_str(&self.json).unwrap_or_default();
+        text_map(leniently::<Names>(head.metadata).annotations).into_keys()
+    }
+
+    /// Whether this is the manifest of `object`.
+    pub fn names(&self, object: &Identity, default_namespace: &str) -> bool {
+        self.kind == object.kind
+            && self.flaw.is_none()
+            && *self.name == *object.key.name()
+            && self.key(!object.key.namespace().is_empty(), default_namespace) == object.key
+    }
+
+    /// Where it lands, given whether its kind has namespaces.
+    pub fn key(&self, namespaced: bool, default_namespace: &str) -> Key {
+        Key::new(if namespaced { self.namespace_or(default_namespace) } else { "" }, &self.name)
+    }
+
+    pub fn namespace_or<'a>(&'a self, default: &'a str) -> &'a str {
+        if self.namespace.is_empty() { default } else { &self.namespace }
+    }
+
+    /// If this is an autoscaler, the kind and name of what it scales.
+    pub fn scale_target(&self) -> Option<(String, String)> {
+        if !matches!(self.kind.as_str(), "HorizontalPodAutoscaler.autoscaling" | "ScaledObject.keda.sh") {
+            return None;
+        }
+        let manifest: Value = serde_json::from_str(&self.json).ok()?;
+        let target = &manifest["spec"]["scaleTargetRef"];
+        Some((target["kind"].as_str().unwrap_or("Deployment").to_owned(), target["name"].as_str()?.to_owned()))
+    }
+}
+
+/// What a Work asks for, in no hub's dialect.
+#[derive(Debug)]
+pub(crate) struct Spec {
+    /// Or why they cannot be read, in which case nothing is applied or pruned.
+    pub manifests: Result<Vec<Arc<Manifest>>, String>,
+    /// The manifests that cannot be read are those of the Work's last pass, so its record has all their objects.
+    pub lists_only_recorded: bool,
+    pub default_namespace: Cow<'static, str>,
+    pub paused: bool,
+    pub on_conflict: OnConflict,
+    pub on_drift: OnDrift,
+    pub on_delete: OnDelete,
+}
+
+impl Spec {
+    /// Takes the settings and patches of `template`. Its manifests, inline and from elsewhere, come as `manifests`.
+    pub fn new(template: &WorkTemplate, manifests: Result<Vec<Arc<Manifest>>, String>) -> Self {
+        let manifests = manifests.and_then(|mut manifests| {
+            if manifests.len() > MAX_MANIFESTS {
+                return Err(format!("there are more than {MAX_MANIFESTS} manifests; split them over several Works"));
+            }
+            manifests.shrink_to_fit();
+            patch(&mut manifests, template).map(|()| manifests)
+        });
+        Self {
+            manifests,
+            lists_only_recorded: false,
+            default_namespace: template.default_namespace.clone().map_or("default".into(), Cow::Owned),
+            paused: template.delivery_paused,
+            on_conflict: template.on_conflict,
+            on_drift: template.on_drift,
+            on_delete: template.on_delete,
+        }
+    }
+
+    /// Whether one of its manifests is that of `object`.
+    pub fn names(&self, object: &Identity) -> bool {
+        self.readable().iter().any(|manifest| manifest.names(object, &self.default_namespace))
+    }
+
+    pub fn readable(&self) -> &[Arc<Manifest>] {
+        self.manifests.as_deref().unwrap_or_default()
+    }
+}
+
+/// Manifests that no patch changes stay shared with the other Works of a set.
+fn patch(manifests: &mut [Arc<Manifest>], template: &WorkTemplate) -> Result<(), String> {
+    let is_candidate = |manifest: &Manifest| {
+        template.patches.iter().map(|patch| &patch.target).any(|target| {
+            target.kind == manifest.kind.name() && target.name.as_deref().is_none_or(|name| name == &*manifest.name)
+        })
+    };
+    let candidates: Vec<_> = manifests.iter_mut().filter(|manifest| is_candidate(manifest)).collect();
+    let values: Vec<Value> =
+        candidates.iter().map(|manifest| serde_json::from_str(&manifest.json).unwrap_or_default()).collect();
+    let patched = overrides::patch_all(&values, &template.patches, template.default_namespace.as_deref());
+    for (manifest, value) in candidates.into_iter().zip(patched.map_err(|error| error.to_string())?) {
+        if let Cow::Owned(value) = value {
+            *manifest = Manifest::parse(&value.to_string());
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_manifest_that_names_no_object_says_why() {
+        let with = |api_version: Value, kind: Value, metadata: Value| {
+            Manifest::parse(&json!({"apiVersion": api_version, "kind": kind, "metadata": metadata}).to_string()).flaw
+        };
+        let named = |metadata| with(json!("v1"), json!("Secret"), metadata);
+        assert_eq!(named(json!({"name": "system:x", "namespace": null, "annotations": 3})), None);
+        assert_eq!(with(json!("v1"), json!(null), json!({"name": "x"})), Some(InvalidManifest::Kind));
+        assert_eq!(with(json!("v1"), json!("A,B"), json!({"name": "x"})), Some(InvalidManifest::Kind));
+        assert_eq!(with(json!(1), json!("Secret"), json!({"name": "x"})), Some(InvalidManifest::ApiVersion));
+        assert_eq!(with(json!("a/b/c"), json!("Secret"), json!({"name": "x"})), Some(InvalidManifest::ApiVersion));
+        assert_eq!(with(json!("v1"), json!("List"), json!(null)), Some(InvalidManifest::List));
+        assert_eq!(named(json!({"generateName": "x-"})), Some(InvalidManifest::NoName));
+        assert_eq!(named(json!("text")), Some(InvalidManifest::NoName));
+        assert_eq!(named(json!({"name": "../x"})), Some(InvalidManifest::Name));
+        assert_eq!(named(json!({"name": "x", "namespace": "a/b"})), Some(InvalidManifest::Namespace));
+        assert_eq!(named(json!({"name": "x", "namespace": 7})), Some(InvalidManifest::Namespace));
+        assert_eq!(Manifest::parse("7").flaw, Some(InvalidManifest::Kind));
+    }
+}

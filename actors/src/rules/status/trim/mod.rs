@@ -1,0 +1,213 @@
+//! Makes a status fit what etcd will store.
+
+mod plan;
+#[cfg(test)]
+mod tests;
+
+use std::{collections::BTreeSet, sync::LazyLock};
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::Value;
+
+use self::plan::Plan;
+use crate::{
+    api::{
+        Diff, Health, ManifestStatus, OnDelete, Trimmed, WorkSetStatus, WorkStatus, WorkSummary,
+        conditions::STATUS_TRIMMED,
+    },
+    object::size::size_of,
+};
+
+/// The most that a whole object may take: 90% of etcd's default limit.
+pub(crate) const DEFAULT_BUDGET: usize = 1_572_864 * 9 / 10;
+
+/// More than this, and the server would refuse the user's next edit of the spec.
+const MAX_STATUS: usize = 512 << 10;
+
+/// A manifest's hash, `@`, and a cluster's UID.
+const DELIVERED_BYTES: usize = 32 + 1 + 36;
+
+/// A status that can be trimmed.
+pub(crate) trait Report: Clone + PartialEq + Serialize + DeserializeOwned {
+    fn conditions(&self) -> &[Condition];
+    fn conditions_mut(&mut self) -> &mut Vec<Condition>;
+    fn observed_generation(&self) -> i64;
+    fn entries(&mut self) -> Vec<Entry<'_>>;
+
+    /// Rewords the `StatusTrimmed` condition for a status of another shape. It must not grow.
+    fn explain_cuts(&self, _condition: &mut Condition) {}
+}
+
+/// What may be cut from one line of a status.
+pub(crate) struct Entry<'a> {
+    pub identity: [&'a str; 4],
+    pub diffs: Option<&'a mut Vec<Diff>>,
+    pub status: Option<&'a mut Option<Value>>,
+    pub message: Option<&'a mut Option<String>>,
+    pub trimmed: &'a mut Vec<Trimmed>,
+}
+
+impl Report for WorkStatus {
+    fn conditions(&self) -> &[Condition] {
+        &self.conditions
+    }
+
+    fn conditions_mut(&mut self) -> &mut Vec<Condition> {
+        &mut self.conditions
+    }
+
+    fn observed_generation(&self) -> i64 {
+        self.observed_generation
+    }
+
+    fn entries(&mut self) -> Vec<Entry<'_>> {
+        let entries = self.manifests.iter_mut().map(|entry| Entry {
+            identity: [&entry.api_version, &entry.kind, entry.namespace.as_deref().unwrap_or_default(), &entry.name],
+            diffs: Some(&mut entry.diffs),
+            status: Some(&mut entry.status),
+            message: Some(&mut entry.message),
+            trimmed: &mut entry.trimmed,
+        });
+        entries.collect()
+    }
+}
+
+impl Report for WorkSetStatus {
+    fn conditions(&self) -> &[Condition] {
+        &self.conditions
+    }
+
+    fn conditions_mut(&mut self) -> &mut Vec<Condition> {
+        &mut self.conditions
+    }
+
+    fn observed_generation(&self) -> i64 {
+        self.observed_generation
+    }
+
+    fn entries(&mut self) -> Vec<Entry<'_>> {
+        let members = self.clusters.iter_mut().map(|line| Entry {
+            identity: ["", "", "", &line.name],
+            diffs: None,
+            status: None,
+            message: Some(&mut line.message),
+            trimmed: &mut line.trimmed,
+        });
+        let objects = self.manifests.iter_mut().map(|object| Entry {
+            identity: [
+                &object.api_version,
+                &object.kind,
+                object.namespace.as_deref().unwrap_or_default(),
+                &object.name,
+            ],
+            diffs: None,
+            status: Some(&mut object.status),
+            message: None,
+            trimmed: &mut object.trimmed,
+        });
+        members.chain(objects).collect()
+    }
+}
+
+/// The bytes that a status may take, when the rest of its object takes `object_without_status`.
+pub(crate) fn room(budget: usize, object_without_status: usize) -> usize {
+    budget.saturating_sub(object_without_status).saturating_sub(r#","status":"#.len()).min(MAX_STATUS)
+}
+
+/// The room for the inventory of `entries` manifests. A pause adds `delivered` to each, and that must fit the budget too.
+pub(crate) fn inventory_room(budget: usize, object_without_status: usize, entries: usize) -> usize {
+    room(budget, object_without_status + entries * (r#","delivered":"""#.len() + DELIVERED_BYTES))
+}
+
+/// Cuts as little from `status` as makes it fit `room`. Returns false if it is too large with everything cut.
+///
+/// What was cut from `previous`, the stored status, returns only with 5% of the room to spare, so that a status at the
+/// edge does not flap. Given its own result as `previous`, it gives that result again.
+pub(crate) fn fit<S: Report>(status: &mut S, room: usize, previous: Option<&S>) -> bool {
+    let came_trimmed = !marks(status).is_empty();
+    if came_trimmed {
+        status.conditions_mut().retain(|condition| condition.type_ != STATUS_TRIMMED);
+    }
+    let whole = size_of(status);
+    let comfortable = room - room / 20;
+    let previous = previous.filter(|stored| stored.conditions().iter().any(|found| found.type_ == STATUS_TRIMMED));
+    if !came_trimmed && whole <= if previous.is_some() { comfortable } else { room } {
+        return true;
+    }
+
+    let mut plan = Plan::new(&status.entries(), whole + condition_reserve());
+    let inherits = previous.is_some_and(|stored| plan.inherit(&stored.clone().entries()));
+    let fits = plan.settle(room, comfortable);
+    if !came_trimmed && whole <= room && !(inherits && fits) {
+        return true;
+    }
+    plan.apply(&mut status.entries());
+
+    let cut = marks(status);
+    if !cut.is_empty() {
+        let mut condition = trimmed_condition(&cut, status.observed_generation());
+        status.explain_cuts(&mut condition);
+        status.conditions_mut().retain(|condition| condition.type_ != STATUS_TRIMMED);
+        status.conditions_mut().push(condition);
+    }
+    fits
+}
+
+/// Whether a status with these entries, of which only the identity is read, can always be trimmed to fit `room`.
+pub(crate) fn inventory_fits(entries: &[ManifestStatus], room: usize) -> bool {
+    const UID_BYTES: usize = 36;
+    // A message of 1,024 bytes that are all escaped, and the other fields.
+    const CONDITION_BYTES: usize = 6 * 1024 + 256;
+    // The two warnings quote only names and keys, which need no escapes.
+    const WARNING_BYTES: usize = 1024 + 256;
+
+    let most = u32::MAX;
+    let frame = WorkStatus {
+        observed_generation: i64::MAX,
+        conditions: Vec::new(),
+        summary: WorkSummary { total: most, applied: most, ready: most, failed: most, drifted: most },
+        manifests: vec![ManifestStatus::default()],
+    };
+    let largest = |entry: &ManifestStatus| ManifestStatus {
+        api_version: entry.api_version.clone(),
+        kind: entry.kind.clone(),
+        namespace: entry.namespace.clone(),
+        name: entry.name.clone(),
+        uid: Some("0".repeat(UID_BYTES)),
+        health: Health::Progressing,
+        trimmed: vec![Trimmed::Diffs, Trimmed::Status, Trimmed::Message],
+        on_delete: Some(OnDelete::Orphan),
+        delivered: matches!(&*entry.kind, "Job" | "Pod").then(|| "0".repeat(DELIVERED_BYTES)),
+        ..ManifestStatus::default()
+    };
+    let inventory: usize = entries.iter().map(|entry| size_of(&largest(entry)) + 1).sum();
+    size_of(&frame) + 4 * CONDITION_BYTES + 2 * WARNING_BYTES + condition_reserve() + inventory <= room
+}
+
+fn marks(status: &mut impl Report) -> BTreeSet<Trimmed> {
+    status.entries().iter().flat_map(|entry| entry.trimmed.iter().copied()).collect()
+}
+
+/// The most that the `StatusTrimmed` condition adds to a status.
+fn condition_reserve() -> usize {
+    static RESERVE: LazyLock<usize> =
+        LazyLock::new(|| r#","conditions":[]"#.len() + size_of(&trimmed_condition(&plan::STAGES.into(), i64::MAX)));
+    *RESERVE
+}
+
+fn trimmed_condition(cut: &BTreeSet<Trimmed>, generation: i64) -> Condition {
+    let names = cut.iter().map(|mark| match mark {
+        Trimmed::DiffValues => "diff values",
+        Trimmed::Diffs => "diff lists",
+        Trimmed::StatusDetail => "status details",
+        Trimmed::Status => "whole statuses",
+        Trimmed::Message => "messages",
+    });
+    let message = format!(
+        "to fit the size limit, entries marked trimmed lost {}; mirror less with the fleetcast.io/status-fields \
+         annotation, move manifests to manifestsFrom, or split them up",
+        names.collect::<Vec<_>>().join(", ")
+    );
+    super::condition(STATUS_TRIMMED, Some(true), "Oversized", message, generation)
+}

@@ -1,0 +1,185 @@
+//! The right to write, for each hub namespace. Every write request passes through a [`WriteFence`].
+
+use std::{collections::HashMap, sync::Arc};
+
+use tokio::{
+    sync::{RwLock, watch},
+    time::{Instant, sleep_until},
+};
+
+#[derive(Default)]
+struct Terms {
+    /// Without this, every namespace is led for good.
+    standby: bool,
+    halted: bool,
+    until: HashMap<String, Instant>,
+}
+
+pub(crate) struct Leadership {
+    terms: watch::Sender<Terms>,
+    /// Each write holds this shared. A drain takes it whole, which also makes later writes wait.
+    writes: RwLock<()>,
+}
+
+impl Leadership {
+    pub fn new(standby: bool) -> Arc<Self> {
+        Arc::new(Self { terms: watch::Sender::new(Terms { standby, ..Terms::default() }), writes: RwLock::new(()) })
+    }
+
+    pub fn fence(self: &Arc<Self>, namespace: &str) -> WriteFence {
+        WriteFence { leadership: self.clone(), namespace: Some(namespace.into()) }
+    }
+
+    /// For letting go in a namespace that is being deleted, where no Lease can exist. Only a halt closes it.
+    pub fn leaderless_fence(self: &Arc<Self>) -> WriteFence {
+        WriteFence { leadership: self.clone(), namespace: None }
+    }
+
+    /// Whether other processes may lead in turn with this one.
+    pub fn is_shared(&self) -> bool {
+        self.terms.borrow().standby
+    }
+
+    pub fn lead(&self, namespace: &str, until: Instant) {
+        // A renewal wakes nobody: each waiter looks again at the deadline that it knows.
+        self.terms.send_if_modified(|terms| {
+            let before = terms.until.insert(namespace.to_owned(), until);
+            before.is_none_or(|before| before <= Instant::now() || until < before)
+        });
+    }
+
+    pub fn step_down(&self, namespace: &str) {
+        self.terms.send_if_modified(|terms| terms.until.remove(namespace).is_some());
+    }
+
+    pub fn set_halted(&self, halted: bool) {
+        self.terms.send_if_modified(|terms| std::mem::replace(&mut terms.halted, halted) != halted);
+    }
+
+    /// Lets the writes in flight finish, admits no more, and then halts.
+    pub async fn drain(&self) {
+        let _no_writes = self.writes.write().await;
+        self.set_halted(true);
+    }
+
+    /// Calls `on_change` whenever a term begins or ends. It never returns.
+    pub async fn follow(&self, on_change: impl Fn()) {
+        let mut terms = self.terms.subscribe();
+        loop {
+            let next_end = terms.borrow_and_update().until.values().min().copied();
+            tokio::select! {
+                _ = terms.changed() => on_change(),
+                () = sleep_until_some(next_end) => {
+                    self.terms.send_if_modified(|terms| {
+                        let before = terms.until.len();
+                        terms.until.retain(|_, until| *until > Instant::now());
+                        terms.until.len() != before
+                    });
+                }
+            }
+        }
+    }
+}
+
+/// Sleeps for ever without a deadline.
+pub(crate) async fn sleep_until_some(deadline: Option<Instant>) {
+    match deadline {
+        Some(deadline) => sleep_until(deadline).await,
+        None => std::future::pending().await,
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct WriteFence {
+    leadership: Arc<Leadership>,
+    namespace: Option<Arc<str>>,
+}
+
+enum Opening {
+    Closed,
+    Open { until: Option<Instant> },
+}
+
+impl WriteFence {
+    fn opening(&self, terms: &Terms) -> Opening {
+        match &self.namespace {
+            _ if terms.halted => Opening::Closed,
+            Some(namespace) if terms.standby => match terms.until.get(&**namespace) {
+                Some(until) if *until > Instant::now() => Opening::Open { until: Some(*until) },
+                _ => Opening::Closed,
+            },
+            _ => Opening::Open { until: None },
+        }
+    }
+
+    pub fn is_open(&self) -> bool {
+        matches!(self.opening(&self.leadership.terms.borrow()), Opening::Open { .. })
+    }
+
+    async fn closed(&self) {
+        let mut terms = self.leadership.terms.subscribe();
+        loop {
+            let Opening::Open { until } = self.opening(&terms.borrow_and_update()) else { return };
+            tokio::select! {
+                _ = terms.changed() => {}
+                () = sleep_until_some(until) => {}
+            }
+        }
+    }
+
+    /// Runs `write` while the gate is open, and drops it the moment that it closes.
+    pub async fn pass<T>(&self, write: impl Future<Output = T>) -> Option<T> {
+        let counted = async {
+            let _in_flight = self.leadership.writes.read().await;
+            if self.is_open() { Some(write.await) } else { None }
+        };
+        tokio::select! {
+            biased;
+            () = self.closed() => None,
+            outcome = counted => outcome,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use tokio::time::sleep;
+
+    use super::*;
+
+    const SECOND: Duration = Duration::from_secs(1);
+
+    #[tokio::test(start_paused = true)]
+    async fn a_standby_writes_only_where_and_while_it_leads() {
+        let leadership = Leadership::new(true);
+        let fence = leadership.fence("a");
+        assert_eq!(fence.pass(async {}).await, None);
+        leadership.lead("a", Instant::now() + SECOND * 10);
+        assert_eq!(leadership.fence("b").pass(async {}).await, None);
+        assert_eq!(fence.pass(sleep(SECOND)).await, Some(()));
+        assert_eq!(fence.pass(sleep(SECOND * 20)).await, None);
+        assert!(!fence.is_open());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_renewal_keeps_a_write_in_flight_going() {
+        let leadership = Leadership::new(true);
+        leadership.lead("a", Instant::now() + SECOND * 2);
+        let renew = async {
+            sleep(SECOND).await;
+            leadership.lead("a", Instant::now() + SECOND * 10);
+        };
+        let fence = leadership.fence("a");
+        assert_eq!(tokio::join!(fence.pass(sleep(SECOND * 5)), renew).0, Some(()));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_drain_finishes_the_write_in_flight_and_admits_no_other() {
+        let leadership = Leadership::new(false);
+        let fence = leadership.fence("a");
+        let outcomes = tokio::join!(biased; fence.pass(sleep(SECOND)), leadership.drain(), fence.pass(async {}));
+        assert_eq!(outcomes, (Some(()), (), None));
+    }
+}
