@@ -13,6 +13,7 @@ use super::MemberCache;
 use crate::{
     hub_api::{MemberSource, SetTemplate, WorkSource},
     object::identity::Key,
+    runtime::Activity,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -26,7 +27,7 @@ struct Routes {
     member_caches: BTreeMap<Key, Arc<MemberCache>>,
     works: HashMap<Key, Arc<MemberCache>>,
     /// Each with the state of its actor. Their namespaces need a leader, even with no member or Work.
-    work_sets: BTreeMap<Key, Arc<Mutex<&'static str>>>,
+    work_sets: BTreeMap<Key, Arc<Mutex<Activity>>>,
     set_templates: BTreeMap<Key, Arc<dyn SetTemplate>>,
     /// The lists that have begun or are to come, and have not ended, by hub namespace. The key "" is all namespaces.
     open_lists: BTreeSet<(String, Bundles)>,
@@ -147,7 +148,7 @@ impl HubCache {
         self.routes.lock().works.keys().cloned().collect()
     }
 
-    pub fn put_work_set(&self, key: &Key, state: Arc<Mutex<&'static str>>) {
+    pub fn put_work_set(&self, key: &Key, state: Arc<Mutex<Activity>>) {
         if self.routes.lock().work_sets.insert(key.clone(), state).is_none() {
             self.announce();
         }
@@ -159,7 +160,7 @@ impl HubCache {
         }
     }
 
-    pub fn work_set_states(&self) -> Vec<(Key, &'static str)> {
+    pub fn work_set_states(&self) -> Vec<(Key, Activity)> {
         self.routes.lock().work_sets.iter().map(|(key, state)| (key.clone(), *state.lock())).collect()
     }
 

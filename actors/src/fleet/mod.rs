@@ -171,7 +171,7 @@ impl Fleet {
         let work_sets = self.0.runtime.hub_cache.work_set_states().into_iter().map(|(key, state)| WorkSetSnapshot {
             namespace: key.namespace().to_owned(),
             name: key.name().to_owned(),
-            state: state.to_owned(),
+            state: state.to_string(),
         });
         Snapshot { restarts: self.0.runtime.metrics.total_restarts(), members, work_sets: work_sets.collect() }
     }

@@ -3,6 +3,7 @@
 mod backoff;
 mod metrics;
 mod pool;
+mod reconcile_loop;
 mod slots;
 mod supervisor;
 mod trigger;
@@ -11,6 +12,7 @@ mod write_fence;
 pub(crate) use backoff::{Backoff, Retry, jitter};
 pub(crate) use metrics::{CacheSizes, Metrics, Role, Target, Traffic};
 pub(crate) use pool::{Pool, Thread};
+pub(crate) use reconcile_loop::{Activity, ReconcileLoop, ReconcilingActor};
 pub(crate) use slots::{ReconcileSlot, ReconcileSlots};
 pub(crate) use supervisor::{Child, run_actor, supervise, supervise_task};
 pub(crate) use trigger::{Trigger, Wake, notifications};

@@ -14,10 +14,9 @@ mod tests;
 
 use std::{cell::RefCell, collections::BTreeMap, rc::Rc, sync::Arc};
 
-use actix::{Actor, ActorFutureExt, AsyncContext, Context, Handler, SpawnHandle, WrapFuture};
+use actix::{Actor, AsyncContext, Context, Handler};
 use parking_lot::Mutex;
 use serde_json::Value;
-use tokio::time::Instant;
 use tracing::Instrument;
 
 use self::pass::Progress;
@@ -31,7 +30,7 @@ use crate::{
     hub_api::{HubError, ResourceMeta, WorkSource},
     object::identity::{Key, Kind},
     rules::status::{combine::Statuses, events::EventRecord},
-    runtime::{Child, Role, Trigger, Wake, supervise},
+    runtime::{Activity, Child, ReconcileLoop, ReconcilingActor, Role, Trigger, Wake, supervise},
 };
 
 /// A Work as a pass has seen it.
@@ -81,72 +80,82 @@ pub(crate) fn custom_rules(runtime: &RuntimeContext) -> impl Fn(&str, &str, &Sta
     }
 }
 
-/// What outlives a panic of the actor.
+/// State shared by the handle and the actor. It survives a restart of the actor.
 struct WorkSetShared {
     set: RefCell<Rc<SetFacts>>,
-    /// Of the running actor.
-    trigger: RefCell<Option<Trigger>>,
-    /// As a snapshot shows it.
-    state: Arc<Mutex<&'static str>>,
-}
-
-impl WorkSetShared {
-    fn fire(&self) {
-        self.trigger.borrow().iter().for_each(Trigger::fire);
-    }
+    /// Wakes the actor that is running now.
+    trigger: RefCell<Option<Rc<Trigger>>>,
+    activity: Arc<Mutex<Activity>>,
 }
 
 /// The actor stops when this is dropped.
 pub(crate) struct SetHandle {
-    desk: Rc<WorkSetShared>,
+    shared: Rc<WorkSetShared>,
     _actor: Child,
 }
 
 impl SetHandle {
     pub fn start<H: SetHub>(runtime: Arc<RuntimeContext>, hub: Rc<H>, set: SetFacts) -> Self {
         let (key, restarts) = (set.meta.key.clone(), runtime.metrics.restarts(Role::WorkSet));
-        let state = Arc::new(Mutex::new("Idle"));
-        runtime.hub_cache.put_work_set(&key, state.clone());
-        let desk = Rc::new(WorkSetShared { set: RefCell::new(Rc::new(set)), trigger: RefCell::default(), state });
-        let for_actor = desk.clone();
+        let activity = Arc::<Mutex<Activity>>::default();
+        runtime.hub_cache.put_work_set(&key, activity.clone());
+        let shared = Rc::new(WorkSetShared { set: RefCell::new(Rc::new(set)), trigger: RefCell::default(), activity });
+        let for_actor = shared.clone();
         let build = move |context: &mut Context<SetActor<H>>| {
-            for_actor.trigger.replace(Some(Trigger::new(context.address().recipient())));
-            for_actor.fire();
-            let progress = Some(Progress::new(runtime.clone(), hub.clone()));
-            SetActor { desk: for_actor.clone(), progress, woken_meanwhile: false, timer: None }
+            let trigger = Rc::new(Trigger::new(context.address().recipient()));
+            for_actor.trigger.replace(Some(trigger.clone()));
+            trigger.fire();
+            let reconcile_loop = ReconcileLoop::new(Progress::new(runtime.clone(), hub.clone()));
+            SetActor { shared: for_actor.clone(), trigger, reconcile_loop }
         };
-        Self { desk, _actor: supervise(restarts, key, build) }
+        Self { shared, _actor: supervise(restarts, key, build) }
     }
 
     pub fn set(&self) -> Rc<SetFacts> {
-        self.desk.set.borrow().clone()
+        self.shared.set.borrow().clone()
     }
 
     pub fn update(&self, set: SetFacts) {
-        self.desk.set.replace(Rc::new(set));
+        self.shared.set.replace(Rc::new(set));
         self.wake();
     }
 
     pub fn wake(&self) {
-        self.desk.fire();
+        if let Some(trigger) = &*self.shared.trigger.borrow() {
+            trigger.fire();
+        }
     }
 }
 
 struct SetActor<H: SetHub> {
-    desk: Rc<WorkSetShared>,
-    /// The running pass has it.
-    progress: Option<Progress<H>>,
-    woken_meanwhile: bool,
-    timer: Option<SpawnHandle>,
+    shared: Rc<WorkSetShared>,
+    trigger: Rc<Trigger>,
+    reconcile_loop: ReconcileLoop<Progress<H>>,
 }
 
 impl<H: SetHub> Actor for SetActor<H> {
     type Context = Context<Self>;
 }
 
+impl<H: SetHub> ReconcilingActor for SetActor<H> {
+    type Reconciler = Progress<H>;
+
+    fn reconcile_loop(&mut self) -> &mut ReconcileLoop<Self::Reconciler> {
+        &mut self.reconcile_loop
+    }
+
+    fn trigger(&self) -> &Trigger {
+        &self.trigger
+    }
+
+    fn set_activity(&self, activity: Activity) {
+        *self.shared.activity.lock() = activity;
+    }
+}
+
 impl<H: SetHub> Drop for SetActor<H> {
     fn drop(&mut self) {
-        *self.desk.state.lock() = "Restarting";
+        self.set_activity(Activity::Restarting);
     }
 }
 
@@ -154,22 +163,11 @@ impl<H: SetHub> Handler<Wake> for SetActor<H> {
     type Result = ();
 
     fn handle(&mut self, _: Wake, context: &mut Context<Self>) {
-        self.desk.trigger.borrow().iter().for_each(Trigger::acknowledge);
-        let Some(mut progress) = self.progress.take() else { return self.woken_meanwhile = true };
-        self.timer.take().map(|timer| context.cancel_future(timer));
-        *self.desk.state.lock() = "Busy";
-        let set = self.desk.set.borrow().clone();
+        if self.accept_wake().is_none() {
+            return;
+        }
+        let set = self.shared.set.borrow().clone();
         let span = tracing::info_span!("workset", workset = %set.meta.key);
-        let pass = async move { (progress.run(&set).await, progress) }.instrument(span);
-        context.spawn(pass.into_actor(self).map(|(next, progress), actor, context| {
-            actor.progress = Some(progress);
-            *actor.desk.state.lock() = if next.is_some() { "Waiting" } else { "Idle" };
-            if std::mem::take(&mut actor.woken_meanwhile) {
-                actor.desk.fire();
-            } else if let Some(next) = next {
-                let delay = next.saturating_duration_since(Instant::now());
-                actor.timer = Some(context.run_later(delay, |actor, _| actor.desk.fire()));
-            }
-        }));
+        self.start_pass(context, async move |reconciler| reconciler.run(&set).instrument(span).await);
     }
 }
