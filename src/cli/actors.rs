@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use console::style;
-use fleetcast_actors::{InformerSnapshot, MemberSnapshot, Snapshot};
+use fleetcast_actors::{InformerSnapshot, MemberSnapshot, Snapshot, WorkSnapshot};
 use http_body_util::{BodyExt, Limited};
 use kube::client::Body;
 
@@ -87,11 +87,19 @@ fn tree(snapshot: &Snapshot) -> String {
 fn cluster(member: &MemberSnapshot) -> Vec<String> {
     let role = if member.leading { "leading" } else { "standing by" };
     let name = format!("{}/{}", member.namespace, member.name);
-    let works = member.works.iter().map(|work| node("Work", &work.name, std::slice::from_ref(&work.state)));
+    let works = member.works.iter().map(work);
     let children = member.informers.iter().map(informer).chain(works).map(|line| vec![line]);
     let mut lines = vec![node("Cluster", &name, &[member.state.clone(), role.to_owned()])];
     lines.extend(branches(children.collect()));
     lines
+}
+
+fn work(work: &WorkSnapshot) -> String {
+    let mut facts = vec![work.state.clone(), work.suspend_state.clone()];
+    if work.status_trimmed {
+        facts.push("status trimmed".to_owned());
+    }
+    node("Work", &work.name, &facts)
 }
 
 fn informer(informer: &InformerSnapshot) -> String {
@@ -137,15 +145,18 @@ mod tests {
     #[test]
     fn the_tree_shows_each_actor_under_its_parent_with_names_as_text() {
         let member = |name, work| {
-            let works = json!([{"name": work, "state": "Idle"}]);
+            let works = json!([work]);
             json!({"namespace": "n", "name": name, "state": "Connected", "leading": true, "informers": [], "works": works})
         };
         let sets = json!([{"namespace": "n", "name": "all", "state": "Busy"}]);
+        let running = json!({"name": "web", "state": "Idle"});
+        let suspended =
+            json!({"name": "x\n\u{1b}[2J", "state": "Idle", "suspendState": "Suspended", "statusTrimmed": true});
         let snapshot =
-            json!({"restarts": 0, "workSets": sets, "members": [member("a", "web"), member("b", "x\n\u{1b}[2J")]});
+            json!({"restarts": 0, "workSets": sets, "members": [member("a", running), member("b", suspended)]});
         let expected = "Fleet  2 members, 0 restarts\n├─ WorkSet n/all  Busy\n\
-                        ├─ Cluster n/a  Connected, leading\n│  └─ Work web  Idle\n\
-                        └─ Cluster n/b  Connected, leading\n   └─ Work x\\n\\u{1b}[2J  Idle\n";
+                        ├─ Cluster n/a  Connected, leading\n│  └─ Work web  Idle, Running\n\
+                        └─ Cluster n/b  Connected, leading\n   └─ Work x\\n\\u{1b}[2J  Idle, Suspended, status trimmed\n";
         assert_eq!(console::strip_ansi_codes(&tree(&serde_json::from_value(snapshot).unwrap())), expected);
     }
 

@@ -41,6 +41,10 @@ pub(crate) const KINDS: &str = "fleetcast.io/kinds";
 pub(crate) const OBJECTS: &str = "fleetcast.io/objects";
 /// On a Work, the dropped objects that wait for old Pods to go, and the workloads of those Pods.
 pub(crate) const PRUNE_AFTER_ROLLOUT: &str = "fleetcast.io/prune-after-rollout";
+/// On a Work, the objects whose last manifest asked to keep them.
+pub(crate) const ORPHANS: &str = "fleetcast.io/orphans";
+/// On a Work, the Jobs and Pods that it has run.
+pub(crate) const RUNS: &str = "fleetcast.io/runs";
 
 /// On an object served by search, the member that holds it.
 pub const CLUSTER: &str = "fleetcast.io/cluster";

@@ -33,6 +33,9 @@ pub use work_status::{Diff, Health, ManifestStatus, Trimmed, WorkStatus, WorkSum
 /// Holds a resource on the hub until Fleetcast has cleaned up after it.
 pub const FINALIZER: &str = "fleetcast.io/cleanup";
 
+/// Keeps a new Job or Pod on its member until its Work has recorded that it ran.
+pub(crate) const RUN_FINALIZER: &str = "fleetcast.io/record-run";
+
 /// The type of the Secrets that `manifestsFrom` reads.
 pub const MANIFESTS_SECRET_TYPE: &str = "fleetcast.io/manifests";
 

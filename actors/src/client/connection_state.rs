@@ -71,6 +71,12 @@ pub(crate) struct Outage {
     pub lasting: bool,
 }
 
+impl Outage {
+    pub fn is_member_not_found(&self) -> bool {
+        self.reason == "NotFound"
+    }
+}
+
 /// How a member's actors ask for an early look at it.
 pub(crate) struct ConnectionRequests {
     pub nudge: Notify,

@@ -149,6 +149,14 @@ impl DiscoveryCache {
     }
 }
 
+#[cfg(test)]
+impl DiscoveryCache {
+    pub fn of(resources: impl IntoIterator<Item = Resource>) -> Self {
+        let kinds = resources.into_iter().map(|resource| (resource.kind.clone(), vec![Arc::new(resource)]));
+        Self { kinds: kinds.collect(), ..Self::default() }
+    }
+}
+
 // These read both the aggregated documents and the older ones.
 
 #[derive(Default, Deserialize)]

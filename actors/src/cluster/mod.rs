@@ -13,8 +13,6 @@ use futures::StreamExt;
 use tokio::sync::{Notify, watch};
 use tracing::{Instrument, Span};
 
-pub(crate) use connect::NOT_FOUND;
-
 use self::interests::Interests;
 use crate::{
     client::ConnectionState,
@@ -22,7 +20,7 @@ use crate::{
     hub_api::{Hub, MemberSource},
     object::identity::Key,
     runtime::{Child, Role, notifications, supervise, supervise_task},
-    work::WorkHandle,
+    work::{WorkEnvironment, WorkHandle},
 };
 
 /// Starts the Cluster actor on this thread.
@@ -32,6 +30,7 @@ pub(crate) fn start(runtime: Arc<RuntimeContext>, hub: Arc<dyn Hub>, member_cach
         ClusterActor {
             span: tracing::info_span!("cluster", cluster = %member_cache.key),
             unsynced: Some(site.informer_context.unclaimed.subscribe()),
+            work_environment: WorkEnvironment::new(site.clone()),
             site,
             connection_state: None,
             leading: false,
@@ -44,6 +43,7 @@ pub(crate) fn start(runtime: Arc<RuntimeContext>, hub: Arc<dyn Hub>, member_cach
 
 struct ClusterActor {
     site: Rc<MemberContext>,
+    work_environment: Rc<WorkEnvironment>,
     span: Span,
     /// Holds back the informers' first lists until the hub's is complete.
     unsynced: Option<watch::Receiver<()>>,
@@ -162,7 +162,9 @@ impl ClusterActor {
             (None, _) => drop(self.works.remove(key)),
             (Some(work), Some(running)) if running.runs(&work) => running.wake(),
             // A new Work of the same name inherits nothing.
-            (Some(work), _) => drop(self.works.insert(key.clone(), WorkHandle::start(self.site.clone(), &work))),
+            (Some(work), _) => {
+                drop(self.works.insert(key.clone(), WorkHandle::start(self.work_environment.clone(), &work)))
+            }
         }
     }
 

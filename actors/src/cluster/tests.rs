@@ -110,7 +110,7 @@ async fn a_member_is_called_missing_only_once_the_hub_is_synced() {
         assert_eq!(outage(), None);
         hub.runtime.hub_cache.set_synced("", true);
         sleep(WRITE_TIME).await;
-        assert_eq!(outage(), Some(NOT_FOUND));
+        assert_eq!(outage(), Some(connect::NOT_FOUND));
     })
     .await;
 }

@@ -9,16 +9,13 @@ use std::{
 
 use tokio::sync::watch;
 
-use super::RuntimeContext;
-
-use super::MemberCache;
+use super::{MemberCache, RuntimeContext};
 use crate::{
     client::{ConnectionRequests, ConnectionState, Resource},
     hub_api::{Hub, MemberSource},
     informer::{Informer, InformerContext},
     object::identity::{Key, Kind},
-    runtime::{ReconcileSlots, WriteFence},
-    work::{MarkScan, PodListCache},
+    runtime::WriteFence,
 };
 
 /// A member's actors all run on one thread, so they share this without locks.
@@ -28,13 +25,8 @@ pub(crate) struct MemberContext {
     pub member_cache: Arc<MemberCache>,
     pub fence: WriteFence,
     pub informer_context: Rc<InformerContext>,
-    pub slots: ReconcileSlots,
-    pub pod_lists: PodListCache,
-    pub mark_scan: MarkScan,
     /// The Works that wait for another Work, or for a WorkSet, to change.
     pub waiting_for_hub: RefCell<HashSet<Key>>,
-    /// The Work that each hand-over in flight is to.
-    hand_overs: RefCell<Vec<Key>>,
     pub member: RefCell<Option<Arc<MemberSource>>>,
     informers: RefCell<HashMap<(Kind, String), Weak<Informer>>>,
 }
@@ -52,12 +44,8 @@ impl MemberContext {
         };
         Rc::new(Self {
             fence: runtime.leadership.fence(member_cache.key.namespace()),
-            slots: ReconcileSlots::new(runtime.settings.member_concurrency),
             informer_context: Rc::new(informer_context),
-            pod_lists: PodListCache::default(),
-            mark_scan: MarkScan::default(),
             waiting_for_hub: RefCell::default(),
-            hand_overs: RefCell::default(),
             member: RefCell::default(),
             informers: RefCell::default(),
             runtime,
@@ -66,7 +54,7 @@ impl MemberContext {
         })
     }
 
-    /// The member as the Cluster actor last saw it, and so the one that the link is for. The roster's may be newer.
+    /// The member as the Cluster actor last saw it. The connection is for this version, and the cache may have a newer one.
     pub fn member(&self) -> Option<Arc<MemberSource>> {
         self.member.borrow().clone()
     }
@@ -75,19 +63,9 @@ impl MemberContext {
         self.informer_context.connection_state.borrow().clone()
     }
 
-    /// Has the Work woken at the next change of this member, of a WorkSet, or of more than a Work's status.
+    /// Wakes the Work when the member, a WorkSet, or any part of a Work other than its status next changes.
     pub fn wake_on_hub_change(&self, work: &Key) {
         self.waiting_for_hub.borrow_mut().insert(work.clone());
-    }
-
-    /// Until the result is dropped, an object may get this Work's mark at any moment.
-    pub fn begin_hand_over_to<'a>(&'a self, work: &'a Key) -> HandOver<'a> {
-        self.hand_overs.borrow_mut().push(work.clone());
-        HandOver { site: self, work }
-    }
-
-    pub fn is_handing_over_to(&self, work: &Key) -> bool {
-        self.hand_overs.borrow().contains(work)
     }
 
     /// The one informer for this resource, started if nobody uses it yet.
@@ -109,17 +87,5 @@ impl MemberContext {
 
     pub fn informers(&self) -> Vec<Rc<Informer>> {
         self.informers.borrow().values().filter_map(Weak::upgrade).collect()
-    }
-}
-
-pub(crate) struct HandOver<'a> {
-    site: &'a MemberContext,
-    work: &'a Key,
-}
-
-impl Drop for HandOver<'_> {
-    fn drop(&mut self) {
-        let mut in_flight = self.site.hand_overs.borrow_mut();
-        in_flight.iter().position(|work| work == self.work).map(|index| in_flight.swap_remove(index));
     }
 }

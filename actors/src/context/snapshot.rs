@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::informer::InformerSnapshot;
+use crate::{api::Reason, informer::InformerSnapshot};
 
 /// One Cluster actor and its children, without any object's content.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -40,10 +40,25 @@ pub struct ActorSnapshot {
 
 /// One Work actor.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct WorkSnapshot {
     /// The Work's name.
     pub name: String,
     /// `Idle`, `Busy`, `Waiting` for a timer, or `Restarting` after a panic.
     pub state: String,
+    /// `Running`, `Suspending`, `Suspended` or `Resuming`. JSON leaves it out while it is `Running`.
+    #[serde(default = "running", skip_serializing_if = "is_running")]
+    pub suspend_state: String,
+    /// Whether detail was cut from its last status. JSON leaves it out while it is false.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub status_trimmed: bool,
+}
+
+fn running() -> String {
+    Reason::Running.to_string()
+}
+
+fn is_running(state: &str) -> bool {
+    state == Reason::Running.as_str()
 }

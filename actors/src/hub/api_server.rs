@@ -12,7 +12,7 @@ use crate::{
     api::{OnDelete, annotations},
     client::{Access, Call, ConnectError, Connection, RequestError, Resource},
     context::RuntimeContext,
-    hub_api::{HubError, ObjectSet, OrphanRequest, ResourceMeta, WorkRecord},
+    hub_api::{HubError, ObjectSet, OrphanRequest, ResourceMeta, Runs, WorkRecord},
     object::{
         identity::{Key, Kind, fingerprint},
         metadata::Metadata,
@@ -89,6 +89,8 @@ impl<'a> Stored<'a> {
         Some(WorkRecord {
             kinds: kinds.into_iter().collect(),
             objects: set(annotations::OBJECTS),
+            orphans: set(annotations::ORPHANS),
+            runs: Runs::parse(&self.annotation(annotations::RUNS).unwrap_or_default()),
             rollout: set(annotations::PRUNE_AFTER_ROLLOUT),
         })
     }
@@ -179,13 +181,15 @@ impl Writer<'_> {
         work_record: Option<&WorkRecord>,
     ) -> Result<u64, HubError> {
         let mut metadata = json!({"uid": meta.uid});
-        if let Some(WorkRecord { kinds, objects, rollout }) = work_record {
+        if let Some(WorkRecord { kinds, objects, orphans, rollout, runs }) = work_record {
             let kinds: Vec<&str> = kinds.iter().map(Kind::as_str).collect();
-            let unless_empty = |set: &ObjectSet| (!set.is_empty()).then(|| set.to_string());
+            let unless_empty = |text: String| Some(text).filter(|text| !text.is_empty());
             metadata["annotations"] = json!({
                 annotations::KINDS: kinds.join(","),
-                annotations::OBJECTS: unless_empty(objects),
-                annotations::PRUNE_AFTER_ROLLOUT: unless_empty(rollout),
+                annotations::OBJECTS: unless_empty(objects.to_string()),
+                annotations::ORPHANS: unless_empty(orphans.to_string()),
+                annotations::RUNS: unless_empty(runs.to_string()),
+                annotations::PRUNE_AFTER_ROLLOUT: unless_empty(rollout.to_string()),
             });
         }
         if !meta.has_finalizer {

@@ -11,7 +11,7 @@ pub(crate) use sources::{
     WorkSource,
 };
 pub(crate) use status_writer::{Published, Publisher, StatusWriter};
-pub(crate) use work_record::{BYTES_PER_OBJECT, ObjectId, ObjectSet, WorkRecord};
+pub(crate) use work_record::{ObjectId, ObjectSet, Run, RunResult, Runs, WorkRecord};
 
 use crate::{
     api::{MemberClusterStatus, WorkStatus},

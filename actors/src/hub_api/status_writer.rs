@@ -49,12 +49,18 @@ pub(crate) struct StatusWriter {
     written: Option<(u64, Box<str>)>,
     not_before: Option<Instant>,
     lowered_budget: Option<usize>,
+    is_trimmed: bool,
 }
 
 impl StatusWriter {
     /// Drops the copy of our last write, once the hub's watch has brought its own.
     pub fn catch_up(&mut self, meta: &ResourceMeta) {
         self.written.take_if(|(revision, _)| *revision <= meta.revision);
+    }
+
+    /// Whether detail was cut from the last status that was published.
+    pub fn is_trimmed(&self) -> bool {
+        self.is_trimmed
     }
 
     /// What the hub holds now.
@@ -112,6 +118,7 @@ impl Publisher<'_> {
         writer.lowered_budget = writer.lowered_budget.or_else(|| lowered_budget(current?));
         loop {
             let fits = writer.fit(&mut status, stored, meta, budget);
+            writer.is_trimmed = status.conditions().iter().any(|condition| condition.type_ == STATUS_TRIMMED);
             keep_transition_times(
                 status.conditions_mut(),
                 stored.map_or(&[], Report::conditions),
@@ -132,7 +139,7 @@ impl Publisher<'_> {
                     writer.not_before =
                         Some(now + SHORTEST_GAP.max(Duration::from_secs_f64(size as f64 / BYTES_PER_SECOND)));
                     writer.written = Some((revision, json.into()));
-                    if status.conditions().iter().any(|condition| condition.type_ == STATUS_TRIMMED) {
+                    if writer.is_trimmed {
                         metrics.trims.inc();
                     }
                     return Ok(Published::Written(status));

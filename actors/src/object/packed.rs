@@ -22,7 +22,7 @@ const PHRASES: &str = concat!(
     r#""manifests":[{"apiVersion":"apps/v1","applied":true,"health":"Ready","kind":"Deployment","message":"#,
     r#""name":"","namespace":"","status":{"availableReplicas":1,"readyReplicas":1,"updatedReplicas":1},"uid":""}],"#,
     r#""observedGeneration":1,"summary":{"applied":1,"drifted":0,"failed":0,"ready":1,"total":1}}"#,
-    r#"{"entry":{"apiVersion":"obstacle":null,"suspension":"Settled","drifted":false,"contested":false,"excused":false}"#,
+    r#"{"entry":{"apiVersion":""#,
 );
 
 #[derive(Clone, Debug)]
@@ -44,10 +44,6 @@ impl Packed {
 
     fn unpack(&self) -> Vec<u8> {
         decompress_size_prepended_with_dict(&self.0, PHRASES.as_bytes()).expect("what we compressed to decompress")
-    }
-
-    pub fn contains(&self, text: &str) -> bool {
-        memchr::memmem::find(&self.unpack(), text.as_bytes()).is_some()
     }
 
     pub fn parse<T: DeserializeOwned>(&self) -> serde_json::Result<T> {

@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 use super::{InProcessError, error::check_name};
 use crate::{
     api::{Health, OnDelete, WorkSpec, WorkStatus, WorkSummary, conditions},
-    hub_api::{ObjectSet, WorkRecord},
+    hub_api::{ObjectSet, Runs, WorkRecord},
     object::identity::Kind,
 };
 
@@ -34,6 +34,12 @@ pub(super) struct Intent {
     /// [`WorkRecord::rollout`].
     #[serde(default, skip_serializing_if = "String::is_empty")]
     prune_after_rollout: String,
+    /// [`WorkRecord::orphans`].
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    orphans: String,
+    /// [`WorkRecord::runs`].
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    runs: String,
     /// See [`inventory`].
     pub inventory: Option<WorkStatus>,
 }
@@ -51,6 +57,8 @@ impl Intent {
             kinds: Vec::new(),
             objects: String::new(),
             prune_after_rollout: String::new(),
+            orphans: String::new(),
+            runs: String::new(),
             inventory: None,
         }
     }
@@ -59,6 +67,8 @@ impl Intent {
         WorkRecord {
             kinds: self.kinds.iter().map(|kind| Kind::parse(kind)).collect(),
             objects: ObjectSet::parse(&self.objects),
+            orphans: ObjectSet::parse(&self.orphans),
+            runs: Runs::parse(&self.runs),
             rollout: ObjectSet::parse(&self.prune_after_rollout),
         }
     }
@@ -66,6 +76,8 @@ impl Intent {
     pub fn set_record(&mut self, record: &WorkRecord) {
         self.kinds = record.kinds.iter().map(ToString::to_string).collect();
         self.objects = record.objects.to_string();
+        self.orphans = record.orphans.to_string();
+        self.runs = record.runs.to_string();
         self.prune_after_rollout = record.rollout.to_string();
     }
 

@@ -4,149 +4,158 @@ pub(crate) mod drift;
 pub(crate) mod managers;
 
 use super::{dialect::SkippedUpdate, policy::Policy};
-use crate::object::Live;
-use serde_json::Value;
-
 use super::{
     kind_rules::RulePanic,
     manifest::{desired::Desired, options::OnSuspend},
     suspend::Suspender,
 };
+use crate::object::Live;
 use crate::{
     api::{Diff, OnConflict, OnDrift, annotations},
     object::pointer,
 };
 
+/// What the member has under the manifest's name.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Found<'a> {
+pub(crate) enum Existing<'a> {
     Absent,
-    /// Another Work has it. It is whole only if Works may share objects of its kind.
-    Taken(Option<&'a Live>),
-    /// It was kept when a Work let go of it, and this Work may take it back.
+    /// Another Work owns the object. It is given only if Works may share objects of its kind.
+    OtherWork(Option<&'a Live>),
+    /// A Work left the object on the member when it stopped listing it, and this Work may take it back.
     Retained(&'a Live),
-    /// No Work has it, and Kubernetes creates it in every namespace.
+    /// No Work owns the object, and Kubernetes creates it in every namespace.
     CreatedByKubernetes(&'a Live),
-    /// No Work has it. It is whole only if the manifest may adopt it.
-    Foreign(Option<&'a Live>),
-    /// `marked` is false if only its UID shows that it is ours.
+    /// No Work owns the object. It is given only if the manifest may adopt it.
+    Unowned(Option<&'a Live>),
+    /// `marked` is false if only its UID shows that the object is ours.
     Ours {
         live: &'a Live,
         marked: bool,
     },
 }
 
-pub(crate) struct Situation<'a> {
-    /// None if the manifest was dropped or cannot be used. Its object is still suspended and resumed.
+pub(crate) struct ApplyInput<'a> {
+    /// `None` if the manifest was dropped or cannot be used. Its object is still suspended and resumed.
     pub desired: Option<&'a Desired>,
-    pub found: Found<'a>,
+    pub existing: Existing<'a>,
     pub policy: &'a Policy,
     pub suspender: &'a Suspender<'a>,
     pub suspended: bool,
     pub paused: bool,
-    /// This very manifest has been on this cluster before.
+    /// This version of the manifest has been on this cluster before.
     pub delivered: bool,
-    /// Differences that remained even just after an apply, so that another would not help.
+    /// Differences that remained just after an apply, so that another apply would not help.
     pub accepted: &'a [Diff],
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Step {
     Create,
     Update,
     Adopt,
-    /// Patch the object into this.
-    Suspend(Value),
-    Resume(Value),
-    /// Undo what suspending did to `managedFields`.
-    HandBack,
+    Suspend,
+    Resume,
+    /// Undo what a suspension did to `managedFields`.
+    RestoreFieldOwners,
 }
 
-/// How the object stands if no step is taken.
+impl Step {
+    pub fn applies_manifest(self) -> bool {
+        matches!(self, Self::Create | Self::Update | Self::Adopt)
+    }
+}
+
+/// How the object compares with its manifest, before any step is taken.
 #[derive(Debug, PartialEq)]
 pub(crate) enum SyncStatus {
     InSync,
-    /// Another Work owns it, and it is as this Work's manifest declares.
+    /// Another Work owns the object, which is as this Work's manifest declares.
     Shared,
     /// The manifest has not reached the member.
     Undelivered,
     Drifted(Vec<Diff>),
-    /// Someone deleted it.
+    /// Someone has deleted the object.
     Deleted,
-    /// A Job or Pod that is gone, and must not run again.
+    /// A Job or Pod has run and gone, and must not run again.
     Ran,
-    /// A bare Pod cannot be created stopped.
+    /// A bare Pod waits for the Work to be resumed, since it cannot be created stopped.
     Deferred,
-    /// With the differences that stop `AdoptIfSame`, if that is why.
+    /// The object is someone else's. Any diffs are what keeps it from being adopted or shared.
     Conflict(Vec<Diff>),
     Terminating,
-    /// It is not updated, for this reason.
+    /// The hub's dialect forbids the update, for this reason.
     Withheld(String),
 }
 
 #[derive(Debug, PartialEq)]
-pub(crate) struct Plan {
+pub(crate) struct ApplyPlan {
     pub sync_status: SyncStatus,
-    /// In order. Take the first that is not backed off, and then plan again.
+    /// In order. Take the first step that is not backed off, and then plan again.
     pub steps: Vec<Step>,
-    /// Whether the object is meant to be stopped, which it is not if it opts out or stopping is refused.
+    /// Whether the object is meant to be stopped. It is not if it opts out, or if stopping it is refused.
     pub stops: bool,
-    pub refusal: Option<&'static str>,
+    /// Why stopping the object would destroy data.
+    pub suspend_refusal: Option<&'static str>,
 }
 
-pub(crate) fn plan(situation: &Situation) -> Result<Plan, RulePanic> {
-    let Situation { desired, suspender, .. } = *situation;
+impl ApplyPlan {
+    pub fn applies_manifest(&self) -> bool {
+        self.steps.iter().any(|step| step.applies_manifest())
+    }
+}
+
+pub(crate) fn plan(input: &ApplyInput) -> Result<ApplyPlan, RulePanic> {
+    let ApplyInput { desired, suspender, .. } = *input;
     let manifest = desired.map(|desired| &desired.body);
-    let mut stops = situation.suspended && suspender.option != OnSuspend::Ignore;
+    let mut stops = input.suspended && suspender.option != OnSuspend::Ignore;
     let (sync_status, delivery) =
-        desired.map_or((SyncStatus::Undelivered, None), |desired| deliver(situation, desired, stops));
+        desired.map_or((SyncStatus::Undelivered, None), |desired| deliver(input, desired, stops));
     let is_update = |_: &&Desired| matches!(delivery, Some(Step::Update | Step::Adopt));
-    let ours = match situation.found {
-        Found::Ours { live, .. } => Some(live),
+    let ours = match input.existing {
+        Existing::Ours { live, .. } => Some(live),
         _ => None,
     };
-    let skipped = desired
-        .filter(is_update)
-        .and_then(|desired| situation.policy.dialect.skip_update(suspender.kind, desired, ours));
+    let skipped =
+        desired.filter(is_update).and_then(|desired| input.policy.dialect.skip_update(suspender.kind, desired, ours));
     let (sync_status, delivery) = match skipped {
         Some(SkippedUpdate::AlreadyDelivered) => (SyncStatus::InSync, None),
         Some(SkippedUpdate::Withheld(why)) => (SyncStatus::Withheld(why), None),
         None => (sync_status, delivery),
     };
-    let mut steps: Vec<Step> = delivery.into_iter().filter(|_| !situation.paused).collect();
+    let mut steps: Vec<Step> = delivery.into_iter().filter(|_| !input.paused).collect();
     let mut refusal = None;
 
-    if let Found::Ours { live: live @ Live { object, has_suspender_entry, .. }, .. } = situation.found
+    if let Existing::Ours { live: live @ Live { object, has_suspender_entry, .. }, .. } = input.existing
         && !is_terminating(live)
     {
         refusal = suspender.refusal(object, manifest).filter(|_| stops);
         stops &= refusal.is_none();
         if stops {
             // First, so that a manifest which no longer applies cannot defeat it.
-            let stopped = suspender.stopped(object, manifest)?;
-            if stopped != *object {
-                steps.insert(0, Step::Suspend(stopped));
+            if suspender.stopped(object, manifest)? != *object {
+                steps.insert(0, Step::Suspend);
             }
         } else if suspender.is_marked(object) {
             // Last, so that what starts is the newest manifest.
-            steps.push(Step::Resume(suspender.running(object).into_owned()));
+            steps.push(Step::Resume);
         } else if *has_suspender_entry && desired.is_some() {
-            steps.insert(0, Step::HandBack);
+            steps.insert(0, Step::RestoreFieldOwners);
         }
     }
-    Ok(Plan { sync_status, steps, stops, refusal })
+    Ok(ApplyPlan { sync_status, steps, stops, suspend_refusal: refusal })
 }
 
 fn is_terminating(live: &Live) -> bool {
     !live.object["metadata"]["deletionTimestamp"].is_null()
 }
 
-fn deliver(situation: &Situation, desired: &Desired, stops: bool) -> (SyncStatus, Option<Step>) {
-    let (kind, policy) = (situation.suspender.kind, situation.policy);
+fn deliver(input: &ApplyInput, desired: &Desired, stops: bool) -> (SyncStatus, Option<Step>) {
+    let (kind, policy) = (input.suspender.kind, input.policy);
     let repair = |step| (desired.options.on_drift == OnDrift::Correct).then_some(step);
     let diffs = |live: &Live, entry| {
         drift::diffs(
             &desired.enforced_on(&live.object),
-            &situation.suspender.running(&live.object),
+            &input.suspender.running(&live.object),
             entry,
             kind.is_secret(),
         )
@@ -157,52 +166,55 @@ fn deliver(situation: &Situation, desired: &Desired, stops: bool) -> (SyncStatus
         diffs.retain(|diff| !diff.path.starts_with("/metadata/annotations/fleetcast.io~1"));
         diffs
     };
-    match situation.found {
-        Found::Absent if situation.delivered && kind.runs_once() && !policy.dialect.reruns() => (SyncStatus::Ran, None),
-        Found::Absent if situation.delivered => (SyncStatus::Deleted, repair(Step::Create)),
-        Found::Absent if stops && kind.as_str() == "Pod" => (SyncStatus::Deferred, None),
-        Found::Absent => (SyncStatus::Undelivered, Some(Step::Create)),
+    match input.existing {
+        Existing::Absent if input.delivered && kind.runs_once() && !policy.dialect.reruns() => (SyncStatus::Ran, None),
+        Existing::Absent if input.delivered => (SyncStatus::Deleted, repair(Step::Create)),
+        Existing::Absent if stops && kind.as_str() == "Pod" => (SyncStatus::Deferred, None),
+        Existing::Absent => (SyncStatus::Undelivered, Some(Step::Create)),
         // A TTL deletes a Job in the foreground, and what it shows until it is gone is still its result.
-        Found::Ours { live, .. }
+        Existing::Ours { live, .. }
             if kind.runs_once() && is_terminating(live) && policy.marks.hash(&live.object) == Some(&desired.hash) =>
         {
             (SyncStatus::InSync, None)
         }
-        Found::Foreign(Some(live)) | Found::Taken(Some(live)) | Found::Retained(live) | Found::Ours { live, .. }
+        Existing::Unowned(Some(live))
+        | Existing::OtherWork(Some(live))
+        | Existing::Retained(live)
+        | Existing::Ours { live, .. }
             if is_terminating(live) =>
         {
             (SyncStatus::Terminating, None)
         }
-        Found::Taken(None) | Found::Foreign(None) => (SyncStatus::Conflict(Vec::new()), None),
-        Found::Taken(Some(live)) => match diffs_from_unowned(live) {
+        Existing::OtherWork(None) | Existing::Unowned(None) => (SyncStatus::Conflict(Vec::new()), None),
+        Existing::OtherWork(Some(live)) => match diffs_from_unowned(live) {
             diffs if diffs.is_empty() => (SyncStatus::Shared, None),
             diffs => (SyncStatus::Conflict(diffs), None),
         },
-        Found::Retained(_) => (SyncStatus::Undelivered, Some(Step::Adopt)),
+        Existing::Retained(_) => (SyncStatus::Undelivered, Some(Step::Adopt)),
         // It can exist before its Work gets to create it. Adding fields to it takes nothing from anybody.
-        Found::CreatedByKubernetes(live) if diffs(live, None).iter().all(|diff| diff.live.is_none()) => {
+        Existing::CreatedByKubernetes(live) if diffs(live, None).iter().all(|diff| diff.live.is_none()) => {
             (SyncStatus::Undelivered, Some(Step::Adopt))
         }
-        Found::Foreign(Some(live)) | Found::CreatedByKubernetes(live) => {
+        Existing::Unowned(Some(live)) | Existing::CreatedByKubernetes(live) => {
             match (desired.options.on_conflict, diffs_from_unowned(live)) {
                 (OnConflict::Refuse, _) => (SyncStatus::Conflict(Vec::new()), None),
                 (OnConflict::AdoptIfSame, diffs) if !diffs.is_empty() => (SyncStatus::Conflict(diffs), None),
                 (OnConflict::Adopt | OnConflict::AdoptIfSame, _) => (SyncStatus::Undelivered, Some(Step::Adopt)),
             }
         }
-        Found::Ours { live, .. } if live.has_predecessor_entry => (SyncStatus::Undelivered, Some(Step::Adopt)),
-        Found::Ours { live, marked } => {
+        Existing::Ours { live, .. } if live.has_predecessor_entry => (SyncStatus::Undelivered, Some(Step::Adopt)),
+        Existing::Ours { live, marked } => {
             let hash = policy.marks.hash(&live.object);
             let has_our_hash = hash == Some(&desired.hash);
             // If another hub's Work of the same name applies its own manifest, that is drift, and repairs are backed off.
             let was_overwritten = hash.is_none() || desired.options.on_drift == OnDrift::Correct;
-            if !(has_our_hash || situation.delivered && was_overwritten) {
+            if !(has_our_hash || input.delivered && was_overwritten) {
                 return (SyncStatus::Undelivered, Some(Step::Update));
             }
             // That hub has our field manager's name too, so the entry shows only whose manifest was applied last.
             let our_fields = live.our_fields.as_ref().filter(|_| has_our_hash || hash.is_none());
             let mut diffs = diffs(live, our_fields);
-            diffs.retain(|diff| !situation.accepted.contains(diff));
+            diffs.retain(|diff| !input.accepted.contains(diff));
             if !marked || !has_our_hash {
                 let lost = if marked { annotations::HASH } else { annotations::OWNER };
                 diffs.push(Diff { path: pointer::annotation_pointer(lost), ..Diff::default() });
@@ -277,16 +289,16 @@ mod tests {
             object = suspender.stopped(&object, None).unwrap();
         }
         let live = Live { object, ..Live::default() };
-        let found = match world.state {
-            State::Absent => Found::Absent,
-            State::Taken => Found::Taken(None),
-            State::Foreign => Found::Foreign(Some(&live)),
-            State::Ours => Found::Ours { live: &live, marked: true },
+        let existing = match world.state {
+            State::Absent => Existing::Absent,
+            State::Taken => Existing::OtherWork(None),
+            State::Foreign => Existing::Unowned(Some(&live)),
+            State::Ours => Existing::Ours { live: &live, marked: true },
         };
         let World { suspended, paused, delivered, .. } = world;
-        let situation = Situation {
+        let input = ApplyInput {
             desired: Some(&desired),
-            found,
+            existing,
             policy: &policy,
             suspender: &suspender,
             suspended,
@@ -298,15 +310,15 @@ mod tests {
             Step::Create => "create",
             Step::Update => "update",
             Step::Adopt => "adopt",
-            Step::Suspend(_) => "suspend",
-            Step::Resume(_) => "resume",
-            Step::HandBack => "hand back",
+            Step::Suspend => "suspend",
+            Step::Resume => "resume",
+            Step::RestoreFieldOwners => "restore field owners",
         };
-        plan(&situation).unwrap().steps.iter().map(name).collect()
+        plan(&input).unwrap().steps.iter().map(name).collect()
     }
 
     #[test]
-    fn each_situation_has_its_steps() {
+    fn each_input_has_its_steps() {
         let (absent, foreign) = (World { state: State::Absent, ..SETTLED }, World { state: State::Foreign, ..SETTLED });
         let cases: [(World, &[&str]); 16] = [
             (SETTLED, &[]),

@@ -66,6 +66,10 @@ impl Desired {
         Ok(Self { body, hash, options })
     }
 
+    pub fn may_adopt(&self) -> bool {
+        self.options.on_conflict != crate::api::OnConflict::Refuse
+    }
+
     /// The fields that are ours to keep.
     pub fn enforced(&self) -> Cow<'_, Value> {
         without(&self.body, &self.options.ignored)

@@ -5,14 +5,14 @@ use serde::{Deserialize, Serialize};
 
 use super::condition;
 use crate::api::{
-    Health, ManifestStatus, WorkStatus, WorkSummary,
+    Health, ManifestStatus, Reason, WorkStatus, WorkSummary,
     annotations::nearest_to_unknown,
-    conditions::{APPLIED, DRIFTED, READY, SUSPENDED, UNKNOWN_ANNOTATIONS, UNRECORDED_OBJECTS},
+    conditions::{APPLIED, DRIFTED, READY, UNKNOWN_ANNOTATIONS, UNRECORDED_OBJECTS},
 };
 
 pub(crate) const NAMED_IN_A_MESSAGE: usize = 5;
 
-/// Why a manifest is not applied. The first of these that any manifest has is the condition's reason.
+/// Why a manifest is not applied. Of those that a Work's manifests have, the first here is its condition's reason.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum NotAppliedReason {
     ApplyFailed,
@@ -22,109 +22,149 @@ pub(crate) enum NotAppliedReason {
     Drifted,
 }
 
-impl NotAppliedReason {
-    fn reason(self) -> &'static str {
-        match self {
-            Self::ApplyFailed => "ApplyFailed",
-            Self::Conflict => "Conflict",
-            Self::Pending => "Pending",
-            Self::DeliveryPaused => "DeliveryPaused",
-            Self::Drifted => "Drifted",
+impl From<NotAppliedReason> for Reason {
+    fn from(reason: NotAppliedReason) -> Self {
+        match reason {
+            NotAppliedReason::ApplyFailed => Self::ApplyFailed,
+            NotAppliedReason::Conflict => Self::Conflict,
+            NotAppliedReason::Pending => Self::Pending,
+            NotAppliedReason::DeliveryPaused => Self::DeliveryPaused,
+            NotAppliedReason::Drifted => Self::Drifted,
         }
     }
 }
 
+/// How far one object has got with being stopped or restored.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Suspension {
-    /// It is as the Work asks.
+pub(crate) enum SuspendProgress {
+    /// The object is as the Work asks.
     #[default]
-    Settled,
-    /// It has yet to stop or to be restored, for this reason.
+    Done,
+    /// The object has yet to stop or to be restored, for this reason.
     Pending(String),
+    /// The object has been asked to stop, and does not say whether it has.
     MayStillRun,
 }
 
-/// What was found of one object.
+/// One object's status entry, with what the Work's conditions need to know of it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Outcome {
+#[serde(default)]
+pub(crate) struct ObjectReport {
     pub entry: ManifestStatus,
-    pub obstacle: Option<NotAppliedReason>,
-    pub suspension: Suspension,
-    pub drifted: bool,
-    /// Another writer keeps changing it, so repairs are being backed off.
-    pub contested: bool,
-    /// It is missing, and that does not hold up `Ready`.
-    pub excused: bool,
-    /// It is dropped, and stays until another WorkSet reaches the member. That does not hold up `Applied`, or the
-    /// rollouts of two sets could wait for each other.
+    #[serde(skip_serializing_if = "is_default")]
+    pub not_applied: Option<NotAppliedReason>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub suspension: SuspendProgress,
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_drifted: bool,
+    /// Another writer keeps changing the object, so repairs are backed off.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_contested: bool,
+    /// The Work can be Ready without the object, which is a Job or Pod that has run.
+    #[serde(skip_serializing_if = "is_default")]
+    pub may_be_missing: bool,
+    /// The object is dropped, and stays until another WorkSet reaches the member. The Work counts as Applied meanwhile,
+    /// or the rollouts of two sets could wait for each other.
     #[serde(skip)]
     pub awaits_set: bool,
+}
+
+/// A Work actor keeps each object's last report as JSON, so a usual value takes no room.
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+impl ObjectReport {
+    pub fn missing() -> Self {
+        Self { entry: ManifestStatus { health: Health::Missing, ..ManifestStatus::default() }, ..Self::default() }
+    }
+
+    pub fn set_health(&mut self, health: Health, message: Option<String>) {
+        self.entry.health = health;
+        self.entry.message = message;
+    }
+
+    pub fn set_not_applied(&mut self, reason: NotAppliedReason, message: String) {
+        self.not_applied = Some(reason);
+        self.entry.applied = false;
+        self.entry.message = Some(message);
+    }
+}
+
+/// Why none of a Work's manifests can be applied.
+#[derive(Clone)]
+pub(crate) struct Blocked {
+    pub reason: Reason,
+    pub message: String,
 }
 
 /// What holds for the Work as a whole.
 #[derive(Default)]
 pub(crate) struct StatusInput {
     pub generation: i64,
-    pub suspended: bool,
-    /// The key of the suspend annotation, if its value is neither true nor false.
-    pub bad_annotation: Option<String>,
+    pub is_suspended: bool,
     pub deleting: bool,
     pub paused: bool,
-    /// The reason, and message, why nothing at all can be applied.
-    pub blocked: Option<(&'static str, String)>,
+    pub blocked: Option<Blocked>,
     /// Why it is not known whether anything is left to remove.
     pub unsearched: Vec<String>,
-    /// The entries of objects that have the Work's mark and are not in its record.
-    pub unrecorded: Vec<Outcome>,
+    /// The objects that have the Work's mark and are not in its record.
+    pub unrecorded: Vec<ObjectReport>,
     /// A line for each annotation that looks like Fleetcast's and is not.
     pub unknown_annotations: Vec<String>,
 }
 
+impl StatusInput {
+    fn condition(&self, type_: &str, status: Option<bool>, reason: Reason, message: impl Into<String>) -> Condition {
+        condition(type_, status, reason.as_str(), message.into(), self.generation)
+    }
+}
+
 /// `listed` is in spec order. `leaving` are the objects that are still to be removed.
-pub(crate) fn summarize(listed: Vec<Outcome>, leaving: Vec<Outcome>, work: &StatusInput) -> WorkStatus {
-    let count = |test: fn(&Outcome) -> bool| listed.iter().filter(|outcome| test(outcome)).count() as u32;
+pub(crate) fn summarize(
+    listed: Vec<ObjectReport>,
+    leaving: Vec<ObjectReport>,
+    suspended: Condition,
+    work: &StatusInput,
+) -> WorkStatus {
+    let count = |test: fn(&ObjectReport) -> bool| listed.iter().filter(|report| test(report)).count() as u32;
     let summary = WorkSummary {
         total: listed.len() as u32,
-        applied: count(|outcome| outcome.entry.applied),
-        ready: count(|outcome| outcome.entry.health == Health::Ready),
-        failed: count(|outcome| {
-            outcome.entry.health == Health::Failed || outcome.obstacle == Some(NotAppliedReason::ApplyFailed)
+        applied: count(|report| report.entry.applied),
+        ready: count(|report| report.entry.health == Health::Ready),
+        failed: count(|report| {
+            report.entry.health == Health::Failed || report.not_applied == Some(NotAppliedReason::ApplyFailed)
         }),
-        drifted: count(|outcome| outcome.drifted),
+        drifted: count(|report| report.is_drifted),
     };
-    let mut conditions =
-        vec![applied(&listed, &leaving, work), ready(&listed, work), suspended(&listed, &leaving, work)];
+    let mut conditions = vec![applied(&listed, &leaving, work), ready(&listed, work), suspended];
     if summary.drifted > 0 {
-        let reason = if listed.iter().any(|outcome| outcome.contested) { "Contested" } else { "Differs" };
-        conditions.push(condition(
-            DRIFTED,
-            Some(true),
-            reason,
-            explain(&listed, |outcome| outcome.drifted),
-            work.generation,
-        ));
+        let reason = if listed.iter().any(|report| report.is_contested) { Reason::Contested } else { Reason::Differs };
+        conditions.push(work.condition(DRIFTED, Some(true), reason, explain(&listed, |report| report.is_drifted)));
     }
     conditions.extend(warnings(work));
-    let outcomes = listed.into_iter().chain(leaving).chain(work.unrecorded.iter().cloned());
-    let manifests = outcomes.map(|outcome| outcome.entry).collect();
+    let reports = listed.into_iter().chain(leaving).chain(work.unrecorded.iter().cloned());
+    let manifests = reports.map(|report| report.entry).collect();
     WorkStatus { observed_generation: work.generation, conditions, summary, manifests }
 }
 
-/// The conditions that ask for someone's attention and hold nothing up.
-fn warnings(work: &StatusInput) -> impl Iterator<Item = Condition> {
-    let warning = |type_, reason, message| condition(type_, Some(true), reason, message, work.generation);
-    let unrecorded = (!work.unrecorded.is_empty()).then(|| {
-        let objects = join(work.unrecorded.iter().map(|outcome| describe(&outcome.entry, None)));
+/// The conditions that ask for someone's attention and block nothing.
+fn warnings(work: &StatusInput) -> Vec<Condition> {
+    let mut warnings = Vec::new();
+    if !work.unrecorded.is_empty() {
+        let objects = join(work.unrecorded.iter().map(|report| name_and_reason(&report.entry, None)));
         let message = format!(
             "these objects have this Work's mark, but it has no record of them, so they are kept: {objects}. Either \
              another hub with the same hub id has a Work of this name, or this hub was restored from an older backup. \
              List them in the Work, or delete them on the member"
         );
-        warning(UNRECORDED_OBJECTS, "NoRecord", message)
-    });
-    let unknown = (!work.unknown_annotations.is_empty())
-        .then(|| warning(UNKNOWN_ANNOTATIONS, "NotRecognized", join(work.unknown_annotations.iter().cloned())));
-    unrecorded.into_iter().chain(unknown)
+        warnings.push(work.condition(UNRECORDED_OBJECTS, Some(true), Reason::NoRecord, message));
+    }
+    if !work.unknown_annotations.is_empty() {
+        let message = join(work.unknown_annotations.iter().cloned());
+        warnings.push(work.condition(UNKNOWN_ANNOTATIONS, Some(true), Reason::NotRecognized, message));
+    }
+    warnings
 }
 
 /// What to say if `holder` has an annotation that looks like Fleetcast's and is not.
@@ -133,108 +173,81 @@ pub(crate) fn unknown_annotation(holder: &str, key: &str) -> Option<String> {
     Some(format!("{holder} has the unknown annotation {key:?}, which is most like {nearest}"))
 }
 
-/// The status of a Work whose member cannot be asked. Nothing is claimed of it any more.
+/// The status of a Work whose member is unreachable, for this `reason`.
 pub(crate) fn summarize_unknown(
-    listed: Vec<Outcome>,
-    leaving: Vec<Outcome>,
+    listed: Vec<ObjectReport>,
+    leaving: Vec<ObjectReport>,
+    suspended: Condition,
     work: &StatusInput,
-    (reason, message): (&str, String),
-    was_running: bool,
+    reason: Reason,
+    message: &str,
 ) -> WorkStatus {
-    let mut status = summarize(listed, leaving, work);
-    let unknown = |type_, reason, message: &String| condition(type_, None, reason, message.clone(), work.generation);
-    let applied = match work.deleting {
-        true => {
-            let message = format!(
-                "deletion waits: {message}; to give up, annotate the Work fleetcast.io/abandon=true (in process, call abandon)"
-            );
-            condition(APPLIED, Some(false), "Deleting", message, work.generation)
-        }
-        false => unknown(APPLIED, reason, &message),
+    let applied = if work.deleting {
+        let advice = "to give up, annotate the Work fleetcast.io/abandon=true (in process, call abandon)";
+        work.condition(APPLIED, Some(false), Reason::Deleting, format!("deletion waits: {message}; {advice}"))
+    } else {
+        work.condition(APPLIED, None, reason, message)
     };
-    let suspended = match (work.suspended, was_running) {
-        (true, _) => unknown(SUSPENDED, "Suspending", &message),
-        (false, false) => unknown(SUSPENDED, "Resuming", &message),
-        (false, true) => suspended(&[], &[], work),
-    };
-    status.conditions = vec![applied, unknown(READY, reason, &message), suspended];
-    status.conditions.extend(warnings(work));
-    status
+    let mut conditions = vec![applied, work.condition(READY, None, reason, message), suspended.clone()];
+    conditions.extend(warnings(work));
+    WorkStatus { conditions, ..summarize(listed, leaving, suspended, work) }
 }
 
-fn applied(listed: &[Outcome], leaving: &[Outcome], work: &StatusInput) -> Condition {
-    let not = |reason, message| condition(APPLIED, Some(false), reason, message, work.generation);
+fn applied(listed: &[ObjectReport], leaving: &[ObjectReport], work: &StatusInput) -> Condition {
+    let not_applied = |reason, message: String| work.condition(APPLIED, Some(false), reason, message);
     let removals = || {
-        let objects = leaving.iter().map(|outcome| describe(&outcome.entry, outcome.entry.message.as_deref()));
+        let objects = leaving.iter().map(|report| name_and_reason(&report.entry, report.entry.message.as_deref()));
         join(objects.chain(work.unsearched.iter().cloned()))
     };
     if work.deleting {
-        return not("Deleting", format!("deletion waits for {}", removals()));
+        return not_applied(Reason::Deleting, format!("deletion waits for {}", removals()));
     }
-    if let Some((reason, message)) = &work.blocked {
-        return not(reason, message.clone());
+    if let Some(Blocked { reason, message }) = &work.blocked {
+        return not_applied(*reason, message.clone());
     }
-    match listed.iter().filter_map(|outcome| outcome.obstacle).min() {
-        Some(obstacle) => not(obstacle.reason(), explain(listed, |outcome| outcome.obstacle == Some(obstacle))),
-        None if leaving.iter().any(|outcome| !outcome.awaits_set) || !work.unsearched.is_empty() => {
-            not(if work.paused { "DeliveryPaused" } else { "Pruning" }, format!("still to remove: {}", removals()))
-        }
-        None => {
-            let message =
-                if work.paused { "all manifests are applied; delivery is paused" } else { "all manifests are applied" };
-            condition(APPLIED, Some(true), "Applied", message.to_owned(), work.generation)
-        }
+    if let Some(reason) = listed.iter().filter_map(|report| report.not_applied).min() {
+        return not_applied(reason.into(), explain(listed, |report| report.not_applied == Some(reason)));
     }
+    if leaving.iter().any(|report| !report.awaits_set) || !work.unsearched.is_empty() {
+        let reason = if work.paused { Reason::DeliveryPaused } else { Reason::Pruning };
+        return not_applied(reason, format!("still to remove: {}", removals()));
+    }
+    let message =
+        if work.paused { "all manifests are applied; delivery is paused" } else { "all manifests are applied" };
+    work.condition(APPLIED, Some(true), Reason::Applied, message)
 }
 
-fn ready(listed: &[Outcome], work: &StatusInput) -> Condition {
-    let make = |status, reason, message| condition(READY, status, reason, message, work.generation);
-    let with = |health: Health| move |outcome: &Outcome| outcome.entry.health == health && !outcome.excused;
+fn ready(listed: &[ObjectReport], work: &StatusInput) -> Condition {
+    if work.deleting {
+        return work.condition(READY, Some(false), Reason::Deleting, "the Work is being deleted");
+    }
+    if let Some(Blocked { reason, message }) = &work.blocked {
+        return work.condition(READY, Some(false), *reason, message);
+    }
+    let has = |health: Health| move |report: &ObjectReport| report.entry.health == health && !report.may_be_missing;
+    if work.is_suspended && !listed.iter().any(has(Health::Failed)) {
+        return work.condition(READY, Some(false), Reason::Suspended, "the Work is suspended");
+    }
     let worst_first = [
-        (Health::Failed, Some(false), "Failed"),
-        (Health::Missing, Some(false), "Missing"),
-        (Health::Progressing, Some(false), "Progressing"),
-        (Health::Suspended, Some(false), "Suspended"),
-        (Health::Unknown, None, "HealthUnknown"),
+        (Health::Failed, Some(false), Reason::Failed),
+        (Health::Missing, Some(false), Reason::Missing),
+        (Health::Progressing, Some(false), Reason::Progressing),
+        (Health::Suspended, Some(false), Reason::Suspended),
+        (Health::Unknown, None, Reason::HealthUnknown),
     ];
-    match (&work.blocked, worst_first.into_iter().find(|(health, ..)| listed.iter().any(with(*health)))) {
-        _ if work.deleting => make(Some(false), "Deleting", "the Work is being deleted".to_owned()),
-        (Some((reason, message)), _) => make(Some(false), reason, message.clone()),
-        (_, found) if work.suspended && !matches!(found, Some((Health::Failed, ..))) => {
-            make(Some(false), "Suspended", "the Work is suspended".to_owned())
-        }
-        (_, Some((health, status, reason))) => make(status, reason, explain(listed, with(health))),
-        (_, None) => make(Some(true), "Ready", "all objects are ready".to_owned()),
+    match worst_first.into_iter().find(|(health, ..)| listed.iter().any(has(*health))) {
+        Some((health, status, reason)) => work.condition(READY, status, reason, explain(listed, has(health))),
+        None => work.condition(READY, Some(true), Reason::Ready, "all objects are ready"),
     }
 }
 
-fn suspended(listed: &[Outcome], leaving: &[Outcome], work: &StatusInput) -> Condition {
-    let all = || listed.iter().chain(leaving);
-    let pending = join(all().filter_map(|outcome| match &outcome.suspension {
-        Suspension::Pending(why) => Some(describe(&outcome.entry, Some(why))),
-        _ => None,
-    }));
-    let unsure = all().filter(|outcome| outcome.suspension == Suspension::MayStillRun);
-    let unsure = join(unsure.map(|outcome| describe(&outcome.entry, None)));
-    let (reason, mut message) = match (work.suspended, pending.is_empty()) {
-        (false, true) => ("Running", "the Work is not suspended".to_owned()),
-        (false, false) => ("Resuming", pending),
-        (true, false) => ("Suspending", pending),
-        (true, true) if unsure.is_empty() => ("Suspended", "the workloads have stopped".to_owned()),
-        (true, true) => ("Suspended", format!("the workloads have stopped, but these may still run: {unsure}")),
-    };
-    if let Some(key) = &work.bad_annotation {
-        message = format!("the annotation {key} must be \"true\" or \"false\", so it changes nothing; {message}");
-    }
-    condition(SUSPENDED, Some(reason == "Suspended"), reason, message, work.generation)
+/// Names the first few objects that pass `test`, each with its message.
+fn explain(reports: &[ObjectReport], test: impl Fn(&ObjectReport) -> bool) -> String {
+    let entries = reports.iter().filter(|report| test(report)).map(|report| &report.entry);
+    join(entries.map(|entry| name_and_reason(entry, entry.message.as_deref())))
 }
 
-fn explain(outcomes: &[Outcome], test: impl Fn(&Outcome) -> bool) -> String {
-    let entries = outcomes.iter().filter(|outcome| test(outcome)).map(|outcome| &outcome.entry);
-    join(entries.map(|entry| describe(entry, entry.message.as_deref())))
-}
-
-fn describe(entry: &ManifestStatus, why: Option<&str>) -> String {
+pub(crate) fn name_and_reason(entry: &ManifestStatus, why: Option<&str>) -> String {
     let kind = if entry.kind.is_empty() { "manifest" } else { &entry.kind };
     let namespace = entry.namespace.as_ref().map(|namespace| format!("{namespace}/")).unwrap_or_default();
     let object = format!("{kind} {namespace}{}", entry.name);
@@ -257,48 +270,40 @@ pub(crate) fn join(mut parts: impl Iterator<Item = String>) -> String {
 mod tests {
     use super::*;
 
-    fn outcome(health: Health, obstacle: Option<NotAppliedReason>) -> Outcome {
-        let entry = ManifestStatus { health, applied: obstacle.is_none(), ..ManifestStatus::default() };
-        Outcome { entry, obstacle, ..Outcome::default() }
-    }
-
-    fn verdicts(listed: &[Outcome], leaving: &[Outcome], work: &StatusInput) -> String {
-        let status = summarize(listed.to_vec(), leaving.to_vec(), work);
-        status.conditions.iter().map(|found| format!("{}/{}", found.status, found.reason)).collect::<Vec<_>>().join(" ")
+    fn report(health: Health, not_applied: Option<NotAppliedReason>) -> ObjectReport {
+        let entry = ManifestStatus { health, applied: not_applied.is_none(), ..ManifestStatus::default() };
+        ObjectReport { entry, not_applied, ..ObjectReport::default() }
     }
 
     #[test]
     fn conditions_follow_the_worst_object() {
-        let (running, suspended) = (StatusInput::default(), StatusInput { suspended: true, ..StatusInput::default() });
-        let ready = outcome(Health::Ready, None);
-        let pending = Outcome { suspension: Suspension::Pending("why".into()), ..ready.clone() };
+        let (running, suspended) =
+            (StatusInput::default(), StatusInput { is_suspended: true, ..StatusInput::default() });
+        let ready = report(Health::Ready, None);
         let failing = vec![
-            outcome(Health::Missing, Some(NotAppliedReason::Pending)),
-            outcome(Health::Failed, Some(NotAppliedReason::ApplyFailed)),
+            report(Health::Missing, Some(NotAppliedReason::Pending)),
+            report(Health::Failed, Some(NotAppliedReason::ApplyFailed)),
         ];
-        let drifted = Outcome { drifted: true, ..outcome(Health::Ready, Some(NotAppliedReason::Drifted)) };
+        let drifted = ObjectReport { is_drifted: true, ..report(Health::Ready, Some(NotAppliedReason::Drifted)) };
+        let has_run = ObjectReport { may_be_missing: true, ..report(Health::Missing, None) };
         let cases = [
-            (vec![], vec![], &running, "True/Applied True/Ready False/Running"),
-            (failing, vec![], &running, "False/ApplyFailed False/Failed False/Running"),
-            (
-                vec![outcome(Health::Unknown, None)],
-                vec![],
-                &running,
-                "True/Applied Unknown/HealthUnknown False/Running",
-            ),
-            (
-                vec![Outcome { excused: true, ..outcome(Health::Missing, None) }],
-                vec![],
-                &running,
-                "True/Applied True/Ready False/Running",
-            ),
-            (vec![drifted], vec![], &running, "False/Drifted True/Ready False/Running True/Differs"),
-            (vec![], vec![pending.clone()], &running, "False/Pruning True/Ready False/Resuming"),
-            (vec![pending], vec![], &suspended, "True/Applied False/Suspended False/Suspending"),
-            (vec![ready], vec![], &suspended, "True/Applied False/Suspended True/Suspended"),
+            (vec![], vec![], &running, "True/Applied True/Ready"),
+            (failing.clone(), vec![], &running, "False/ApplyFailed False/Failed"),
+            (vec![report(Health::Unknown, None)], vec![], &running, "True/Applied Unknown/HealthUnknown"),
+            (vec![has_run], vec![], &running, "True/Applied True/Ready"),
+            (vec![drifted], vec![], &running, "False/Drifted True/Ready True/Differs"),
+            (vec![], vec![ready.clone()], &running, "False/Pruning True/Ready"),
+            (vec![ready], vec![], &suspended, "True/Applied False/Suspended"),
+            (failing, vec![], &suspended, "False/ApplyFailed False/Failed"),
         ];
         for (listed, leaving, work, expected) in cases {
-            assert_eq!(verdicts(&listed, &leaving, work), expected);
+            let given = work.condition("Given", None, Reason::Running, "");
+            let conditions = summarize(listed, leaving, given.clone(), work).conditions;
+            let own = conditions.iter().filter(|found| **found != given);
+            assert_eq!(
+                own.map(|found| format!("{}/{}", found.status, found.reason)).collect::<Vec<_>>().join(" "),
+                expected
+            );
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Removes the objects that a Work owns and no longer lists: observe, plan, execute, and again until the rest must wait.
 //!
-//! [`crate::rules::prune`] makes every decision.
+//! [`crate::rules::prune`] makes every decision. A deleted Work lists nothing, so its deletion takes this path too.
 
 mod execute;
 mod mark_scan;
@@ -14,180 +14,148 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use self::search::{Candidate, Search};
-pub(crate) use self::{mark_scan::MarkScan, pod_lists::PodListCache};
-pub(super) use self::{observe::changed_workloads, pod_lists::PodLists};
+pub(super) use self::{
+    mark_scan::{MarkScan, marked_kinds},
+    pod_lists::{PodListCache, PodLists},
+};
 use super::{
-    inventory::{Inventory, blank_entry},
-    pass::{Halt, Pass},
-    tend::{Subject, finish},
+    apply::apply_dropped,
+    context::{ReconcileContext, ReconcileError},
+    describe::{self, blank_entry, identify},
+    inventory::Inventory,
+    object_client::ObjectClient,
+    object_state::Operation,
+    plan::Subject,
 };
 use crate::{
-    api::{Health, ManifestStatus},
+    api::ManifestStatus,
     hub_api::WorkRecord,
-    object::{
-        identity::{Identity, Kind},
-        text::clip,
-    },
+    object::{identity::Kind, text::clip},
     rules::{
         prune::{Action, Observed, Wait, plan},
-        status::summary::{Outcome, join},
+        status::summary::ObjectReport,
     },
 };
 
 /// More than a Work with every rank of kinds needs, with its lists of Pods and a few lost races.
-const MOST_ROUNDS: usize = 40;
+const MAX_ROUNDS: usize = 40;
 
+/// Works that are deleted together can share a list of Pods that is up to this old.
 const SHARED_LIST_AGE: Duration = Duration::from_secs(1);
 
-/// Another hub's Work can have thousands of objects, and the status has no room set aside for those.
-const MOST_UNRECORDED_ENTRIES: usize = 20;
+/// Another hub's Work can have thousands of objects, and the status has no room set aside for them.
+const MAX_UNRECORDED_ENTRIES: usize = 20;
 
 #[derive(Default)]
 pub(super) struct Pruned {
-    /// The entries of the objects that are still there.
-    pub leaving: Vec<Outcome>,
+    /// The dropped objects that are still on the member.
+    pub leaving: Vec<ObjectReport>,
     /// The first few objects that have the Work's mark and are not in its record.
-    pub unrecorded: Vec<Outcome>,
+    pub unrecorded: Vec<ObjectReport>,
     /// Why some kinds could not be searched.
     pub unsearched: Vec<String>,
     /// Kinds that the Work neither lists nor has any object of.
     pub finished_kinds: Vec<Kind>,
-    /// Whether the Work is known to have no object but those that it lists and those that are leaving.
+    /// Whether the Work is known to have no objects but the listed ones and those in `leaving`.
     pub is_complete: bool,
 }
 
-/// What one pass's pruning works with, besides the inventory.
-pub(super) struct PruneInput<'a> {
-    /// Of the listed manifests, in their order.
-    pub outcomes: &'a [Outcome],
-    pub recorded: &'a WorkRecord,
-    pub pod_lists: &'a mut PodLists,
+impl Pruned {
+    /// Whether anything is, or may be, left to remove.
+    pub fn is_waiting(&self) -> bool {
+        !self.leaving.is_empty() || !self.unsearched.is_empty()
+    }
 }
 
-impl Pass<'_> {
-    /// None if there is nothing to report yet. The Work is then woken again.
-    pub(super) async fn prune(&self, inventory: &mut Inventory, input: PruneInput<'_>) -> Result<Option<Pruned>, Halt> {
-        let Some(mut search) = self.search(inventory, input.recorded).await? else { return Ok(None) };
-        let mut pruned = Pruned { leaving: std::mem::take(&mut search.remembered), ..Pruned::default() };
-        if search.candidates.is_empty() {
-            input.pod_lists.clear();
-        } else {
-            let Some(waits) = self.remove(inventory, &mut search, input).await? else { return Ok(None) };
-            let awaits_set = waits.iter().any(|(_, wait)| matches!(wait, Wait::NextSet(_)));
-            for (candidate, wait) in waits {
-                let Some(mut outcome) = self.describe_wait(inventory, &candidate, &wait).await? else {
-                    return Ok(None);
-                };
-                // An object that is to be handed over keeps what it uses, and the Namespace that it is in.
-                outcome.awaits_set =
-                    awaits_set && matches!(wait, Wait::NextSet(_) | Wait::Pod(_) | Wait::Contents { .. });
-                match wait {
-                    Wait::Unrecorded if pruned.unrecorded.len() >= MOST_UNRECORDED_ENTRIES => {}
-                    Wait::Unrecorded => pruned.unrecorded.push(outcome),
-                    _ => pruned.leaving.push(outcome),
-                }
-            }
-        }
-        if search.has_lost_objects && retry_refused_manifests(inventory) {
-            // An object that has gone may be what they were refused for, and then there is no failure to report.
-            self.wake_at(Instant::now());
-            return Ok(None);
-        }
+/// `reports` are those of the listed manifests, in spec order.
+pub(super) async fn prune(
+    context: &ReconcileContext<'_>,
+    inventory: &mut Inventory,
+    reports: &[ObjectReport],
+    record: &WorkRecord,
+    pod_lists: &mut PodLists,
+) -> Result<Pruned, ReconcileError> {
+    let mut search = search::search(context, inventory, record).await?;
+    let mut pruned = Pruned { leaving: std::mem::take(&mut search.past_runs), ..Pruned::default() };
+    if search.candidates.is_empty() {
+        pod_lists.clear();
+    } else {
+        execute::remove_run_finalizers(context, inventory, &mut search).await?;
+        let waits = remove(context, inventory, &mut search, reports, record, pod_lists).await?;
+        report_waits(context, inventory, record, waits, &mut pruned).await?;
+    }
+    if search.has_lost_objects && end_backoff_of_refused_manifests(inventory) {
+        // An object that has gone may be why they were refused, and then there is no failure to report.
+        return Err(ReconcileError::PlanOutdated);
+    }
 
-        let in_use = |kind: &Kind| {
-            inventory.listed.iter().any(|listed| listed.identity.kind == *kind)
+    pruned.is_complete = search.is_complete && inventory.blocked.is_none();
+    pruned.unsearched = std::mem::take(&mut search.failures);
+    if context.source.meta.deleting {
+        // A deletion must not finish while a kind is still being listed.
+        return if search.is_complete || pruned.is_waiting() { Ok(pruned) } else { Err(ReconcileError::NotKnownYet) };
+    }
+    if inventory.blocked.is_none() {
+        let is_in_use = |kind: &Kind| {
+            inventory.listed.iter().any(|listed| listed.declared.identity.kind == *kind)
                 || inventory.dropped.keys().any(|identity| identity.kind == *kind)
                 || search.kinds_with_unrecorded_objects.contains(kind)
         };
-        if inventory.blocked.is_none() {
-            pruned.finished_kinds = search.searched.iter().filter(|kind| !in_use(kind)).cloned().collect();
-        }
-        pruned.is_complete = search.is_complete && inventory.blocked.is_none();
-        pruned.unsearched = search.failures;
-        // A deletion must not finish while a kind is still being listed.
-        let waits = !pruned.leaving.is_empty() || !pruned.unsearched.is_empty();
-        let is_undecided = self.source.meta.deleting && !search.is_complete && !waits;
-        Ok((!is_undecided).then_some(pruned))
+        pruned.finished_kinds = search.searched.iter().filter(|kind| !is_in_use(kind)).cloned().collect();
+        inventory.kinds.retain(|in_use| !pruned.finished_kinds.contains(&in_use.kind));
     }
+    Ok(pruned)
+}
 
-    /// Returns the candidates that remain, each with what it waits for.
-    async fn remove(
-        &self,
-        inventory: &mut Inventory,
-        search: &mut Search,
-        PruneInput { outcomes, recorded, pod_lists }: PruneInput<'_>,
-    ) -> Result<Option<Vec<(Candidate, Wait)>>, Halt> {
-        let mut unapplied = observe::unapplied(inventory, outcomes, &search.candidates);
-        let Some(workloads) = self.observe_workloads(inventory, outcomes, recorded, &search.candidates).await? else {
-            return Ok(None);
-        };
-        // Works that are deleted together can share a list. An edit needs one from after it was applied.
-        let now = Instant::now();
-        let recently = inventory.built.max(now.checked_sub(SHARED_LIST_AGE)).filter(|_| self.source.meta.deleting);
-        let current_since = recently.unwrap_or(now);
+/// Returns the candidates that remain, each with what it waits for.
+async fn remove(
+    context: &ReconcileContext<'_>,
+    inventory: &mut Inventory,
+    search: &mut Search,
+    reports: &[ObjectReport],
+    record: &WorkRecord,
+    pod_lists: &mut PodLists,
+) -> Result<Vec<(Candidate, Wait)>, ReconcileError> {
+    let mut unapplied = observe::unapplied(inventory, reports, &search.candidates);
+    let workloads = observe::workloads(context, inventory, reports, record, &search.candidates).await?;
+    // An edit needs a list of Pods from after its manifests were applied.
+    let now = Instant::now();
+    let shared_since = inventory.built_at.max(now.checked_sub(SHARED_LIST_AGE));
+    let current_since = shared_since.filter(|_| context.source.meta.deleting).unwrap_or(now);
 
-        for _ in 0..MOST_ROUNDS {
-            let Some(dropped) = self.observe_dropped(inventory, &search.candidates, recorded) else { return Ok(None) };
-            let listings = pod_lists.unexpired();
-            let pods = listings.iter().map(|(namespace, list)| (namespace.clone(), list.view(current_since))).collect();
-            let pods = self.policy.protects_data.then_some(&pods);
-            let actions = plan(Observed { dropped: &dropped, unapplied: &unapplied, workloads: &workloads, pods });
+    for _ in 0..MAX_ROUNDS {
+        let dropped = observe::dropped(context, inventory, &search.candidates, record)?;
+        let listings = pod_lists.unexpired();
+        let pods = listings.iter().map(|(namespace, list)| (namespace.clone(), list.view(current_since))).collect();
+        let pods = context.policy().protects_data.then_some(&pods);
+        let actions = plan(Observed { dropped: &dropped, unapplied: &unapplied, workloads: &workloads, pods });
 
-            let waits: Vec<(usize, Wait)> = actions.iter().filter_map(as_wait).collect();
-            if waits.len() == actions.len() {
-                match listings.values().map(|list| list.expires).min().filter(|_| waits.iter().any(is_for_pods)) {
-                    Some(expiry) => self.wake_at(expiry),
-                    None => pod_lists.clear(),
-                }
-                let candidates = &search.candidates;
-                return Ok(Some(waits.into_iter().map(|(index, wait)| (candidates[index].clone(), wait)).collect()));
+        let waits: Vec<(usize, Wait)> = actions.iter().filter_map(as_wait).collect();
+        if waits.len() == actions.len() {
+            let first_expiry = listings.values().map(|list| list.expires).min();
+            match first_expiry.filter(|_| waits.iter().any(|(_, wait)| is_for_pods(wait))) {
+                Some(expiry) => context.requeue.at(expiry),
+                None => pod_lists.clear(),
             }
-            for (index, action) in actions {
-                match action {
-                    Action::Wait(_) => {}
-                    Action::ListPods(namespace) => pod_lists.refresh(self, &namespace, current_since).await?,
-                    Action::DryRunUnapplied => self.dry_run(inventory, &search.candidates, &mut unapplied).await?,
-                    Action::Forget => search.candidates[index].is_finished = true,
-                    Action::Dispose(_) | Action::HandOver(_) => {
-                        self.execute(inventory, &mut search.candidates[index], &dropped[index], &action).await?;
-                    }
+            return Ok(waits.into_iter().map(|(index, wait)| (search.candidates[index].clone(), wait)).collect());
+        }
+        for (index, action) in actions {
+            match action {
+                Action::Wait(_) => {}
+                Action::ListPods(namespace) => pod_lists.refresh(context, &namespace, current_since).await?,
+                Action::DryRunUnapplied => {
+                    execute::dry_run(context, inventory, &search.candidates, &mut unapplied).await?
+                }
+                Action::Forget => search.candidates[index].is_finished = true,
+                Action::Dispose(_) | Action::HandOver(_) => {
+                    execute::prune_object(context, inventory, &mut search.candidates[index], &dropped[index], &action)
+                        .await?;
                 }
             }
-            search.forget_finished(inventory);
         }
-        Err(Halt::Later)
+        search.forget_finished(inventory);
     }
-
-    /// None if the object's state is not known yet.
-    async fn describe_wait(
-        &self,
-        inventory: &mut Inventory,
-        candidate: &Candidate,
-        wait: &Wait,
-    ) -> Result<Option<Outcome>, Halt> {
-        let Candidate { identity, version, .. } = candidate;
-        let message = Some(clip(wait.to_string()));
-        let Some(memory) = inventory.dropped.get_mut(identity).filter(|_| *wait != Wait::Unrecorded) else {
-            let entry = ManifestStatus { message, ..blank_entry(identity, version) };
-            return Ok(Some(Outcome { entry, ..Outcome::default() }));
-        };
-        self.polls.set(true);
-        let mut outcome = match (&candidate.informer, &candidate.object, wait) {
-            (Some(informer), Some(object), _) => {
-                // For as long as it stays, it is suspended and resumed with the rest.
-                let Some(outcome) = self.tend_dropped(&mut Subject { identity, informer, memory }, object).await?
-                else {
-                    return Ok(None);
-                };
-                outcome
-            }
-            (_, _, Wait::Member(why)) => self.unseen(memory, why),
-            _ => gone(),
-        };
-        outcome.entry.message = message;
-        finish(&mut outcome, identity, version, memory);
-        Ok(Some(outcome))
-    }
+    Err(ReconcileError::RetryLater)
 }
 
 fn as_wait((index, action): &(usize, Action)) -> Option<(usize, Wait)> {
@@ -198,28 +166,66 @@ fn as_wait((index, action): &(usize, Action)) -> Option<(usize, Wait)> {
 }
 
 /// No event announces the end of such a wait, since Pods are not watched.
-fn is_for_pods((_, wait): &(usize, Wait)) -> bool {
+fn is_for_pods(wait: &Wait) -> bool {
     matches!(wait, Wait::Pod(_) | Wait::OwnPod(_) | Wait::OldPodsOf(_) | Wait::PodsUnknown(_))
 }
 
-fn gone() -> Outcome {
-    let mut outcome = Outcome::default();
-    outcome.entry.health = Health::Missing;
-    outcome
-}
-
-/// Ends the back-off of each manifest that the member has refused. Returns whether there was one.
-fn retry_refused_manifests(inventory: &mut Inventory) -> bool {
-    let mut any = false;
-    for listed in inventory.listed.iter_mut().filter(|listed| listed.memory.refusal().is_some()) {
-        listed.memory.trouble_mut().delivery.retry.reset();
-        any = true;
+async fn report_waits(
+    context: &ReconcileContext<'_>,
+    inventory: &mut Inventory,
+    record: &WorkRecord,
+    waits: Vec<(Candidate, Wait)>,
+    pruned: &mut Pruned,
+) -> Result<(), ReconcileError> {
+    let any_awaits_set = waits.iter().any(|(_, wait)| matches!(wait, Wait::NextSet(_)));
+    for (candidate, wait) in waits {
+        let mut report = report_wait(context, inventory, record, &candidate, &wait).await?;
+        // An object that is to be handed over keeps the objects that it uses, and its Namespace.
+        report.awaits_set = any_awaits_set && matches!(wait, Wait::NextSet(_) | Wait::Pod(_) | Wait::Contents { .. });
+        match wait {
+            Wait::Unrecorded if pruned.unrecorded.len() >= MAX_UNRECORDED_ENTRIES => {}
+            Wait::Unrecorded => pruned.unrecorded.push(report),
+            _ => pruned.leaving.push(report),
+        }
     }
-    any
+    Ok(())
 }
 
-/// Names the objects that a deleted Work leaves behind, since its status goes with it.
-pub(super) fn names(unrecorded: &[Outcome]) -> String {
-    let identities = unrecorded.iter().map(|outcome| Identity::of_entry(&outcome.entry));
-    join(identities.map(|identity| identity.to_string()))
+/// For as long as a dropped object stays, it is suspended and resumed with the Work's other objects.
+async fn report_wait(
+    context: &ReconcileContext<'_>,
+    inventory: &mut Inventory,
+    record: &WorkRecord,
+    candidate: &Candidate,
+    wait: &Wait,
+) -> Result<ObjectReport, ReconcileError> {
+    let Candidate { identity, id, version, .. } = candidate;
+    let message = Some(clip(wait.to_string()));
+    let Some(state) = inventory.dropped.get_mut(identity).filter(|_| *wait != Wait::Unrecorded) else {
+        let entry = ManifestStatus { message, ..blank_entry(identity, version) };
+        return Ok(ObjectReport { entry, ..ObjectReport::default() });
+    };
+    context.requeue.with_backoff();
+    let mut report = match (&candidate.informer, &candidate.object, wait) {
+        (Some(informer), Some(object), _) => {
+            let mut client = ObjectClient { context, identity, informer, state };
+            let subject = Subject { identity, id: *id, desired: None };
+            apply_dropped(&mut client, context.plan_input(record), subject, object).await?
+        }
+        (_, _, Wait::Member(why)) => describe::unreadable(state, context.suspended, why),
+        _ => ObjectReport::missing(),
+    };
+    report.entry.message = message;
+    identify(&mut report.entry, identity, version, state);
+    Ok(report)
+}
+
+/// Returns whether the member has refused any manifest.
+fn end_backoff_of_refused_manifests(inventory: &mut Inventory) -> bool {
+    let mut is_any_refused = false;
+    for failure in inventory.listed.iter_mut().filter_map(|listed| listed.state.failure_mut(Operation::Apply)) {
+        failure.retry.reset();
+        is_any_refused = true;
+    }
+    is_any_refused
 }

@@ -4,10 +4,13 @@ use std::{collections::BTreeSet, time::Duration};
 
 use serde_json::Value;
 
-use super::search::Candidate;
+use super::{
+    other_bundles::{idle_workloads_of_others, other_bundles},
+    search::Candidate,
+};
 use crate::{
-    api::Health,
-    hub_api::{ObjectId, WorkRecord},
+    api::{Health, OnDelete},
+    hub_api::WorkRecord,
     informer::Object,
     object::identity::Identity,
     rules::{
@@ -18,13 +21,13 @@ use crate::{
             exclusive::has_exclusive_values,
             usage,
         },
-        status::summary::{NotAppliedReason, Outcome},
+        status::summary::{NotAppliedReason, ObjectReport},
     },
     work::{
-        inventory::{Inventory, Listed, Problem},
-        memory::Memory,
-        pass::{Halt, Pass},
-        tend::Subject,
+        context::{ReconcileContext, ReconcileError},
+        inventory::{Inventory, ListedObject, ManifestProblem},
+        object_client::ObjectClient,
+        object_state::{ObjectState, Operation},
     },
 };
 
@@ -32,194 +35,168 @@ use crate::{
 const GARBAGE_COLLECTION_TIME: Duration = Duration::from_secs(60);
 
 /// The manifests that have not reached the member. Drift does not count, since it came after a delivery.
-pub(super) fn unapplied(inventory: &Inventory, outcomes: &[Outcome], candidates: &[Candidate]) -> Vec<Unapplied> {
-    let is_unapplied = |(_, outcome): &(&Listed, &Outcome)| {
-        matches!(
-            outcome.obstacle,
-            Some(NotAppliedReason::ApplyFailed | NotAppliedReason::Conflict | NotAppliedReason::Pending)
-        )
-    };
-    let describe = |(listed, _): (&Listed, &Outcome)| {
-        let kind = &listed.identity.kind;
+pub(super) fn unapplied(inventory: &Inventory, reports: &[ObjectReport], candidates: &[Candidate]) -> Vec<Unapplied> {
+    use NotAppliedReason::{ApplyFailed, Conflict, Pending};
+    let mut unapplied = Vec::new();
+    for (ListedObject { declared, state, .. }, report) in inventory.listed.iter().zip(reports) {
+        if !matches!(report.not_applied, Some(ApplyFailed | Conflict | Pending)) {
+            continue;
+        }
+        let kind = &declared.identity.kind;
         let may_be_blocked = has_exclusive_values(kind)
-            && listed.memory.refusal().is_some_and(|refusal| !refusal.is_diagnosed)
+            && state.failure(Operation::Apply).is_some_and(|failure| !failure.is_diagnosed)
             && candidates.iter().any(|candidate| candidate.identity.kind == *kind);
-        Unapplied {
-            identity: listed.identity.clone(),
-            cause: if may_be_blocked { UnappliedCause::Untested } else { UnappliedCause::Other },
-        }
-    };
-    inventory.listed.iter().zip(outcomes).filter(is_unapplied).map(describe).collect()
+        let cause = if may_be_blocked { UnappliedCause::Untested } else { UnappliedCause::Other };
+        unapplied.push(Unapplied { identity: declared.identity.clone(), cause });
+    }
+    unapplied
 }
 
-/// The workloads that this pass is about to change. None if that is not known yet.
-pub(in crate::work) async fn changed_workloads(
-    pass: &Pass<'_>,
+/// The workloads that may need a dropped object: the Work's own, and those of other Works that have no Pod now.
+pub(super) async fn workloads(
+    context: &ReconcileContext<'_>,
     inventory: &mut Inventory,
-) -> Result<Option<Vec<ObjectId>>, Halt> {
-    let mut changed = Vec::new();
-    for listed in inventory.listed.iter_mut().filter(|listed| usage::rolls_out(&listed.identity.kind)) {
-        let live = match pass.read_listed(listed).await? {
-            Read::Object(live) => live,
-            Read::Nothing => continue,
-            Read::NotKnownYet => return Ok(None),
-        };
-        let desired = pass.policy.desired(&listed.manifest, &listed.identity, &pass.source.spec, listed.autoscaled);
-        if desired.is_ok_and(|desired| pass.policy.marks.hash(&live) != Some(&desired.hash)) {
-            changed.push(listed.id);
+    reports: &[ObjectReport],
+    record: &WorkRecord,
+    candidates: &[Candidate],
+) -> Result<Vec<ListedWorkload>, ReconcileError> {
+    let mut workloads = Vec::new();
+    for (listed, report) in inventory.listed.iter_mut().zip(reports) {
+        let kind = &listed.declared.identity.kind;
+        let has_run = kind.runs_once() && !matches!(report.entry.health, Health::Progressing | Health::Suspended);
+        if rank(kind) != Rank::Workload || has_run {
+            continue;
         }
+        let is_awaited = usage::rolls_out(kind) && record.rollout.contains(listed.declared.id);
+        let live = if is_awaited { read_whole(context, listed).await? } else { None };
+        let declared = &listed.declared;
+        let rollout = live.map(|live| Rollout {
+            uid: live["metadata"]["uid"].as_str().unwrap_or_default().to_owned(),
+            shows_old_pods: usage::shows_old_pods(&declared.identity.kind, &live),
+        });
+        workloads.push(ListedWorkload::new(declared.identity.clone(), &declared.manifest.json, rollout));
     }
-    Ok(Some(changed))
+    let usable = candidates.iter().filter(|found| found.is_recorded && usage::pods_can_name(&found.identity.kind));
+    let namespaces: BTreeSet<&str> = usable.map(|candidate| candidate.identity.key.namespace()).collect();
+    if context.policy().protects_data && !namespaces.is_empty() {
+        workloads.extend(idle_workloads_of_others(context, &namespaces));
+    }
+    Ok(workloads)
 }
 
-enum Read {
-    Object(Value),
-    /// It does not exist, or its entry says why it cannot be read.
-    Nothing,
-    NotKnownYet,
+/// `None` if the object does not exist, or if it cannot be read, which its entry says already.
+async fn read_whole(
+    context: &ReconcileContext<'_>,
+    listed: &mut ListedObject,
+) -> Result<Option<Value>, ReconcileError> {
+    let ListedObject { declared, claim: Some(claim), state } = listed else { return Ok(None) };
+    let mut client = ObjectClient { context, identity: &declared.identity, informer: &claim.informer, state };
+    let object = match client.read().await.map(|read| read.object) {
+        Ok(Some(object)) if object.body.is_none() => client.get().await,
+        read => read,
+    };
+    match object {
+        Ok(object) => Ok(object.and_then(|object| object.parse().ok())),
+        Err(error) => error.into_message().map(|_| None),
+    }
 }
 
-impl Pass<'_> {
-    async fn read_listed(&self, listed: &mut Listed) -> Result<Read, Halt> {
-        let Listed { identity, claim: Some(claim), memory, .. } = listed else { return Ok(Read::Nothing) };
-        let mut subject = Subject { identity, informer: &claim.informer, memory };
-        let object = match self.look(&mut subject).await {
-            Ok(Some((Some(object), _))) if object.body.is_none() => self.fetch(&mut subject).await,
-            Ok(Some((object, _))) => Ok(object),
-            Ok(None) => return Ok(Read::NotKnownYet),
-            Err(miss) => Err(miss),
-        };
-        let object = object.or_else(|miss| miss.into_message().map(|_| None))?;
-        Ok(object.and_then(|object| object.parse().ok()).map_or(Read::Nothing, Read::Object))
-    }
-
-    /// None if one of them is not known yet.
-    pub(super) async fn observe_workloads(
-        &self,
-        inventory: &mut Inventory,
-        outcomes: &[Outcome],
-        recorded: &WorkRecord,
-        candidates: &[Candidate],
-    ) -> Result<Option<Vec<ListedWorkload>>, Halt> {
-        let mut workloads = Vec::new();
-        for (listed, outcome) in inventory.listed.iter_mut().zip(outcomes) {
-            let kind = &listed.identity.kind;
-            let has_run = kind.runs_once() && !matches!(outcome.entry.health, Health::Progressing | Health::Suspended);
-            if rank(kind) != Rank::Workload || has_run {
-                continue;
+/// One for each candidate.
+pub(super) fn dropped(
+    context: &ReconcileContext,
+    inventory: &Inventory,
+    candidates: &[Candidate],
+    record: &WorkRecord,
+) -> Result<Vec<Dropped>, ReconcileError> {
+    let unrecorded = ObjectState::default();
+    let mut dropped = Vec::with_capacity(candidates.len());
+    for candidate in candidates {
+        let object_state = inventory.dropped.get(&candidate.identity).unwrap_or(&unrecorded);
+        let hold = hold(context, inventory, &candidate.identity);
+        let state = state_of(context, candidate, object_state, hold);
+        let disposal = disposal_of(context, candidate, object_state, record);
+        let others = match state {
+            State::Present { .. } => {
+                other_bundles(context, candidate, object_state, disposal).ok_or(ReconcileError::NotKnownYet)?
             }
-            let mut rollout = None;
-            if usage::rolls_out(kind) && recorded.rollout.contains(listed.id) {
-                match self.read_listed(listed).await? {
-                    Read::Object(live) => {
-                        let uid = live["metadata"]["uid"].as_str().unwrap_or_default().to_owned();
-                        rollout =
-                            Some(Rollout { uid, shows_old_pods: usage::shows_old_pods(&listed.identity.kind, &live) });
-                    }
-                    Read::Nothing => {}
-                    Read::NotKnownYet => return Ok(None),
-                }
-            }
-            workloads.push(ListedWorkload::new(listed.identity.clone(), &listed.manifest.json, rollout));
-        }
-        let nameable =
-            candidates.iter().filter(|found| found.is_recorded && usage::pods_can_name(&found.identity.kind));
-        let namespaces: BTreeSet<&str> = nameable.map(|candidate| candidate.identity.key.namespace()).collect();
-        if self.policy.protects_data && !namespaces.is_empty() {
-            workloads.extend(self.idle_workloads_of_others(&namespaces));
-        }
-        Ok(Some(workloads))
-    }
-
-    /// One for each candidate. None while it is not known what the member's other bundles list.
-    pub(super) fn observe_dropped(
-        &self,
-        inventory: &Inventory,
-        candidates: &[Candidate],
-        recorded: &WorkRecord,
-    ) -> Option<Vec<Dropped>> {
-        let unrecorded = Memory::default();
-        let observe = |candidate: &Candidate| {
-            let memory = inventory.dropped.get(&candidate.identity).unwrap_or(&unrecorded);
-            let (state, disposal) = (self.state_of(candidate, memory), self.disposal_of(candidate, memory));
-            let others = match state {
-                State::Present { .. } => self.other_bundles(candidate, memory, disposal)?,
-                _ => OtherBundles::default(),
-            };
-            Some(Dropped {
-                identity: candidate.identity.clone(),
-                hold: self.hold(inventory, &candidate.identity),
-                awaits_rollout: recorded.rollout.contains(candidate.id),
-                state,
-                disposal,
-                others,
-            })
+            _ => OtherBundles::default(),
         };
-        candidates.iter().map(observe).collect()
+        let awaits_rollout = record.rollout.contains(candidate.id);
+        dropped.push(Dropped { identity: candidate.identity.clone(), hold, awaits_rollout, state, disposal, others });
     }
+    Ok(dropped)
+}
 
-    fn state_of(&self, candidate: &Candidate, memory: &Memory) -> State {
-        if !candidate.is_recorded {
-            return State::Unrecorded;
-        }
-        if let Some(why) = &candidate.unreadable {
-            return State::Failing(why.clone());
-        }
-        let Some(object) = &candidate.object else {
-            let gone_since = memory.trouble().and_then(|trouble| trouble.gone_since);
-            let is_recent = gone_since.is_none_or(|since| since.elapsed() < GARBAGE_COLLECTION_TIME);
-            return State::Deleted { uid: memory.uid.as_deref().unwrap_or_default().to_owned(), is_recent };
-        };
-        let rest = object.metadata.rest();
-        if rest.deletion_timestamp.is_some() {
-            return State::Terminating { finalizers: rest.finalizers };
-        }
-        let removal = memory.trouble().map(|trouble| &trouble.removal);
-        match removal.and_then(|removal| removal.retry.pending().zip(removal.message.clone())) {
-            Some((retry, message)) => {
-                self.wake_at(retry);
-                State::Failing(message)
-            }
-            None => State::Present { has_finalizers: !rest.finalizers.is_empty() },
-        }
+fn state_of(context: &ReconcileContext, candidate: &Candidate, state: &ObjectState, hold: Option<WorkHold>) -> State {
+    if !candidate.is_recorded {
+        return State::Unrecorded;
     }
-
-    fn disposal_of(&self, candidate: &Candidate, memory: &Memory) -> Disposal {
-        disposal(DisposalInput {
-            identity: &candidate.identity,
-            cause: self.cause(),
-            manifest: memory.on_delete,
-            live: candidate.object.as_ref().map(|object| self.requests_of(object)).unwrap_or_default(),
-            work: self.source.spec.on_delete,
-            orphan_all: self.source.orphans_all(),
-            protects_data: self.policy.protects_data,
-        })
+    if let Some(why) = &candidate.unreadable {
+        return State::Failing(why.clone());
     }
-
-    pub(super) fn cause(&self) -> Cause {
-        Cause::of(self.source.meta.deleting)
+    let Some(object) = &candidate.object else {
+        let is_recent = state.gone_since().is_none_or(|since| since.elapsed() < GARBAGE_COLLECTION_TIME);
+        return State::Deleted { uid: state.uid().unwrap_or_default().to_owned(), is_recent };
+    };
+    let rest = object.metadata.rest();
+    // An object that is orphaned with the run finalizer could never be deleted.
+    let is_finalizer_stuck = candidate.has_run_finalizer() && hold.is_none();
+    if rest.deletion_timestamp.is_some() && !is_finalizer_stuck {
+        return State::Terminating { finalizers: rest.finalizers };
     }
-
-    pub(super) fn requests_of(&self, object: &Object) -> Requests {
-        let requests = Requests::read(&object.metadata.annotations(), &object.metadata.labels());
-        if self.policy.protects_data { requests } else { requests.own_only() }
+    let operation = if is_finalizer_stuck { Operation::RemoveRunFinalizer } else { Operation::Remove };
+    let retry_time = state.retry_time(operation);
+    if let Some(time) = retry_time {
+        context.requeue.at(time);
     }
+    match state.failure(operation) {
+        Some(failure) if retry_time.is_some() => State::Failing(failure.message.clone()),
+        _ if is_finalizer_stuck => State::Terminating { finalizers: rest.finalizers },
+        _ => State::Present { has_finalizers: !rest.finalizers.is_empty() },
+    }
+}
 
-    pub(super) fn hold(&self, inventory: &Inventory, identity: &Identity) -> Option<WorkHold> {
-        let is_misspelt = |listed: &Listed| {
-            matches!(listed.problem.as_deref(), Some(Problem::Unresolved(_)))
-                && listed.identity.key.name() == identity.key.name()
-        };
-        if self.source.meta.deleting {
-            None
-        } else if inventory.blocked.is_some() {
-            Some(WorkHold::ManifestsUnusable)
-        } else if inventory.listed.iter().any(|listed| listed.manifest.flaw.is_some()) {
-            Some(WorkHold::ManifestNamesNoObject)
-        } else if inventory.listed.iter().any(is_misspelt) {
-            Some(WorkHold::KindMisspelt)
-        } else {
-            self.source.spec.paused.then_some(WorkHold::Paused)
-        }
+fn disposal_of(
+    context: &ReconcileContext,
+    candidate: &Candidate,
+    state: &ObjectState,
+    record: &WorkRecord,
+) -> Disposal {
+    let source = context.source;
+    // The status that `state` started from may be older than the object's last manifest.
+    let is_recorded_orphan = record.orphans.contains(candidate.id) && !source.spec.names(&candidate.identity);
+    disposal(DisposalInput {
+        identity: &candidate.identity,
+        cause: Cause::of(source.meta.deleting),
+        manifest: if is_recorded_orphan { Some(OnDelete::Orphan) } else { state.on_delete },
+        live: candidate.object.as_ref().map(|object| requests_of(context, object)).unwrap_or_default(),
+        work: source.spec.on_delete,
+        orphan_all: source.orphans_all(),
+        protects_data: context.policy().protects_data,
+    })
+}
+
+/// Whether the object's own labels and annotations ask to keep it.
+pub(super) fn requests_of(context: &ReconcileContext, object: &Object) -> Requests {
+    let requests = Requests::read(&object.metadata.annotations(), &object.metadata.labels());
+    if context.policy().protects_data { requests } else { requests.own_only() }
+}
+
+/// Why the Work's spec does not allow pruning this object now.
+pub(super) fn hold(context: &ReconcileContext, inventory: &Inventory, identity: &Identity) -> Option<WorkHold> {
+    let is_misspelt = |ListedObject { declared, .. }: &ListedObject| {
+        matches!(declared.problem.as_deref(), Some(ManifestProblem::Unresolved(_)))
+            && declared.identity.key.name() == identity.key.name()
+    };
+    if context.source.meta.deleting {
+        None
+    } else if inventory.blocked.is_some() {
+        Some(WorkHold::ManifestsUnusable)
+    } else if inventory.listed.iter().any(|listed| listed.declared.manifest.flaw.is_some()) {
+        Some(WorkHold::ManifestNamesNoObject)
+    } else if inventory.listed.iter().any(is_misspelt) {
+        Some(WorkHold::KindMisspelt)
+    } else {
+        context.source.spec.paused.then_some(WorkHold::Paused)
     }
 }

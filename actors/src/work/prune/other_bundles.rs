@@ -1,4 +1,4 @@
-//! What the member's other Works, and the WorkSets that select it, have to do with a dropped object.
+//! What the member's other Works, and the WorkSets that select the member, have to do with a dropped object.
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -18,145 +18,155 @@ use crate::{
             is_container,
         },
     },
-    work::{memory::Memory, pass::Pass},
+    work::{context::ReconcileContext, object_state::ObjectState},
 };
 
-impl Pass<'_> {
-    /// None while the hub is being listed, or some bundle's manifests are being fetched. The Work is woken when another
-    /// bundle changes.
-    pub(super) fn other_bundles(
-        &self,
-        candidate: &Candidate,
-        memory: &Memory,
-        disposal: Disposal,
-    ) -> Option<OtherBundles> {
-        let others = self.find_other_bundles(candidate, memory, disposal);
-        if others != Some(OtherBundles::default()) {
-            self.site.wake_on_hub_change(&self.persona.key);
-        }
-        others
+/// `None` while the hub is being listed, or some bundle's manifests are being fetched. Unless the answer is that no
+/// other bundle is concerned, the Work is woken when another bundle changes.
+pub(super) fn other_bundles(
+    context: &ReconcileContext,
+    candidate: &Candidate,
+    state: &ObjectState,
+    disposal: Disposal,
+) -> Option<OtherBundles> {
+    let others = find(context, candidate, state, disposal);
+    if others != Some(OtherBundles::default()) {
+        context.member().wake_on_hub_change(&context.work.key);
+    }
+    others
+}
+
+fn find(
+    context: &ReconcileContext,
+    candidate: &Candidate,
+    state: &ObjectState,
+    disposal: Disposal,
+) -> Option<OtherBundles> {
+    let Candidate { identity, id, .. } = candidate;
+    let (own_key, protects_data) = (&context.work.key, context.policy().protects_data);
+    let (hub_cache, member) = (&context.member().runtime.hub_cache, context.member().member()?);
+    if hub_cache.is_listing(member.meta.key.namespace()) {
+        return None;
+    }
+    let listers = context.member().member_cache.listers_once_loaded(identity)?;
+    let next_work = listers.readable.iter().find(|work| work.meta.key != *own_key).map(|work| {
+        let has_recorded = work.meta.has_finalizer
+            && work.record.kinds.contains(&identity.kind)
+            && (work.record.objects.contains(*id) || !protects_data);
+        NextOwner::Work { key: work.meta.key.clone(), has_recorded }
+    });
+    if context.source.orphans_all() {
+        // People also use this request to end a deletion that waits, so it waits for no other bundle.
+        let next_owner = next_work.filter(|next| matches!(next, NextOwner::Work { has_recorded: true, .. }));
+        return Some(OtherBundles { next_owner, ..OtherBundles::default() });
+    }
+    if next_work.is_some() || !protects_data {
+        return Some(OtherBundles { next_owner: next_work, ..OtherBundles::default() });
     }
 
-    fn find_other_bundles(&self, candidate: &Candidate, memory: &Memory, disposal: Disposal) -> Option<OtherBundles> {
-        let Candidate { identity, id, .. } = candidate;
-        let (hub_cache, member) = (&self.site.runtime.hub_cache, self.site.member()?);
-        if hub_cache.is_listing(member.meta.key.namespace()) {
-            return None;
-        }
-        let listers = self.site.member_cache.listers_once_loaded(identity)?;
-        let next_work = listers.readable.iter().find(|work| work.meta.key != self.persona.key).map(|work| {
-            let has_recorded = work.meta.has_finalizer
-                && work.record.kinds.contains(&identity.kind)
-                && (work.record.objects.contains(*id) || !self.policy.protects_data);
-            NextOwner::Work { key: work.meta.key.clone(), has_recorded }
-        });
-        if self.source.orphans_all() {
-            // This request also ends a deletion that waits, so it waits for nobody.
-            let next_owner = next_work.filter(|next| matches!(next, NextOwner::Work { has_recorded: true, .. }));
-            return Some(OtherBundles { next_owner, ..OtherBundles::default() });
-        }
-        if next_work.is_some() || !self.policy.protects_data {
-            return Some(OtherBundles { next_owner: next_work, ..OtherBundles::default() });
-        }
-
-        // Nobody can have meant to move an object to a bundle that was unreadable before the object existed. So a broken
-        // bundle does not hold up short-lived ones.
-        let is_older = |unreadable_since: Instant| memory.created.is_none_or(|created| created < unreadable_since);
-        let may_list = |(work, since): &&(Arc<WorkSource>, Instant)| {
-            let may_list_anything = !work.spec.lists_only_recorded && is_older(*since);
-            work.meta.key != self.persona.key && (may_list_anything || work.record.objects.contains(*id))
-        };
-        let unreadable = listers.unreadable.iter().find(may_list);
-        let mut unreadable = unreadable.map(|(work, _)| format!("Work {}", work.meta.key.name()));
-        for (set, template) in hub_cache.set_templates(member.meta.key.namespace()) {
-            match template.lists(identity, &member, &self.persona.key) {
-                SetListing::No => {}
-                SetListing::Yes => {
-                    let next_owner = Some(NextOwner::Set(set.name().to_owned()));
-                    return Some(OtherBundles { next_owner, ..OtherBundles::default() });
-                }
-                SetListing::Loading => return None,
-                SetListing::UnreadableSince(since) if is_older(since) => {
-                    unreadable.get_or_insert_with(|| format!("WorkSet {}", set.name()));
-                }
-                SetListing::UnreadableSince(_) => {}
+    // Nobody can have meant to move an object to a bundle that was unreadable before the object existed. So a broken
+    // bundle does not delay the removal of short-lived bundles.
+    let is_older = |unreadable_since: Instant| state.created.is_none_or(|created| created < unreadable_since);
+    let may_list = |(work, since): &&(Arc<WorkSource>, Instant)| {
+        let may_list_anything = !work.spec.lists_only_recorded && is_older(*since);
+        work.meta.key != *own_key && (may_list_anything || work.record.objects.contains(*id))
+    };
+    let mut unreadable =
+        listers.unreadable.iter().find(may_list).map(|(work, _)| format!("Work {}", work.meta.key.name()));
+    for (set, template) in hub_cache.set_templates(member.meta.key.namespace()) {
+        match template.lists(identity, &member, own_key) {
+            SetListing::Yes => {
+                let next_owner = Some(NextOwner::Set(set.name().to_owned()));
+                return Some(OtherBundles { next_owner, ..OtherBundles::default() });
             }
-        }
-        let deletes_contents = is_container(&identity.kind) && disposal == Disposal::Delete;
-        let contents = deletes_contents.then(|| self.contents_of(identity)).flatten();
-        Some(OtherBundles { next_owner: None, unreadable, contents })
-    }
-
-    fn contents_of(&self, container: &Identity) -> Option<Contents> {
-        let mut found = Vec::new();
-        for work in self.site.member_cache.works() {
-            let keeps_all = work.spec.on_delete == OnDelete::Orphan || work.meta.orphan_request != OrphanRequest::None;
-            for (object, on_delete) in self.objects_inside(container, &work) {
-                let is_own = work.meta.key == self.persona.key;
-                if !is_own && on_delete.map_or(keeps_all, |asked| asked == OnDelete::Orphan) {
-                    return Some(Contents::Kept);
-                }
-                found.push((work.meta.key.clone(), object));
+            SetListing::Loading => return None,
+            SetListing::UnreadableSince(since) if is_older(since) => {
+                unreadable.get_or_insert_with(|| format!("WorkSet {}", set.name()));
             }
+            SetListing::No | SetListing::UnreadableSince(_) => {}
         }
-        // The same one must be named each time, or the status would change for nothing.
-        found.into_iter().min().map(|(work, object)| Contents::Listed { work: work.name().to_owned(), object })
     }
+    let deletes_contents = is_container(&identity.kind) && disposal == Disposal::Delete;
+    let contents = if deletes_contents { contents_of(context, identity) } else { None };
+    Some(OtherBundles { next_owner: None, unreadable, contents })
+}
 
-    /// The objects of `work` that would be deleted with this Namespace or CRD, each with what its manifest asks for.
-    fn objects_inside(&self, container: &Identity, work: &WorkSource) -> Vec<(Identity, Option<OnDelete>)> {
-        let is_inside = |object: &Identity| {
-            let resource = || self.session.discovery.resolve(&object.kind, None).ok();
-            contains(container, object)
-                && resource().is_none_or(|resource| match container.kind.is_crd() {
-                    true => container.key.name().split('.').next() == Some(&resource.info.plural),
-                    false => resource.info.namespaced,
-                })
+/// What the member's Works have in a Namespace, or of a CRD.
+fn contents_of(context: &ReconcileContext, container: &Identity) -> Option<Contents> {
+    let mut found = Vec::new();
+    for work in context.member().member_cache.works() {
+        let is_other_work = work.meta.key != context.work.key;
+        let keeps_all = work.spec.on_delete == OnDelete::Orphan || work.meta.orphan_request != OrphanRequest::None;
+        for (object, on_delete) in objects_inside(context, container, &work) {
+            if is_other_work && on_delete.map_or(keeps_all, |asked| asked == OnDelete::Orphan) {
+                return Some(Contents::Kept);
+            }
+            found.push((work.meta.key.clone(), object));
+        }
+    }
+    // The same object must be named each time, or the status would change for nothing.
+    found.into_iter().min().map(|(work, object)| Contents::Listed { work: work.name().to_owned(), object })
+}
+
+/// The objects of `work` that would be deleted with this Namespace or CRD, each with what its manifest asks for.
+fn objects_inside(
+    context: &ReconcileContext,
+    container: &Identity,
+    work: &WorkSource,
+) -> Vec<(Identity, Option<OnDelete>)> {
+    let is_inside = |object: &Identity| {
+        let resource = || context.session.discovery.resolve(&object.kind, None).ok();
+        contains(container, object)
+            && resource().is_none_or(|resource| match container.kind.is_crd() {
+                true => container.key.name().split('.').next() == Some(&resource.info.plural),
+                false => resource.info.namespaced,
+            })
+    };
+    let manifests = work.spec.readable();
+    let may_be_inside = |manifest: &&Arc<Manifest>| match container.kind.is_crd() {
+        true => manifest.kind.is_custom(),
+        false => manifest.namespace_or(&work.spec.default_namespace) == container.key.name(),
+    };
+    let listed = manifests.iter().filter(may_be_inside).map(|manifest| {
+        let key = manifest.key(true, &work.spec.default_namespace);
+        (Identity { kind: manifest.kind.clone(), key }, manifest.on_delete.on(Cause::WorkDeleted))
+    });
+    let mut inside: Vec<_> = listed.filter(|(object, _)| is_inside(object)).collect();
+
+    // The record has only ids, so the names of what another Work is still removing come from its status. This Work's
+    // own dropped objects are in the prune plan.
+    let has_dropped = work.spec.manifests.is_err() || work.record.objects.len() > manifests.len();
+    let is_removing = has_dropped || work.meta.deleting && !inside.is_empty();
+    if work.meta.deleting {
+        inside.clear();
+    }
+    if is_removing && work.meta.key != context.work.key {
+        let entries = context.member().hub.stored_status(work).unwrap_or_default().manifests;
+        let owned = entries.iter().filter(|entry| entry.uid.is_some());
+        inside.extend(
+            owned.map(|entry| (Identity::of_entry(entry), entry.on_delete)).filter(|(object, _)| is_inside(object)),
+        );
+    }
+    inside
+}
+
+/// The workloads of other Works that may have no Pod now, and that will need their objects later.
+pub(super) fn idle_workloads_of_others(context: &ReconcileContext, namespaces: &BTreeSet<&str>) -> Vec<ListedWorkload> {
+    let mut workloads = Vec::new();
+    for work in context.member().member_cache.works() {
+        if work.meta.deleting || work.meta.key == context.work.key {
+            continue;
+        }
+        let is_idle = |manifest: &&Arc<Manifest>| {
+            let is_stopped = work.suspend == SuspendRequest::Suspend && !manifest.kind.runs_once();
+            (manifest.kind.as_str() == "CronJob.batch" || is_stopped && rank(&manifest.kind) == Rank::Workload)
+                && namespaces.contains(manifest.namespace_or(&work.spec.default_namespace))
         };
-        let manifests = work.spec.readable();
-        let may_be_inside = |manifest: &&Arc<Manifest>| match container.kind.is_crd() {
-            true => manifest.kind.is_custom(),
-            false => manifest.namespace_or(&work.spec.default_namespace) == container.key.name(),
-        };
-        let listed = manifests.iter().filter(may_be_inside).map(|manifest| {
+        for manifest in work.spec.readable().iter().filter(is_idle) {
             let key = manifest.key(true, &work.spec.default_namespace);
-            (Identity { kind: manifest.kind.clone(), key }, manifest.on_delete.on(Cause::WorkDeleted))
-        });
-        let mut inside: Vec<_> = listed.filter(|(object, _)| is_inside(object)).collect();
-
-        // Only its status shows what a Work is still removing. The plan sees to this Work's own dropped objects.
-        let has_dropped = work.spec.manifests.is_err() || work.record.objects.len() > manifests.len();
-        let is_removing = has_dropped || work.meta.deleting && !inside.is_empty();
-        if work.meta.deleting {
-            inside.clear();
+            workloads.push(ListedWorkload::new(Identity { kind: manifest.kind.clone(), key }, &manifest.json, None));
         }
-        if is_removing && work.meta.key != self.persona.key {
-            let entries = self.site.hub.stored_status(work).unwrap_or_default().manifests;
-            let owned = entries.iter().filter(|entry| entry.uid.is_some());
-            inside.extend(
-                owned.map(|entry| (Identity::of_entry(entry), entry.on_delete)).filter(|(object, _)| is_inside(object)),
-            );
-        }
-        inside
     }
-
-    /// The workloads of other Works that may have no Pod now, and that will need their objects later.
-    pub(super) fn idle_workloads_of_others(&self, namespaces: &BTreeSet<&str>) -> Vec<ListedWorkload> {
-        let mut workloads = Vec::new();
-        for work in self.site.member_cache.works() {
-            let is_idle = |manifest: &&Arc<Manifest>| {
-                let is_stopped = work.suspend == SuspendRequest::Suspend && !manifest.kind.runs_once();
-                (manifest.kind.as_str() == "CronJob.batch" || is_stopped && rank(&manifest.kind) == Rank::Workload)
-                    && namespaces.contains(manifest.namespace_or(&work.spec.default_namespace))
-            };
-            if !work.meta.deleting && work.meta.key != self.persona.key {
-                workloads.extend(work.spec.readable().iter().filter(is_idle).map(|manifest| {
-                    let key = manifest.key(true, &work.spec.default_namespace);
-                    ListedWorkload::new(Identity { kind: manifest.kind.clone(), key }, &manifest.json, None)
-                }));
-            }
-        }
-        workloads.sort_by(|a, b| a.identity.cmp(&b.identity));
-        workloads
-    }
+    workloads.sort_by(|a, b| a.identity.cmp(&b.identity));
+    workloads
 }

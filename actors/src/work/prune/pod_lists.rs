@@ -1,7 +1,7 @@
 //! Lists the Pods of a namespace before something that they may use is deleted.
 //!
 //! What a Pod uses is in its spec, which no informer keeps for it. So the Pods are listed and reduced to their names
-//! and references. The Works of a member share a list for as long as one of them needs it.
+//! and references. The Works of a member share a list for as long as any of them needs it.
 
 use std::{
     cell::RefCell,
@@ -15,15 +15,18 @@ use serde_json::Value;
 use tokio::{sync::Mutex, time::Instant};
 
 use crate::{
-    client::{Call, RequestError, Resource},
+    client::{RequestError, Resource},
     object::metadata::Metadata,
     rules::prune::{PodList, usage::Pods},
-    work::pass::{Halt, Pass},
+    work::{
+        context::{ReconcileContext, ReconcileError},
+        member_api::ListQuery,
+    },
 };
 
 const UNFINISHED: &str = "status.phase!=Succeeded,status.phase!=Failed";
 /// Small enough for a page of large Pods to fit in one reply.
-const PAGE_SIZE: &str = "100";
+const PAGE_SIZE: u32 = 100;
 const SHORTEST_LIFE: Duration = Duration::from_secs(1);
 const LONGEST_LIFE: Duration = Duration::from_secs(120);
 /// A list lives this many times as long as it took, so that waiting for a Pod puts little load on the member.
@@ -44,30 +47,33 @@ impl Listing {
 }
 
 /// The latest list of one namespace.
-struct Shared {
+struct NamespacePods {
     first_needed: Instant,
     latest: RefCell<Option<Rc<Listing>>>,
     /// Held while listing, so that Works which need a list at the same time make one request.
     listing: Mutex<()>,
 }
 
-impl Shared {
+impl NamespacePods {
     fn unexpired(&self) -> Option<Rc<Listing>> {
         self.latest.borrow().clone().filter(|listing| listing.expires > Instant::now())
     }
 }
 
-/// One for each member, by namespace.
+/// The lists that a member's Works share, by namespace.
 #[derive(Default)]
-pub(crate) struct PodListCache(RefCell<HashMap<String, Weak<Shared>>>);
+pub(in crate::work) struct PodListCache(RefCell<HashMap<String, Weak<NamespacePods>>>);
 
 impl PodListCache {
-    fn namespace(&self, namespace: &str) -> Rc<Shared> {
+    fn namespace(&self, namespace: &str) -> Rc<NamespacePods> {
         let mut all = self.0.borrow_mut();
         all.get(namespace).and_then(Weak::upgrade).unwrap_or_else(|| {
             all.retain(|_, shared| shared.strong_count() > 0);
-            let shared =
-                Rc::new(Shared { first_needed: Instant::now(), latest: RefCell::default(), listing: Mutex::new(()) });
+            let shared = Rc::new(NamespacePods {
+                first_needed: Instant::now(),
+                latest: RefCell::default(),
+                listing: Mutex::new(()),
+            });
             all.insert(namespace.to_owned(), Rc::downgrade(&shared));
             shared
         })
@@ -76,7 +82,7 @@ impl PodListCache {
 
 /// The lists that one Work needs, by namespace.
 #[derive(Default)]
-pub(in crate::work) struct PodLists(BTreeMap<String, Rc<Shared>>);
+pub(in crate::work) struct PodLists(BTreeMap<String, Rc<NamespacePods>>);
 
 impl PodLists {
     pub(super) fn clear(&mut self) {
@@ -88,15 +94,21 @@ impl PodLists {
     }
 
     /// Makes sure that there is a list of `namespace` that began no earlier than `since`.
-    pub(super) async fn refresh(&mut self, pass: &Pass<'_>, namespace: &str, since: Instant) -> Result<(), Halt> {
-        let shared = self.0.entry(namespace.to_owned()).or_insert_with(|| pass.site.pod_lists.namespace(namespace));
+    pub(super) async fn refresh(
+        &mut self,
+        context: &ReconcileContext<'_>,
+        namespace: &str,
+        since: Instant,
+    ) -> Result<(), ReconcileError> {
+        let shared =
+            self.0.entry(namespace.to_owned()).or_insert_with(|| context.environment().pod_lists.namespace(namespace));
         let _listing = shared.listing.lock().await;
         if shared.unexpired().is_some_and(|listing| listing.began >= since) {
             return Ok(());
         }
         let began = Instant::now();
-        let pods = match list(pass, namespace).await? {
-            // Credentials need no rights on Pods. Without those, only the statuses of the Work's own workloads count.
+        let pods = match list(context, namespace).await? {
+            // Credentials need no rights on Pods. Without those rights, only the statuses of the Work's own workloads count.
             Err(error) if matches!(error.code(), Some(403 | 404)) => Ok(Pods::default()),
             pods => pods.map_err(|error| error.to_string()),
         };
@@ -108,18 +120,18 @@ impl PodLists {
     }
 }
 
-async fn list(pass: &Pass<'_>, namespace: &str) -> Result<Result<Pods, RequestError>, Halt> {
+async fn list(context: &ReconcileContext<'_>, namespace: &str) -> Result<Result<Pods, RequestError>, ReconcileError> {
     #[derive(Deserialize)]
     struct Pod {
         spec: Value,
     }
-    let path = Resource::known("", "v1", "Pod", "pods", true).collection(namespace);
-    let call = || Call::get(&path).query("fieldSelector", UNFINISHED).query("limit", PAGE_SIZE);
+    let resource = Resource::known("", "v1", "Pod", "pods", true);
+    let query = ListQuery { namespace, field_selector: Some(UNFINISHED), page_size: PAGE_SIZE, metadata_only: false };
     let (mut pods, now) = (Pods::default(), jiff::Timestamp::now());
     let add = |item: &str| {
         let Pod { spec } = serde_json::from_str(item)?;
         pods.add(Metadata::decode(item).ok_or(RequestError::Undecodable)?, &spec, now);
         Ok(())
     };
-    Ok(pass.list(call, add).await?.map(|()| pods))
+    Ok(context.list(&resource, query, add).await?.map(|()| pods))
 }

@@ -1,12 +1,11 @@
-//! Finds the objects that a Work has and does not list: those that it remembers, and those that bear its mark.
+//! Finds the objects that a Work has and does not list: those that it remembers, and those that have its mark.
 
 use std::{
     collections::{BTreeSet, HashSet},
     rc::Rc,
 };
 
-use tokio::time::Instant;
-
+use super::observe::{hold, requests_of};
 use crate::{
     client::Unresolved,
     hub_api::{ObjectId, WorkRecord},
@@ -14,14 +13,17 @@ use crate::{
     object::identity::{Identity, Key, Kind, fingerprint},
     rules::{
         order::{Rank, rank},
-        prune::{Wait, WorkHold},
-        status::summary::Outcome,
+        prune::{Wait, WorkHold, disposal::Cause},
+        status::summary::ObjectReport,
     },
     work::{
-        inventory::{Inventory, KindInUse, Problem},
-        memory::Memory,
-        pass::{Halt, Pass},
-        tend::{Subject, Tenure, finish},
+        context::{Priority, ReconcileContext, ReconcileError},
+        describe::identify,
+        inventory::{Inventory, KindInUse, ManifestProblem},
+        object_client::{ConflictCounter, ObjectClient},
+        object_state::ObjectState,
+        ownership::Ownership,
+        runs,
     },
 };
 
@@ -31,26 +33,59 @@ pub(super) struct Candidate {
     pub identity: Identity,
     pub id: ObjectId,
     pub version: String,
-    /// None if the object's kind cannot be resolved.
+    /// `None` if the object's kind cannot be resolved.
     pub informer: Option<Rc<Informer>>,
-    /// None if it has gone, or is `unreadable`.
+    /// `None` if the object has gone, or is `unreadable`.
     pub object: Option<Object>,
-    /// Why the member does not show it.
+    /// Why the member does not show the object.
     pub unreadable: Option<String>,
-    /// If it is, [`Inventory::dropped`] has its memory.
+    /// The Work has a record of the object. [`Inventory::dropped`] then has its state.
     pub is_recorded: bool,
-    pub baseless_conflicts: u32,
+    pub conflicts: ConflictCounter,
+    /// Nothing is left to do for the object.
     pub is_finished: bool,
+}
+
+impl Candidate {
+    pub fn has_run_finalizer(&self) -> bool {
+        self.is_recorded
+            && self.identity.kind.runs_once()
+            && self.object.as_ref().is_some_and(|object| runs::metadata_has_finalizer(&object.metadata))
+    }
+
+    /// Call this after `object` has changed, to work out `is_finished`.
+    pub fn update(&mut self, context: &ReconcileContext, state: &mut ObjectState) {
+        let kind = &self.identity.kind;
+        let Some(object) = &self.object else {
+            let may_have_pods = rank(kind) == Rank::Workload && kind.as_str() != "Pod";
+            self.is_finished = !(may_have_pods && state.uid().is_some());
+            state.note_gone();
+            return;
+        };
+        let is_ours = Ownership::of(context, &self.identity, state, &object.metadata).is_ours();
+        let is_terminating = object.metadata.rest().deletion_timestamp.is_some();
+        let is_awaited = context.policy().dialect.awaits_deletion() && !context.source.orphans_all();
+        if is_ours && (is_awaited || !is_terminating || self.has_run_finalizer()) {
+            state.set_uid(Some(object.uid()));
+        } else {
+            self.is_finished = true;
+        }
+    }
+
+    /// An object that is not in the record is none of the Work's concern if it cannot be read.
+    fn into_unreadable(self, why: String) -> Option<Self> {
+        self.is_recorded.then_some(Self { unreadable: Some(why), ..self })
+    }
 }
 
 #[derive(Default)]
 pub(super) struct Search {
     pub candidates: Vec<Candidate>,
-    /// The entries of Jobs and Pods that have run and gone, and whose manifests may only be out of sight.
-    pub remembered: Vec<Outcome>,
+    /// The reports of Jobs and Pods that have run and gone, and whose manifests may only be unusable for now.
+    pub past_runs: Vec<ObjectReport>,
     /// The kinds that were searched to the end.
     pub searched: Vec<Kind>,
-    /// Why other kinds could not be.
+    /// Why other kinds could not be searched.
     pub failures: Vec<String>,
     /// Whether every kind was searched to the end.
     pub is_complete: bool,
@@ -68,190 +103,151 @@ impl Search {
     }
 }
 
-enum Lookup {
-    Candidate(Box<Candidate>),
-    /// The Work cannot have such an object.
-    Nothing,
-    NotKnownYet,
+pub(super) async fn search(
+    context: &ReconcileContext<'_>,
+    inventory: &mut Inventory,
+    record: &WorkRecord,
+) -> Result<Search, ReconcileError> {
+    let mut search = Search::default();
+    for identity in find_unlisted(context, inventory, &mut search)? {
+        let was_remembered = inventory.dropped.contains_key(&identity);
+        let candidate = read_candidate(context, inventory, &identity, record).await?;
+        let is_gone = candidate.as_ref().is_some_and(|found| found.object.is_none() && found.unreadable.is_none());
+        let candidate = candidate.filter(|candidate| !candidate.is_finished);
+        if (candidate.is_none() || is_gone)
+            && let Some(report) = past_run(context, inventory, &identity)
+        {
+            search.past_runs.push(report);
+        } else if let Some(candidate) = candidate {
+            if !candidate.is_recorded {
+                search.kinds_with_unrecorded_objects.insert(identity.kind);
+            }
+            search.candidates.push(candidate);
+        } else {
+            inventory.forget(&identity, is_gone);
+            search.has_lost_objects |= was_remembered;
+        }
+    }
+    Ok(search)
 }
 
-impl Pass<'_> {
-    /// None if the member's state is not known yet.
-    pub(super) async fn search(
-        &self,
-        inventory: &mut Inventory,
-        recorded: &WorkRecord,
-    ) -> Result<Option<Search>, Halt> {
-        let mut search = Search::default();
-        let Some(identities) = self.search_marks(inventory, &mut search) else { return Ok(None) };
-        for identity in identities {
-            let was_remembered = inventory.dropped.contains_key(&identity);
-            let candidate = match self.look_at_dropped(inventory, &identity, recorded).await? {
-                Lookup::Candidate(candidate) => Some(*candidate),
-                Lookup::Nothing => None,
-                Lookup::NotKnownYet => return Ok(None),
-            };
-            let may_exist =
-                candidate.as_ref().is_some_and(|found| found.object.is_some() || found.unreadable.is_some());
-            let is_gone = candidate.is_some() && !may_exist;
-            let candidate = candidate.filter(|candidate| !candidate.is_finished);
-            if (candidate.is_none() || is_gone)
-                && let Some(outcome) = self.entry_to_remember(inventory, &identity)
-            {
-                search.remembered.push(outcome);
-            } else if let Some(candidate) = candidate {
-                search.kinds_with_unrecorded_objects.extend((!candidate.is_recorded).then_some(identity.kind));
-                search.candidates.push(candidate);
-            } else {
-                inventory.forget(&identity, is_gone);
-                search.has_lost_objects |= was_remembered;
-            }
-        }
-        Ok(Some(search))
-    }
-
-    fn search_marks(&self, inventory: &mut Inventory, search: &mut Search) -> Option<BTreeSet<Identity>> {
-        let named = inventory.listed.iter().filter(|listed| listed.manifest.flaw.is_none());
-        let listed: HashSet<(&Kind, &str)> =
-            named.map(|listed| (&listed.identity.kind, listed.identity.key.as_str())).collect();
-        let mut found: BTreeSet<Identity> = inventory.dropped.keys().cloned().collect();
-        let mut still_shown = Vec::new();
-        for KindInUse { kind, registration } in &inventory.kinds {
-            let sight = match registration.as_ref().map_err(|why| &**why) {
-                Ok(registration) => registration.informer.marked_for(self.claimant.owner, self.session.incarnation),
-                Err(why @ Unresolved::Group(_)) => CacheRead::Failing(why.to_string()),
-                Err(_) => CacheRead::Known(Vec::new()),
-            };
-            match sight {
-                CacheRead::Known(marked) => {
-                    for object in marked.iter().filter(|object| !listed.contains(&(kind, object.key()))) {
-                        let uid = fingerprint(object.uid());
-                        if inventory.deleted_uids.contains(&uid) {
-                            still_shown.push(uid);
-                            continue;
-                        }
-                        let (marks, identity) =
-                            (&self.policy.marks, Identity { kind: kind.clone(), key: Key::parse(object.key()) });
-                        if marks.true_owner(kind, object).as_deref() == Some(&*self.persona.owner)
-                            && (marks.is_sealed(object) || self.source.spec.names(&identity))
-                        {
-                            found.insert(identity);
-                        }
+/// The dropped objects, and the unlisted objects with the Work's mark. Notes in `search` which kinds were searched.
+fn find_unlisted(
+    context: &ReconcileContext,
+    inventory: &mut Inventory,
+    search: &mut Search,
+) -> Result<BTreeSet<Identity>, ReconcileError> {
+    let valid =
+        inventory.listed.iter().map(|listed| &listed.declared).filter(|declared| declared.manifest.flaw.is_none());
+    let listed: HashSet<(&Kind, &str)> =
+        valid.map(|declared| (&declared.identity.kind, declared.identity.key.as_str())).collect();
+    let marks = &context.policy().marks;
+    let mut found: BTreeSet<Identity> = inventory.dropped.keys().cloned().collect();
+    let mut deleted_but_shown = Vec::new();
+    for in_use @ KindInUse { kind, .. } in &inventory.kinds {
+        let marked = match in_use.informer() {
+            Ok(informer) => context.api().cached_with_mark(context.session, informer, context.claimant.owner),
+            Err(why @ Unresolved::Group(_)) => CacheRead::Failing(why.to_string()),
+            Err(_) => CacheRead::Known(Vec::new()),
+        };
+        match marked {
+            CacheRead::Known(marked) => {
+                for object in marked.iter().filter(|object| !listed.contains(&(kind, object.key()))) {
+                    let identity = Identity { kind: kind.clone(), key: Key::parse(object.key()) };
+                    let uid = fingerprint(object.uid());
+                    if inventory.deleted_uids.contains(&uid) {
+                        deleted_but_shown.push(uid);
+                    } else if marks.true_owner(kind, object).as_deref() == Some(&*context.work.owner)
+                        && (marks.is_sealed(object) || context.source.spec.names(&identity))
+                    {
+                        found.insert(identity);
                     }
-                    search.searched.push(kind.clone());
                 }
-                // A listed kind's own entries say so already.
-                CacheRead::Failing(_) if listed.iter().any(|(listed, _)| *listed == kind) => {}
-                CacheRead::Failing(why) => search.failures.push(format!("any {kind}: {why}")),
-                // A fresh change is reported without waiting for the list, whose end wakes the Work again.
-                _ if self.fresh => {}
-                _ => return None,
+                search.searched.push(kind.clone());
             }
-        }
-        if self.site.is_handing_over_to(&self.persona.key) {
-            // An object is about to get this Work's mark, so no kind is known to be free of those.
-            search.searched.clear();
-            self.polls.set(true);
-        } else {
-            search.is_complete = search.searched.len() == inventory.kinds.len();
-        }
-        if search.is_complete {
-            inventory.deleted_uids = still_shown;
-        }
-        Some(found)
-    }
-
-    async fn look_at_dropped(
-        &self,
-        inventory: &mut Inventory,
-        identity: &Identity,
-        recorded: &WorkRecord,
-    ) -> Result<Lookup, Halt> {
-        let id = ObjectId::of(identity);
-        let remembered = inventory.dropped.get(identity);
-        let may_exist = remembered.is_some_and(|memory| memory.uid.is_some() || memory.unsure);
-        let is_recorded = !self.policy.protects_data
-            || recorded.objects.contains(id)
-            || remembered.is_some_and(Memory::knows_of_an_object)
-            || self.source.meta.deleting && self.source.spec.names(identity);
-        let mut candidate = Box::new(Candidate {
-            identity: identity.clone(),
-            id,
-            version: "v1".to_owned(),
-            informer: None,
-            object: None,
-            unreadable: None,
-            is_recorded,
-            baseless_conflicts: 0,
-            is_finished: false,
-        });
-        let unreadable = |candidate: Box<Candidate>, why: String| match candidate.is_recorded {
-            true => Lookup::Candidate(Box::new(Candidate { unreadable: Some(why), ..*candidate })),
-            false => Lookup::Nothing,
-        };
-        let informer =
-            match inventory.kind(&identity.kind).map(|in_use| in_use.registration.as_ref().map_err(|why| &**why)) {
-                Some(Ok(registration)) => registration.informer.clone(),
-                Some(Err(why @ Unresolved::Group(_))) => return Ok(unreadable(candidate, why.to_string())),
-                // It went with its kind, or it is cluster-scoped on a limited member, where it is left as it is.
-                _ => return Ok(Lookup::Nothing),
-            };
-        candidate.version.clone_from(&informer.resource().version);
-        candidate.informer = Some(informer.clone());
-        if !self.session.reaches(identity.key.namespace()) {
-            return Ok(if may_exist {
-                unreadable(candidate, Problem::OutOfReach.to_string())
-            } else {
-                Lookup::Nothing
-            });
-        }
-
-        let (is_new, mut unrecorded) = (remembered.is_none(), Memory::default());
-        let memory = if is_recorded { inventory.dropped.entry(identity.clone()).or_default() } else { &mut unrecorded };
-        let mut subject = Subject { identity, informer: &informer, memory };
-        candidate.object = match self.look(&mut subject).await {
-            Ok(Some((object, _))) => object,
-            Ok(None) => return Ok(Lookup::NotKnownYet),
-            Err(miss) => return Ok(unreadable(candidate, miss.into_message()?)),
-        };
-        if let Some(object) = candidate.object.as_ref().filter(|_| is_new) {
-            // Its manifest is forgotten, and the object has the annotations of the last one that was applied.
-            subject.memory.on_delete = self.requests_of(object).on(self.cause());
-        }
-        self.update_candidate(&mut candidate, subject.memory);
-        Ok(Lookup::Candidate(candidate))
-    }
-
-    /// Notes whether there is anything left to do for the object as the candidate now has it.
-    pub(super) fn update_candidate(&self, candidate: &mut Candidate, memory: &mut Memory) {
-        let Candidate { identity, informer: Some(informer), object, .. } = &*candidate else { return };
-        let Some(object) = object else {
-            let may_have_pods = rank(&identity.kind) == Rank::Workload && identity.kind.as_str() != "Pod";
-            candidate.is_finished = !(may_have_pods && memory.uid.is_some());
-            memory.trouble_mut().gone_since.get_or_insert_with(Instant::now);
-            return;
-        };
-        let tenure = self.tenure(&Subject { identity, informer, memory }, &object.metadata);
-        let is_terminating = object.metadata.rest().deletion_timestamp.is_some();
-        let is_awaited = self.policy.dialect.awaits_deletion() && !self.source.orphans_all();
-        if matches!(tenure, Tenure::Ours { .. }) && (is_awaited || !is_terminating) {
-            memory.uid = Some(object.uid().into());
-        } else {
-            candidate.is_finished = true;
+            // The entries of a listed kind show the failure already.
+            CacheRead::Failing(_) if listed.iter().any(|(listed, _)| *listed == kind) => {}
+            CacheRead::Failing(why) => search.failures.push(format!("any {kind}: {why}")),
+            // An edit is reported without waiting for the list, whose end wakes the Work again.
+            CacheRead::Pending | CacheRead::Unsynced if context.priority == Priority::Edit => {}
+            CacheRead::Pending | CacheRead::Unsynced => return Err(ReconcileError::NotKnownYet),
         }
     }
-
-    /// Forgetting a Job that has run, while its manifest is only out of sight, would run it again.
-    fn entry_to_remember(&self, inventory: &Inventory, identity: &Identity) -> Option<Outcome> {
-        let memory = inventory.dropped.get(identity).filter(|memory| memory.delivered.is_some())?;
-        let hold = self.hold(inventory, identity).filter(|hold| *hold != WorkHold::Paused)?;
-        let informer = &inventory.kind(&identity.kind)?.registration.as_ref().ok()?.informer;
-        let mut outcome = Outcome::default();
-        if let Some(last) = memory.final_entry(&identity.kind) {
-            (outcome.entry.health, outcome.entry.status) = (last.health, last.status);
-        }
-        outcome.entry.message = Some(Wait::Work(hold).to_string());
-        finish(&mut outcome, identity, &informer.resource().version, memory);
-        Some(outcome)
+    if context.environment().is_handing_over_to(&context.work.key) {
+        // An object is about to get this Work's mark, so no kind is known to be free of such objects.
+        search.searched.clear();
+        context.requeue.with_backoff();
+    } else {
+        search.is_complete = search.searched.len() == inventory.kinds.len();
     }
+    if search.is_complete {
+        inventory.deleted_uids = deleted_but_shown;
+    }
+    Ok(found)
+}
+
+/// `None` if the Work cannot have such an object.
+async fn read_candidate(
+    context: &ReconcileContext<'_>,
+    inventory: &mut Inventory,
+    identity: &Identity,
+    record: &WorkRecord,
+) -> Result<Option<Candidate>, ReconcileError> {
+    let (id, source) = (ObjectId::of(identity), context.source);
+    let remembered = inventory.dropped.get(identity);
+    let is_recorded = !context.policy().protects_data
+        || record.objects.contains(id)
+        || remembered.is_some_and(ObjectState::knows_of_an_object)
+        || source.meta.deleting && source.spec.names(identity);
+    let mut candidate = Candidate {
+        identity: identity.clone(),
+        id,
+        version: "v1".to_owned(),
+        informer: None,
+        object: None,
+        unreadable: None,
+        is_recorded,
+        conflicts: ConflictCounter::default(),
+        is_finished: false,
+    };
+    let informer = match inventory.kind(&identity.kind).map(KindInUse::informer) {
+        Some(Ok(informer)) => informer.clone(),
+        Some(Err(why @ Unresolved::Group(_))) => return Ok(candidate.into_unreadable(why.to_string())),
+        // Either the object has gone with its kind, or it is cluster-scoped on a limited member and is left as it is.
+        _ => return Ok(None),
+    };
+    candidate.version.clone_from(&informer.resource().version);
+    candidate.informer = Some(informer.clone());
+    if !context.session.reaches(identity.key.namespace()) {
+        let may_exist = remembered.is_some_and(|state| state.uid().is_some() || state.has_unanswered_write);
+        return Ok(candidate.into_unreadable(ManifestProblem::NamespaceNotAllowed.to_string()).filter(|_| may_exist));
+    }
+
+    let (was_remembered, mut unrecorded) = (remembered.is_some(), ObjectState::default());
+    let state = if is_recorded { inventory.dropped.entry(identity.clone()).or_default() } else { &mut unrecorded };
+    candidate.object = match (ObjectClient { context, identity, informer: &informer, state }).read().await {
+        Ok(read) => read.object,
+        Err(error) => return Ok(candidate.into_unreadable(error.into_message()?)),
+    };
+    if !was_remembered && let Some(object) = &candidate.object {
+        // The object has the annotations of the last manifest that was applied.
+        state.on_delete = requests_of(context, object).on(Cause::of(source.meta.deleting));
+    }
+    candidate.update(context, state);
+    Ok(Some(candidate))
+}
+
+/// If a Job that has run were forgotten while its manifest is unusable, it would run again when the manifest is back.
+fn past_run(context: &ReconcileContext, inventory: &Inventory, identity: &Identity) -> Option<ObjectReport> {
+    let state = inventory.dropped.get(identity).filter(|state| state.delivered.is_some())?;
+    let hold = hold(context, inventory, identity).filter(|hold| *hold != WorkHold::Paused)?;
+    let informer = inventory.kind(&identity.kind)?.informer().ok()?;
+    let mut report = ObjectReport::default();
+    if let Some(last) = state.final_entry(&identity.kind) {
+        report.entry.health = last.health;
+        report.entry.status = last.status;
+    }
+    report.entry.message = Some(Wait::Work(hold).to_string());
+    identify(&mut report.entry, identity, &informer.resource().version, state);
+    Some(report)
 }

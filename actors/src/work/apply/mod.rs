@@ -1,0 +1,269 @@
+//! The third step of a pass: carries out the plan for each listed object.
+//!
+//! A write's reply shows what the server made of it, so each object is planned again after each of its writes.
+
+mod write;
+
+use super::{
+    context::{ObjectError, ReconcileContext, ReconcileError},
+    describe::{self, Description, identify},
+    inventory::{Inventory, ListedObject},
+    object_client::{ConflictCounter, ObjectClient, ObjectRead},
+    object_state::Operation,
+    observe::{Observation, Observed, inspect, report_inputs},
+    plan::{Next, ObjectPlan, PlanError, PlanInput, PlannedObject, Subject, Write, decode, plan_object},
+    suspend,
+};
+use crate::{
+    informer::{CacheRead, Object},
+    object::metadata::Metadata,
+    rules::{
+        apply::Step,
+        status::summary::{NotAppliedReason, ObjectReport},
+    },
+};
+
+/// More than any object needs, with a few lost races.
+const MAX_PLANS_PER_OBJECT: usize = 10;
+
+#[derive(Default)]
+pub(super) struct Applied {
+    /// In spec order. `None` for an object whose state is not known yet.
+    pub reports: Vec<Option<ObjectReport>>,
+    /// The Jobs and Pods whose run finalizer can go, each with its index in [`Inventory::listed`].
+    pub finalized_runs: Vec<(usize, Metadata)>,
+}
+
+pub(super) async fn apply(
+    context: &ReconcileContext<'_>,
+    input: PlanInput<'_>,
+    inventory: &mut Inventory,
+    objects: Vec<PlannedObject>,
+) -> Result<Applied, ReconcileError> {
+    let mut applied = Applied { reports: vec![None; objects.len()], ..Applied::default() };
+    for planned in objects {
+        let index = planned.index;
+        match apply_listed(context, input, &mut inventory.listed[index], planned).await {
+            Ok(Finished { report, run_finalizer }) => {
+                applied.reports[index] = Some(report);
+                applied.finalized_runs.extend(run_finalizer.map(|object| (index, object)));
+            }
+            // The other objects need not wait for this one.
+            Err(ReconcileError::NotKnownYet) => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(applied)
+}
+
+struct Finished {
+    report: ObjectReport,
+    /// The object, if its run finalizer can go.
+    run_finalizer: Option<Metadata>,
+}
+
+async fn apply_listed(
+    context: &ReconcileContext<'_>,
+    input: PlanInput<'_>,
+    listed: &mut ListedObject,
+    PlannedObject { observation, not_applied, plan, .. }: PlannedObject,
+) -> Result<Finished, ReconcileError> {
+    let ListedObject { declared, claim, state } = listed;
+    let (identity, version) = (&declared.identity, &*declared.manifest.version);
+    let converged = match (observation, plan, claim) {
+        (Observation::NotKnownYet, ..) => return Err(ReconcileError::NotKnownYet),
+        (Observation::Unchanged(report), ..) => {
+            context.member().runtime.metrics.member.writes_skipped.inc();
+            return Ok(Finished { report: *report, run_finalizer: None });
+        }
+        (Observation::Unreadable(why), ..) => Err(ObjectError::Refused(why)),
+        (Observation::Read(observed), Some(plan), Some(claim)) => {
+            // The plan keeps no decoded manifest, and an object that needs no write needs none here.
+            let needs_manifest = not_applied.is_none() && !matches!(plan, Ok(ObjectPlan { next: Next::Report(_), .. }));
+            let desired = needs_manifest.then(|| declared.desired(input.policy, &input.source.spec).ok()).flatten();
+            let subject = Subject { identity, id: declared.id, desired: desired.as_ref() };
+            let mut client = ObjectClient { context, identity, informer: &claim.informer, state };
+            Box::pin(converge(&mut client, input, subject, observed, Some(plan))).await
+        }
+        _ => {
+            let mut report = match declared.problem.as_deref().filter(|problem| problem.hides_object()) {
+                Some(problem) => describe::unreadable(state, context.suspended, &problem.to_string()),
+                None => ObjectReport::default(),
+            };
+            if let Some(not_applied) = not_applied {
+                describe::mark_not_applied(&mut report, not_applied);
+            }
+            identify(&mut report.entry, identity, version, state);
+            return Ok(Finished { report, run_finalizer: None });
+        }
+    };
+
+    let (description, observed) = match converged {
+        Ok(converged) => converged,
+        Err(error) => {
+            let message = error.into_message()?;
+            context.requeue.with_backoff();
+            let mut report = describe::unreadable(state, context.suspended, &message);
+            report.set_not_applied(NotAppliedReason::ApplyFailed, message);
+            identify(&mut report.entry, identity, version, state);
+            return Ok(Finished { report, run_finalizer: None });
+        }
+    };
+    let Description { mut report, is_reusable, can_lose_run_finalizer, .. } = description;
+    let run_finalizer = observed.object().filter(|_| can_lose_run_finalizer).map(|object| object.metadata.clone());
+    identify(&mut report.entry, identity, version, state);
+    if observed.watch_error.is_none() && not_applied.is_none() {
+        state.save_report(&report, is_reusable.then(|| report_inputs(observed.object(), context.suspended)));
+    }
+    // Not in the saved report, which becomes the Job's last entry once the finalizer has gone.
+    if let Some(failure) = state.failure(Operation::RemoveRunFinalizer).filter(|_| can_lose_run_finalizer) {
+        report.entry.message.get_or_insert_with(|| failure.message.clone());
+    }
+    if let Some(watch_error) = observed.watch_error {
+        describe::mark_unwatched(&mut report, watch_error);
+    }
+    if let Some(not_applied) = not_applied {
+        describe::mark_not_applied(&mut report, not_applied);
+    }
+    Ok(Finished { report, run_finalizer })
+}
+
+/// Suspends or resumes an object that waits to be pruned. The report's entry does not name the object.
+pub(super) async fn apply_dropped(
+    client: &mut ObjectClient<'_>,
+    input: PlanInput<'_>,
+    subject: Subject<'_>,
+    object: &Object,
+) -> Result<ObjectReport, ReconcileError> {
+    if let Some(report) = client.state.saved_report(report_inputs(Some(object), input.suspended)) {
+        return Ok(report);
+    }
+    let converged = async {
+        let observed =
+            inspect(client, ObjectRead { object: Some(object.clone()), watch_error: None }, || false).await?;
+        converge(client, input, subject, observed, None).await
+    };
+    match converged.await {
+        Ok((Description { report, is_reusable, .. }, observed)) => {
+            // The saved report of a Job or Pod is its result, which must not be replaced.
+            if !subject.identity.kind.runs_once() {
+                client
+                    .state
+                    .save_report(&report, is_reusable.then(|| report_inputs(observed.object(), input.suspended)));
+            }
+            Ok(report)
+        }
+        Err(error) => Ok(describe::unreadable(client.state, input.suspended, &error.into_message()?)),
+    }
+}
+
+/// Writes and plans again until the object needs no write that is not backed off. Returns the object as it is then.
+async fn converge(
+    client: &mut ObjectClient<'_>,
+    input: PlanInput<'_>,
+    subject: Subject<'_>,
+    mut observed: Observed,
+    mut planned: Option<Result<ObjectPlan, PlanError>>,
+) -> Result<(Description, Observed), ObjectError> {
+    let context = client.context;
+    let may_adopt = || subject.desired.is_some_and(|desired| desired.may_adopt());
+    let plan_error = |error| match error {
+        PlanError::RulePanic(panic) => context.rule_panicked(&panic),
+        PlanError::TooDeep => ObjectError::Refused("the object is nested more than 127 deep".to_owned()),
+    };
+    if matches!(planned, Some(Ok(ObjectPlan { next: Next::Write(_), .. })))
+        && let Some(newer) = newer_in_cache(client, &observed)?
+    {
+        observed = inspect(client, newer, may_adopt).await?;
+        planned = None;
+    }
+
+    let (mut was_just_applied, mut conflicts) = (false, ConflictCounter::default());
+    for _ in 0..MAX_PLANS_PER_OBJECT {
+        let plan_now = || plan_object(input, subject, client.state, &observed, decode(&observed)?.as_ref());
+        let plan = planned.take().unwrap_or_else(plan_now).map_err(plan_error)?;
+        if std::mem::take(&mut was_just_applied) && !plan.drift.is_empty() {
+            client.state.accept_diffs(plan.drift);
+            continue;
+        }
+        plan.changes.apply_to(client.state);
+        if let Some(time) = plan.retry_at {
+            context.requeue.at(time);
+        }
+        match plan.next {
+            Next::Report(description) => {
+                if description.needs_polling {
+                    context.requeue.with_backoff();
+                }
+                return Ok((*description, observed));
+            }
+            Next::AwaitSchema => {
+                context.requeue.with_backoff();
+                return Err(ReconcileError::NotKnownYet.into());
+            }
+            Next::CheckPods => {
+                if let Some(found) = &mut observed.found {
+                    found.pods = Some(suspend::check_pods(client, &found.object.metadata).await?);
+                }
+            }
+            Next::Write(write) => {
+                context.check_current().await?;
+                let live = decode(&observed).map_err(plan_error)?;
+                let written = write::execute(client, subject, write, live.as_ref()).await;
+                was_just_applied = written.is_ok() && write.step.applies_manifest();
+                let object = note_write(client, write, written, observed.object(), &mut conflicts).await?;
+                observed = inspect(client, ObjectRead { object, watch_error: observed.watch_error }, may_adopt).await?;
+            }
+        }
+    }
+    Err(ReconcileError::RetryLater.into())
+}
+
+/// The writes for earlier objects took time, in which this object may have changed.
+fn newer_in_cache(client: &ObjectClient, observed: &Observed) -> Result<Option<ObjectRead>, ReconcileError> {
+    let version = |object: Option<&Object>| object.map(|object| object.metadata.clone());
+    match client.cached() {
+        CacheRead::Known(object) if version(object.as_ref()) != version(observed.object()) => {
+            Ok(Some(ObjectRead { object, watch_error: None }))
+        }
+        CacheRead::Pending => Err(ReconcileError::NotKnownYet),
+        CacheRead::Known(_) | CacheRead::Unsynced | CacheRead::Failing(_) => Ok(None),
+    }
+}
+
+/// Puts the result of a write in the object's state. Returns the object to plan from next.
+async fn note_write(
+    client: &mut ObjectClient<'_>,
+    write: Write,
+    written: Result<Option<Object>, ObjectError>,
+    before: Option<&Object>,
+    conflicts: &mut ConflictCounter,
+) -> Result<Option<Object>, ObjectError> {
+    let operation = write.step.into();
+    match written {
+        Ok(object) => {
+            client.state.clear_failure(operation);
+            if write.is_repair {
+                client.state.note_repair();
+            }
+            if write.step == Step::Create {
+                client.state.created.get_or_insert_with(tokio::time::Instant::now);
+            }
+            Ok(object)
+        }
+        Err(ObjectError::Conflict) => {
+            let object = client.get().await?;
+            if let Some(message) = conflicts.count(before, object.as_ref()) {
+                client.state.note_failure(operation, message);
+            }
+            Ok(object)
+        }
+        Err(ObjectError::Refused(message)) => {
+            let identity = client.identity;
+            tracing::debug!(kind = %identity.kind, object = ?identity.key.as_str(), error = message, "a write failed");
+            client.state.note_failure(operation, message);
+            Ok(before.cloned())
+        }
+        Err(error @ ObjectError::Reconcile(_)) => Err(error),
+    }
+}

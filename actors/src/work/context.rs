@@ -1,0 +1,178 @@
+//! What all the steps of one pass share, and the errors that end a pass or the work on one object.
+
+use std::{
+    cell::{Cell, RefCell},
+    rc::Rc,
+};
+
+use tokio::time::Instant;
+
+use super::{WorkEnvironment, actor::WorkShared, member_api::MemberApi, plan::PlanInput};
+use crate::{
+    client::Session,
+    context::MemberContext,
+    hub_api::{HubError, WorkRecord, WorkSource},
+    informer::{Claimant, Registration},
+    rules::{kind_rules::RulePanic, policy::Policy},
+};
+
+/// Why a pass ends before it has a status to report.
+#[derive(Debug)]
+pub(super) enum ReconcileError {
+    /// An informer has not synced, or some bundle's manifests are being fetched. That event will wake the actor.
+    NotKnownYet,
+    /// The Work has changed, and the actor has been woken for that.
+    Superseded,
+    /// The pass has learnt something that changes its plan, so the next pass starts at once.
+    PlanOutdated,
+    /// The actor started from a status that may be older than another leader's last one.
+    StoredStatusOutdated,
+    /// The member does not answer, or an object keeps changing. The pass is tried again with back-off.
+    RetryLater,
+    Hub(HubError),
+}
+
+impl From<HubError> for ReconcileError {
+    fn from(error: HubError) -> Self {
+        Self::Hub(error)
+    }
+}
+
+/// Why the work on one object has failed.
+#[derive(Debug)]
+pub(super) enum ObjectError {
+    /// The object has changed since it was read.
+    Conflict,
+    /// The member or a rule has refused. The text is for the object's status entry.
+    Refused(String),
+    /// The failure is not particular to this object.
+    Reconcile(ReconcileError),
+}
+
+impl From<ReconcileError> for ObjectError {
+    fn from(error: ReconcileError) -> Self {
+        Self::Reconcile(error)
+    }
+}
+
+impl ObjectError {
+    /// The text for the object's entry, or else the error that ends the pass.
+    pub fn into_message(self) -> Result<String, ReconcileError> {
+        match self {
+            Self::Refused(message) => Ok(message),
+            Self::Conflict => Err(ReconcileError::RetryLater),
+            Self::Reconcile(error) => Err(error),
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub(super) enum Priority {
+    /// An event from the member, a retry, or a restart.
+    Routine,
+    /// The Work has been edited, suspended, resumed or deleted since its stored status was written. Such a pass goes
+    /// first, and GETs each object instead of waiting for an informer's list.
+    Edit,
+}
+
+/// When a pass wants the next pass to run, if nothing wakes the actor before.
+#[derive(Default)]
+pub(super) struct Requeue {
+    at: Cell<Option<Instant>>,
+    with_backoff: Cell<bool>,
+}
+
+impl Requeue {
+    /// The earliest of several times counts.
+    pub fn at(&self, time: Instant) {
+        self.at.set(Some(self.at.get().map_or(time, |earlier| earlier.min(time))));
+    }
+
+    pub fn now(&self) {
+        self.at(Instant::now());
+    }
+
+    /// For a wait whose end no event may announce.
+    pub fn with_backoff(&self) {
+        self.with_backoff.set(true);
+    }
+
+    pub fn wants_backoff(&self) -> bool {
+        self.with_backoff.get()
+    }
+
+    pub fn time(&self) -> Option<Instant> {
+        self.at.get()
+    }
+}
+
+pub(super) struct ReconcileContext<'a> {
+    pub work: &'a WorkShared,
+    pub claimant: &'a Rc<Claimant>,
+    /// The Work as the hub's cache had it when the pass began.
+    pub source: &'a WorkSource,
+    pub session: &'a Session,
+    pub suspended: bool,
+    pub priority: Priority,
+    pub requeue: &'a Requeue,
+    /// The watches of Pods that must outlast this pass.
+    pub pod_watches: RefCell<Vec<Registration>>,
+}
+
+impl<'a> ReconcileContext<'a> {
+    pub fn environment(&self) -> &'a WorkEnvironment {
+        &self.work.environment
+    }
+
+    pub fn member(&self) -> &'a MemberContext {
+        self.work.member()
+    }
+
+    pub fn api(&self) -> &'a dyn MemberApi {
+        &*self.environment().api
+    }
+
+    pub fn policy(&self) -> &'a Policy {
+        &self.member().runtime.policy
+    }
+
+    pub fn plan_input(&self, record: &'a WorkRecord) -> PlanInput<'a> {
+        PlanInput {
+            policy: self.policy(),
+            source: self.source,
+            record,
+            cluster_id: self.session.cluster_id.as_deref(),
+            suspended: self.suspended,
+        }
+    }
+
+    /// Counts the panic of an embedder's rule, which fails one object.
+    pub fn rule_panicked(&self, panic: &RulePanic) -> ObjectError {
+        self.member().runtime.metrics.rule_panics.inc();
+        ObjectError::Refused(panic.to_string())
+    }
+
+    /// Call this before each write to the member, so that a long pass does not go on with what is no longer asked for.
+    pub async fn check_current(&self) -> Result<(), ReconcileError> {
+        self.check_hub_cache_is_current().await?;
+        match self.member().member_cache.work(&self.work.key) {
+            Some(latest) if latest.asks_the_same(self.source) => Ok(()),
+            _ => Err(ReconcileError::Superseded),
+        }
+    }
+
+    /// Before its first write, a new leader asks the hub whether its watch has delivered the latest version of the Work.
+    pub async fn check_hub_cache_is_current(&self) -> Result<(), ReconcileError> {
+        let Some(first_revision) = self.work.unconfirmed_revision.get() else { return Ok(()) };
+        let latest = self.member().member_cache.work(&self.work.key).ok_or(ReconcileError::Superseded)?;
+        if !self.member().hub.is_current(&latest).await? {
+            return Err(ReconcileError::RetryLater);
+        }
+        self.work.unconfirmed_revision.set(None);
+        // A hub that runs Jobs again stores no deliveries in its statuses.
+        if latest.meta.revision != first_revision && !self.policy().dialect.reruns() {
+            return Err(ReconcileError::StoredStatusOutdated);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,152 @@
+//! The first step of a pass: reads each listed object, and all else that the plan depends on. It writes nothing.
+
+use super::{
+    context::{ObjectError, ReconcileContext, ReconcileError},
+    inventory::{Inventory, ListedObject},
+    object_client::{ObjectClient, ObjectRead},
+    ownership::{Ownership, is_shareable},
+    schema::status_schema,
+    suspend::RemainingPods,
+};
+use crate::{
+    informer::Object,
+    object::identity::fingerprint,
+    rules::{health::schema::StatusSchema, status::summary::ObjectReport},
+};
+
+/// What is known of the object of one listed manifest.
+pub(super) enum Observation {
+    /// The object's informer has not synced, or waits for this actor's answer.
+    NotKnownYet,
+    /// The manifest names no object that can be asked for.
+    NotAddressable,
+    /// The member refuses to show the object. The text says why.
+    Unreadable(String),
+    /// Nothing has changed since this report, which needed no write, was made.
+    Unchanged(Box<ObjectReport>),
+    Read(Observed),
+}
+
+/// An object as the member has it. It shares its bytes with the informer, so a pass can hold one for each manifest.
+pub(super) struct Observed {
+    /// `None` if the object does not exist.
+    pub found: Option<Found>,
+    /// See [`ObjectRead::watch_error`].
+    pub watch_error: Option<String>,
+}
+
+pub(super) struct Found {
+    /// It has its body only if the plan may need that.
+    pub object: Object,
+    pub ownership: Ownership,
+    /// `None` if the object is not the Work's, or if its kind's schema cannot be read now.
+    pub schema: Option<StatusSchema>,
+    /// Pods are looked at only when a plan asks for that.
+    pub pods: Option<RemainingPods>,
+}
+
+impl Observed {
+    pub fn object(&self) -> Option<&Object> {
+        self.found.as_ref().map(|found| &found.object)
+    }
+}
+
+/// One observation for each listed manifest, in spec order. With `reuses_reports`, an unchanged object is not decoded.
+pub(super) async fn observe(
+    context: &ReconcileContext<'_>,
+    inventory: &mut Inventory,
+    reuses_reports: bool,
+) -> Result<Vec<Observation>, ReconcileError> {
+    let mut observations = Vec::with_capacity(inventory.listed.len());
+    for listed in &mut inventory.listed {
+        let observation = match observe_listed(context, listed, reuses_reports).await {
+            Ok(observation) => observation,
+            Err(ObjectError::Reconcile(ReconcileError::NotKnownYet)) => Observation::NotKnownYet,
+            Err(error) => Observation::Unreadable(error.into_message()?),
+        };
+        observations.push(observation);
+    }
+    Ok(observations)
+}
+
+async fn observe_listed(
+    context: &ReconcileContext<'_>,
+    listed: &mut ListedObject,
+    reuses_reports: bool,
+) -> Result<Observation, ObjectError> {
+    let ListedObject { declared, claim: Some(claim), state } = listed else { return Ok(Observation::NotAddressable) };
+    let mut client = ObjectClient { context, identity: &declared.identity, informer: &claim.informer, state };
+    let read = client.read().await?;
+    let can_reuse = reuses_reports && read.watch_error.is_none() && declared.problem.is_none();
+    if can_reuse && let Some(report) = client.state.saved_report(report_inputs(read.object.as_ref(), context.suspended))
+    {
+        return Ok(Observation::Unchanged(Box::new(report)));
+    }
+    let may_adopt =
+        || declared.desired(context.policy(), &context.source.spec).is_ok_and(|desired| desired.may_adopt());
+    Ok(Observation::Read(Box::pin(inspect(&mut client, read, may_adopt)).await?))
+}
+
+/// Finds out whose the object is, and fetches what the plan needs beyond the informer's copy.
+pub(super) async fn inspect(
+    client: &mut ObjectClient<'_>,
+    ObjectRead { mut object, watch_error }: ObjectRead,
+    may_adopt: impl Fn() -> bool,
+) -> Result<Observed, ObjectError> {
+    // A GET always brings the body, so this runs at most twice.
+    loop {
+        let Some(current) = object else {
+            note_absent(client);
+            return Ok(Observed { found: None, watch_error });
+        };
+        let ownership = Ownership::of(client.context, client.identity, client.state, &current.metadata);
+        note_ownership(client, &current, &ownership);
+        let needs_body = match ownership {
+            Ownership::OtherWork(_) => is_shareable(client.context, client.identity),
+            Ownership::Unowned => may_adopt(),
+            Ownership::Ours { .. } | Ownership::Retained | Ownership::CreatedByKubernetes => true,
+        };
+        if needs_body && current.body.is_none() {
+            // The informer holds only its metadata, and no later event may come.
+            object = client.get().await?;
+            continue;
+        }
+        let schema = if ownership.is_ours() { status_schema(client.context, client.informer).await? } else { None };
+        // The status must not depend on whether a subscriber happens to keep the body.
+        let object = if needs_body { current } else { current.without_body() };
+        return Ok(Observed { found: Some(Found { object, ownership, schema, pods: None }), watch_error });
+    }
+}
+
+fn note_absent(client: &mut ObjectClient) {
+    client.state.was_marked_at_first.get_or_insert(false);
+    forget_unmarked(client);
+    // The entry of a Job that has run goes on showing its UID.
+    if !(client.identity.kind.runs_once() && client.state.delivered.is_some()) {
+        client.state.set_uid(None);
+    }
+}
+
+fn note_ownership(client: &mut ObjectClient, object: &Object, ownership: &Ownership) {
+    client.state.was_marked_at_first.get_or_insert(*ownership == Ownership::Ours { marked: true });
+    forget_unmarked(client);
+    if *ownership == (Ownership::Ours { marked: false }) {
+        client.context.work.retention.add_unmarked(object.uid());
+    }
+    client.state.set_uid(ownership.is_ours().then(|| object.uid()));
+    // If another Job now has this name, still remember that ours ran.
+    if !ownership.is_ours() && !client.identity.kind.runs_once() {
+        client.state.delivered = None;
+    }
+}
+
+fn forget_unmarked(client: &ObjectClient) {
+    if let Some(uid) = client.state.uid() {
+        client.context.work.retention.remove_unmarked(uid);
+    }
+}
+
+/// A fingerprint of all that an object's report depends on, besides the Work's spec.
+pub(super) fn report_inputs(object: Option<&Object>, suspended: bool) -> u64 {
+    fingerprint((object.map(|object| (object.uid(), object.resource_version())), suspended))
+}

@@ -1,0 +1,372 @@
+//! The second step of a pass: decides what to write. It makes no request and changes no state.
+//!
+//! [`crate::rules::apply`] knows which steps an object needs. This file adds what depends on the Work: the record, the
+//! order, and which steps are backed off.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use tokio::time::Instant;
+
+use super::{
+    context::ReconcileError,
+    describe::{DescribeInput, Description, describe},
+    inventory::{Declared, Inventory, ListedObject},
+    object_state::{Delivery, ObjectState, Operation, RunState},
+    observe::{Observation, Observed},
+    ownership::Ownership,
+    record, runs,
+};
+use crate::{
+    api::{Diff, OnDrift, annotations},
+    hub_api::{ObjectId, Run, WorkRecord, WorkSource},
+    object::{
+        Live,
+        identity::{Identity, Kind},
+    },
+    rules::{
+        apply::{self, ApplyInput, Existing, Step, SyncStatus},
+        kind_rules::RulePanic,
+        manifest::{desired::Desired, options::OnSuspend},
+        order::rank,
+        policy::Policy,
+        prune::usage::rolls_out,
+        status::summary::NotAppliedReason,
+        suspend::Suspender,
+    },
+};
+
+/// What holds for all the objects of the Work.
+#[derive(Clone, Copy)]
+pub(super) struct PlanInput<'a> {
+    pub policy: &'a Policy,
+    pub source: &'a WorkSource,
+    /// As the hub has it.
+    pub record: &'a WorkRecord,
+    pub cluster_id: Option<&'a str>,
+    pub suspended: bool,
+}
+
+/// The new kinds that the member refuses to show, each with the member's message.
+pub(super) type ForbiddenKinds = BTreeMap<Kind, String>;
+
+/// It holds no decoded manifest or object, so its size follows the number of objects and not their content.
+pub(super) struct WorkPlan {
+    /// The hub must have this record before any object is written.
+    pub record: WorkRecord,
+    pub forbidden_kinds: ForbiddenKinds,
+    /// One for each listed manifest, in the order in which to apply them.
+    pub objects: Vec<PlannedObject>,
+}
+
+pub(super) struct PlannedObject {
+    /// In [`Inventory::listed`].
+    pub index: usize,
+    /// Set if the manifest is not to be applied. Its object is still suspended and resumed.
+    pub not_applied: Option<NotApplied>,
+    pub observation: Observation,
+    /// Set for [`Observation::Read`].
+    pub plan: Option<Result<ObjectPlan, PlanError>>,
+}
+
+pub(super) struct NotApplied {
+    pub reason: NotAppliedReason,
+    pub message: String,
+}
+
+pub(super) struct ObjectPlan {
+    pub next: Next,
+    /// When a step that is backed off may be tried again.
+    pub retry_at: Option<Instant>,
+    /// Where an object that has had this manifest differs from it now.
+    pub drift: Vec<Diff>,
+    pub changes: StateChanges,
+}
+
+pub(super) enum Next {
+    /// Make this write, and plan again from its reply.
+    Write(Write),
+    /// See whether the workload's Pods have gone, and plan again.
+    CheckPods,
+    /// The object's health cannot be judged until its kind's schema can be read.
+    AwaitSchema,
+    /// Nothing is left to write for now.
+    Report(Box<Description>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Write {
+    pub step: Step,
+    /// The write undoes another writer's change.
+    pub is_repair: bool,
+    /// The object is to be left stopped.
+    pub stops: bool,
+}
+
+/// What the plan has learnt, for the executor to put in the object's state.
+#[derive(Default)]
+pub(super) struct StateChanges {
+    delivered: Option<Delivery>,
+    reports_delivery: Option<bool>,
+    run: Option<Run>,
+    clears_apply_failure: bool,
+}
+
+#[derive(Debug)]
+pub(super) enum PlanError {
+    RulePanic(RulePanic),
+    TooDeep,
+}
+
+impl From<RulePanic> for PlanError {
+    fn from(panic: RulePanic) -> Self {
+        Self::RulePanic(panic)
+    }
+}
+
+impl StateChanges {
+    pub fn apply_to(self, state: &mut ObjectState) {
+        if let Some(delivered) = self.delivered {
+            state.delivered = Some(delivered);
+        }
+        if let Some(reports_delivery) = self.reports_delivery {
+            state.reports_delivery = reports_delivery;
+        }
+        if let Some(run) = self.run {
+            state.run = Some(Box::new(RunState::Started(run)));
+        }
+        if self.clears_apply_failure {
+            state.clear_failure(Operation::Apply);
+        }
+    }
+}
+
+/// While the hub refuses the record, `record_refusal` says why, and no manifest is applied.
+pub(super) fn plan(
+    input: PlanInput,
+    inventory: &Inventory,
+    observations: Vec<Observation>,
+    record_refusal: Option<&str>,
+) -> Result<WorkPlan, ReconcileError> {
+    let forbidden_kinds = forbidden_kinds(input.record, inventory, &observations)?;
+    let mut changed_workloads = Some(Vec::new());
+    let mut objects = Vec::with_capacity(observations.len());
+    for (index, (listed, observation)) in inventory.listed.iter().zip(observations).enumerate() {
+        let Declared { identity, id, .. } = &listed.declared;
+        let veto = record_refusal.or(forbidden_kinds.get(&identity.kind).map(String::as_str));
+        let (planned, changes_manifest) = plan_listed(input, index, listed, observation, veto);
+        if rolls_out(&identity.kind) {
+            match changes_manifest {
+                ManifestChange::Changed => changed_workloads.iter_mut().for_each(|changed| changed.push(*id)),
+                ManifestChange::NotKnownYet => changed_workloads = None,
+                ManifestChange::None => {}
+            }
+        }
+        objects.push(planned);
+    }
+    objects.sort_by_cached_key(|planned| rank(&inventory.listed[planned.index].declared.identity.kind));
+    let record = record::extended(input, inventory, &forbidden_kinds, changed_workloads)?;
+    Ok(WorkPlan { record, forbidden_kinds, objects })
+}
+
+/// Recording a kind that cannot be read would make the Work's deletion wait for a search that cannot be made.
+fn forbidden_kinds(
+    record: &WorkRecord,
+    inventory: &Inventory,
+    observations: &[Observation],
+) -> Result<ForbiddenKinds, ReconcileError> {
+    let mut decided: BTreeSet<&Kind> = record.kinds.iter().collect();
+    let mut forbidden = ForbiddenKinds::new();
+    for (listed, observation) in inventory.listed.iter().zip(observations) {
+        let kind = &listed.declared.identity.kind;
+        if listed.claim.is_none() || listed.state.is_uid_from_status || !decided.insert(kind) {
+            continue;
+        }
+        match observation {
+            Observation::NotKnownYet => return Err(ReconcileError::NotKnownYet),
+            Observation::Unreadable(why) => {
+                forbidden.insert(kind.clone(), why.clone());
+            }
+            _ => {}
+        }
+    }
+    Ok(forbidden)
+}
+
+/// Whether an object exists and has had another manifest than the present one.
+enum ManifestChange {
+    None,
+    Changed,
+    NotKnownYet,
+}
+
+fn plan_listed(
+    input: PlanInput,
+    index: usize,
+    ListedObject { declared, state, .. }: &ListedObject,
+    observation: Observation,
+    veto: Option<&str>,
+) -> (PlannedObject, ManifestChange) {
+    let failed = |message: String| NotApplied { reason: NotAppliedReason::ApplyFailed, message };
+    let mut not_applied = match &declared.problem {
+        Some(problem) => Some(NotApplied { reason: problem.reason(), message: problem.to_string() }),
+        None => veto.map(|why| failed(why.to_owned())),
+    };
+    let (mut plan, mut change) = (None, ManifestChange::None);
+    match &observation {
+        Observation::NotKnownYet => change = ManifestChange::NotKnownYet,
+        Observation::Read(observed) => {
+            let desired = declared.desired(input.policy, &input.source.spec);
+            match (&desired, observed.object()) {
+                (Ok(desired), Some(object))
+                    if object.metadata.annotation(annotations::HASH).as_ref() != Some(&desired.hash) =>
+                {
+                    change = ManifestChange::Changed;
+                }
+                (Err(error), _) if not_applied.is_none() => not_applied = Some(failed(error.to_string())),
+                _ => {}
+            }
+            let desired = desired.ok().filter(|_| not_applied.is_none());
+            let subject = Subject { identity: &declared.identity, id: declared.id, desired: desired.as_ref() };
+            plan = Some(decode(observed).and_then(|live| plan_object(input, subject, state, observed, live.as_ref())));
+        }
+        Observation::NotAddressable | Observation::Unreadable(_) | Observation::Unchanged(_) => {}
+    }
+    (PlannedObject { index, not_applied, observation, plan }, change)
+}
+
+/// The object that is being planned for.
+#[derive(Clone, Copy)]
+pub(super) struct Subject<'a> {
+    pub identity: &'a Identity,
+    pub id: ObjectId,
+    /// `None` if the manifest was dropped or cannot be applied.
+    pub desired: Option<&'a Desired>,
+}
+
+impl<'a> Subject<'a> {
+    /// Without a manifest, the object's own annotation says how it is suspended.
+    pub fn suspender(self, policy: &'a Policy, live: Option<&Live>) -> Suspender<'a> {
+        let option = match self.desired {
+            Some(desired) => desired.options.on_suspend,
+            None => live.and_then(|live| OnSuspend::read(&live.object).ok()).unwrap_or_default(),
+        };
+        policy.suspender(&self.identity.kind, option)
+    }
+
+    /// Names the manifest in the status. A Secret's hash would let whoever reads the Work test guesses of its values.
+    fn manifest_version(self, source: &WorkSource) -> Option<String> {
+        let hash = &self.desired?.hash;
+        Some(if self.identity.kind.is_secret() {
+            format!("generation-{}", source.meta.generation)
+        } else {
+            hash.clone()
+        })
+    }
+}
+
+/// The observed object as a tree, if it was observed whole.
+pub(super) fn decode(observed: &Observed) -> Result<Option<Live>, PlanError> {
+    let body = observed.object().and_then(|object| object.body.as_ref());
+    body.map(|body| body.decode()).transpose().map_err(|_| PlanError::TooDeep)
+}
+
+/// `live` is what [`decode`] gives for `observed`.
+pub(super) fn plan_object(
+    input: PlanInput,
+    subject: Subject,
+    state: &ObjectState,
+    observed: &Observed,
+    live: Option<&Live>,
+) -> Result<ObjectPlan, PlanError> {
+    let suspender = subject.suspender(input.policy, live);
+    let version = subject.manifest_version(input.source);
+    let was_seen_delivered = state
+        .delivered
+        .as_ref()
+        .zip(version.as_ref())
+        .is_some_and(|(delivered, version)| delivered.is_of(version, input.cluster_id));
+    let recorded_run = runs::recorded_run(input, subject, state);
+    let plan = apply::plan(&ApplyInput {
+        desired: subject.desired,
+        existing: existing(observed, live),
+        policy: input.policy,
+        suspender: &suspender,
+        suspended: input.suspended,
+        paused: input.source.spec.paused,
+        delivered: was_seen_delivered || recorded_run.is_some(),
+        accepted: state.accepted_diffs(),
+    })?;
+
+    let has_manifest = matches!(plan.sync_status, SyncStatus::InSync | SyncStatus::Drifted(_) | SyncStatus::Ran);
+    let stays_missing = |desired: &Desired| {
+        subject.identity.kind.runs_once() || input.source.spec.paused || desired.options.on_drift == OnDrift::Report
+    };
+    let changes = StateChanges {
+        delivered: version.filter(|_| has_manifest).map(|version| Delivery::new(&version, input.cluster_id)),
+        reports_delivery: subject.desired.map(stays_missing),
+        run: runs::observed_run(input, subject, state, observed, live, has_manifest),
+        clears_apply_failure: subject.desired.is_some() && !plan.applies_manifest(),
+    };
+    let drift = match &plan.sync_status {
+        SyncStatus::Drifted(diffs) => diffs.clone(),
+        _ => Vec::new(),
+    };
+
+    let is_marked_suspended = live.is_some_and(|live| suspender.is_marked(&live.object));
+    let choice = choose_step(&plan, state, is_marked_suspended);
+    let next = match choice.write {
+        Some(write) => Next::Write(write),
+        None => describe(DescribeInput {
+            policy: input.policy,
+            subject,
+            state,
+            observed,
+            live,
+            suspender: &suspender,
+            plan,
+            is_contested: choice.is_contested,
+            was_seen_delivered,
+            recorded_run,
+        })?,
+    };
+    Ok(ObjectPlan { next, retry_at: choice.retry_at, drift, changes })
+}
+
+fn existing<'a>(observed: &Observed, live: Option<&'a Live>) -> Existing<'a> {
+    match (observed.found.as_ref().map(|found| &found.ownership), live) {
+        (None, _) => Existing::Absent,
+        (Some(Ownership::Ours { marked }), Some(live)) => Existing::Ours { live, marked: *marked },
+        (Some(Ownership::Retained), Some(live)) => Existing::Retained(live),
+        (Some(Ownership::CreatedByKubernetes), Some(live)) => Existing::CreatedByKubernetes(live),
+        (Some(Ownership::Unowned), live) => Existing::Unowned(live),
+        (Some(_), live) => Existing::OtherWork(live),
+    }
+}
+
+#[derive(Default)]
+struct Choice {
+    /// The first step that is not backed off.
+    write: Option<Write>,
+    retry_at: Option<Instant>,
+    /// A repair is backed off, because another writer keeps changing the object.
+    is_contested: bool,
+}
+
+fn choose_step(plan: &apply::ApplyPlan, state: &ObjectState, is_marked_suspended: bool) -> Choice {
+    let mut choice = Choice::default();
+    for &step in &plan.steps {
+        let is_repair = match step {
+            Step::Create | Step::Update => matches!(plan.sync_status, SyncStatus::Drifted(_) | SyncStatus::Deleted),
+            Step::Suspend => is_marked_suspended,
+            Step::Adopt | Step::Resume | Step::RestoreFieldOwners => false,
+        };
+        let next_repair = state.next_repair_time().filter(|_| is_repair);
+        let Some(until) = state.retry_time(step.into()).max(next_repair) else {
+            choice.write = Some(Write { step, is_repair, stops: plan.stops });
+            break;
+        };
+        choice.retry_at = Some(choice.retry_at.map_or(until, |earlier| earlier.min(until)));
+        choice.is_contested |= next_repair.is_some();
+    }
+    choice
+}

@@ -1,0 +1,267 @@
+//! One pass over a Work: observe, plan, execute, report.
+
+use std::{rc::Rc, sync::Arc, time::Duration};
+
+use tokio::time::Instant;
+
+use super::{
+    actor::WorkShared,
+    apply::apply,
+    context::{Priority, ReconcileContext, ReconcileError, Requeue},
+    deletion,
+    inventory::Inventory,
+    observe::observe,
+    plan::plan,
+    prune::{PodLists, Pruned, prune},
+    record::{self, RecordWriter},
+    runs,
+    status::{self, StatusReporter},
+    suspend::{self, Evidence, SuspendState},
+};
+use crate::{
+    api::{Reason, WorkStatus},
+    client::{ConnectionState, Session},
+    hub_api::{OrphanRequest, WorkSource},
+    informer::{Claimant, Registration},
+    rules::status::summary::Blocked,
+    runtime::{Retry, error_chain},
+};
+
+/// How long an edit with an unknown kind waits for discovery before the kind is reported as not served.
+const DISCOVERY_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// What a Work actor keeps from one pass to the next. All of it can be rebuilt from the hub and the member.
+pub(super) struct Reconciler {
+    work: Rc<WorkShared>,
+    claimant: Rc<Claimant>,
+    inventory: Inventory,
+    record: RecordWriter,
+    status: StatusReporter,
+    has_read_stored_status: bool,
+    /// The last valid value of the suspend annotation.
+    is_suspend_requested: Option<bool>,
+    /// The Work is deleted, and this actor has removed its finalizer.
+    is_finished: bool,
+    /// Kept only while a workload is stopping.
+    pod_watches: Vec<Registration>,
+    /// Kept only while a dropped object waits for Pods.
+    pod_lists: PodLists,
+    retry: Retry,
+}
+
+impl Reconciler {
+    /// The pass itself, while the member is connected. Returns the status to write, or `None` if the Work has gone.
+    async fn reconcile(&mut self, context: &ReconcileContext<'_>) -> Result<Option<WorkStatus>, ReconcileError> {
+        let Self { inventory, record, .. } = self;
+        let source = context.source;
+
+        // Observe.
+        let observations = observe(context, inventory, record.refusal().is_none()).await?;
+
+        // Plan.
+        let plan = plan(context.plan_input(record.stored(source)), inventory, observations, record.refusal())?;
+
+        // Execute. The record is stored before the member is written to.
+        record.store_planned(context, plan.record).await?;
+        let applied = apply(context, context.plan_input(record.stored(source)), inventory, plan.objects).await?;
+        if let Some(refusal) = record.refusal() {
+            let blocked = Blocked { reason: Reason::IntentNotRecorded, message: refusal.to_owned() };
+            let pruned = Pruned { leaving: self.status.unobserved_dropped(source, inventory), ..Pruned::default() };
+            return Ok(Some(status::aggregate(context, all_known(applied.reports)?, pruned, Some(blocked))));
+        }
+        runs::record_and_remove_finalizers(context, record, inventory, applied.finalized_runs).await?;
+
+        // Pruning follows applying, so it waits until the state of every listed object is known.
+        let reports = all_known(applied.reports)?;
+        record.add_kinds_after_restore(context, inventory).await?;
+        let pruned = Box::pin(prune(context, inventory, &reports, record.stored(source), &mut self.pod_lists)).await?;
+        record.store(context, record::shrunk(record.stored(source), inventory, &plan.forbidden_kinds, &pruned)).await?;
+        if source.meta.deleting && !pruned.is_waiting() {
+            deletion::finish(context, &pruned.unrecorded).await?;
+            self.is_finished = true;
+            return Ok(None);
+        }
+
+        // Report.
+        Ok(Some(status::aggregate(context, reports, pruned, inventory.blocked.clone())))
+    }
+
+    pub fn new(work: Rc<WorkShared>, claimant: Rc<Claimant>) -> Self {
+        Self {
+            work,
+            claimant,
+            inventory: Inventory::default(),
+            record: RecordWriter::default(),
+            status: StatusReporter::default(),
+            has_read_stored_status: false,
+            is_suspend_requested: None,
+            is_finished: false,
+            pod_watches: Vec::new(),
+            pod_lists: PodLists::default(),
+            retry: Retry::default(),
+        }
+    }
+
+    /// Runs before the wait for a slot, because the informers' first lists wait for the claims. Returns the priority
+    /// of the pass, or `None` if there is nothing to run.
+    pub fn claim_objects(&mut self) -> Option<Priority> {
+        let source = self.source()?;
+        self.refresh(&source);
+        Some(self.priority(&source))
+    }
+
+    /// Runs one pass. Returns when to run the next, if nothing wakes the actor before then.
+    pub async fn run(&mut self) -> Option<Instant> {
+        let (began, requeue) = (Instant::now(), Requeue::default());
+        let source = self.source()?;
+        let result = self.reconcile_and_report(&source, &requeue).await;
+        self.work.member().runtime.metrics.pass_latency.observe(began.elapsed().as_secs_f64());
+
+        let needs_polling = requeue.wants_backoff() && !self.is_finished;
+        match result {
+            Ok(()) | Err(ReconcileError::NotKnownYet) if !needs_polling => self.retry.reset(),
+            Err(ReconcileError::Superseded) => {}
+            Err(ReconcileError::PlanOutdated) => requeue.now(),
+            Err(ReconcileError::StoredStatusOutdated) => {
+                self.reread_deliveries();
+                requeue.now();
+            }
+            Ok(()) | Err(ReconcileError::NotKnownYet | ReconcileError::RetryLater) => self.back_off(&requeue),
+            Err(ReconcileError::Hub(error)) => {
+                if !error.is_overtaken() {
+                    tracing::warn!(error = error_chain(&error), "cannot update the Work on the hub");
+                }
+                self.back_off(&requeue);
+            }
+        }
+        requeue.time()
+    }
+
+    fn back_off(&mut self, requeue: &Requeue) {
+        requeue.at(self.retry.pending().unwrap_or_else(|| self.retry.failed()));
+    }
+
+    /// Handles what needs no member, runs [`Self::reconcile`] if the member is connected, and writes the status.
+    async fn reconcile_and_report(&mut self, source: &WorkSource, requeue: &Requeue) -> Result<(), ReconcileError> {
+        let work = self.work.clone();
+        self.refresh(source);
+        if deletion::abandon_if_due(work.member(), source, &self.record).await? {
+            self.is_finished = source.meta.deleting && source.meta.has_finalizer;
+            return Ok(());
+        }
+        if source.meta.deleting {
+            // A deletion that waits must notice if its hub namespace is deleted too.
+            requeue.with_backoff();
+            if source.meta.orphan_request == OrphanRequest::Finalizer {
+                // The hub's watch then delivers the annotation, which wakes the actor.
+                return Ok(work.member().hub.store_orphan_request(source).await?);
+            }
+        }
+        if self.inventory.lacks_kinds() && self.priority(source) == Priority::Edit {
+            self.rediscover().await;
+        }
+
+        let status = match self.refresh(source) {
+            ConnectionState::Up(session) => self.reconcile_in(&session, source, requeue).await?,
+            ConnectionState::Down(outage) if outage.lasting => {
+                let is_suspended = self.is_suspend_requested.unwrap_or(work.suspend_state.get().is_requested());
+                Some(self.status.unreachable(&work, source, &self.inventory, is_suspended, &outage))
+            }
+            // The stored status stays through a short outage.
+            ConnectionState::Down(_) | ConnectionState::Connecting => None,
+        };
+        if let Some(status) = status
+            && let Some(retry_at) = self.status.write(&work, source, status).await?
+        {
+            requeue.at(retry_at);
+        }
+        Ok(())
+    }
+
+    async fn reconcile_in(
+        &mut self,
+        session: &Session,
+        source: &WorkSource,
+        requeue: &Requeue,
+    ) -> Result<Option<WorkStatus>, ReconcileError> {
+        let (work, claimant) = (&self.work.clone(), &self.claimant.clone());
+        let suspended = match self.is_suspend_requested {
+            Some(is_requested) => is_requested,
+            None => suspend::is_shown_on_member(work, claimant, session, &self.inventory)?,
+        };
+        work.step_suspension(suspended, Evidence::NotGatheredYet);
+        let (priority, pod_watches) = (self.priority(source), Default::default());
+        let context = ReconcileContext { work, claimant, source, session, suspended, priority, requeue, pod_watches };
+        let result = self.reconcile(&context).await;
+        // A pass that has failed may not have reached the workloads that the old watches are for.
+        if matches!(result, Ok(_) | Err(ReconcileError::NotKnownYet)) {
+            self.pod_watches = context.pod_watches.take();
+        }
+        result
+    }
+
+    /// The Work as the hub's cache has it, unless it has gone or its manifests are still being fetched.
+    fn source(&self) -> Option<Arc<WorkSource>> {
+        let source = self.work.member().member_cache.work(&self.work.key);
+        let source = source.filter(|source| self.work.is_for(source) && !self.is_finished);
+        if source.is_none() {
+            self.work.claims_pending.take();
+        }
+        source.filter(|source| !source.loading || source.meta.abandoned)
+    }
+
+    fn priority(&self, source: &WorkSource) -> Priority {
+        let is_reported = self.status.is_up_to_date(source.meta.generation, self.is_suspend_requested);
+        if is_reported && !source.meta.deleting { Priority::Routine } else { Priority::Edit }
+    }
+
+    /// Brings the inventory up to date with the Work and the connection. Returns the connection state that it is for.
+    fn refresh(&mut self, source: &WorkSource) -> ConnectionState {
+        let member = self.work.member();
+        if !self.has_read_stored_status {
+            self.has_read_stored_status = true;
+            if let Some(stored) = member.hub.stored_status(source) {
+                self.inventory.restore_states(&stored.manifests);
+                self.record.start_from(&stored);
+                self.status.start_from(&stored);
+                self.work.suspend_state.set(SuspendState::of(&stored));
+            }
+        }
+        self.is_suspend_requested = source.suspend.wish().or(self.is_suspend_requested);
+        self.record.catch_up(source);
+        self.status.catch_up(source);
+
+        let connection = member.connection_state();
+        let session = connection.session();
+        if session.is_some() || connection.outage().is_some_and(|outage| outage.lasting) {
+            self.inventory.update(source, self.record.stored(source), session, member, &self.claimant);
+        }
+        if session.is_some() {
+            self.work.claims_pending.take();
+        }
+        connection
+    }
+
+    /// A kind may be newer than the discovery cache.
+    async fn rediscover(&self) {
+        let member = self.work.member();
+        if member.connection_state().session().is_some() {
+            let requests = &member.informer_context.requests;
+            let (asked, mut discovered) = (Instant::now(), requests.discovered.subscribe());
+            requests.rediscover();
+            tokio::time::timeout(DISCOVERY_TIMEOUT, discovered.wait_for(|began| *began >= asked)).await.ok();
+        }
+    }
+
+    /// Of all that a status has, only a delivery whose object is gone cannot be learnt from the member.
+    fn reread_deliveries(&mut self) {
+        let member = self.work.member();
+        let stored = member.member_cache.work(&self.work.key).and_then(|latest| member.hub.stored_status(&latest));
+        let entries = stored.unwrap_or_default().manifests;
+        self.inventory.restore_states(entries.iter().filter(|entry| entry.delivered.is_some()));
+    }
+}
+
+fn all_known<T>(reports: Vec<Option<T>>) -> Result<Vec<T>, ReconcileError> {
+    reports.into_iter().collect::<Option<_>>().ok_or(ReconcileError::NotKnownYet)
+}

@@ -1,0 +1,163 @@
+//! Runs a Job or Pod exactly once for each version of its manifest, whenever the manager dies.
+//!
+//! A note on the hub cannot do that alone. If the note comes first, a crash before the create loses the run. If it comes
+//! second, a crash before the note repeats a run whose object has gone meanwhile. So the create itself carries the proof:
+//!
+//! 1. The object is created with [`RUN_FINALIZER`], so it cannot vanish.
+//! 2. The run is stored in the Work's record.
+//! 3. The finalizer is removed. A Job with a TTL keeps it until the record has its result too.
+//!
+//! At every instant, an object that has been created either exists or is in the record.
+
+use serde_json::{Value, json};
+
+use super::{
+    context::{ObjectError, ReconcileContext, ReconcileError},
+    inventory::{Inventory, ListedObject},
+    member_api::Request,
+    object_client::ObjectClient,
+    object_state::{ObjectState, Operation},
+    observe::Observed,
+    plan::{PlanInput, Subject},
+    record::{self, RecordWriter},
+};
+use crate::{
+    api::{Health, RUN_FINALIZER},
+    hub_api::{Run, RunResult},
+    informer::Object,
+    object::{Live, identity::Kind, metadata::Metadata, pointer},
+    rules::{
+        health::{assess, has_finished},
+        policy::Policy,
+    },
+};
+
+/// Whether objects of this kind have their runs recorded.
+pub(super) fn is_recorded_kind(policy: &Policy, kind: &Kind) -> bool {
+    kind.runs_once() && !policy.dialect.reruns()
+}
+
+/// The record's run of the present manifest on this cluster.
+pub(super) fn recorded_run<'a>(input: PlanInput<'a>, subject: Subject, state: &ObjectState) -> Option<&'a Run> {
+    let run = input.record.runs.get(subject.id, input.cluster_id).filter(|_| !state.is_replaced())?;
+    run.is_of(&subject.desired?.hash).then_some(run)
+}
+
+/// The run to record. `has_manifest` says that the object has, or had, the present manifest.
+pub(super) fn observed_run(
+    input: PlanInput,
+    subject: Subject,
+    state: &ObjectState,
+    observed: &Observed,
+    live: Option<&Live>,
+    has_manifest: bool,
+) -> Option<Run> {
+    let kind = &subject.identity.kind;
+    if !is_recorded_kind(input.policy, kind) {
+        return None;
+    }
+    let is_ours = observed.found.as_ref().is_some_and(|found| found.ownership.is_ours());
+    let live = live.filter(|_| is_ours).map(|live| &live.object);
+    if state.is_replaced() && live.is_some_and(is_terminating) {
+        return None;
+    }
+    let hash = match subject.desired.filter(|_| has_manifest) {
+        Some(desired) => &desired.hash,
+        None => input.policy.marks.hash(live?)?,
+    };
+    // Any other Job stays on the member and shows its result there, so storing that would be a needless write.
+    let ended = live.filter(|live| has_ttl(live) && has_finished(kind.group(), kind.name(), live));
+    let result = ended.map(|live| match assess(kind.group(), kind.name(), live, false).health {
+        Health::Failed => RunResult::Failed,
+        _ => RunResult::Succeeded,
+    });
+    Some(Run::new(hash, result))
+}
+
+fn has_ttl(object: &Value) -> bool {
+    !object["spec"]["ttlSecondsAfterFinished"].is_null()
+}
+
+fn is_terminating(object: &Value) -> bool {
+    !object["metadata"]["deletionTimestamp"].is_null()
+}
+
+pub(super) fn has_finalizer(object: &Value) -> bool {
+    object["metadata"]["finalizers"].as_array().is_some_and(|all| all.iter().any(|found| found == RUN_FINALIZER))
+}
+
+pub(super) fn metadata_has_finalizer(object: &Metadata) -> bool {
+    object.rest().finalizers.iter().any(|found| found == RUN_FINALIZER)
+}
+
+pub(super) fn add_finalizer(body: &mut Value) {
+    if !has_finalizer(body) {
+        let mut finalizers = body["metadata"]["finalizers"].as_array().cloned().unwrap_or_default();
+        finalizers.push(RUN_FINALIZER.into());
+        pointer::set(body, "/metadata/finalizers", finalizers.into());
+    }
+}
+
+/// Whether the object has the finalizer, and no result is still to come that a TTL could take away.
+pub(super) fn can_lose_finalizer(kind: &Kind, live: &Value) -> bool {
+    has_finalizer(live) && (!has_ttl(live) || is_terminating(live) || has_finished(kind.group(), kind.name(), live))
+}
+
+/// Steps 2 and 3, for all of the Work's Jobs and Pods with one write to the hub. `finalized` is as
+/// [`Applied`](super::apply::Applied) has it.
+pub(super) async fn record_and_remove_finalizers(
+    context: &ReconcileContext<'_>,
+    writer: &mut RecordWriter,
+    inventory: &mut Inventory,
+    finalized: Vec<(usize, Metadata)>,
+) -> Result<(), ReconcileError> {
+    if inventory.listed.iter().any(|listed| listed.state.run.is_some()) {
+        let mut record = writer.stored(context.source).clone();
+        record::add_runs(&mut record, inventory, context.session.cluster_id.as_deref());
+        writer.store(context, record).await?;
+    }
+    for (index, object) in finalized {
+        let ListedObject { declared, claim: Some(claim), state } = &mut inventory.listed[index] else { continue };
+        let mut client = ObjectClient { context, identity: &declared.identity, informer: &claim.informer, state };
+        if client.state.retry_time(Operation::RemoveRunFinalizer).is_none() {
+            remove_finalizer(&mut client, &object).await?;
+            // The reply may show more than the removal, and no event will wake the actor for that.
+            context.requeue.now();
+        }
+        if let Some(time) = client.state.retry_time(Operation::RemoveRunFinalizer) {
+            context.requeue.at(time);
+        }
+    }
+    Ok(())
+}
+
+/// Returns the object if the finalizer was removed. Otherwise the object's state has the failure.
+pub(super) async fn remove_finalizer(
+    client: &mut ObjectClient<'_>,
+    object: &Metadata,
+) -> Result<Option<Object>, ReconcileError> {
+    client.context.check_current().await?;
+    let Some(index) = object.rest().finalizers.iter().position(|found| found == RUN_FINALIZER) else { return Ok(None) };
+    let path = format!("/metadata/finalizers/{index}");
+    // A new Job's status changes at once, so a precondition on the resourceVersion would nearly always fail.
+    let operations = [
+        json!({"op": "test", "path": "/metadata/uid", "value": object.uid()}),
+        json!({"op": "test", "path": path, "value": RUN_FINALIZER}),
+        json!({"op": "remove", "path": path}),
+    ];
+    let field_manager = &client.context.policy().field_manager;
+    let reply =
+        client.send(Request::JsonPatch { key: &client.identity.key, operations: &operations, field_manager }).await?;
+    let why = match client.accept_reply(reply) {
+        Ok(object) => {
+            client.state.clear_failure(Operation::RemoveRunFinalizer);
+            return Ok(Some(object));
+        }
+        Err(ObjectError::Conflict) => "the object keeps changing".to_owned(),
+        Err(error) => error.into_message()?,
+    };
+    client
+        .state
+        .note_failure(Operation::RemoveRunFinalizer, format!("cannot remove the finalizer {RUN_FINALIZER}: {why}"));
+    Ok(None)
+}

@@ -1,0 +1,197 @@
+//! The last step of a pass: aggregates the objects' reports into a status, and has that trimmed and written.
+//!
+//! 1. [`aggregate`] builds the conditions and entries, by [`crate::rules::status::summary`].
+//! 2. [`StatusReporter::write`] passes the status to the hub, which translates it if it has a dialect of its own.
+//! 3. [`Publisher::publish`](crate::hub_api::Publisher::publish) trims it by [`crate::rules::status::trim`], and writes
+//!    it if it has changed by meaning and the last write is long enough ago.
+
+use tokio::time::Instant;
+
+use super::{
+    actor::WorkShared,
+    context::ReconcileContext,
+    describe::blank_entry,
+    inventory::Inventory,
+    object_state::ObjectState,
+    prune::Pruned,
+    suspend::{self, SuspendState},
+};
+use crate::{
+    api::{Reason, WorkStatus},
+    client::Outage,
+    hub_api::{HubError, Published, StatusWriter, WorkSource},
+    object::identity::{Identity, Kind, fingerprint},
+    rules::status::{
+        events::EventRecord,
+        summary::{
+            Blocked, NAMED_IN_A_MESSAGE, ObjectReport, StatusInput, summarize, summarize_unknown, unknown_annotation,
+        },
+    },
+};
+
+/// A warning that comes back while it is among this many recent Events is not recorded again.
+const EVENTS_REMEMBERED: usize = 8;
+
+/// `listed` is in spec order.
+pub(super) fn aggregate(
+    context: &ReconcileContext,
+    listed: Vec<ObjectReport>,
+    pruned: Pruned,
+    blocked: Option<Blocked>,
+) -> WorkStatus {
+    let suspended = suspend::observed_condition(context, listed.iter().chain(&pruned.leaving));
+    let input = StatusInput {
+        blocked,
+        unsearched: pruned.unsearched,
+        unrecorded: pruned.unrecorded,
+        ..status_input(context.work, context.source, context.suspended)
+    };
+    summarize(listed, pruned.leaving, suspended, &input)
+}
+
+fn status_input(work: &WorkShared, source: &WorkSource, is_suspended: bool) -> StatusInput {
+    StatusInput {
+        generation: source.meta.generation,
+        is_suspended,
+        deleting: source.meta.deleting,
+        paused: source.spec.paused,
+        unknown_annotations: unknown_annotations(source, &work.member().runtime.policy.suspend_key),
+        ..StatusInput::default()
+    }
+}
+
+/// A line for each annotation, on the Work or on a manifest, that looks like Fleetcast's and is not.
+fn unknown_annotations(source: &WorkSource, suspend_key: &str) -> Vec<String> {
+    let on_work = source.meta.unknown_annotation.iter().map(|key| ("the Work".to_owned(), key.to_string()));
+    let manifests = source.spec.readable().iter().filter(|manifest| manifest.has_unknown_annotation);
+    let on_manifests = manifests.flat_map(|manifest| {
+        manifest.annotation_keys().map(|key| (format!("{} {}", manifest.kind.name(), manifest.name), key))
+    });
+    let explain = |(holder, key): (String, String)| unknown_annotation(&holder, &key).filter(|_| key != suspend_key);
+    // One more than a message names, so that the message can say that there are more.
+    on_work.chain(on_manifests).filter_map(explain).take(NAMED_IN_A_MESSAGE + 1).collect()
+}
+
+/// The version of the Work that a status is about.
+#[derive(Clone, Copy)]
+struct Reported {
+    generation: i64,
+    is_suspended: bool,
+}
+
+impl Reported {
+    fn by(status: &WorkStatus) -> Self {
+        Self { generation: status.observed_generation, is_suspended: SuspendState::of(status).is_requested() }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct StatusReporter {
+    writer: StatusWriter,
+    /// `None` while the Work has no status.
+    stored: Option<Reported>,
+    /// Fingerprints, newest first.
+    recent_events: Vec<u64>,
+}
+
+impl StatusReporter {
+    pub fn start_from(&mut self, stored: &WorkStatus) {
+        self.stored = Some(Reported::by(stored));
+    }
+
+    pub fn catch_up(&mut self, source: &WorkSource) {
+        self.writer.catch_up(&source.meta);
+    }
+
+    /// Whether the stored status is about this generation and this request to suspend, if the request is known.
+    pub fn is_up_to_date(&self, generation: i64, is_suspended: Option<bool>) -> bool {
+        self.stored.is_some_and(|stored| {
+            stored.generation == generation && is_suspended.is_none_or(|requested| requested == stored.is_suspended)
+        })
+    }
+
+    /// Trims the status to fit, and writes it if it has changed. If it is too soon to write, returns when to try again.
+    pub async fn write(
+        &mut self,
+        work: &WorkShared,
+        source: &WorkSource,
+        status: WorkStatus,
+    ) -> Result<Option<Instant>, HubError> {
+        let (member, reported) = (work.member(), Reported::by(&status));
+        let published = member.hub.publish_status(source, status, member.runtime.publisher(&mut self.writer)).await?;
+        work.is_status_trimmed.set(self.writer.is_trimmed());
+        match published {
+            Published::Deferred(until) => return Ok(Some(until)),
+            Published::Unchanged => {}
+            Published::Written(events) => self.record_events(work, source, events).await,
+        }
+        self.stored = Some(reported);
+        Ok(None)
+    }
+
+    async fn record_events(&mut self, work: &WorkShared, source: &WorkSource, events: Vec<EventRecord>) {
+        for event in events {
+            let id = fingerprint((&event, source.meta.generation));
+            if event.warning && self.recent_events.contains(&id) {
+                continue;
+            }
+            self.recent_events.insert(0, id);
+            self.recent_events.truncate(EVENTS_REMEMBERED);
+            tracing::info!(reason = event.reason, detail = event.message, "the Work's status has changed");
+            work.member().hub.announce(source, &event).await.ok();
+        }
+    }
+
+    /// The status while the member is unreachable. It claims nothing of any object.
+    pub fn unreachable(
+        &mut self,
+        work: &WorkShared,
+        source: &WorkSource,
+        inventory: &Inventory,
+        is_suspended: bool,
+        outage: &Outage,
+    ) -> WorkStatus {
+        let (reason, message) = if outage.is_member_not_found() {
+            (Reason::MemberNotFound, outage.message.clone())
+        } else {
+            // The cause is on the MemberCluster. Here, each change of the cause would cost a write to every Work.
+            let name = work.member().member_cache.key.name();
+            (Reason::MemberUnreachable, format!("the member {name} is unreachable; its Ready condition says why"))
+        };
+        let listed = inventory.listed.iter();
+        let listed = listed
+            .map(|listed| unobserved(&listed.declared.identity, &listed.declared.manifest.version, &listed.state));
+        let suspended = suspend::unreachable_condition(work, source, is_suspended, &message);
+        let input = status_input(work, source, is_suspended);
+        summarize_unknown(
+            listed.collect(),
+            self.unobserved_dropped(source, inventory),
+            suspended,
+            &input,
+            reason,
+            &message,
+        )
+    }
+
+    /// Entries for the dropped objects, for a pass that does not get as far as pruning.
+    pub fn unobserved_dropped(&mut self, source: &WorkSource, inventory: &Inventory) -> Vec<ObjectReport> {
+        let stored: WorkStatus = self.writer.stored(&source.meta).unwrap_or_default();
+        let stored_version = |identity: &Identity| {
+            let mut same_name = stored.manifests.iter().filter(|entry| entry.name == identity.key.name());
+            let entry = same_name.find(|entry| Identity::of_entry(entry) == *identity);
+            entry.map_or("v1", |entry| Kind::of(&entry.api_version, &entry.kind).1)
+        };
+        inventory
+            .dropped
+            .iter()
+            .map(|(identity, state)| unobserved(identity, stored_version(identity), state))
+            .collect()
+    }
+}
+
+/// An entry that keeps what a later actor starts from, and the result of a Job or Pod that has ended.
+fn unobserved(identity: &Identity, version: &str, state: &ObjectState) -> ObjectReport {
+    let mut entry = state.final_entry(&identity.kind).unwrap_or_else(|| blank_entry(identity, version));
+    state.write_to(&mut entry);
+    ObjectReport { entry, ..ObjectReport::default() }
+}
