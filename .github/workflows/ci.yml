@@ -31,3 +31,15 @@ jobs:
           key: ci-${{ hashFiles('Cargo.lock', 'actors/src/sandbox/install/**') }}
           restore-keys: ci-
       - run: .ci/run
+
+  dependencies:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 20
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - run: rustup toolchain install stable --profile minimal
+      - run: cargo install --locked cargo-deny --version 0.19.0
+      # Not `advisories`: a new advisory would fail changes that have nothing to do with it.
+      - run: cargo deny --locked check licenses bans sources
