@@ -1,8 +1,8 @@
 //! One cluster as both hub and member.
 //!
 //! ```sh
-//! cargo run --release --example single_cluster                      # in a local sandbox
-//! cargo run --release --example single_cluster -- --context NAME    # in a cluster of yours
+//! cargo run --example single_cluster                      # in a local sandbox
+//! cargo run --example single_cluster -- --context NAME    # in a cluster of yours
 //! ```
 //!
 //! In your cluster it installs Fleetcast's CRDs and admission policy, which stay. It works in a new namespace, which it

@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::path::Path;
 use std::process::{Child, Stdio};
 
+use fleetcast_actors::sandbox::Tool;
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::ListParams;
@@ -51,7 +52,7 @@ async fn running(members: &[Client]) -> Vec<Option<(String, usize)>> {
 
 #[tokio::test]
 async fn the_quick_start_works_as_written() {
-    let [start, apply, update, suspend, resume, delete] = &blocks(quick_start());
+    let [start, apply, update, suspend, resume, delete, join, chart] = &blocks(quick_start());
     let mut terminal = Terminal::new();
     let (log, kubeconfig) = (terminal.path("log"), terminal.path("sandbox.kubeconfig"));
     let output = File::create(&log).unwrap();
@@ -80,6 +81,16 @@ async fn the_quick_start_works_as_written() {
     assert_eq!(running(&members).await, everywhere("nginx:1.28", 2));
     terminal.enter(delete).await;
     assert_eq!(running(&members).await, [None, None, None]);
+
+    assert!(terminal.enter(join).await.stderr.contains("membercluster/member-3 is ready"));
+    terminal.install(Tool::Helm).await;
+    // With a home of its own, Helm uses none of the developer's settings and caches.
+    terminal.export("HOME", &terminal.path("home").to_string_lossy());
+    terminal.enter(chart).await;
+    for (member, is_target) in members.iter().zip([false, false, true]) {
+        let shop = Api::<Deployment>::default_namespaced(member.clone()).get_opt("shop").await.expect("get");
+        assert_eq!(shop.is_some(), is_target);
+    }
 
     terminal.enter(&format!("kill -INT {}", sandbox.0.id())).await;
     let exit = eventually("the sandbox to end", async || sandbox.0.try_wait().unwrap(), Option::is_some).await;
