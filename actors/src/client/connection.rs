@@ -8,7 +8,10 @@ use std::{
 
 use bytes::Bytes;
 use http::{Method, Request, Response, header};
-use kube::client::Body;
+use kube::{
+    api::{DeleteParams, Preconditions},
+    client::Body,
+};
 use parking_lot::Mutex;
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::{sync::Semaphore, time::Instant};
@@ -76,14 +79,15 @@ impl Call {
 
     /// Deletes the object only if it still has this UID, and leaves its dependents to the garbage collector.
     pub fn delete(path: String, uid: &str) -> Self {
-        let options = serde_json::json!({"preconditions": {"uid": uid}, "propagationPolicy": "Background"});
-        Self::with_body(Method::DELETE, path, JSON, &options)
+        let preconditions = Preconditions { uid: Some(uid.to_owned()), resource_version: None };
+        Self::with_body(Method::DELETE, path, JSON, &DeleteParams::background().preconditions(preconditions))
     }
 
     /// Deletes the object only if it has not changed at all.
     pub fn delete_version(path: String, uid: &str, resource_version: &str) -> Self {
-        let options = serde_json::json!({"preconditions": {"uid": uid, "resourceVersion": resource_version}});
-        Self::with_body(Method::DELETE, path, JSON, &options)
+        let preconditions =
+            Preconditions { uid: Some(uid.to_owned()), resource_version: Some(resource_version.to_owned()) };
+        Self::with_body(Method::DELETE, path, JSON, &DeleteParams::default().preconditions(preconditions))
     }
 
     pub fn query(mut self, key: &str, value: &str) -> Self {

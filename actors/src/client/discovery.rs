@@ -1,4 +1,8 @@
-//! Which kinds a server offers. One broken group fails alone, and a kind is forgotten only when the server confirms it.
+//! Which kinds a server offers. One broken group fails alone, and a kind is forgotten only when the server confirms
+//! that the kind is gone.
+//!
+//! The documents are decoded into kube's types. kube's `Discovery` is not used: one broken group fails all of it, and
+//! it ignores that a group is stale.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -7,21 +11,28 @@ use std::{
 };
 
 use futures::{StreamExt, stream};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroup, APIResource};
+use kube::core::{
+    GroupVersion,
+    discovery::{
+        v2::{ACCEPT_AGGREGATED_DISCOVERY_V2, APIGroupDiscovery},
+        verbs::WATCH,
+    },
+};
 use serde::Deserialize;
 
 use super::{Call, Connection, RequestError, Resource, ResourceInfo, resource::group_version_path};
-use crate::object::identity::Kind;
+use crate::object::{identity::Kind, pointer::drop_nulls};
 
-const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,\
-    application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList,application/json";
 const GROUP_DEADLINE: Duration = Duration::from_secs(3);
+const GROUPS_AT_ONCE: usize = 8;
 
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct DiscoveryCache {
     /// The preferred version comes first.
     kinds: BTreeMap<Kind, Vec<Arc<Resource>>>,
-    /// Groups that exist but did not say what they hold.
-    silent_groups: BTreeSet<String>,
+    /// Groups that exist, but whose resources could not be read.
+    failed_groups: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -52,7 +63,7 @@ impl DiscoveryCache {
         let versions = self.kinds.get(kind).map_or(&[][..], Vec::as_slice);
         match versions.iter().find(|resource| version.is_none_or(|version| resource.version == version)) {
             Some(resource) => Ok(resource),
-            None if self.silent_groups.contains(kind.group()) => Err(Unresolved::Group(kind.group().to_owned())),
+            None if self.failed_groups.contains(kind.group()) => Err(Unresolved::Group(kind.group().to_owned())),
             None if versions.is_empty() => Err(Unresolved::Kind(kind.clone())),
             None => Err(Unresolved::Version {
                 kind: kind.clone(),
@@ -69,56 +80,77 @@ impl DiscoveryCache {
 
     pub async fn discover(connection: &Connection, last_good: &Self) -> Result<Self, RequestError> {
         let mut discovery = Self::default();
-        let mut to_ask = Vec::new();
+        let mut to_fetch = Vec::new();
         for root in ["/api", "/apis"] {
-            let document: Root = connection.decode(Call::get(root).accept(AGGREGATED)).await?;
-            to_ask.extend(document.versions.into_iter().map(|version| (String::new(), version)));
+            let body = connection.call(Call::get(root).accept(ACCEPT_AGGREGATED_DISCOVERY_V2)).await?;
+            let document = RootDocument::decode(&body)?;
+            to_fetch.extend(document.versions.iter().map(|version| GroupVersion::gv("", version)));
             for group in document.groups {
-                to_ask.extend(group.versions.into_iter().map(|version| (group.name.clone(), version.version)));
+                to_fetch.extend(group.versions.iter().map(|version| GroupVersion::gv(&group.name, &version.version)));
             }
             for group in document.items {
-                for version in group.versions {
-                    if version.freshness == "Stale" {
-                        discovery.silent_groups.insert(group.metadata.name.clone());
-                    }
-                    discovery.add(&group.metadata.name, &version.version, version.resources);
-                }
+                discovery.add_aggregated(group);
             }
         }
-        // A server that is starting leaves things out, so ask for each version that has lost a kind.
-        for resource in last_good.kinds.values().flatten() {
-            let group_version = (resource.kind.group().to_owned(), resource.version.clone());
-            if discovery.lacks(resource) && !to_ask.contains(&group_version) {
-                to_ask.push(group_version);
+        // A server that is starting leaves kinds out, so ask again for each version that has lost a kind.
+        for resource in last_good.kinds.values().flatten().filter(|resource| discovery.lacks(resource)) {
+            let group_version = GroupVersion::gv(resource.kind.group(), &resource.version);
+            if !to_fetch.contains(&group_version) {
+                to_fetch.push(group_version);
             }
         }
-        discovery.ask_each(connection, to_ask).await;
+        discovery.fetch_each(connection, to_fetch).await;
         if discovery.kinds.is_empty() {
             return Err(RequestError::Undecodable);
         }
         for resource in last_good.kinds.values().flatten() {
-            if discovery.lacks(resource) && discovery.silent_groups.contains(resource.kind.group()) {
+            if discovery.lacks(resource) && discovery.failed_groups.contains(resource.kind.group()) {
                 discovery.kinds.entry(resource.kind.clone()).or_default().push(resource.clone());
             }
         }
         Ok(discovery)
     }
 
-    async fn ask_each(&mut self, connection: &Connection, group_versions: Vec<(String, String)>) {
-        let ask = |(group, version): (String, String)| async move {
-            let reply = connection.find(Call::get(group_version_path(&group, &version)));
-            let resources = match tokio::time::timeout(GROUP_DEADLINE, reply).await {
-                Ok(Ok(Some(body))) => serde_json::from_slice::<Version>(&body).ok().map(|list| list.resources),
-                Ok(Ok(None)) => Some(Vec::new()),
-                _ => None,
+    async fn fetch_each(&mut self, connection: &Connection, group_versions: Vec<GroupVersion>) {
+        let fetch = async |group_version| (fetch_resources(connection, &group_version).await, group_version);
+        let mut replies = stream::iter(group_versions).map(&fetch).buffered(GROUPS_AT_ONCE);
+        while let Some((resources, GroupVersion { group, version })) = replies.next().await {
+            let Some(resources) = resources else {
+                self.failed_groups.insert(group);
+                continue;
             };
-            (group, version, resources)
-        };
-        let mut answers = stream::iter(group_versions).map(ask).buffered(8);
-        while let Some((group, version, resources)) = answers.next().await {
-            match resources {
-                Some(resources) => self.add(&group, &version, resources),
-                None => drop(self.silent_groups.insert(group)),
+            for resource in resources {
+                let info = ResourceInfo {
+                    plural: resource.name,
+                    singular: resource.singular_name,
+                    namespaced: resource.namespaced,
+                    short_names: resource.short_names.unwrap_or_default(),
+                    categories: resource.categories.unwrap_or_default(),
+                };
+                let kind = Kind::new(&group, &resource.kind);
+                self.add(Resource { kind, version: version.clone(), info }, &resource.verbs);
+            }
+        }
+    }
+
+    fn add_aggregated(&mut self, group: APIGroupDiscovery) {
+        let group_name = group.metadata.and_then(|metadata| metadata.name).unwrap_or_default();
+        for version in group.versions {
+            if version.freshness.as_deref() == Some("Stale") {
+                self.failed_groups.insert(group_name.clone());
+            }
+            let version_name = version.version.unwrap_or_default();
+            for resource in version.resources {
+                let info = ResourceInfo {
+                    plural: resource.resource.unwrap_or_default(),
+                    singular: resource.singular_resource.unwrap_or_default(),
+                    namespaced: resource.scope.as_deref() == Some("Namespaced"),
+                    short_names: resource.short_names,
+                    categories: resource.categories,
+                };
+                let kind_name = resource.response_kind.and_then(|response| response.kind).unwrap_or_default();
+                let kind = Kind::new(&group_name, &kind_name);
+                self.add(Resource { kind, version: version_name.clone(), info }, &resource.verbs);
             }
         }
     }
@@ -127,24 +159,14 @@ impl DiscoveryCache {
         self.resolve(&resource.kind, Some(&resource.version)).is_err()
     }
 
-    fn add(&mut self, group: &str, version: &str, entries: Vec<Entry>) {
-        for entry in entries {
-            // What cannot be watched, such as a TokenReview or a subresource, cannot be kept as declared.
-            if entry.name.contains('/') || !entry.verbs.iter().any(|verb| verb == "watch") {
-                continue;
-            }
-            let kind = Kind::new(group, entry.response_kind.as_ref().map_or(&entry.kind, |response| &response.kind));
-            let info = ResourceInfo {
-                plural: entry.name,
-                singular: entry.singular_name,
-                namespaced: entry.namespaced || entry.scope == "Namespaced",
-                short_names: entry.short_names,
-                categories: entry.categories,
-            };
-            let resource = Resource { kind: kind.clone(), version: version.to_owned(), info };
-            if self.lacks(&resource) {
-                self.kinds.entry(kind).or_insert_with(|| Vec::with_capacity(1)).push(Arc::new(resource));
-            }
+    fn add(&mut self, resource: Resource, verbs: &[String]) {
+        // A subresource has a slash in its name. The other characters would change a path, as kube escapes no plural.
+        let is_one_segment = !resource.info.plural.contains(['/', '?', '#', '%']);
+        // A kind that cannot be watched, such as TokenReview, cannot be kept as declared.
+        let can_watch = verbs.iter().any(|verb| verb == WATCH);
+        if is_one_segment && can_watch && self.lacks(&resource) {
+            let versions = self.kinds.entry(resource.kind.clone()).or_insert_with(|| Vec::with_capacity(1));
+            versions.push(Arc::new(resource));
         }
     }
 }
@@ -157,56 +179,41 @@ impl DiscoveryCache {
     }
 }
 
-// These read both the aggregated documents and the older ones.
+/// `None` if the group fails. A group that does not exist has no resources.
+async fn fetch_resources(connection: &Connection, group_version: &GroupVersion) -> Option<Vec<APIResource>> {
+    /// `APIResourceList` would refuse a document whose `apiVersion` or `kind` is not the usual one.
+    #[derive(Deserialize)]
+    struct ResourceList {
+        #[serde(default)]
+        resources: Vec<APIResource>,
+    }
+    let reply = connection.find(Call::get(group_version_path(&group_version.group, &group_version.version)));
+    match tokio::time::timeout(GROUP_DEADLINE, reply).await {
+        Ok(Ok(Some(body))) => serde_json::from_slice::<ResourceList>(&body).ok().map(|list| list.resources),
+        Ok(Ok(None)) => Some(Vec::new()),
+        Ok(Err(_)) | Err(_) => None,
+    }
+}
 
+/// The reply to `/api` or `/apis`. The server chooses one of three forms, and each form fills one field.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Root {
-    items: Vec<Group>,
-    groups: Vec<Group>,
+struct RootDocument {
+    /// Aggregated discovery, which includes the resources.
+    items: Vec<APIGroupDiscovery>,
+    /// `/apis` without aggregated discovery.
+    groups: Vec<APIGroup>,
+    /// `/api` without aggregated discovery.
     versions: Vec<String>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Group {
-    metadata: Named,
-    name: String,
-    versions: Vec<Version>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Named {
-    name: String,
-    kind: String,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Version {
-    version: String,
-    freshness: String,
-    resources: Vec<Entry>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Entry {
-    #[serde(alias = "resource")]
-    name: String,
-    #[serde(alias = "singularResource")]
-    singular_name: String,
-    kind: String,
-    response_kind: Option<Named>,
-    namespaced: bool,
-    scope: String,
-    #[serde(deserialize_with = "null_as_empty")]
-    verbs: Vec<String>,
-    short_names: Vec<String>,
-    categories: Vec<String>,
-}
-
-fn null_as_empty<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
-    Ok(Option::deserialize(deserializer)?.unwrap_or_default())
+impl RootDocument {
+    fn decode(body: &[u8]) -> serde_json::Result<Self> {
+        serde_json::from_slice(body).or_else(|_| {
+            // A server writes `"verbs": null` for a resource without verbs, and kube's types refuse a null list.
+            let mut document = serde_json::from_slice(body)?;
+            drop_nulls(&mut document);
+            serde_json::from_value(document)
+        })
+    }
 }

@@ -3,6 +3,7 @@
 
 use std::time::Duration;
 
+use kube::core::{ListMeta, watch::BookmarkMeta};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::time::Instant;
@@ -37,6 +38,7 @@ pub(crate) enum Change<'a> {
     Deleted(Metadata),
 }
 
+/// One event of a watch. Unlike kube's `WatchEvent` it borrows the object, whatever the order of the two fields.
 #[derive(Deserialize)]
 struct Line<'a> {
     #[serde(rename = "type")]
@@ -45,18 +47,10 @@ struct Line<'a> {
     object: &'a RawValue,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Position {
-    resource_version: String,
-    #[serde(rename = "continue")]
-    next_page: String,
-    annotations: std::collections::BTreeMap<String, String>,
-}
-
+/// kube's `Bookmark` would also require an `apiVersion` and a `kind`.
 #[derive(Deserialize)]
 struct Bookmark {
-    metadata: Position,
+    metadata: BookmarkMeta,
 }
 
 pub(crate) struct ListWatch {
@@ -118,18 +112,19 @@ impl ListWatch {
 
     async fn list(&mut self, to: &Connection, report: &mut impl FnMut(Change)) -> Result<(), RequestError> {
         report(Change::ListBegan);
-        let mut page = Position::default();
+        let mut continue_token = String::new();
         loop {
             let mut call = Call::get(&self.path).query("limit", PAGE_SIZE);
-            if !page.next_page.is_empty() {
-                call = call.query("continue", &page.next_page);
+            if !continue_token.is_empty() {
+                call = call.query("continue", &continue_token);
             }
             if self.metadata_only {
                 call = call.metadata_list();
             }
-            page = self.read_page(to.start(&call).await?, report).await?;
-            if page.next_page.is_empty() {
-                self.end_list(page.resource_version, report);
+            let page = self.read_page(to.start(&call).await?, report).await?;
+            continue_token = page.continue_.unwrap_or_default();
+            if continue_token.is_empty() {
+                self.end_list(page.resource_version.unwrap_or_default(), report);
                 return Ok(());
             }
         }
@@ -140,7 +135,7 @@ impl ListWatch {
         self.position = Some(position);
     }
 
-    async fn read_page(&self, mut body: Reader, report: &mut impl FnMut(Change)) -> Result<Position, RequestError> {
+    async fn read_page(&self, mut body: Reader, report: &mut impl FnMut(Change)) -> Result<ListMeta, RequestError> {
         let (mut position, mut has_items) = (None, false);
         require(body.eat(b'{').await?)?;
         while !body.eat(b'}').await? {

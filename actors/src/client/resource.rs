@@ -1,18 +1,25 @@
+//! A resource that a server offers, and the paths of its objects.
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::{
+    Resource as _,
+    core::{ApiResource, DynamicObject, GroupVersionKind},
+};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::object::identity::Kind;
 
-const UNSAFE_IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
+const UNSAFE_IN_NAME: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
 /// What a member's discovery says of a kind.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ResourceInfo {
-    /// Its name in paths, such as `deployments`.
+    /// The name in paths, such as `deployments`.
     pub plural: String,
     /// Such as `deployment`.
     pub singular: String,
-    /// Whether its objects live in namespaces.
+    /// Whether the kind is namespaced.
     pub namespaced: bool,
     /// Such as `deploy`.
     pub short_names: Vec<String>,
@@ -44,52 +51,35 @@ impl Resource {
         self.kind.api_version(&self.version)
     }
 
-    /// The path of its objects in `namespace`, or in all if that is empty.
+    /// The path of the objects in `namespace`. An empty namespace means all namespaces.
     pub fn collection(&self, namespace: &str) -> String {
-        let mut path = group_version_path(self.kind.group(), &self.version);
-        if self.info.namespaced && !namespace.is_empty() {
-            push_segments(&mut path, &["namespaces", namespace]);
-        }
-        push_segments(&mut path, &[&self.info.plural]);
-        path
+        let kind = GroupVersionKind::gvk(self.kind.group(), &self.version, self.kind.name());
+        let resource = ApiResource::from_gvk_with_plural(&kind, &self.info.plural);
+        let is_in_namespace = self.info.namespaced && !namespace.is_empty();
+        DynamicObject::url_path(&resource, is_in_namespace.then_some(namespace))
     }
 
-    /// The path of the CRD that defines it, if one does.
+    /// The path of one object.
+    pub fn object(&self, namespace: &str, name: &str) -> String {
+        // kube escapes a name only while it builds a whole request, and gives no path by itself.
+        format!("{}/{}", self.collection(namespace), utf8_percent_encode(name, UNSAFE_IN_NAME))
+    }
+
+    /// The path that the CRD of this resource has, if the resource has a CRD.
     pub fn definition(&self) -> String {
-        let mut path = group_version_path("apiextensions.k8s.io", "v1");
-        push_segments(
-            &mut path,
-            &["customresourcedefinitions", &format!("{}.{}", self.info.plural, self.kind.group())],
-        );
-        path
+        let name = format!("{}.{}", self.info.plural, self.kind.group());
+        Self::of::<CustomResourceDefinition>(false).object("", &name)
     }
 
-    /// The path of the OpenAPI document of its group and version.
+    /// The path of the OpenAPI document for the resource's group and version.
     pub fn open_api(&self) -> String {
         format!("/openapi/v3{}", group_version_path(self.kind.group(), &self.version))
     }
-
-    pub fn object(&self, namespace: &str, name: &str) -> String {
-        let mut path = self.collection(namespace);
-        push_segments(&mut path, &[name]);
-        path
-    }
 }
 
+/// kube builds this path only inside the requests of its own client.
 pub(super) fn group_version_path(group: &str, version: &str) -> String {
-    let mut path = String::with_capacity(128);
-    match group {
-        "" => push_segments(&mut path, &["api", version]),
-        _ => push_segments(&mut path, &["apis", group, version]),
-    }
-    path
-}
-
-fn push_segments(path: &mut String, segments: &[&str]) {
-    for segment in segments {
-        path.push('/');
-        path.extend(utf8_percent_encode(segment, UNSAFE_IN_PATH));
-    }
+    if group.is_empty() { format!("/api/{version}") } else { format!("/apis/{group}/{version}") }
 }
 
 #[cfg(test)]

@@ -1,7 +1,8 @@
-//! What an API server's "no" means.
+//! The error that an API server answered with, and what that error means to us.
 
 use std::fmt;
 
+use kube::core::{Status, response::StatusCause};
 use serde::Deserialize;
 
 use super::text::clip;
@@ -29,49 +30,46 @@ const VERDICTS_WITHOUT_VALUES: [&str; 6] = [
     "namespaces \"",
 ];
 
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct ApiError {
     pub code: u16,
-    kind: String,
     message: String,
-    details: Details,
-    /// `/readyz` lists its checks as plain text, and this one has failed.
-    #[serde(skip)]
+    causes: Vec<StatusCause>,
+    /// The body is the plain text of `/readyz`, and shows that the check `informer-sync` has failed.
     informers_unsynced: bool,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-struct Details {
-    causes: Vec<Cause>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-struct Cause {
-    reason: String,
-    field: String,
-    message: String,
+/// `None` if the body is not a Kubernetes Status.
+fn decode_status(body: &[u8]) -> Option<Status> {
+    /// kube's `Status` has no `kind` and no required field, so any JSON object would pass for a Status.
+    #[derive(Deserialize)]
+    struct Typed {
+        kind: String,
+    }
+    let Typed { kind } = serde_json::from_slice(body).ok()?;
+    if kind == "Status" { serde_json::from_slice(body).ok() } else { None }
 }
 
 impl ApiError {
-    /// Keeps nothing of a body that is not a Kubernetes Status: it could be anyone's page.
+    /// Keeps no text of a body that is not a Kubernetes Status, since that could be a page of any other server.
     pub fn decode(http_code: u16, body: &[u8]) -> Self {
-        let status = serde_json::from_slice::<Self>(body).ok().filter(|status| status.kind == "Status");
-        let status = status.unwrap_or_default();
-        let informers_unsynced = body.split(|byte| *byte == b'\n').any(|line| line.starts_with(b"[-]informer-sync "));
-        Self { code: if status.code == 0 { http_code } else { status.code }, informers_unsynced, ..status }
+        let status = decode_status(body).unwrap_or_default();
+        Self {
+            code: if status.code == 0 { http_code } else { status.code },
+            message: status.message,
+            causes: status.details.map(|details| details.causes).unwrap_or_default(),
+            informers_unsynced: body.split(|byte| *byte == b'\n').any(|line| line.starts_with(b"[-]informer-sync ")),
+        }
     }
 
     /// The resourceVersion or continue token is too old, or comes from before etcd was restored.
     pub fn is_bad_position(&self) -> bool {
-        self.code == 410 || self.details.causes.iter().any(|cause| cause.reason == "ResourceVersionTooLarge")
+        self.code == 410 || self.causes.iter().any(|cause| cause.reason == "ResourceVersionTooLarge")
     }
 
     /// A precondition failed: the object is not the one, or not in the state, that the request was made for.
     pub fn is_stale(&self) -> bool {
-        self.code == 409 || self.details.causes.iter().any(|cause| cause.field == "metadata.uid")
+        self.code == 409 || self.causes.iter().any(|cause| cause.field == "metadata.uid")
     }
 
     /// A 403 of a kind that a starting server gives. Only the wording tells it from a verdict on the object.
@@ -93,15 +91,12 @@ impl ApiError {
     /// Immutable fields are the cause, and the only one.
     pub fn is_immutable(&self) -> bool {
         // A message quotes the value first, and the user's text must not count.
-        let verdict = |cause: &Cause| {
+        let verdict = |cause: &StatusCause| {
             let quoted_value = cause.message.strip_prefix("Invalid value: ");
             let after_value = quoted_value.and_then(|rest| rest.rfind("\": ").map(|at| &rest[at..]));
             IMMUTABLE.iter().any(|text| after_value.unwrap_or(&cause.message).contains(text))
         };
-        self.code == 422
-            && !self.is_stale()
-            && !self.details.causes.is_empty()
-            && self.details.causes.iter().all(verdict)
+        self.code == 422 && !self.is_stale() && !self.causes.is_empty() && self.causes.iter().all(verdict)
     }
 
     pub fn is_about_null(&self) -> bool {
@@ -120,7 +115,7 @@ impl ApiError {
         if matches!(self.code, 403 | 404) && VERDICTS_WITHOUT_VALUES.iter().any(|start| verdict.starts_with(start)) {
             return self.to_string();
         }
-        let causes = self.details.causes.iter().filter(|cause| !cause.field.is_empty());
+        let causes = self.causes.iter().filter(|cause| !cause.field.is_empty());
         let causes: Vec<String> = causes.map(|cause| format!("{} ({})", cause.field, cause.reason)).collect();
         let at = if causes.is_empty() { String::new() } else { format!(" at {}", causes.join(", ")) };
         let is_admission =

@@ -86,6 +86,18 @@ pub(crate) fn narrow(value: Value, paths: &[Vec<String>]) -> Option<Value> {
     if paths.is_empty() { Some(value) } else { project(&value, &paths.iter().map(Vec::as_slice).collect::<Vec<_>>()) }
 }
 
+/// Removes every null field, at any depth.
+pub(crate) fn drop_nulls(value: &mut Value) {
+    match value {
+        Value::Object(map) => {
+            map.retain(|_, child| !child.is_null());
+            map.values_mut().for_each(drop_nulls);
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        _ => {}
+    }
+}
+
 /// Null, `{}` or `[]`.
 pub(crate) fn is_empty(value: &Value) -> bool {
     value.is_null() || value.as_object().is_some_and(Map::is_empty) || value.as_array().is_some_and(Vec::is_empty)

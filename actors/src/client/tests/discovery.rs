@@ -22,9 +22,9 @@ fn path_of(discovery: &DiscoveryCache, kind: &str, version: Option<&str>) -> Res
 
 /// The aggregated documents of a server with Pods, and with these versions of `example.com`.
 fn aggregated(versions: Value) -> Vec<(&'static str, Reply)> {
-    let runtime = json!({"metadata": {}, "versions": [serving("v1", "pods", "Pod")]});
+    let core = json!({"metadata": {}, "versions": [serving("v1", "pods", "Pod")]});
     let example = json!({"metadata": {"name": "example.com"}, "versions": versions});
-    vec![("/api", ok(json!({"items": [runtime]}))), ("/apis", ok(json!({"items": [example]})))]
+    vec![("/api", ok(json!({"items": [core]}))), ("/apis", ok(json!({"items": [example]})))]
 }
 
 fn serving(version: &str, plural: &str, kind: &str) -> Value {
@@ -37,7 +37,7 @@ fn serving(version: &str, plural: &str, kind: &str) -> Value {
 async fn without_aggregated_discovery_each_group_is_asked_and_a_broken_one_fails_alone() {
     let group = |name: &str| json!({"name": name, "versions": [{"version": "v2"}, {"version": "v1"}]});
     let resource = |name, kind, verbs| json!({"name": name, "kind": kind, "namespaced": kind == "Pod", "verbs": verbs});
-    let runtime = [
+    let core = [
         resource("pods/status", "Pod", json!(["watch"])),
         resource("pods", "Pod", json!(["get", "watch"])),
         resource("bindings", "Binding", json!(null)),
@@ -45,7 +45,7 @@ async fn without_aggregated_discovery_each_group_is_asked_and_a_broken_one_fails
     let widgets = ok(json!({"resources": [resource("widgets", "Widget", json!(["watch"]))]}));
     let routes = vec![
         ("/api", ok(json!({"versions": ["v1"]}))),
-        ("/api/v1", ok(json!({"resources": runtime}))),
+        ("/api/v1", ok(json!({"resources": core}))),
         ("/apis", ok(json!({"groups": [group("broken.io"), group("example.com")]}))),
         ("/apis/broken.io/v1", refused(503)),
         ("/apis/example.com/v1", widgets.clone()),
@@ -58,6 +58,18 @@ async fn without_aggregated_discovery_each_group_is_asked_and_a_broken_one_fails
     assert!(matches!(path_of(&discovery, "Widget.example.com", Some("v3")), Err(Unresolved::Version { .. })));
     assert!(matches!(path_of(&discovery, "Binding", None), Err(Unresolved::Kind(_))));
     assert!(matches!(path_of(&discovery, "Gadget.broken.io", None), Err(Unresolved::Group(_))));
+}
+
+#[tokio::test]
+async fn an_odd_resource_is_left_out_alone() {
+    let mut version = serving("v1", "widgets", "Widget");
+    let resources = version["resources"].as_array_mut().unwrap();
+    resources[0]["subresources"] = json!([{"subresource": "console", "verbs": null}]);
+    resources.push(json!({"resource": "reviews", "responseKind": {"kind": "Review"}, "verbs": null}));
+    resources.push(json!({"resource": "gadgets?dryRun=All", "responseKind": {"kind": "Gadget"}, "verbs": ["watch"]}));
+    let discovery = discover(aggregated(json!([version])), &DiscoveryCache::default()).await.unwrap();
+    let kinds: Vec<_> = discovery.preferred().map(|resource| resource.kind.name()).collect();
+    assert_eq!(kinds, ["Pod", "Widget"]);
 }
 
 #[tokio::test]
@@ -81,7 +93,7 @@ async fn a_kind_is_forgotten_only_when_the_server_confirms_that_it_is_gone() {
 }
 
 #[tokio::test]
-async fn an_empty_or_failed_discovery_is_an_error_and_not_an_empty_catalog() {
+async fn an_empty_or_failed_discovery_is_an_error_and_not_an_empty_cache() {
     let last_good = discover(aggregated(json!([])), &DiscoveryCache::default()).await.unwrap();
     for reply in [ok(json!({})), ok("<html>"), refused(500)] {
         assert!(discover(vec![("/api", reply.clone()), ("/apis", reply)], &last_good).await.is_err());

@@ -3,6 +3,7 @@
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::Value;
 
+pub(crate) use crate::object::pointer::drop_nulls;
 use crate::{
     api::annotations,
     object::{
@@ -87,17 +88,6 @@ pub(crate) fn normalize(manifest: &mut Value, kind: &Kind, exported: bool) -> Re
         _ => {}
     }
     Ok(())
-}
-
-pub(crate) fn drop_nulls(value: &mut Value) {
-    match value {
-        Value::Object(map) => {
-            map.retain(|_, child| !child.is_null());
-            map.values_mut().for_each(drop_nulls);
-        }
-        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
-        _ => {}
-    }
 }
 
 fn remove_if(object: &mut Value, pointer: &str, condition: impl Fn(&Value) -> bool) {

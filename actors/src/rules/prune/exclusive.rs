@@ -86,7 +86,7 @@ mod tests {
         let service = |address: Option<&str>, ports: &[Option<u16>]| {
             let ports: Vec<_> = ports.iter().map(|number| json!({"port": 80, "nodePort": number})).collect();
             let mut service = json!({"spec": {"clusterIP": address, "ports": ports}});
-            crate::rules::manifest::clean::drop_nulls(&mut service);
+            pointer::drop_nulls(&mut service);
             service
         };
         let ingress = |host: &str, paths: &[&str]| {
