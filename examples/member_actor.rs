@@ -12,7 +12,7 @@ use fleetcast_actors::{
     k8s_openapi::api::core::v1::ConfigMap,
 };
 
-/// Its state needs no lock, and a panic in it costs only this member's count, which a fresh actor makes again.
+/// The actor's state needs no lock. A panic loses only this member's count, and the restarted actor counts again.
 struct Census {
     member: Member,
     uids: HashSet<String>,

@@ -7,7 +7,8 @@
 //! kubectl annotate project shop example.com/suspended=true
 //! ```
 //!
-//! It installs the CRD for Projects in your current context, where it stays, and keeps its state in `./project-state`.
+//! The example installs the CRD for Projects in your current context, and leaves the CRD there. It keeps its state in
+//! `./project-state`.
 
 use std::{sync::Arc, time::Duration};
 
@@ -69,7 +70,7 @@ struct Operator {
     fleet: Fleet,
 }
 
-/// A Project's name is also a namespace's, so it has no dot.
+/// A Project's name is also the name of a namespace, so the name has no dot.
 fn work_name(project: &Project, cluster: &str) -> String {
     format!("{}.{cluster}", project.name_any())
 }
@@ -86,7 +87,7 @@ fn template(project: &Project) -> WorkTemplate {
 }
 
 impl Operator {
-    /// One cluster's error keeps no other from its Work.
+    /// If one cluster fails, the other clusters still get their Works.
     async fn submit(&self, project: &Project) -> Result<(), InProcessError> {
         let suspended = project.annotations().get(SUSPENDED).is_some_and(|value| value == "true");
         let mut outcome = Ok(());
@@ -100,7 +101,8 @@ impl Operator {
         outcome
     }
 
-    /// Deletes the Project's Works on all other clusters than these, and says how many have yet to go.
+    /// Deletes the Project's Works on every cluster that is not in this list. Returns how many of those Works still
+    /// exist.
     fn keep_only(&self, project: &Project, clusters: &[String]) -> usize {
         let (mut works, prefix) = (self.hub.works(), work_name(project, ""));
         works.retain(|work| work.strip_prefix(&prefix).is_some_and(|on| !clusters.iter().any(|kept| kept == on)));
@@ -108,7 +110,7 @@ impl Operator {
         works.len()
     }
 
-    /// None until each Work has answered, so that a restart of the operator changes no Project's status.
+    /// `None` until each Work has a status, so that a restart of the operator changes no Project's status.
     fn status(&self, project: &Project) -> Option<ProjectStatus> {
         let clusters = project.spec.clusters.iter();
         let statuses = clusters.map(|cluster| Some((cluster.as_str(), self.hub.status(&work_name(project, cluster))?)));
@@ -154,7 +156,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     }
     let operator = Arc::new(Operator { projects: Api::all(client), hub, fleet });
 
-    // Each Project's Works are submitted before any runs. What is left of an earlier run is then deleted.
+    // Submit every Project's Works before any Work runs. The Works that remain from an earlier run are then deleted.
     for project in operator.projects.list(&Default::default()).await? {
         if project.metadata.deletion_timestamp.is_none()
             && let Err(error) = operator.submit(&project).await

@@ -5,8 +5,8 @@
 //! cargo run --example single_cluster -- --context NAME    # in a cluster of yours
 //! ```
 //!
-//! In your cluster it installs Fleetcast's CRDs and admission policy, which stay. It works in a new namespace, which it
-//! deletes.
+//! In your cluster the example installs Fleetcast's CRDs and admission policy, and leaves them there. It creates a
+//! namespace to work in, and deletes that namespace at the end.
 
 use std::{
     error::Error,
@@ -88,7 +88,7 @@ async fn run(args: Args) -> Outcome {
     let outcome = tour.run(&config).await;
     namespaces.delete(&tour.namespace, &Default::default()).await?;
     if outcome.is_err() {
-        // Only a running fleet removes the finalizers of what is left.
+        // Clean up before the shutdown, because only a running fleet removes finalizers.
         until("the namespace is gone", async || Ok(namespaces.get_opt(&tour.namespace).await?.is_none())).await.ok();
     }
     tour.fleet.shutdown().await;
@@ -303,7 +303,7 @@ impl Tour {
         until("the member has left", async || Ok(members.get_opt("local").await?.is_none())).await
     }
 
-    /// Waits until the condition is true of the Work's current spec.
+    /// Waits until the condition is true for the Work's current generation.
     async fn until_true(&self, condition: &str) -> Outcome<WorkStatus> {
         let status = async || {
             let work = self.api::<Work>().get("web").await?;

@@ -1,5 +1,7 @@
-//! Guards the heap that the runtime keeps for each unowned object and each Work. It counts live bytes at the
-//! allocator, which do not depend on timing, so it has a process to itself and only one test.
+//! Guards the heap that the runtime keeps for each unowned object and each Work.
+//!
+//! The test counts live bytes at the allocator, which do not depend on timing. Any other test would add to that count,
+//! so this is the only test in its process.
 
 use std::{alloc::System, time::Duration};
 
@@ -54,7 +56,7 @@ async fn create_all(client: &Client, path: &str, objects: impl IntoIterator<Item
 
 /// Starts a runtime, lets it settle on what is there, and returns the bytes that stopping it frees.
 async fn heap_of_a_runtime(config: &kube::Config, works: usize, unowned: usize) -> usize {
-    let fleet = Fleet::builder().threads(1).start(NativeHub::new(config.clone())).await.expect("start the runtime");
+    let fleet = Fleet::builder().start(NativeHub::new(config.clone())).await.expect("start the runtime");
     let is_settled = |member: &MemberSnapshot| {
         let holds_all = member
             .informers
@@ -92,7 +94,7 @@ async fn unowned_objects_and_works_stay_within_their_heap_budgets() {
     create_all(&client, &works, [work(0)]).await;
     let base = heap_of_a_runtime(&config, 1, 0).await;
 
-    // One in ten has a body fifty times the budget, so that keeping any part of a body would show.
+    // One object in ten has a body of fifty times the budget, so that keeping any part of a body would show.
     let padding = |number: usize| if number.is_multiple_of(10) { 50 * BYTES_PER_UNOWNED_OBJECT } else { 1 };
     create_all(
         &client,

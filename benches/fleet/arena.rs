@@ -28,7 +28,8 @@ const CREATES_AT_ONCE: usize = 16;
 pub struct Admin {
     pub cluster: Cluster,
     client: Client,
-    /// For the manager under measurement, whose requests the audit log tells from the benchmark's own.
+    /// The credentials for the manager under measurement. It has its own user, so the audit log separates its requests
+    /// from the benchmark's.
     pub manager: Access,
 }
 
@@ -63,7 +64,7 @@ impl Admin {
         }
     }
 
-    /// With its status, if it has one.
+    /// Creates the object, and writes its status if it has one.
     pub async fn create(&self, object: &Value) -> Outcome {
         let request = kube::core::Request::new(self.api(object).resource_url());
         self.client.request_text(request.create(&Default::default(), serde_json::to_vec(object)?)?).await?;
@@ -160,7 +161,7 @@ impl<'a> Arena<'a> {
         let mut command = Command::new(program);
         command.args(["--controllers=execution,workStatus", "--leader-elect=false"]);
         command.args(["--metrics-bind-address=0", "--health-probe-bind-address=127.0.0.1:0"]);
-        // It would also cache whatever else the hub holds, as templates to propagate.
+        // Otherwise Karmada's manager would also cache everything else on the hub, as templates to propagate.
         command.arg(
             "--skipped-propagating-apis=v1/Secret,Event;events.k8s.io;apiextensions.k8s.io;rbac.authorization.k8s.io",
         );
@@ -238,7 +239,7 @@ impl<'a> Arena<'a> {
 pub struct Audit(Vec<AuditLog>);
 
 impl Audit {
-    /// Since the last call.
+    /// The writes since the last call.
     pub fn writes(&mut self) -> Outcome<f64> {
         self.0.iter_mut().map(|log| Ok(log.read()?.iter().filter(|event| event.is_write()).count() as f64)).sum()
     }

@@ -7,7 +7,7 @@ use crate::{Outcome, stand_in};
 
 pub const NAMESPACE: &str = "bench";
 
-/// What Karmada's manager watches whichever controllers it runs: group, kind, version and scope.
+/// The resources that Karmada's manager always watches, whichever controllers it runs: group, kind, version and scope.
 const KARMADA_KINDS: [[&str; 4]; 10] = [
     ["cluster", "Cluster", "v1alpha1", "Cluster"],
     ["work", "Work", "v1alpha1", "Namespaced"],
@@ -43,8 +43,8 @@ pub fn pod_spec(container: &str) -> Value {
     }]})
 }
 
-/// One container and two labels: about 2.5 KB as served. The container has its name, so that no two have the same
-/// `managedFields`.
+/// A Deployment with one container and two labels, about 2.5 KB as served. The container is named after the Deployment,
+/// so that no two Deployments have the same `managedFields`.
 pub fn deployment(namespace: &str, name: &str) -> Value {
     let labels = json!({"app": name, "tier": "backend"});
     let spec = json!({"replicas": 1, "selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod_spec(name)}});
@@ -67,7 +67,7 @@ impl Dialect {
         }
     }
 
-    /// What registers a member. `only` is the one namespace that it reaches, if it is limited.
+    /// The objects that register a member. If the member is limited to one namespace, `only` is that namespace.
     pub fn member(self, name: &str, access: &Access, only: Option<&str>) -> Outcome<Vec<Value>> {
         let secret = |name: &str, fields| object("v1", "Secret", Some(NAMESPACE), name, fields);
         if self == Self::Native {
@@ -94,7 +94,8 @@ impl Dialect {
         ])
     }
 
-    /// Karmada's is shaped as its binding controller and webhook shape one, with the finalizer already set.
+    /// A Karmada Work has the shape that Karmada's binding controller and webhook give it, with the finalizer already
+    /// set.
     pub fn work(self, member: &str, name: &str, mut manifests: Vec<Value>) -> Value {
         if self == Self::Native {
             return object(
@@ -118,7 +119,7 @@ impl Dialect {
         object("work.karmada.io/v1alpha1", "Work", Some(&namespace), name, fields)
     }
 
-    /// The status entry of a Work's first manifest, once the Work is applied and has one.
+    /// The status entry of a Work's first manifest. `None` until the Work is applied and has that entry.
     pub fn entry(self, status: &Value) -> Option<&Value> {
         let mut conditions = status["conditions"].as_array()?.iter();
         conditions.find(|condition| condition["type"] == "Applied" && condition["status"] == "True")?;

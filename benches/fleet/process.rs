@@ -85,7 +85,7 @@ impl Process {
         Ok(fs::read_dir(format!("/proc/{}/fd", self.child.id()))?.count() as f64)
     }
 
-    /// Waits for three seconds in which it uses less than 3% of a core.
+    /// Waits until the process has used less than 3% of a core for three seconds.
     pub async fn come_to_rest(&self) -> Outcome {
         until("the process to come to rest", async || {
             let before = self.cpu()?;
@@ -115,7 +115,7 @@ impl Process {
             .to_owned())
     }
 
-    /// Waits until a Fleetcast manager's informers, `count` or more of them, are all synced.
+    /// Waits until a Fleetcast manager has at least `count` informers, and all are synced.
     pub async fn informers_synced(&self, count: usize) -> Outcome {
         until("the informers to sync", async || {
             let mut socket = tokio::net::TcpStream::connect(self.logged_address("serving http").await?).await?;

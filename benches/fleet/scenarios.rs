@@ -18,7 +18,7 @@ use crate::{
 const MEBIBYTE: f64 = (1 << 20) as f64;
 const RELISTS: usize = 5;
 const SAMPLES: usize = 101;
-/// No manager gives up on a frozen member this soon, so each sample begins while its requests still hang.
+/// No manager gives up on a frozen member this soon. So each sample begins while the manager's requests still hang.
 const UNNOTICED_FOR: Duration = Duration::from_secs(3);
 
 fn median(mut times: Vec<Duration>) -> f64 {
@@ -57,7 +57,7 @@ pub async fn unowned(options: &Options, table: &mut Table) -> Outcome {
         };
         match contender {
             Contender::Reflector => drop(process.logged(reflector::SYNCED).await?),
-            // It reports no sync, and is idle while it waits for a list.
+            // This manager does not report when it has synced, and it looks idle while it waits for a list.
             Contender::Peer => sleep(Duration::from_secs(20)).await,
             _ => {}
         }
@@ -118,7 +118,8 @@ async fn converge(arena: &Arena<'_>, contender: Contender, works: u32) -> Outcom
     Ok((manager, observer, seconds))
 }
 
-/// Runs the manager without Works, so that what it writes for its members is not their cost. Returns its peak RSS.
+/// Runs the manager without Works, so that its writes for the members do not count towards the Works. Returns its peak
+/// RSS.
 async fn warm_up(arena: &Arena<'_>, contender: Contender) -> Outcome<f64> {
     arena.register(contender.dialect()).await?;
     let manager = arena.run(contender)?;
@@ -158,7 +159,7 @@ pub async fn works(options: &Options, table: &mut Table) -> Outcome {
         let mut rows = table.scenario(title);
         let manager = arena.run(contender)?;
         let (mut writes, mut recent) = (0.0, None);
-        // A manager can be idle while it waits for a list, so rest alone does not show that it is done.
+        // A manager can be idle while it waits for a list. So being idle does not show that the manager has finished.
         while recent != Some(0.0) {
             sleep(Duration::from_secs(5)).await;
             manager.come_to_rest().await?;
@@ -210,7 +211,7 @@ pub async fn scale(options: &Options, table: &mut Table) -> Outcome {
     per_work(table, options.scale, &manager, empty_rss, seconds)
 }
 
-/// The members share two servers. Each reaches only a namespace of its own, so it sees only its own objects.
+/// The members share two servers. Each member is limited to its own namespace, so it sees only its own objects.
 pub async fn members(options: &Options, table: &mut Table) -> Outcome {
     let arena = Arena::start(options, false).await?;
     arena.install(Dialect::Native).await?;
@@ -247,7 +248,8 @@ pub async fn members(options: &Options, table: &mut Table) -> Outcome {
     Ok(())
 }
 
-/// Ten times a second: one Work is created, the oldest is deleted, one is edited, and one's object changes its status.
+/// Ten times a second, creates a Work, deletes the oldest Work, edits a Work, and changes the status of one Work's
+/// object.
 pub async fn churn(options: &Options, table: &mut Table) -> Outcome {
     const LIVE: usize = 500;
     let (arena, dialect) = (Arena::start(options, false).await?, Dialect::Native);

@@ -61,7 +61,7 @@ impl Unit {
 pub struct Row {
     pub measure: String,
     pub unit: Unit,
-    /// It is drawn in the chart.
+    /// Whether the row is drawn in the chart.
     pub headline: bool,
     pub values: BTreeMap<Contender, f64>,
 }

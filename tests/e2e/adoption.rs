@@ -1,6 +1,5 @@
 //! Objects that exist already: refusing them, adopting them, and passing them between Works.
 
-use fleetcast_actors::api::annotations::{ON_CONFLICT, OWNER};
 use serde_json::{Value, json};
 
 use crate::harness::progress::*;
@@ -67,7 +66,7 @@ async fn adopt_if_same_takes_what_matches_and_shows_the_difference_that_stops_it
         t.a.create(object).await;
     }
     let idle = t.a.mark_ready(&same).await;
-    // With another Work of the kind, the informer holds all three as metadata before they are claimed.
+    // Another Work has this kind, so the informer caches all three objects as metadata before they are claimed.
     t.deliver("earlier", &[&deployment("earlier", 1)]).await;
 
     let mark = t.mark();
@@ -99,7 +98,7 @@ async fn a_second_work_is_told_the_owner_and_gets_the_object_when_that_lets_go()
     t.wait_verdict("second", "Applied", "Conflict", &format!("belongs to the Work {}/first", t.namespace)).await;
     assert_eq!(mark.writes_to("a"), []);
 
-    // A hand-over needs no leave to adopt.
+    // A hand-over does not need `onConflict: Adopt`.
     t.edit_work("second", json!({"onConflict": "Refuse"})).await;
     t.wait_verdict("second", "Applied", "Conflict", "").await;
     t.edit_work("first", json!({"manifests": [maps("first")[1]]})).await;

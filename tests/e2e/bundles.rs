@@ -1,4 +1,4 @@
-//! Manifests as installers and exports have them, compared with what kubectl makes of the same text.
+//! Manifests from real installers and exports. The results are compared with what kubectl makes of the same text.
 
 use std::fs;
 
@@ -18,7 +18,7 @@ async fn kubectl(site: &Site, words: &str, input: &str) -> Ran {
     finish(command, input.to_owned()).await
 }
 
-/// The live objects of `bundle`, less what differs between any two clusters, and our marks.
+/// The live objects of `bundle`, without our marks and the fields that differ between any two clusters.
 async fn live(site: &Site, bundle: &str) -> Vec<Value> {
     let list: Value =
         serde_json::from_str(&kubectl(site, "get -f - -o json", bundle).await.succeeds().stdout).expect("JSON");
@@ -37,7 +37,7 @@ async fn live(site: &Site, bundle: &str) -> Vec<Value> {
 #[tokio::test]
 async fn an_install_bundle_gives_the_objects_that_kubectl_gives_and_then_rests() {
     let t = Fixture::builder().two_members().start().await;
-    // The padding makes it larger than one object can be.
+    // The padding makes the bundle larger than the size limit for one object.
     let template = include_str!("fixtures/install-bundle.yaml").replace("NAME", &t.namespace);
     let dashboards = template.split("---").find(|document| document.contains("PADDING")).unwrap();
     let bundle = format!("{template}---{}", dashboards.replace("dashboards", "more-dashboards"));

@@ -1,4 +1,4 @@
-//! What is in `deploy/`: that it agrees with itself and the code, and that its rights are enough.
+//! The files in `deploy/` agree with each other and with the code, and grant enough rights.
 
 use std::fs;
 
@@ -105,7 +105,8 @@ async fn helm(site: &Site, args: &[&str]) -> String {
     tool(Tool::Helm, &[args, &[&kubeconfig, "--namespace", &site.namespace]].concat()).await
 }
 
-/// Installs the chart in the site's namespace, and returns the Pod that it would run. That must be `restricted`.
+/// Installs the chart in the site's namespace, and returns the Pod that the chart would run. The Pod must meet the
+/// `restricted` standard.
 async fn install(site: &Site, values: &str) -> Value {
     let enforce = json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}});
     site.patch(&reference("v1", "Namespace", &site.namespace), enforce).await;
@@ -123,7 +124,7 @@ async fn run_pod(t: &Fixture, home: &Site, pod: &Value) -> AuditLog {
         .expect("arguments")
         .iter()
         .map(|arg| arg.as_str().expect("arguments"));
-    // The harness has an address and a kubeconfig of its own to give.
+    // The harness passes its own address and kubeconfig.
     let mut flags: Vec<_> =
         args.skip(1).filter(|arg| !arg.starts_with("--http-addr") && !arg.starts_with("--kubeconfig")).collect();
     flags.push("--leader-elect=true");
@@ -208,7 +209,7 @@ async fn a_manager_inside_a_member_pulls_its_works_with_rights_in_one_hub_namesp
     let pod = install(&t.a, &format!("{namespaces},hub.kubeconfigSecret=hub")).await;
     assert!(pod["spec"]["volumes"].as_array().unwrap().iter().any(|volume| volume["secret"]["secretName"] == "hub"));
 
-    // The relay stands for the member's inner address, which answers only where the manager runs.
+    // The relay plays the member's in-cluster address, which only the manager can reach.
     t.hub.delete(&member_cluster("a")).await;
     t.hub.delete(&secret("a", json!({}))).await;
     t.a.relay.cut();

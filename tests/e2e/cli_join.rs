@@ -58,7 +58,8 @@ impl Account {
         assert_eq!(self.status("GET", "/api/v1/namespaces/kube-system").await, 200);
     }
 
-    /// The member has nothing of the account, and answers its token with 401. A server caches a token for 10 seconds.
+    /// Asserts that the account is gone from the member, and that its token gets a 401. A server caches a token for 10
+    /// seconds.
     pub async fn assert_revoked(&self) {
         assert_eq!(self.bindings().await, [""; 0]);
         let token = reference("v1", "Secret", &format!("{}-token", self.name));
@@ -69,8 +70,8 @@ impl Account {
         self.wait_status("GET", "/api/v1/namespaces/kube-system", 401).await;
     }
 
-    /// Each binding that names the account, as `namespace:role`, sorted. `*` is the cluster, and the role `ID` reads
-    /// the cluster's ID.
+    /// Each binding of the account, as `namespace:role`, sorted. The namespace `*` is the whole cluster. The role `ID`
+    /// is the role that reads the cluster's ID.
     pub async fn bindings(&self) -> Vec<String> {
         let mut found = Vec::new();
         for resource in ["clusterrolebindings", "rolebindings"] {
@@ -92,7 +93,7 @@ impl Account {
         self.member.read(&self.reference()).await["metadata"]["annotations"].take()
     }
 
-    /// Makes the account what release 0.1.0 made, which differs only in having no annotations.
+    /// Makes the account look as release 0.1.0 created it, which is without annotations.
     async fn remove_annotations(&self) {
         self.member.patch(&self.reference(), json!({"metadata": {"annotations": null}})).await;
     }
@@ -102,7 +103,7 @@ impl Account {
     }
 }
 
-/// The command that a line of `text` gives between backticks, if that line has `words`.
+/// The command between backticks, in the line of `text` that contains `words`.
 #[track_caller]
 pub fn advised_command<'a>(text: &'a str, words: &str) -> &'a str {
     let line = text.lines().find(|line| line.contains(words));
@@ -126,7 +127,8 @@ fn exec_plugin_kubeconfig(t: &Fixture) -> String {
     format!("--member-kubeconfig={}", t.file("member").display())
 }
 
-/// What `join` has on a member for `name`. The member is shared, so no other test may use that name.
+/// The objects that `join` has created on a member for `name`. The member is shared, so no other test may use that
+/// name.
 async fn traces(member: &Site, name: &str) -> Vec<Value> {
     let system = Site::open(member.cluster.clone(), "kube-system").await;
     let mut found = system.list("rbac.authorization.k8s.io/v1", "ClusterRoleBinding").await;

@@ -1,4 +1,4 @@
-//! The Secrets that `apply` moves manifests to, and their end.
+//! The payload Secrets that `apply` moves manifests to, and their deletion.
 
 use serde_json::{Value, json};
 
@@ -18,7 +18,8 @@ impl Fixture {
         first_payload(&self.hub.read(&work(name)).await["spec"])
     }
 
-    /// A barrier: a payload that falls out of use after all before it, and is then collected.
+    /// A barrier. It makes one more payload unused, and waits until that payload is collected. Every earlier payload
+    /// has then been checked.
     async fn collect_another_payload(&self) {
         self.cli_apply("barrier --cluster a --wait", &[&secret("barrier", json!({}))]).await.succeeds();
         let payload = self.payload_of("barrier").await;
@@ -47,7 +48,7 @@ async fn a_secret_stays_out_of_the_work_and_its_payload_goes_when_replaced() {
     assert_eq!(t.a.read(&login("")).await["data"]["password"], "b25l");
 }
 
-/// The collector's own tests show that such a payload goes after an hour, and that a restored copy does not.
+/// The collector's unit tests show that such a payload is deleted after an hour, and that a restored copy is kept.
 #[tokio::test]
 async fn a_payload_that_no_manager_has_seen_in_use_has_the_time_of_its_creation() {
     let t = Fixture::builder().manager_stopped().start().await;

@@ -10,7 +10,7 @@ use crate::harness::Fixture;
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_fleetcast");
 
-/// What a finished command left.
+/// The result of a finished command.
 #[derive(Debug)]
 pub struct Ran {
     pub code: Option<i32>,

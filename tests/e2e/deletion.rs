@@ -10,7 +10,7 @@ fn plain(name: &str) -> Value {
     config_map(name, json!({}))
 }
 
-/// Kept, and no longer marked as any Work's.
+/// Asserts that the object still exists, and has no owner mark.
 async fn assert_orphaned(site: &Site, object: &Value) {
     let live = site.read(object).await;
     assert_eq!(live["metadata"]["deletionTimestamp"], Value::Null, "{live}");
@@ -38,12 +38,12 @@ async fn a_manifest_dropped_just_after_creation_leaves_nothing() {
 #[tokio::test]
 async fn objects_that_no_status_ever_named_are_found_after_a_crash() {
     let t = Fixture::new().await;
-    // With these kinds watched already, a Work needs nothing from the member before it records its intent.
+    // These kinds are already watched, so a Work needs nothing from the member before it stores its record.
     t.deliver("other", &[&secret("other", json!({})), &plain("other"), &service("other")]).await;
     t.settle().await;
     let (dropped, kept, lost) = (secret("dropped", json!({})), plain("kept"), service("lost"));
 
-    // The intent reaches the hub, the objects reach the member, and the status never leaves.
+    // The record reaches the hub and the objects reach the member, but the status is never written.
     t.a.relay.hold();
     for (name, manifests) in [("edited", json!([dropped, kept])), ("deleted", json!([lost]))] {
         t.create_work(name, json!({"manifests": manifests})).await;
@@ -108,7 +108,7 @@ async fn a_deleted_work_is_not_retried_and_its_namesake_inherits_nothing() {
     let namesake = t.wait_condition("stripped", "Applied", "True").await;
     assert_eq!(namesake["status"]["manifests"].as_array().unwrap().len(), 1);
 
-    // An actor with a retry to come would be waiting.
+    // If a retry were scheduled, the actor's state would be Waiting.
     let only_one_idle = |actor: &Value| actor["works"] == json!([{"name": "stripped", "state": "Idle"}]);
     eventually("the old actors to go", async || t.cluster_actor("a").await, only_one_idle).await;
     let mark = t.mark();

@@ -92,7 +92,7 @@ async fn drift_is_corrected_and_other_peoples_fields_stay() {
     t.a.patch(&settings, json!({"data": {"a": null, "theirs": "x"}})).await;
     t.a.wait(&settings, "to regain its key", |live| live["data"] == json!({"a": "1", "theirs": "x"})).await;
 
-    // It stays ours by its recorded UID.
+    // The Work still owns the object, because it has recorded the object's UID.
     t.a.patch(&settings, json!({"metadata": {"annotations": null}})).await;
     t.a.wait(&settings, "to be marked", |live| live["metadata"]["annotations"]["fleetcast.io/owner"].is_string()).await;
 

@@ -2,7 +2,6 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use fleetcast_actors::api::annotations::{IGNORE_FIELDS, ON_DRIFT};
 use serde_json::{Value, json};
 
 use crate::harness::progress::*;
@@ -112,7 +111,7 @@ async fn a_port_that_was_edited_by_hand_is_never_called_applied() {
     let web = service("web");
     t.deliver("app", &[&web]).await;
     t.a.patch(&web, json!({"spec": {"ports": [{"name": "http", "port": 81}]}})).await;
-    // An apply merges ports by number, so it would leave two of one name.
+    // An apply merges ports by number, so it would leave two ports with the same name.
     let failing = t.wait_verdict("app", "Applied", "ApplyFailed", "Duplicate value").await;
     assert_eq!(entry_for(&failing, &web)["diffs"], json!([{"path": "/spec/ports/0/port", "desired": 80, "live": 81}]));
 

@@ -25,7 +25,7 @@ async fn in_time<T>(what: &str, future: impl Future<Output = T>) -> T {
     outcome.unwrap_or_else(|_| panic!("gave up waiting for {what}"))
 }
 
-/// An operator that has the fixture's members, in place of its manager.
+/// An embedding operator that serves the fixture's members, instead of the fixture's manager.
 struct Host<'a> {
     t: &'a Fixture,
     hub: InProcessHub,
@@ -33,7 +33,7 @@ struct Host<'a> {
 }
 
 impl<'a> Host<'a> {
-    /// One with nothing to recover.
+    /// An operator with an empty store.
     async fn new(t: &'a Fixture) -> Self {
         Self::with(t, Fleet::builder()).await
     }
@@ -46,7 +46,7 @@ impl<'a> Host<'a> {
 
     async fn recovering(t: &'a Fixture, builder: FleetBuilder, store: impl IntentStore) -> Self {
         let hub = InProcessHub::open(store).await.unwrap();
-        let fleet = builder.hub_id(&t.namespace).threads(1).start(&hub).await.unwrap();
+        let fleet = builder.hub_id(&t.namespace).start(&hub).await.unwrap();
         let host = Self { t, hub, fleet };
         t.members().for_each(|(name, _)| host.join(name));
         host
@@ -57,7 +57,7 @@ impl<'a> Host<'a> {
         self.hub.add_member(member, site.manager_access().config().unwrap()).unwrap();
     }
 
-    /// For member `a` and the test's namespace.
+    /// A Work's spec for member `a` and the test's namespace.
     fn spec(&self, manifests: &[&Value]) -> WorkSpec {
         let mut template = WorkTemplate::new(manifests.iter().copied().cloned());
         template.default_namespace = Some(self.t.namespace.clone());
@@ -82,7 +82,7 @@ impl<'a> Host<'a> {
         self.wait_for(work, APPLIED).await
     }
 
-    /// Passes a Work through member `a`, from its creation to its end.
+    /// Creates a Work on member `a`, and deletes it again.
     async fn barrier(&self) {
         self.deliver("barrier", &[&config_map("barrier-a", json!({}))]).await;
         self.hub.delete("barrier");

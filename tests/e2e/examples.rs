@@ -12,12 +12,13 @@ use serde_json::{Value, json};
 use crate::cli_process::isolated;
 use crate::harness::{Fixture, config_map, eventually, merged, reference};
 
-/// A run of one test target builds no example. After a run of all, this finds them built.
+/// Builds the examples, which cargo does not do for a single test target. After a run of all targets, they are already
+/// built.
 static BUILT: LazyLock<Vec<Value>> = LazyLock::new(|| {
     let mut cargo = Command::new(env!("CARGO"));
     cargo.args(["build", "--workspace", "--examples", "--offline", "--message-format=json-render-diagnostics"]);
     cargo.args((!cfg!(debug_assertions)).then_some("--release"));
-    // Some build scripts run again if they see what cargo sets for a test.
+    // Some build scripts run again if they see the environment variables that cargo sets for a test.
     for (name, _) in std::env::vars_os() {
         if ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
             cargo.env_remove(name);
@@ -121,7 +122,7 @@ async fn project_operator_delivers_suspends_and_reports_only_changes() {
     let ready = t.hub.wait(&shop, "to be ready", |shop| shop["status"]["ready"] == true).await;
     assert_eq!(ready["status"]["objects"][1]["status"]["readyReplicas"], 4);
 
-    // A restart and another Project's statuses both make it reconcile this one.
+    // Both a restart and another Project's statuses make the operator reconcile this Project.
     drop(operator);
     let mark = t.mark();
     let _operator = Example::start(&t, "project_operator", &["a", "b"]);
@@ -153,7 +154,8 @@ async fn project_operator_delivers_suspends_and_reports_only_changes() {
 #[tokio::test]
 async fn single_cluster_finishes_its_tour_in_a_sandbox_of_its_own() {
     let t = Fixture::builder().manager_stopped().start().await;
-    // The example gets no proxy to download this through. The fixture has installed the other servers.
+    // The example has no proxy settings, so it could not download this program. The fixture has installed the other
+    // servers.
     Tool::KubeControllerManager.path().await.unwrap();
     let example = Example::start(&t, "single_cluster", &[]);
     for step in ["the member is Ready", "the Service is back", "2 Pods run", "it is pruned"] {

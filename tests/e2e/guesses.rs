@@ -12,7 +12,7 @@ fn login(password: &str) -> Value {
     secret("login", json!({"password": password}))
 }
 
-/// The runs of hexadecimal digits in `text` that are long enough to be a digest, each as its last 10 digits.
+/// The last 10 digits of each run of hexadecimal digits in `text` that is long enough to be a digest.
 fn digests(text: &str) -> Vec<&str> {
     let runs = text.split(|character: char| !character.is_ascii_hexdigit());
     runs.filter(|run| run.len() >= 10).map(|run| &run[run.len() - 10..]).collect()

@@ -1,4 +1,4 @@
-//! What informers hold, and how they bear a refusal or a flood.
+//! What informers cache, and how they cope with a refusal or a flood of events.
 
 use serde_json::{Value, json};
 

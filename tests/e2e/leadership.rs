@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use crate::harness::*;
 
 pub const ELECT: [&str; 2] = ["--leader-elect=true", "--leader-elect-retry-period=300ms"];
-/// No test lasts this long, so whoever takes such a Lease over was given it.
+/// No test lasts this long. So if another manager gets such a Lease, the holder has released it.
 pub const LONG_TERM: [&str; 2] = ["--leader-elect-lease-duration=1h", "--leader-elect-renew-deadline=50m"];
 const SHORT_TERM: [&str; 2] = ["--leader-elect-lease-duration=5s", "--leader-elect-renew-deadline=4s"];
 
@@ -25,8 +25,8 @@ pub async fn led(term: [&str; 2]) -> Fixture {
     t
 }
 
-/// Another manager of the namespace, and all its requests to the hub, which it reaches as another user and by no relay.
-/// On the members it has the first manager's user and relay.
+/// A second manager of the namespace, and all its requests to the hub. It reaches the hub as another user, and not
+/// through a relay. On the members it uses the first manager's user and relay.
 async fn rival(t: &Fixture, flags: &[&str]) -> (Manager, AuditLog, chart::RightsCheck) {
     let name = format!("{}-rival", t.namespace);
     let site = Site::open(t.hub.cluster.clone(), &name).await;
@@ -100,7 +100,7 @@ async fn a_standby_that_has_missed_an_edit_does_not_undo_it_when_it_takes_over()
     standby.spawn(t.sandbox()).await;
     standby.wait_ready().await;
 
-    // Its Lease requests give up on a dead connection sooner than its watches do.
+    // The manager's Lease requests give up on a dead connection sooner than its watches do.
     site.relay.swallow();
     edit(&t, "second").await;
     let mark = t.mark();
@@ -136,7 +136,7 @@ async fn a_killed_leaders_lease_is_taken_over_whatever_its_timestamps_say() {
     assert!(successor.log().contains("standing by"));
 }
 
-/// The old leader never hears of the edit, so if it still wrote, it would put the first value back.
+/// The old leader never sees the edit. So if it still wrote, it would restore the first value.
 async fn assert_only_the_successor_writes(t: &Fixture, wake_old_leader: impl FnOnce()) {
     let (successor, _, _rights) = rival(t, &[]).await;
     wait_leads(&successor, &t.namespace).await;
@@ -246,7 +246,7 @@ async fn a_manager_of_all_namespaces_leads_those_in_use_and_lets_a_deleted_one_g
     tokio::join!(alone_in_a_namespace("sets", set), alone_in_a_namespace("registries", registry()));
     assert_eq!(t.hub.get(&merged(lease(), json!({"metadata": {"namespace": "default"}}))).await, None);
 
-    // With the Lease gone first, the letting go is left to a manager that does not lead.
+    // The Lease is deleted first, so a manager that does not lead has to remove the finalizers.
     t.manager.signal("STOP");
     let namespace = reference("v1", "Namespace", &t.namespace);
     t.hub.delete(&namespace).await;

@@ -120,7 +120,8 @@ async fn a_cluster_scoped_object_from_before_the_limit_stays_and_holds_up_nothin
     t.set_suspended("kept", None).await;
     t.wait_condition("kept", "Suspended", "False").await;
 
-    // Without the limit, what is listed is the Work's again, and what it dropped meanwhile is not.
+    // Once the limit is lifted, the Work owns the objects that it lists again. It does not own the objects that it
+    // dropped meanwhile.
     set_namespaces(&t, Value::Null).await;
     t.wait_condition("kept", "Applied", "True").await;
     set_namespaces(&t, json!([t.namespace])).await;

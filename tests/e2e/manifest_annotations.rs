@@ -1,8 +1,6 @@
-//! The annotations by which one manifest departs from its Work's settings.
+//! The annotations with which one manifest overrides its Work's settings.
 
-use fleetcast_actors::api::annotations::{
-    IGNORE_FIELDS, ON_CONFLICT, ON_DELETE, ON_DRIFT, ON_IMMUTABLE, ON_SUSPEND, STATUS_FIELDS,
-};
+use fleetcast_actors::api::annotations::ON_DELETE;
 use serde_json::{Value, json};
 
 use crate::harness::progress::*;

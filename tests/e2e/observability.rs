@@ -85,7 +85,7 @@ async fn the_alerts_the_dashboard_and_the_manual_name_what_a_real_scrape_has() {
     }
 }
 
-/// A log in which a member has been warned about, with text of a tenant's in the warning.
+/// A log with a warning about a member. The warning contains text that a tenant wrote.
 async fn log_with_a_warning(flags: &[&str]) -> (Fixture, String) {
     let t = Fixture::builder().flags(flags).start().await;
     let mut kubeconfig = json!(t.a.manager_access().kubeconfig());
@@ -114,7 +114,7 @@ async fn a_json_log_is_one_object_on_each_line_and_holds_no_credential_at_any_le
         (&json!("WARN"), &json!(format!("{}/a", t.namespace)))
     );
     let stored = t.hub.read(&secret("a", json!({}))).await;
-    // The last is how every PEM block begins in base64.
+    // The last string is the start of every PEM block in base64.
     for credential in [&stored["data"]["kubeconfig"].as_str().unwrap()[..40], "PRIVATE KEY", "LS0tLS1CRUdJTi"] {
         assert!(!log.contains(credential));
     }

@@ -57,7 +57,7 @@ async fn kubectl_delete(t: &Fixture, title: &str, cascade: &str) -> Result<(), S
     if output.status.success() { Ok(()) } else { Err(String::from_utf8_lossy(&output.stderr).into_owned()) }
 }
 
-/// One test, because it needs a hub with a garbage collector.
+/// These cases share one test, because they need a hub with a garbage collector.
 #[tokio::test]
 async fn cascade_orphan_keeps_the_objects_whether_or_not_a_manager_runs() {
     let t = Fixture::builder().hub_controllers().start().await;
@@ -72,7 +72,8 @@ async fn cascade_orphan_keeps_the_objects_whether_or_not_a_manager_runs() {
     for title in unwatched.titles() {
         kubectl_delete(&t, &title, "orphan").await.unwrap();
     }
-    // These have no cleanup finalizer, so they go. The garbage collector has then come to the earlier ones too.
+    // These have no cleanup finalizer, so they are deleted. By then the garbage collector has also handled the earlier
+    // objects.
     let empty_set = merged(work_set("new"), json!({"spec": {"clusterSelector": {}, "template": {}}}));
     for unheld in [t.new_work("new", json!({})), empty_set] {
         t.hub.create(&unheld).await;

@@ -55,7 +55,7 @@ async fn what_changed_during_an_outage_is_repaired_after_the_watch_position_has_
     let (crd, custom) = (widget_crd(&t.group()), widget(&t.group(), "custom", json!({"size": 1})));
     t.deliver("web", &[&edited, &deleted]).await;
     t.deliver("custom", &[&crd, &custom]).await;
-    // A kind that is not served keeps discovery being polled, so the restart falls in the middle of that.
+    // Discovery is polled while a kind is not served, so the restart happens in the middle of a discovery.
     t.create_work("waiting", json!({"manifests": [widget("absent.example.com", "waiting", json!({}))]})).await;
     t.wait_condition("waiting", "Applied", "False").await;
     let before = t.a.read(&custom).await;
@@ -83,7 +83,7 @@ async fn what_changed_during_an_outage_is_repaired_after_the_watch_position_has_
     assert!(!events.iter().any(|event| event["involvedObject"]["name"] == "custom"), "{events:#?}");
 }
 
-/// A real start passes through this state in some tens of milliseconds. Without the bindings, it lasts.
+/// A real server is in this state for some tens of milliseconds as it starts. Without the bindings, the state lasts.
 #[tokio::test]
 async fn a_member_that_denies_everything_as_it_does_while_starting_fails_no_work() {
     let t = Fixture::builder().private().start().await;
@@ -236,7 +236,7 @@ async fn a_hub_restored_in_any_order_changes_nothing_on_its_members() {
         t.start_manager().await;
         for object in order.iter().flat_map(|at| &backup[*at]) {
             let lost = json!({"uid": null, "resourceVersion": null, "managedFields": null, "ownerReferences": null});
-            // A set that was restored first may have made its Work again already.
+            // If the set was restored first, it may already have created its Work again.
             let created = t.hub.try_create(&merged(object.clone(), json!({"metadata": lost, "status": null}))).await;
             assert!(created.is_ok() || object["kind"] == "Work" && t.hub.get(object).await.is_some(), "{created:?}");
         }

@@ -1,4 +1,4 @@
-//! An object has one owning Work, and what is not ours is left alone.
+//! An object has one owning Work, and an object that no Work owns is left alone.
 
 use serde_json::json;
 
@@ -74,7 +74,7 @@ async fn a_request_planned_on_a_stale_view_harms_no_stranger() {
     t.deliver("deleted", &[&ours("deleted")]).await;
     t.settle().await;
 
-    // The manager hears nothing of the strangers until it has sent its requests.
+    // The manager does not see the foreign objects until it has sent its requests.
     t.a.relay.hold();
     let mut strangers = Vec::new();
     for name in ["created", "deleted", "updated"] {

@@ -58,7 +58,7 @@ async fn the_quick_start_works_as_written() {
     let output = File::create(&log).unwrap();
     let mut command = terminal.command(&format!("exec {start}"));
     command.stdin(Stdio::null()).stdout(output.try_clone().unwrap()).stderr(output);
-    // Started this way, it ends with the tests even if they are killed.
+    // A process that the sandbox starts ends with the tests, even if the tests are killed.
     let mut sandbox = Killed(shared_sandbox().await.spawn(&mut command).unwrap());
     let read_log = async || fs::read_to_string(&log).unwrap();
     let said = eventually("the sandbox", read_log, |said| said.contains("is ready") || said.contains("error:")).await;

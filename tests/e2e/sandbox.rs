@@ -41,7 +41,7 @@ async fn watch(api: &Api<ConfigMap>) -> BoxStream<'static, kube::Result<WatchEve
     api.watch(&WatchParams::default().disable_bookmarks(), &now).await.expect("watch").boxed()
 }
 
-/// A stalled request never ends, so a slow machine cannot make this wrong.
+/// A stalled request never ends, so a slow machine cannot make this test fail.
 async fn stalls(request: impl Future) -> bool {
     tokio::time::timeout(Duration::from_millis(300), request).await.is_err()
 }
@@ -146,7 +146,7 @@ async fn a_relay_cuts_holds_swallows_and_restores() {
 #[tokio::test]
 async fn a_cluster_freezes_stops_and_restarts_with_its_data() {
     let start = Sandbox::builder().cluster("solo").etcd_request_limit(200_000).start();
-    // On a runtime that ends at once: the sandbox must not need it.
+    // Start on a runtime that ends at once, to show that the sandbox does not need that runtime.
     let elsewhere = || tokio::runtime::Runtime::new().unwrap().block_on(start);
     let sandbox = tokio::task::spawn_blocking(elsewhere).await.unwrap().unwrap();
     let site = Site::open(sandbox.cluster("solo").unwrap(), "default").await;
@@ -220,7 +220,7 @@ async fn nothing_is_left_after_the_parent_is_killed() {
         let sandbox = Sandbox::builder().cluster(ClusterOptions::new("solo").without_audit()).start().await.unwrap();
         sandbox.cluster("solo").unwrap().freeze().unwrap();
         println!("\nsandbox={}", sandbox.dir().display());
-        // Returns only if the test that runs this one has gone.
+        // This returns only if the parent test has gone.
         std::io::stdin().read_line(&mut String::new()).unwrap();
         return;
     }

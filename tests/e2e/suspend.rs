@@ -1,6 +1,6 @@
 //! Suspension where the test plays the member's controllers and operators.
 
-use fleetcast_actors::api::annotations::{IGNORE_FIELDS, ON_SUSPEND, RESUME, SUSPENDED};
+use fleetcast_actors::api::annotations::{RESUME, SUSPENDED};
 use serde_json::{Value, json};
 
 use crate::harness::progress::*;
@@ -238,7 +238,8 @@ async fn a_scaler_that_fights_a_suspension_is_reported_and_gets_its_field_back()
 #[tokio::test]
 async fn a_resumed_object_is_what_it_would_have_been_without_the_suspension() {
     let t = Fixture::new().await;
-    // Each Work gets the same edits, and only the second is suspended. The third edit drops what suspending touched.
+    // Both Works get the same edits, and only the second Work is suspended. The third edit drops the fields that the
+    // suspension changed.
     let manifests = |work: &str, edition: u32| {
         let name = |role| format!("{work}-{role}");
         let image = format!("app:{edition}");

@@ -8,7 +8,7 @@ use crate::harness::*;
 
 const STATES: [&str; 4] = ["Running", "Suspending", "Suspended", "Resuming"];
 
-/// The Work that is kept in `state`, and its one Deployment, have this name.
+/// The name of the Work that is kept in `state`, and of that Work's Deployment.
 fn name(state: &str) -> String {
     state.to_lowercase()
 }
@@ -40,7 +40,7 @@ async fn refuse_resuming_what_is_held(t: &Fixture) {
     eventually("the policy to hold", try_to_resume, |refused| *refused).await;
 }
 
-/// A Work in each state. The member keeps each where it is.
+/// One Work in each state. The member keeps each Work from leaving its state.
 async fn one_work_in_each_state() -> Fixture {
     let t = Fixture::new().await;
     refuse_resuming_what_is_held(&t).await;
@@ -59,7 +59,7 @@ async fn one_work_in_each_state() -> Fixture {
     t
 }
 
-/// Each Work is in its state with this image, and only the running one has replicas.
+/// Asserts that each Work is in its state with this image, and that only the running Work has replicas.
 async fn assert_each_stays(t: &Fixture, replicas: u32, image: &str) {
     for state in STATES {
         t.wait_state(&name(state), state).await;

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::harness::progress::*;
 use crate::harness::*;
 
-/// Each is named for the label of its Pods.
+/// Each workload's name is also the label of its Pods.
 fn workloads() -> [Value; 5] {
     let replicated = |kind, name| merged(workload(kind, name), json!({"spec": {"replicas": 2}}));
     [
@@ -22,7 +22,7 @@ fn workloads() -> [Value; 5] {
 
 const POD_COUNTS: [(&str, usize); 5] = [("agent", 2), ("cache", 1), ("db", 2), ("import", 1), ("web", 2)];
 
-/// It is not due while a test runs, but for one moment in four years.
+/// This schedule is due only once in four years, so it does not fire during a test.
 fn cron_job(name: &str) -> Value {
     let spec = json!({"schedule": "7 3 29 2 *", "jobTemplate": {"spec": job(name)["spec"]}});
     merged(reference("batch/v1", "CronJob", name), json!({"spec": spec}))

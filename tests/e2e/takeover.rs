@@ -7,14 +7,14 @@ use crate::leadership::{ELECT, LONG_TERM, led, settings, wait_leads};
 
 const WATCHED: [&str; 4] = ["memberclusters", "secrets", "works", "worksets"];
 
-/// A standby with a user of its own on the hub, whose rights decide which of its watches work.
+/// A standby with its own user on the hub. That user's rights decide which of the standby's watches work.
 struct Laggard {
     manager: Manager,
     site: Site,
 }
 
 impl Laggard {
-    /// It has seen all that the hub holds now, and hears no more of `resource`.
+    /// The standby has seen all that the hub holds now, and gets no further event for `resource`.
     async fn missing(t: &Fixture, resource: &str) -> Self {
         let name = format!("{}-rival", t.namespace);
         let site = Site::open(t.hub.cluster.clone(), &name).await;
@@ -71,7 +71,7 @@ async fn wait_set_on(t: &Fixture, members: usize) {
     t.hub.wait(&work_set("set"), "to be ready", is_ready).await;
 }
 
-/// The takeover changes nothing, and once the standby has caught up, it rolls out an edit.
+/// Asserts that the takeover changes nothing, and that the standby rolls out an edit once it has caught up.
 async fn assert_set_is_left_as_it_is(t: &Fixture, standby: &Laggard, selector: Value, members: usize) {
     t.settle().await;
     let (mark, mut requests) = (t.mark(), standby.site.audit());

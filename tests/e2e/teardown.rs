@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::harness::*;
 
-/// Delivers an object, makes the mistake, and checks that the Work goes and the member hears nothing of it.
+/// Delivers an object and makes the mistake. Checks that the Work is deleted, and that the member is not touched.
 async fn assert_harmless(t: &Fixture, name: &str, mistake: impl AsyncFnOnce()) {
     let settings = config_map(name, json!({}));
     t.deliver(name, &[&settings]).await;
@@ -16,7 +16,7 @@ async fn assert_harmless(t: &Fixture, name: &str, mistake: impl AsyncFnOnce()) {
     assert_eq!(t.a.read(&settings).await, before);
 }
 
-/// One test, because each part needs a hub that it may break.
+/// These cases share one test, because each needs a hub that it may break.
 #[tokio::test]
 async fn deleting_the_work_crd_or_the_hub_namespace_leaves_members_alone() {
     let t = Fixture::builder().hub_controllers().start().await;
@@ -44,7 +44,8 @@ async fn deleting_the_work_crd_or_the_hub_namespace_leaves_members_alone() {
     t.wait_condition("bereft", "Applied", "True").await;
     let namespace = reference("v1", "Namespace", &t.namespace);
     let delete_the_namespace_while_down = async || {
-        // With its Secret kept, nothing but the safeguard stands between the manager and the member.
+        // This member's Secret is kept, so only the teardown check keeps the manager from deleting the member's
+        // objects.
         let credentials = reference("v1", "Secret", "a");
         t.hub.patch(&credentials, json!({"metadata": {"finalizers": ["example.com/keep"]}})).await;
         t.manager.kill();

@@ -31,14 +31,14 @@ struct Writes {
 struct Proxy {
     /// Answers the first write with 429 and this `Retry-After`.
     retry_after: Option<u64>,
-    /// Holds writes until this many have been in flight at once, and then a little longer, for more to arrive.
+    /// Delays writes until this many are in flight at once. It then waits a little longer, in case more arrive.
     hold_for: usize,
     writes: watch::Sender<Writes>,
     replies: Mutex<Vec<u8>>,
 }
 
 impl Proxy {
-    /// Returns a kubeconfig that leads through it.
+    /// Returns a kubeconfig that connects through the proxy.
     async fn start(self, site: &Site) -> (Arc<Self>, String) {
         let identity = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).expect("make a certificate");
         let key = PrivateKeyDer::Pkcs8(identity.signing_key.serialize_der().into());
@@ -152,7 +152,7 @@ async fn a_member_never_has_more_writes_in_flight_than_its_budget() {
 
 #[tokio::test]
 async fn an_edit_takes_its_work_out_of_the_queue_for_routine_passes() {
-    // Routine passes get one of the two turns.
+    // Routine passes get one of the two reconcile slots.
     let t = Fixture::builder().flags(&["--member-concurrency=2", "--actors-endpoint"]).start().await;
     let [repaired, edited] = ["repaired", "edited"].map(|name| config_map(name, json!({"value": "old"})));
     t.deliver("repaired", &[&repaired]).await;
@@ -186,7 +186,7 @@ async fn the_hub_sends_the_manager_only_the_secrets_that_its_resources_name() {
     t.start_manager().await;
     t.hub.create(&secret("watched", password)).await;
     eventually("word of the new Secret", async || received(r#""name":"watched""#), |seen| *seen).await;
-    // Naming a Secret of another type as a source of manifests must not read it either.
+    // If `manifestsFrom` names a Secret of another type, the manager must not read that Secret either.
     t.create_work("sly", json!({"manifestsFrom": [{"secretRef": {"name": "listed"}}]})).await;
     t.wait_condition("sly", "Applied", "False").await;
     t.settle().await;

@@ -1,6 +1,7 @@
 //! No write without a change, as the servers' audit logs show it.
 //!
-//! Time appears here only as a bound on how often the manager may act, which a slow machine cannot break.
+//! These tests use time only as an upper bound on how often the manager acts. A slow machine cannot exceed such a
+//! bound.
 
 use std::time::{Duration, Instant};
 
@@ -100,11 +101,12 @@ async fn a_failing_object_is_backed_off_whatever_wakes_its_work_but_an_edit_runs
         tries()
     };
     eventually("four tries", wake_it, |tries| *tries >= 4).await;
-    // Pauses of 0.5, 1 and 2 s, each less a fifth.
+    // The pauses are 0.5, 1 and 2 s, each shortened by up to 20% of jitter.
     assert!(began.elapsed() >= Duration::from_millis(2800), "{:#?}", mark.writes());
     assert_eq!(mark.writes().iter().filter(|write| write.subresource == "status" && write.name == "app").count(), 1);
 
-    // Had it waited for its next try, the first status of the new generation would still quote the old value.
+    // If the Work had waited for its next retry, the first status of the new generation would still quote the old
+    // value.
     t.edit_work("app", json!({"manifests": [scaled(-2), good]})).await;
     let edited = t.wait_condition("app", "Applied", "False").await;
     assert!(says(entry(&edited, "bad"), "Invalid value: -2"), "{edited}");

@@ -33,7 +33,7 @@ impl Team {
         Account::of(&self.t.hub, "east", &self.t.a).await
     }
 
-    /// Asserts `spec.namespaces` and all bindings. No namespaces is the whole cluster.
+    /// Asserts `spec.namespaces` and all bindings. An empty list of namespaces means the whole cluster.
     async fn assert_rights(&self, role: &str, namespaces: &[&str]) {
         let namespaces: Vec<_> = namespaces.iter().map(|name| name.replace('@', &self.t.namespace)).collect();
         let first = if namespaces.is_empty() { format!("*:{role}") } else { ID.to_owned() };
@@ -171,7 +171,7 @@ async fn joining_again_without_the_flag_widens_nothing_whatever_was_edited() {
     team.join("").await.succeeds();
     team.assert_rights("edit", &["@"]).await;
 
-    // With no binding and no list left, the ServiceAccount still says what it was given.
+    // Even with no binding and no list of namespaces left, the ServiceAccount still records which rights it was given.
     team.set_by_hand(Value::Null).await;
     t.a.delete(&rbac("RoleBinding", &team.account().await.name)).await;
     team.join("").await.succeeds();

@@ -1,4 +1,4 @@
-//! Accounts that another hub, or an earlier one, has on a member.
+//! The accounts that another hub, or an earlier hub, has on a member.
 
 use fleetcast_actors::api::MemberCluster;
 use kube::CustomResourceExt;
@@ -97,7 +97,7 @@ async fn an_account_of_the_first_release_keeps_its_token_and_its_role() {
     assert_eq!(account.annotations().await["fleetcast.io/member"], "east");
     account.assert_valid().await;
 
-    // A hub that is restored at another address has the account and the token of the lost one.
+    // A hub that is restored at another address has the lost hub's account and token.
     let moved = json!({"metadata": {"annotations": {"fleetcast.io/hub": "https://lost.example.com"}}});
     account.member.patch(&account.reference(), moved).await;
     let ran = t.cli(&join).await.succeeds();
@@ -105,7 +105,8 @@ async fn an_account_of_the_first_release_keeps_its_token_and_its_role() {
     account.member.delete(&reference("v1", "Secret", &format!("{}-token", account.name))).await;
     t.cli(&join).await.succeeds();
     let rotated = Account::of(&t.hub, "east", &t.a).await;
-    // The sandbox's signatures are random. With an RSA key, as most clusters have, equal claims are an equal token.
+    // The sandbox's signatures are random. Most clusters sign with an RSA key, and then equal claims give an equal
+    // token.
     assert_ne!(rotated.claims, account.claims);
     rotated.assert_valid().await;
     assert_eq!(rotated.bindings().await, ["*:view"]);

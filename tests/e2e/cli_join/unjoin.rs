@@ -47,7 +47,7 @@ impl Fleet {
         }
     }
 
-    /// The hub has nothing of `east` left, the token is revoked, and the set goes on with `b`.
+    /// Asserts that `east` is gone from the hub, that its token is revoked, and that the set still runs on `b`.
     async fn assert_unjoined(&self) {
         let t = &self.t;
         t.hub.wait_gone(&member_cluster("east")).await;
@@ -169,13 +169,13 @@ async fn keep_does_not_end_the_wait_of_an_object_that_is_to_be_handed_over() {
     let settings = config_map("settings", json!({}));
     t.cli_apply("old --cluster east --wait", &[&settings]).await.succeeds();
     let before = t.a.read(&settings).await;
-    // The set halts on `b`, so its turn on `east` never comes.
+    // The rollout halts on `b`, so it never reaches `east`.
     t.cli_apply("site --selector env=prod --max-concurrent 1", &[&settings, &broken()]).await.succeeds();
     t.hub.wait(&work_set("site"), "to halt", |set| condition(set, "RolledOut")["reason"] == "Halted").await;
     t.hub.delete(&work("old")).await;
     t.wait_entry_says("old", "settings", "site").await;
 
-    // While the manager cannot learn of the request to orphan, the member must not be deleted.
+    // The member must not be deleted until the manager has seen the request to orphan.
     t.hub.relay.hold();
     fleet.unjoin("--keep --timeout 1s").await.fails_with("work/old: waiting for the manager");
     assert_eq!(t.hub.read(&member_cluster("east")).await["metadata"]["deletionTimestamp"], Value::Null);

@@ -66,7 +66,7 @@ async fn one_trait_teaches_a_kind_its_health_status_suspension_and_sum() {
     t.a.wait(&database, "to be as it was", |live| live["spec"] == database["spec"]).await;
 }
 
-/// Panics on the object `poison` until it is cured.
+/// Panics on the object `poison`, until the test turns that off.
 #[derive(Clone, Default)]
 struct Allergy {
     cured: Arc<AtomicBool>,
@@ -104,7 +104,7 @@ async fn a_panic_in_the_rules_fails_one_object_visibly_and_is_retried() {
     host.wait_for("web", READY).await;
 }
 
-/// Logs its life and what it sees, stops at the object `stop`, and has an allergy.
+/// Logs its start, its end and its events. It stops at the object `stop`, and can be made to panic.
 struct Watcher {
     member: String,
     allergy: Allergy,
@@ -135,7 +135,7 @@ impl StreamHandler<Event> for Watcher {
         }
     }
 
-    /// It goes on without its stream, so that only the runtime can end it.
+    /// The actor keeps running after its stream ends, so that only the runtime can stop the actor.
     fn finished(&mut self, _: &mut Context<Self>) {}
 }
 
@@ -166,7 +166,7 @@ async fn a_members_actor_is_restarted_after_a_panic_and_stays_stopped_once_its_m
     allergy.cured.store(true, SeqCst);
     logs("b saw poison", 1).await;
 
-    // A Work that names the member keeps its Cluster actor, which must not keep the host's.
+    // The Cluster actor stays while a Work names the member. The host's actor must stop all the same.
     let mut waiting = host.spec(&[]);
     waiting.cluster = "b".into();
     host.hub.submit("waiting", waiting).await.unwrap();

@@ -33,7 +33,8 @@ async fn a_hub_serves_one_runtime_at_a_time_and_shutdown_deletes_nothing() {
     assert_eq!(t.a.read(&settings).await["data"]["mode"], "fast");
 }
 
-/// Counting threads and descriptors takes a process in which nothing else runs, so the test runs itself again.
+/// Threads and descriptors can be counted only in a process that runs nothing else. So the test runs itself in a new
+/// process.
 #[cfg(target_os = "linux")]
 #[test]
 fn starting_and_stopping_twice_leaves_no_thread_or_descriptor() {
@@ -74,7 +75,8 @@ fn starting_and_stopping_twice_leaves_no_thread_or_descriptor() {
             fleet.shutdown().await;
             (fleet, subscription)
         };
-        // These are kept, to show that it is the shutdown that lets go. A hub would keep its host's tokio descriptors.
+        // Keep these handles, to show that the shutdown itself frees the resources. A hub is not kept, since it would
+        // hold the descriptors of the host's tokio runtime.
         stopped.push(host.enable_all().build().unwrap().block_on(run));
         runtime.block_on(eventually(&format!("the counts {before:?}"), &held, |now| *now == before));
     }

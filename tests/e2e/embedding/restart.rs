@@ -1,4 +1,4 @@
-//! The store for intent, and what it keeps true across a restart of the host.
+//! The `IntentStore`, and what it preserves across a restart of the host.
 
 use std::collections::BTreeMap;
 
@@ -34,7 +34,7 @@ async fn a_restart_keeps_what_is_submitted_again_and_cleans_up_the_rest_only_whe
     host.hub.submit_suspended("asleep", host.spec(&[&asleep])).await.unwrap();
     host.wait_for("asleep", APPLIED).await;
     host.stop().await;
-    // With no runtime to carry it out, this is as if the host had crashed just after the call.
+    // No runtime acts on the call, so this is as if the host had crashed just after the call.
     InProcessHub::open(FileStore::new(t.file("state"))).await.unwrap().abandon("left").await.unwrap();
     t.a.delete(&once).await;
     let uids = async || [&t.a.read(&kept).await, &t.a.read(&moved).await].map(|live| live["metadata"]["uid"].clone());
@@ -100,7 +100,7 @@ async fn a_restart_with_nothing_changed_writes_nothing_and_trusts_no_old_status(
     t.a.read(&settings).await;
 }
 
-/// Fails each save of a record that holds the text in `refuses`, and counts those.
+/// Fails each save of a record that contains the text in `refuses`, and counts those failures.
 #[derive(Clone, Default)]
 struct PickyStore {
     records: MemoryStore,

@@ -1,4 +1,4 @@
-//! Following a kind across the fleet.
+//! Watching a kind across the fleet.
 
 use std::sync::Arc;
 

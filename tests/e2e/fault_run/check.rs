@@ -1,4 +1,4 @@
-//! Compares the servers with the model. It reads the members itself, and believes no status.
+//! Compares the servers with the model. The check reads the members directly, and trusts no status.
 
 use std::collections::BTreeMap;
 
@@ -6,20 +6,20 @@ use serde_json::{Value, json};
 
 use super::{
     MEMBERS, World,
-    model::{Bundle, Model, Place, SET, place},
+    model::{Bundle, MemberObject, Model, SET, member_object},
 };
 use crate::harness::*;
 
 const KINDS: [(&str, &str); 3] = [("v1", "ConfigMap"), ("v1", "ServiceAccount"), ("apps/v1", "Deployment")];
 
-type Objects = BTreeMap<Place, Value>;
+type Objects = BTreeMap<MemberObject, Value>;
 
 async fn live_objects(world: &World) -> Objects {
     let mut objects = Objects::new();
     for member in 0..MEMBERS.len() {
         for (api_version, kind) in KINDS {
             let found = world.member(member).list(api_version, kind).await;
-            objects.extend(found.into_iter().map(|object| (place(member, &object), object)));
+            objects.extend(found.into_iter().map(|object| (member_object(member, &object), object)));
         }
     }
     objects
@@ -38,7 +38,7 @@ pub struct Checker {
 impl Checker {
     pub async fn start(world: &World) -> Self {
         for member in 0..MEMBERS.len() {
-            // As a controller copies marks to its children.
+            // A controller can copy marks to its children in this way.
             let owner = format!("fleetcast/{}/work-{member}", world.t.namespace);
             let copied = annotated(config_map("copied-mark", json!({})), "fleetcast.io/owner", &owner);
             for bystander in [copied, deployment("bystander", 1), reference("v1", "ServiceAccount", "bystander")] {
@@ -52,9 +52,10 @@ impl Checker {
         retry("the members and the statuses to be right", async || self.compare(world, models).await).await;
         world.t.settle_via(&MEMBERS).await;
         let live = retry("all to be right still", async || self.compare(world, models).await).await;
-        let had_cause = |place: &Place| models.iter().any(|model| model.replaceable.contains(place));
-        for (place, before) in self.delivered.iter().filter(|(place, _)| !had_cause(place)) {
-            assert_eq!(uid(&live[place]), uid(before), "{place:?} was replaced without a cause");
+        let had_cause =
+            |member_object: &MemberObject| models.iter().any(|model| model.replaceable.contains(member_object));
+        for (member_object, before) in self.delivered.iter().filter(|(member_object, _)| !had_cause(member_object)) {
+            assert_eq!(uid(&live[member_object]), uid(before), "{member_object:?} was replaced without a cause");
         }
         models.iter_mut().for_each(Model::note_check);
         self.delivered = live;
@@ -63,25 +64,27 @@ impl Checker {
     async fn compare(&self, world: &World, models: &[Model; 2]) -> Result<Objects, String> {
         let mut live = live_objects(world).await;
         let wanted: BTreeMap<_, _> = models.iter().flat_map(Model::objects).collect();
-        for (place, bystander) in &self.bystanders {
-            assert_eq!(live.remove(place).as_ref(), Some(bystander), "a bystander was touched");
+        for (member_object, bystander) in &self.bystanders {
+            assert_eq!(live.remove(member_object).as_ref(), Some(bystander), "a bystander was touched");
         }
-        for (place, (manifest, suspended)) in &wanted {
-            let object = live.get_mut(place).ok_or_else(|| format!("{place:?} is missing"))?;
+        for (member_object, (manifest, suspended)) in &wanted {
+            let object = live.get_mut(member_object).ok_or_else(|| format!("{member_object:?} is missing"))?;
             let replicas =
                 if *suspended && manifest["kind"] == "Deployment" { &json!(0) } else { &manifest["spec"]["replicas"] };
             let right = ["data", "automountServiceAccountToken"].iter().all(|field| object[field] == manifest[field])
                 && object["spec"]["replicas"] == *replicas
                 && (object["metadata"]["annotations"]["fleetcast.io/suspended"] == "true") == *suspended;
-            require(right, || format!("{place:?} is {object}, and should be {manifest}, suspended: {suspended}"))?;
+            require(right, || {
+                format!("{member_object:?} is {object}, and should be {manifest}, suspended: {suspended}")
+            })?;
             if manifest["kind"] == "Deployment"
                 && object["status"]["observedGeneration"] != object["metadata"]["generation"]
             {
-                *object = world.member(place.0).mark_ready(manifest).await;
+                *object = world.member(member_object.0).mark_ready(manifest).await;
             }
         }
-        // After the workloads have been marked as rolled out, since a prune waits for that.
-        if let Some(leaked) = live.keys().find(|place| !wanted.contains_key(*place)) {
+        // This comes after the workloads are marked as rolled out, since a prune waits for the rollout.
+        if let Some(leaked) = live.keys().find(|member_object| !wanted.contains_key(*member_object)) {
             return Err(format!("{leaked:?} has leaked: {}", live[leaked]));
         }
         for (hub, model) in world.hubs().into_iter().zip(models) {
@@ -108,16 +111,16 @@ async fn compare_statuses(hub: &Site, model: &Model, live: &Objects) -> Result<(
         let entries = work["status"]["manifests"].as_array().map_or(&[][..], Vec::as_slice);
         let (listed, unrecorded) = entries.split_at(bundle.manifests.len().min(entries.len()));
         let entry_is_true = |(entry, manifest): (&Value, &Value)| {
-            let object = &live[&place(member, manifest)];
+            let object = &live[&member_object(member, manifest)];
             entry["uid"] == uid(object) && entry["applied"] == true && entry["status"] == object["status"]
         };
         let owner = format!("fleetcast/{}/{}", hub.namespace, work["metadata"]["name"].as_str().unwrap());
-        let of_the_other_hub = live.iter().filter(|(place, object)| {
-            place.0 == member
-                && !own.contains_key(place)
+        let of_the_other_hub = live.iter().filter(|(member_object, object)| {
+            member_object.0 == member
+                && !own.contains_key(member_object)
                 && object["metadata"]["annotations"]["fleetcast.io/owner"] == owner
         });
-        // A Work watches only the kinds that it has had, so it need not see all of them.
+        // A Work watches only the kinds that it has listed at some time, so it may not see every object.
         let of_the_other_hub: Vec<&Value> = of_the_other_hub.map(|(_, object)| &object["metadata"]["name"]).collect();
         let is_true = listed.len() == bundle.manifests.len()
             && listed.iter().zip(&bundle.manifests).all(entry_is_true)

@@ -25,7 +25,7 @@ enum Action {
     RestartSecondManager,
     Tamper,
     KillManager,
-    /// It stays down until the next kill, or the end of the round.
+    /// The manager stays down until the next kill, or the end of the round.
     StopManager,
     FreezeMember,
     FreezeHub,
@@ -62,7 +62,8 @@ const DECK: [(Action, usize); 20] = [
 ];
 
 struct World {
-    /// Its Works have the same names as those of the fixture's hub, and other objects. It is dropped before the servers.
+    /// The second hub's Works have the same names as those of the fixture's hub, but other objects. It is dropped
+    /// before the servers.
     second: SecondHub,
     t: Fixture,
     c: Site,
@@ -143,7 +144,7 @@ async fn whatever_breaks_every_object_and_status_ends_up_right() {
         random.shuffle(&mut deck);
         for action in &deck {
             world.play(*action, &mut models, &mut random).await;
-            // Not a wait for anything: it spreads the faults over the moments of the manager's work.
+            // This sleep waits for nothing. It makes the faults hit different moments of the manager's work.
             tokio::time::sleep(Duration::from_millis(random.u64(..150))).await;
         }
         (0..=MEMBERS.len()).for_each(|site| world.heal(site));

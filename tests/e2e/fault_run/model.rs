@@ -1,4 +1,4 @@
-//! What the run has asked of one hub, kept apart from anything that its manager says.
+//! What the run has asked of one hub. The model uses nothing that the hub's manager reports.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -18,14 +18,14 @@ pub struct Bundle {
     pub name: String,
     pub manifests: Vec<Value>,
     pub suspended: bool,
-    /// The hub has an edit that drops all of `manifests` for one that the member refuses.
+    /// The hub has an edit that replaces all of `manifests` with one manifest that the member refuses.
     is_refused: bool,
 }
 
 /// A member, and an object's kind and name.
-pub type Place = (usize, String, String);
+pub type MemberObject = (usize, String, String);
 
-pub fn place(member: usize, object: &Value) -> Place {
+pub fn member_object(member: usize, object: &Value) -> MemberObject {
     let [kind, name] = [&object["kind"], &object["metadata"]["name"]].map(|text| text.as_str().unwrap().to_owned());
     (member, kind, name)
 }
@@ -38,7 +38,7 @@ pub enum Change {
     RenameWork,
     /// Moves an object to another Work of the same member.
     Move,
-    /// It stands until the bundle's next change, or the end of the round.
+    /// The edit stays until the bundle's next change, or the end of the round.
     RefusedEdit,
 }
 
@@ -48,10 +48,10 @@ pub struct Model {
     /// By slot, the kinds and names from which its bundle is drawn.
     pools: Vec<Vec<(&'static str, String)>>,
     edits: u32,
-    /// The objects that have changed their Work since the last check, and whose hand-over may be still to come.
-    moved: BTreeSet<Place>,
-    /// The objects that have had a cause to be replaced since the last check.
-    pub replaceable: BTreeSet<Place>,
+    /// The objects that have moved to another Work since the last check. Their hand-over may not have happened yet.
+    moved: BTreeSet<MemberObject>,
+    /// The objects that may rightly have been replaced since the last check.
+    pub replaceable: BTreeSet<MemberObject>,
 }
 
 impl Model {
@@ -80,10 +80,13 @@ impl Model {
     }
 
     /// Each object that should exist, its manifest, and whether it should be suspended.
-    pub fn objects(&self) -> BTreeMap<Place, (Value, bool)> {
+    pub fn objects(&self) -> BTreeMap<MemberObject, (Value, bool)> {
         let bundles = self.works().chain((0..MEMBERS.len()).map(|member| (member, self.set())));
         let objects = bundles.flat_map(|(member, bundle)| {
-            bundle.manifests.iter().map(move |manifest| (place(member, manifest), (manifest.clone(), bundle.suspended)))
+            bundle
+                .manifests
+                .iter()
+                .map(move |manifest| (member_object(member, manifest), (manifest.clone(), bundle.suspended)))
         });
         objects.collect()
     }
@@ -127,10 +130,10 @@ impl Model {
             _ => self.change_ordinarily(hub, slot, random).await,
         }
         let after = self.objects();
-        self.replaceable.extend(before.into_keys().filter(|place| !after.contains_key(place)));
+        self.replaceable.extend(before.into_keys().filter(|member_object| !after.contains_key(member_object)));
     }
 
-    /// Takes back each refused edit. The check then finds out whether one of them cost an object.
+    /// Reverts each refused edit. The check then shows whether such an edit caused an object to be deleted.
     pub async fn mend(&mut self, hub: &Site) {
         let refused: Vec<usize> = self.bundles.iter().filter(|(_, it)| it.is_refused).map(|(slot, _)| *slot).collect();
         for slot in refused {
@@ -151,7 +154,7 @@ impl Model {
         let spec = json!({"cluster": MEMBERS[slot % MEMBERS.len()], "defaultNamespace": hub.namespace, "manifests": bundle.manifests});
         match hub.try_create(&merged(work(&bundle.name), json!({"spec": spec}))).await {
             Ok(_) => drop(self.bundles.insert(slot, bundle)),
-            // Its namesake is still being deleted.
+            // An earlier Work of this name is still being deleted.
             Err(kube::Error::Api(status)) if status.code == 409 => return false,
             Err(error) => panic!("cannot create {}: {error}", bundle.name),
         }
@@ -194,12 +197,13 @@ impl Model {
 
     async fn rename_work(&mut self, hub: &Site, slot: usize) {
         let (old, manifests) = (self.resource(slot), self.bundles[&slot].manifests.clone());
-        let places: Vec<Place> = manifests.iter().map(|manifest| place(slot % MEMBERS.len(), manifest)).collect();
+        let member_objects: Vec<MemberObject> =
+            manifests.iter().map(|manifest| member_object(slot % MEMBERS.len(), manifest)).collect();
         let suffix = if self.bundles[&slot].name.ends_with("-renamed") { "" } else { "-renamed" };
         if self.create(hub, slot, Bundle { name: format!("work-{slot}{suffix}"), manifests, ..Bundle::default() }).await
         {
             hub.delete(&old).await;
-            self.moved.extend(places);
+            self.moved.extend(member_objects);
         }
     }
 
@@ -219,7 +223,7 @@ impl Model {
         let index = self.pools[from].iter().position(|(_, name)| manifest["metadata"]["name"] == *name).unwrap();
         let item = self.pools[from].remove(index);
         self.pools[to].push(item);
-        self.moved.insert(place(member, &manifest));
+        self.moved.insert(member_object(member, &manifest));
         self.bundle(from).manifests.retain(|other| *other != manifest);
         self.bundle(to).manifests.push(manifest);
         self.write(hub, to).await;
@@ -228,9 +232,11 @@ impl Model {
 
     async fn refuse(&mut self, hub: &Site, slot: usize) {
         self.bundle(slot).is_refused = true;
-        // Until its hand-over, an object is its old Work's, and that may prune it once this Work stops listing it.
-        let places = self.bundles[&slot].manifests.iter().map(|manifest| place(slot % MEMBERS.len(), manifest));
-        self.replaceable.extend(places.filter(|place| self.moved.contains(place)));
+        // The old Work owns an object until the hand-over. If this Work stops listing the object before then, the old
+        // Work may prune it.
+        let member_objects =
+            self.bundles[&slot].manifests.iter().map(|manifest| member_object(slot % MEMBERS.len(), manifest));
+        self.replaceable.extend(member_objects.filter(|member_object| self.moved.contains(member_object)));
         // The fault is in a field that a suspension does not rewrite.
         let name = format!("{}-refused", self.pools[slot][0].1);
         let invalid = merged(deployment(&name, 1), json!({"spec": {"minReadySeconds": -1}}));
@@ -239,14 +245,15 @@ impl Model {
 
     /// Scales or deletes one of the member's objects by hand.
     pub async fn tamper(&mut self, member: usize, site: &Site, random: &mut Rng) {
-        let objects: Vec<_> = self.objects().into_iter().filter(|(place, _)| place.0 == member).collect();
-        let Some((place, (manifest, _))) = random.choice(objects) else { return };
+        let objects: Vec<_> =
+            self.objects().into_iter().filter(|(member_object, _)| member_object.0 == member).collect();
+        let Some((member_object, (manifest, _))) = random.choice(objects) else { return };
         if manifest["kind"] == "Deployment" && random.bool() {
-            // It may not have arrived yet.
+            // The object may not have been created yet.
             site.try_patch(&manifest, Some("scale"), json!({"spec": {"replicas": 9}})).await.ok();
         } else {
             site.delete(&manifest).await;
-            self.replaceable.insert(place);
+            self.replaceable.insert(member_object);
         }
     }
 }

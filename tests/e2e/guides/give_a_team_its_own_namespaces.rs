@@ -1,4 +1,4 @@
-//! Two teams on one hub and one member. Each delivers its bundle, and reaches nothing of the other's.
+//! Two teams share one hub and one member. Each team delivers its bundle, and can reach nothing of the other team's.
 
 use fleetcast_actors::sandbox::Access;
 use serde_json::{Value, json};
@@ -65,7 +65,8 @@ impl Team {
         }
     }
 
-    /// Applies the manifests as a Work of this name, and asserts that each fails and shows nothing of `other`.
+    /// Applies the manifests as a Work of this name. Asserts that each manifest fails, and that the status reveals
+    /// nothing of `other`.
     async fn assert_not_delivered(&mut self, name: &str, on_conflict: &str, manifests: &[Value], other: &Team) {
         self.terminal.write("attempt.yaml", json!({"apiVersion": "v1", "kind": "List", "items": manifests}));
         let flags = format!("-n {} --cluster east --default-namespace {}", self.hub.namespace, self.name);
@@ -143,7 +144,7 @@ async fn two_teams_share_a_hub_and_a_member_and_neither_reaches_the_other_or_lif
         teams.reverse();
     }
 
-    // The member's RBAC holds even if an administrator removes the limit on the hub.
+    // The member's RBAC still applies if an administrator removes the limit on the hub.
     let [a, b] = &mut teams;
     b.hub.patch(&member_cluster("east"), json!({"spec": {"namespaces": null}})).await;
     let has_seen_it =

@@ -28,7 +28,8 @@ fn steps<const N: usize>(page: &str) -> [String; N] {
     blocks(&read(&format!("docs/guides/{page}")))
 }
 
-/// A terminal with kubectl and Helm, and a context for each site in that site's namespace. The first is current.
+/// A terminal with kubectl and Helm. Each site has a context in that site's namespace, and the first context is
+/// current.
 async fn terminal(contexts: &[(&str, &Site)]) -> Terminal {
     let mut terminal = Terminal::new();
     terminal.install(Tool::Kubectl).await;

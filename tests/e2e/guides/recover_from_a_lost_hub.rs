@@ -1,4 +1,4 @@
-//! A backup that is older than the members is restored on a new hub, and no member goes back to it.
+//! A backup that is older than the members' state is restored on a new hub, and no member is rolled back to the backup.
 
 use std::os::unix::fs::symlink;
 
@@ -61,7 +61,8 @@ async fn an_old_backup_is_restored_and_no_member_goes_back_to_it() {
         delete_again,
         lift_pause,
     ] = &steps("recover-from-a-lost-hub.md");
-    // The new hub must be empty, and the guide lists every kind on `east`, where other tests' CRDs would come and go.
+    // The test has private servers. The new hub must be empty, and the guide lists every kind on `east`, where other
+    // tests would add and remove CRDs.
     let private = Sandbox::builder().cluster("new-hub").cluster(ClusterOptions::new("east").controllers());
     let private = private.start().await.unwrap();
     let t = Fixture::new().await;

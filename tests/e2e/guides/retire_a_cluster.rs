@@ -1,4 +1,5 @@
-//! Three members leave, each in one of the ways. They are one cluster, on which each has a Deployment of its name.
+//! Three members leave, each in a different way. They share one cluster, where each member has a Deployment with its
+//! own name.
 
 use serde_json::Value;
 

@@ -21,7 +21,7 @@ const KINDS: [(&str, &str); 5] = [
     ("web-chart.example.com/v1", "Route"),
 ];
 
-/// Helm 4 applies on the server. Helm 3 patches, as Helm 4 does with this flag, which leaves other field managers.
+/// Helm 4 uses server-side apply. With this flag it patches as Helm 3 does, which leaves different field managers.
 const AS_HELM_3: &str = "--server-side=false";
 const AS_HELM_4: &str = "--server-side=true";
 

@@ -11,7 +11,7 @@ pub const DEPLOY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/deploy");
 pub const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/deploy/chart");
 pub const WITH_SEARCH: &str = "search.enabled=true,search.tlsSecret=search";
 
-/// Runs a program, which finds no cluster unless its arguments name one.
+/// Runs a program. The program finds no cluster unless its arguments name a cluster.
 pub async fn try_tool(tool: Tool, args: &[&str]) -> Output {
     let home = tempfile::tempdir().expect("make a folder");
     let mut command = Command::new(tool.path().await.expect("find the program"));
@@ -19,7 +19,7 @@ pub async fn try_tool(tool: Tool, args: &[&str]) -> Output {
     command.output().await.expect("start the program")
 }
 
-/// Its standard output. It must succeed.
+/// Runs a program that must succeed, and returns its standard output.
 pub async fn tool(tool: Tool, args: &[&str]) -> String {
     let output = try_tool(tool, args).await;
     assert!(output.status.success(), "{tool} {args:?} failed: {}", String::from_utf8_lossy(&output.stderr));
@@ -57,10 +57,10 @@ pub(super) async fn manager_rules(role: impl AsyncFn(&Value) -> Value) -> &'stat
     RULES.get_or_init(collect).await
 }
 
-/// When dropped, fails the test if the hub has answered the manager with a 403 that the chart is to blame for.
+/// When dropped, fails the test if the manager got a 403 from the hub for a request that the chart does not allow.
 ///
-/// A request that the chart allows is refused only by a test's own doing: it has taken the right away, deleted the
-/// namespace, or restarted the server, which then has yet to load its roles.
+/// A 403 for a request that the chart allows is ignored, because the test caused it. The test has removed the right,
+/// deleted the namespace, or restarted the server, which then has yet to load its roles.
 #[must_use]
 pub struct RightsCheck {
     pub(super) requests: AuditLog,

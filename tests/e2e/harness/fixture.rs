@@ -12,8 +12,10 @@ use super::manifests::{member_cluster, merged, secret};
 use super::servers::{self, grant_manager_rights, shared_sandbox, shared_workloads};
 use super::site::Site;
 
-/// A namespace of one name on the hub and each member, the members registered there as `a` and `b`, and a manager for
-/// that namespace alone. The manager has users and relays of its own, so faults and request counts stay in the test.
+/// A namespace with the same name on the hub and on each member, and a manager that serves only that namespace. The
+/// members are registered there as `a` and `b`.
+///
+/// The manager has its own users and relays, so faults and request counts do not affect other tests.
 pub struct Fixture {
     pub manager: Manager,
     pub namespace: String,
@@ -115,7 +117,8 @@ impl FixtureBuilder {
         Self { controllers: true, ..self }
     }
 
-    /// Starts servers for this test alone, to freeze, restart or break. That is slow: where a relay will do, use it.
+    /// Starts private servers, which this test may freeze, restart or break. Starting servers is slow, so use a relay
+    /// if that is enough.
     pub fn private(self) -> Self {
         Self { private: true, ..self }
     }

@@ -19,7 +19,7 @@ const LOG_LINES_ON_FAILURE: usize = 150;
 /// Killed when dropped. If the test is failing then, the end of its log is printed.
 pub struct Manager {
     pub kubeconfig: PathBuf,
-    /// None is all.
+    /// `None` means all namespaces.
     namespace: Mutex<Option<String>>,
     log: PathBuf,
     flags: Mutex<Vec<String>>,
@@ -179,7 +179,7 @@ impl Drop for Manager {
     }
 }
 
-/// Reads text and JSON logs alike. A line with no end may still lack digits.
+/// Works on both text and JSON logs. A line with no newline is skipped, since it may still lack digits.
 fn logged_port(log: &str, message: &str) -> Option<u16> {
     let line = log.split_inclusive('\n').rfind(|line| line.ends_with('\n') && line.contains(message))?;
     line.split_once("127.0.0.1:")?.1.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()

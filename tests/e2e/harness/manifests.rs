@@ -1,4 +1,4 @@
-//! Small manifests. None names a namespace, so each lands in the test's.
+//! Small manifests. They have no namespace, so their objects are created in the test's namespace.
 
 use serde_json::{Value, json};
 

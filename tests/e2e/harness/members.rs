@@ -7,7 +7,8 @@ use super::manifests::member_cluster;
 use super::{Fixture, Site, condition, says};
 
 impl Fixture {
-    /// Registers `cluster` as a further member. [`Fixture::members`], and so marks and barriers, leave it out.
+    /// Registers `cluster` as one more member. [`Fixture::members`] leaves this member out, and so do marks and
+    /// barriers.
     pub async fn add_member(&self, name: &str, cluster: Cluster) -> Site {
         let site = Site::open(cluster, &self.namespace).await;
         site.grant("cluster-admin").await;

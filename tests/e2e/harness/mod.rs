@@ -1,4 +1,4 @@
-//! What the end-to-end tests stand on. A test starts from a [`Fixture`], and its helpers panic on failure.
+//! The harness of the end-to-end tests. A test starts from a [`Fixture`], whose helpers panic on failure.
 //!
 //! ```text
 //! let t = Fixture::new().await;
@@ -9,6 +9,7 @@
 //! t.assert_at_rest().await;
 //! ```
 
+mod annotations;
 pub mod chart;
 mod fixture;
 mod inspect;
@@ -24,6 +25,7 @@ mod site;
 mod wait;
 mod works;
 
+pub use annotations::*;
 pub use fixture::Fixture;
 pub use inspect::{entry, says, uid};
 pub use manager::Manager;

@@ -1,4 +1,4 @@
-//! Steering a Work by its annotations, and following it by its reasons and entries.
+//! Helpers that set a Work's annotations, and wait for its reasons and entries.
 
 use fleetcast_actors::api::annotations::SUSPENDED;
 use serde_json::{Value, json};
@@ -43,7 +43,7 @@ impl Fixture {
         self.hub.wait(&work(name), &format!("to have {kind} with the reason {reason} and {words:?}"), holds).await
     }
 
-    /// Waits until `accept` takes the Work's entry for `object`, and returns that entry.
+    /// Waits until `accept` is true for the Work's entry for `object`, and returns that entry.
     pub async fn wait_entry_for(&self, name: &str, object: &Value, accept: impl Fn(&Value) -> bool) -> Value {
         let probe = async || entry_for(&self.hub.read(&work(name)).await, object).clone();
         eventually(&format!("the entry of {} in {name}", object["metadata"]["name"]), probe, accept).await
@@ -58,7 +58,7 @@ impl Fixture {
         reasons
     }
 
-    /// Lets the manager settle, and asserts that neither it nor its successor writes anything.
+    /// Lets the manager settle, and asserts that it writes nothing more, even after a restart.
     pub async fn assert_quiet_across_restart(&self) {
         self.settle().await;
         let mark = self.mark();

@@ -1,4 +1,4 @@
-//! What the manager asked of the servers, and a barrier for showing that it asks no more.
+//! The manager's requests to the servers, and a barrier for showing that the manager makes no more requests.
 
 use std::fmt;
 use std::ops::Deref;
@@ -10,10 +10,10 @@ use super::Fixture;
 use super::manifests::config_map;
 use super::wait::retry;
 
-/// Starts the names of the barrier's own objects, whose requests are left out of every count.
+/// The prefix of the names of the barrier's own objects. Requests for those objects are left out of every count.
 const BARRIER: &str = "barrier-";
 
-/// Two rounds span a whole interval of the manager's write coalescing, so a write that it held back is seen.
+/// Two rounds last longer than the manager coalesces writes, so a delayed write is seen.
 const QUIET_ROUNDS: usize = 2;
 
 /// A moment in the audit logs of a fixture's clusters.
@@ -54,7 +54,8 @@ impl Mark {
         requests
     }
 
-    /// Its creates, updates, patches and deletes, refused ones too, but for Leases, access reviews and the hub's dry runs.
+    /// The manager's creates, updates, patches and deletes, including those that were refused. Leases, access reviews
+    /// and dry runs on the hub are left out.
     pub fn writes(&self) -> Vec<Request> {
         let exempt = ["coordination.k8s.io", "authentication.k8s.io", "authorization.k8s.io"];
         // Before a deletion, a namespaced manager asks in this way whether the CRD is being deleted.
@@ -68,7 +69,7 @@ impl Mark {
         self.writes().into_iter().filter(|request| request.cluster == cluster).collect()
     }
 
-    /// Its GETs of single objects, but for Leases.
+    /// The manager's GETs of single objects, except for Leases.
     pub fn gets(&self) -> Vec<Request> {
         let is_get = |request: &Request| request.verb == "get" && !["", "leases"].contains(&&*request.resource);
         self.requests().into_iter().filter(is_get).collect()
@@ -87,15 +88,15 @@ impl Fixture {
         Mark([("hub", &self.hub)].into_iter().chain(self.members()).map(|(name, site)| (name, site.audit())).collect())
     }
 
-    /// Returns when the manager has handled what came before, and has stopped writing.
+    /// Returns when the manager has handled every earlier change, and has stopped writing.
     pub async fn settle(&self) {
         self.settle_via(&self.members().map(|(name, _)| name).collect::<Vec<_>>()).await;
     }
 
-    /// [`settle`](Self::settle) through only these members, for when another is out of reach.
+    /// Like [`settle`](Self::settle), but uses only these members. Use this when another member is unreachable.
     ///
-    /// It passes edits of a Work with one ConfigMap through each, until rounds go by with no other write. Then it
-    /// removes those Works.
+    /// Each member gets a Work with one ConfigMap. Those Works are edited in rounds until the manager makes no other
+    /// write, and are then deleted.
     pub async fn settle_via(&self, members: &[&str]) {
         let name = |member| format!("{BARRIER}{member}");
         let mut round = 0;

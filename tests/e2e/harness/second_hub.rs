@@ -15,7 +15,7 @@ pub struct SecondHub {
 }
 
 impl SecondHub {
-    /// Adds a cluster with the CRDs, which any number of these can share.
+    /// Adds a cluster with the CRDs. Any number of second hubs can share that cluster.
     pub async fn add_cluster(sandbox: &Sandbox) -> Cluster {
         let cluster = sandbox.add_cluster("second-hub").await.expect("start a cluster");
         let site = Site::open(cluster.clone(), "default").await;

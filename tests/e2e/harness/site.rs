@@ -1,4 +1,4 @@
-//! One test's place on one cluster, with objects as JSON.
+//! One test's namespace and users on one cluster, with helpers that handle objects as JSON.
 
 use std::collections::HashMap;
 
@@ -17,12 +17,12 @@ const APPLY_PATCH: &str = "application/apply-patch+yaml";
 
 /// Acts as the administrator, and not through the relay.
 ///
-/// A method finds an object by the `apiVersion`, `kind` and name of the JSON that it is given, so a manifest, a live
-/// object and a [`reference`] all do. An object that names no namespace is in the test's.
+/// A method finds an object by the `apiVersion`, `kind` and name in the JSON that it is given. So you can pass a
+/// manifest, a live object or a [`reference`]. An object with no namespace is in the test's namespace.
 pub struct Site {
     pub cluster: Cluster,
     pub namespace: String,
-    /// Who the manager is on this cluster.
+    /// The manager's user on this cluster.
     pub user: String,
     /// Carries the manager's traffic, and only that.
     pub relay: Relay,
@@ -69,7 +69,7 @@ impl Site {
         self.cluster.user(&self.user, &[]).expect("issue a certificate").via(&self.relay)
     }
 
-    /// Makes this ClusterRole the manager's only one here.
+    /// Replaces the manager's rights on this cluster with this ClusterRole.
     pub async fn grant(&self, cluster_role: &str) {
         let role = rbac("ClusterRole", cluster_role);
         let binding = role_binding("ClusterRoleBinding", &self.user, &role, json!({"kind": "User", "name": self.user}));
@@ -103,7 +103,7 @@ impl Site {
         log.open_watches().cloned().collect()
     }
 
-    /// Waits until the manager has just so many watches of a resource open here.
+    /// Waits until the manager has exactly this many watches of a resource open here.
     pub async fn wait_watches(&self, resource: &str, expected: usize) {
         let count = async || self.open_watches().iter().filter(|watch| watch.resource == resource).count();
         eventually(&format!("the watches of {resource} to number {expected}"), count, |count| *count == expected).await;
@@ -125,7 +125,8 @@ impl Site {
 
     /// Creates a ValidatingAdmissionPolicy with this spec, and returns the binding that makes it deny.
     ///
-    /// The policy is cluster-wide, so the spec must keep it to the test's objects. It takes a moment to hold.
+    /// The policy is cluster-wide, so the spec must limit it to the test's objects. The policy takes a moment to take
+    /// effect.
     pub async fn enforce(&self, spec: Value) -> Value {
         let admission = |kind: &str, spec: Value| {
             merged(reference("admissionregistration.k8s.io/v1", kind, &self.namespace), json!({"spec": spec}))
@@ -191,7 +192,7 @@ impl Site {
         self.expect("delete", object, if_found(self.call(Method::DELETE, object, "", JSON, &options).await));
     }
 
-    /// Waits until the object exists and `accept` takes it.
+    /// Waits until the object exists, and `accept` is true for it.
     pub async fn wait(&self, object: &Value, what: &str, accept: impl Fn(&Value) -> bool) -> Value {
         retry(&format!("{} {what}", self.describe(object)), async || match self.try_get(object).await {
             Ok(Some(live)) if accept(&live) => Ok(live),

@@ -8,7 +8,8 @@ const DEADLINE: Duration = Duration::from_secs(120);
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_millis(300);
 
-/// Repeats `probe` until `accept` takes its value, and returns that. At the deadline it panics with the last value.
+/// Repeats `probe` until `accept` is true for its value, and returns that value. At the deadline, panics with the last
+/// value.
 pub async fn eventually<T: Debug>(what: &str, mut probe: impl AsyncFnMut() -> T, accept: impl Fn(&T) -> bool) -> T {
     retry(what, async || {
         let value = probe().await;

@@ -11,7 +11,7 @@ use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use super::stand::Stand;
 use crate::harness::*;
 
-/// Reports the head of a CONNECT request, and joins the client to `member` whatever it asked for.
+/// Reports the head of a CONNECT request, and connects the client to `member`, whichever address the client asked for.
 async fn tunnel(client: TcpStream, member: SocketAddr, heads: UnboundedSender<String>) -> io::Result<()> {
     let (mut client, mut head) = (BufReader::new(client), String::new());
     while !head.ends_with("\r\n\r\n") {

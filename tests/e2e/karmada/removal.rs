@@ -40,7 +40,7 @@ async fn a_new_leader_still_repairs_an_object_whose_managed_label_is_removed() {
     assert!(t.manager.terminate().await.success());
     t.start_manager().await;
     t.barrier().await;
-    // The Work is then no longer the one that this leader began with.
+    // The Work has then changed since this leader first saw it.
     t.hub.patch(&work, json!({"metadata": {"labels": {"team": "a"}}})).await;
     t.barrier().await;
 

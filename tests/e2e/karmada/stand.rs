@@ -19,7 +19,7 @@ const RIGHTS: &str = include_str!("../../../deploy/karmada/rights.yaml");
 /// Member `a` as a Push Cluster that is named after the test's namespace. The manager is not running yet.
 pub struct Stand {
     fixture: Fixture,
-    /// Clusters have no namespace, so a manager serves every test's.
+    /// Clusters have no namespace, so one test's manager would also serve the Clusters of every other test.
     _alone: MutexGuard<'static, ()>,
 }
 
@@ -205,7 +205,8 @@ impl Stand {
         retry("the manager to come to rest", async || {
             let mark = self.mark();
             let name = format!("barrier-{}", NEXT.fetch_add(1, Ordering::Relaxed));
-            // Each change of status waits out the gap between two writes, as a held-back write of another Work does.
+            // Each change of status waits for the minimum gap between two writes. So does a delayed write of another
+            // Work, which is therefore seen.
             let work = self.bound(&config_map(&name, json!({})));
             for (suspended, dispatching) in [(false, "True"), (true, "False"), (false, "True")] {
                 self.put(&merged(work.clone(), json!({"spec": {"suspendDispatching": suspended}}))).await;

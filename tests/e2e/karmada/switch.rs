@@ -76,7 +76,7 @@ async fn a_field_that_karmada_wrote_goes_when_it_is_dropped_before_or_after_a_sw
         (&created["metadata"]["uid"], &json!("x"))
     );
 
-    // Karmada needs every one of its marks as the manifest has it. Its update then keeps ours.
+    // Karmada needs each of its marks exactly as the manifest has it. Karmada's update then keeps our marks.
     t.manager.kill();
     let marks = &with(&["a"])["spec"]["workload"]["manifests"][0]["metadata"];
     assert_eq!(merged(live["metadata"].clone(), marks.clone()), live["metadata"]);

@@ -34,7 +34,7 @@ async fn another_tools_request_to_keep_is_honoured_as_that_tool_reads_it() {
         dropped-argo-both dropped-argo-prune dropped-flux dropped-flux-label";
     assert_eq!(names.join(" "), expected);
 
-    // The same Work takes them back, as the other tools do.
+    // The same Work takes the objects back, as the other tools do.
     t.deliver("app", &deleted.each_ref()).await;
     assert_stays(&t.a, &left[0]).await;
 }
@@ -113,7 +113,8 @@ async fn a_work_takes_back_what_the_protection_of_kinds_made_it_leave() {
     }
     t.remove_work("app").await;
 
-    // Another Work may have what Works can share, and does not get the data without asking for it.
+    // Another Work may take the objects that Works can share. It gets the objects with data only if it asks to adopt
+    // them.
     t.create_work("renamed", json!({"manifests": manifests})).await;
     let renamed = t.wait_entry_says("renamed", "data", "is not ours").await;
     assert_eq!(renamed["status"]["summary"]["applied"], 2, "{renamed}");

@@ -1,4 +1,4 @@
-//! Nothing that is still needed is deleted, and no wait becomes a trap.
+//! Nothing that is still needed is deleted, and no wait lasts for ever.
 
 mod keeping;
 mod moves;
@@ -41,7 +41,7 @@ fn finalizers(list: &[&str]) -> Value {
     json!({"metadata": {"finalizers": list}})
 }
 
-/// The object is still the one that it was, and is not being deleted.
+/// Asserts that the object has the same UID, and is not being deleted.
 async fn assert_stays(site: &Site, before: &Value) {
     let now = site.read(before).await;
     assert_eq!((uid(&now), &now["metadata"]["deletionTimestamp"]), (uid(before), &Value::Null), "{now}");

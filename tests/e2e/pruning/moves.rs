@@ -37,7 +37,8 @@ async fn an_object_is_kept_while_a_work_that_may_list_it_cannot_be_read() {
 
     t.hub.delete(&work("a")).await;
     t.wait_entry_says("a", "moved", "until the manifests of the Work b can be read").await;
-    // The barrier's Works come and go meanwhile, so a broken Work does not hold up what is newer than its fault.
+    // The barrier's Works are created and deleted meanwhile. So a broken Work does not block the pruning of objects
+    // that are newer than its fault.
     t.assert_quiet_across_restart().await;
     assert_stays(&t.a, &before).await;
 
@@ -62,7 +63,7 @@ async fn an_object_is_kept_for_a_work_whose_manifests_have_yet_to_arrive() {
 #[tokio::test]
 async fn a_renamed_set_takes_over_on_every_member_although_its_rollout_has_reached_only_one() {
     let t = Fixture::builder().two_members().start().await;
-    // The Secret makes it a payload.
+    // A bundle with a Secret is stored as a payload.
     let bundle = [plain("settings"), secret("login", json!({"password": "hunter2"}))];
     t.cli_apply("web --all --max-concurrent 1 --wait", &bundle.each_ref()).await.succeeds();
     let mut before = Vec::new();
@@ -130,7 +131,7 @@ async fn a_move_that_the_manager_learns_of_from_a_new_list_is_still_a_hand_over(
     t.deliver("a-old", &[&plain("moved")]).await;
     let before = t.a.read(&plain("moved")).await;
 
-    // A list goes by name, so the edit comes long before the Work that was created first.
+    // A list is ordered by name. So the manager sees the edit long before it sees the Work that was created first.
     t.hub.relay.cut();
     let large = config_map("large", json!({"padding": "x".repeat(200_000)}));
     for number in 0..60 {

@@ -1,4 +1,4 @@
-//! An object goes only after those that need it.
+//! An object is deleted only after the objects that need it.
 
 use super::*;
 

@@ -2,7 +2,7 @@
 
 use super::*;
 
-/// Its new Pods are never scheduled, so its old ones stay.
+/// The workload's new Pods are never scheduled, so its old Pods stay.
 fn stuck(workload: Value) -> Value {
     with_pod_spec(workload, json!({"nodeSelector": {"disk": "none"}}))
 }
@@ -15,7 +15,7 @@ async fn hold_only_pod(t: &Fixture) -> Value {
 #[tokio::test]
 async fn what_an_edit_dropped_stays_until_the_workloads_that_it_changed_have_no_old_pods() {
     let t = Fixture::builder().controllers().start().await;
-    // No Pod names the Service, and old Pods may call it all the same.
+    // No Pod's spec names the Service, but old Pods may still call it.
     let (old, new, backend, spare) = (plain("settings-a1"), plain("settings-b2"), service("backend"), plain("spare"));
     t.deliver("app", &[&old, &backend, &spare, &mounting("web", "settings-a1")]).await;
     t.wait_condition("app", "Ready", "True").await;
@@ -29,7 +29,7 @@ async fn what_an_edit_dropped_stays_until_the_workloads_that_it_changed_have_no_
         .await;
     t.assert_quiet_across_restart().await;
 
-    // A later edit changes no workload, so what it drops does not wait for the stuck rollout.
+    // A later edit changes no workload, so the objects that it drops do not wait for the stuck rollout.
     t.edit_work("app", json!({"manifests": [new, stuck(web.clone())]})).await;
     t.a.wait_gone(&spare).await;
 

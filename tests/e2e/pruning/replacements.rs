@@ -1,4 +1,4 @@
-//! A prune waits until what replaces it has been applied.
+//! A prune waits until the object's replacement has been applied.
 
 use super::*;
 
@@ -19,7 +19,7 @@ async fn a_renamed_workload_stays_until_its_refused_replacement_is_mended() {
         assert_stays(&t.a, object).await;
     }
 
-    // The new Deployment never becomes Ready here, and that holds nothing up.
+    // The new Deployment never becomes Ready here, and the prune does not wait for readiness.
     t.edit_work("app", json!({"manifests": [deployment("web-v2", 1)]})).await;
     t.wait_condition("app", "Applied", "True").await;
     assert_eq!((t.a.get(&web).await, t.a.get(&settings).await), (None, None));

@@ -1,4 +1,4 @@
-//! Objects that are not one Work's alone: a Namespace that several list, and what Kubernetes puts in each.
+//! Shared objects: a Namespace that several Works list, and the objects that Kubernetes creates in each namespace.
 
 use super::*;
 use crate::harness::progress::our_annotations;
@@ -60,7 +60,7 @@ async fn a_default_account_loses_only_what_its_work_added() {
     t.edit_work("app", json!({"manifests": [account]})).await;
     t.wait_condition("app", "Applied", "True").await;
 
-    // Deleting it would void the tokens of every Pod that runs as it.
+    // Deleting the ServiceAccount would invalidate the tokens of every Pod that uses it.
     t.remove_work("app").await;
     assert_stays(&t.a, &before).await;
     let left = t.a.read(&account).await;

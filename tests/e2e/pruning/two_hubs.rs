@@ -56,7 +56,7 @@ async fn two_hubs_that_list_one_object_differently_report_it_and_back_off() {
 async fn a_restored_work_prunes_what_it_listed_and_keeps_what_came_after_the_backup() {
     let t = Fixture::new().await;
     let [listed, dropped, later] = ["listed", "dropped", "later"].map(plain);
-    // The backup does not even know its kind.
+    // The record in the backup does not even have this object's kind.
     let latest = service("latest");
     let mut backup = t.deliver("app", &[&listed, &dropped]).await;
     t.edit_work("app", json!({"manifests": [listed, dropped, later, latest]})).await;
@@ -78,7 +78,7 @@ async fn a_restored_work_prunes_what_it_listed_and_keeps_what_came_after_the_bac
     assert!(names_as_unrecorded(&restored, "later") && says(entry(&restored, "later"), "no record"), "{restored}");
     assert_eq!(t.a.get(&dropped).await, None);
 
-    // Someone decides: one is listed again, and the other is deleted by hand.
+    // An administrator resolves this: one object is listed again, and the other object is deleted by hand.
     t.edit_work("app", json!({"manifests": [listed, later]})).await;
     t.a.delete(&latest).await;
     let is_settled =

@@ -63,7 +63,7 @@ impl<'a> Target<'a> {
         retry(&what, async || match self.send(client, verb).await {
             (200..=202, _) => Ok(true),
             (403, _) => Ok(false),
-            // Storage answers this, after admission.
+            // This error comes from storage, so the request has passed admission.
             (409, reply) if verb == Verb::Create && reply.contains("AlreadyExists") => Ok(true),
             // The manager has written the object meanwhile.
             (409, reply) => Err(reply),

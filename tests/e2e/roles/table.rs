@@ -16,9 +16,11 @@ const PROBE: &str = "roles-probe";
 /// By the title of a row, the verbs of each role in the order of [`ROLES`].
 type Table = BTreeMap<String, Vec<BTreeSet<Verb>>>;
 
-/// Tries every verb as each user, in the namespace of `own`, where they have their roles, and in that of `other`.
+/// Tries every verb as each user, in two namespaces. The users have their roles in the namespace of `own`, and none in
+/// the namespace of `other`.
 ///
-/// It uses a namespace's first member, its key and its Lease. It creates what is missing, and deletes that afterwards.
+/// The requests are about a namespace's first member, its payload key and its Lease. Missing objects are created, and
+/// deleted afterwards.
 pub async fn assert_roles_are_as_documented(own: &Site, other: &Site, users: &Users) {
     users.wait_in_force(own).await;
     let documented = documented();

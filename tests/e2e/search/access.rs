@@ -1,4 +1,4 @@
-//! Who gets what.
+//! Which callers may read which objects.
 
 use fleetcast_actors::sandbox::Access;
 use serde_json::{Value, json};
@@ -81,7 +81,7 @@ async fn a_right_holds_only_for_its_verb_resource_member_namespace_and_hub_names
     let limited = t.in_group("limited").await;
     assert_eq!(limited.kubectl(&format!("get pods -n {}", other.namespace)).await.columns(&[0, 1])[1..], ["theirs a"]);
     assert!(limited.kubectl("get pods -A").await.err.contains("with no resourceNames"));
-    // A token from a wider list takes its holder no further than their own path.
+    // A continue token from a wider list gives no access beyond the caller's own path.
     let first_page = t.admin().await.get("/api/v1/pods?limit=1").await.body;
     let resumed =
         format!("/api/v1/namespaces/{}/pods?continue={}", other.namespace, text(&first_page["metadata"]["continue"]));

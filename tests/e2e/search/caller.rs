@@ -58,7 +58,7 @@ impl Caller {
         Self { client: Client::try_from(config.clone()).unwrap(), config, folder }
     }
 
-    /// The same, with its client's settings changed.
+    /// The same caller, with changed client settings.
     pub fn with(&self, change: impl FnOnce(&mut Config)) -> Self {
         let mut config = self.config.clone();
         change(&mut config);

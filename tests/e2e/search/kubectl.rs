@@ -1,4 +1,4 @@
-//! What people type.
+//! The kubectl commands that people use with search.
 
 use serde_json::{Value, json};
 

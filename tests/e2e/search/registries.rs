@@ -54,7 +54,7 @@ async fn registries_add_up_and_an_unregistered_namespace_is_neither_served_nor_r
     three.create(&pod("unseen")).await;
     t.hub.delete(&registry("first")).await;
     assert_eq!(watch.take(1).await, ["DELETED a/one"]);
-    // Neither the event nor a selector that it passes tells what the object held.
+    // The event does not reveal the object's content. Nor does the fact that the event passes a selector.
     let since = format!("resourceVersion={}", text(&before["metadata"]["resourceVersion"]));
     let mut late = me.watch(&format!("/api/v1/pods?{since}&fieldSelector=spec.nodeName%3Dguess")).await;
     let (gone, was) = (late.event().await.unwrap(), &before["items"][0]["metadata"]);
@@ -184,7 +184,7 @@ async fn a_takeover_does_not_report_the_list_that_its_works_cause_by_widening_a_
     t.deliver("web", &[&pod("web")]).await;
     t.serve(&[t.here("v1", "Pod")]).await;
 
-    // The Lease of a killed manager keeps the next one standing by.
+    // The Lease of a killed manager keeps the next manager in standby.
     t.restart_manager().await;
     let me = t.admin().await;
     let list = async || me.get("/api/v1/pods").await;
@@ -195,7 +195,7 @@ async fn a_takeover_does_not_report_the_list_that_its_works_cause_by_widening_a_
     // Statuses are written in the order of their names.
     t.declare("other", &[t.here("v1", "Pod")]).await;
     t.hub.wait(&registry("other"), "to have a status", |live| live["status"].is_object()).await;
-    // It is rightly Stale if the hold has outlasted a probe.
+    // If the relay has held traffic for longer than a probe allows, the member is rightly Stale.
     assert_ne!(condition(&t.hub.read(&registry("main")).await, "Ready")["reason"], "Syncing");
 }
 

@@ -16,7 +16,7 @@ impl Search {
         self.a.cluster.service_account(&self.namespace, account).await.unwrap().via(&self.a.relay)
     }
 
-    /// Shows that an edit goes down, and that a change on the member comes up in status and in search.
+    /// Shows that an edit reaches the member, and that a change on the member appears in the status and in search.
     async fn assert_all_flows(&self, round: u32) {
         let web = deployment("web", round);
         self.edit_work("web", json!({"manifests": [web]})).await;

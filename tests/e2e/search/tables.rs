@@ -12,7 +12,7 @@ use crate::harness::{
 /// Long enough ago that an age reads the same from one request to the next.
 const LONG_AGO: &str = "2001-01-01T00:00:00Z";
 
-/// Headings and cells as kubectl would print them. Not Age, which moves.
+/// The headings and cells as kubectl would print them. Age is left out, since it changes.
 async fn table(client: &kube::Client, path: &str) -> Vec<(String, bool, String)> {
     let request = http::Request::get(path).header("accept", "application/json;as=Table;v=v1;g=meta.k8s.io");
     let table = send(client, request).await.body;
@@ -53,7 +53,7 @@ impl Search {
 
             let mut expected = table(&self.a.client(), &path).await;
             if kind == "Event" {
-                // Ours begins with the name, as every table does, and has fewer wide columns.
+                // Our table begins with the name, as every table does, and has fewer wide columns.
                 expected.retain(|(name, wide, _)| !wide || name == "COUNT");
                 expected.insert(0, ("NAME".into(), false, text(&object["metadata"]["name"]).into()));
             }

@@ -120,7 +120,7 @@ async fn a_kube_watcher_follows_objects_into_and_out_of_its_selector() {
 
 #[tokio::test]
 async fn a_watcher_that_stops_reading_is_closed_while_the_others_stay_current() {
-    // Together far more than the log and a socket's buffers hold.
+    // Together these are far larger than the event log and a socket's buffers.
     const UPDATES: usize = 60;
     const BYTES: usize = 700 << 10;
     let t = Search::one_member().await;

@@ -80,7 +80,7 @@ pub struct Library<'a> {
 impl<'a> Library<'a> {
     pub async fn start(t: &'a Fixture, specs: BTreeMap<String, Value>) -> Self {
         let hub = InProcessHub::open(FileStore::new(t.file("store"))).await.unwrap();
-        let fleet = Fleet::builder().hub_id(&t.namespace).threads(1).start(&hub).await.unwrap();
+        let fleet = Fleet::builder().hub_id(&t.namespace).start(&hub).await.unwrap();
         hub.add_member("a", t.a.manager_access().config().unwrap()).unwrap();
         let library = Self { t, hub, fleet, specs: Mutex::default() };
         for (name, spec) in specs {
@@ -90,7 +90,7 @@ impl<'a> Library<'a> {
         library
     }
 
-    /// Passes a Work through the member, from its creation to its end.
+    /// Creates a Work on the member, and deletes it again.
     pub async fn barrier(&self) {
         self.submit("barrier", json!({"manifests": [config_map("barrier-a", json!({}))]})).await;
         self.wait("barrier", "Applied", "Applied").await;

@@ -55,7 +55,7 @@ async fn a_manager_takes_over_from_each_stored_version_and_writes_nothing_to_mem
         let mark = t.mark();
         let manager = Manager::start(&t).await;
         let assert_no_writes = || assert_eq!([mark.writes_to("a"), mark.writes_to("b")], [[], []], "{version}");
-        // A wrong write often keeps a Work from its state of rest, and the write says more than the timeout would.
+        // A wrong write often keeps a Work from settling. Showing the write explains more than the timeout would.
         t.settle().await;
         assert_no_writes();
         works::wait_at_rest(&manager).await;

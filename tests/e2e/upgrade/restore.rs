@@ -93,14 +93,15 @@ async fn write_status_and_metadata(site: &Site, wanted: &Value) {
             site.patch(wanted, json!({"metadata": {field: value}})).await;
         }
     }
-    // Any other write edits `managedFields`, so they come last. The server ignores a change of their times alone, so
-    // they are cleared first.
+    // Any other write changes `managedFields`, so they are restored last. The server ignores a change to only their
+    // times, so they are cleared first.
     for entries in [&json!([{}]), &wanted["metadata"]["managedFields"]] {
         site.patch(wanted, json!({"metadata": {"managedFields": entries}})).await;
     }
 }
 
-/// Allows further fields in `live`, because a newer schema may have new defaults. A pruned field fails.
+/// Allows more fields in `live`, because a newer schema may have new defaults. A field that the server has pruned fails
+/// the check.
 fn assert_holds(live: &Value, wanted: &Value, path: &str) {
     match (live, wanted) {
         (Value::Object(_), Value::Object(fields)) => {

@@ -14,7 +14,7 @@ use crate::harness::*;
 
 const WORKS: [&str; 6] = ["running", "suspended", "paused", "reported", "orphaning", "refused"];
 
-/// Starts the name of each object that the Work `suspended` stops.
+/// The prefix of the name of each object that the Work `suspended` stops.
 const STOPPED: &str = "stopped-";
 
 fn settings(name: &str) -> Value {
@@ -47,7 +47,7 @@ fn running(t: &Fixture) -> Vec<Value> {
     ]
 }
 
-/// Each manifest, with the merge patch of its stopped spec that resuming must amount to.
+/// Each manifest, with the merge patch that turns its stopped spec into the spec that a resume must restore.
 fn suspended(t: &Fixture) -> Vec<(Value, Value)> {
     let selecting = |nodes: Value| json!({"template": {"spec": {"nodeSelector": nodes}}});
     let on_linux = json!({"spec": selecting(json!({"kubernetes.io/os": "linux"}))});
@@ -178,7 +178,7 @@ async fn resume(t: &Fixture, hub: &impl Hub) {
     }
 }
 
-/// The writes to objects that [`resume_and_edit`] gives no cause to touch.
+/// The writes to objects that [`resume_and_edit`] should have left alone.
 pub fn unasked<R: Deref<Target = AuditEvent>>(mut writes: Vec<R>) -> Vec<R> {
     let edited = ["edited", "dropped", "dropped-and-kept", "paused-edited", "paused-dropped"];
     writes.retain(|write| !write.name.starts_with(STOPPED) && !edited.contains(&write.name.as_str()));

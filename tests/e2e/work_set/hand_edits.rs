@@ -65,7 +65,7 @@ async fn a_pause_is_not_lost_to_a_write_that_the_set_planned_before_it() {
     for edit in edits {
         t.manager.signal("STOP");
         t.edit_set(edit).await;
-        // The watch of Works has these to get through, so the set acts on its edit before it sees the pause.
+        // These events delay the watch of Works, so the set acts on its own edit before it sees the pause.
         for round in 0..20 {
             let filler = format!("{round}{}", "x".repeat(200_000));
             t.hub.apply("tests", &annotated(t.new_work("filler", json!({"cluster": "none"})), "filler", &filler)).await;
@@ -111,7 +111,7 @@ async fn works_that_are_restored_paused_prune_nothing() {
 async fn a_pause_that_an_earlier_release_of_the_manager_set_is_lifted() {
     let t = Trio::delivered().await;
     t.manager.kill();
-    // That release wrote the field, and no annotation beside it.
+    // That release wrote the field without the annotation.
     let annotations = json!({"fleetcast.io/set-by-work-set": null});
     let patch = json!({"metadata": {"annotations": annotations}, "spec": {"deliveryPaused": true}});
     let api = kube::Api::<fleetcast_actors::api::Work>::namespaced(t.hub.client(), &t.namespace);

@@ -186,7 +186,7 @@ async fn a_work_that_the_hub_refuses_stops_only_its_member_and_is_still_suspende
     let rule = json!({"expression": "object.spec.cluster in ['b', 'c'] || object.spec.onDrift != 'Report'", "message": "not here"});
     let binding = t.hub.enforce(json!({"matchConstraints": constraints, "validations": [rule]})).await;
     retry("the policy to hold", async || {
-        // With no member it gets no finalizer, whose removal the policy could refuse.
+        // With no member, the Work gets no finalizer. The policy could refuse the removal of a finalizer.
         let probe = t.hub.try_create(&t.new_work("probe", json!({"cluster": "nowhere", "onDrift": "Report"}))).await;
         t.remove_work("probe").await;
         probe.err().map(drop).ok_or_else(|| "it was admitted".to_owned())

@@ -77,7 +77,7 @@ impl Trio {
         self.hub.patch(&set(), json!({"metadata": {"annotations": {SUSPENDED: value}}})).await;
     }
 
-    /// Waits until the set's status is about its current generation, and `accept` takes the set.
+    /// Waits until the set's status is for its current generation, and `accept` is true for the set.
     async fn wait_set(&self, what: &str, accept: impl Fn(&Value) -> bool) -> Value {
         let holds = |set: &Value| set["status"]["observedGeneration"] == set["metadata"]["generation"] && accept(set);
         self.hub.wait(&set(), what, holds).await

@@ -101,7 +101,7 @@ async fn an_embedders_rule_combines_a_custom_kind() {
     impl KindRules for Sizes {
         fn combine(&self, statuses: &Statuses<'_>) -> Option<Value> {
             let total: i64 = statuses.iter().filter_map(|(_, status)| status["size"].as_i64()).sum();
-            Some(json!({"size": total, "final": statuses.is_complete()}))
+            Some(json!({"size": total, "final": statuses.iter().count() == 3}))
         }
     }
     let t = Trio::new().await;
