@@ -11,22 +11,22 @@ pub const SUSPENDED: &str = "fleetcast.io/suspended";
 pub const ABANDON: &str = "fleetcast.io/abandon";
 
 /// On a manifest, overrides the Work's `onConflict`.
-pub const ON_CONFLICT: &str = "fleetcast.io/on-conflict";
+pub(crate) const ON_CONFLICT: &str = "fleetcast.io/on-conflict";
 /// On a manifest, overrides the Work's `onDrift`.
-pub const ON_DRIFT: &str = "fleetcast.io/on-drift";
+pub(crate) const ON_DRIFT: &str = "fleetcast.io/on-drift";
 /// On a manifest, overrides the Work's `onDelete`. On a Work or WorkSet, `Orphan` makes its deletion keep every object.
 pub const ON_DELETE: &str = "fleetcast.io/on-delete";
 /// On a manifest, `Recreate` deletes and creates the object when an immutable field changes.
-pub const ON_IMMUTABLE: &str = "fleetcast.io/on-immutable";
+pub(crate) const ON_IMMUTABLE: &str = "fleetcast.io/on-immutable";
 /// On a manifest, `Ignore`, `Scale` or `Confirm` says how the object is suspended.
-pub const ON_SUSPEND: &str = "fleetcast.io/on-suspend";
+pub(crate) const ON_SUSPEND: &str = "fleetcast.io/on-suspend";
 /// On a manifest, comma-separated JSON pointers to fields that are set on create and the member's afterwards.
-pub const IGNORE_FIELDS: &str = "fleetcast.io/ignore-fields";
+pub(crate) const IGNORE_FIELDS: &str = "fleetcast.io/ignore-fields";
 /// On a manifest, comma-separated JSON pointers to the only parts of its status to mirror.
-pub const STATUS_FIELDS: &str = "fleetcast.io/status-fields";
+pub(crate) const STATUS_FIELDS: &str = "fleetcast.io/status-fields";
 
 /// On a member object, `<hub id>/<namespace>/<name>` of its Work.
-pub const OWNER: &str = "fleetcast.io/owner";
+pub(crate) const OWNER: &str = "fleetcast.io/owner";
 /// On a member object, a hash that ties [`OWNER`] to this one object, so that a copied mark is void.
 pub(crate) const SEAL: &str = "fleetcast.io/seal";
 /// On a member object, a hash of the manifest that was applied.
@@ -55,7 +55,7 @@ pub const CLUSTER: &str = "fleetcast.io/cluster";
 /// Payloads that 0.1.0 stored have their own UID here once their Work has been written.
 pub const COLLECT: &str = "fleetcast.io/collect";
 /// The value of [`COLLECT`] on a payload that 0.1.0 stored, while its Work was about to be written.
-pub const COLLECT_LATER: &str = "later";
+pub(crate) const COLLECT_LATER: &str = "later";
 
 /// On a set's Work, which of `deliveryPaused` and `onDelete` the set has turned on, separated by commas, or `none`.
 pub(crate) const SET_BY_WORK_SET: &str = "fleetcast.io/set-by-work-set";

@@ -1,6 +1,7 @@
+//! An object as informers and subscriptions hold it.
+
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 
@@ -10,25 +11,26 @@ use crate::{
     rules::{apply::managers, policy::Policy},
 };
 
-/// An object on a member: its metadata, and its body if someone asked for that. Clones share the same bytes.
+/// An object on a member. It always has its metadata, and has its body if whole objects were asked for. Clones share
+/// the same bytes.
 #[derive(Clone)]
 pub struct Object {
     pub(crate) metadata: Metadata,
     pub(crate) body: Option<Arc<Body>>,
 }
 
-/// A whole object as JSON, which takes a fraction of the memory of a tree.
+/// A whole object as JSON text, which takes a fraction of the memory of a `Value`.
 pub(crate) struct Body {
     /// Without `managedFields`.
     json: Box<str>,
-    /// The `fieldsV1` of our own entry.
+    /// The `fieldsV1` of our own `managedFields` entry.
     our_fields: Option<Packed>,
     has_suspender_entry: bool,
     has_predecessor_entry: bool,
 }
 
 #[derive(Deserialize)]
-struct ManagedEntry<'a> {
+struct ManagedFieldsEntry<'a> {
     manager: Option<String>,
     operation: Option<&'a str>,
     subresource: Option<&'a str>,
@@ -43,26 +45,27 @@ impl Body {
         let mut fields: BTreeMap<String, &RawValue> = serde_json::from_str(json)?;
         let mut metadata: BTreeMap<&str, &RawValue> =
             serde_json::from_str(fields.get("metadata").map_or("{}", |metadata| metadata.get()))?;
-        let entries: Option<Vec<ManagedEntry>> =
+        let entries: Option<Vec<ManagedFieldsEntry>> =
             metadata.remove("managedFields").and_then(|entries| serde_json::from_str(entries.get()).ok());
         let entries = entries.unwrap_or_default();
-        let by = |manager: &str, entry: &ManagedEntry| {
+        let is_by = |manager: &str, entry: &ManagedFieldsEntry| {
             entry.manager.as_deref() == Some(manager) && entry.subresource.is_none()
         };
-        let ours = entries.iter().find(|entry| by(field_manager, entry) && entry.operation == Some("Apply"));
+        let ours = entries.iter().find(|entry| is_by(field_manager, entry) && entry.operation == Some("Apply"));
         let suspender = managers::suspender(field_manager);
 
-        // The items of a list of a built-in kind come without their type.
+        // In a list of a built-in kind, the items have no `apiVersion` and no `kind`.
         let raw = serde_json::value::to_raw_value;
         let (api_version, kind) = (raw(&resource.api_version())?, raw(&resource.kind.name().to_owned())?);
         let metadata = serde_json::value::to_raw_value(&metadata)?;
         fields.extend([("apiVersion".into(), &*api_version), ("kind".into(), &*kind), ("metadata".into(), &*metadata)]);
         Ok(Self {
-            // A copy of the exact size, because shrinking in place would leave a hole beside each object.
+            // Copy into an allocation of the exact size. Shrinking in place would leave a gap in the heap after each
+            // object.
             json: serde_json::to_string(&fields)?.as_str().into(),
             our_fields: ours.and_then(|entry| entry.fields).map(|fields| Packed::new(fields.get())),
-            has_suspender_entry: entries.iter().any(|entry| by(&suspender, entry)),
-            has_predecessor_entry: entries.iter().any(|entry| predecessors.iter().any(|name| by(name, entry))),
+            has_suspender_entry: entries.iter().any(|entry| is_by(&suspender, entry)),
+            has_predecessor_entry: entries.iter().any(|entry| predecessors.iter().any(|name| is_by(name, entry))),
         })
     }
 
@@ -85,7 +88,7 @@ impl Object {
         Self { metadata: self.metadata.clone(), body: None }
     }
 
-    /// Its namespace, if its kind has them.
+    /// The namespace, or `None` for a cluster-scoped object.
     pub fn namespace(&self) -> Option<&str> {
         Some(self.metadata.namespace()).filter(|namespace| !namespace.is_empty())
     }
@@ -100,8 +103,7 @@ impl Object {
         self.metadata.uid()
     }
 
-    /// Its resourceVersion on its own member.
-    pub fn resource_version(&self) -> &str {
+    pub(crate) fn resource_version(&self) -> &str {
         self.metadata.resource_version()
     }
 
@@ -110,17 +112,13 @@ impl Object {
         self.metadata.labels()
     }
 
-    /// Its metadata, without `managedFields`, kubectl's last-applied annotation and annotation values over 1 KiB.
-    pub fn metadata(&self) -> ObjectMeta {
-        serde_json::from_value(self.metadata.to_value()).unwrap_or_default()
-    }
-
     /// The whole object without `managedFields`, or `None` if only its metadata was asked for.
     pub fn json(&self) -> Option<&str> {
         self.body.as_ref().map(|body| &*body.json)
     }
 
-    /// Decodes the whole object, or `{"metadata": …}` if only that was asked for.
+    /// Decodes the whole object, or `{"metadata": …}` if only its metadata was asked for. That metadata lacks
+    /// `managedFields`, kubectl's last-applied annotation and annotation values over 1 KiB.
     pub fn parse<K: DeserializeOwned>(&self) -> serde_json::Result<K> {
         match self.json() {
             Some(json) => serde_json::from_str(json),
@@ -129,7 +127,7 @@ impl Object {
     }
 }
 
-/// Shows no content, which could be a Secret's.
+/// Shows only the key and the resourceVersion, since the object may be a Secret.
 impl fmt::Debug for Object {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.metadata.fmt(f)

@@ -26,7 +26,7 @@ impl<'a> Statuses<'a> {
 
     /// Whether these are all the members, and each has applied the current manifest. If not, a combined status must
     /// not claim that something holds everywhere.
-    pub fn is_complete(&self) -> bool {
+    pub(crate) fn is_complete(&self) -> bool {
         self.complete
     }
 }
