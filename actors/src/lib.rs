@@ -2,7 +2,7 @@
 //! back.
 //!
 //! ```text
-//! hub adapter ──▶ directory ──▶ Fleet ──▶ Cluster (one for each member)
+//! hub adapter ──▶ hub cache ──▶ Fleet ──▶ Cluster (one for each member)
 //!      ▲                                    ├─ Informer (one for each resource) ──▶ subscriptions
 //!      │                                    │     │ Consult, Wake    ▲ claims, replies
 //!      └──────── intent, status ─────────── └─ Work (one for each Work)

@@ -1,4 +1,4 @@
-//! Reads a reply piece by piece, so that a list costs the memory of one object and not of a page.
+//! Reads a reply incrementally, so that a list takes the memory of one object and not of a whole page.
 
 use std::{ops::Range, time::Duration};
 
@@ -7,25 +7,25 @@ use serde::de::IgnoredAny;
 
 use super::{Connection, RequestError, transport::ResponseBody};
 
-/// The cap on a reply, an item of a list, and a line of a watch.
+/// The size limit for a reply, for an item of a list, and for a line of a watch.
 pub(super) const MAX_BYTES: usize = 16 << 20;
 
-pub(super) struct Reader {
+pub(super) struct BodyReader {
     connection: Connection,
     body: ResponseBody,
     /// The longest that the server may stay silent.
-    patience: Duration,
+    idle_timeout: Duration,
     buffer: Vec<u8>,
     consumed: usize,
 }
 
-impl Reader {
-    pub fn new(connection: Connection, body: ResponseBody, patience: Duration) -> Self {
-        Self { connection, body, patience, buffer: Vec::new(), consumed: 0 }
+impl BodyReader {
+    pub fn new(connection: Connection, body: ResponseBody, idle_timeout: Duration) -> Self {
+        Self { connection, body, idle_timeout, buffer: Vec::new(), consumed: 0 }
     }
 
-    pub fn set_patience(&mut self, patience: Duration) {
-        self.patience = patience;
+    pub fn set_idle_timeout(&mut self, idle_timeout: Duration) {
+        self.idle_timeout = idle_timeout;
     }
 
     fn unread(&self) -> &[u8] {
@@ -37,26 +37,26 @@ impl Reader {
         self.consumed - length..self.consumed
     }
 
-    /// Reads more, and returns false at the end.
+    /// Reads one more frame into the buffer. Returns false at the end of the body.
     async fn fill(&mut self) -> Result<bool, RequestError> {
         self.buffer.drain(..std::mem::take(&mut self.consumed));
         if self.buffer.is_empty() {
             // An idle watch keeps no buffer.
             self.buffer = Vec::new();
         }
-        let Some(frame) = self.connection.within(self.patience, self.body.frame()).await? else { return Ok(false) };
+        let Some(frame) = self.connection.within(self.idle_timeout, self.body.frame()).await? else { return Ok(false) };
         let frame = frame.map_err(|error| RequestError::from_transport(&error))?;
         self.buffer.extend_from_slice(frame.data_ref().map_or(&[], |data| data));
         if self.buffer.len() > MAX_BYTES { Err(RequestError::Oversized) } else { Ok(true) }
     }
 
-    pub async fn whole(mut self) -> Result<Vec<u8>, RequestError> {
+    pub async fn read_to_end(mut self) -> Result<Vec<u8>, RequestError> {
         while self.fill().await? {}
         Ok(self.buffer)
     }
 
     /// The next line, or `None` at the end.
-    pub async fn line(&mut self) -> Result<Option<&[u8]>, RequestError> {
+    pub async fn next_line(&mut self) -> Result<Option<&[u8]>, RequestError> {
         let mut searched = 0;
         loop {
             if let Some(at) = memchr::memchr(b'\n', &self.unread()[searched..]) {
@@ -70,8 +70,8 @@ impl Reader {
         }
     }
 
-    /// Consumes `punctuation` if it comes next.
-    pub async fn eat(&mut self, punctuation: u8) -> Result<bool, RequestError> {
+    /// Skips white space. If `punctuation` comes next, consumes it and returns true.
+    pub async fn consume_if(&mut self, punctuation: u8) -> Result<bool, RequestError> {
         loop {
             self.consumed = self.buffer.len() - self.unread().trim_ascii_start().len();
             if let Some(&next) = self.unread().first() {
@@ -85,7 +85,7 @@ impl Reader {
     }
 
     /// The next JSON value, which must not be a bare number.
-    pub async fn value(&mut self) -> Result<&[u8], RequestError> {
+    pub async fn next_value(&mut self) -> Result<&[u8], RequestError> {
         loop {
             let mut values = serde_json::Deserializer::from_slice(self.unread()).into_iter::<IgnoredAny>();
             match values.next() {
@@ -96,10 +96,11 @@ impl Reader {
                 Some(Err(error)) if !error.is_eof() => return Err(RequestError::Undecodable),
                 _ => {}
             }
-            // Doubling keeps a large object from being scanned once for each frame.
-            let held = self.unread().len();
-            while self.unread().len() <= (held * 2).min(MAX_BYTES / 2).max(held) && self.fill().await? {}
-            if self.unread().len() == held {
+            // Read until the buffer has doubled. Otherwise a large object would be scanned again for each frame.
+            let buffered = self.unread().len();
+            let enough = (buffered * 2).min(MAX_BYTES / 2).max(buffered);
+            while self.unread().len() <= enough && self.fill().await? {}
+            if self.unread().len() == buffered {
                 return Err(RequestError::lost());
             }
         }

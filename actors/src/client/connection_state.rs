@@ -33,32 +33,35 @@ impl ConnectionState {
     }
 }
 
+/// One working connection to a member, and what was learnt about the member through it.
 #[derive(Clone)]
 pub(crate) struct Session {
-    /// It is closed when the link goes down, which ends every request on it.
+    /// Closed when the member becomes unreachable. Closing ends every request on the connection.
     pub connection: Connection,
     pub discovery: Arc<DiscoveryCache>,
     /// Changes with each new connection.
     pub serial: u64,
-    /// Changes when the other end may be another cluster, so that nothing learnt before can be trusted.
+    /// Changes when the server may be another cluster. Nothing learnt under an earlier incarnation can be trusted.
     pub incarnation: u64,
-    /// If any are named, Works have no object outside them, whatever the credentials allow.
+    /// The member's `spec.namespaces`. If this is not empty, Works may have objects only there, whatever the
+    /// credentials allow.
     pub namespaces: Vec<String>,
     pub cluster_id: Option<String>,
     pub version: Option<String>,
 }
 
 impl Session {
-    /// Whether objects may be in `namespace`, which is empty for cluster-scoped ones.
+    /// Whether Works may have objects in `namespace`. A cluster-scoped object has the empty namespace.
     pub fn reaches(&self, namespace: &str) -> bool {
         self.namespaces.is_empty() || self.namespaces.iter().any(|reached| reached == namespace)
     }
 
     /// Refuses a cluster-scoped resource if the member is limited to some namespaces.
     pub fn admit<'a>(&self, resource: &'a Arc<Resource>) -> Result<&'a Arc<Resource>, Unresolved> {
-        match resource.info.namespaced || self.namespaces.is_empty() {
-            true => Ok(resource),
-            false => Err(Unresolved::ClusterScoped(resource.kind.clone())),
+        if resource.info.namespaced || self.namespaces.is_empty() {
+            Ok(resource)
+        } else {
+            Err(Unresolved::ClusterScoped(resource.kind.clone()))
         }
     }
 }
@@ -67,7 +70,8 @@ impl Session {
 pub(crate) struct Outage {
     pub reason: &'static str,
     pub message: String,
-    /// Until it has lasted, stored statuses stand.
+    /// The outage has gone on for `unreachable_after`, or its cause will not pass by itself. Until this is true, the
+    /// stored statuses are left as they are.
     pub lasting: bool,
 }
 
@@ -77,20 +81,20 @@ impl Outage {
     }
 }
 
-/// How a member's actors ask for an early look at it.
+/// How a member's actors ask the connection manager to probe or rediscover before its next scheduled time.
 pub(crate) struct ConnectionRequests {
-    pub nudge: Notify,
+    pub probe_wanted: Notify,
     pub discovery_wanted: Cell<bool>,
     /// When the last finished discovery began.
     pub discovered: watch::Sender<Instant>,
-    /// Whoever needs a kind that is not served holds a clone, and discovery is polled for as long.
+    /// Each actor that needs a kind that is not served holds a clone. Discovery is polled while a clone exists.
     pub waiting_for_kinds: Arc<()>,
 }
 
 impl ConnectionRequests {
     pub fn new() -> Self {
         Self {
-            nudge: Notify::new(),
+            probe_wanted: Notify::new(),
             discovery_wanted: Cell::new(false),
             discovered: watch::Sender::new(Instant::now()),
             waiting_for_kinds: Arc::default(),
@@ -98,11 +102,11 @@ impl ConnectionRequests {
     }
 
     pub fn probe(&self) {
-        self.nudge.notify_one();
+        self.probe_wanted.notify_one();
     }
 
     pub fn rediscover(&self) {
         self.discovery_wanted.set(true);
-        self.nudge.notify_one();
+        self.probe_wanted.notify_one();
     }
 }

@@ -2,10 +2,11 @@ use std::{error::Error, io};
 
 use crate::object::api_error::ApiError;
 
-/// Why a request failed. The text goes into conditions, so it holds no address, time or count, and quotes only a
-/// decoded Kubernetes Status.
+/// Why a request failed. The text goes into conditions, so it has no address, time or count. Of a reply it quotes only
+/// a decoded Kubernetes Status.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum RequestError {
+    /// The server answered with an error.
     #[error("{0}")]
     Refused(Box<ApiError>),
     #[error("the API server did not answer in time")]
@@ -77,7 +78,7 @@ impl RequestError {
     }
 }
 
-/// `io::Error::source` skips the error that it wraps.
+/// Like `Error::source`, but also finds the error that an `io::Error` wraps, which `source` skips.
 fn inner<'a>(error: &'a (dyn Error + 'static)) -> Option<&'a (dyn Error + 'static)> {
     match error.downcast_ref::<io::Error>().and_then(io::Error::get_ref) {
         Some(wrapped) => Some(wrapped),
@@ -86,7 +87,7 @@ fn inner<'a>(error: &'a (dyn Error + 'static)) -> Option<&'a (dyn Error + 'stati
 }
 
 impl From<serde_json::Error> for RequestError {
-    /// The decoder's own message can quote the body, which may be a Secret.
+    /// Drops the decoder's message, because that can quote the body, and the body may be a Secret.
     fn from(_: serde_json::Error) -> Self {
         Self::Undecodable
     }

@@ -1,5 +1,5 @@
-//! List, then watch. Unlike kube's watcher it decodes only metadata, resumes where it stopped, and skips an object
-//! that it cannot read.
+//! Lists a resource and then watches it, as client-go's Reflector does. Unlike kube's watcher, this decodes only
+//! metadata, resumes on a new connection, and skips an object that cannot be decoded.
 
 use std::time::Duration;
 
@@ -8,11 +8,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::time::Instant;
 
-use super::{
-    Call, Connection, RequestError,
-    body::Reader,
-    connection::{DEADLINE, METADATA_ONLY},
-};
+use super::{Call, Connection, RequestError, body::BodyReader, connection::DEADLINE};
 use crate::{
     object::{
         api_error::ApiError,
@@ -22,25 +18,26 @@ use crate::{
 };
 
 const PAGE_SIZE: &str = "500";
-const WATCH_LENGTH: Duration = Duration::from_secs(480);
-/// A watch that lasted this long was healthy, however it ended.
+const WATCH_TIMEOUT: Duration = Duration::from_secs(480);
+/// A watch that has lasted this long resets the back-off, however the watch ends.
 const HEALTHY_AFTER: Duration = Duration::from_secs(10);
 
-pub(crate) enum Change<'a> {
-    /// All objects follow as `Applied`. Those that have not come by `ListEnded` are gone.
+pub(crate) enum ListWatchEvent<'a> {
+    /// Every object follows as `Applied`. An object that has not come by `ListEnded` no longer exists.
     ListBegan,
     ListEnded {
         revision: u64,
     },
-    /// The server has accepted a watch, so what was reported is current.
+    /// The server has accepted a watch, so the objects reported so far are current.
     Watching,
+    /// An object was listed, added or modified. The text is its JSON.
     Applied(Metadata, &'a str),
     Deleted(Metadata),
 }
 
 /// One event of a watch. Unlike kube's `WatchEvent` it borrows the object, whatever the order of the two fields.
 #[derive(Deserialize)]
-struct Line<'a> {
+struct RawEvent<'a> {
     #[serde(rename = "type")]
     type_: &'a str,
     #[serde(borrow)]
@@ -56,8 +53,8 @@ struct Bookmark {
 pub(crate) struct ListWatch {
     path: String,
     metadata_only: bool,
-    /// Where a watch resumes. Without it, a list comes first.
-    position: Option<String>,
+    /// The resourceVersion at which the next watch resumes. `None` means that a list must come first.
+    resource_version: Option<String>,
     try_streaming_list: bool,
     backoff: Backoff,
 }
@@ -65,53 +62,67 @@ pub(crate) struct ListWatch {
 impl ListWatch {
     pub fn new(path: String) -> Self {
         let backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(15));
-        Self { path, metadata_only: false, position: None, try_streaming_list: true, backoff }
+        Self { path, metadata_only: false, resource_version: None, try_streaming_list: true, backoff }
     }
 
-    /// Has the server leave out the bodies.
+    /// Asks the server for only the metadata of each object.
     pub fn metadata_only(self) -> Self {
         Self { metadata_only: true, ..self }
     }
 
-    /// How long to wait before the next call to [`Self::follow`].
-    pub fn pause(&mut self) -> Duration {
+    /// How long to wait before the next call to [`Self::run`].
+    pub fn next_delay(&mut self) -> Duration {
         self.backoff.next_delay()
     }
 
-    /// Lists if it must, and then watches until the server ends the watch.
-    pub async fn follow(&mut self, to: &Connection, report: &mut impl FnMut(Change)) -> Result<(), RequestError> {
-        let mut resumed = self.position.is_some();
+    /// Lists if there is no resourceVersion to resume at, and then watches until the server ends the watch.
+    pub async fn run(
+        &mut self,
+        connection: &Connection,
+        report: &mut impl FnMut(ListWatchEvent),
+    ) -> Result<(), RequestError> {
+        let mut is_resuming = self.resource_version.is_some();
         loop {
-            let outcome = self.list_and_watch(to, report).await;
-            if !outcome.as_ref().is_err_and(|error| error.refusal().is_some_and(ApiError::is_bad_position)) {
+            let outcome = self.list_and_watch(connection, report).await;
+            if !outcome.as_ref().is_err_and(|error| error.refusal().is_some_and(ApiError::needs_relist)) {
                 return outcome;
             }
-            self.position = None;
-            // A position that has expired is routine. A fresh one that is refused is a failure, and is backed off.
-            if !std::mem::take(&mut resumed) {
+            self.resource_version = None;
+            // It is routine for an old resourceVersion to expire, so list again at once. If the server refuses the
+            // resourceVersion of a list that has just ended, report the failure, so that the caller backs off.
+            if !is_resuming {
                 return outcome;
             }
+            is_resuming = false;
         }
     }
 
-    async fn list_and_watch(&mut self, to: &Connection, report: &mut impl FnMut(Change)) -> Result<(), RequestError> {
-        if self.position.is_none() && self.try_streaming_list {
-            match self.watch(to, report).await {
-                outcome if self.position.is_some() => return outcome,
+    async fn list_and_watch(
+        &mut self,
+        connection: &Connection,
+        report: &mut impl FnMut(ListWatchEvent),
+    ) -> Result<(), RequestError> {
+        if self.resource_version.is_none() && self.try_streaming_list {
+            match self.watch(connection, report).await {
+                outcome if self.resource_version.is_some() => return outcome,
                 Err(error) if matches!(error, RequestError::Unreachable(_)) => return Err(error),
                 Err(error) if matches!(error.code(), Some(401 | 403 | 404 | 429)) => return Err(error),
-                // Servers without streaming lists refuse them, fail inside the stream, or never end the first part.
+                // A server without streaming lists refuses the request, sends an error event, or never ends the list.
                 _ => self.try_streaming_list = false,
             }
         }
-        if self.position.is_none() {
-            Box::pin(self.list(to, report)).await?;
+        if self.resource_version.is_none() {
+            Box::pin(self.list(connection, report)).await?;
         }
-        self.watch(to, report).await
+        self.watch(connection, report).await
     }
 
-    async fn list(&mut self, to: &Connection, report: &mut impl FnMut(Change)) -> Result<(), RequestError> {
-        report(Change::ListBegan);
+    async fn list(
+        &mut self,
+        connection: &Connection,
+        report: &mut impl FnMut(ListWatchEvent),
+    ) -> Result<(), RequestError> {
+        report(ListWatchEvent::ListBegan);
         let mut continue_token = String::new();
         loop {
             let mut call = Call::get(&self.path).query("limit", PAGE_SIZE);
@@ -121,7 +132,7 @@ impl ListWatch {
             if self.metadata_only {
                 call = call.metadata_list();
             }
-            let page = self.read_page(to.start(&call).await?, report).await?;
+            let page = self.read_page(connection.start(&call).await?, report).await?;
             continue_token = page.continue_.unwrap_or_default();
             if continue_token.is_empty() {
                 self.end_list(page.resource_version.unwrap_or_default(), report);
@@ -130,61 +141,74 @@ impl ListWatch {
         }
     }
 
-    fn end_list(&mut self, position: String, report: &mut impl FnMut(Change)) {
-        report(Change::ListEnded { revision: revision(&position) });
-        self.position = Some(position);
+    fn end_list(&mut self, resource_version: String, report: &mut impl FnMut(ListWatchEvent)) {
+        report(ListWatchEvent::ListEnded { revision: revision(&resource_version) });
+        self.resource_version = Some(resource_version);
     }
 
-    async fn read_page(&self, mut body: Reader, report: &mut impl FnMut(Change)) -> Result<ListMeta, RequestError> {
-        let (mut position, mut has_items) = (None, false);
-        require(body.eat(b'{').await?)?;
-        while !body.eat(b'}').await? {
-            let field: String = serde_json::from_slice(body.value().await?)?;
-            require(body.eat(b':').await?)?;
+    async fn read_page(
+        &self,
+        mut body: BodyReader,
+        report: &mut impl FnMut(ListWatchEvent),
+    ) -> Result<ListMeta, RequestError> {
+        let mut list_meta = None;
+        let mut has_items = false;
+        require(body.consume_if(b'{').await?)?;
+        while !body.consume_if(b'}').await? {
+            let field: String = serde_json::from_slice(body.next_value().await?)?;
+            require(body.consume_if(b':').await?)?;
             has_items |= field == "items";
-            if field == "items" && body.eat(b'[').await? {
-                while !body.eat(b']').await? {
-                    let item = as_text(body.value().await?);
+            if field == "items" && body.consume_if(b'[').await? {
+                while !body.consume_if(b']').await? {
+                    let item = as_text(body.next_value().await?);
                     if let Some(metadata) = self.decode(&item) {
-                        report(Change::Applied(metadata, &item));
+                        report(ListWatchEvent::Applied(metadata, &item));
                     }
-                    body.eat(b',').await?;
+                    body.consume_if(b',').await?;
                 }
             } else if field == "metadata" {
-                position = Some(serde_json::from_slice(body.value().await?)?);
+                list_meta = Some(serde_json::from_slice(body.next_value().await?)?);
             } else {
-                body.value().await?;
+                body.next_value().await?;
             }
-            body.eat(b',').await?;
+            body.consume_if(b',').await?;
         }
         // Reading to the end lets the stream close cleanly.
-        body.whole().await?;
-        position.filter(|_| has_items).ok_or(RequestError::Undecodable)
+        body.read_to_end().await?;
+        list_meta.filter(|_| has_items).ok_or(RequestError::Undecodable)
     }
 
-    /// Without a position, this is a streaming list that goes on as a watch.
-    async fn watch(&mut self, to: &Connection, report: &mut impl FnMut(Change)) -> Result<(), RequestError> {
-        let length = jitter(WATCH_LENGTH);
+    /// If there is no resourceVersion to resume at, this makes a streaming list, which continues as a watch.
+    async fn watch(
+        &mut self,
+        connection: &Connection,
+        report: &mut impl FnMut(ListWatchEvent),
+    ) -> Result<(), RequestError> {
+        let timeout = jitter(WATCH_TIMEOUT);
         let mut call = Call::get(&self.path)
             .query("watch", "true")
             .query("allowWatchBookmarks", "true")
-            .query("timeoutSeconds", &length.as_secs().to_string());
-        call = match &self.position {
-            Some(position) => call.query("resourceVersion", position),
+            .query("timeoutSeconds", &timeout.as_secs().to_string());
+        call = match &self.resource_version {
+            Some(resource_version) => call.query("resourceVersion", resource_version),
             None => call.query("sendInitialEvents", "true").query("resourceVersionMatch", "NotOlderThan"),
         };
         if self.metadata_only {
-            call = call.accept(METADATA_ONLY);
+            call = call.metadata_only();
         }
-        let mut body = Box::pin(to.start(&call)).await?;
-        report(if self.position.is_some() { Change::Watching } else { Change::ListBegan });
+        let mut body = Box::pin(connection.start(&call)).await?;
+        report(if self.resource_version.is_some() { ListWatchEvent::Watching } else { ListWatchEvent::ListBegan });
 
         let began = Instant::now();
         let outcome = loop {
-            body.set_patience(if self.position.is_some() { length + DEADLINE } else { DEADLINE });
-            match body.line().await.and_then(|line| line.map(|line| self.on_line(line, report)).transpose()) {
-                Ok(Some(())) => {}
-                ended => break ended.map(drop),
+            body.set_idle_timeout(if self.resource_version.is_some() { timeout + DEADLINE } else { DEADLINE });
+            let handled = match body.next_line().await {
+                Ok(Some(line)) => self.on_line(line, report),
+                Ok(None) => break Ok(()),
+                Err(error) => Err(error),
+            };
+            if handled.is_err() {
+                break handled;
             }
         };
         if began.elapsed() > HEALTHY_AFTER {
@@ -193,31 +217,31 @@ impl ListWatch {
         outcome
     }
 
-    fn on_line(&mut self, line: &[u8], report: &mut impl FnMut(Change)) -> Result<(), RequestError> {
+    fn on_line(&mut self, line: &[u8], report: &mut impl FnMut(ListWatchEvent)) -> Result<(), RequestError> {
         if line.trim_ascii().is_empty() {
             return Ok(());
         }
         let text = as_text(line);
-        let Line { type_, object } = serde_json::from_str(&text)?;
+        let RawEvent { type_, object } = serde_json::from_str(&text)?;
         match type_ {
             "ADDED" | "MODIFIED" | "DELETED" => {
                 let Some(metadata) = self.decode(object.get()) else { return Ok(()) };
-                if let Some(position) = &mut self.position {
-                    metadata.resource_version().clone_into(position);
+                if let Some(resource_version) = &mut self.resource_version {
+                    metadata.resource_version().clone_into(resource_version);
                 }
                 report(if type_ == "DELETED" {
-                    Change::Deleted(metadata)
+                    ListWatchEvent::Deleted(metadata)
                 } else {
-                    Change::Applied(metadata, object.get())
+                    ListWatchEvent::Applied(metadata, object.get())
                 });
             }
             "BOOKMARK" => {
                 let Bookmark { metadata } = serde_json::from_str(object.get())?;
-                if self.position.is_some() {
-                    self.position = Some(metadata.resource_version);
+                if self.resource_version.is_some() {
+                    self.resource_version = Some(metadata.resource_version);
                 } else if metadata.annotations.contains_key("k8s.io/initial-events-end") {
                     self.end_list(metadata.resource_version, report);
-                    report(Change::Watching);
+                    report(ListWatchEvent::Watching);
                 }
             }
             "ERROR" => return Err(RequestError::Refused(Box::new(ApiError::decode(500, object.get().as_bytes())))),

@@ -1,4 +1,4 @@
-//! The HTTP stack. kube's own speaks HTTP/1.1 only, which costs a socket and a TLS session for each watch.
+//! The HTTP stack. kube's stack speaks only HTTP/1.1, which costs a socket and a TLS session for each watch.
 
 use std::{io, sync::Arc, time::Duration};
 
@@ -26,20 +26,22 @@ use tokio_util::sync::CancellationToken;
 use tower::{BoxError, ServiceBuilder, ServiceExt, util::BoxCloneSyncService};
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
-/// A connection that swallows bytes is given up after twice this.
+/// The interval and the timeout of HTTP/2 pings. A connection that silently loses all bytes is closed after twice this
+/// time.
 const PING: Duration = Duration::from_secs(10);
-/// API servers allow 100 streams on a connection, and a request beyond that would wait for a watch to end.
+/// API servers allow 100 streams on a connection. A further request would have to wait until a watch ends.
 const STREAMS_PER_CONNECTION: usize = 90;
-/// The most that the server may send ahead of our reading, for one reply.
+/// The most bytes of one reply that the server may send before we have read them.
 const STREAM_WINDOW: u32 = 512 << 10;
 
 pub(super) type ResponseBody = BoxBody<Bytes, hyper::Error>;
 pub(super) type Transport = BoxCloneSyncService<Request<Body>, Response<ResponseBody>, BoxError>;
 type Socket = MaybeHttpsStream<TokioIo<TcpStream>>;
 type Connector<S> = BoxCloneSyncService<Uri, S, BoxError>;
-type Lane = Client<Connector<MaybeHttpsStream<Socket>>, Body>;
+/// A client with one HTTP/2 connection.
+type Http2Client = Client<Connector<MaybeHttpsStream<Socket>>, Body>;
 
-/// All that it takes to reach one API server.
+/// The address, credentials and proxy settings for one API server.
 #[derive(Clone)]
 pub(crate) struct Access {
     pub config: kube::Config,
@@ -52,7 +54,7 @@ impl From<kube::Config> for Access {
     }
 }
 
-/// The text holds no cause, because a cause can quote a key or a plugin's output.
+/// Why a client cannot be built. The cause is left out, because it can quote a key or a plugin's output.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum ConnectError {
     #[error("the CA, client certificate or key is not valid PEM, or they do not belong together")]
@@ -67,7 +69,7 @@ pub(crate) enum ConnectError {
     Proxy,
 }
 
-/// Runs a connection's tasks on the thread that opened it, until it is closed.
+/// Runs a connection's tasks on the thread that opened the connection, until the connection is closed.
 #[derive(Clone)]
 pub(super) struct Executor {
     pub runtime: Handle,
@@ -97,23 +99,24 @@ pub(super) fn build(access: &Access, executor: Executor) -> Result<Transport, Co
         .http2_initial_stream_window_size(STREAM_WINDOW)
         .http2_initial_connection_window_size(STREAM_WINDOW * 8);
 
-    // A lane is one connection, and each open request holds a reference to its lane.
-    let lanes = Arc::new(Mutex::new(Vec::<Arc<Lane>>::new()));
+    // Each open request holds a reference to its client, so the reference count is the number of streams in use.
+    let clients = Arc::new(Mutex::new(Vec::<Arc<Http2Client>>::new()));
     let send = tower::service_fn(move |request: Request<Body>| {
-        let mut lanes = lanes.lock();
-        let free = lanes.iter().find(|lane| Arc::strong_count(lane) <= STREAMS_PER_CONNECTION).cloned();
-        let lane = free.unwrap_or_else(|| {
-            let lane = Arc::new(builder.build(connector.clone()));
-            lanes.push(lane.clone());
-            lane
+        let mut clients = clients.lock();
+        let free = clients.iter().find(|client| Arc::strong_count(client) <= STREAMS_PER_CONNECTION).cloned();
+        let client = free.unwrap_or_else(|| {
+            let client = Arc::new(builder.build(connector.clone()));
+            clients.push(client.clone());
+            client
         });
         async move {
-            let response = lane.request(request).await?;
-            let hold_lane = move |error| {
-                let _ = &lane;
+            let response = client.request(request).await?;
+            // The closure keeps the reference for as long as the body exists.
+            let hold_client = move |error| {
+                let _ = &client;
                 error
             };
-            Ok::<_, BoxError>(response.map(|body| BoxBody::new(body.map_err(hold_lane))))
+            Ok::<_, BoxError>(response.map(|body| BoxBody::new(body.map_err(hold_client))))
         }
     });
     let stack = ServiceBuilder::new().layer(config.base_uri_layer()).option_layer(auth).layer(headers).service(send);
@@ -133,7 +136,7 @@ fn tls_connector(
     }
     let connector = builder.enable_http1().enable_http2().wrap_connector(sockets);
     Ok(BoxCloneSyncService::new(tower::service_fn(move |uri: Uri| {
-        // A socket belongs to the runtime that opens it, and the caller's may end before the connection does.
+        // A socket belongs to the tokio runtime that opens it. The caller's runtime may end before the connection does.
         let connecting = connector.clone().oneshot(uri).boxed();
         let connecting = runtime.spawn(async move { tokio::time::timeout(CONNECT_DEADLINE, connecting).await });
         async move { connecting.await?.map_err(|_| io::Error::from(io::ErrorKind::TimedOut))? }

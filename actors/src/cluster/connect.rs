@@ -1,4 +1,4 @@
-//! Connects to a member, proves which cluster it is, and keeps checking that it answers.
+//! The connection manager. It connects to a member, checks the member's cluster ID, and keeps probing the member.
 
 use std::{
     convert::Infallible,
@@ -24,35 +24,47 @@ use crate::{
 
 const PROBE_EVERY: Duration = Duration::from_secs(10);
 const VERSION_EVERY: Duration = Duration::from_secs(300);
-/// However many actors ask for an early look.
+/// The least time between two probes, however many actors ask for a probe.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(200);
 const SLOWEST_RECONNECT: Duration = Duration::from_secs(5);
-/// How often discovery is polled while someone waits for a kind.
+/// The longest time between two discoveries while an actor waits for a kind.
 const SLOWEST_REDISCOVERY: Duration = Duration::from_secs(3);
 
 const UNREACHABLE: &str = "Unreachable";
 pub(crate) const NOT_FOUND: &str = "NotFound";
 
-/// Keeps the member's link up for as long as `reach` stays the same. Without a reach, the member is not registered.
-pub(super) async fn maintain(site: Rc<MemberContext>, connection_spec: Option<ConnectionSpec>) {
-    let lasting = |reason, message| publish_outage(&site, Outage { reason, message, lasting: true });
+/// Keeps the member connected, and publishes the state of the connection.
+///
+/// The Cluster actor replaces this task when the spec changes. `None` means that the member is not registered.
+pub(super) async fn maintain(member_context: Rc<MemberContext>, connection_spec: Option<ConnectionSpec>) {
+    let publish_lasting = |reason, message| publish_outage(&member_context, Outage { reason, message, lasting: true });
     let Some(connection_spec) = connection_spec else {
-        return lasting(NOT_FOUND, format!("there is no member named {}; register it", site.member_cache.key.name()));
+        let name = member_context.member_cache.key.name();
+        publish_lasting(NOT_FOUND, format!("there is no member named {name}; register it"));
+        return;
     };
     match &connection_spec.credentials {
-        Credentials::Loading => drop(site.member_cache.connection_state.send_replace(ConnectionState::Connecting)),
-        Credentials::Unusable(why) => lasting("BadCredentials", why.clone()),
+        Credentials::Loading => {
+            member_context.member_cache.connection_state.send_replace(ConnectionState::Connecting);
+        }
+        Credentials::Unusable(why) => publish_lasting("BadCredentials", why.clone()),
         Credentials::Ready { access, .. } => {
-            site.member_cache.connection_state.send_replace(ConnectionState::Connecting);
-            ConnectionManager { site: &site, connection_spec: &connection_spec, heard: Instant::now(), last: None }
-                .run(access)
-                .await;
+            member_context.member_cache.connection_state.send_replace(ConnectionState::Connecting);
+            let connection_spec = &connection_spec;
+            ConnectionManager {
+                member_context: &member_context,
+                connection_spec,
+                last_answer: Instant::now(),
+                last_session: None,
+            }
+            .run(access)
+            .await;
         }
     }
 }
 
-fn publish_outage(site: &MemberContext, outage: Outage) {
-    site.member_cache.connection_state.send_if_modified(|connection_state| {
+fn publish_outage(member_context: &MemberContext, outage: Outage) {
+    member_context.member_cache.connection_state.send_if_modified(|connection_state| {
         let changed = connection_state.outage().is_none_or(|old| **old != outage);
         if changed {
             tracing::warn!(reason = outage.reason, cause = outage.message, "the member cannot be used");
@@ -62,15 +74,16 @@ fn publish_outage(site: &MemberContext, outage: Outage) {
     });
 }
 
-fn next_number() -> u64 {
+/// A number that is unique in this process, for a session's serial or incarnation.
+fn unique_number() -> u64 {
     static LAST: AtomicU64 = AtomicU64::new(0);
     LAST.fetch_add(1, Ordering::Relaxed) + 1
 }
 
-/// Ends every request and watch when the link goes down or its task is dropped.
-struct Open(Connection);
+/// Ends every request and watch when the member becomes unreachable, or when the manager's task is dropped.
+struct CloseOnDrop(Connection);
 
-impl Drop for Open {
+impl Drop for CloseOnDrop {
     fn drop(&mut self) {
         self.0.close();
     }
@@ -89,11 +102,12 @@ impl From<RequestError> for Outage {
 }
 
 struct ConnectionManager<'a> {
-    site: &'a MemberContext,
+    member_context: &'a MemberContext,
     connection_spec: &'a ConnectionSpec,
-    heard: Instant,
-    /// Its catalog is the last good one, and its incarnation goes on if the cluster is the same.
-    last: Option<Session>,
+    last_answer: Instant,
+    /// The session that was published last. If the next connection leads to the same cluster, the next session inherits
+    /// its discovery and incarnation.
+    last_session: Option<Session>,
 }
 
 impl ConnectionManager<'_> {
@@ -101,54 +115,55 @@ impl ConnectionManager<'_> {
         let mut backoff = Backoff::new(SHORTEST_PAUSE, SLOWEST_RECONNECT);
         loop {
             let began = Instant::now();
-            let Err(mut outage) = self.serve(access).await;
-            if self.heard > began + PROBE_EVERY {
+            let Err(mut outage) = self.stay_connected(access).await;
+            if self.last_answer > began + PROBE_EVERY {
                 backoff.reset();
             }
-            let lapse = self.heard + self.site.runtime.settings.unreachable_after;
-            outage.lasting |= lapse <= Instant::now();
+            let unreachable_at = self.last_answer + self.member_context.runtime.settings.unreachable_after;
+            outage.lasting |= unreachable_at <= Instant::now();
             let retry = Instant::now() + backoff.next_delay();
-            let retry = if outage.lasting { retry } else { retry.min(lapse) };
-            publish_outage(self.site, outage);
+            let retry = if outage.lasting { retry } else { retry.min(unreachable_at) };
+            publish_outage(self.member_context, outage);
             sleep_until(retry).await;
         }
     }
 
-    async fn serve(&mut self, access: &Access) -> Result<Infallible, Outage> {
-        let MemberContext { runtime, fence, informer_context, .. } = self.site;
-        // Twice the turns, so that discovery and embedders are not queued behind busy Works.
-        let connection =
-            Connection::open(access, runtime.settings.member_concurrency * 2, &runtime.metrics, Target::Member).await;
+    /// Connects, and then probes the member until a probe fails.
+    async fn stay_connected(&mut self, access: &Access) -> Result<Infallible, Outage> {
+        let MemberContext { runtime, fence, informer_context, .. } = self.member_context;
+        // The budget is twice the reconcile slots, so that discovery and embedders do not queue behind busy Works.
+        let budget = runtime.settings.member_concurrency * 2;
+        let connection = Connection::open(access, budget, &runtime.metrics, Target::Member).await;
         let connection = connection.map_err(|error| Outage {
             reason: "BadCredentials",
             message: error.to_string(),
             lasting: true,
         })?;
-        let open = Open(connection.fenced(fence.clone()));
-        let mut session = Box::pin(self.greet(&open.0)).await?;
+        let connection = CloseOnDrop(connection.fenced(fence.clone()));
+        let mut session = Box::pin(self.open_session(&connection.0)).await?;
         tracing::info!(version = session.version, "connected to the member");
 
         let mut rediscovery = Backoff::new(SHORTEST_PAUSE, SLOWEST_REDISCOVERY);
         let mut version_read = Instant::now();
         loop {
-            self.heard = Instant::now();
+            self.last_answer = Instant::now();
             self.publish(&session);
-            let awaited = || Arc::strong_count(&informer_context.requests.waiting_for_kinds) > 1;
-            let pause = if awaited() { rediscovery.next_delay() } else { jitter(PROBE_EVERY) };
+            let is_kind_awaited = || Arc::strong_count(&informer_context.requests.waiting_for_kinds) > 1;
+            let pause = if is_kind_awaited() { rediscovery.next_delay() } else { jitter(PROBE_EVERY) };
             let pause = pause.min(runtime.settings.unreachable_after / 3);
-            tokio::time::timeout(pause, informer_context.requests.nudge.notified()).await.ok();
-            sleep_until(self.heard + SHORTEST_PAUSE).await;
-            // The look that follows answers the nudges that came meanwhile too.
-            informer_context.requests.nudge.notified().now_or_never();
+            tokio::time::timeout(pause, informer_context.requests.probe_wanted.notified()).await.ok();
+            sleep_until(self.last_answer + SHORTEST_PAUSE).await;
+            // The next probe also answers the requests that came during the pause.
+            informer_context.requests.probe_wanted.notified().now_or_never();
 
-            Box::pin(open.0.probe()).await?;
-            let asked = informer_context.requests.discovery_wanted.take();
-            if asked {
+            Box::pin(connection.0.probe()).await?;
+            let is_discovery_wanted = informer_context.requests.discovery_wanted.take();
+            if is_discovery_wanted {
                 rediscovery.reset();
             }
-            if asked || awaited() {
+            if is_discovery_wanted || is_kind_awaited() {
                 let began = Instant::now();
-                match Box::pin(DiscoveryCache::discover(&open.0, &session.discovery)).await {
+                match Box::pin(DiscoveryCache::discover(&connection.0, &session.discovery)).await {
                     Ok(discovery) if discovery != *session.discovery => session.discovery = Arc::new(discovery),
                     Ok(_) => {}
                     Err(error) => {
@@ -160,32 +175,35 @@ impl ConnectionManager<'_> {
             }
             if version_read.elapsed() > VERSION_EVERY {
                 version_read = Instant::now();
-                session.version = Box::pin(version(&open.0)).await.or(session.version);
+                session.version = Box::pin(read_version(&connection.0)).await.or(session.version);
             }
         }
     }
 
     fn publish(&mut self, session: &Session) {
-        let same = |last: &Session| {
-            last.serial == session.serial
-                && last.version == session.version
-                && Arc::ptr_eq(&last.discovery, &session.discovery)
+        let same = |last_session: &Session| {
+            last_session.serial == session.serial
+                && last_session.version == session.version
+                && Arc::ptr_eq(&last_session.discovery, &session.discovery)
         };
-        if !self.last.as_ref().is_some_and(same) {
-            self.last = Some(session.clone());
-            self.site.member_cache.connection_state.send_replace(ConnectionState::Up(Arc::new(session.clone())));
+        if !self.last_session.as_ref().is_some_and(same) {
+            self.last_session = Some(session.clone());
+            self.member_context
+                .member_cache
+                .connection_state
+                .send_replace(ConnectionState::Up(Arc::new(session.clone())));
         }
     }
 
-    async fn greet(&self, connection: &Connection) -> Result<Session, Outage> {
+    async fn open_session(&self, connection: &Connection) -> Result<Session, Outage> {
         connection.probe().await?;
         let cluster_id = match connection.call(Call::get("/api/v1/namespaces/kube-system").metadata_only()).await {
             Ok(reply) => Metadata::of_reply(&reply).map(|found| found.uid().chars().take(128).collect()),
             Err(error) if matches!(error.code(), Some(403 | 404)) => None,
             Err(error) => return Err(error.into()),
         };
-        if let Some(pinned) =
-            self.connection_spec.pinned_id.as_ref().filter(|pinned| Some(*pinned) != cluster_id.as_ref())
+        if let Some(pinned) = &self.connection_spec.pinned_id
+            && cluster_id.as_ref() != Some(pinned)
         {
             let message = match cluster_id {
                 Some(found) => format!(
@@ -195,16 +213,16 @@ impl ConnectionManager<'_> {
             };
             return Err(Outage { reason: "ClusterIDMismatch", message, lasting: true });
         }
-        let last = self.last.as_ref().filter(|last| last.cluster_id == cluster_id);
-        let last_catalog = last.map(|last| last.discovery.clone()).unwrap_or_default();
+        let last_session = self.last_session.as_ref().filter(|last_session| last_session.cluster_id == cluster_id);
+        let last_discovery = last_session.map(|last_session| last_session.discovery.clone()).unwrap_or_default();
         let (discovery, version) =
-            tokio::join!(DiscoveryCache::discover(connection, &last_catalog), version(connection));
+            tokio::join!(DiscoveryCache::discover(connection, &last_discovery), read_version(connection));
         let discovery = discovery?;
         Ok(Session {
             connection: connection.clone(),
-            discovery: if discovery == *last_catalog { last_catalog } else { Arc::new(discovery) },
-            serial: next_number(),
-            incarnation: last.map_or_else(next_number, |last| last.incarnation),
+            discovery: if discovery == *last_discovery { last_discovery } else { Arc::new(discovery) },
+            serial: unique_number(),
+            incarnation: last_session.map_or_else(unique_number, |last_session| last_session.incarnation),
             namespaces: self.connection_spec.namespaces.clone(),
             cluster_id,
             version,
@@ -212,7 +230,7 @@ impl ConnectionManager<'_> {
     }
 }
 
-async fn version(connection: &Connection) -> Option<String> {
+async fn read_version(connection: &Connection) -> Option<String> {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
     struct Version {

@@ -17,7 +17,7 @@ use self::interests::Interests;
 use crate::{
     client::ConnectionState,
     context::{MemberCache, MemberContext, MemberSnapshot, RuntimeContext},
-    hub_api::{Hub, MemberSource},
+    hub_api::{ConnectionSpec, Hub, MemberSource},
     object::identity::Key,
     runtime::{Child, Role, notifications, supervise, supervise_task},
     work::{WorkEnvironment, WorkHandle},
@@ -26,32 +26,33 @@ use crate::{
 /// Starts the Cluster actor on this thread.
 pub(crate) fn start(runtime: Arc<RuntimeContext>, hub: Arc<dyn Hub>, member_cache: Arc<MemberCache>) -> Child {
     supervise(runtime.metrics.restarts(Role::Cluster), member_cache.key.clone(), move |_| {
-        let site = MemberContext::new(runtime.clone(), hub.clone(), member_cache.clone());
+        let member_context = MemberContext::new(runtime.clone(), hub.clone(), member_cache.clone());
         ClusterActor {
             span: tracing::info_span!("cluster", cluster = %member_cache.key),
-            unsynced: Some(site.informer_context.unclaimed.subscribe()),
-            work_environment: WorkEnvironment::new(site.clone()),
-            site,
-            connection_state: None,
+            unsynced: Some(member_context.informer_context.unclaimed.subscribe()),
+            work_environment: WorkEnvironment::new(member_context.clone()),
+            member_context,
+            connection_manager: None,
             leading: false,
             works: HashMap::new(),
             interests: Interests::default(),
-            report: Arc::default(),
+            wake_reporter: Arc::default(),
         }
     })
 }
 
 struct ClusterActor {
-    site: Rc<MemberContext>,
+    member_context: Rc<MemberContext>,
     work_environment: Rc<WorkEnvironment>,
     span: Span,
-    /// Holds back the informers' first lists until the hub's is complete.
+    /// Held until the hub is synced. While it is held, no informer starts its first list.
     unsynced: Option<watch::Receiver<()>>,
-    connection_state: Option<Child>,
+    connection_manager: Option<Child>,
     leading: bool,
     works: HashMap<Key, WorkHandle>,
     interests: Interests,
-    report: Arc<Notify>,
+    /// Wakes the task that writes the member's status.
+    wake_reporter: Arc<Notify>,
 }
 
 enum Changed {
@@ -64,18 +65,18 @@ impl Actor for ClusterActor {
     type Context = Context<Self>;
 
     fn started(&mut self, context: &mut Context<Self>) {
-        let member_cache = &self.site.member_cache;
+        let member_cache = &self.member_context.member_cache;
         context.add_stream(notifications(member_cache.changed.clone()).map(|_| Changed::MemberCache));
         context.add_stream(notifications(member_cache.interests_changed.clone()).map(|_| Changed::Interests));
-        context.add_stream(futures::stream::unfold(
-            member_cache.connection_state.subscribe(),
-            |mut connection_state| async {
-                connection_state.changed().await.ok().map(|()| (Changed::ConnectionState, connection_state))
-            },
-        ));
-        context.spawn(
-            report::report(self.site.clone(), self.report.clone()).instrument(self.span.clone()).into_actor(self),
-        );
+        let connection_changes =
+            futures::stream::unfold(member_cache.connection_state.subscribe(), |mut state| async {
+                state.changed().await.ok()?;
+                Some((Changed::ConnectionState, state))
+            });
+        context.add_stream(connection_changes);
+        let reporter =
+            report::report(self.member_context.clone(), self.wake_reporter.clone()).instrument(self.span.clone());
+        context.spawn(reporter.into_actor(self));
         self.on_cache_change();
     }
 }
@@ -84,11 +85,11 @@ impl StreamHandler<Changed> for ClusterActor {
     fn handle(&mut self, changed: Changed, _: &mut Context<Self>) {
         match changed {
             Changed::MemberCache => self.on_cache_change(),
-            Changed::Interests => self.interests.update(&self.site),
+            Changed::Interests => self.interests.update(&self.member_context),
             Changed::ConnectionState => {
                 self.works.values().for_each(WorkHandle::wake);
-                self.interests.update(&self.site);
-                self.report.notify_one();
+                self.interests.update(&self.member_context);
+                self.wake_reporter.notify_one();
             }
         }
     }
@@ -96,89 +97,111 @@ impl StreamHandler<Changed> for ClusterActor {
 
 impl ClusterActor {
     fn on_cache_change(&mut self) {
-        let site = self.site.clone();
-        // The hub writes from another thread. The member is read last, so that it is no older than these.
-        let synced = site.runtime.hub_cache.is_synced_in(site.member_cache.key.namespace());
-        let edited = site.member_cache.take_edited();
-        self.follow_member(synced);
-        match (self.leading, synced && site.fence.is_open()) {
-            (true, true) => edited.iter().for_each(|key| self.follow_work(key)),
-            (false, true) => {
-                self.leading = true;
-                site.member_cache.works().iter().for_each(|work| self.follow_work(&work.meta.key));
-                self.report.notify_one();
+        let member_context = self.member_context.clone();
+        // The hub writes the cache from another thread. `sync_member` reads the member after these two values, so that
+        // the member is at least as new as they are.
+        let synced = member_context.runtime.hub_cache.is_synced_in(member_context.member_cache.key.namespace());
+        let edited = member_context.member_cache.take_edited();
+        self.sync_member(synced);
+        let should_lead = synced && member_context.fence.is_open();
+        if !should_lead {
+            self.leading = false;
+            self.works = HashMap::new();
+        } else if self.leading {
+            for key in &edited {
+                self.sync_work(key);
             }
-            (_, false) => (self.leading, self.works) = (false, HashMap::new()),
+        } else {
+            self.leading = true;
+            for work in member_context.member_cache.works() {
+                self.sync_work(&work.meta.key);
+            }
+            self.wake_reporter.notify_one();
         }
-        if site.member_cache.take_bundles_changed() {
-            site.waiting_for_hub.take().iter().filter_map(|key| self.works.get(key)).for_each(WorkHandle::wake);
+        if member_context.member_cache.take_bundles_changed() {
+            member_context
+                .waiting_for_hub
+                .take()
+                .iter()
+                .filter_map(|key| self.works.get(key))
+                .for_each(WorkHandle::wake);
         }
-        self.unsynced.take_if(|_| synced);
-        if site.member().is_some_and(|member| member.meta.deleting) {
-            self.report.notify_one();
+        if synced {
+            self.unsynced = None;
         }
-        for request in site.member_cache.take_snapshot_requests() {
+        if member_context.member().is_some_and(|member| member.meta.deleting) {
+            self.wake_reporter.notify_one();
+        }
+        for request in member_context.member_cache.take_snapshot_requests() {
             request.send(self.snapshot()).ok();
         }
     }
 
-    fn follow_member(&mut self, synced: bool) {
-        let member = self.site.member_cache.member();
-        if member.is_none() && self.connection_state.is_none() && !synced {
-            // Its Works were listed first. It is not missing until the members are listed too.
+    /// Acts on a change of the MemberCluster.
+    fn sync_member(&mut self, synced: bool) {
+        let member = self.member_context.member_cache.member();
+        let has_started = self.connection_manager.is_some();
+        if member.is_none() && !has_started && !synced {
+            // The Works were listed before the members. The member counts as missing only once the hub is synced.
             return;
         }
-        let old = self.site.member.replace(member.clone());
+        let old = self.member_context.member.replace(member.clone());
         let (old, new) = (old.as_deref(), member.as_deref());
-        if self.connection_state.is_some() && old.map(std::ptr::from_ref) == new.map(std::ptr::from_ref) {
+        if has_started && old.map(std::ptr::from_ref) == new.map(std::ptr::from_ref) {
             return;
         }
-        self.report.notify_one();
+        self.wake_reporter.notify_one();
         let deletion_state = |member: &MemberSource| (member.meta.abandoned, member.meta.deleting);
         if old.map(deletion_state) != new.map(deletion_state) {
             self.works.values().for_each(WorkHandle::wake);
         }
-        if self.connection_state.is_none() || old.map(|old| &old.connection_spec) != new.map(|new| &new.connection_spec)
-        {
-            // At once, so that no Work acts on the old link while the task for the new one waits to start.
-            if let ConnectionState::Up(session) =
-                self.site.member_cache.connection_state.send_replace(ConnectionState::Connecting)
-            {
-                session.connection.close();
-            }
-            let (site, span, connection_spec) =
-                (self.site.clone(), self.span.clone(), new.map(|member| member.connection_spec.clone()));
-            let maintain = move || connect::maintain(site.clone(), connection_spec.clone()).instrument(span.clone());
-            self.connection_state = Some(supervise_task(
-                self.site.runtime.metrics.restarts(Role::Cluster),
-                self.site.member_cache.key.clone(),
-                maintain,
-            ));
+        let connection_spec = new.map(|member| &member.connection_spec);
+        if !has_started || old.map(|member| &member.connection_spec) != connection_spec {
+            self.reconnect(connection_spec.cloned());
         }
     }
 
-    fn follow_work(&mut self, key: &Key) {
-        match (self.site.member_cache.work(key), self.works.get(key)) {
-            (None, _) => drop(self.works.remove(key)),
-            (Some(work), Some(running)) if running.runs(&work) => running.wake(),
-            // A new Work of the same name inherits nothing.
-            (Some(work), _) => {
-                drop(self.works.insert(key.clone(), WorkHandle::start(self.work_environment.clone(), &work)))
+    fn reconnect(&mut self, connection_spec: Option<ConnectionSpec>) {
+        // Close the old connection now, so that no Work uses it while the new task is waiting to start.
+        let old_state = self.member_context.member_cache.connection_state.send_replace(ConnectionState::Connecting);
+        if let ConnectionState::Up(session) = old_state {
+            session.connection.close();
+        }
+        let restarts = self.member_context.runtime.metrics.restarts(Role::Cluster);
+        let (member_context, span) = (self.member_context.clone(), self.span.clone());
+        let maintain =
+            move || connect::maintain(member_context.clone(), connection_spec.clone()).instrument(span.clone());
+        self.connection_manager =
+            Some(supervise_task(restarts, self.member_context.member_cache.key.clone(), maintain));
+    }
+
+    /// Starts, wakes or stops the actor of one Work, to match the cache.
+    fn sync_work(&mut self, key: &Key) {
+        let Some(work) = self.member_context.member_cache.work(key) else {
+            self.works.remove(key);
+            return;
+        };
+        match self.works.get(key) {
+            Some(running) if running.runs(&work) => running.wake(),
+            // A new Work with the name of an earlier Work gets a new actor, and inherits no state.
+            _ => {
+                self.works.insert(key.clone(), WorkHandle::start(self.work_environment.clone(), &work));
             }
         }
     }
 
     fn snapshot(&self) -> MemberSnapshot {
-        let mut informers: Vec<_> = self.site.informers().iter().map(|informer| informer.snapshot()).collect();
+        let mut informers: Vec<_> =
+            self.member_context.informers().iter().map(|informer| informer.snapshot()).collect();
         informers.sort_by(|a, b| (&a.kind, &a.api_version).cmp(&(&b.kind, &b.api_version)));
         let mut works: Vec<_> = self.works.iter().map(|(key, work)| work.snapshot(key)).collect();
         works.sort_by(|a, b| a.name.cmp(&b.name));
-        let state = match self.site.connection_state() {
+        let state = match self.member_context.connection_state() {
             ConnectionState::Connecting => "Connecting",
             ConnectionState::Up(_) => "Connected",
             ConnectionState::Down(outage) => outage.reason,
         };
-        let key = &self.site.member_cache.key;
+        let key = &self.member_context.member_cache.key;
         MemberSnapshot {
             namespace: key.namespace().to_owned(),
             name: key.name().to_owned(),

@@ -1,6 +1,5 @@
-//! A real Cluster actor, with the hub's news arriving at the worst moments. The clock is paused.
+//! Tests a real Cluster actor, with changes from the hub that arrive at the worst moments. The clock is paused.
 
-use crate::context::{HubCache, Settings};
 use std::time::Duration;
 
 use kube::core::GroupVersionKind;
@@ -10,6 +9,7 @@ use tokio::{task::LocalSet, time::sleep};
 use super::*;
 use crate::{
     api::{MemberClusterStatus, WorkStatus, WorkTemplate},
+    context::{HubCache, Settings},
     hub_api::{
         ConnectionSpec, Credentials, HubFuture, Publication, Published, Publisher, ResourceMeta, SuspendRequest,
         WorkRecord, WorkSource,
@@ -25,7 +25,7 @@ struct SlowHub {
     runtime: Arc<RuntimeContext>,
     /// The generation and message of each member condition that was written.
     written: Mutex<Vec<(i64, String)>>,
-    /// Reaches the directory just as the next write returns, as it can from the hub's own thread.
+    /// An edit that reaches the cache just as the next write returns. The hub's own thread can cause this.
     edit: Mutex<Option<MemberSource>>,
 }
 
@@ -39,7 +39,9 @@ impl Hub for SlowHub {
             let conditions = status.conditions.iter();
             self.written.lock().extend(conditions.map(|found| (member.meta.generation, found.message.clone())));
             sleep(WRITE_TIME).await;
-            self.edit.lock().take().into_iter().for_each(|member| self.runtime.hub_cache.put_member(member));
+            if let Some(member) = self.edit.lock().take() {
+                self.runtime.hub_cache.put_member(member);
+            }
             Ok(member.meta.revision)
         })
     }
@@ -75,7 +77,7 @@ fn unusable_member(generation: i64, why: &str) -> MemberSource {
     }
 }
 
-/// Runs the actor of a member that so far only a Work names, on a hub that is not synced.
+/// Runs the Cluster actor for a member that is not registered yet, but that a Work names. The hub is not synced.
 async fn with_cluster(test: impl AsyncFnOnce(&SlowHub, &MemberCache)) {
     let runtime = Arc::new(RuntimeContext {
         settings: Settings { status_budget: 1 << 20, unreachable_after: WRITE_TIME * 30, member_concurrency: 1 },
@@ -116,13 +118,13 @@ async fn a_member_is_called_missing_only_once_the_hub_is_synced() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_member_is_never_judged_by_the_link_of_its_earlier_spec() {
+async fn a_member_is_never_judged_by_the_connection_of_its_earlier_spec() {
     with_cluster(async |hub, member_cache| {
         *hub.edit.lock() = Some(unusable_member(2, "the second fault"));
         hub.runtime.hub_cache.put_member(unusable_member(1, "the first fault"));
         hub.runtime.hub_cache.set_synced("", true);
         sleep(WRITE_TIME / 2).await;
-        // So the reporter looks again straight after its write, before the actor has heard of the edit.
+        // This makes the reporter run again straight after its write, before the actor has seen the edit.
         member_cache.connection_state.send_modify(|_| {});
         sleep(WRITE_TIME * 10).await;
 

@@ -1,5 +1,7 @@
-//! The hub's latest word on one member and its Works. It holds values and not messages, so a slow member's backlog is
-//! bounded by its Works, and a fresh actor finds all that it needs.
+//! The cached MemberCluster and Works of one member.
+//!
+//! The cache holds the latest values, and not a queue of changes. So the backlog of a slow member is bounded by the
+//! number of its Works, and a restarted actor finds all that it needs.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap, HashSet},
@@ -18,7 +20,6 @@ use crate::{
     hub_api::{MemberSource, WorkSource},
     informer::{Interest, Subscriber, Subscription},
     object::identity::{Identity, Key, Kind, fingerprint},
-    rules::manifest::Manifest,
     runtime::CacheSizes,
 };
 
@@ -26,13 +27,15 @@ use crate::{
 struct Contents {
     member: Option<Arc<MemberSource>>,
     works: HashMap<Key, Arc<WorkSource>>,
+    /// The Works that have changed since the Cluster actor last called [`MemberCache::take_edited`].
     edited: HashSet<Key>,
-    /// Which Works list which objects.
-    listings: BTreeSet<(Listing, Key)>,
+    /// An index from each object to the Works whose manifests name it.
+    listings: BTreeSet<(ObjectHash, Key)>,
+    /// How many Works are still waiting for their payload Secrets.
     loading: usize,
-    /// Something has changed that a Work's pruning may wait for.
+    /// A Work, a WorkSet or the member has changed in a way that a waiting prune may depend on.
     bundles_changed: bool,
-    /// The Works whose manifests cannot be read, and since when their present specs are known to be so.
+    /// The Works whose manifests cannot be read, each with the time at which its current spec was cached.
     unreadable: BTreeMap<Key, Instant>,
     subscribers: Vec<Arc<Subscriber>>,
     snapshot_requests: Vec<oneshot::Sender<MemberSnapshot>>,
@@ -43,40 +46,61 @@ pub(crate) struct MemberCache {
     contents: Mutex<Contents>,
     /// Wakes the Cluster actor.
     pub changed: Arc<Notify>,
-    /// Wakes it to look at the subscribers.
+    /// Wakes the Cluster actor when a subscription begins, changes or ends.
     pub interests_changed: Arc<Notify>,
     pub connection_state: watch::Sender<ConnectionState>,
     pub cache_sizes: Arc<CacheSizes>,
 }
 
-/// The Works that list an object or may do so, and that are not being deleted.
+/// The Works that list an object, or may list it. Works that are being deleted are left out.
 pub(crate) struct Listers {
     pub readable: Vec<Arc<WorkSource>>,
-    /// Each with the time since which its manifests cannot be read.
+    /// The Works whose manifests cannot be read, each with the time at which that began.
     pub unreadable: Vec<(Arc<WorkSource>, Instant)>,
 }
 
-/// Fingerprints of an object's kind and name, and of the namespace that it has if its kind has namespaces.
-type Listing = (u32, u32);
-
-fn listing(kind: &Kind, key: &Key) -> Listing {
-    (fingerprint((kind, key.name())) as u32, fingerprint(key.namespace()) as u32)
+/// An object in the index. Hashes can collide, so a match is checked against the Work's manifests.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct ObjectHash {
+    kind_and_name: u32,
+    /// The cache cannot tell which kinds are namespaced, so every manifest is indexed as if its kind were.
+    namespace: u32,
 }
 
-fn listings(work: &WorkSource) -> impl Iterator<Item = (Listing, Key)> {
-    let of = |manifest: &Arc<Manifest>| listing(&manifest.kind, &manifest.key(true, &work.spec.default_namespace));
-    work.spec.readable().iter().map(move |manifest| (of(manifest), work.meta.key.clone()))
+impl ObjectHash {
+    fn new(kind: &Kind, key: &Key) -> Self {
+        Self { kind_and_name: fingerprint((kind, key.name())) as u32, namespace: fingerprint(key.namespace()) as u32 }
+    }
+}
+
+fn listings(work: &WorkSource) -> impl Iterator<Item = (ObjectHash, Key)> {
+    work.spec.readable().iter().map(|manifest| {
+        let key = manifest.key(true, &work.spec.default_namespace);
+        (ObjectHash::new(&manifest.kind, &key), work.meta.key.clone())
+    })
+}
+
+/// Whether the change to a Work may end the wait of another Work's prune. A new status alone cannot.
+fn affects_pruning(old: Option<&WorkSource>, new: Option<&WorkSource>) -> bool {
+    let (Some(old), Some(new)) = (old, new) else { return true };
+    !old.asks_the_same(new)
+        || old.loading != new.loading
+        || old.meta.has_finalizer != new.meta.has_finalizer
+        || old.record != new.record
 }
 
 impl Contents {
     fn listers(&self, identity: &Identity) -> Vec<Arc<WorkSource>> {
-        let wanted = listing(&identity.kind, &identity.key);
-        let namespaced = !identity.key.namespace().is_empty();
-        let lists_it = |work: &&Arc<WorkSource>| !work.meta.deleting && work.spec.names(identity);
-        let (first, last) = if namespaced { (wanted, wanted) } else { ((wanted.0, 0), (wanted.0, u32::MAX)) };
+        let wanted = ObjectHash::new(&identity.kind, &identity.key);
+        let (first, last) = if identity.key.namespace().is_empty() {
+            (ObjectHash { namespace: 0, ..wanted }, ObjectHash { namespace: u32::MAX, ..wanted })
+        } else {
+            (wanted, wanted)
+        };
         let candidates = self.listings.range((first, Key::parse(""))..).take_while(|(found, _)| *found <= last);
         let candidates: BTreeSet<&Key> = candidates.map(|(_, work)| work).collect();
-        candidates.into_iter().filter_map(|work| self.works.get(work)).filter(lists_it).cloned().collect()
+        let lists_object = |work: &&Arc<WorkSource>| !work.meta.deleting && work.spec.names(identity);
+        candidates.into_iter().filter_map(|work| self.works.get(work)).filter(lists_object).cloned().collect()
     }
 }
 
@@ -123,15 +147,18 @@ impl MemberCache {
         self.contents.lock().listers(identity)
     }
 
-    /// None while some Work's manifests are being fetched, since that Work may list the object.
+    /// `None` while the manifests of any Work are being fetched, since that Work may list the object.
     pub fn listers_once_loaded(&self, identity: &Identity) -> Option<Listers> {
         let contents = self.contents.lock();
+        if contents.loading > 0 {
+            return None;
+        }
         let unreadable = contents.unreadable.iter().filter_map(|(key, since)| Some((contents.works.get(key)?, *since)));
         let unreadable = unreadable.filter(|(work, _)| !work.meta.deleting).map(|(work, since)| (work.clone(), since));
-        (contents.loading == 0)
-            .then(|| Listers { readable: contents.listers(identity), unreadable: unreadable.collect() })
+        Some(Listers { readable: contents.listers(identity), unreadable: unreadable.collect() })
     }
 
+    /// Returns the previous member. If the UID changes, the subscriptions to the previous member are closed.
     pub fn set_member(&self, member: Option<Arc<MemberSource>>) -> Option<Arc<MemberSource>> {
         let mut contents = self.contents.lock();
         let uid = |member: &Option<Arc<MemberSource>>| member.as_ref().map(|member| member.meta.uid.clone());
@@ -144,14 +171,14 @@ impl MemberCache {
         std::mem::replace(&mut contents.member, member)
     }
 
-    /// For a shutdown, which is not news of any deletion.
+    /// Ends the subscriptions at shutdown, without reporting their objects as deleted.
     pub fn end_subscriptions(&self) {
-        self.contents.lock().subscribers.drain(..).for_each(|subscriber| subscriber.end());
+        self.contents.lock().subscribers.drain(..).for_each(|subscriber| subscriber.end_silently());
     }
 
     pub fn set_work(&self, key: &Key, work: Option<Arc<WorkSource>>) {
         let contents = &mut *self.contents.lock();
-        // The first key is kept, so that the maps share one allocation of it.
+        // Reuse the stored key, so that all the maps share one allocation.
         let key = contents.works.get_key_value(key).map_or(key, |(key, _)| key).clone();
         let old = match &work {
             Some(work) => contents.works.insert(key.clone(), work.clone()),
@@ -167,11 +194,7 @@ impl MemberCache {
                 contents.unreadable.insert(key.clone(), Instant::now());
             }
         }
-        contents.bundles_changed |= old.as_ref().zip(work.as_ref()).is_none_or(|(old, new)| {
-            !old.asks_the_same(new)
-                || (old.loading, old.meta.has_finalizer, &old.record)
-                    != (new.loading, new.meta.has_finalizer, &new.record)
-        });
+        contents.bundles_changed |= affects_pruning(old.as_deref(), work.as_deref());
         contents.loading += usize::from(work.is_some_and(|new| new.loading));
         contents.loading -= usize::from(old.is_some_and(|old| old.loading));
         contents.edited.insert(key);
@@ -191,7 +214,7 @@ impl MemberCache {
         std::mem::take(&mut self.contents.lock().edited)
     }
 
-    /// The subscription has ended already if the member with this UID has left.
+    /// If the member with this UID has left, the subscription that is returned has already ended.
     pub fn subscribe(&self, member_uid: &str, interest: Interest) -> Subscription {
         let (subscription, subscriber) = Subscription::new(interest, self.interests_changed.clone());
         let mut contents = self.contents.lock();
@@ -232,7 +255,7 @@ mod tests {
     use crate::{
         api::WorkTemplate,
         hub_api::{ResourceMeta, SuspendRequest},
-        rules::manifest::Spec,
+        rules::manifest::{Manifest, Spec},
     };
 
     #[test]

@@ -9,6 +9,7 @@ use crate::{
     runtime::{Leadership, Metrics},
 };
 
+/// The limits that `FleetBuilder` sets.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Settings {
     pub status_budget: usize,

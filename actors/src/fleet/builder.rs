@@ -1,3 +1,5 @@
+//! The settings of a runtime, and its start.
+
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use actix::{Actor, Context};
@@ -10,12 +12,17 @@ use crate::{
     hub::{HubConfig, Started},
     object::identity::{Kind, is_dns_subdomain},
     rules::{
-        dialect::NativeDialect, kind_rules::KindRules, marks::SealedMarks, policy::Policy, status::trim::DEFAULT_BUDGET,
+        dialect::NativeDialect,
+        kind_rules::{KindRules, RulesByKind},
+        marks::SealedMarks,
+        policy::Policy,
+        status::trim::DEFAULT_BUDGET,
     },
     runtime::{Leadership, Metrics, Pool, Role, supervise},
 };
 
-const MOST_DEFAULT_THREADS: usize = 4;
+/// The members share one thread for each core, up to this number. The hub has one more thread.
+const MOST_MEMBER_THREADS: usize = 4;
 const SMALLEST_BUDGET: usize = 64 << 10;
 
 /// Why a runtime did not start.
@@ -26,15 +33,15 @@ pub enum StartError {
     #[error("{setting} must be {expected}")]
     #[non_exhaustive]
     Setting {
-        /// Which one.
+        /// The name of the setting.
         setting: &'static str,
-        /// What it may be.
+        /// The values that are allowed.
         expected: &'static str,
     },
     /// The operating system refused a thread.
     #[error("cannot start a thread")]
     Thread(#[source] std::io::Error),
-    /// The hub's settings cannot be used. A hub that merely does not answer is no error: it is tried again.
+    /// The hub's settings cannot be used. A hub that does not answer causes no error, and is tried again.
     #[error("cannot set up the hub")]
     Hub(#[source] Box<dyn std::error::Error + Send + Sync>),
 }
@@ -48,7 +55,6 @@ pub struct FleetBuilder {
     kinds: HashMap<Kind, Arc<dyn KindRules>>,
     actors: MemberActors,
     settings: Settings,
-    threads: usize,
     standby: bool,
 }
 
@@ -65,7 +71,6 @@ impl Default for FleetBuilder {
                 unreachable_after: Duration::from_secs(30),
                 member_concurrency: 16,
             },
-            threads: std::thread::available_parallelism().map_or(1, usize::from).min(MOST_DEFAULT_THREADS),
             standby: false,
         }
     }
@@ -74,12 +79,14 @@ impl Default for FleetBuilder {
 impl FleetBuilder {
     /// Names this hub in the owner marks on member objects. It is `fleetcast` by default.
     ///
-    /// With different ids, hubs that share a member never take each other's objects for their own. Changing it disowns all that was delivered.
+    /// Hubs with different ids never mistake each other's objects for their own, even on a shared member. If you change
+    /// the id, the hub no longer owns the objects that it has delivered.
     pub fn hub_id(self, hub_id: impl Into<String>) -> Self {
         Self { hub_id: hub_id.into(), ..self }
     }
 
-    /// The field manager of its writes, `fleetcast` by default. Those that suspend and resume add `-suspend` to it.
+    /// The field manager of the runtime's writes. It is `fleetcast` by default. Writes that suspend and resume use this
+    /// name with the suffix `-suspend`.
     pub fn field_manager(self, field_manager: impl Into<String>) -> Self {
         Self { field_manager: field_manager.into(), ..self }
     }
@@ -89,16 +96,17 @@ impl FleetBuilder {
         Self { suspend_annotation: key.into(), ..self }
     }
 
-    /// Teaches the runtime a kind, in all its versions. The core group is the empty string.
+    /// Sets the rules for a kind, in all its versions. The core group is the empty string.
     pub fn kind_rules(mut self, group: &str, kind: &str, rules: impl KindRules) -> Self {
         self.kinds.insert(Kind::new(group, kind), Arc::new(rules));
         self
     }
 
-    /// Runs an actor of your own for each member, from when it joins until it leaves, in standby too.
+    /// Runs an actor of your own for each member, from when the member joins until it leaves. The actor also runs in
+    /// standby.
     ///
-    /// After a panic, `build` makes a fresh one, with back-off. One that stops itself stays stopped. It shares a thread
-    /// with its member's other actors, so it must not block. There is no actix `System` there.
+    /// After a panic, `build` makes a new actor, with back-off. An actor that stops itself is not restarted. The actor
+    /// shares a thread with the member's other actors, so it must not block. That thread has no actix `System`.
     ///
     /// ```
     /// use fleetcast_actors::actix::{Actor, AsyncContext, Context, StreamHandler};
@@ -142,18 +150,14 @@ impl FleetBuilder {
         self
     }
 
-    /// How many of one member's Works may be busy at once, each with one request in flight. It is 16 by default.
+    /// How many of one member's Works may reconcile at once, each with one request in flight. It is 16 by default.
     pub fn member_concurrency(mut self, works: usize) -> Self {
         self.settings.member_concurrency = works;
         self
     }
 
-    /// How many threads the members share. The hub has one more. By default there is one for each core, up to four.
-    pub fn threads(self, threads: usize) -> Self {
-        Self { threads, ..self }
-    }
-
-    /// In standby a runtime watches and serves subscriptions, but runs Works only where [`Fleet::lead`] tells it to.
+    /// In standby a runtime watches and serves subscriptions, but runs Works only in the namespaces given to
+    /// [`Fleet::lead`].
     pub fn standby(self, standby: bool) -> Self {
         Self { standby, ..self }
     }
@@ -184,15 +188,16 @@ impl FleetBuilder {
                 "from 1 second to 24 hours",
             ),
             ((1..=1024).contains(&self.settings.member_concurrency), "the member concurrency", "from 1 to 1024"),
-            ((1..=256).contains(&self.threads), "the number of threads", "from 1 to 256"),
         ];
-        checks
-            .into_iter()
-            .find(|(holds, ..)| !holds)
-            .map_or(Ok(()), |(_, setting, expected)| Err(StartError::Setting { setting, expected }))
+        for (is_valid, setting, expected) in checks {
+            if !is_valid {
+                return Err(StartError::Setting { setting, expected });
+            }
+        }
+        Ok(())
     }
 
-    /// Starts the runtime on threads of its own. It does not wait for the hub or any member to answer.
+    /// Starts the runtime on threads of its own. This does not wait for the hub or any member to answer.
     pub async fn start(self, hub: impl Into<HubConfig>) -> Result<Fleet, StartError> {
         self.check()?;
         let HubConfig(mut adapter) = hub.into();
@@ -203,7 +208,7 @@ impl FleetBuilder {
             marks: Box::new(SealedMarks { hub_id: self.hub_id }),
             dialect: Box::new(NativeDialect),
             protects_data: true,
-            kinds: crate::rules::kind_rules::RulesByKind(self.kinds),
+            kinds: RulesByKind(self.kinds),
         });
         let runtime = Arc::new(RuntimeContext {
             settings: self.settings,
@@ -212,7 +217,8 @@ impl FleetBuilder {
             leadership: Leadership::new(self.standby),
             hub_cache: HubCache::default(),
         });
-        let pool = Arc::new(Pool::start(self.threads).map_err(StartError::Thread)?);
+        let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_MEMBER_THREADS);
+        let pool = Arc::new(Pool::start(threads).map_err(StartError::Thread)?);
         let actors = Arc::new(self.actors);
         let work_state = adapter.work_state();
         let fleet = Fleet(Arc::new(Running {
@@ -223,10 +229,13 @@ impl FleetBuilder {
         }));
 
         let (report, started) = oneshot::channel();
-        drop(fleet.0.pool.control.run(move || async move {
-            let Started { hub, children: _feeds } = match adapter.start(runtime.clone()).await {
+        fleet.0.pool.control.spawn(move || async move {
+            let Started { hub, children: _hub_tasks } = match adapter.start(runtime.clone()).await {
                 Ok(started) => started,
-                Err(error) => return drop(report.send(Err(error))),
+                Err(error) => {
+                    report.send(Err(error)).ok();
+                    return;
+                }
             };
             let restarts = runtime.metrics.restarts(Role::Fleet);
             let _fleet = supervise(restarts, "fleet", move |_| {
@@ -234,7 +243,7 @@ impl FleetBuilder {
             });
             report.send(Ok(())).ok();
             std::future::pending::<()>().await;
-        }));
+        });
         match started.await {
             Ok(Ok(())) => Ok(fleet),
             Ok(Err(error)) => Err(StartError::Hub(error.into())),

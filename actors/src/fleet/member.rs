@@ -1,3 +1,5 @@
+//! The public handle to one member.
+
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use crate::{
@@ -18,41 +20,41 @@ impl Member {
         Some(Self { source: member_cache.member()?, member_cache })
     }
 
-    /// The hub namespace that it is registered in.
+    /// The hub namespace in which the member is registered.
     pub fn namespace(&self) -> &str {
         self.member_cache.key.namespace()
     }
 
-    /// The name that Works know it by.
+    /// The name by which Works refer to the member.
     pub fn name(&self) -> &str {
         self.member_cache.key.name()
     }
 
-    /// Tells this registration from an earlier or later one of the same name.
+    /// The UID of the registration. A member that is removed and added again under the same name gets a new UID.
     pub fn uid(&self) -> &str {
         &self.source.meta.uid
     }
 
-    /// Its labels when this handle was made.
+    /// The member's labels when this handle was made.
     pub fn labels(&self) -> &BTreeMap<String, String> {
         &self.source.labels
     }
 
-    /// The namespaces on the member that it was limited to when this handle was made. Empty means the whole cluster.
+    /// The namespaces that the member was limited to when this handle was made. It is empty if the member has no limit.
     pub fn limited_to(&self) -> &[String] {
         &self.source.connection_spec.namespaces
     }
 
     /// A client on the runtime's own connection and request budget, or `None` while the member does not answer.
     ///
-    /// It stops working when the member reconnects, so ask for one each time that you need it. Its writes stop when the
-    /// runtime's do. It cannot upgrade a connection, as `exec` and `port-forward` need.
+    /// The client stops working when the member reconnects, so ask for a new client each time. Its writes stop when the
+    /// runtime's writes stop. It cannot upgrade a connection, so `exec` and `port-forward` do not work.
     pub fn client(&self) -> Option<kube::Client> {
         let session = self.member_cache.connection_state.borrow().session().cloned()?;
         Some(session.connection.kube_client())
     }
 
-    /// Follows a kind on this member, through the informer that Works use too.
+    /// Watches a kind on this member. The subscription shares its informer with the Works.
     pub fn subscribe(&self, interest: Interest) -> Subscription {
         self.member_cache.subscribe(self.uid(), interest)
     }

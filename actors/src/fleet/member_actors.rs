@@ -1,4 +1,4 @@
-//! The embedder's own actors, one of each sort for each member.
+//! Runs the embedder's own actors. Each actor that was given to `FleetBuilder::member_actor` runs once for each member.
 
 use std::{
     collections::HashMap,
@@ -16,36 +16,43 @@ use crate::{
     runtime::{Child, Role, run_actor, supervise_task},
 };
 
-type Build = dyn Fn(Member) -> LocalBoxFuture<'static, ()> + Send + Sync;
-type Shown = Mutex<ActorSnapshot>;
-/// The snapshot shows an actor for as long as this is kept.
-type Supervised = (Child, Arc<Shown>);
+type ActorFactory = dyn Fn(Member) -> LocalBoxFuture<'static, ()> + Send + Sync;
+type SharedSnapshot = Mutex<ActorSnapshot>;
+
+/// Dropping this stops the actor, and removes it from snapshots.
+struct Supervised {
+    _task: Child,
+    snapshot: Arc<SharedSnapshot>,
+}
 
 #[derive(Default)]
 pub(super) struct MemberActors {
-    sorts: Vec<(String, Arc<Build>)>,
-    running: Mutex<HashMap<Key, Vec<Weak<Shown>>>>,
+    factories: Vec<(String, Arc<ActorFactory>)>,
+    running: Mutex<HashMap<Key, Vec<Weak<SharedSnapshot>>>>,
 }
 
-/// One run of an actor. It ends in a panic unless it says otherwise.
-struct Life(Option<Arc<Shown>>);
+/// Shows one run of an actor in its snapshot. If this is dropped without a call to [`Self::end`], the run counts as a
+/// panic.
+struct RunGuard(Option<Arc<SharedSnapshot>>);
 
-impl Life {
-    fn begin(shown: Arc<Shown>) -> Self {
-        "Running".clone_into(&mut shown.lock().state);
-        Self(Some(shown))
+impl RunGuard {
+    fn begin(snapshot: Arc<SharedSnapshot>) -> Self {
+        "Running".clone_into(&mut snapshot.lock().state);
+        Self(Some(snapshot))
     }
 
     fn end(mut self) {
-        self.0.take().iter().for_each(|shown| "Stopped".clone_into(&mut shown.lock().state));
+        if let Some(snapshot) = self.0.take() {
+            "Stopped".clone_into(&mut snapshot.lock().state);
+        }
     }
 }
 
-impl Drop for Life {
+impl Drop for RunGuard {
     fn drop(&mut self) {
-        if let Some(mut shown) = self.0.as_deref().map(Mutex::lock) {
-            "Restarting".clone_into(&mut shown.state);
-            shown.panics += 1;
+        if let Some(mut snapshot) = self.0.as_deref().map(Mutex::lock) {
+            "Restarting".clone_into(&mut snapshot.state);
+            snapshot.panics += 1;
         }
     }
 }
@@ -56,23 +63,37 @@ impl MemberActors {
         A: Actor<Context = Context<A>>,
     {
         let run = move |member: Member| run_actor(&|context| build(member.clone(), context)).boxed_local();
-        self.sorts.push((name, Arc::new(run)));
+        self.factories.push((name, Arc::new(run)));
     }
 
     pub fn snapshot(&self, member: &Key) -> Vec<ActorSnapshot> {
         let running = self.running.lock();
-        running.get(member).into_iter().flatten().filter_map(Weak::upgrade).map(|shown| shown.lock().clone()).collect()
+        running
+            .get(member)
+            .into_iter()
+            .flatten()
+            .filter_map(Weak::upgrade)
+            .map(|snapshot| snapshot.lock().clone())
+            .collect()
     }
 
-    /// Runs the actors on this thread whenever the roster has a member. A new member of the same name gets new ones.
-    pub async fn follow(&self, runtime: &RuntimeContext, member_cache: &Arc<MemberCache>) {
-        let Some(mut changes) = runtime.hub_cache.announcements().filter(|_| !self.sorts.is_empty()) else { return };
-        let mut running: Option<(Member, Vec<Supervised>)> = None;
+    /// Runs the actors on this thread while the member is registered. A member with a new UID gets new actors.
+    pub async fn run(&self, runtime: &RuntimeContext, member_cache: &Arc<MemberCache>) {
+        if self.factories.is_empty() {
+            return;
+        }
+        let Some(mut changes) = runtime.hub_cache.subscribe_to_changes() else { return };
+        let mut running_for: Option<String> = None;
+        let mut actors = Vec::new();
         loop {
             let member = Member::of(member_cache.clone());
-            running.take_if(|(old, _)| member.as_ref().map(Member::uid) != Some(old.uid()));
-            running =
-                running.or_else(|| member.map(|member| (member.clone(), self.start(runtime, member_cache, &member))));
+            if member.as_ref().map(Member::uid) != running_for.as_deref() {
+                actors.clear();
+                running_for = member.as_ref().map(|member| member.uid().to_owned());
+                if let Some(member) = member {
+                    actors = self.start(runtime, member_cache, &member);
+                }
+            }
             if changes.changed().await.is_err() {
                 return;
             }
@@ -80,22 +101,26 @@ impl MemberActors {
     }
 
     fn start(&self, runtime: &RuntimeContext, member_cache: &Arc<MemberCache>, member: &Member) -> Vec<Supervised> {
-        let start_one = |(name, build): &(String, Arc<Build>)| {
-            let shown = Arc::new(Mutex::new(ActorSnapshot { name: name.clone(), state: "Running".into(), panics: 0 }));
+        let start_one = |(name, build): &(String, Arc<ActorFactory>)| {
+            let snapshot =
+                Arc::new(Mutex::new(ActorSnapshot { name: name.clone(), state: "Running".into(), panics: 0 }));
             let label = format!("{name} on {}", member_cache.key);
-            let (build, member_cache, first, for_life) =
-                (build.clone(), member_cache.clone(), member.clone(), shown.clone());
-            let run = move || {
-                let life = Life::begin(for_life.clone());
-                let current = Member::of(member_cache.clone()).filter(|now| now.uid() == first.uid());
-                build(current.unwrap_or_else(|| first.clone())).map(|()| life.end())
+            let run = {
+                let (build, snapshot) = (build.clone(), snapshot.clone());
+                let (member_cache, member) = (member_cache.clone(), member.clone());
+                move || {
+                    let guard = RunGuard::begin(snapshot.clone());
+                    // After a restart, the actor gets the member's current labels.
+                    let current = Member::of(member_cache.clone()).filter(|current| current.uid() == member.uid());
+                    build(current.unwrap_or_else(|| member.clone())).map(|()| guard.end())
+                }
             };
-            (supervise_task(runtime.metrics.restarts(Role::Custom), label, run), shown)
+            Supervised { _task: supervise_task(runtime.metrics.restarts(Role::Custom), label, run), snapshot }
         };
-        let actors: Vec<_> = self.sorts.iter().map(start_one).collect();
+        let actors: Vec<_> = self.factories.iter().map(start_one).collect();
         let mut running = self.running.lock();
-        running.retain(|_, actors| actors.iter().any(|shown| shown.strong_count() > 0));
-        running.insert(member_cache.key.clone(), actors.iter().map(|(_, shown)| Arc::downgrade(shown)).collect());
+        running.retain(|_, actors| actors.iter().any(|snapshot| snapshot.strong_count() > 0));
+        running.insert(member_cache.key.clone(), actors.iter().map(|actor| Arc::downgrade(&actor.snapshot)).collect());
         actors
     }
 }

@@ -27,18 +27,16 @@ use crate::{
     api::{CombinedStatus, WorkStatus},
     context::{MemberSnapshot, RuntimeContext},
     hub::ReadState,
-    rules::status::combine::{
-        Source, {self},
-    },
+    rules::status::combine::{self, Source},
     runtime::Pool,
     workset::custom_rules,
 };
 
-/// How long a shutdown waits for the writes in flight. Cutting one short is as safe as a crash.
-const DRAIN_PATIENCE: Duration = Duration::from_secs(5);
-const SNAPSHOT_PATIENCE: Duration = Duration::from_secs(5);
+/// How long a shutdown waits for the writes in flight. Cancelling a write is as safe as a crash.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
+const SNAPSHOT_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// A running Fleetcast. Clones are handles to the same one, which stops when the last is dropped.
+/// A handle to a running Fleetcast. Clones refer to the same runtime, which stops when the last clone is dropped.
 #[derive(Clone)]
 pub struct Fleet(Arc<Running>);
 
@@ -51,7 +49,7 @@ struct Running {
 
 impl Drop for Running {
     fn drop(&mut self) {
-        self.runtime.leadership.set_halted(true);
+        self.runtime.leadership.set_writes_stopped(true);
         self.pool.stop();
         self.runtime.hub_cache.close();
     }
@@ -64,7 +62,8 @@ impl Drop for Running {
 pub struct Snapshot {
     /// How many actors have been replaced after a panic.
     pub restarts: u64,
-    /// The Cluster actors, by namespace and name. One that does not answer within five seconds is left out.
+    /// The Cluster actors, ordered by namespace and name. An actor that does not answer within five seconds is left
+    /// out.
     pub members: Vec<MemberSnapshot>,
     /// The WorkSet actors, by namespace and name.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -94,14 +93,19 @@ impl Fleet {
         self.0.runtime.hub_cache.member_caches().into_iter().filter_map(Member::of).collect()
     }
 
-    /// Yields at once, and then after members join, leave or change labels or limits, [`Self::namespaces`] changes, the hub
-    /// syncs, or leadership changes. Changes that come together are one item. It ends when the runtime stops.
+    /// A stream that yields at once, and then after each of these changes: a member joins, leaves, or changes its
+    /// labels or limits; [`Self::namespaces`] changes; the hub syncs; leadership changes.
+    ///
+    /// Changes that come together yield one item. The stream ends when the runtime stops.
     pub fn member_changes(&self) -> impl Stream<Item = ()> + Send + Unpin + use<> {
-        let mut announcements = self.0.runtime.hub_cache.announcements();
-        announcements.iter_mut().for_each(tokio::sync::watch::Receiver::mark_changed);
-        Box::pin(futures::stream::unfold(announcements, |announcements| async {
-            let mut announcements = announcements?;
-            announcements.changed().await.ok().map(|()| ((), Some(announcements)))
+        let mut changes = self.0.runtime.hub_cache.subscribe_to_changes();
+        if let Some(changes) = &mut changes {
+            changes.mark_changed();
+        }
+        Box::pin(futures::stream::unfold(changes, |changes| async {
+            let mut changes = changes?;
+            changes.changed().await.ok()?;
+            Some(((), Some(changes)))
         }))
     }
 
@@ -120,7 +124,7 @@ impl Fleet {
     /// Combines Works' statuses into one entry for each object, as a WorkSet does, with this runtime's
     /// [kind rules](FleetBuilder::kind_rules).
     ///
-    /// Give each member once, by name. Its status is `None` if it has yet to report on the spec that it should have.
+    /// Give each member once, by name. Pass `None` for a member that has not reported on its current spec yet.
     pub fn combine_statuses<'a>(
         &self,
         members: impl IntoIterator<Item = (&'a str, Option<&'a WorkStatus>)>,
@@ -134,9 +138,10 @@ impl Fleet {
         self.0.runtime.leadership.fence(namespace).is_open()
     }
 
-    /// Has a runtime in [standby](FleetBuilder::standby) lead a hub namespace until the deadline. Call it again to renew.
+    /// Makes a runtime in [standby](FleetBuilder::standby) lead a hub namespace until the deadline. Call this again to
+    /// renew the term.
     ///
-    /// At the deadline every write for the namespace stops, those in flight too, whatever the caller is doing.
+    /// At the deadline every write for the namespace stops, including those in flight. The caller need not do anything.
     pub fn lead(&self, namespace: &str, until: Instant) {
         self.0.runtime.leadership.lead(namespace, until.into());
     }
@@ -146,14 +151,15 @@ impl Fleet {
         self.0.runtime.leadership.step_down(namespace);
     }
 
-    /// Stops every write to the hub and the members at once, those in flight too. Watches and subscriptions go on.
+    /// Stops every write to the hub and the members at once, including those in flight. Watches and subscriptions
+    /// continue.
     pub fn stop_writes(&self) {
-        self.0.runtime.leadership.set_halted(true);
+        self.0.runtime.leadership.set_writes_stopped(true);
     }
 
     /// Undoes [`Self::stop_writes`].
     pub fn resume_writes(&self) {
-        self.0.runtime.leadership.set_halted(false);
+        self.0.runtime.leadership.set_writes_stopped(false);
     }
 
     /// The state of each Cluster actor, with its children, and of each WorkSet actor.
@@ -162,7 +168,7 @@ impl Fleet {
         let answers = join_all(
             member_caches
                 .iter()
-                .map(|member_cache| tokio::time::timeout(SNAPSHOT_PATIENCE, member_cache.request_snapshot())),
+                .map(|member_cache| tokio::time::timeout(SNAPSHOT_TIMEOUT, member_cache.request_snapshot())),
         );
         let members = answers.await.into_iter().zip(&member_caches).filter_map(|(answer, member_cache)| {
             Some(MemberSnapshot { actors: self.0.actors.snapshot(&member_cache.key), ..answer.ok()?.ok()? })
@@ -189,8 +195,8 @@ impl Fleet {
     /// Lets the writes in flight finish, and then ends every actor, connection and thread. It deletes nothing.
     pub async fn shutdown(&self) {
         let Running { runtime, pool, .. } = &*self.0;
-        tokio::time::timeout(DRAIN_PATIENCE, runtime.leadership.drain()).await.ok();
-        runtime.leadership.set_halted(true);
+        tokio::time::timeout(DRAIN_TIMEOUT, runtime.leadership.drain()).await.ok();
+        runtime.leadership.set_writes_stopped(true);
         pool.stop();
         let pool = pool.clone();
         tokio::task::spawn_blocking(move || pool.join()).await.ok();

@@ -1,4 +1,4 @@
-//! One interest on every member, present and future.
+//! A subscription to one kind on every member, including members that join later.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -19,10 +19,10 @@ use crate::{
     object::identity::Key,
 };
 
-/// The changes to one kind on every member, present and future, with the member of each.
+/// The changes to one kind on every member, including members that join later. Each event comes with its member.
 ///
-/// For each member it behaves as a [`Subscription`] does. When a member leaves, its objects are reported as deleted.
-/// When the runtime stops, the stream just ends.
+/// For each member this behaves like a [`Subscription`]. When a member leaves, its objects are reported as deleted.
+/// When the runtime stops, the stream ends with no further event.
 ///
 /// ```no_run
 /// use fleetcast_actors::{Event, Interest, k8s_openapi::api::core::v1::Pod};
@@ -43,64 +43,70 @@ pub struct FleetSubscription {
     member_changes: Mutex<Option<BoxStream<'static, ()>>>,
 }
 
-/// The newest objects of a [`FleetSubscription`], whether or not its events are read. It is cheap to clone, and keeps
-/// the interest alive.
+/// The newest objects of a [`FleetSubscription`], whether or not its events are read. The store is cheap to clone. The
+/// watches continue while a clone exists.
 #[derive(Clone)]
-pub struct FleetStore(Arc<Mutex<Feeds>>);
+pub struct FleetStore(Arc<Mutex<MemberSubscriptions>>);
 
-struct Feed {
+struct MemberSubscription {
     member: Member,
     subscription: Subscription,
-    /// The reader has had an event from it.
-    heard: bool,
+    /// The reader has received an event from this member.
+    has_reported: bool,
 }
 
-impl Feed {
+impl MemberSubscription {
     fn poll(&mut self, context: &mut Context<'_>) -> Option<(Member, Event)> {
         let Poll::Ready(Some(event)) = self.subscription.poll_next_unpin(context) else { return None };
-        self.heard = true;
+        self.has_reported = true;
         Some((self.member.clone(), event))
     }
 }
 
-struct Feeds {
+struct MemberSubscriptions {
     runtime: Weak<RuntimeContext>,
     interest: Interest,
-    current: BTreeMap<Key, Feed>,
-    /// Members that have left, with deletions that come before any event of a new member of the same name.
-    left: VecDeque<Feed>,
+    current: BTreeMap<Key, MemberSubscription>,
+    /// The members that have left. Their deletions are reported before any event of a new member with the same name.
+    left: VecDeque<MemberSubscription>,
     /// Members are read in rotation, so that a busy one starves no other.
     last_read: Key,
-    _follower: DropGuard,
+    /// Stops the task that calls [`Self::sync_members`].
+    _stop_sync: DropGuard,
 }
 
-impl Feeds {
-    fn follow_members(&mut self) {
+impl MemberSubscriptions {
+    fn sync_members(&mut self) {
         let mut old = std::mem::take(&mut self.current);
         let member_caches = self.runtime.upgrade().map(|runtime| runtime.hub_cache.member_caches()).unwrap_or_default();
         for member in member_caches.into_iter().filter_map(Member::of) {
             let key = Key::new(member.namespace(), member.name());
-            let stays = old.get(&key).is_some_and(|feed| feed.member.uid() == member.uid());
-            let feed = match stays.then(|| old.remove(&key)).flatten() {
-                Some(feed) => Feed { member, ..feed },
-                None => Feed { subscription: member.subscribe(self.interest.clone()), member, heard: false },
+            let is_same_member = old.get(&key).is_some_and(|subscribed| subscribed.member.uid() == member.uid());
+            let existing = if is_same_member { old.remove(&key) } else { None };
+            let subscribed = match existing {
+                Some(subscribed) => MemberSubscription { member, ..subscribed },
+                None => MemberSubscription {
+                    subscription: member.subscribe(self.interest.clone()),
+                    member,
+                    has_reported: false,
+                },
             };
-            self.current.insert(key, feed);
+            self.current.insert(key, subscribed);
         }
-        self.left.extend(old.into_values().filter(|feed| feed.heard));
+        self.left.extend(old.into_values().filter(|subscribed| subscribed.has_reported));
     }
 
     fn poll(&mut self, context: &mut Context<'_>) -> Option<(Member, Event)> {
-        while let Some(feed) = self.left.front_mut() {
-            match feed.poll(context) {
-                None => self.left.pop_front(),
-                event => return event,
-            };
+        while let Some(subscribed) = self.left.front_mut() {
+            if let Some(event) = subscribed.poll(context) {
+                return Some(event);
+            }
+            self.left.pop_front();
         }
         let last = self.last_read.clone();
         for range in [(Bound::Excluded(&last), Bound::Unbounded), (Bound::Unbounded, Bound::Included(&last))] {
-            for (key, feed) in self.current.range_mut::<Key, _>(range) {
-                if let Some(event) = feed.poll(context) {
+            for (key, subscribed) in self.current.range_mut::<Key, _>(range) {
+                if let Some(event) = subscribed.poll(context) {
                     self.last_read = key.clone();
                     return Some(event);
                 }
@@ -111,34 +117,41 @@ impl Feeds {
 }
 
 impl Fleet {
-    /// Follows a kind on every member, present and future, through the informers that Works use too.
+    /// Watches a kind on every member, including members that join later. The subscription shares its informers with
+    /// the Works.
     pub fn subscribe(&self, interest: Interest) -> FleetSubscription {
-        let unused = CancellationToken::new();
-        let mut feeds = Feeds {
+        let stop_sync = CancellationToken::new();
+        let mut subscriptions = MemberSubscriptions {
             runtime: Arc::downgrade(&self.0.runtime),
             interest,
             current: BTreeMap::new(),
             left: VecDeque::new(),
             last_read: Key::parse(""),
-            _follower: unused.clone().drop_guard(),
+            _stop_sync: stop_sync.clone().drop_guard(),
         };
-        feeds.follow_members();
-        let feeds = Arc::new(Mutex::new(feeds));
-        // The store takes in new members even if nobody reads the events.
-        let (followed, mut changes) = (Arc::downgrade(&feeds), self.member_changes());
-        drop(self.0.pool.control.run(move || {
-            unused.run_until_cancelled_owned(async move {
+        subscriptions.sync_members();
+        let subscriptions = Arc::new(Mutex::new(subscriptions));
+        // This task adds new members to the store, even if nobody reads the events.
+        let weak = Arc::downgrade(&subscriptions);
+        let mut changes = self.member_changes();
+        self.0.pool.control.spawn(move || {
+            stop_sync.run_until_cancelled_owned(async move {
                 while changes.next().await.is_some() {
-                    followed.upgrade().iter().for_each(|feeds| feeds.lock().follow_members());
+                    if let Some(subscriptions) = weak.upgrade() {
+                        subscriptions.lock().sync_members();
+                    }
                 }
             })
-        }));
-        FleetSubscription { store: FleetStore(feeds), member_changes: Mutex::new(Some(self.member_changes().boxed())) }
+        });
+        FleetSubscription {
+            store: FleetStore(subscriptions),
+            member_changes: Mutex::new(Some(self.member_changes().boxed())),
+        }
     }
 }
 
 impl FleetSubscription {
-    /// A handle for reading the objects, as from a reconciler.
+    /// A handle for reading the objects, for example from a reconciler.
     pub fn store(&self) -> FleetStore {
         self.store.clone()
     }
@@ -149,12 +162,14 @@ impl Stream for FleetSubscription {
 
     fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         let Self { store, member_changes } = self.get_mut();
-        let (mut feeds, member_changes) = (store.0.lock(), member_changes.get_mut());
+        let (mut subscriptions, member_changes) = (store.0.lock(), member_changes.get_mut());
         while let Some(changes) = member_changes {
             match changes.poll_next_unpin(context) {
-                Poll::Ready(Some(())) => feeds.follow_members(),
+                Poll::Ready(Some(())) => subscriptions.sync_members(),
                 Poll::Ready(None) => *member_changes = None,
-                Poll::Pending => return feeds.poll(context).map_or(Poll::Pending, |event| Poll::Ready(Some(event))),
+                Poll::Pending => {
+                    return subscriptions.poll(context).map_or(Poll::Pending, |event| Poll::Ready(Some(event)));
+                }
             }
         }
         Poll::Ready(None)
@@ -169,15 +184,20 @@ impl FleetStore {
 
     /// Every object, by member, namespace and name.
     pub fn list(&self) -> Vec<(Member, Object)> {
-        let feeds = self.0.lock();
-        let objects = feeds.current.values().map(|feed| (&feed.member, feed.subscription.list()));
+        let subscriptions = self.0.lock();
+        let objects =
+            subscriptions.current.values().map(|subscribed| (&subscribed.member, subscribed.subscription.list()));
         objects.flat_map(|(member, objects)| objects.into_iter().map(|object| (member.clone(), object))).collect()
     }
 
-    /// How far each member's objects can be trusted. Only where it is `Synced` does a missing object not exist.
+    /// The sync state of each member. A missing object is known not to exist only if its member is `Synced`.
     pub fn states(&self) -> Vec<(Member, SyncState)> {
-        let mut feeds = self.0.lock();
-        feeds.follow_members();
-        feeds.current.values().map(|feed| (feed.member.clone(), feed.subscription.state())).collect()
+        let mut subscriptions = self.0.lock();
+        subscriptions.sync_members();
+        subscriptions
+            .current
+            .values()
+            .map(|subscribed| (subscribed.member.clone(), subscribed.subscription.state()))
+            .collect()
     }
 }

@@ -1,4 +1,4 @@
-//! Subscriptions in the terms of kube-rs.
+//! Adapts subscriptions to the types of kube-rs.
 
 use std::collections::BTreeMap;
 
@@ -27,7 +27,8 @@ impl Interest {
 impl Subscription {
     /// The events that [`kube::runtime::watcher()`] would give, for a reflector or a controller of this one member.
     ///
-    /// An object that is not a valid `K` is one error, and the stream goes on. Call it before you read any event.
+    /// An object that is not a valid `K` yields one error, and the stream continues. Call this before you read any
+    /// event.
     pub fn into_watcher<K>(self) -> impl Stream<Item = watcher::Result<watcher::Event<K>>> + Send + Unpin + use<K>
     where
         K: DeserializeOwned + Send + 'static,
@@ -35,13 +36,18 @@ impl Subscription {
         let decode = |object: Object, event: fn(K) -> watcher::Event<K>| {
             object.parse().map(event).map_err(|error| watcher::Error::WatchFailed(kube::Error::SerdeError(error)))
         };
-        // kube's first list cannot take a deletion, so it is gathered here until it is complete.
+        // kube allows no deletion between `Init` and `InitDone`. So the first list is collected here until it is
+        // complete.
         let mut first_list = Some(BTreeMap::new());
         self.flat_map(move |event| {
             let key = |object: &Object| object.metadata.key().to_owned();
             match (&mut first_list, event) {
-                (Some(list), Event::Applied(object)) => drop(list.insert(key(&object), object)),
-                (Some(list), Event::Deleted(object)) => drop(list.remove(&key(&object))),
+                (Some(list), Event::Applied(object)) => {
+                    list.insert(key(&object), object);
+                }
+                (Some(list), Event::Deleted(object)) => {
+                    list.remove(&key(&object));
+                }
                 (Some(_), Event::State(SyncState::Synced | SyncState::NotServed(_))) => {
                     let objects = first_list.take().unwrap_or_default().into_values();
                     let listed = objects.map(move |object| decode(object, watcher::Event::InitApply));
@@ -50,7 +56,8 @@ impl Subscription {
                 }
                 (None, Event::Applied(object)) => return stream::iter([decode(object, watcher::Event::Apply)]).boxed(),
                 (None, Event::Deleted(object)) => {
-                    // A store may hold an earlier version that was valid, and must still hear of its end.
+                    // If the last version is not a valid `K`, a store may still hold an earlier version. So fall back
+                    // to the metadata, and the store still learns of the deletion.
                     let bare = object.without_body();
                     let event = decode(object, watcher::Event::Delete);
                     return stream::iter([event.or_else(|_| decode(bare, watcher::Event::Delete))]).boxed();

@@ -1,4 +1,5 @@
-//! Where Works come from and status goes. Each hub is an adapter to the [`Hub`] trait, and the actors know none of them.
+//! The hubs, which supply Works and store their status. Each hub implements the [`Hub`] trait, and the actors know only
+//! that trait.
 
 mod api_server;
 pub(crate) mod in_process;
@@ -22,12 +23,13 @@ use crate::{client::ConnectError, context::RuntimeContext, hub_api::Hub, rules::
 /// [`KarmadaHub`].
 pub struct HubConfig(pub(crate) Box<dyn Adapter>);
 
-/// A running hub. It feeds the directory until its children are dropped.
+/// A running hub. Its children keep the hub cache up to date until they are dropped.
 pub(crate) struct Started {
     pub hub: Arc<dyn Hub>,
     pub children: Vec<Child>,
 }
 
+/// A hub that is configured, and not started yet.
 pub(crate) trait Adapter: Send {
     /// The embedder's policy, with this hub's own marks and rules.
     fn policy(&self, policy: Policy) -> Policy {
@@ -38,7 +40,7 @@ pub(crate) trait Adapter: Send {
         work_state::native
     }
 
-    /// Takes the hub for this runtime, or says why it cannot be had.
+    /// Reserves the hub for this runtime, or says why the hub is not available.
     fn reserve(&mut self) -> Result<(), &'static str> {
         Ok(())
     }

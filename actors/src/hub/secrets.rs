@@ -1,4 +1,5 @@
-//! The hub Secrets that resources name. Only their metadata is watched, and only those that are named are read and held.
+//! The hub Secrets that other resources refer to. Only the metadata of Secrets is watched. A Secret is read and cached
+//! only while a resource refers to it.
 
 use std::{
     cell::RefCell,
@@ -22,28 +23,32 @@ use crate::{
 };
 
 const READS_AT_ONCE: usize = 8;
-/// Other Works wait while a Secret is being read for the first time, so that cannot go on for ever.
+/// Other Works wait while a Secret is read for the first time. After this many refusals the Secret is reported as
+/// unreadable, which ends that wait.
 const REFUSALS_BEFORE_REPORTING: u32 = 5;
 
-/// What a Secret was read into, or why it cannot be used. Its users share one copy.
+/// The decoded Secret, or why the Secret cannot be used. All users of a Secret share one copy.
 pub(super) type Contents<T> = Result<Rc<T>, String>;
 
-struct Named<T> {
+struct CachedSecret<T> {
+    /// The resources that refer to the Secret.
     users: HashSet<Key>,
-    /// None until it has been read once.
+    /// `None` until the first read has ended.
     contents: Option<Contents<T>>,
-    /// Of the version that was read, if there was one.
+    /// The revision that was read. `None` if the Secret was not found.
     revision: Option<u64>,
     refusals: u32,
 }
 
 /// The Secrets that are used for one purpose.
 pub(super) struct Secrets<T> {
-    /// Only Secrets of this type are asked for, so that no other is ever read.
+    /// If set, each request selects this type, so that a Secret of another type is never read.
     required_type: Option<&'static str>,
     read: fn(Secret) -> Result<T, String>,
-    named: RefCell<HashMap<Key, Named<T>>>,
+    named: RefCell<HashMap<Key, CachedSecret<T>>>,
+    /// For each user, the Secrets that it refers to.
     uses: RefCell<BTreeMap<Key, Vec<Key>>>,
+    /// The Secrets to read again.
     outdated: RefCell<BTreeSet<Key>>,
     wake: Notify,
 }
@@ -76,19 +81,21 @@ impl<T> Secrets<T> {
         }
     }
 
-    /// Says which Secrets `user` names now. One that nobody names any more is forgotten.
+    /// Sets the Secrets that `user` refers to. A Secret that has no user left is forgotten.
     pub fn set_uses(&self, user: &Key, secrets: Vec<Key>) {
         let mut named = self.named.borrow_mut();
         for secret in &secrets {
-            let entry = named.entry(secret.clone()).or_insert_with(|| {
+            let cached = named.entry(secret.clone()).or_insert_with(|| {
                 self.mark_outdated(secret);
-                Named { users: HashSet::new(), contents: None, revision: None, refusals: 0 }
+                CachedSecret { users: HashSet::new(), contents: None, revision: None, refusals: 0 }
             });
-            entry.users.insert(user.clone());
+            cached.users.insert(user.clone());
         }
         let mut uses = self.uses.borrow_mut();
         for dropped in uses.remove(user).into_iter().flatten().filter(|secret| !secrets.contains(secret)) {
-            if named.get_mut(&dropped).is_some_and(|entry| entry.users.remove(user) && entry.users.is_empty()) {
+            let Some(cached) = named.get_mut(&dropped) else { continue };
+            cached.users.remove(user);
+            if cached.users.is_empty() {
                 named.remove(&dropped);
             }
         }
@@ -105,15 +112,20 @@ impl<T> Secrets<T> {
         self.named.borrow().contains_key(secret)
     }
 
-    /// None while it is being read for the first time.
+    /// `None` while the Secret is being read for the first time.
     pub fn get(&self, secret: &Key) -> Option<Contents<T>> {
         self.named.borrow().get(secret)?.contents.clone()
     }
 
-    /// Notes that the Secret has this metadata now, or is gone.
+    /// Handles a watch event. `metadata` is `None` if the Secret was deleted.
     pub fn on_change(&self, secret: &Key, metadata: Option<&Metadata>) {
         let revision = metadata.map(Metadata::revision);
-        if self.named.borrow().get(secret).is_some_and(|entry| entry.contents.is_none() || entry.revision != revision) {
+        if self
+            .named
+            .borrow()
+            .get(secret)
+            .is_some_and(|cached| cached.contents.is_none() || cached.revision != revision)
+        {
             self.mark_outdated(secret);
         }
     }
@@ -145,7 +157,7 @@ impl<T> Secrets<T> {
 
     async fn fetch(&self, connection: &Connection, secret: &Key) -> Result<Option<Secret>, RequestError> {
         #[derive(serde::Deserialize)]
-        struct Found {
+        struct SecretList {
             items: Vec<Secret>,
         }
         let resource = Resource::of::<Secret>(true);
@@ -154,39 +166,40 @@ impl<T> Secrets<T> {
             return Ok(reply.map(|reply| serde_json::from_slice(&reply)).transpose()?);
         };
         let selector = format!("metadata.name={},type={required_type}", secret.name());
-        let found: Found = connection
+        let found: SecretList = connection
             .decode(Call::get(resource.collection(secret.namespace())).query("fieldSelector", &selector))
             .await?;
         Ok(found.items.into_iter().find(|found| found.metadata.name.as_deref() == Some(secret.name())))
     }
 
-    /// Returns the users to tell.
+    /// Caches the result of a read. Returns the Secret's users if its contents have changed.
     fn store(&self, secret: &Key, reply: Result<Option<Secret>, RequestError>) -> Vec<Key> {
         let mut named = self.named.borrow_mut();
-        let Some(entry) = named.get_mut(secret) else { return Vec::new() };
+        let Some(cached) = named.get_mut(secret) else { return Vec::new() };
         let name = secret.name();
         let found_revision =
             reply.as_ref().ok().and_then(|found| found.as_ref()?.metadata.resource_version.as_deref()).map(revision);
-        entry.refusals += u32::from(reply.as_ref().is_err_and(|error| error.code().is_some()));
-        let hopeless = |error: &RequestError| error.code() == Some(403) || entry.refusals >= REFUSALS_BEFORE_REPORTING;
+        cached.refusals += u32::from(reply.as_ref().is_err_and(|error| error.code().is_some()));
+        let is_lasting =
+            |error: &RequestError| error.code() == Some(403) || cached.refusals >= REFUSALS_BEFORE_REPORTING;
         let contents = match reply {
-            Ok(Some(_)) if entry.revision == found_revision => return Vec::new(),
+            Ok(Some(_)) if cached.revision == found_revision => return Vec::new(),
             Ok(Some(found)) => (self.read)(found).map(Rc::new).map_err(|why| unusable(name, &why)),
             Ok(None) => Err(match self.required_type {
                 Some(required) => format!("there is no Secret named {name} of type {required}; create it"),
                 None => format!("there is no Secret named {name}; create it"),
             }),
-            Err(error) if hopeless(&error) && entry.contents.is_none() => {
+            Err(error) if is_lasting(&error) && cached.contents.is_none() => {
                 Err(format!("the Secret {name} cannot be read: {error}"))
             }
-            // What was read last stays in use.
+            // The contents from the last successful read stay in use.
             Err(_) => return Vec::new(),
         };
-        entry.revision = found_revision;
-        if matches!((&entry.contents, &contents), (Some(Err(old)), Err(new)) if old == new) {
+        cached.revision = found_revision;
+        if matches!((&cached.contents, &contents), (Some(Err(old)), Err(new)) if old == new) {
             return Vec::new();
         }
-        entry.contents = Some(contents);
-        entry.users.iter().cloned().collect()
+        cached.contents = Some(contents);
+        cached.users.iter().cloned().collect()
     }
 }

@@ -1,16 +1,16 @@
-//! Follows one resource on the hub.
+//! Lists and watches one resource on the hub.
 
 use std::collections::HashSet;
 
 use crate::{
-    client::{Change, Connection, ListWatch, Resource},
+    client::{Connection, ListWatch, ListWatchEvent, Resource},
     context::{Bundles, HubCache},
     object::{identity::Key, metadata::Metadata},
 };
 
 pub(super) enum WatchEvent<'a> {
     Present(Key, Metadata, &'a str),
-    /// It was deleted, or a list no longer has it.
+    /// The object was deleted, or a new list does not have it.
     Gone(Key),
     /// A list is complete.
     Listed,
@@ -26,73 +26,78 @@ enum ListState {
 pub(super) struct Watch<'a> {
     pub connection: &'a Connection,
     pub resource: &'a Resource,
-    /// Empty for all.
+    /// "" means all namespaces.
     pub namespace: &'a str,
     pub metadata_only: bool,
 }
 
 impl Watch<'_> {
-    /// Runs for ever. `known` are the keys that the receiver holds from an earlier run, in any namespace.
+    /// Runs for ever. `known` has the keys that the receiver holds from an earlier run, in any namespace. Each such key
+    /// in this watch's namespace is reported as gone if the first list lacks it.
     pub async fn run(self, known: impl IntoIterator<Item = Key>, receive: impl FnMut(WatchEvent)) {
         self.run_reporting(known, receive, |_| {}).await;
     }
 
-    /// Like [`Self::run`], for Works or WorkSets. It also keeps the directory informed of whether a list is open.
+    /// Like [`Self::run`], for Works or WorkSets. This also tells the hub cache when a list begins and ends.
     pub async fn run_for_bundles(
         self,
-        (hub_cache, bundles): (&HubCache, Bundles),
+        hub_cache: &HubCache,
+        bundles: Bundles,
         known: impl IntoIterator<Item = Key>,
         receive: impl FnMut(WatchEvent),
     ) {
         let namespace = self.namespace;
-        let note = |list: ListState| match list {
+        let on_list_state = |list: ListState| match list {
             ListState::Open => hub_cache.begin_list(namespace, bundles),
-            // A manager without the CRD of WorkSets, or without the right to read them, runs none.
+            // If the WorkSet CRD is missing or may not be read, the manager runs no WorkSets, and nothing waits for
+            // their list. The list of Works must still succeed.
             ListState::Denied if bundles == Bundles::Works => {}
             ListState::Ended | ListState::Denied => hub_cache.end_list(namespace, bundles),
         };
-        self.run_reporting(known, receive, note).await;
+        self.run_reporting(known, receive, on_list_state).await;
     }
 
     async fn run_reporting(
         self,
         known: impl IntoIterator<Item = Key>,
         mut receive: impl FnMut(WatchEvent),
-        note: impl Fn(ListState),
+        on_list_state: impl Fn(ListState),
     ) {
         let mut list_watch = ListWatch::new(self.resource.collection(self.namespace));
         if self.metadata_only {
             list_watch = list_watch.metadata_only();
         }
-        let in_scope = |key: &Key| self.namespace.is_empty() || key.namespace() == self.namespace;
-        let mut present: HashSet<Key> = known.into_iter().filter(in_scope).collect();
+        let is_watched = |key: &Key| self.namespace.is_empty() || key.namespace() == self.namespace;
+        let mut present: HashSet<Key> = known.into_iter().filter(is_watched).collect();
         let mut unconfirmed = HashSet::new();
-        let mut report = |change: Change| match change {
-            Change::ListBegan => {
-                note(ListState::Open);
+        let mut report = |change: ListWatchEvent| match change {
+            ListWatchEvent::ListBegan => {
+                on_list_state(ListState::Open);
                 unconfirmed.extend(present.drain());
             }
-            Change::ListEnded { .. } => {
-                std::mem::take(&mut unconfirmed).into_iter().for_each(|key| receive(WatchEvent::Gone(key)));
-                note(ListState::Ended);
+            ListWatchEvent::ListEnded { .. } => {
+                for key in std::mem::take(&mut unconfirmed) {
+                    receive(WatchEvent::Gone(key));
+                }
+                on_list_state(ListState::Ended);
                 receive(WatchEvent::Listed);
             }
-            Change::Watching => {}
-            Change::Applied(metadata, json) => {
+            ListWatchEvent::Watching => {}
+            ListWatchEvent::Applied(metadata, json) => {
                 let known = present.get(metadata.key()).cloned().or_else(|| unconfirmed.take(metadata.key()));
                 let key = known.unwrap_or_else(|| Key::parse(metadata.key()));
                 present.insert(key.clone());
                 receive(WatchEvent::Present(key, metadata, json));
             }
-            Change::Deleted(metadata) => {
+            ListWatchEvent::Deleted(metadata) => {
                 present.remove(metadata.key());
                 receive(WatchEvent::Gone(Key::parse(metadata.key())));
             }
         };
         loop {
-            if let Err(error) = list_watch.follow(self.connection, &mut report).await {
+            if let Err(error) = list_watch.run(self.connection, &mut report).await {
                 if matches!(error.code(), Some(403 | 404)) {
-                    note(ListState::Denied);
+                    on_list_state(ListState::Denied);
                 }
                 let fix = match error.code() {
                     Some(404) => Some(
@@ -104,7 +109,7 @@ impl Watch<'_> {
                 let (resource, namespace) = (&self.resource.info.plural, self.namespace);
                 tracing::warn!(resource, namespace, error = error.to_string(), fix, "cannot watch the hub");
             }
-            tokio::time::sleep(list_watch.pause()).await;
+            tokio::time::sleep(list_watch.next_delay()).await;
         }
     }
 }

@@ -1,13 +1,16 @@
 //! The only list and watch of one resource on one member, shared by Works, search and embedders.
 //!
-//! An object that nobody claims is stored as metadata. For a claimed one the informer asks the Work actor, and stores
-//! it in full only if the answer is `Keep`. Claims live in the handle and not in the actor, so they outlive a panic.
+//! An object that no Work claims is stored as metadata. For a claimed object the informer sends the Work actor a
+//! [`Consult`], and stores the whole object only if the answer is `Keep`. The claims are kept outside the actor, so
+//! they survive a panic of the actor.
 
 mod actor;
 mod consults;
 mod object;
+mod registration;
 mod state;
 mod store;
+mod subscriber;
 mod subscription;
 #[cfg(test)]
 mod tests;
@@ -25,19 +28,19 @@ use tokio::{
 };
 
 pub use object::Object;
-pub(crate) use subscription::Subscriber;
+pub(crate) use registration::Registration;
+pub(crate) use subscriber::Subscriber;
 pub use subscription::{Event, Interest, Subscription, SyncState};
 
 use self::{
     actor::InformerActor,
-    state::{Attached, Phase, State},
+    state::{InformerState, WatchState},
 };
 use crate::{
     client::{ConnectionRequests, ConnectionState, RequestError, Resource},
     object::{
         identity::{Key, Kind},
         metadata::{Metadata, as_text},
-        pod_owners::stem,
     },
     rules::{health::schema::StatusSchema, policy::Policy},
     runtime::{CacheSizes, Child, Metrics, Role, Trigger, supervise},
@@ -61,17 +64,17 @@ impl Message for Consult {
 
 /// A Work actor, as informers know it.
 pub(crate) struct Claimant {
-    /// The fingerprint of its name in owner marks.
+    /// The fingerprint of the Work's name in owner marks.
     pub owner: u64,
     pub trigger: Trigger,
     pub consult: Recipient<Consult>,
 }
 
-/// What an informer can say. "Not synced yet" is never "absent".
+/// The result of reading an informer's cache. "Not synced yet" is never reported as "absent".
 #[derive(Debug)]
 pub(crate) enum CacheRead<T> {
     Known(T),
-    /// An answer is on its way, and the Work will be woken.
+    /// The object waits for the answer to a [`Consult`]. The Work will be woken when the object is stored.
     Pending,
     Unsynced,
     Failing(String),
@@ -82,56 +85,54 @@ pub(crate) struct InformerContext {
     pub member: Key,
     pub connection_state: watch::Receiver<ConnectionState>,
     pub requests: ConnectionRequests,
-    /// Each Work that has yet to make its claims holds a receiver. No list starts until none is left.
+    /// Each Work holds a receiver until it has made its claims. No list starts while a receiver exists.
     pub unclaimed: watch::Sender<()>,
     pub policy: Arc<Policy>,
     pub metrics: Arc<Metrics>,
     pub cache_sizes: Arc<CacheSizes>,
 }
 
-struct Shared {
+/// State shared by the handle and the actor. It survives a restart of the actor.
+struct InformerShared {
     resource: Arc<Resource>,
     informer_context: Rc<InformerContext>,
-    state: RefCell<State>,
-    /// Who uses the informer has changed.
-    rescope: Arc<Notify>,
-    /// Namespaces that must be listed again, because their objects are now wanted in full. The empty one is all.
+    state: RefCell<InformerState>,
+    /// Wakes the actor when the informer's users may need other watches.
+    users_changed: Arc<Notify>,
+    /// The namespaces to list again, because a subscriber now wants their objects in full. "" means all namespaces.
     relist: RefCell<Vec<String>>,
-    /// The streams do not match their users yet.
-    rescoping: Cell<bool>,
-    questions: Notify,
-    registrations: Cell<u64>,
+    /// The users have changed, and the actor has not updated the watches yet.
+    watches_outdated: Cell<bool>,
+    /// Wakes the task that sends the consults.
+    consults_queued: Notify,
+    next_registration: Cell<u64>,
 }
 
-/// The informer stops, and its store goes, when the last of these is dropped.
+/// The handle to an informer. Dropping it stops the informer and frees its store.
 pub(crate) struct Informer {
-    shared: Rc<Shared>,
-    /// What the kind's CRD said, and when.
+    shared: Rc<InformerShared>,
+    /// What the kind's schema promises of its status, and when the schema was read.
     pub schema: Cell<Option<(Instant, StatusSchema)>>,
-    /// When the member's OpenAPI documents were first found not to have the kind.
+    /// When the kind was first found missing from the member's OpenAPI documents.
     pub unpublished_since: Cell<Option<Instant>>,
     _actor: Child,
 }
 
 impl Informer {
     pub fn start(resource: Arc<Resource>, informer_context: Rc<InformerContext>) -> Rc<Self> {
-        let (restarts, name) = (
-            informer_context.metrics.restarts(Role::Informer),
-            format!("{} on {}", resource.kind, informer_context.member),
-        );
-        let shared = Rc::new(Shared {
-            state: RefCell::new(State::new(
-                resource.clone(),
-                informer_context.policy.clone(),
-                &informer_context.cache_sizes,
-            )),
+        let restarts = informer_context.metrics.restarts(Role::Informer);
+        let name = format!("{} on {}", resource.kind, informer_context.member);
+        let state =
+            InformerState::new(resource.clone(), informer_context.policy.clone(), &informer_context.cache_sizes);
+        let shared = Rc::new(InformerShared {
+            state: RefCell::new(state),
             resource,
             informer_context,
-            rescope: Arc::default(),
+            users_changed: Arc::default(),
             relist: RefCell::default(),
-            rescoping: Cell::new(true),
-            questions: Notify::new(),
-            registrations: Cell::new(0),
+            watches_outdated: Cell::new(true),
+            consults_queued: Notify::new(),
+            next_registration: Cell::new(0),
         });
         let for_actor = shared.clone();
         let actor = supervise(restarts, name, move |_| InformerActor::new(for_actor.clone()));
@@ -142,83 +143,21 @@ impl Informer {
         &self.shared.resource
     }
 
-    fn registration(self: &Rc<Self>, register: impl FnOnce(&mut State, u64) -> Use) -> Registration {
-        let number = self.shared.registrations.replace(self.shared.registrations.get() + 1);
-        let use_ = register(&mut self.shared.state.borrow_mut(), number);
-        Registration { informer: self.clone(), number, use_ }
-    }
-
-    fn rescope(&self) {
-        self.shared.rescoping.set(true);
-        self.shared.rescope.notify_one();
-    }
-
-    /// Watches every namespace, and wakes the Work when an object that bears its mark changes.
-    pub fn serve(self: &Rc<Self>, work: &Rc<Claimant>) -> Registration {
-        self.registration(|state, number| {
-            if state.works.is_empty() {
-                self.rescope();
-            }
-            state.works.insert((work.owner, number), work.clone());
-            Use::Work { owner: work.owner }
-        })
-    }
-
-    /// Has the Work asked about this object, and woken when it changes. Dropping the ticket releases it.
-    pub fn claim(self: &Rc<Self>, key: Key, work: &Rc<Claimant>) -> Registration {
-        self.registration(|state, _| {
-            state.claims.entry(key.clone()).or_insert_with(|| Vec::with_capacity(1)).push(work.clone());
-            Use::Claim(key, work.clone())
-        })
-    }
-
-    /// Watches the metadata in the workload's namespace, and wakes the Work when a Pod that it may own changes.
-    pub fn watch_pods(self: &Rc<Self>, workload: &Metadata, work: &Rc<Claimant>) -> Registration {
-        self.registration(|state, number| {
-            if !state.watches_pods_in(workload.namespace()) {
-                self.rescope();
-            }
-            let key = Key::new(workload.namespace(), stem(workload.name()));
-            state.pod_watches.insert((key.clone(), number), work.clone());
-            Use::PodWatch(key)
-        })
-    }
-
-    /// Feeds the subscriber, for its interest as it is now.
-    pub fn attach(self: &Rc<Self>, subscriber: &Arc<Subscriber>) -> Registration {
-        let (revision, namespaces) = subscriber.namespaces();
-        self.rescope();
-        self.registration(|state, number| {
-            if subscriber.interest.full {
-                let everywhere = state
-                    .subscribers
-                    .values()
-                    .any(|other| other.subscriber.interest.full && other.namespaces.is_empty());
-                let mut relist = self.shared.relist.borrow_mut();
-                relist.extend(namespaces.iter().filter(|namespace| !state.wants_in_full(namespace)).cloned());
-                relist.extend((namespaces.is_empty() && !everywhere).then(String::new));
-            }
-            state.replay(subscriber);
-            state.subscribers.insert(number, Attached { subscriber: subscriber.clone(), revision, namespaces });
-            Use::Subscriber
-        })
-    }
-
     pub fn observe(&self, key: &Key, incarnation: u64) -> CacheRead<Option<Object>> {
         self.shared.state.borrow().observe(key, incarnation)
     }
 
-    /// Every object whose mark names this owner, whether or not the mark is genuine.
+    /// Every object whose mark names this owner, even if the mark was copied from another object.
     pub fn marked_for(&self, owner: u64, incarnation: u64) -> CacheRead<Vec<Metadata>> {
         let state = self.shared.state.borrow();
-        if self.shared.rescoping.get() {
+        if self.shared.watches_outdated.get() {
             return CacheRead::Unsynced;
         }
-        state.survey("", incarnation, || {
-            state.store.marked_for(owner).map(|entry| entry.object.metadata.clone()).collect()
-        })
+        let marked = || state.store.marked_for(owner).map(|cached| cached.object.metadata.clone()).collect();
+        state.read_if_synced("", incarnation, marked)
     }
 
+    /// The objects in `namespace` that pass `test`.
     pub fn find_in(
         &self,
         namespace: &str,
@@ -226,11 +165,11 @@ impl Informer {
         test: impl Fn(&Metadata) -> bool,
     ) -> CacheRead<Vec<Metadata>> {
         let state = self.shared.state.borrow();
-        let all = || state.store.in_namespace(namespace).map(|entry| &entry.object.metadata);
-        state.survey(namespace, incarnation, || all().filter(|metadata| test(metadata)).cloned().collect())
+        let all = || state.store.in_namespace(namespace).map(|cached| &cached.object.metadata);
+        state.read_if_synced(namespace, incarnation, || all().filter(|metadata| test(metadata)).cloned().collect())
     }
 
-    /// Decodes the reply to a Work's own request, and stores it unless an event has brought something newer.
+    /// Decodes the reply to a Work's own request, and stores the object unless an event has brought a newer version.
     /// `sender` is that Work's [`Claimant::owner`].
     pub fn offer(
         &self,
@@ -242,24 +181,25 @@ impl Informer {
         let metadata = Metadata::decode(&json).ok_or(RequestError::Undecodable)?;
         let retention = retention(&metadata);
         let mut state = self.shared.state.borrow_mut();
-        let object = Some(state.whole(metadata, &json)).filter(|object| object.body.is_some());
-        let object = object.ok_or(RequestError::Undecodable)?;
+        let object = state.with_body(metadata, &json);
+        if object.body.is_none() {
+            return Err(RequestError::Undecodable);
+        }
         state.offer(object.clone(), retention, sender);
         Ok(object)
     }
 
     pub fn snapshot(&self) -> InformerSnapshot {
         let state = self.shared.state.borrow();
-        let (full, metadata) = state.store.counts();
-        let phases = || state.streams.values().map(|stream| &stream.phase);
+        let watch_states = || state.watches.values().map(|watch| &watch.state);
         InformerSnapshot {
             api_version: self.resource().api_version(),
             kind: self.resource().kind.name().to_owned(),
-            namespaces: state.streams.keys().filter(|scope| !scope.is_empty()).cloned().collect(),
-            synced: phases().next().is_some() && phases().all(|phase| *phase == Phase::Live),
-            failing: phases().any(|phase| matches!(phase, Phase::Failing(_))),
-            full,
-            metadata,
+            namespaces: state.watches.keys().filter(|namespace| !namespace.is_empty()).cloned().collect(),
+            synced: !state.watches.is_empty() && watch_states().all(|state| *state == WatchState::Live),
+            failing: watch_states().any(|state| matches!(state, WatchState::Failing(_))),
+            full: state.store.full_count(),
+            metadata: state.store.metadata_count(),
             claims: state.claims.len(),
             subscribers: state.subscribers.len(),
             pending_consults: state.consults.len(),
@@ -276,7 +216,7 @@ pub struct InformerSnapshot {
     pub api_version: String,
     /// The kind that it watches.
     pub kind: String,
-    /// The namespaces that it watches one by one. Empty means one watch of all.
+    /// The namespaces that it watches separately. It is empty for a cluster-wide watch.
     pub namespaces: Vec<String>,
     /// Whether its lists are complete and its watches open.
     pub synced: bool,
@@ -292,56 +232,4 @@ pub struct InformerSnapshot {
     pub subscribers: usize,
     /// How many objects wait for a Work actor's answer.
     pub pending_consults: usize,
-}
-
-enum Use {
-    Work { owner: u64 },
-    Claim(Key, Rc<Claimant>),
-    PodWatch(Key),
-    Subscriber,
-}
-
-/// One use of an informer, which ends when this is dropped.
-pub(crate) struct Registration {
-    pub informer: Rc<Informer>,
-    number: u64,
-    use_: Use,
-}
-
-impl Drop for Registration {
-    fn drop(&mut self) {
-        let shared = &self.informer.shared;
-        let Ok(mut state) = shared.state.try_borrow_mut() else { return };
-        let rescope = match &self.use_ {
-            Use::Work { owner } => state.works.remove(&(*owner, self.number)).is_some() && state.works.is_empty(),
-            Use::PodWatch(key) => {
-                state.pod_watches.remove(&(key.clone(), self.number)).is_some()
-                    && !state.watches_pods_in(key.namespace())
-            }
-            Use::Claim(key, work) => {
-                let Some(claimants) = state.claims.get_mut(key) else { return };
-                let is_ours = |claimant: &Rc<Claimant>| Rc::ptr_eq(claimant, work);
-                claimants.iter().position(is_ours).map(|at| claimants.swap_remove(at));
-                if !claimants.iter().any(is_ours) {
-                    if claimants.is_empty() {
-                        state.claims.remove(key);
-                    }
-                    state.reconsider([key.clone()]);
-                }
-                false
-            }
-            Use::Subscriber => {
-                if state.subscribers.remove(&self.number).is_some_and(|attached| attached.subscriber.interest.full) {
-                    let full = state.store.in_namespace("").filter(|entry| entry.object.body.is_some());
-                    let keys: Vec<Key> = full.map(|entry| Key::parse(entry.key())).collect();
-                    state.reconsider(keys);
-                }
-                true
-            }
-        };
-        shared.questions.notify_one();
-        if rescope {
-            self.informer.rescope();
-        }
-    }
 }

@@ -1,4 +1,4 @@
-//! All that an informer knows, and what each event does to it. It does no I/O.
+//! All that an informer knows, and how each event changes that. This file does no I/O.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
@@ -10,11 +10,11 @@ use super::{
     CacheRead, Claimant, Object, Retention, Subscriber, SyncState,
     consults::Consults,
     object::Body,
-    store::{Entry, Store},
-    subscription::covers,
+    store::{CachedObject, OwnerChange, Store},
+    subscriber::{WantedNamespaces, covers},
 };
 use crate::{
-    client::{Change, Resource},
+    client::{ListWatchEvent, Resource},
     object::{
         identity::{Key, namespace_of},
         metadata::Metadata,
@@ -24,11 +24,11 @@ use crate::{
     runtime::CacheSizes,
 };
 
-/// With more than this, one watch of all namespaces costs the server less.
+/// For more namespaces than this, one cluster-wide watch costs the server less.
 const MOST_NAMESPACE_WATCHES: usize = 8;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Phase {
+pub(super) enum WatchState {
     Listing,
     Live,
     /// The watch broke and will be resumed. Events may be missing until then.
@@ -36,47 +36,49 @@ pub(super) enum Phase {
     Failing(String),
 }
 
-/// The list and watch of one namespace, or of all.
-pub(super) struct Stream {
-    pub phase: Phase,
-    epoch: u32,
-    /// Every event up to here has been seen. It is 0 during a list.
-    revision: u64,
+/// The list and watch of one namespace, or of the whole cluster.
+pub(super) struct Watch {
+    pub state: WatchState,
+    /// Identifies the latest list. An object that is stored with another number has not been listed again yet.
+    list_number: u32,
+    /// Every event up to this revision has been seen. `None` during a list.
+    reached: Option<u64>,
 }
 
-pub(super) struct Attached {
+pub(super) struct AttachedSubscriber {
     pub subscriber: Arc<Subscriber>,
-    pub revision: u64,
-    pub namespaces: BTreeSet<String>,
+    pub wanted: WantedNamespaces,
 }
 
-pub(super) struct State {
+pub(super) struct InformerState {
     resource: Arc<Resource>,
     policy: Arc<Policy>,
     pub store: Store,
     pub consults: Consults,
-    /// By namespace. The empty one stands for all, and never has company.
-    pub streams: BTreeMap<String, Stream>,
+    /// By namespace. The key "" is a cluster-wide watch. If it exists, it is the only entry.
+    pub watches: BTreeMap<String, Watch>,
+    /// The incarnation of the member that the stored objects came from.
     pub incarnation: u64,
-    epochs: u32,
+    last_list_number: u32,
     pub claims: HashMap<Key, Vec<Rc<Claimant>>>,
-    /// The Works that may have objects of this kind, by owner and ticket.
+    /// The Works that may have objects of this kind, by [`Claimant::owner`] and registration number.
     pub works: BTreeMap<(u64, u64), Rc<Claimant>>,
-    /// The Works that wait for a workload's Pods, by the workload's namespace and stem, and by ticket.
+    /// The Works that wait for a workload's Pods, by the workload's namespace and name prefix, and registration number.
     pub pod_watches: BTreeMap<(Key, u64), Rc<Claimant>>,
-    pub subscribers: BTreeMap<u64, Attached>,
+    /// By registration number.
+    pub subscribers: BTreeMap<u64, AttachedSubscriber>,
 }
 
-impl State {
+impl InformerState {
     pub fn new(resource: Arc<Resource>, policy: Arc<Policy>, cache_sizes: &Arc<CacheSizes>) -> Self {
         Self {
             store: Store::new(policy.clone(), cache_sizes.clone()),
             consults: Consults::new(cache_sizes.clone()),
             resource,
             policy,
-            streams: BTreeMap::new(),
+            watches: BTreeMap::new(),
             incarnation: 0,
-            epochs: 0,
+            last_list_number: 0,
             claims: HashMap::new(),
             works: BTreeMap::new(),
             pod_watches: BTreeMap::new(),
@@ -84,283 +86,328 @@ impl State {
         }
     }
 
-    /// The namespaces to watch, given those that the credentials reach.
-    pub fn scopes(&self, reachable: &[String]) -> BTreeSet<String> {
-        // A Work's objects are found again by their mark, wherever they are.
-        let everywhere =
-            !self.works.is_empty() || self.subscribers.values().any(|attached| attached.namespaces.is_empty());
+    /// The keys that `watches` should have. `allowed` is the member's `spec.namespaces`.
+    pub fn namespaces_to_watch(&self, allowed: &[String]) -> BTreeSet<String> {
+        let subscribed = || self.subscribers.values().map(|attached| &attached.wanted.namespaces);
+        // A Work finds its objects by their mark, and they may be in any namespace.
+        let wants_all = !self.works.is_empty() || subscribed().any(BTreeSet::is_empty);
         let mut named: BTreeSet<String> = self.pod_watches.keys().map(|(key, _)| key.namespace().to_owned()).collect();
-        named.extend(self.subscribers.values().flat_map(|attached| attached.namespaces.iter().cloned()));
-        if self.resource.info.namespaced && !reachable.is_empty() {
-            reachable.iter().filter(|namespace| everywhere || named.contains(*namespace)).cloned().collect()
-        } else if everywhere || !self.resource.info.namespaced || named.len() > MOST_NAMESPACE_WATCHES {
+        named.extend(subscribed().flatten().cloned());
+        if self.resource.info.namespaced && !allowed.is_empty() {
+            allowed.iter().filter(|namespace| wants_all || named.contains(*namespace)).cloned().collect()
+        } else if wants_all || !self.resource.info.namespaced || named.len() > MOST_NAMESPACE_WATCHES {
             BTreeSet::from([String::new()])
         } else {
             named
         }
     }
 
-    fn stream(&self, namespace: &str) -> Option<&Stream> {
-        self.streams.get("").or_else(|| self.streams.get(namespace))
+    fn watch_covering(&self, namespace: &str) -> Option<&Watch> {
+        self.watches.get("").or_else(|| self.watches.get(namespace))
     }
 
+    /// The namespaces of each subscriber that wants whole objects.
+    pub fn full_interests(&self) -> impl Iterator<Item = &BTreeSet<String>> {
+        let full = self.subscribers.values().filter(|attached| attached.subscriber.interest.full);
+        full.map(|attached| &attached.wanted.namespaces)
+    }
+
+    /// Whether a subscriber wants the whole objects in `namespace`.
     pub fn wants_in_full(&self, namespace: &str) -> bool {
-        self.subscribers
-            .values()
-            .any(|attached| attached.subscriber.interest.full && covers(&attached.namespaces, namespace))
+        self.full_interests().any(|namespaces| covers(namespaces, namespace))
     }
 
-    /// Starts a list. What is stored stays, but is not trusted until the list has confirmed it.
+    /// Starts a list. The stored objects stay, but are not trusted until the list has delivered them again.
     ///
-    /// Tell the subscribers once all lists have begun: one whose namespace has no stream yet would hear Synced.
-    pub fn begin_list(&mut self, scope: &str) {
-        self.epochs += 1;
-        self.consults.forget_namespace(scope);
-        // A list that keeps failing stays reported as failing, so that no status flaps.
-        let phase = self
-            .streams
-            .get(scope)
-            .map(|stream| stream.phase.clone())
-            .filter(|phase| matches!(phase, Phase::Failing(_)));
-        self.streams.insert(
-            scope.to_owned(),
-            Stream { phase: phase.unwrap_or(Phase::Listing), epoch: self.epochs, revision: 0 },
-        );
+    /// Call [`Self::publish_sync_states`] only after all lists have begun. A subscriber whose namespace has no watch
+    /// yet would be told `Synced`.
+    pub fn begin_list(&mut self, namespace: &str) {
+        self.last_list_number += 1;
+        self.consults.forget_namespace(namespace);
+        let state = match self.watches.get(namespace).map(|watch| &watch.state) {
+            // A failing list still counts as failing while it is retried, so that no status flaps.
+            Some(failing @ WatchState::Failing(_)) => failing.clone(),
+            _ => WatchState::Listing,
+        };
+        self.watches.insert(namespace.to_owned(), Watch { state, list_number: self.last_list_number, reached: None });
     }
 
-    pub fn set_phase(&mut self, scope: &str, phase: Phase) {
-        let Some(stream) = self.streams.get_mut(scope).filter(|stream| stream.phase != phase) else { return };
-        stream.phase = phase;
-        self.works.values().chain(self.pod_watches.values()).for_each(|work| work.trigger.fire());
-        self.tell_subscribers();
+    pub fn set_watch_state(&mut self, namespace: &str, state: WatchState) {
+        let Some(watch) = self.watches.get_mut(namespace).filter(|watch| watch.state != state) else { return };
+        watch.state = state;
+        for work in self.works.values().chain(self.pod_watches.values()) {
+            work.trigger.fire();
+        }
+        self.publish_sync_states();
     }
 
-    pub fn tell_subscribers(&self) {
-        for Attached { subscriber, revision, namespaces } in self.subscribers.values() {
-            let streams = self.streams.iter().filter(|(scope, _)| covers(namespaces, scope));
-            let state = streams.fold(SyncState::Synced, |state, (_, stream)| match (&stream.phase, state) {
-                (_, stale @ SyncState::Stale(_)) => stale,
-                (Phase::Failing(why), _) => SyncState::Stale(why.clone()),
-                (Phase::Listing, _) => SyncState::Syncing,
-                (Phase::Live | Phase::Interrupted, state) => state,
-            });
-            subscriber.set_state(*revision, state);
+    pub fn publish_sync_states(&self) {
+        for AttachedSubscriber { subscriber, wanted } in self.subscribers.values() {
+            subscriber.set_state(wanted.interest_version, self.sync_state_of(&wanted.namespaces));
         }
     }
 
-    pub fn on_change(&mut self, scope: &str, change: Change) {
-        match change {
-            Change::ListBegan => {
-                self.begin_list(scope);
-                self.tell_subscribers();
+    fn sync_state_of(&self, namespaces: &BTreeSet<String>) -> SyncState {
+        let mut sync_state = SyncState::Synced;
+        for (_, watch) in self.watches.iter().filter(|(namespace, _)| covers(namespaces, namespace)) {
+            match &watch.state {
+                WatchState::Failing(why) => return SyncState::Stale(why.clone()),
+                WatchState::Listing => sync_state = SyncState::Syncing,
+                WatchState::Live | WatchState::Interrupted => {}
             }
-            Change::ListEnded { revision } => self.end_list(scope, revision),
-            Change::Watching => self.set_phase(scope, Phase::Live),
-            Change::Applied(metadata, json) => self.applied(scope, metadata, json),
-            Change::Deleted(metadata) => {
-                self.subscribers.values().for_each(|attached| attached.subscriber.remove(metadata.key()));
-                if self.advance(scope, &metadata).is_some() {
+        }
+        sync_state
+    }
+
+    /// Handles an event of the watch whose key in `watches` is `namespace`.
+    pub fn on_change(&mut self, namespace: &str, change: ListWatchEvent) {
+        match change {
+            ListWatchEvent::ListBegan => {
+                self.begin_list(namespace);
+                self.publish_sync_states();
+            }
+            ListWatchEvent::ListEnded { revision } => self.end_list(namespace, revision),
+            ListWatchEvent::Watching => self.set_watch_state(namespace, WatchState::Live),
+            ListWatchEvent::Applied(metadata, json) => self.on_applied(namespace, metadata, json),
+            ListWatchEvent::Deleted(metadata) => {
+                for attached in self.subscribers.values() {
+                    attached.subscriber.remove(metadata.key());
+                }
+                if self.advance_watch(namespace, &metadata).is_some() {
                     self.remove(metadata.key());
                 }
             }
         }
     }
 
-    fn end_list(&mut self, scope: &str, revision: u64) {
-        let Some(stream) = self.streams.get_mut(scope) else { return };
-        // Not 0, which would mean that the list goes on.
-        stream.revision = revision.max(1);
-        let epoch = stream.epoch;
-        let unlisted =
-            |entry: &&Entry| entry.epoch != epoch || entry.ahead && entry.object.metadata.revision() <= revision;
-        let gone = self
-            .store
-            .in_namespace(scope)
-            .filter(unlisted)
-            .filter(|entry| self.consults.waiting(entry.key()).is_none());
-        for entry in gone.cloned().collect::<Vec<_>>() {
-            self.remove(entry.key());
-        }
-        self.subscribers.values().for_each(|attached| self.sweep(&attached.subscriber, scope));
-    }
-
-    fn sweep(&self, subscriber: &Subscriber, scope: &str) {
-        subscriber.retain(scope, |key| self.store.get(key).is_some() || self.consults.waiting(key).is_some());
-    }
-
-    /// Gives a new subscriber what is there already.
-    pub fn replay(&self, subscriber: &Subscriber) {
-        for (scope, stream) in &self.streams {
-            for entry in self.store.in_namespace(scope).filter(|entry| entry.epoch == stream.epoch) {
-                subscriber.put(&entry.object);
-            }
-            self.claims
-                .keys()
-                .filter_map(|key| self.consults.waiting(key.as_str()))
-                .for_each(|object| subscriber.put(object));
-            if stream.revision != 0 {
-                self.sweep(subscriber, scope);
-            }
-        }
-    }
-
-    /// Notes an event. Returns the stream's epoch, unless a reply has already brought something newer.
-    fn advance(&mut self, scope: &str, metadata: &Metadata) -> Option<u32> {
-        let stream = self.streams.get_mut(scope)?;
-        let revision = metadata.revision();
-        if stream.revision != 0 {
-            stream.revision = revision.max(1);
-        }
-        let newer =
-            |entry: &Entry| entry.ahead && entry.epoch == stream.epoch && entry.object.metadata.revision() > revision;
-        (!self.store.get(metadata.key()).is_some_and(newer)).then_some(stream.epoch)
-    }
-
-    fn applied(&mut self, scope: &str, metadata: Metadata, json: &str) {
-        let epoch = self.advance(scope, &metadata);
-        let claimed = self.claims.get_key_value(metadata.key()).map(|(key, _)| key.clone());
-        let sync_status = self.wants_in_full(metadata.namespace());
-        // The echo of our own write needs neither a question nor a second copy.
-        let echoed = claimed.as_ref().and_then(|key| self.store.get(key.as_str())).filter(|entry| {
-            entry.ahead
-                && Some(entry.epoch) == epoch
-                && entry.object.body.is_some()
-                && entry.object.metadata == metadata
-        });
-        let (is_echo, object) = match echoed {
-            Some(entry) => (true, entry.object.clone()),
-            None if sync_status || claimed.is_some() => (false, self.whole(metadata, json)),
-            None => (false, Object { metadata, body: None }),
+    /// Removes the objects that the list did not have, unless they are newer than the list.
+    fn end_list(&mut self, namespace: &str, revision: u64) {
+        let Some(watch) = self.watches.get_mut(namespace) else { return };
+        watch.reached = Some(revision);
+        let list_number = watch.list_number;
+        let is_gone = |cached: &&CachedObject| {
+            let is_unlisted = cached.list_number != list_number
+                || cached.ahead_of_watch && cached.object.metadata.revision() <= revision;
+            is_unlisted && self.consults.waiting(cached.key()).is_none()
         };
-        self.subscribers.values().for_each(|attached| attached.subscriber.put(&object));
-        match (epoch, claimed) {
-            (None, _) => {}
-            (Some(epoch), _) if is_echo => drop(self.store.put(Entry::new(object, epoch, false))),
-            (Some(_), Some(key)) if !sync_status => self.consults.push(key, object),
-            (Some(epoch), _) => {
-                self.consults.forget(object.metadata.key(), |_| true);
-                self.put(Entry::new(object, epoch, false));
+        let gone: Vec<_> = self.store.in_namespace(namespace).filter(is_gone).cloned().collect();
+        for cached in gone {
+            self.remove(cached.key());
+        }
+        for attached in self.subscribers.values() {
+            self.remove_missing_from(&attached.subscriber, namespace);
+        }
+    }
+
+    fn remove_missing_from(&self, subscriber: &Subscriber, namespace: &str) {
+        subscriber.retain(namespace, |key| self.store.get(key).is_some() || self.consults.waiting(key).is_some());
+    }
+
+    /// Gives a new subscriber the objects that the informer already has.
+    pub fn replay(&self, subscriber: &Subscriber) {
+        for (namespace, watch) in &self.watches {
+            for cached in self.store.in_namespace(namespace).filter(|cached| cached.list_number == watch.list_number) {
+                subscriber.put(&cached.object);
+            }
+            for object in self.claims.keys().filter_map(|key| self.consults.waiting(key.as_str())) {
+                subscriber.put(object);
+            }
+            if watch.reached.is_some() {
+                self.remove_missing_from(subscriber, namespace);
             }
         }
     }
 
-    /// A version comes twice as a reply and an event, or in a relist. Subscribers are not told of it again, so new
-    /// bytes would be a second copy.
-    pub fn whole(&mut self, metadata: Metadata, json: &str) -> Object {
-        let held = [self.store.get(metadata.key()).map(|entry| &entry.object), self.consults.waiting(metadata.key())];
-        let is_same = |held: &&Object| held.body.is_some() && held.metadata == metadata;
-        if let Some(same) = held.into_iter().flatten().find(is_same).filter(|_| !metadata.resource_version().is_empty())
-        {
-            return same.clone();
+    /// Notes the revision of an event, and returns the watch's list number.
+    ///
+    /// Returns `None` if the store must ignore the event, because a reply has already brought a newer version.
+    fn advance_watch(&mut self, namespace: &str, metadata: &Metadata) -> Option<u32> {
+        let watch = self.watches.get_mut(namespace)?;
+        let revision = metadata.revision();
+        if let Some(reached) = &mut watch.reached {
+            *reached = revision;
+        }
+        let has_newer = self.store.get(metadata.key()).is_some_and(|cached| {
+            cached.ahead_of_watch
+                && cached.list_number == watch.list_number
+                && cached.object.metadata.revision() > revision
+        });
+        (!has_newer).then_some(watch.list_number)
+    }
+
+    fn on_applied(&mut self, namespace: &str, metadata: Metadata, json: &str) {
+        let list_number = self.advance_watch(namespace, &metadata);
+        let claimed = self.claims.get_key_value(metadata.key()).map(|(key, _)| key.clone());
+        let is_wanted_in_full = self.wants_in_full(metadata.namespace());
+        // If the event is the echo of a Work's own write, the store has this version already. That saves a consult and
+        // a second copy.
+        let echoed = claimed.as_ref().and_then(|key| self.store.get(key.as_str())).filter(|cached| {
+            cached.ahead_of_watch
+                && Some(cached.list_number) == list_number
+                && cached.object.body.is_some()
+                && cached.object.metadata == metadata
+        });
+        let is_echo = echoed.is_some();
+        let object = match echoed {
+            Some(cached) => cached.object.clone(),
+            None if is_wanted_in_full || claimed.is_some() => self.with_body(metadata, json),
+            None => Object { metadata, body: None },
+        };
+        for attached in self.subscribers.values() {
+            attached.subscriber.put(&object);
+        }
+
+        let Some(list_number) = list_number else { return };
+        if is_echo {
+            // The Works were woken when the reply was stored.
+            self.store.put(CachedObject::new(object, list_number));
+        } else if let Some(key) = claimed.filter(|_| !is_wanted_in_full) {
+            self.consults.push(key, object);
+        } else {
+            self.consults.forget(object.metadata.key(), |_| true);
+            self.put(CachedObject::new(object, list_number));
+        }
+    }
+
+    /// The whole object. If the informer already has this version in full, the result shares those bytes.
+    ///
+    /// A version can arrive twice: in a reply and in an event, or in two lists. A subscriber may still hold the first
+    /// copy, so new bytes would double the memory.
+    pub fn with_body(&self, metadata: Metadata, json: &str) -> Object {
+        if !metadata.resource_version().is_empty() {
+            let stored = self.store.get(metadata.key()).map(|cached| &cached.object);
+            let mut known = stored.into_iter().chain(self.consults.waiting(metadata.key()));
+            if let Some(same) = known.find(|object| object.body.is_some() && object.metadata == metadata) {
+                return same.clone();
+            }
         }
         let body = Body::new(json, &self.resource, &self.policy);
         Object { metadata, body: body.ok().map(Arc::new) }
     }
 
-    /// Stores the object that was asked about, in full only if the answer allows it.
-    pub fn answered(&mut self, key: &Key, retention: Retention) {
-        let (Some(object), Some(stream)) = (self.consults.answered(key), self.stream(key.namespace())) else { return };
-        let entry = Entry::new(self.allowed(object, retention), stream.epoch, false);
-        self.put(entry);
+    /// Stores the object that was asked about. The answer decides whether its body is kept.
+    pub fn on_answer(&mut self, key: &Key, retention: Retention) {
+        let Some(object) = self.consults.answered(key) else { return };
+        let Some(watch) = self.watch_covering(key.namespace()) else { return };
+        let cached = CachedObject::new(self.apply_retention(object, retention), watch.list_number);
+        self.put(cached);
     }
 
-    fn allowed(&self, object: Object, retention: Retention) -> Object {
+    fn apply_retention(&self, object: Object, retention: Retention) -> Object {
         let keep = retention == Retention::Keep && self.claims.contains_key(object.metadata.key());
         if keep || self.wants_in_full(object.metadata.namespace()) { object } else { object.without_body() }
     }
 
-    /// Takes the reply to a Work's own request, unless an event has brought something newer. So a Work reads its writes.
+    /// Stores the reply to a Work's own request, so that the Work reads its own writes. Does nothing if an event has
+    /// already brought a newer version.
     ///
-    /// The event for this version will wake nobody, so every Work that it concerns is woken here, but for `sender`.
+    /// The later event for this version wakes no Work. So this wakes every Work that the object concerns, except for
+    /// `sender`.
     pub fn offer(&mut self, object: Object, retention: Retention, sender: u64) {
         let (key, revision) = (object.metadata.key(), object.metadata.revision());
-        let Some(&Stream { epoch, revision: reached, .. }) = self.stream(object.metadata.namespace()) else { return };
-        let stored = self.store.get(key).filter(|entry| entry.epoch == epoch);
-        let stored_revision = stored.map(|entry| entry.object.metadata.revision());
-        let confirmed = stored_revision == Some(revision) && stored.is_some_and(|entry| !entry.ahead)
+        let Some(&Watch { list_number, reached, .. }) = self.watch_covering(object.metadata.namespace()) else {
+            return;
+        };
+        let stored = self.store.get(key).filter(|cached| cached.list_number == list_number);
+        let stored_revision = stored.map(|cached| cached.object.metadata.revision());
+        let seen_by_watch = stored_revision == Some(revision) && stored.is_some_and(|cached| !cached.ahead_of_watch)
             || self.consults.waiting(key).is_some_and(|waiting| waiting.metadata.revision() >= revision);
-        // The watch has passed this version and does not hold the object, so it has been deleted since.
-        let deleted = reached >= revision && revision != 0 && !confirmed;
-        if stored_revision > Some(revision) || deleted {
+        // Revision 0 is a resourceVersion that is not a number, and cannot be compared with the watch's.
+        let ahead_of_watch = !seen_by_watch && revision != 0;
+        // If the watch has passed this revision and does not have the object, the object has been deleted since.
+        let is_deleted = ahead_of_watch && reached >= Some(revision);
+        if stored_revision > Some(revision) || is_deleted {
             return;
         }
+
         self.consults.forget(key, |waiting| waiting.metadata.revision() <= revision);
-        let entry = Entry::new(self.allowed(object, retention), epoch, !confirmed && revision != 0);
-        let metadata = entry.object.metadata.clone();
-        let owners = self.store.put(entry);
+        let mut cached = CachedObject::new(self.apply_retention(object, retention), list_number);
+        cached.ahead_of_watch = ahead_of_watch;
+        let metadata = cached.object.metadata.clone();
+        let owners = self.store.put(cached);
         if stored_revision != Some(revision) {
-            self.concerned(metadata.key(), owners)
-                .filter(|work| work.owner != sender)
-                .for_each(|work| work.trigger.fire());
+            for work in self.works_concerned(metadata.key(), owners).filter(|work| work.owner != sender) {
+                work.trigger.fire();
+            }
         }
     }
 
-    /// Shrinks the objects in `keys` that no interest covers, or asks again if a Work still claims one.
-    pub fn reconsider(&mut self, keys: impl IntoIterator<Item = Key>) {
+    /// Decides again whether to keep the bodies of these objects, after a claim or a subscription has ended.
+    ///
+    /// A body that no subscriber wants is dropped. If a Work still claims the object, that Work is asked again first.
+    pub fn recheck_retention(&mut self, keys: impl IntoIterator<Item = Key>) {
         for key in keys {
-            let Some(entry) = self.store.get(key.as_str()).filter(|entry| entry.object.body.is_some()) else {
-                continue;
-            };
-            if self.wants_in_full(key.namespace()) {
+            let Some(cached) = self.store.get(key.as_str()) else { continue };
+            if cached.object.body.is_none() || self.wants_in_full(key.namespace()) {
                 continue;
             }
             if !self.claims.contains_key(&key) {
-                self.store.put(Entry::new(entry.object.without_body(), entry.epoch, entry.ahead));
-            } else if !entry.ahead
+                self.store.put(cached.without_body());
+            } else if !cached.ahead_of_watch
                 && self.consults.waiting(key.as_str()).is_none()
-                && self.stream(key.namespace()).is_some_and(|stream| stream.epoch == entry.epoch)
+                && self.watch_covering(key.namespace()).is_some_and(|watch| watch.list_number == cached.list_number)
             {
-                self.consults.push(key, entry.object.clone());
+                self.consults.push(key, cached.object.clone());
             }
         }
     }
 
-    /// Drops what no stream covers any more.
+    /// Removes the objects in the namespaces that are no longer watched.
     pub fn drop_unwatched(&mut self) {
-        let unwatched = self.store.in_namespace("").filter(|entry| self.stream(namespace_of(entry.key())).is_none());
-        for entry in unwatched.cloned().collect::<Vec<_>>() {
-            self.remove(entry.key());
+        let unwatched: Vec<_> =
+            self.store.in_namespace("").filter(|cached| !self.is_watched(cached.key())).cloned().collect();
+        for cached in unwatched {
+            self.remove(cached.key());
         }
         for attached in self.subscribers.values() {
-            attached.subscriber.retain("", |key| self.stream(namespace_of(key)).is_some());
+            attached.subscriber.retain("", |key| self.is_watched(key));
         }
     }
 
-    fn put(&mut self, entry: Entry) {
-        let metadata = entry.object.metadata.clone();
-        self.wake_lookouts(metadata.key());
-        let owners = self.store.put(entry);
-        self.wake_lookouts(metadata.key());
-        self.wake(metadata.key(), owners);
+    fn is_watched(&self, key: &str) -> bool {
+        self.watch_covering(namespace_of(key)).is_some()
+    }
+
+    fn put(&mut self, cached: CachedObject) {
+        let metadata = cached.object.metadata.clone();
+        // A Pod's owner can change, so wake the watchers of both the old version and the new version.
+        self.wake_pod_watchers(metadata.key());
+        let owners = self.store.put(cached);
+        self.wake_pod_watchers(metadata.key());
+        self.wake_works(metadata.key(), owners);
     }
 
     fn remove(&mut self, key: &str) {
         self.consults.forget(key, |_| true);
-        self.wake_lookouts(key);
-        let owner = self.store.remove(key);
-        self.wake(key, [owner, None]);
+        self.wake_pod_watchers(key);
+        let owners = self.store.remove(key);
+        self.wake_works(key, owners);
     }
 
-    fn wake(&self, key: &str, owners: [Option<u64>; 2]) {
-        self.concerned(key, owners).for_each(|work| work.trigger.fire());
+    fn wake_works(&self, key: &str, owners: OwnerChange) {
+        for work in self.works_concerned(key, owners) {
+            work.trigger.fire();
+        }
     }
 
-    /// The Works that claim the object, and those that its marks name.
-    fn concerned(&self, key: &str, owners: [Option<u64>; 2]) -> impl Iterator<Item = &Rc<Claimant>> {
+    /// The Works that claim the object, and the Works that its old or new mark names.
+    fn works_concerned(&self, key: &str, owners: OwnerChange) -> impl Iterator<Item = &Rc<Claimant>> {
         let claimants = self.claims.get(key).into_iter().flatten();
-        let owners = owners.into_iter().flatten().flat_map(|owner| self.works.range((owner, 0)..=(owner, u64::MAX)));
-        claimants.chain(owners.map(|(_, work)| work))
+        let owners = owners.old.into_iter().chain(owners.new);
+        let named = owners.flat_map(|owner| self.works.range((owner, 0)..=(owner, u64::MAX)));
+        claimants.chain(named.map(|(_, work)| work))
     }
 
     /// Wakes the Works whose workloads may own the stored Pod.
-    fn wake_lookouts(&self, key: &str) {
+    fn wake_pod_watchers(&self, key: &str) {
         if self.pod_watches.is_empty() {
             return;
         }
-        for workload in self.store.get(key).into_iter().flat_map(|pod| workloads_of(&pod.object.metadata)) {
-            self.pod_watches
-                .range((workload.clone(), 0)..=(workload, u64::MAX))
-                .for_each(|(_, work)| work.trigger.fire());
+        let Some(pod) = self.store.get(key) else { return };
+        for workload in workloads_of(&pod.object.metadata) {
+            for (_, work) in self.pod_watches.range((workload.clone(), 0)..=(workload, u64::MAX)) {
+                work.trigger.fire();
+            }
         }
     }
 
@@ -370,32 +417,39 @@ impl State {
     }
 
     pub fn observe(&self, key: &Key, incarnation: u64) -> CacheRead<Option<Object>> {
-        let Some(stream) = self.stream(key.namespace()).filter(|_| self.incarnation == incarnation) else {
+        let Some(watch) = self.watch_covering(key.namespace()).filter(|_| self.incarnation == incarnation) else {
             return CacheRead::Unsynced;
         };
-        let stored =
-            self.store.get(key.as_str()).filter(|entry| entry.epoch == stream.epoch).map(|entry| &entry.object);
-        match (&stream.phase, stored) {
-            (Phase::Failing(why), _) => CacheRead::Failing(why.clone()),
-            (Phase::Interrupted, _) => CacheRead::Unsynced,
-            _ if stored.is_none_or(|object| object.body.is_none()) && self.consults.waiting(key.as_str()).is_some() => {
-                CacheRead::Pending
-            }
-            (Phase::Listing, None) => CacheRead::Unsynced,
-            (_, stored) => CacheRead::Known(stored.cloned()),
+        let stored = self.store.get(key.as_str()).filter(|cached| cached.list_number == watch.list_number);
+        let stored = stored.map(|cached| &cached.object);
+        let lacks_body = stored.is_none_or(|object| object.body.is_none());
+        match &watch.state {
+            WatchState::Failing(why) => CacheRead::Failing(why.clone()),
+            WatchState::Interrupted => CacheRead::Unsynced,
+            _ if lacks_body && self.consults.waiting(key.as_str()).is_some() => CacheRead::Pending,
+            WatchState::Listing if stored.is_none() => CacheRead::Unsynced,
+            WatchState::Listing | WatchState::Live => CacheRead::Known(stored.cloned()),
         }
     }
 
-    /// `find`'s result, if the streams for `namespace`, or all of them if that is empty, are live.
-    pub fn survey<T>(&self, namespace: &str, incarnation: u64, find: impl FnOnce() -> T) -> CacheRead<T> {
-        let streams =
-            self.streams.iter().filter(|(scope, _)| namespace.is_empty() || scope.is_empty() || *scope == namespace);
-        let phases: Vec<&Phase> = streams.map(|(_, stream)| &stream.phase).collect();
-        match phases.iter().find(|phase| matches!(phase, Phase::Failing(_))) {
-            _ if self.incarnation != incarnation => CacheRead::Unsynced,
-            Some(Phase::Failing(why)) => CacheRead::Failing(why.clone()),
-            _ if !phases.is_empty() && phases.iter().all(|phase| **phase == Phase::Live) => CacheRead::Known(find()),
-            _ => CacheRead::Unsynced,
+    /// Calls `read` if every watch that covers `namespace` is live. The namespace "" means all namespaces.
+    pub fn read_if_synced<T>(&self, namespace: &str, incarnation: u64, read: impl FnOnce() -> T) -> CacheRead<T> {
+        if self.incarnation != incarnation {
+            return CacheRead::Unsynced;
         }
+        let covering = self.watches.iter().filter(|(watched, _)| namespaces_overlap(watched, namespace));
+        let states: Vec<&WatchState> = covering.map(|(_, watch)| &watch.state).collect();
+        for state in &states {
+            if let WatchState::Failing(why) = state {
+                return CacheRead::Failing(why.clone());
+            }
+        }
+        let is_synced = !states.is_empty() && states.iter().all(|state| **state == WatchState::Live);
+        if is_synced { CacheRead::Known(read()) } else { CacheRead::Unsynced }
     }
+}
+
+/// The namespace "" means all namespaces, and so overlaps with any other.
+pub(super) fn namespaces_overlap(a: &str, b: &str) -> bool {
+    a.is_empty() || b.is_empty() || a == b
 }

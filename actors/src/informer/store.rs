@@ -1,4 +1,4 @@
-//! The objects of one resource, in order, with an index of those that bear an owner's mark.
+//! The objects of one resource, ordered by key, with an index by the owner that their marks name.
 
 use std::{borrow::Borrow, cmp::Ordering, collections::BTreeSet, ops::Bound, sync::Arc};
 
@@ -12,20 +12,25 @@ use crate::{
     runtime::CacheSizes,
 };
 
-/// It is ordered by the key inside its own metadata, which saves an allocation for each object.
+/// An object in a store. It is ordered by the key inside its own metadata, which saves an allocation for each object.
 #[derive(Clone)]
-pub(super) struct Entry {
+pub(super) struct CachedObject {
     pub object: Object,
     key_length: u16,
-    /// It came in the reply to a request, and the watch has yet to reach it.
-    pub ahead: bool,
-    /// The list during or after which it was stored.
-    pub epoch: u32,
+    /// This version came in the reply to a Work's request, and the watch has not delivered it yet.
+    pub ahead_of_watch: bool,
+    /// The list during or after which the object was stored. An object from an earlier list may no longer exist.
+    pub list_number: u32,
 }
 
-impl Entry {
-    pub fn new(object: Object, epoch: u32, ahead: bool) -> Self {
-        Self { key_length: object.metadata.key().len().try_into().unwrap_or(u16::MAX), object, ahead, epoch }
+impl CachedObject {
+    pub fn new(object: Object, list_number: u32) -> Self {
+        let key_length = object.metadata.key().len().try_into().unwrap_or(u16::MAX);
+        Self { object, key_length, ahead_of_watch: false, list_number }
+    }
+
+    pub fn without_body(&self) -> Self {
+        Self { object: self.object.without_body(), ..*self }
     }
 
     pub fn key(&self) -> &str {
@@ -33,124 +38,141 @@ impl Entry {
     }
 }
 
-impl Borrow<str> for Entry {
+impl Borrow<str> for CachedObject {
     fn borrow(&self) -> &str {
         self.key()
     }
 }
 
-impl Ord for Entry {
+impl Ord for CachedObject {
     fn cmp(&self, other: &Self) -> Ordering {
         self.key().cmp(other.key())
     }
 }
 
-impl PartialOrd for Entry {
+impl PartialOrd for CachedObject {
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
         Some(self.cmp(other))
     }
 }
 
-impl PartialEq for Entry {
+impl PartialEq for CachedObject {
     fn eq(&self, other: &Self) -> bool {
         self.key() == other.key()
     }
 }
 
-impl Eq for Entry {}
+impl Eq for CachedObject {}
 
-/// The entries in `namespace`, or all of them if that is empty.
+/// The objects in `namespace`. The namespace "" means all namespaces.
 pub(super) fn in_namespace<'a>(
-    entries: &'a BTreeSet<Entry>,
+    objects: &'a BTreeSet<CachedObject>,
     namespace: &str,
-) -> impl Iterator<Item = &'a Entry> + use<'a> {
-    // `0` follows `/`, so this range is all the keys that begin with the namespace and a slash.
+) -> impl Iterator<Item = &'a CachedObject> + use<'a> {
+    // In ASCII `0` follows `/`, so this range has every key that begins with the namespace and a slash.
     let (first, end) = (format!("{namespace}/"), format!("{namespace}0"));
     let bounds = match namespace {
         "" => (Bound::Unbounded, Bound::Unbounded),
         _ => (Bound::Included(&*first), Bound::Excluded(&*end)),
     };
-    entries.range::<str, _>(bounds)
+    objects.range::<str, _>(bounds)
+}
+
+/// The fingerprints of the owners that an object's mark named before and after a change.
+#[derive(Clone, Copy)]
+pub(super) struct OwnerChange {
+    pub old: Option<u64>,
+    pub new: Option<u64>,
 }
 
 pub(super) struct Store {
-    entries: BTreeSet<Entry>,
+    objects: BTreeSet<CachedObject>,
     by_owner: BTreeSet<(u64, Key)>,
-    full: usize,
+    full_count: usize,
     policy: Arc<Policy>,
     cache_sizes: Arc<CacheSizes>,
 }
 
 impl Store {
     pub fn new(policy: Arc<Policy>, cache_sizes: Arc<CacheSizes>) -> Self {
-        Self { entries: BTreeSet::new(), by_owner: BTreeSet::new(), full: 0, policy, cache_sizes }
+        Self { objects: BTreeSet::new(), by_owner: BTreeSet::new(), full_count: 0, policy, cache_sizes }
     }
 
-    pub fn get(&self, key: &str) -> Option<&Entry> {
-        self.entries.get(key)
+    pub fn get(&self, key: &str) -> Option<&CachedObject> {
+        self.objects.get(key)
     }
 
-    pub fn in_namespace(&self, namespace: &str) -> impl Iterator<Item = &Entry> + use<'_> {
-        in_namespace(&self.entries, namespace)
+    pub fn in_namespace(&self, namespace: &str) -> impl Iterator<Item = &CachedObject> + use<'_> {
+        in_namespace(&self.objects, namespace)
     }
 
-    /// The objects whose mark names this owner, whether or not it is genuine.
-    pub fn marked_for(&self, owner: u64) -> impl Iterator<Item = &Entry> {
+    /// The objects whose mark names this owner, even if the mark was copied from another object.
+    pub fn marked_for(&self, owner: u64) -> impl Iterator<Item = &CachedObject> {
         let marked = self.by_owner.range((owner, Key::parse(""))..).take_while(move |(found, _)| *found == owner);
         marked.filter_map(|(_, key)| self.get(key.as_str()))
     }
 
-    /// How many are held in full, and how many as metadata.
-    pub fn counts(&self) -> (usize, usize) {
-        (self.full, self.entries.len() - self.full)
+    pub fn full_count(&self) -> usize {
+        self.full_count
     }
 
-    /// Returns the owners that the old and the new object name.
-    pub fn put(&mut self, entry: Entry) -> [Option<u64>; 2] {
-        let metadata = entry.object.metadata.clone();
-        self.count(&entry.object, 1);
-        let old = self.entries.replace(entry).and_then(|old| {
-            self.count(&old.object, -1);
-            self.owner(&old.object.metadata)
-        });
-        let new = self.owner(&metadata);
-        if old != new {
-            let key = Key::parse(metadata.key());
-            old.map(|owner| self.by_owner.remove(&(owner, key.clone())));
-            new.map(|owner| self.by_owner.insert((owner, key)));
+    pub fn metadata_count(&self) -> usize {
+        self.objects.len() - self.full_count
+    }
+
+    pub fn put(&mut self, cached: CachedObject) -> OwnerChange {
+        let metadata = cached.object.metadata.clone();
+        let mut owners = OwnerChange { old: None, new: self.owner(&metadata) };
+        self.update_counters(&cached.object, 1);
+        if let Some(old) = self.objects.replace(cached) {
+            self.update_counters(&old.object, -1);
+            owners.old = self.owner(&old.object.metadata);
         }
-        [old, new]
+        if owners.old != owners.new {
+            let key = Key::parse(metadata.key());
+            if let Some(owner) = owners.old {
+                self.by_owner.remove(&(owner, key.clone()));
+            }
+            if let Some(owner) = owners.new {
+                self.by_owner.insert((owner, key));
+            }
+        }
+        owners
     }
 
-    /// Returns the owner that the object named.
-    pub fn remove(&mut self, key: &str) -> Option<u64> {
-        let old = self.entries.take(key)?;
-        self.count(&old.object, -1);
-        self.owner(&old.object.metadata).inspect(|owner| {
-            self.by_owner.remove(&(*owner, Key::parse(key)));
-        })
+    pub fn remove(&mut self, key: &str) -> OwnerChange {
+        let mut owners = OwnerChange { old: None, new: None };
+        if let Some(old) = self.objects.take(key) {
+            self.update_counters(&old.object, -1);
+            owners.old = self.owner(&old.object.metadata);
+        }
+        if let Some(owner) = owners.old {
+            self.by_owner.remove(&(owner, Key::parse(key)));
+        }
+        owners
     }
 
     fn owner(&self, metadata: &Metadata) -> Option<u64> {
         self.policy.marks.named_owner(metadata).map(|owner| fingerprint(owner.as_str()))
     }
 
-    fn count(&mut self, object: &Object, sign: i64) {
+    /// Adds the object to the counters if `sign` is 1, and subtracts it if `sign` is -1.
+    fn update_counters(&mut self, object: &Object, sign: i64) {
         let CacheSizes { full_objects, full_bytes, metadata_objects, metadata_bytes, .. } = &*self.cache_sizes;
         let (objects, bytes) =
             if object.body.is_some() { (full_objects, full_bytes) } else { (metadata_objects, metadata_bytes) };
         objects.add(sign);
         bytes.add(sign * (object.metadata.size() + object.body.as_ref().map_or(0, |body| body.size())) as i64);
         if object.body.is_some() {
-            self.full = self.full.saturating_add_signed(sign as isize);
+            self.full_count = self.full_count.saturating_add_signed(sign as isize);
         }
     }
 }
 
 impl Drop for Store {
     fn drop(&mut self) {
-        for entry in std::mem::take(&mut self.entries) {
-            self.count(&entry.object, -1);
+        for cached in std::mem::take(&mut self.objects) {
+            self.update_counters(&cached.object, -1);
         }
     }
 }

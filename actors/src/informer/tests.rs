@@ -1,4 +1,4 @@
-//! The consult protocol, between a real informer that is fed by hand and stand-ins for Work actors.
+//! Tests the consult protocol between a real informer and fake Work actors. The tests supply the watch events.
 
 use std::time::Duration;
 
@@ -7,24 +7,24 @@ use serde_json::{Value, json};
 use tokio::{task::LocalSet, time::sleep};
 
 use super::*;
-use crate::{client::Change, runtime::Wake};
+use crate::{client::ListWatchEvent, runtime::Wake};
 
-/// What a stand-in answers, and what it was sent.
+/// What a fake Work actor answers, and what it has received.
 #[derive(Default)]
 struct Mailbox {
-    /// Without one, it stays silent.
+    /// With `None`, the actor never answers.
     answer: Cell<Option<Retention>>,
     asked: RefCell<Vec<u64>>,
     woken: Cell<bool>,
 }
 
-struct StandIn(Rc<Mailbox>);
+struct FakeWork(Rc<Mailbox>);
 
-impl Actor for StandIn {
+impl Actor for FakeWork {
     type Context = Context<Self>;
 }
 
-impl Handler<Wake> for StandIn {
+impl Handler<Wake> for FakeWork {
     type Result = ();
 
     fn handle(&mut self, _: Wake, _: &mut Context<Self>) {
@@ -32,7 +32,7 @@ impl Handler<Wake> for StandIn {
     }
 }
 
-impl Handler<Consult> for StandIn {
+impl Handler<Consult> for FakeWork {
     type Result = ResponseFuture<Retention>;
 
     fn handle(&mut self, consult: Consult, _: &mut Context<Self>) -> Self::Result {
@@ -44,12 +44,12 @@ impl Handler<Consult> for StandIn {
     }
 }
 
-/// The owner of every stand-in.
+/// The `owner` of every fake Work.
 const SENDER: u64 = 1;
 
 fn work(answer: Option<Retention>) -> (Rc<Claimant>, Rc<Mailbox>) {
     let mailbox = Rc::new(Mailbox { answer: Cell::new(answer), ..Mailbox::default() });
-    let address = StandIn(mailbox.clone()).start();
+    let address = FakeWork(mailbox.clone()).start();
     let trigger = Trigger::new(address.clone().recipient());
     (Rc::new(Claimant { owner: SENDER, trigger, consult: address.recipient() }), mailbox)
 }
@@ -62,13 +62,13 @@ fn object(name: &str, revision: u64) -> Value {
     json!({"metadata": {"namespace": "ns", "name": name, "resourceVersion": revision.to_string()}, "data": {"a": "b"}})
 }
 
-/// The clock is paused, so this returns once every task has done all that it can.
+/// The clock is paused, so this returns once every task is idle.
 async fn quiesce() {
     sleep(Duration::from_millis(1)).await;
 }
 
 #[derive(Debug, PartialEq)]
-enum Held {
+enum Cached {
     Full(u64),
     Metadata(u64),
     Absent,
@@ -76,26 +76,26 @@ enum Held {
     Unsynced,
 }
 
-struct Rig(Rc<Informer>);
+struct Harness(Rc<Informer>);
 
-impl Rig {
-    fn feed(&self, change: Change) {
+impl Harness {
+    fn feed(&self, change: ListWatchEvent) {
         self.0.shared.state.borrow_mut().on_change("", change);
-        self.0.shared.questions.notify_one();
+        self.0.shared.consults_queued.notify_one();
     }
 
     fn apply(&self, name: &str, revision: u64) {
         let json = object(name, revision).to_string();
-        self.feed(Change::Applied(Metadata::decode(&json).unwrap(), &json));
+        self.feed(ListWatchEvent::Applied(Metadata::decode(&json).unwrap(), &json));
     }
 
     fn delete(&self, name: &str, revision: u64) {
-        self.feed(Change::Deleted(Metadata::decode(&object(name, revision).to_string()).unwrap()));
+        self.feed(ListWatchEvent::Deleted(Metadata::decode(&object(name, revision).to_string()).unwrap()));
     }
 
     fn end_list(&self, revision: u64) {
-        self.feed(Change::ListEnded { revision });
-        self.feed(Change::Watching);
+        self.feed(ListWatchEvent::ListEnded { revision });
+        self.feed(ListWatchEvent::Watching);
     }
 
     /// The reply to a Work's own GET or write.
@@ -103,19 +103,20 @@ impl Rig {
         self.0.offer(object(name, revision).to_string().as_bytes(), SENDER, |_| Retention::Keep).unwrap();
     }
 
-    fn held(&self, name: &str) -> Held {
+    fn cached(&self, name: &str) -> Cached {
         match self.0.observe(&key(name), 0) {
-            CacheRead::Known(Some(object)) if object.body.is_some() => Held::Full(object.metadata.revision()),
-            CacheRead::Known(Some(object)) => Held::Metadata(object.metadata.revision()),
-            CacheRead::Known(None) => Held::Absent,
-            CacheRead::Pending => Held::Pending,
-            CacheRead::Unsynced | CacheRead::Failing(_) => Held::Unsynced,
+            CacheRead::Known(Some(object)) if object.body.is_some() => Cached::Full(object.metadata.revision()),
+            CacheRead::Known(Some(object)) => Cached::Metadata(object.metadata.revision()),
+            CacheRead::Known(None) => Cached::Absent,
+            CacheRead::Pending => Cached::Pending,
+            CacheRead::Unsynced | CacheRead::Failing(_) => Cached::Unsynced,
         }
     }
 }
 
-/// Runs `test` on an informer that has listed nothing at revision 1. Its link is never up, so it makes no request.
-fn with_informer(test: impl AsyncFnOnce(Rig)) {
+/// Runs `test` on an informer whose list at revision 1 was empty. The member is never connected, so the informer makes
+/// no request.
+fn with_informer(test: impl AsyncFnOnce(Harness)) {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
     LocalSet::new().block_on(&runtime, async {
         let (connection_state, metrics) = (watch::Sender::new(ConnectionState::Connecting), Arc::new(Metrics::new()));
@@ -129,153 +130,159 @@ fn with_informer(test: impl AsyncFnOnce(Rig)) {
             cache_sizes: Arc::default(),
         };
         let resource = Resource::known("", "v1", "ConfigMap", "configmaps", true);
-        let rig = Rig(Informer::start(Arc::new(resource), Rc::new(informer_context)));
+        let harness = Harness(Informer::start(Arc::new(resource), Rc::new(informer_context)));
         quiesce().await;
-        rig.feed(Change::ListBegan);
-        rig.end_list(1);
-        test(rig).await;
+        harness.feed(ListWatchEvent::ListBegan);
+        harness.end_list(1);
+        test(harness).await;
         assert_eq!(metrics.total_restarts(), 0);
     });
 }
 
 #[test]
 fn an_object_is_stored_in_full_only_after_its_work_says_keep() {
-    with_informer(async |rig| {
+    with_informer(async |harness| {
         let (work, mailbox) = work(Some(Retention::Keep));
-        let claim = rig.0.claim(key("claimed"), &work);
-        rig.apply("unclaimed", 2);
-        rig.apply("claimed", 3);
-        assert_eq!((rig.held("unclaimed"), rig.held("claimed")), (Held::Metadata(2), Held::Pending));
-        assert_eq!(rig.0.snapshot().full, 0);
+        let claim = harness.0.claim(key("claimed"), &work);
+        harness.apply("unclaimed", 2);
+        harness.apply("claimed", 3);
+        assert_eq!((harness.cached("unclaimed"), harness.cached("claimed")), (Cached::Metadata(2), Cached::Pending));
+        assert_eq!(harness.0.snapshot().full, 0);
 
         quiesce().await;
-        assert_eq!(rig.held("claimed"), Held::Full(3));
+        assert_eq!(harness.cached("claimed"), Cached::Full(3));
         assert_eq!((mailbox.asked.take(), mailbox.woken.get()), (vec![3], true));
         drop(claim);
-        assert_eq!(rig.held("claimed"), Held::Metadata(3));
+        assert_eq!(harness.cached("claimed"), Cached::Metadata(3));
     });
 }
 
 #[test]
 fn one_keep_among_the_claimants_is_enough_and_counts_only_while_its_claim_lasts() {
-    with_informer(async |rig| {
-        let _refused = rig.0.claim(key("x"), &work(Some(Retention::MetadataOnly)).0);
-        rig.apply("x", 2);
+    with_informer(async |harness| {
+        let _refused = harness.0.claim(key("x"), &work(Some(Retention::MetadataOnly)).0);
+        harness.apply("x", 2);
         quiesce().await;
-        assert_eq!(rig.held("x"), Held::Metadata(2));
+        assert_eq!(harness.cached("x"), Cached::Metadata(2));
 
-        let owned = rig.0.claim(key("x"), &work(Some(Retention::Keep)).0);
-        rig.apply("x", 3);
+        let owned = harness.0.claim(key("x"), &work(Some(Retention::Keep)).0);
+        harness.apply("x", 3);
         quiesce().await;
-        assert_eq!(rig.held("x"), Held::Full(3));
+        assert_eq!(harness.cached("x"), Cached::Full(3));
         drop(owned);
         quiesce().await;
-        assert_eq!(rig.held("x"), Held::Metadata(3));
+        assert_eq!(harness.cached("x"), Cached::Metadata(3));
     });
 }
 
 #[test]
 fn a_fetch_fills_in_a_claimed_object_unless_a_newer_event_has_come() {
-    with_informer(async |rig| {
+    with_informer(async |harness| {
         let names = ["idle", "changed", "changing", "deleted"];
-        names.into_iter().zip(2..).for_each(|(name, revision)| rig.apply(name, revision));
+        names.into_iter().zip(2..).for_each(|(name, revision)| harness.apply(name, revision));
         let (work, _) = work(Some(Retention::Keep));
-        let _claims = names.map(|name| rig.0.claim(key(name), &work));
-        rig.apply("changed", 6);
-        rig.delete("deleted", 7);
+        let _claims = names.map(|name| harness.0.claim(key(name), &work));
+        harness.apply("changed", 6);
+        harness.delete("deleted", 7);
         quiesce().await;
-        // Its question is still open when the reply comes.
-        rig.apply("changing", 8);
+        // The consult for this object is still in flight when the reply comes.
+        harness.apply("changing", 8);
 
-        names.into_iter().zip(2..).for_each(|(name, revision)| rig.fetched(name, revision));
+        names.into_iter().zip(2..).for_each(|(name, revision)| harness.fetched(name, revision));
         quiesce().await;
-        assert_eq!(names.map(|name| rig.held(name)), [Held::Full(2), Held::Full(6), Held::Full(8), Held::Absent]);
+        assert_eq!(
+            names.map(|name| harness.cached(name)),
+            [Cached::Full(2), Cached::Full(6), Cached::Full(8), Cached::Absent]
+        );
     });
 }
 
 #[test]
-fn a_works_own_write_is_not_undone_by_older_events_and_its_echo_costs_no_question() {
-    with_informer(async |rig| {
+fn a_works_own_write_is_not_undone_by_older_events_and_its_echo_costs_no_consult() {
+    with_informer(async |harness| {
         let (work, mailbox) = work(Some(Retention::Keep));
-        let _claim = rig.0.claim(key("x"), &work);
-        rig.fetched("x", 5);
-        rig.apply("x", 2);
-        rig.delete("x", 3);
-        assert_eq!(rig.held("x"), Held::Full(5));
-        rig.apply("x", 5);
+        let _claim = harness.0.claim(key("x"), &work);
+        harness.fetched("x", 5);
+        harness.apply("x", 2);
+        harness.delete("x", 3);
+        assert_eq!(harness.cached("x"), Cached::Full(5));
+        harness.apply("x", 5);
         quiesce().await;
-        assert_eq!((rig.held("x"), mailbox.asked.take()), (Held::Full(5), vec![]));
-        rig.delete("x", 6);
-        assert_eq!(rig.held("x"), Held::Absent);
+        assert_eq!((harness.cached("x"), mailbox.asked.take()), (Cached::Full(5), vec![]));
+        harness.delete("x", 6);
+        assert_eq!(harness.cached("x"), Cached::Absent);
     });
 }
 
 #[test]
 fn a_silent_work_is_asked_again_and_holds_up_no_other() {
-    with_informer(async |rig| {
+    with_informer(async |harness| {
         let (silent, mailbox) = work(None);
-        let _claims = [rig.0.claim(key("x"), &silent), rig.0.claim(key("y"), &work(Some(Retention::Keep)).0)];
-        rig.apply("x", 2);
+        let _claims = [harness.0.claim(key("x"), &silent), harness.0.claim(key("y"), &work(Some(Retention::Keep)).0)];
+        harness.apply("x", 2);
         quiesce().await;
-        (3..=1000).for_each(|revision| rig.apply("x", revision));
-        rig.apply("y", 1001);
+        (3..=1000).for_each(|revision| harness.apply("x", revision));
+        harness.apply("y", 1001);
         quiesce().await;
-        assert_eq!((rig.held("x"), rig.held("y")), (Held::Pending, Held::Full(1001)));
-        assert_eq!((rig.0.snapshot().pending_consults, mailbox.asked.take()), (1, vec![2]));
+        assert_eq!((harness.cached("x"), harness.cached("y")), (Cached::Pending, Cached::Full(1001)));
+        assert_eq!((harness.0.snapshot().pending_consults, mailbox.asked.take()), (1, vec![2]));
 
         mailbox.answer.set(Some(Retention::Keep));
         sleep(Duration::from_secs(60)).await;
-        assert_eq!((rig.held("x"), mailbox.asked.take()), (Held::Full(1000), vec![1000]));
-        assert_eq!(rig.0.snapshot().pending_consults, 0);
+        assert_eq!((harness.cached("x"), mailbox.asked.take()), (Cached::Full(1000), vec![1000]));
+        assert_eq!(harness.0.snapshot().pending_consults, 0);
     });
 }
 
 #[test]
-fn questions_in_flight_are_bounded_and_none_is_lost() {
+fn consults_in_flight_are_bounded_and_none_is_lost() {
     const OBJECTS: u64 = 500;
-    with_informer(async |rig| {
+    with_informer(async |harness| {
         let (silent, mailbox) = work(None);
-        let _claims: Vec<_> = (0..OBJECTS).map(|n| rig.0.claim(key(&n.to_string()), &silent)).collect();
-        (0..OBJECTS).for_each(|n| rig.apply(&n.to_string(), n + 2));
+        let _claims: Vec<_> = (0..OBJECTS).map(|n| harness.0.claim(key(&n.to_string()), &silent)).collect();
+        (0..OBJECTS).for_each(|n| harness.apply(&n.to_string(), n + 2));
         quiesce().await;
         assert_eq!(mailbox.asked.take().len(), 64);
 
-        rig.delete("0", OBJECTS + 2);
+        harness.delete("0", OBJECTS + 2);
         mailbox.answer.set(Some(Retention::Keep));
         sleep(Duration::from_secs(60)).await;
-        assert_eq!((rig.0.snapshot().full as u64, rig.held("0")), (OBJECTS - 1, Held::Absent));
+        assert_eq!((harness.0.snapshot().full as u64, harness.cached("0")), (OBJECTS - 1, Cached::Absent));
     });
 }
 
 #[test]
 fn nothing_is_absent_until_a_list_ends_and_then_its_work_is_woken() {
-    with_informer(async |rig| {
-        rig.apply("stays", 2);
-        rig.apply("vanishes", 3);
+    with_informer(async |harness| {
+        harness.apply("stays", 2);
+        harness.apply("vanishes", 3);
         let (work, mailbox) = work(Some(Retention::Keep));
-        let _claims = [rig.0.claim(key("vanishes"), &work), rig.0.claim(key("created"), &work)];
-        rig.feed(Change::ListBegan);
-        rig.apply("stays", 2);
-        // Newer than the list, which therefore cannot hold it.
-        rig.fetched("created", 9);
+        let _claims = [harness.0.claim(key("vanishes"), &work), harness.0.claim(key("created"), &work)];
+        harness.feed(ListWatchEvent::ListBegan);
+        harness.apply("stays", 2);
+        // This object is newer than the list, so the list cannot have it.
+        harness.fetched("created", 9);
         let names = ["stays", "vanishes", "created", "never"];
         assert_eq!(
-            names.map(|name| rig.held(name)),
-            [Held::Metadata(2), Held::Unsynced, Held::Full(9), Held::Unsynced]
+            names.map(|name| harness.cached(name)),
+            [Cached::Metadata(2), Cached::Unsynced, Cached::Full(9), Cached::Unsynced]
         );
 
-        rig.end_list(8);
+        harness.end_list(8);
         quiesce().await;
-        assert_eq!(names.map(|name| rig.held(name)), [Held::Metadata(2), Held::Absent, Held::Full(9), Held::Absent]);
+        assert_eq!(
+            names.map(|name| harness.cached(name)),
+            [Cached::Metadata(2), Cached::Absent, Cached::Full(9), Cached::Absent]
+        );
         assert!(mailbox.woken.get());
     });
 }
 
 #[test]
-fn a_lookout_is_woken_only_by_pods_that_its_workload_has_or_had() {
-    with_informer(async |rig| {
+fn a_pod_watch_is_woken_only_by_pods_that_its_workload_has_or_had() {
+    with_informer(async |harness| {
         let (work, mailbox) = work(None);
-        let _lookout = rig.0.watch_pods(&Metadata::decode(&object("web", 1).to_string()).unwrap(), &work);
+        let _pod_watch = harness.0.watch_pods(&Metadata::decode(&object("web", 1).to_string()).unwrap(), &work);
         let is_woken = async || {
             quiesce().await;
             work.trigger.acknowledge();
@@ -285,24 +292,24 @@ fn a_lookout_is_woken_only_by_pods_that_its_workload_has_or_had() {
         let mut put_pod = |owner: &str| {
             let mut pod = object("pod", revisions.next().unwrap());
             pod["metadata"]["ownerReferences"] = json!([{"kind": "ReplicaSet", "name": owner}]);
-            rig.feed(Change::Applied(Metadata::decode(&pod.to_string()).unwrap(), "{}"));
+            harness.feed(ListWatchEvent::Applied(Metadata::decode(&pod.to_string()).unwrap(), "{}"));
         };
         for (owner, wakes) in [("db-1", false), ("web-1", true), ("db-1", true), ("db-2", false), ("web-1", true)] {
             put_pod(owner);
             assert_eq!(is_woken().await, wakes, "{owner}");
         }
-        rig.delete("pod", 9);
+        harness.delete("pod", 9);
         assert!(is_woken().await);
     });
 }
 
 #[test]
 fn a_reply_wakes_the_other_works_that_its_event_would_have() {
-    with_informer(async |rig| {
+    with_informer(async |harness| {
         let (claimant, mailbox) = work(Some(Retention::Keep));
-        let _claim = rig.0.claim(key("x"), &claimant);
+        let _claim = harness.0.claim(key("x"), &claimant);
         let is_woken_by = async |sender, revision| {
-            rig.0.offer(object("x", revision).to_string().as_bytes(), sender, |_| Retention::Keep).unwrap();
+            harness.0.offer(object("x", revision).to_string().as_bytes(), sender, |_| Retention::Keep).unwrap();
             quiesce().await;
             claimant.trigger.acknowledge();
             mailbox.woken.take()

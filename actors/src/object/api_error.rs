@@ -8,7 +8,7 @@ use serde::Deserialize;
 use super::text::clip;
 
 /// The ways in which servers say that a field cannot change.
-const IMMUTABLE: [&str; 6] = [
+const IMMUTABLE_MESSAGES: [&str; 6] = [
     "immutable",
     "may not change once set",
     "cannot change roleRef",
@@ -17,11 +17,12 @@ const IMMUTABLE: [&str; 6] = [
     "may not be changed in an update",
 ];
 
-/// From the authorizer, and from an admission plugin that waits for its cache.
-const DENIALS: [&str; 2] = ["forbidden: User \"", "forbidden: not yet ready to handle request"];
+/// The messages of the authorizer, and of an admission plugin that is still waiting for its cache.
+const DENIAL_MESSAGES: [&str; 2] = ["forbidden: User \"", "forbidden: not yet ready to handle request"];
 
-/// How the API server's own refusals begin, after `<resource> "<name>" is forbidden: `. None quotes a Secret's data.
-const VERDICTS_WITHOUT_VALUES: [&str; 6] = [
+/// How the API server's own messages go on after `<resource> "<name>" is forbidden: `. None of these messages quotes a
+/// Secret's data.
+const MESSAGES_WITHOUT_VALUES: [&str; 6] = [
     "User \"",
     "not yet ready to handle request",
     "exceeded quota: ",
@@ -62,22 +63,23 @@ impl ApiError {
         }
     }
 
-    /// The resourceVersion or continue token is too old, or comes from before etcd was restored.
-    pub fn is_bad_position(&self) -> bool {
+    /// The resourceVersion or continue token is too old, or dates from before a restore of etcd.
+    pub fn needs_relist(&self) -> bool {
         self.code == 410 || self.causes.iter().any(|cause| cause.reason == "ResourceVersionTooLarge")
     }
 
-    /// A precondition failed: the object is not the one, or not in the state, that the request was made for.
+    /// A precondition failed: the object has been replaced or changed since the request was made.
     pub fn is_stale(&self) -> bool {
         self.code == 409 || self.causes.iter().any(|cause| cause.field == "metadata.uid")
     }
 
-    /// A 403 of a kind that a starting server gives. Only the wording tells it from a verdict on the object.
+    /// Whether this is a 403 that a starting server could give. Only the message tells such a 403 from a refusal of the
+    /// object itself.
     pub fn is_denial(&self) -> bool {
-        self.code == 403 && DENIALS.iter().any(|text| self.message.contains(text))
+        self.code == 403 && DENIAL_MESSAGES.iter().any(|text| self.message.contains(text))
     }
 
-    /// For the answer to a probe: the server has yet to fill the caches that it authorizes and admits from.
+    /// Whether this answer to a probe shows that the server has not filled its caches for authorization and admission.
     pub fn shows_empty_caches(&self) -> bool {
         self.code == 403 || self.informers_unsynced
     }
@@ -88,15 +90,15 @@ impl ApiError {
                 && ["request is too large", "larger than max"].iter().any(|text| self.message.contains(text))
     }
 
-    /// Immutable fields are the cause, and the only one.
+    /// Whether every cause of the refusal is a change to an immutable field.
     pub fn is_immutable(&self) -> bool {
-        // A message quotes the value first, and the user's text must not count.
-        let verdict = |cause: &StatusCause| {
+        // A message begins by quoting the user's value, and that value may contain the word "immutable".
+        let is_about_immutability = |cause: &StatusCause| {
             let quoted_value = cause.message.strip_prefix("Invalid value: ");
             let after_value = quoted_value.and_then(|rest| rest.rfind("\": ").map(|at| &rest[at..]));
-            IMMUTABLE.iter().any(|text| after_value.unwrap_or(&cause.message).contains(text))
+            IMMUTABLE_MESSAGES.iter().any(|text| after_value.unwrap_or(&cause.message).contains(text))
         };
-        self.code == 422 && !self.is_stale() && !self.causes.is_empty() && self.causes.iter().all(verdict)
+        self.code == 422 && !self.is_stale() && !self.causes.is_empty() && self.causes.iter().all(is_about_immutability)
     }
 
     pub fn is_about_null(&self) -> bool {
@@ -107,20 +109,24 @@ impl ApiError {
         self.message.contains(text)
     }
 
-    /// Like `to_string`, for a request about a Secret. A message that can quote values is left out whole: validators
-    /// print values in many encodings, and masking a value in a well-known text would show which word it is.
+    /// Like `to_string`, for a request about a Secret. If the message may quote a value, the whole message is left out.
+    ///
+    /// Masking the values would not be enough. Validators print values in many encodings, and a gap in a well-known
+    /// message would show which word the value is.
     pub fn without_values(&self) -> String {
         let forbidden = self.message.strip_prefix("secrets ").and_then(|rest| rest.split_once("is forbidden: "));
-        let verdict = forbidden.map_or(self.message.as_str(), |(_, verdict)| verdict);
-        if matches!(self.code, 403 | 404) && VERDICTS_WITHOUT_VALUES.iter().any(|start| verdict.starts_with(start)) {
+        let explanation = forbidden.map_or(self.message.as_str(), |(_, explanation)| explanation);
+        if matches!(self.code, 403 | 404) && MESSAGES_WITHOUT_VALUES.iter().any(|start| explanation.starts_with(start))
+        {
             return self.to_string();
         }
         let causes = self.causes.iter().filter(|cause| !cause.field.is_empty());
         let causes: Vec<String> = causes.map(|cause| format!("{} ({})", cause.field, cause.reason)).collect();
         let at = if causes.is_empty() { String::new() } else { format!(" at {}", causes.join(", ")) };
         let is_admission =
-            ["admission webhook \"", "ValidatingAdmissionPolicy '"].iter().any(|start| verdict.starts_with(start));
-        let refuser = verdict.split_once(" denied ").filter(|_| is_admission).map_or("the member", |(name, _)| name);
+            ["admission webhook \"", "ValidatingAdmissionPolicy '"].iter().any(|start| explanation.starts_with(start));
+        let refuser =
+            explanation.split_once(" denied ").filter(|_| is_admission).map_or("the member", |(name, _)| name);
         let code = self.code;
         clip(format!("{refuser} refused the Secret ({code}){at}; its message is left out, as it can quote values"))
     }

@@ -1,4 +1,4 @@
-//! Comparing by meaning, so that nothing is written for a change that is none.
+//! Semantic equality, so that a difference in spelling alone causes no write.
 
 use serde_json::Value;
 
@@ -54,7 +54,8 @@ fn nanos(quantity: &str) -> Option<i128> {
     if exponent >= 0 { digits.checked_mul(scale) } else { Some(digits / scale + (digits % scale).signum()) }
 }
 
-/// Whether two statuses say the same, whatever their key order, spelling of quantities, empty fields and transition times.
+/// Whether two statuses mean the same. Key order, the spelling of quantities, empty fields and transition times are
+/// ignored.
 pub(crate) fn same_status(a: &Value, b: &Value) -> bool {
     same(a, b, "", "")
 }

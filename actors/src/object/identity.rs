@@ -1,4 +1,4 @@
-//! What names an object and a Work. A version is never part of an identity.
+//! The names of objects and Works. An API version is never part of an identity.
 
 use std::{borrow::Borrow, fmt, sync::Arc};
 
@@ -58,13 +58,13 @@ impl Kind {
         if self.group().is_empty() { version.to_owned() } else { format!("{}/{version}", self.group()) }
     }
 
-    /// Whether a CRD or an aggregated server defines it.
+    /// Whether a CRD or an aggregated API server defines the kind.
     pub fn is_custom(&self) -> bool {
         let group = self.group();
         group.contains('.') && !group.strip_suffix(".k8s.io").is_some_and(|prefix| BUILT_IN_GROUPS.contains(&prefix))
     }
 
-    /// A second run of these is not the same as the first.
+    /// Whether creating an object of this kind again would run its work a second time.
     pub fn runs_once(&self) -> bool {
         matches!(self.as_str(), "Job.batch" | "Pod")
     }
@@ -144,7 +144,7 @@ impl Identity {
     }
 }
 
-/// As a message names it, such as `Deployment shop/web`.
+/// The form for messages, such as `Deployment shop/web`.
 impl fmt::Display for Identity {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}", self.kind.name(), self.key)

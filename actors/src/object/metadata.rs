@@ -7,13 +7,13 @@ use serde_json::{Value, value::RawValue};
 
 use super::identity::namespace_of;
 
-/// kubectl keeps the whole body here.
+/// kubectl keeps a copy of the whole object in this annotation.
 pub(crate) const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 const MAX_ANNOTATION_BYTES: usize = 1024;
-/// JSON cannot hold this unescaped.
+/// Separates the packed fields. JSON text never contains this character unescaped.
 const SEPARATOR: char = '\0';
 
-/// The order of the packed fields. Labels, annotations and the rest are JSON, or empty.
+/// The packed fields, in order. `Labels`, `Annotations` and `Rest` are JSON, or empty.
 #[derive(Clone, Copy)]
 enum Field {
     Key,
@@ -26,19 +26,19 @@ enum Field {
     Rest,
 }
 
-/// It is a type of its own, so that no rule can mistake it for an object without a spec.
+/// An object's metadata. This is a separate type, so that no rule can mistake it for a whole object that has no spec.
 #[derive(Clone, PartialEq, Eq)]
 pub(crate) struct Metadata(Arc<str>);
 
 #[derive(Deserialize)]
 struct Envelope<'a> {
     #[serde(borrow)]
-    metadata: Wire<'a>,
+    metadata: WireMetadata<'a>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Wire<'a> {
+struct WireMetadata<'a> {
     #[serde(borrow)]
     name: Cow<'a, str>,
     namespace: Option<&'a str>,
@@ -71,12 +71,12 @@ pub(crate) struct Owner {
     pub uid: String,
 }
 
-/// A resourceVersion as a number, for ordering within one resource. It is 0 where a server's are not numbers.
+/// A resourceVersion as a number, for ordering within one resource. It is 0 if the resourceVersion is not a number.
 pub(crate) fn revision(resource_version: &str) -> u64 {
     resource_version.parse().unwrap_or(0)
 }
 
-/// What a server sent, as text. The strict check is several times as fast as the lossy one.
+/// Decodes a reply as UTF-8. The strict check comes first, because it is several times as fast as the lossy one.
 pub(crate) fn as_text(bytes: &[u8]) -> Cow<'_, str> {
     str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed)
 }
@@ -86,7 +86,7 @@ impl Metadata {
         Self::decode(&as_text(reply))
     }
 
-    /// Reads the metadata of a whole object, and skips the rest of it.
+    /// Decodes the metadata of a whole object, and skips the other fields.
     pub fn decode(object: &str) -> Option<Self> {
         let wire = serde_json::from_str::<Envelope>(object).ok()?.metadata;
         if wire.name.is_empty() || wire.name.contains(SEPARATOR) {
@@ -145,7 +145,7 @@ impl Metadata {
         self.field(Field::Generation).parse().ok()
     }
 
-    /// Legal labels need no escapes in JSON, so they can be borrowed.
+    /// Valid labels need no escapes in JSON, so the keys and values can be borrowed.
     pub fn labels(&self) -> BTreeMap<&str, &str> {
         serde_json::from_str(self.field(Field::Labels)).unwrap_or_default()
     }
@@ -164,12 +164,12 @@ impl Metadata {
         serde_json::from_str(self.field(Field::Rest)).unwrap_or_default()
     }
 
-    /// False if no owner's name holds `text`. It decodes nothing.
+    /// A quick test that decodes nothing. If it is false, no owner's name contains `text`.
     pub fn may_have_owner(&self, text: &str) -> bool {
         self.field(Field::Rest).contains(text)
     }
 
-    /// The `metadata` field as the server sent it, less what was left out.
+    /// The `metadata` field as the server sent it, without the parts that [`Self::decode`] drops.
     pub fn to_value(&self) -> Value {
         let json = |field| serde_json::from_str::<Value>(self.field(field)).unwrap_or_default();
         let mut fields = json(Field::Rest).as_object().cloned().unwrap_or_default();
@@ -195,7 +195,7 @@ impl Metadata {
         self.0.len()
     }
 
-    /// The start of the packed text, for a caller that has noted the length of the key.
+    /// The first `length` bytes of the packed text. With the length of the key, this is a faster [`Self::key`].
     pub fn prefix(&self, length: usize) -> &str {
         self.0.get(..length).unwrap_or_default()
     }
@@ -208,7 +208,7 @@ impl fmt::Debug for Metadata {
 }
 
 fn is_small(json_string: &RawValue) -> bool {
-    // An escape takes up to six bytes for one.
+    // In JSON, one byte can take up to six.
     match json_string.get().len().saturating_sub(2) {
         ..=MAX_ANNOTATION_BYTES => true,
         length if length > 6 * MAX_ANNOTATION_BYTES => false,
@@ -216,7 +216,7 @@ fn is_small(json_string: &RawValue) -> bool {
     }
 }
 
-/// Writes nothing for an empty map. The keys must need no escapes.
+/// Appends the entries as a JSON object, or nothing if there are none. The keys must need no escapes.
 fn push_map<'a>(packed: &mut String, entries: impl Iterator<Item = (&'a str, &'a RawValue)>) {
     let start = packed.len();
     for (key, value) in entries {
@@ -234,7 +234,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn all_is_kept_but_the_body_and_what_can_hold_it() {
+    fn all_metadata_is_kept_except_fields_that_can_copy_the_body() {
         let kept = json!({
             "name": "a<b", "namespace": "ns", "uid": "u", "resourceVersion": "7", "generation": 2, "generateName": "a",
             "creationTimestamp": "2026-01-01T00:00:00Z", "labels": {"x": "y"}, "finalizers": ["f"],

@@ -18,8 +18,9 @@ pub(crate) struct Live {
     pub object: Value,
     /// The `fieldsV1` of our `managedFields` entry.
     pub our_fields: Option<Value>,
-    /// Our suspending manager still has an entry.
+    /// The field manager that suspends objects still has a `managedFields` entry.
     pub has_suspender_entry: bool,
-    /// A predecessor has written to it since we took its fields over, if we ever did.
+    /// A field manager that we replace, such as Karmada's, has a `managedFields` entry. So we have not taken over its
+    /// fields yet, or it has written to the object since.
     pub has_predecessor_entry: bool,
 }

@@ -1,10 +1,11 @@
-//! JSON that is kept for long and read seldom, compressed. It is never stored, so its form may change.
+//! Compressed JSON, for values that stay in memory for long and are seldom read. The format is never stored, so it may
+//! change.
 
 use lz4_flex::block::{compress_prepend_size_with_dict, decompress_size_prepended_with_dict};
 use serde::{Serialize, de::DeserializeOwned};
 
-/// Most texts are too short to repeat themselves, but they repeat these: a workload's `fieldsV1`, a Work's status and
-/// the outcome for one object. A phrase that is out of date only costs memory.
+/// The compression dictionary. Most values are too short to repeat themselves, but they contain these phrases from a
+/// workload's `fieldsV1`, a Work's status and the outcome for one object. An outdated phrase only costs memory.
 const PHRASES: &str = concat!(
     r#"{"f:data":{"f:"#,
     r#"{"f:metadata":{"f:annotations":{"f:fleetcast.io/hash":{},"f:fleetcast.io/owner":{},"f:fleetcast.io/seal":{}},"#,
@@ -30,7 +31,7 @@ pub(crate) struct Packed(Box<[u8]>);
 
 impl Packed {
     pub fn new(json: &str) -> Self {
-        // A copy of the exact size, because shrinking in place would leave a hole beside each text.
+        // Copy into an allocation of the exact size. Shrinking in place would leave a gap in the heap after each value.
         Self(compress_prepend_size_with_dict(json.as_bytes(), PHRASES.as_bytes()).as_slice().into())
     }
 
@@ -63,7 +64,7 @@ mod tests {
         #[test]
         fn any_text_comes_back_as_it_was(
             parts in prop::collection::vec((".{0,20}", 0..=PHRASES.len(), 0..400usize), 0..8),
-            // Enough to pass the 64 KiB that a match can reach back.
+            // Enough repetitions to exceed LZ4's window of 64 KiB.
             times in prop_oneof![Just(1), 1..200usize],
         ) {
             let phrase = |from: usize, length: usize| &PHRASES[from..PHRASES.len().min(from + length)];

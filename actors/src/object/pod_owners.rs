@@ -5,20 +5,20 @@ use super::{
     metadata::Metadata,
 };
 
-/// What is left of a workload's name in its Pods' owner references. A Deployment names its ReplicaSets
-/// `<name>-<hash>`, and shortens its own name if that is too long.
-pub(crate) fn stem(name: &str) -> &str {
+/// The prefix of a workload's name that always appears in its Pods' owner references. A Deployment names its
+/// ReplicaSets `<name>-<hash>`, and shortens `<name>` if the result would be too long.
+pub(crate) fn name_prefix(name: &str) -> &str {
     &name[..name.floor_char_boundary(240)]
 }
 
-/// Whether `pod` belongs to the workload of this kind, name and UID, which is in the same namespace.
+/// Whether `pod` belongs to the workload with this kind, name and UID. The workload must be in the Pod's namespace.
 pub(crate) fn is_pod_of(pod: &Metadata, kind: &Kind, name: &str, uid: &str) -> bool {
     let is_named_after_it = |owner: &str| {
         owner
             .rsplit_once('-')
             .is_some_and(|(prefix, _)| prefix == name || owner.len() == 253 && name.starts_with(prefix))
     };
-    pod.may_have_owner(stem(name))
+    pod.may_have_owner(name_prefix(name))
         && pod.rest().owner_references.iter().any(|owner| match kind.name() {
             "Deployment" => owner.kind == "ReplicaSet" && is_named_after_it(&owner.name),
             "CronJob" => owner.kind == "Job" && is_named_after_it(&owner.name),
@@ -31,7 +31,7 @@ pub(crate) fn workloads_of(pod: &Metadata) -> Vec<Key> {
     let owners = pod.rest().owner_references;
     let deployments = owners.iter().filter_map(|owner| Some(owner.name.rsplit_once('-')?.0));
     let names = owners.iter().map(|owner| owner.name.as_str()).chain(deployments);
-    names.map(|name| Key::new(pod.namespace(), stem(name))).collect()
+    names.map(|name| Key::new(pod.namespace(), name_prefix(name))).collect()
 }
 
 #[cfg(test)]
@@ -62,7 +62,7 @@ mod tests {
         for (kind, workload, (owner_kind, owner, uid), belongs) in cases {
             let pod = object("any", &json!([{"kind": owner_kind, "name": owner, "uid": uid}]));
             assert_eq!(is_pod_of(&pod, &Kind::parse(kind), workload, "ours"), belongs, "{owner}");
-            assert!(!belongs || workloads_of(&pod).contains(&Key::new("ns", stem(workload))), "{owner}");
+            assert!(!belongs || workloads_of(&pod).contains(&Key::new("ns", name_prefix(workload))), "{owner}");
         }
     }
 }

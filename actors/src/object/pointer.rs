@@ -15,10 +15,10 @@ pub(crate) fn escape(key: &str) -> Cow<'_, str> {
     if key.contains(['~', '/']) { key.replace('~', "~0").replace('/', "~1").into() } else { key.into() }
 }
 
-/// Sets the value at `pointer`, making the maps on the way. It does nothing if a list is too short or a scalar is in
-/// the way.
+/// Sets the value at `pointer`, and creates missing parent maps. Does nothing if a parent is a scalar, or a list that
+/// is too short.
 pub(crate) fn set(root: &mut Value, pointer: &str, value: Value) {
-    let place = segments(pointer).try_fold(root, |parent, segment| {
+    let target = segments(pointer).try_fold(root, |parent, segment| {
         if parent.is_null() {
             *parent = Map::new().into();
         }
@@ -28,12 +28,12 @@ pub(crate) fn set(root: &mut Value, pointer: &str, value: Value) {
             _ => None,
         }
     });
-    if let Some(place) = place {
-        *place = value;
+    if let Some(target) = target {
+        *target = value;
     }
 }
 
-/// Removes a field. An item of a list becomes null instead, so that other pointers stay true.
+/// Removes a field. An item of a list becomes null instead, so that pointers to later items stay valid.
 pub(crate) fn remove(root: &mut Value, pointer: &str) -> Option<Value> {
     let (parent, _) = pointer.rsplit_once('/')?;
     let last = segments(pointer).last()?;
@@ -44,7 +44,8 @@ pub(crate) fn remove(root: &mut Value, pointer: &str) -> Option<Value> {
     }
 }
 
-/// What `live` has where `pointer` points in `manifest`. Named items are found by name, since others can insert theirs.
+/// The value in `live` that corresponds to `pointer` in `manifest`. A list item with a name is found by that name,
+/// because another controller may have inserted items before it.
 pub(crate) fn counterpart<'a>(manifest: &Value, live: &'a Value, pointer: &str) -> Option<&'a Value> {
     let (mut manifest, mut live) = (manifest, live);
     for segment in segments(pointer) {
@@ -81,7 +82,7 @@ pub(crate) fn project(value: &Value, paths: &[&[String]]) -> Option<Value> {
     Some(parts).filter(|parts| !is_empty(parts))
 }
 
-/// All of `value` if there are no `paths`, and else its projection.
+/// Only the parts of `value` that `paths` lead to, or all of `value` if there are no paths.
 pub(crate) fn narrow(value: Value, paths: &[Vec<String>]) -> Option<Value> {
     if paths.is_empty() { Some(value) } else { project(&value, &paths.iter().map(Vec::as_slice).collect::<Vec<_>>()) }
 }

@@ -4,7 +4,8 @@ use std::io;
 
 use serde::Serialize;
 
-/// The size of `json` once the API server has encoded it: it writes `<`, `>`, `&`, U+2028 and U+2029 as six bytes.
+/// The size of `json` as the API server encodes it. The server writes each `<`, `>`, `&`, U+2028 and U+2029 as six
+/// bytes.
 pub(crate) fn stored_size(json: &[u8]) -> usize {
     let markup = memchr::memchr3_iter(b'<', b'>', b'&', json).count();
     let is_separator = |at: &usize| matches!(json.get(at + 1..at + 3), Some([0x80, 0xA8 | 0xA9]));
@@ -14,8 +15,8 @@ pub(crate) fn stored_size(json: &[u8]) -> usize {
 
 /// The stored size of `value`, without building its JSON.
 pub(crate) fn size_of(value: &(impl Serialize + ?Sized)) -> usize {
-    struct Meter(usize);
-    impl io::Write for Meter {
+    struct ByteCounter(usize);
+    impl io::Write for ByteCounter {
         // serde_json never splits a character between two writes.
         fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
             self.0 += stored_size(bytes);
@@ -26,9 +27,9 @@ pub(crate) fn size_of(value: &(impl Serialize + ?Sized)) -> usize {
             Ok(())
         }
     }
-    // The buffer splits no write either, and spares the meter a search of each comma.
-    let mut meter = io::BufWriter::with_capacity(1024, Meter(0));
-    // Neither the meter nor any of our types can fail.
-    let _ = serde_json::to_writer(&mut meter, value);
-    meter.into_inner().map_or(0, |meter| meter.0)
+    // `BufWriter` splits no write either. Without the buffer, each comma would cost a separate search.
+    let mut counter = io::BufWriter::with_capacity(1024, ByteCounter(0));
+    // Neither the counter nor the serialization of any of our types can fail.
+    let _ = serde_json::to_writer(&mut counter, value);
+    counter.into_inner().map_or(0, |counter| counter.0)
 }

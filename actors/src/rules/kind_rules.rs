@@ -1,4 +1,4 @@
-//! The rules that an embedder gives for its own kinds, with the built-in rules as their default.
+//! The rules that an embedder gives for its own kinds. The built-in rules are the default.
 
 use std::{
     collections::HashMap,
@@ -14,10 +14,12 @@ use super::{
 };
 use crate::{api::Health, object::identity::Kind};
 
-/// Teaches Fleetcast one kind. Each method's default leaves that matter to the built-in rules.
+/// Rules for one kind. Each method returns `None` by default, and the built-in rule then applies.
 ///
-/// The methods run on the actors' threads, so they must not block, and the same input must give the same answer. A
-/// panic is caught, shown in the object's entry, and retried. One in `combine` is logged, and gives no status.
+/// The methods run on the actors' threads, so they must not block. The same input must give the same answer.
+///
+/// A panic is caught, shown in the object's status entry, and retried. A panic in `combine` is logged, and the object
+/// then has no combined status.
 ///
 /// ```
 /// use fleetcast_actors::{KindRules, api::Health};
@@ -44,19 +46,23 @@ use crate::{api::Health, object::identity::Kind};
 /// ```
 #[allow(unused_variables, reason = "the names document the parameters")]
 pub trait KindRules: Send + Sync + 'static {
-    /// How the object is doing, and why if it is not Ready. The message should hold no clock or counter.
+    /// The object's health, and the reason if the object is not Ready. The reason should contain no time and no
+    /// counter.
     fn health(&self, object: &Value) -> Option<(Health, Option<String>)> {
         None
     }
 
-    /// What to mirror to the hub in place of the object's whole status. Anything but a JSON object mirrors nothing.
+    /// What to mirror to the hub instead of the object's whole status. If the value is not a JSON object, nothing is
+    /// mirrored.
     fn mirror(&self, object: &Value) -> Option<Value> {
         None
     }
 
-    /// The fields that stop the object, as JSON pointers and their values. Fleetcast saves and restores what they replace.
+    /// The fields that stop the object, as JSON pointers and their values. Fleetcast saves the old values, and restores
+    /// them on resume.
     ///
-    /// It is given the object as it would be if it were running, or its manifest when that is applied.
+    /// The argument is the object as it would be if it were running. While the manifest is being applied, the argument
+    /// is the manifest.
     fn suspend(&self, object: &Value) -> Option<Vec<(String, Value)>> {
         None
     }
@@ -66,13 +72,13 @@ pub trait KindRules: Send + Sync + 'static {
         None
     }
 
-    /// One status for the object's mirrored statuses on several members.
+    /// Combines the object's mirrored statuses from several members into one status.
     fn combine(&self, statuses: &Statuses<'_>) -> Option<Value> {
         None
     }
 }
 
-/// The panic's own message goes to the panic hook only, as it can quote the object.
+/// The error leaves out the panic's message, which can quote the object. Only the panic hook gets that message.
 #[derive(Debug, thiserror::Error)]
 #[error("the rules for {0} panicked; see the manager's output")]
 pub(crate) struct RulePanic(Kind);

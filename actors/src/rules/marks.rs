@@ -2,12 +2,10 @@
 
 use serde_json::Value;
 
-use crate::object::identity::digest;
-
 use crate::{
     api::annotations::{HASH, OWNER, RETAINED_FROM, SEAL},
     object::{
-        identity::{Identity, Key, Kind},
+        identity::{Identity, Key, Kind, digest},
         metadata::Metadata,
         pointer::{annotate, annotation, unannotate},
     },
@@ -17,20 +15,20 @@ use crate::{
 pub(crate) trait Marks: Send + Sync {
     fn owner(&self, work: &Key) -> String;
 
-    /// The Work of this hub that `owner` names, if it is this hub's.
+    /// The Work that `owner` names, unless `owner` belongs to another hub.
     fn work(&self, owner: &str) -> Option<Key>;
 
-    /// Whom the object's marks name, genuine or not.
+    /// The owner that the object's marks name, even if the marks were copied from another object.
     fn named_owner(&self, object: &Metadata) -> Option<String>;
 
-    /// Whom the object's marks name, unless they were copied from another object.
+    /// The owner that the object's marks name, unless the marks were copied from another object.
     fn true_owner(&self, kind: &Kind, object: &Metadata) -> Option<String>;
 
     fn stamp(&self, object: &mut Value, identity: &Identity, owner: &str);
 
     fn erase(&self, object: &mut Value);
 
-    /// Marks an object whose other marks are erased, so that `owner` can take it back.
+    /// Marks a retained object, so that `owner` can take it back. The object's other marks must be erased first.
     fn stamp_retained(&self, _object: &mut Value, _identity: &Identity, _owner: &str) {}
 
     /// The owner that [`Self::stamp_retained`] named, unless that mark was copied from another object.
@@ -38,12 +36,14 @@ pub(crate) trait Marks: Send + Sync {
         None
     }
 
-    /// Whether marks that count are also proof against copying. Without that, only a manifest can name the object.
+    /// Whether the marks have a seal. Marks without a seal may be a copy, so they count only for an object that a
+    /// manifest names.
     fn is_sealed(&self, _object: &Metadata) -> bool {
         true
     }
 
-    /// Whether any Work that lists the object may have it, unless another one does.
+    /// Whether the object belongs to the hub as a whole. Any Work that lists such an object may take it, unless another
+    /// Work owns it.
     fn belongs_to_hub(&self, _object: &Metadata) -> bool {
         false
     }
@@ -58,7 +58,8 @@ pub(crate) trait Marks: Send + Sync {
     }
 }
 
-/// `<hub id>/<namespace>/<name>`, with a seal. It holds no UID, so a hub restored from a backup still owns its objects.
+/// Marks with the owner `<hub id>/<namespace>/<name>`, and a seal. They contain no UID, so a hub that is restored from
+/// a backup still owns its objects.
 pub(crate) struct SealedMarks {
     pub hub_id: String,
 }
@@ -105,7 +106,7 @@ fn sealed_owner(annotation: &str, kind: &Kind, object: &Metadata) -> Option<Stri
     object.annotation(annotation).filter(|owner| object.annotation(SEAL) == Some(seal(owner, kind, object.key())))
 }
 
-/// A stored format: the digest of the owner, `Kind.group` and `namespace/name`, each on a line.
+/// The digest of three lines: the owner, `Kind.group` and `namespace/name`. This is a stored format.
 pub(crate) fn seal(owner: &str, kind: &Kind, key: &str) -> String {
     digest(&format!("{owner}\n{kind}\n{key}"))
 }

@@ -1,12 +1,12 @@
-//! The order in which kinds are applied. They are removed in the reverse.
+//! The order in which kinds are applied. They are removed in the reverse order.
 
 use crate::object::identity::Kind;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Rank {
-    /// What other objects live in, or are instances of.
+    /// Namespaces, CRDs and classes, which other objects belong to.
     Foundation,
-    /// What a Pod is admitted by or runs as.
+    /// Accounts, roles, quotas and policies, which must exist before a Pod is admitted.
     Policy,
     Binding,
     Configuration,
@@ -14,7 +14,8 @@ pub(crate) enum Rank {
     Workload,
     Other,
     Custom,
-    /// Last, because they can make the server depend on a workload that is not running yet.
+    /// Webhooks, admission policies and APIServices. These come last, because they can make the server depend on a
+    /// workload that is not running yet.
     Interception,
 }
 

@@ -5,9 +5,9 @@ use std::time::Duration;
 use backoff::{ExponentialBackoff, ExponentialBackoffBuilder, backoff::Backoff as _};
 use tokio::time::Instant;
 
-const SPREAD: f64 = 0.2;
+const JITTER: f64 = 0.2;
 
-/// Delays that double, with jitter, and never pass their cap.
+/// Delays that double, with jitter, and never exceed their cap.
 pub(crate) struct Backoff(ExponentialBackoff);
 
 impl Backoff {
@@ -16,10 +16,10 @@ impl Backoff {
             ExponentialBackoffBuilder::new()
                 .with_initial_interval(first)
                 .with_multiplier(2.0)
-                .with_randomization_factor(SPREAD)
+                .with_randomization_factor(JITTER)
                 // The crate adds its jitter after the cap.
-                .with_max_interval(cap.div_f64(1.0 + SPREAD))
-                // By default it gives up 15 minutes after it was built.
+                .with_max_interval(cap.div_f64(1.0 + JITTER))
+                // By default the crate gives up 15 minutes after the back-off was built.
                 .with_max_elapsed_time(None)
                 .build(),
         )
@@ -34,14 +34,19 @@ impl Backoff {
     }
 }
 
-/// `period`, give or take a fifth, so that timers that started together drift apart.
+/// `period`, plus or minus up to 20%, so that timers that started together drift apart.
 pub(crate) fn jitter(period: Duration) -> Duration {
     Backoff::new(period, period * 2).next_delay()
 }
 
-/// When to try something again. It takes one word while nothing fails.
+/// When to try a failed operation again. The state is boxed, so that this takes one word while nothing fails.
 #[derive(Default)]
-pub(crate) struct Retry(Option<Box<(Backoff, Instant)>>);
+pub(crate) struct Retry(Option<Box<RetryState>>);
+
+struct RetryState {
+    backoff: Backoff,
+    due: Instant,
+}
 
 impl Retry {
     const FIRST: Duration = Duration::from_millis(500);
@@ -49,15 +54,16 @@ impl Retry {
 
     /// Notes a failure, and returns the time of the next try.
     pub fn failed(&mut self) -> Instant {
-        let (backoff, due) =
-            &mut **self.0.get_or_insert_with(|| Box::new((Backoff::new(Self::FIRST, Self::CAP), Instant::now())));
-        *due = Instant::now() + backoff.next_delay();
-        *due
+        let now = Instant::now();
+        let first_failure = || Box::new(RetryState { backoff: Backoff::new(Self::FIRST, Self::CAP), due: now });
+        let state = self.0.get_or_insert_with(first_failure);
+        state.due = now + state.backoff.next_delay();
+        state.due
     }
 
-    /// The time of the next try, if it is still to come.
+    /// The time of the next try, if that time is in the future.
     pub fn pending(&self) -> Option<Instant> {
-        self.0.as_ref().map(|state| state.1).filter(|due| *due > Instant::now())
+        self.0.as_ref().map(|state| state.due).filter(|due| *due > Instant::now())
     }
 
     pub fn reset(&mut self) {

@@ -1,4 +1,4 @@
-//! What the runtime counts. No series is labelled by Work or by object, so their number does not grow with the fleet's load.
+//! The runtime's metrics. No series is labelled by Work or by object, so more Works do not make more series.
 
 use std::sync::atomic::{AtomicI64, Ordering};
 
@@ -11,10 +11,10 @@ use prometheus_client::{
     registry::{Registry, Unit},
 };
 
-type By<M, const N: usize> = Family<[(&'static str, &'static str); N], M>;
+type Labelled<M, const N: usize> = Family<[(&'static str, &'static str); N], M>;
 type Latencies = Family<[(&'static str, &'static str); 1], Histogram, fn() -> Histogram>;
 
-/// What a supervised child is.
+/// The type of a supervised actor or task. It is the label of the restart counter.
 #[derive(Clone, Copy)]
 pub(crate) enum Role {
     Fleet,
@@ -61,10 +61,10 @@ pub(crate) struct Traffic {
 }
 
 pub(crate) struct Metrics {
-    restarts: By<Counter, 1>,
-    consults: By<Counter, 1>,
-    writes: By<Counter, 2>,
-    throttled: By<Counter, 1>,
+    restarts: Labelled<Counter, 1>,
+    consults: Labelled<Counter, 1>,
+    writes: Labelled<Counter, 2>,
+    throttled: Labelled<Counter, 1>,
     request_latency: Latencies,
     pub hub: Traffic,
     pub member: Traffic,
@@ -83,8 +83,9 @@ fn latency_histogram() -> Histogram {
 impl Metrics {
     /// Every series starts at zero, so that an alert sees its first increase.
     pub fn new() -> Self {
-        let (restarts, consults, throttled) = (By::default(), By::<Counter, 1>::default(), By::<Counter, 1>::default());
-        let writes = By::<Counter, 2>::default();
+        let (restarts, consults, throttled) =
+            (Labelled::default(), Labelled::<Counter, 1>::default(), Labelled::<Counter, 1>::default());
+        let writes = Labelled::<Counter, 2>::default();
         let request_latency = Latencies::new_with_constructor(latency_histogram);
         let traffic = |target| Traffic {
             writes_made: writes.get_or_create_owned(&[("target", target), ("outcome", "made")]),
@@ -142,11 +143,11 @@ impl Metrics {
     }
 }
 
-/// A number that one thread changes and any may read.
+/// A gauge that one thread changes and any thread may read.
 #[derive(Default)]
-pub(crate) struct Level(AtomicI64);
+pub(crate) struct AtomicGauge(AtomicI64);
 
-impl Level {
+impl AtomicGauge {
     pub fn add(&self, amount: i64) {
         self.0.fetch_add(amount, Ordering::Relaxed);
     }
@@ -159,9 +160,9 @@ impl Level {
 /// What one member's informers hold.
 #[derive(Default)]
 pub(crate) struct CacheSizes {
-    pub full_objects: Level,
-    pub full_bytes: Level,
-    pub metadata_objects: Level,
-    pub metadata_bytes: Level,
-    pub pending_consults: Level,
+    pub full_objects: AtomicGauge,
+    pub full_bytes: AtomicGauge,
+    pub metadata_objects: AtomicGauge,
+    pub metadata_bytes: AtomicGauge,
+    pub pending_consults: AtomicGauge,
 }

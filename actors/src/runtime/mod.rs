@@ -1,4 +1,4 @@
-//! What actix lacks, written once: threads, supervision, back-off, wake-ups and the right to write.
+//! What actix lacks: threads, supervision, back-off, wake-ups, the reconcile loop and the write fence.
 
 mod backoff;
 mod metrics;

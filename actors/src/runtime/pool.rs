@@ -3,33 +3,27 @@
 use std::{io, sync::Arc, thread::JoinHandle, time::Duration};
 
 use parking_lot::Mutex;
-use tokio::{
-    sync::{mpsc, oneshot},
-    task::LocalSet,
-};
+use tokio::{sync::mpsc, task::LocalSet};
 use tokio_util::sync::CancellationToken;
 
 type Job = Box<dyn FnOnce() + Send>;
 
-/// A thread that runs actors and other local tasks. The number of clones is its load.
+/// A handle to a thread that runs actors and other local tasks. The number of clones measures the thread's load.
 #[derive(Clone)]
 pub(crate) struct Thread(Arc<mpsc::UnboundedSender<Job>>);
 
 impl Thread {
-    /// Runs the future that `task` makes on this thread. The receiver fails if it panics or the pool stops first.
-    pub fn run<F>(&self, task: impl FnOnce() -> F + Send + 'static) -> oneshot::Receiver<F::Output>
-    where
-        F: Future<Output: Send> + 'static,
-    {
-        let (reply, result) = oneshot::channel();
-        let job = move || drop(tokio::task::spawn_local(async move { reply.send(task().await).ok() }));
+    /// Calls `task` on this thread, and spawns the future that it returns. Does nothing if the pool has stopped.
+    pub fn spawn<F: Future + 'static>(&self, task: impl FnOnce() -> F + Send + 'static) {
+        let job = move || {
+            tokio::task::spawn_local(async move { task().await });
+        };
         self.0.send(Box::new(job)).ok();
-        result
     }
 }
 
 pub(crate) struct Pool {
-    /// For the hub and the Fleet actor, so that no member can hold them up.
+    /// Runs the hub and the Fleet actor, so that no member can delay them.
     pub control: Thread,
     members: Vec<Thread>,
     stop: CancellationToken,
@@ -57,7 +51,7 @@ impl Pool {
         self.members.iter().min_by_key(|thread| Arc::strong_count(&thread.0)).unwrap_or(&self.control).clone()
     }
 
-    /// Drops every task, and with them every connection.
+    /// Drops every task, which closes every connection.
     pub fn stop(&self) {
         self.stop.cancel();
     }
@@ -72,14 +66,18 @@ impl Pool {
 
 fn start_thread(name: String, stop: CancellationToken) -> io::Result<(Thread, JoinHandle<()>)> {
     let (jobs, mut inbox) = mpsc::unbounded_channel::<Job>();
-    let (built, outcome) = std::sync::mpsc::channel();
+    let (error_sender, start_error) = std::sync::mpsc::channel();
     // The runtime is built on its own thread, because dropping one inside the caller's async code would panic.
     let handle = std::thread::Builder::new().name(name).spawn(move || {
         let runtime = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
             Ok(runtime) => runtime,
-            Err(error) => return drop(built.send(error)),
+            Err(error) => {
+                error_sender.send(error).ok();
+                return;
+            }
         };
-        drop(built);
+        // Closing the channel reports success.
+        drop(error_sender);
         let tasks = LocalSet::new();
         tasks.block_on(
             &runtime,
@@ -89,12 +87,14 @@ fn start_thread(name: String, stop: CancellationToken) -> io::Result<(Thread, Jo
                 }
             }),
         );
+        // The tasks' destructors need the runtime.
         let context = runtime.enter();
-        drop((tasks, context));
-        // A name lookup or an exec plugin cannot be interrupted.
+        drop(tasks);
+        drop(context);
+        // A DNS lookup or an exec plugin cannot be interrupted, so the wait has a limit.
         runtime.shutdown_timeout(Duration::from_secs(5));
     })?;
-    match outcome.recv() {
+    match start_error.recv() {
         Ok(error) => Err(error),
         Err(_) => Ok((Thread(Arc::new(jobs)), handle)),
     }

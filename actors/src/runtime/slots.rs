@@ -1,14 +1,18 @@
+//! Limits how many of a member's Works reconcile at once.
+
 use std::sync::Arc;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-/// Bounds how many of a member's Works are busy at once, and lets fresh changes go first.
+/// The slots of one member. A pass for a fresh change gets a slot before routine passes do.
 pub(crate) struct ReconcileSlots {
     all: Arc<Semaphore>,
-    /// Routine passes queue here first, so they never hold or wait for more than half of `all`.
+    /// A routine pass takes one of these permits first. So routine passes never hold or wait for more than half of
+    /// `all`.
     routine: Arc<Semaphore>,
 }
 
+/// The slot is free again when this is dropped.
 pub(crate) struct ReconcileSlot {
     _permits: [Option<OwnedSemaphorePermit>; 2],
 }

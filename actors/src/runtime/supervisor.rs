@@ -17,7 +17,7 @@ use super::Backoff;
 const FIRST_RESTART: Duration = Duration::from_millis(100);
 const SLOWEST_RESTART: Duration = Duration::from_secs(60);
 
-/// A supervised actor or task. Dropping this stops it for good, whatever timers or addresses it still has.
+/// A supervised actor or task. Dropping this stops the child for good, even if timers or addresses still refer to it.
 pub(crate) struct Child(JoinHandle<()>);
 
 impl Drop for Child {
@@ -26,7 +26,8 @@ impl Drop for Child {
     }
 }
 
-/// Runs the actor that `build` makes on this thread, and a fresh one after each panic. One that stops stays stopped.
+/// Runs the actor that `build` makes on this thread, and a new actor after each panic. An actor that stops itself is
+/// not restarted.
 pub(crate) fn supervise<A>(
     restarts: Counter,
     name: impl Display + 'static,
@@ -38,7 +39,7 @@ where
     supervise_task(restarts, name, move || run_actor(&build))
 }
 
-/// One life of the actor that `build` makes.
+/// Runs the actor that `build` makes once, with no restart.
 pub(crate) fn run_actor<A>(build: &dyn Fn(&mut Context<A>) -> A) -> impl Future<Output = ()> + use<A>
 where
     A: Actor<Context = Context<A>>,
@@ -50,7 +51,7 @@ where
     context.into_future(actor).map(move |()| drop(address))
 }
 
-/// Runs the future that `start` makes on this thread, and a fresh one after each panic.
+/// Runs the future that `start` makes on this thread, and a new future after each panic.
 pub(crate) fn supervise_task<F>(
     restarts: Counter,
     name: impl Display + 'static,
@@ -63,11 +64,11 @@ where
         let mut backoff = None;
         loop {
             let started = Instant::now();
-            let panic = match contain(|| Box::pin(start())) {
+            let panic = match catch_panic(|| Box::pin(start())) {
                 Ok(mut child) => {
                     let outcome = AssertUnwindSafe(&mut child).catch_unwind().await;
                     // Dropping an actor runs its `stopped` hook, which may panic too.
-                    contain(|| drop(child)).ok();
+                    catch_panic(|| drop(child)).ok();
                     match outcome {
                         Ok(()) => return,
                         Err(payload) => panic_message(&*payload),
@@ -88,8 +89,8 @@ where
     Child(tokio::task::spawn_local(supervision))
 }
 
-/// Calls `code`, and turns a panic into its message.
-fn contain<T>(code: impl FnOnce() -> T) -> Result<T, String> {
+/// Calls `code`. If `code` panics, returns the panic's message.
+fn catch_panic<T>(code: impl FnOnce() -> T) -> Result<T, String> {
     catch_unwind(AssertUnwindSafe(code)).map_err(|payload| panic_message(&*payload))
 }
 
@@ -107,7 +108,7 @@ mod tests {
 
     use super::*;
 
-    /// Ticks each second, and panics or stops on its first tick if it is told to.
+    /// Records a tick each second, and then calls `on_tick`.
     struct Ticker {
         ticks: Rc<RefCell<Vec<Instant>>>,
         on_tick: fn(&mut Context<Ticker>),
@@ -124,7 +125,7 @@ mod tests {
         }
     }
 
-    /// Runs a ticker for 30 s, drops it, waits as long again, and returns its ticks and restarts.
+    /// Runs a ticker for 30 s, drops it, and waits another 30 s. Returns the ticks and the number of restarts.
     async fn run(on_tick: fn(&mut Context<Ticker>)) -> (Vec<Instant>, u64) {
         let (ticks, restarts) = (Rc::new(RefCell::new(Vec::new())), Counter::default());
         let test = async {

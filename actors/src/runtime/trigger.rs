@@ -1,4 +1,5 @@
-//! Wake-ups that cannot pile up. actix mailboxes are unbounded, so a wake-up carries no data and is sent once.
+//! Wake-ups that cannot pile up. actix mailboxes are unbounded, so a wake-up carries no data, and no second wake-up is
+//! sent while the first is unread.
 
 use std::{cell::Cell, sync::Arc};
 
@@ -6,7 +7,7 @@ use actix::{Message, Recipient};
 use futures::Stream;
 use tokio::sync::Notify;
 
-/// Says only that something changed. The actor reads what did.
+/// Says only that something has changed. The actor then reads the current state.
 pub(crate) struct Wake;
 
 impl Message for Wake {
@@ -15,28 +16,28 @@ impl Message for Wake {
 
 /// Keeps at most one [`Wake`] in a mailbox.
 pub(crate) struct Trigger {
-    rung: Cell<bool>,
+    is_pending: Cell<bool>,
     actor: Recipient<Wake>,
 }
 
 impl Trigger {
     pub fn new(actor: Recipient<Wake>) -> Self {
-        Self { rung: Cell::new(false), actor }
+        Self { is_pending: Cell::new(false), actor }
     }
 
     pub fn fire(&self) {
-        if !self.rung.replace(true) {
+        if !self.is_pending.replace(true) {
             self.actor.do_send(Wake);
         }
     }
 
-    /// The actor calls this as it handles the [`Wake`].
+    /// The actor calls this when it handles the [`Wake`], so that the next [`Self::fire`] sends another.
     pub fn acknowledge(&self) {
-        self.rung.set(false);
+        self.is_pending.set(false);
     }
 }
 
-/// A [`Wake`] for each burst of `notify_one` calls, which may come from any thread. It never ends.
+/// An endless stream with one [`Wake`] for each burst of `notify_one` calls. The calls may come from any thread.
 pub(crate) fn notifications(notify: Arc<Notify>) -> impl Stream<Item = Wake> {
     futures::stream::unfold(notify, |notify| async {
         notify.notified().await;

@@ -8,40 +8,46 @@ use tokio::{
 };
 
 #[derive(Default)]
-struct Terms {
-    /// Without this, every namespace is led for good.
+struct LeadershipState {
+    /// Whether this process needs a term to write. If false, it always leads every namespace.
     standby: bool,
-    halted: bool,
+    /// All writes are stopped, in every namespace.
+    writes_stopped: bool,
+    /// When the term in each hub namespace ends.
     until: HashMap<String, Instant>,
 }
 
 pub(crate) struct Leadership {
-    terms: watch::Sender<Terms>,
-    /// Each write holds this shared. A drain takes it whole, which also makes later writes wait.
+    terms: watch::Sender<LeadershipState>,
+    /// Each write holds a read lock. [`Self::drain`] takes the write lock, which also makes later writes wait.
     writes: RwLock<()>,
 }
 
 impl Leadership {
     pub fn new(standby: bool) -> Arc<Self> {
-        Arc::new(Self { terms: watch::Sender::new(Terms { standby, ..Terms::default() }), writes: RwLock::new(()) })
+        Arc::new(Self {
+            terms: watch::Sender::new(LeadershipState { standby, ..LeadershipState::default() }),
+            writes: RwLock::new(()),
+        })
     }
 
     pub fn fence(self: &Arc<Self>, namespace: &str) -> WriteFence {
         WriteFence { leadership: self.clone(), namespace: Some(namespace.into()) }
     }
 
-    /// For letting go in a namespace that is being deleted, where no Lease can exist. Only a halt closes it.
+    /// For removing finalizers in a namespace that is being deleted, where no Lease can exist. This fence closes only
+    /// when all writes are stopped.
     pub fn leaderless_fence(self: &Arc<Self>) -> WriteFence {
         WriteFence { leadership: self.clone(), namespace: None }
     }
 
-    /// Whether other processes may lead in turn with this one.
+    /// Whether leadership may pass between this process and others.
     pub fn is_shared(&self) -> bool {
         self.terms.borrow().standby
     }
 
     pub fn lead(&self, namespace: &str, until: Instant) {
-        // A renewal wakes nobody: each waiter looks again at the deadline that it knows.
+        // A renewal need not notify anybody, because each waiter checks again at the old deadline.
         self.terms.send_if_modified(|terms| {
             let before = terms.until.insert(namespace.to_owned(), until);
             before.is_none_or(|before| before <= Instant::now() || until < before)
@@ -52,18 +58,19 @@ impl Leadership {
         self.terms.send_if_modified(|terms| terms.until.remove(namespace).is_some());
     }
 
-    pub fn set_halted(&self, halted: bool) {
-        self.terms.send_if_modified(|terms| std::mem::replace(&mut terms.halted, halted) != halted);
+    pub fn set_writes_stopped(&self, writes_stopped: bool) {
+        self.terms
+            .send_if_modified(|terms| std::mem::replace(&mut terms.writes_stopped, writes_stopped) != writes_stopped);
     }
 
-    /// Lets the writes in flight finish, admits no more, and then halts.
+    /// Lets the writes in flight finish, admits no new write, and then stops all writes.
     pub async fn drain(&self) {
         let _no_writes = self.writes.write().await;
-        self.set_halted(true);
+        self.set_writes_stopped(true);
     }
 
-    /// Calls `on_change` whenever a term begins or ends. It never returns.
-    pub async fn follow(&self, on_change: impl Fn()) {
+    /// Calls `on_change` whenever a term begins or ends. Never returns.
+    pub async fn watch_terms(&self, on_change: impl Fn()) {
         let mut terms = self.terms.subscribe();
         loop {
             let next_end = terms.borrow_and_update().until.values().min().copied();
@@ -81,7 +88,7 @@ impl Leadership {
     }
 }
 
-/// Sleeps for ever without a deadline.
+/// Sleeps until the deadline, or for ever if there is none.
 pub(crate) async fn sleep_until_some(deadline: Option<Instant>) {
     match deadline {
         Some(deadline) => sleep_until(deadline).await,
@@ -89,37 +96,38 @@ pub(crate) async fn sleep_until_some(deadline: Option<Instant>) {
     }
 }
 
+/// Open while this process may write in one hub namespace.
 #[derive(Clone)]
 pub(crate) struct WriteFence {
     leadership: Arc<Leadership>,
     namespace: Option<Arc<str>>,
 }
 
-enum Opening {
+enum FenceState {
     Closed,
     Open { until: Option<Instant> },
 }
 
 impl WriteFence {
-    fn opening(&self, terms: &Terms) -> Opening {
+    fn state(&self, terms: &LeadershipState) -> FenceState {
         match &self.namespace {
-            _ if terms.halted => Opening::Closed,
+            _ if terms.writes_stopped => FenceState::Closed,
             Some(namespace) if terms.standby => match terms.until.get(&**namespace) {
-                Some(until) if *until > Instant::now() => Opening::Open { until: Some(*until) },
-                _ => Opening::Closed,
+                Some(until) if *until > Instant::now() => FenceState::Open { until: Some(*until) },
+                _ => FenceState::Closed,
             },
-            _ => Opening::Open { until: None },
+            _ => FenceState::Open { until: None },
         }
     }
 
     pub fn is_open(&self) -> bool {
-        matches!(self.opening(&self.leadership.terms.borrow()), Opening::Open { .. })
+        matches!(self.state(&self.leadership.terms.borrow()), FenceState::Open { .. })
     }
 
     async fn closed(&self) {
         let mut terms = self.leadership.terms.subscribe();
         loop {
-            let Opening::Open { until } = self.opening(&terms.borrow_and_update()) else { return };
+            let FenceState::Open { until } = self.state(&terms.borrow_and_update()) else { return };
             tokio::select! {
                 _ = terms.changed() => {}
                 () = sleep_until_some(until) => {}
@@ -127,8 +135,9 @@ impl WriteFence {
         }
     }
 
-    /// Runs `write` while the gate is open, and drops it the moment that it closes.
-    pub async fn pass<T>(&self, write: impl Future<Output = T>) -> Option<T> {
+    /// Runs `write` while the fence is open. If the fence is closed or closes, drops `write` at once and returns
+    /// `None`.
+    pub async fn run_write<T>(&self, write: impl Future<Output = T>) -> Option<T> {
         let counted = async {
             let _in_flight = self.leadership.writes.read().await;
             if self.is_open() { Some(write.await) } else { None }
@@ -155,11 +164,11 @@ mod tests {
     async fn a_standby_writes_only_where_and_while_it_leads() {
         let leadership = Leadership::new(true);
         let fence = leadership.fence("a");
-        assert_eq!(fence.pass(async {}).await, None);
+        assert_eq!(fence.run_write(async {}).await, None);
         leadership.lead("a", Instant::now() + SECOND * 10);
-        assert_eq!(leadership.fence("b").pass(async {}).await, None);
-        assert_eq!(fence.pass(sleep(SECOND)).await, Some(()));
-        assert_eq!(fence.pass(sleep(SECOND * 20)).await, None);
+        assert_eq!(leadership.fence("b").run_write(async {}).await, None);
+        assert_eq!(fence.run_write(sleep(SECOND)).await, Some(()));
+        assert_eq!(fence.run_write(sleep(SECOND * 20)).await, None);
         assert!(!fence.is_open());
     }
 
@@ -172,14 +181,15 @@ mod tests {
             leadership.lead("a", Instant::now() + SECOND * 10);
         };
         let fence = leadership.fence("a");
-        assert_eq!(tokio::join!(fence.pass(sleep(SECOND * 5)), renew).0, Some(()));
+        assert_eq!(tokio::join!(fence.run_write(sleep(SECOND * 5)), renew).0, Some(()));
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_drain_finishes_the_write_in_flight_and_admits_no_other() {
         let leadership = Leadership::new(false);
         let fence = leadership.fence("a");
-        let outcomes = tokio::join!(biased; fence.pass(sleep(SECOND)), leadership.drain(), fence.pass(async {}));
+        let outcomes =
+            tokio::join!(biased; fence.run_write(sleep(SECOND)), leadership.drain(), fence.run_write(async {}));
         assert_eq!(outcomes, (Some(()), (), None));
     }
 }

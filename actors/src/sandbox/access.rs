@@ -11,10 +11,11 @@ use kube::{
 use super::{
     Relay,
     error::{Error, cannot},
-    pki::{Authority, Identity},
+    pki::{CertificateAuthority, Identity},
 };
 
-/// One user's way into one cluster. Its kubeconfig has a single context, named as the cluster, and only inline data.
+/// One user's address and credentials for one cluster. The kubeconfig has only inline data, and one context with the
+/// cluster's name.
 #[derive(Clone)]
 pub struct Access {
     cluster: String,
@@ -25,7 +26,7 @@ pub struct Access {
 }
 
 impl Access {
-    pub(super) fn new(cluster: &str, addr: SocketAddr, authority: &Authority, identity: &Identity) -> Self {
+    pub(super) fn new(cluster: &str, addr: SocketAddr, authority: &CertificateAuthority, identity: &Identity) -> Self {
         let auth = AuthInfo {
             client_certificate_data: Some(BASE64_STANDARD.encode(&identity.certificate)),
             client_key_data: Some(BASE64_STANDARD.encode(&identity.key).into()),
@@ -76,7 +77,7 @@ impl Access {
         serde_saphyr::to_string(&self.kubeconfig()).map_err(cannot("write a kubeconfig as YAML"))
     }
 
-    /// Replaces `path` with the kubeconfig in one step. Only its owner can read the file.
+    /// Atomically replaces `path` with the kubeconfig. Only the file's owner can read the file.
     pub fn write(&self, path: impl AsRef<Path>) -> Result<(), Error> {
         let (path, yaml) = (path.as_ref(), self.yaml()?);
         let write = || -> std::io::Result<()> {
@@ -96,12 +97,14 @@ impl Access {
         Ok(config)
     }
 
-    /// A new client. Like any kube client, it must be made inside a tokio runtime and works only while that runs.
+    /// A new client. Like any kube client, it must be made inside a tokio runtime, and works only while that runtime
+    /// runs.
     pub fn client(&self) -> Result<Client, Error> {
         Client::try_from(self.config()?).map_err(cannot("create a client"))
     }
 
-    /// Succeeds once something listens. Probes ask this first, since kube logs each refused connection as an error.
+    /// Succeeds if the port accepts connections. Probes check this first, since kube logs each refused connection as an
+    /// error.
     pub(super) async fn listening(&self) -> std::io::Result<()> {
         tokio::net::TcpStream::connect(self.addr).await.map(drop)
     }

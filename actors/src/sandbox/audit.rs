@@ -4,9 +4,7 @@ use std::{
     collections::BTreeMap,
     fmt,
     fs::File,
-    io::{
-        BufRead, BufReader, Seek, SeekFrom, Write, {self},
-    },
+    io::{self, BufRead, BufReader, Seek, SeekFrom, Write},
     path::{Path, PathBuf},
 };
 
@@ -19,7 +17,7 @@ use super::{
 
 const LOG_FILE: &str = "audit.log";
 
-/// The size is in megabytes, and keeps the file from being rotated under its readers.
+/// The maximum size is in megabytes. It is so large that the file is never rotated while someone reads it.
 pub(super) const FLAGS: &[&str] =
     &["--audit-policy-file=audit-policy.yaml", "--audit-log-path=audit.log", "--audit-log-maxsize=1000000"];
 
@@ -32,7 +30,8 @@ rules:
 - {level: Metadata}
 ";
 
-/// Ends a line of our own where the server was killed, since it logs no end for the watches that were open.
+/// Appended to the log when the server is killed, since the server then logs no end for its open watches. It may follow
+/// a partly written line.
 const STOPPED: &str = "{\"stopped\":true}\n";
 
 pub(super) fn prepare(dir: &Path) -> Result<(), Error> {
@@ -45,10 +44,10 @@ pub(super) fn mark_stop(dir: &Path) -> Result<(), Error> {
     log.and_then(|mut log| log.write_all(STOPPED.as_bytes())).map_err(cannot("write to the audit log"))
 }
 
-/// A cursor in a cluster's audit log. A clone reads on from the same place by itself.
+/// A cursor in a cluster's audit log. A clone starts at the same position, and advances independently.
 ///
-/// The log holds every request but the API server's own, without bodies. A request is logged before its reply ends,
-/// though a watcher can see its effect a moment earlier.
+/// The log has every request except the API server's own, without bodies. A request is logged before its reply ends,
+/// but a watcher can see the request's effect a moment earlier.
 #[derive(Clone, Debug)]
 pub struct AuditLog {
     path: PathBuf,
@@ -64,7 +63,7 @@ impl AuditLog {
         Ok(Self { path, offset, user: None, open_watches: BTreeMap::new() })
     }
 
-    /// Keeps to the requests of one user.
+    /// Limits the cursor to the requests of one user.
     #[must_use]
     pub fn for_user(mut self, user: impl Into<String>) -> Self {
         self.user = Some(user.into());
@@ -84,20 +83,22 @@ impl AuditLog {
     fn read_lines(&mut self) -> io::Result<Vec<AuditEvent>> {
         let mut file = BufReader::new(File::open(&self.path)?);
         file.seek(SeekFrom::Start(self.offset))?;
-        // Looking for the name first spares parsing other users' lines. JSON may escape a name that is not plain.
+        // Searching for the user's name saves parsing the lines of other users. That works only if JSON does not escape
+        // the name.
         let is_plain =
             |user: &String| user.bytes().all(|byte| byte.is_ascii_alphanumeric() || b":-_.@".contains(&byte));
         let needle = self.user.clone().filter(is_plain).unwrap_or_default();
         let finder = memchr::memmem::Finder::new(&needle);
 
         let (mut events, mut line) = (Vec::new(), Vec::new());
-        // A line with no end is still being written, and is left for the next read.
+        // A line with no newline is still being written, and is left for the next read.
         while file.read_until(b'\n', &mut line)? > 0 && line.ends_with(b"\n") {
             self.offset += line.len() as u64;
             if line.ends_with(STOPPED.as_bytes()) {
                 self.open_watches.clear();
             } else if line.starts_with(b"{\"kind\"") && finder.find(&line).is_some() {
-                // The check of the start skips the rest of a line in which this cursor was made.
+                // The cursor may have been created in the middle of a line. The check of the line's start skips that
+                // remainder.
                 events.extend(self.take(serde_json::from_slice(&line)?));
             }
             line.clear();
@@ -105,7 +106,7 @@ impl AuditLog {
         Ok(events)
     }
 
-    fn take(&mut self, line: Line) -> Option<AuditEvent> {
+    fn take(&mut self, line: AuditLine) -> Option<AuditEvent> {
         if self.user.as_ref().is_some_and(|user| *user != line.user.username) {
             return None;
         }
@@ -131,7 +132,7 @@ impl AuditLog {
     }
 }
 
-/// One request, or the start or the end of a watch. A text that does not apply to the request is empty.
+/// One request, or the start or the end of a watch. A string field that does not apply to the request is empty.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct AuditEvent {
@@ -158,7 +159,7 @@ pub struct AuditEvent {
 }
 
 impl AuditEvent {
-    /// Whether it asked to create, update, patch or delete, with or without success.
+    /// Whether the request is a create, update, patch or delete, even if it failed.
     pub fn is_write(&self) -> bool {
         matches!(self.verb.as_str(), "create" | "update" | "patch" | "delete" | "deletecollection")
     }
@@ -182,7 +183,7 @@ pub enum AuditStage {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Line {
+struct AuditLine {
     #[serde(rename = "auditID")]
     id: String,
     #[serde(rename = "requestURI")]

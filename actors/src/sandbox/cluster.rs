@@ -1,4 +1,4 @@
-//! One cluster of a sandbox: who can reach it, and what can be done to its server.
+//! One cluster of a sandbox: its credentials, and the faults of its API server.
 
 use std::{path::PathBuf, sync::Arc};
 
@@ -10,7 +10,7 @@ use super::{
     error::{Cause, Error, cannot},
     etcd::Etcd,
     host::{Host, Server},
-    pki::Authority,
+    pki::CertificateAuthority,
     port::Port,
     servers::{Servers, option_flags},
 };
@@ -66,10 +66,10 @@ pub struct Cluster(Arc<Inner>);
 struct Inner {
     options: ClusterOptions,
     dir: PathBuf,
-    trust: Mutex<Arc<Trust>>,
+    credentials: Mutex<Arc<Credentials>>,
     /// `None` while stopped or starting.
     servers: Mutex<Option<Servers>>,
-    /// Held through a restart, so that two never compete for the port.
+    /// Held during a restart, so that two restarts never compete for the port.
     restarting: tokio::sync::Mutex<()>,
     port: Port,
     etcd: Arc<Etcd>,
@@ -77,14 +77,14 @@ struct Inner {
 }
 
 #[derive(Debug)]
-struct Trust {
-    authority: Authority,
+struct Credentials {
+    authority: CertificateAuthority,
     admin: Access,
 }
 
-impl Trust {
+impl Credentials {
     fn new(cluster: &str, port: &Port) -> Result<Arc<Self>, Error> {
-        let authority = Authority::new(cluster)?;
+        let authority = CertificateAuthority::new(cluster)?;
         let admin = Access::new(cluster, port.addr(), &authority, &authority.user("admin", ADMINS)?);
         Ok(Arc::new(Self { authority, admin }))
     }
@@ -106,7 +106,7 @@ impl Cluster {
         }
         let port = Port::reserve()?;
         Ok(Self(Arc::new(Inner {
-            trust: Mutex::new(Trust::new(name, &port)?),
+            credentials: Mutex::new(Credentials::new(name, &port)?),
             servers: Mutex::new(None),
             restarting: tokio::sync::Mutex::new(()),
             etcd: Arc::clone(etcd),
@@ -124,7 +124,7 @@ impl Cluster {
 
     /// Access as the user `admin`, who may do anything.
     pub fn admin(&self) -> Access {
-        self.0.trust.lock().admin.clone()
+        self.0.credentials.lock().admin.clone()
     }
 
     /// A file that holds the current kubeconfig of [`admin`](Self::admin).
@@ -134,8 +134,13 @@ impl Cluster {
 
     /// Access by client certificate as any user, in at most 64 groups. RBAC decides what that user may do.
     pub fn user(&self, name: &str, groups: &[&str]) -> Result<Access, Error> {
-        let trust = Arc::clone(&self.0.trust.lock());
-        Ok(Access::new(self.name(), self.0.port.addr(), &trust.authority, &trust.authority.user(name, groups)?))
+        let credentials = Arc::clone(&self.0.credentials.lock());
+        Ok(Access::new(
+            self.name(),
+            self.0.port.addr(),
+            &credentials.authority,
+            &credentials.authority.user(name, groups)?,
+        ))
     }
 
     /// Access by a new token of an existing ServiceAccount. It lasts a year, or until the account is deleted.
@@ -187,15 +192,15 @@ impl Cluster {
     /// Stops the cluster if it runs, starts it on the same port with the same data, and waits until it is ready.
     pub async fn restart(&self) -> Result<(), Error> {
         let Inner { options, dir, host, etcd, port, .. } = &*self.0;
-        let _turn = self.0.restarting.lock().await;
+        let _restarting = self.0.restarting.lock().await;
         self.stop()?;
-        let trust = Arc::clone(&self.0.trust.lock());
-        trust.admin.write(self.kubeconfig_path())?;
+        let credentials = Arc::clone(&self.0.credentials.lock());
+        credentials.admin.write(self.kubeconfig_path())?;
 
         let mut flags = option_flags(options.controllers, options.audit);
         flags.extend(etcd.flags(&options.name));
         flags.push(format!("--secure-port={}", port.addr().port()));
-        let mut servers = Servers::start(host, dir, &trust.authority, &trust.admin, flags).await?;
+        let mut servers = Servers::start(host, dir, &credentials.authority, &credentials.admin, flags).await?;
         if options.controllers {
             servers.start_controllers(host, dir, self.user("system:kube-controller-manager", ADMINS)?).await?;
         }
@@ -203,10 +208,10 @@ impl Cluster {
         Ok(())
     }
 
-    /// Restarts under a new certificate authority. Every earlier [`Access`] stops working, so ask for new ones.
+    /// Restarts with a new certificate authority. Every earlier [`Access`] stops working, so ask for a new `Access`.
     pub async fn restart_with_new_ca(&self) -> Result<(), Error> {
-        let trust = Trust::new(self.name(), &self.0.port)?;
-        *self.0.trust.lock() = trust;
+        let credentials = Credentials::new(self.name(), &self.0.port)?;
+        *self.0.credentials.lock() = credentials;
         self.restart().await
     }
 

@@ -1,4 +1,5 @@
-//! The etcd that a sandbox's clusters share. It wants client certificates, since other users can reach loopback.
+//! The etcd that a sandbox's clusters share. It requires client certificates, since other users of the machine can
+//! reach loopback.
 
 use std::path::PathBuf;
 
@@ -9,7 +10,7 @@ use super::{
     Access, Tool,
     error::{Cause, Error, cannot},
     host::{Host, Server, write_file},
-    pki::Authority,
+    pki::CertificateAuthority,
     port::Port,
 };
 
@@ -26,7 +27,7 @@ pub(super) struct Etcd {
 impl Etcd {
     pub(super) async fn start(host: &Host, request_limit: Option<usize>) -> Result<Self, Error> {
         let dir = host.dir().to_owned();
-        let authority = Authority::new("etcd")?;
+        let authority = CertificateAuthority::new("etcd")?;
         let identity = authority.server()?;
         write_file(&dir.join("etcd-ca.crt"), &authority.pem())?;
         write_file(&dir.join("etcd.crt"), &identity.certificate)?;
@@ -74,7 +75,8 @@ impl Etcd {
     pub(super) async fn compact(&self) -> Result<(), Error> {
         let client = self.access.client()?;
         let compact = async {
-            // etcd refuses to compact a revision twice, so a write makes a new one. The key is "tick" in base64.
+            // etcd refuses to compact a revision twice, so a write first creates a new revision. The key is "tick" in
+            // base64.
             let written = call(&client, "put", &json!({"key": "dGljaw=="})).await?;
             call(&client, "compaction", &json!({"revision": written["header"]["revision"], "physical": true})).await
         };

@@ -1,9 +1,7 @@
-//! What a sandbox takes from the machine (a folder, processes and a thread), and how it is all given back.
+//! The resources that a sandbox uses on the machine (a folder, processes and a thread), and their cleanup.
 
 use std::{
-    fs::{
-        File, Permissions, {self},
-    },
+    fs::{self, File, Permissions},
     os::unix::{fs::PermissionsExt, process::CommandExt},
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
@@ -20,8 +18,9 @@ use super::{
     error::{Cause, Error, cannot},
 };
 
-/// Waits for its input to close, which the kernel does however this process ends. Then it kills process group `$1`
-/// and removes folder `$2`, again if a dying server was still writing there.
+/// A script that waits until its input closes. The kernel closes that input however this process ends. The script then
+/// kills the process group `$1` and removes the folder `$2`. It retries the removal, since a dying server may still
+/// write there.
 const WATCHDOG: &str = r#"trap '' HUP INT TERM; read -r _; kill -s KILL -- "-$1"
 for _ in 1 2 3; do rm -rf -- "$2" && break; sleep 1; done"#;
 
@@ -42,7 +41,7 @@ pub(super) struct Host {
 
 #[derive(Debug)]
 struct Group {
-    /// An idle shell that leads the group, so that its id stays valid while servers come and go.
+    /// An idle shell that leads the process group, so that the group's id stays valid while servers start and stop.
     leader: Child,
     watchdog: Child,
 }
@@ -101,7 +100,7 @@ impl Host {
     pub(super) fn close(&self) {
         self.closed.cancel();
         if let Some(mut group) = self.group.lock().take() {
-            // `wait` closes the child's input first, which sets the watchdog off.
+            // `wait` first closes the child's input, which makes the watchdog clean up.
             let _ = group.watchdog.wait();
             let _ = group.leader.wait();
         }
@@ -114,7 +113,7 @@ impl Drop for Host {
     }
 }
 
-/// A shell in a process group of its own, out of reach of Ctrl-C, that reads a pipe from this process.
+/// A shell that reads a pipe from this process. It has its own process group, so Ctrl-C does not reach it.
 fn shell(script: &str) -> Command {
     let mut command = Command::new("/bin/sh");
     command.args(["-c", script, "fleetcast-sandbox"]).env("PATH", system_path()).process_group(0);
@@ -122,7 +121,7 @@ fn shell(script: &str) -> Command {
     command
 }
 
-/// PATH, made sure to reach `rm` and `sleep`.
+/// PATH, with the system folders that have `rm` and `sleep` put first.
 fn system_path() -> std::ffi::OsString {
     let mut path = std::ffi::OsString::from("/usr/bin:/bin:");
     path.push(std::env::var_os("PATH").unwrap_or_default());
@@ -164,7 +163,7 @@ impl Server {
         }
     }
 
-    /// Returns once every thread has stopped, which is later than the signal is sent.
+    /// Returns only when every thread has stopped, which happens some time after the signal is sent.
     pub(super) fn freeze(&self) -> Result<(), Error> {
         let pid = Pid::from_child(&self.child);
         let stopped = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;

@@ -1,4 +1,4 @@
-//! Stands in for the scheduler and the kubelets: Pods are bound, marked running and removed, but nothing runs.
+//! A fake scheduler and kubelet. Pods are bound, marked running and removed, but no container runs.
 
 use std::{collections::BTreeMap, pin::pin, time::Duration};
 
@@ -22,7 +22,8 @@ use super::{
 const NODES: [&str; 2] = ["node-1", "node-2"];
 const RETRY: Duration = Duration::from_millis(500);
 
-/// The Job controller removes this once it has counted the Pod's end, so it must not hold up that end.
+/// The Job controller removes this finalizer only after the Pod has ended. So the finalizer must not keep the Pod from
+/// ending.
 const JOB_FINALIZER: &str = "batch.kubernetes.io/job-tracking";
 
 pub(super) async fn register_nodes(client: &Client) -> Result<(), Error> {
@@ -47,19 +48,20 @@ fn node_labels(node: &str) -> BTreeMap<&str, &str> {
 pub(super) async fn run(access: Access) {
     loop {
         // Starting over lists every Pod, which retries whatever failed.
-        if let Err(error) = follow_pods(&access).await {
+        if let Err(error) = watch_pods(&access).await {
             tracing::debug!(%error, "the sandbox's kubelet starts over");
         }
         tokio::time::sleep(RETRY).await;
     }
 }
 
-async fn follow_pods(access: &Access) -> Result<(), Cause> {
+async fn watch_pods(access: &Access) -> Result<(), Cause> {
     let client = access.client()?;
     let mut pods = pin!(watcher(Api::<Pod>::all(client.clone()), watcher::Config::default()).applied_objects());
     while let Some(pod) = pods.try_next().await? {
         match advance(&Api::namespaced(client.clone(), &pod.namespace().unwrap_or_default()), &pod).await {
-            // The Pod has changed or gone, and another event follows; or a policy refuses, and would again.
+            // Either the Pod has changed or gone, and another event follows, or a policy refuses the write. A retry
+            // helps in neither case.
             Err(kube::Error::Api(status)) if status.code < 500 => {}
             result => result?,
         }
@@ -67,7 +69,7 @@ async fn follow_pods(access: &Access) -> Result<(), Cause> {
     Ok(())
 }
 
-/// Takes one step. The event that it causes leads to the next.
+/// Takes one step in the Pod's lifecycle. The resulting watch event leads to the next step.
 async fn advance(pods: &Api<Pod>, pod: &Pod) -> kube::Result<()> {
     let Some(spec) = &pod.spec else { return Ok(()) };
     let name = pod.name_any();
@@ -98,7 +100,7 @@ async fn set_status(pods: &Api<Pod>, pod: &Pod, status: Value) -> kube::Result<(
     pods.patch_status(&pod.name_any(), &PatchParams::default(), &Patch::Merge(patch)).await.map(drop)
 }
 
-/// Heeds scheduling gates, the node selector, and the affinity by which a DaemonSet names its Pod's Node.
+/// Respects scheduling gates, the node selector, and the affinity with which a DaemonSet names its Pod's Node.
 fn choose_node(spec: &PodSpec) -> Option<&'static str> {
     if spec.scheduling_gates.as_ref().is_some_and(|gates| !gates.is_empty()) {
         return None;

@@ -15,8 +15,8 @@
 //! # }
 //! ```
 //!
-//! A sandbox outlives the tokio runtime that started it, so tests can share one. Its processes and files go when it
-//! is dropped, or when this process ends in any way. It needs a Unix system.
+//! A sandbox outlives the tokio runtime that started it, so tests can share a sandbox. Its processes and files are
+//! removed when it is dropped, or when this process ends in any way. It needs a Unix system.
 
 mod access;
 mod audit;
@@ -85,7 +85,7 @@ impl Sandbox {
 
     /// Discards etcd's history for every cluster, so that reads at an older resourceVersion expire.
     ///
-    /// An API server still resumes watches from its own cache. [`Cluster::restart`] empties that.
+    /// An API server still resumes watches from its own watch cache. [`Cluster::restart`] empties that cache.
     pub async fn compact(&self) -> Result<(), Error> {
         self.etcd.compact().await
     }
@@ -97,7 +97,8 @@ impl Sandbox {
 
     /// Starts a process of your own that, like the servers, is killed when the sandbox ends.
     ///
-    /// It is outside the terminal's foreground process group: it gets no Ctrl-C and must not read the terminal.
+    /// The process is outside the terminal's foreground process group. So it gets no Ctrl-C, and must not read the
+    /// terminal.
     pub fn spawn(&self, command: &mut Command) -> Result<Child, Error> {
         self.host.spawn(command)
     }

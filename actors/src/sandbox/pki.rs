@@ -10,12 +10,12 @@ use rcgen::{
 
 use super::error::{Error, cannot};
 
-// Kubernetes reads a user's groups from repeated Organization attributes (OID 2.5.4.10), but rcgen keeps one attribute
-// of each type. So each group gets a stand-in OID of the same length, which is rewritten in the bytes that are signed
-// and in the finished certificate.
+// Kubernetes reads a user's groups from repeated Organization attributes (OID 2.5.4.10), but rcgen keeps only one
+// attribute of each type. So each group gets a placeholder OID of the same length. The placeholders are rewritten in
+// the bytes that are signed, and in the finished certificate.
 const ATTRIBUTE_PREFIX: [u8; 4] = [0x06, 0x03, 0x55, 0x04];
 const ORGANIZATION: u8 = 10;
-const STAND_INS: std::ops::Range<u8> = 64..128;
+const PLACEHOLDERS: std::ops::Range<u8> = 64..128;
 
 /// A certificate and its private key, in PEM.
 #[derive(Clone)]
@@ -24,12 +24,12 @@ pub(super) struct Identity {
     pub(super) key: String,
 }
 
-pub(super) struct Authority {
+pub(super) struct CertificateAuthority {
     issuer: Issuer<'static, GroupSigner>,
     der: Vec<u8>,
 }
 
-impl Authority {
+impl CertificateAuthority {
     pub(super) fn new(name: &str) -> Result<Self, Error> {
         let key = new_key()?;
         let mut params = CertificateParams::default();
@@ -48,7 +48,7 @@ impl Authority {
         pem(&self.der)
     }
 
-    /// For a server on loopback. It is valid for a client too, since etcd calls itself with it.
+    /// A certificate for a server on loopback. It is also valid for a client, since etcd uses it to connect to itself.
     pub(super) fn server(&self) -> Result<Identity, Error> {
         let names = ["127.0.0.1".to_owned(), "localhost".to_owned()];
         let mut params = CertificateParams::new(names).map_err(cannot("name a server"))?;
@@ -58,16 +58,16 @@ impl Authority {
     }
 
     pub(super) fn user(&self, name: &str, groups: &[&str]) -> Result<Identity, Error> {
-        if name.is_empty() || groups.len() > STAND_INS.len() {
+        if name.is_empty() || groups.len() > PLACEHOLDERS.len() {
             return Err(cannot("issue a certificate")(format!(
                 "a user needs a name and at most {} groups",
-                STAND_INS.len()
+                PLACEHOLDERS.len()
             )));
         }
         let mut params = CertificateParams::default();
         params.distinguished_name = subject(name);
-        for (group, stand_in) in groups.iter().zip(STAND_INS) {
-            params.distinguished_name.push(DnType::CustomDnType(vec![2, 5, 4, stand_in.into()]), *group);
+        for (group, placeholder) in groups.iter().zip(PLACEHOLDERS) {
+            params.distinguished_name.push(DnType::CustomDnType(vec![2, 5, 4, placeholder.into()]), *group);
         }
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
         self.issue(&params)
@@ -80,7 +80,7 @@ impl Authority {
     }
 }
 
-impl fmt::Debug for Authority {
+impl fmt::Debug for CertificateAuthority {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Authority").finish_non_exhaustive()
     }
@@ -105,7 +105,7 @@ fn pem(der: &[u8]) -> String {
 fn with_groups(der: &[u8]) -> Vec<u8> {
     let mut rewritten = der.to_vec();
     for at in memchr::memmem::find_iter(der, &ATTRIBUTE_PREFIX) {
-        if let Some(arc) = rewritten.get_mut(at + ATTRIBUTE_PREFIX.len()).filter(|arc| STAND_INS.contains(&**arc)) {
+        if let Some(arc) = rewritten.get_mut(at + ATTRIBUTE_PREFIX.len()).filter(|arc| PLACEHOLDERS.contains(&**arc)) {
             *arc = ORGANIZATION;
         }
     }

@@ -8,14 +8,15 @@ use std::{
 
 use super::error::{Error, cannot};
 
-/// Below the range from which systems number outgoing connections, so none of those takes a stopped server's port.
+/// These ports are below the ephemeral range, so that no outgoing connection takes the port of a stopped server.
 const PORTS: Range<u16> = 20_000..30_000;
 
 /// A TCP port that no other sandbox, in any process, will choose.
 #[derive(Debug)]
 pub(super) struct Port {
     addr: SocketAddr,
-    /// The UDP port of the same number is the lock: it does not hinder the server, and it ends with this process.
+    /// The UDP port of the same number serves as the lock. It does not hinder the server, and is released when this
+    /// process ends.
     _lock: UdpSocket,
 }
 

@@ -35,7 +35,8 @@ pub struct Relay {
     _task: DropGuard,
 }
 
-/// Connections are numbered as they are accepted, so a bound picks out those that were open at some moment.
+/// Connections are numbered in the order of acceptance. So "below this number" selects the connections that were open
+/// at some moment.
 #[derive(Debug, Default)]
 struct State {
     mode: Mode,
@@ -72,7 +73,10 @@ impl Relay {
 
     /// Closes the open connections, and each new one at once, until [`restore`](Self::restore).
     pub fn cut(&self) {
-        self.state.send_modify(|state| (state.mode, state.dropped_below) = (Mode::Cut, state.accepted));
+        self.state.send_modify(|state| {
+            state.mode = Mode::Cut;
+            state.dropped_below = state.accepted;
+        });
     }
 
     /// Delays all traffic, on open and new connections, until [`restore`](Self::restore). Nothing is lost.
@@ -107,7 +111,10 @@ impl Relay {
 async fn serve(listener: std::net::TcpListener, server: SocketAddr, state: watch::Sender<State>) {
     let listener = match TcpListener::from_std(listener) {
         Ok(listener) => listener,
-        Err(error) => return tracing::error!(%error, "a sandbox relay cannot listen"),
+        Err(error) => {
+            tracing::error!(%error, "a sandbox relay cannot listen");
+            return;
+        }
     };
     let mut connections = FuturesUnordered::new();
     loop {
@@ -121,6 +128,7 @@ async fn serve(listener: std::net::TcpListener, server: SocketAddr, state: watch
     }
 }
 
+/// Returns the number of a new connection, or `None` if the relay is cut.
 fn admit(state: &watch::Sender<State>) -> Option<u64> {
     let mut id = None;
     state.send_modify(|state| {

@@ -11,7 +11,7 @@ use super::{
     error::{Cause, Error},
     host::{Host, Server, write_file},
     kubelet,
-    pki::{Authority, new_key},
+    pki::{CertificateAuthority, new_key},
 };
 
 /// Paths are relative to the cluster's folder.
@@ -20,8 +20,8 @@ const API_SERVER_FLAGS: &[&str] = &[
     "--advertise-address=127.0.0.1",
     "--endpoint-reconciler-type=none",
     "--service-cluster-ip-range=10.96.0.0/16",
-    // Webhooks and aggregated APIs are then reached at their endpoints, which Pods here never have, and the server
-    // never dials a Service's address.
+    // With this flag, the server reaches webhooks and aggregated APIs through their endpoints, and never dials a
+    // Service's address. Pods here have no endpoints, so the server makes no connection.
     "--enable-aggregator-routing=true",
     "--tls-cert-file=server.crt",
     "--tls-private-key-file=server.key",
@@ -47,7 +47,7 @@ const CONTROLLER_MANAGER_FLAGS: &[&str] = &[
      pv-protection",
 ];
 
-/// Dropping it ends the processes, the API server last.
+/// Dropping this ends the processes, the API server last.
 #[derive(Debug)]
 pub(super) struct Servers {
     controllers: Option<(DropGuard, Server)>,
@@ -58,14 +58,15 @@ impl Servers {
     /// Writes the key for ServiceAccount tokens, which lasts as long as the cluster.
     pub(super) fn prepare(dir: &Path) -> Result<(), Error> {
         let key = new_key()?;
-        // The server takes the signing key and the public key each from the block that suits it.
+        // The file has both the private key and the public key, and each of the server's two flags reads the block that
+        // it needs.
         write_file(&dir.join("tokens.key"), &(key.serialize_pem() + &key.public_key_pem()))
     }
 
     pub(super) async fn start(
         host: &Host,
         dir: &Path,
-        authority: &Authority,
+        authority: &CertificateAuthority,
         admin: &Access,
         mut flags: Vec<String>,
     ) -> Result<Self, Error> {
@@ -96,8 +97,8 @@ impl Servers {
 
 /// The flags that depend on a cluster's options.
 pub(super) fn option_flags(controllers: bool, audit: bool) -> Vec<String> {
-    // ServiceAccount admission refuses Pods until a controller has made their account, and nothing here would lift
-    // the taint of a new Node. Only a controller removes the finalizer that protects a volume.
+    // ServiceAccount admission refuses a Pod until a controller has created its account. Nothing here would remove the
+    // taint of a new Node. Only a controller removes the finalizer that protects a volume.
     let mut disabled = "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition".to_owned();
     if !controllers {
         disabled.push_str(",StorageObjectInUseProtection");
@@ -106,7 +107,7 @@ pub(super) fn option_flags(controllers: bool, audit: bool) -> Vec<String> {
     audit_flags.iter().map(ToString::to_string).chain([disabled]).collect()
 }
 
-/// Ready, and with the objects that the server creates in the background.
+/// Succeeds if the server is ready, and has created the objects that it creates in the background.
 async fn is_serving(admin: &Access, client: &Client, ca: &str) -> Result<(), Cause> {
     admin.listening().await?;
     client.request_text(http::Request::get("/readyz").body(Vec::new())?).await?;

@@ -19,7 +19,7 @@ fn failing(check: &str) -> (&'static str, Reply) {
     (READYZ, (500, format!("[+]ping ok\n[-]{check} failed: reason withheld\nreadyz check failed\n")))
 }
 
-/// A server that expects just these requests, in this order.
+/// A server that expects exactly these requests, in this order.
 async fn expecting(script: &[(&'static str, Reply)]) -> Server {
     let mut script = Vec::from(script).into_iter();
     Server::start(move |target| match script.next() {

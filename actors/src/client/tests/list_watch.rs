@@ -1,7 +1,7 @@
 use serde_json::{Value, json};
 
 use super::{Reply, Server, ok, refused, status};
-use crate::client::{Change, ListWatch, RequestError, body::MAX_BYTES};
+use crate::client::{ListWatch, ListWatchEvent, RequestError, body::MAX_BYTES};
 
 fn item(name: &str, revision: u64) -> Value {
     json!({"metadata": {"name": name, "resourceVersion": revision.to_string()}})
@@ -32,31 +32,31 @@ impl Script {
         Self { server, list_watch: ListWatch::new("/things".into()) }
     }
 
-    /// Follows once, and returns what was reported and how it ended.
-    async fn follow(&mut self) -> (String, Result<(), RequestError>) {
+    /// Runs the list and watch once. Returns what was reported, and how the run ended.
+    async fn run(&mut self) -> (String, Result<(), RequestError>) {
         let mut seen = Vec::new();
-        let mut report = |change: Change| {
+        let mut report = |change: ListWatchEvent| {
             seen.push(match change {
-                Change::ListBegan => "[".to_owned(),
-                Change::ListEnded { revision } => format!("]{revision}"),
-                Change::Watching => "watching".to_owned(),
-                Change::Applied(metadata, _) => format!("+{}", metadata.name()),
-                Change::Deleted(metadata) => format!("-{}", metadata.name()),
+                ListWatchEvent::ListBegan => "[".to_owned(),
+                ListWatchEvent::ListEnded { revision } => format!("]{revision}"),
+                ListWatchEvent::Watching => "watching".to_owned(),
+                ListWatchEvent::Applied(metadata, _) => format!("+{}", metadata.name()),
+                ListWatchEvent::Deleted(metadata) => format!("-{}", metadata.name()),
             });
         };
-        let outcome = self.list_watch.follow(&self.server.connection, &mut report).await;
+        let outcome = self.list_watch.run(&self.server.connection, &mut report).await;
         (seen.join(" "), outcome)
     }
 
     async fn changes(&mut self) -> String {
-        let (seen, outcome) = self.follow().await;
+        let (seen, outcome) = self.run().await;
         outcome.unwrap();
         seen
     }
 
     fn requests(&self) -> Vec<String> {
         let describe = |target: &String| match (target.split_once("resourceVersion="), target.split_once("continue=")) {
-            (Some((_, position)), _) => format!("watch from {position}"),
+            (Some((_, resource_version)), _) => format!("watch from {resource_version}"),
             (_, Some((_, token))) => format!("page {token}"),
             _ if target.contains("sendInitialEvents=true") => "stream".to_owned(),
             _ => target.clone(),
@@ -91,7 +91,7 @@ async fn a_server_without_streaming_lists_is_listed_in_pages() {
 #[tokio::test]
 async fn a_refusal_of_the_resource_is_not_held_against_streaming_lists() {
     let mut script = Script::new([refused(403), events(&[end_of_list(1)])]).await;
-    assert_eq!(script.follow().await.1.unwrap_err().code(), Some(403));
+    assert_eq!(script.run().await.1.unwrap_err().code(), Some(403));
     assert_eq!(script.changes().await, "[ ]1 watching");
     assert_eq!(script.requests(), ["stream", "stream"]);
 }
@@ -106,12 +106,12 @@ async fn an_undecodable_object_is_skipped_alone() {
 }
 
 #[tokio::test]
-async fn an_expired_position_lists_again_at_once_but_only_once() {
+async fn an_expired_resource_version_lists_again_at_once_but_only_once() {
     for expired in [refused(410), events(&[("ERROR", status(410))])] {
         let relisted = events(&[("ADDED", item("a", 8)), end_of_list(9), ("ERROR", status(410))]);
         let mut script = Script::new([events(&[end_of_list(1)]), expired, relisted]).await;
         script.changes().await;
-        let (seen, outcome) = script.follow().await;
+        let (seen, outcome) = script.run().await;
         assert!(seen.ends_with("[ +a ]9 watching"), "{seen}");
         assert_eq!(outcome.unwrap_err().code(), Some(410));
         assert_eq!(script.requests(), ["stream", "watch from 1", "stream"]);
@@ -124,7 +124,7 @@ async fn a_list_that_breaks_off_never_ends_and_starts_over() {
     for second_page in [refused(410), cut_short, ok("<html>"), ok(json!({"metadata": {}}))] {
         let replies = [refused(400), page(&[item("a", 1)], 5, "next"), second_page, page(&[], 6, ""), events(&[])];
         let mut script = Script::new(replies).await;
-        let (seen, outcome) = script.follow().await;
+        let (seen, outcome) = script.run().await;
         assert!(outcome.is_err() && !seen.contains(']'), "{seen}");
         assert_eq!(script.changes().await, "[ ]6 watching");
         assert_eq!(script.requests(), ["stream", LIST, "page next", LIST, "watch from 6"]);
@@ -138,7 +138,7 @@ async fn an_oversized_line_or_item_is_refused() {
     let watched = vec![events(&[end_of_list(1), ("ADDED", item("a", 2)), ("ADDED", huge.clone())])];
     let listed = vec![refused(400), page(&[item("a", 2), huge], 3, "")];
     for replies in [watched, listed] {
-        let (seen, outcome) = Script::new(replies).await.follow().await;
+        let (seen, outcome) = Script::new(replies).await.run().await;
         assert!(seen.ends_with("+a") && matches!(outcome, Err(RequestError::Oversized)), "{seen} {outcome:?}");
     }
 }

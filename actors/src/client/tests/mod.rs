@@ -1,4 +1,4 @@
-//! The client against a scripted server, for the replies that a real one gives only on a bad day.
+//! Tests the client against a scripted server, for the failures that a real server rarely shows.
 
 mod denials;
 mod discovery;

@@ -6,11 +6,9 @@ use futures::{FutureExt, future::LocalBoxFuture};
 
 use super::{
     InProcessError, InProcessHub,
-    intent::{
-        Intent, {self},
-    },
-    journal::Journal,
-    ledger::Edit,
+    intent::{self, Intent},
+    state::WorkEdit,
+    write_through::WriteThrough,
 };
 use crate::{
     api::{MemberClusterStatus, WorkStatus},
@@ -23,11 +21,11 @@ use crate::{
     runtime::{Role, WriteFence, supervise_task},
 };
 
-const REMIND_EVERY: Duration = Duration::from_secs(30);
+const WARN_EVERY: Duration = Duration::from_secs(30);
 
 impl From<InProcessHub> for HubConfig {
     fn from(hub: InProcessHub) -> Self {
-        Self(Box::new(Tenancy { journal: hub.0, reserved: false }))
+        Self(Box::new(HubReservation { hub: hub.0, reserved: false }))
     }
 }
 
@@ -37,57 +35,62 @@ impl From<&InProcessHub> for HubConfig {
     }
 }
 
-/// One runtime's use of the hub, which is free for the next when this is dropped.
-struct Tenancy {
-    journal: Arc<Journal>,
+/// One runtime's exclusive use of the hub. When this is dropped, another runtime may use the hub.
+struct HubReservation {
+    hub: Arc<WriteThrough>,
     reserved: bool,
 }
 
-impl Drop for Tenancy {
+impl Drop for HubReservation {
     fn drop(&mut self) {
         if self.reserved {
-            self.journal.ledger.lock().detach();
+            self.hub.state.lock().detach();
         }
     }
 }
 
-impl Adapter for Tenancy {
+impl Adapter for HubReservation {
     fn reserve(&mut self) -> Result<(), &'static str> {
-        self.reserved = !std::mem::replace(&mut self.journal.ledger.lock().reserved, true);
-        self.reserved.then_some(()).ok_or("another runtime is using it; await that one's shutdown first")
+        let mut state = self.hub.state.lock();
+        if state.reserved {
+            return Err("another runtime is using it; await that one's shutdown first");
+        }
+        state.reserved = true;
+        self.reserved = true;
+        Ok(())
     }
 
     fn start(self: Box<Self>, runtime: Arc<RuntimeContext>) -> LocalBoxFuture<'static, Result<Started, ConnectError>> {
         let hub = Arc::new(InProcessAdapter {
-            journal: self.journal.clone(),
+            hub: self.hub.clone(),
             fence: runtime.leadership.fence(InProcessHub::NAMESPACE),
         });
         let restarts = runtime.metrics.restarts(Role::Hub);
-        self.journal.ledger.lock().attach(runtime);
-        let tenancy = Arc::new(*self);
-        let children = vec![supervise_task(restarts, "hub", move || remind(tenancy.clone()))];
+        self.hub.state.lock().attach(runtime);
+        let reservation = Arc::new(*self);
+        let children = vec![supervise_task(restarts, "hub", move || warn_until_submitted(reservation.clone()))];
         ready(Ok(Started { hub, children })).boxed_local()
     }
 }
 
-/// Holds the tenancy for as long as the runtime runs, and says so if Works are kept waiting.
-async fn remind(tenancy: Arc<Tenancy>) {
+/// Keeps the reservation until the runtime stops, and logs a warning while Works wait for `all_submitted`.
+async fn warn_until_submitted(reservation: Arc<HubReservation>) {
     loop {
-        tokio::time::sleep(REMIND_EVERY).await;
-        let ledger = tenancy.journal.ledger.lock();
-        if !ledger.all_submitted && !ledger.works.is_empty() {
+        tokio::time::sleep(WARN_EVERY).await;
+        let state = reservation.hub.state.lock();
+        if !state.all_submitted && !state.works.is_empty() {
             tracing::warn!("no Work runs until the host calls InProcessHub::all_submitted");
         }
     }
 }
 
 struct InProcessAdapter {
-    journal: Arc<Journal>,
+    hub: Arc<WriteThrough>,
     fence: WriteFence,
 }
 
-/// The actors take it that news of a change is on its way.
-fn overtaken() -> HubError {
+/// The error for a write that a later change has made pointless. On this error, an actor waits for its next wake-up.
+fn outdated_write() -> HubError {
     RequestError::NotLeading.into()
 }
 
@@ -95,17 +98,18 @@ impl InProcessAdapter {
     fn edit<'a>(
         &'a self,
         work: &'a WorkSource,
-        change: impl FnOnce(Intent) -> Edit + Send + 'static,
+        change: impl FnOnce(Intent) -> WorkEdit + Send + 'static,
     ) -> HubFuture<'a, u64> {
         let (uid, fence) = (work.meta.uid.clone(), self.fence.clone());
-        let edited = self.journal.edit(work.meta.key.name(), Some(fence.clone()), move |ledger, name| {
-            let entry = ledger.works.get(name).filter(|entry| entry.is(&uid) && fence.is_open());
-            Ok(change(entry.ok_or(InProcessError::WritesStopped)?.intent.clone()))
+        let edited = self.hub.edit(work.meta.key.name(), Some(fence.clone()), move |state, name| {
+            let entry = state.works.get(name).filter(|entry| entry.has_uid(&uid) && fence.is_open());
+            let entry = entry.ok_or(InProcessError::WritesStopped)?;
+            Ok(change(entry.intent.clone()))
         });
         Box::pin(edited.map(|edited| {
             edited.map_err(|error| match error {
                 InProcessError::Store(cause) => HubError::Store(cause),
-                _ => overtaken(),
+                _ => outdated_write(),
             })
         }))
     }
@@ -125,19 +129,19 @@ impl Hub for InProcessAdapter {
             let (inventory, status) = (intent::inventory(status.clone()), Packed::of(status));
             let store = |mut intent: Intent| {
                 intent.inventory = Some(inventory);
-                Edit::Put { intent: Box::new(intent), spec: None, status }
+                WorkEdit::Put { intent: Box::new(intent), spec: None, status }
             };
             self.edit(work, store).await
         }))
     }
 
-    /// There is no object to put an Event on, and the Work actor has logged the notice.
+    /// This hub has no object to attach an Event to. The Work actor has already logged the Event.
     fn announce<'a>(&'a self, _: &'a WorkSource, _: &'a EventRecord) -> HubFuture<'a, ()> {
         ready(Ok(())).boxed()
     }
 
     fn remove_finalizer<'a>(&'a self, work: &'a WorkSource) -> HubFuture<'a, ()> {
-        self.edit(work, |_| Edit::Remove).map(|removed| removed.map(drop)).boxed()
+        self.edit(work, |_| WorkEdit::Remove).map(|removed| removed.map(drop)).boxed()
     }
 
     fn write_member_status<'a>(
@@ -145,6 +149,6 @@ impl Hub for InProcessAdapter {
         member: &'a MemberSource,
         status: &'a MemberClusterStatus,
     ) -> HubFuture<'a, u64> {
-        ready(self.journal.ledger.lock().put_member_status(&member.meta, status).ok_or_else(overtaken)).boxed()
+        ready(self.hub.state.lock().put_member_status(&member.meta, status).ok_or_else(outdated_write)).boxed()
     }
 }

@@ -1,6 +1,6 @@
 use super::StoreError;
 
-/// Why an [`InProcessHub`](super::InProcessHub) refused a call. It holds no manifest or credential.
+/// Why an [`InProcessHub`](super::InProcessHub) refused a call. The error contains no manifest and no credential.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum InProcessError {
@@ -25,23 +25,23 @@ pub enum InProcessError {
     OtherMember {
         /// The Work's name.
         work: String,
-        /// The member that it has.
+        /// The Work's current member.
         member: String,
     },
-    /// The runtime's writes are stopped, or it is in standby or has shut down, so the store is left alone.
+    /// Nothing was stored, because the runtime's writes are stopped, or the runtime is in standby or has shut down.
     #[error("writes are stopped, so nothing can be stored")]
     WritesStopped,
     /// The store failed, panicked or took more than 30 seconds.
     #[error("the intent store failed")]
     Store(#[source] StoreError),
-    /// The store holds something under this name that this release did not write.
+    /// The store's record with this name is damaged, or comes from a newer release.
     #[error(
         "the intent store's record {0:?} is damaged or from a newer release; restore it, or remove it to disown the Work"
     )]
     Record(String),
 }
 
-/// With `.json` after it, a name still fits in a file name.
+/// A name of this length, with the suffix `.json`, still fits in a file name.
 const LONGEST_NAME: usize = 250;
 
 pub(super) fn check_name(name: &str) -> Result<(), InProcessError> {

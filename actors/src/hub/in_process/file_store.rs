@@ -1,11 +1,9 @@
+//! An [`IntentStore`] in a local folder.
+
 use std::{
     collections::BTreeMap,
-    fs::{
-        File, TryLockError, {self},
-    },
-    io::{
-        Write, {self},
-    },
+    fs::{self, File, TryLockError},
+    io::{self, Write},
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -20,8 +18,8 @@ const PENDING_FILE: &str = ".pending";
 
 /// A store in a folder of its own, with one file for each Work. A crash at any instant leaves each file whole.
 ///
-/// The folder is created on first use, and locked until the store is dropped. Saves take turns and each waits for the
-/// disk, so a host with thousands of busy Works is better served by its own database.
+/// The folder is created on first use, and is locked until the store is dropped. Saves run one at a time, and each
+/// waits for the disk. A host with thousands of busy Works should use its own database instead.
 #[derive(Debug)]
 pub struct FileStore(Arc<Mutex<Folder>>);
 
@@ -45,7 +43,7 @@ impl FileStore {
         &self,
         action: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,
     ) -> Result<T, StoreError> {
-        // The turn goes with the action, so that one whose caller gave up cannot overtake a later one.
+        // The blocking task owns the lock. So if the caller gives up, the next action still waits for this action.
         let mut folder = self.0.clone().lock_owned().await;
         let act = move || {
             let outcome = folder.lock().and_then(|()| action(&folder.path));
@@ -75,8 +73,10 @@ impl Folder {
 
 impl Drop for Folder {
     fn drop(&mut self) {
-        // Closing is not enough while a child process that is being started has a copy of the descriptor.
-        self.lock.iter().for_each(|file| drop(file.unlock()));
+        // Closing the file does not unlock it while a child process that is starting has a copy of the descriptor.
+        if let Some(file) = &self.lock {
+            file.unlock().ok();
+        }
     }
 }
 

@@ -1,3 +1,5 @@
+//! The settings of a member that the host adds.
+
 use std::{collections::BTreeMap, path::Path, sync::Arc};
 
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
@@ -26,7 +28,8 @@ impl From<kube::Config> for MemberConfig {
 }
 
 impl MemberConfig {
-    /// The current context of a kubeconfig file of your own. As with kubectl, it may run a plugin and read other files.
+    /// The current context of a kubeconfig file that you trust. As with kubectl, the file may run a plugin and refer to
+    /// other files.
     pub async fn from_file(path: impl AsRef<Path>) -> Result<Self, InProcessError> {
         let path = path.as_ref();
         let load = async {
@@ -34,14 +37,15 @@ impl MemberConfig {
         };
         load.await.map(Self::from).map_err(|error| {
             InProcessError::Kubeconfig(match error {
-                // The parser quotes the lines around a mistake, which can hold credentials.
+                // The parser's message quotes the lines around a mistake, and those lines can hold credentials.
                 KubeconfigError::Parse(_) => format!("{} is not a kubeconfig in YAML or JSON", path.display()),
                 error => format!("{}: {error}", path.display()),
             })
         })
     }
 
-    /// A kubeconfig that someone else wrote, as in a Secret. It may hold only an https server and inline credentials.
+    /// A kubeconfig that someone else wrote, for example in a Secret. It may hold only an https server and inline
+    /// credentials.
     pub fn from_kubeconfig(text: impl AsRef<[u8]>) -> Result<Self, InProcessError> {
         let config = read_kubeconfig(text.as_ref(), Allowances::default());
         config.map(Self::from).map_err(|error| InProcessError::Kubeconfig(error.to_string()))
@@ -53,7 +57,7 @@ impl MemberConfig {
         self
     }
 
-    /// Says that the credentials reach only these namespaces.
+    /// Limits the member to these namespaces. Works may have objects only there.
     pub fn namespaces(self, namespaces: impl IntoIterator<Item: Into<String>>) -> Self {
         Self { namespaces: namespaces.into_iter().map(Into::into).collect(), ..self }
     }
@@ -65,7 +69,7 @@ impl MemberConfig {
 
     pub(super) fn into_connection_spec(self) -> ConnectionSpec {
         let config = self.config;
-        // Its debug form has every setting, but hides the secrets.
+        // The `Debug` form of a config has every setting except the secrets, so those are added.
         let secrets = (serde_json::to_string(&config.auth_info).ok(), &config.headers);
         let fingerprint = fingerprint((format!("{config:?}"), secrets));
         ConnectionSpec {

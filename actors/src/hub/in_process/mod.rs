@@ -1,14 +1,15 @@
-//! The hub that is a value in the host's process, and needs no CRD.
+//! A hub inside the host's process, which needs no API server and no CRD. The host is the program that embeds the
+//! library.
 
 mod adapter;
 mod changes;
 mod error;
 mod file_store;
 mod intent;
-mod journal;
-mod ledger;
 mod member;
+mod state;
 mod store;
+mod write_through;
 
 use std::{sync::Arc, task::Poll};
 
@@ -22,11 +23,11 @@ pub use member::MemberConfig;
 pub use store::{IntentStore, MemoryStore, StoreError};
 
 use self::{
-    changes::Listener,
+    changes::StatusListener,
     error::check_name,
     intent::Intent,
-    journal::Journal,
-    ledger::{DeletionState, Edit, Entry, Ledger},
+    state::{DeletionState, HubState, WorkEdit, WorkEntry},
+    write_through::WriteThrough,
 };
 use crate::{
     api::{MemberClusterStatus, WorkSpec, WorkStatus},
@@ -34,11 +35,14 @@ use crate::{
     rules::manifest::{Manifest, Spec},
 };
 
-/// A hub with no API server and no CRDs: the host gives it members and Works as values. Clones are the same hub.
+/// A hub with no API server and no CRDs. Your program, the host, passes it members and Works as values. Clones refer to
+/// the same hub.
 ///
 /// Each time that the host starts, it adds its members, submits every Work that it wants, and calls
-/// [`all_submitted`](Self::all_submitted). No Work runs before that call. Every method works before and while a
-/// runtime serves the hub. After its shutdown, nothing is stored until another runtime serves the hub.
+/// [`all_submitted`](Self::all_submitted). No Work runs before that call.
+///
+/// Every method works before a runtime serves the hub, and while it does. After that runtime has shut down, nothing is
+/// stored until another runtime serves the hub.
 ///
 /// ```no_run
 /// use fleetcast_actors::api::{WorkSpec, WorkTemplate, conditions::READY};
@@ -57,39 +61,40 @@ use crate::{
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]
-pub struct InProcessHub(Arc<Journal>);
+pub struct InProcessHub(Arc<WriteThrough>);
 
 impl InProcessHub {
-    /// The hub namespace of all its members and Works, as owner marks, metrics and [`Fleet::lead`](crate::Fleet::lead)
-    /// have it.
+    /// The hub namespace of all members and Works of this hub. Owner marks and metrics show it, and
+    /// [`Fleet::lead`](crate::Fleet::lead) takes it.
     pub const NAMESPACE: &str = "default";
 
     /// Reads what an earlier run left in `store`. The tokio runtime that calls this must outlive the hub.
     pub async fn open(store: impl IntentStore) -> Result<Self, InProcessError> {
-        Ok(Self(Arc::new(Journal::open(store).await?)))
+        Ok(Self(Arc::new(WriteThrough::open(store).await?)))
     }
 
-    /// Adds a member, or replaces its settings. It reconnects only if they have changed.
+    /// Adds a member, or replaces its settings. The member reconnects only if the settings have changed.
     pub fn add_member(&self, name: &str, config: impl Into<MemberConfig>) -> Result<(), InProcessError> {
         check_name(name)?;
         let config = config.into();
-        self.0.ledger.lock().put_member(name, config);
+        self.0.state.lock().put_member(name, config);
         Ok(())
     }
 
-    /// Disconnects from a member, if there is one of this name, and deletes nothing. Its Works wait for its return.
+    /// Disconnects from the member, if it exists. Nothing is deleted. The member's Works wait until it is added again.
     pub fn remove_member(&self, name: &str) {
-        self.0.ledger.lock().remove_member(name);
+        self.0.state.lock().remove_member(name);
     }
 
-    /// Whether the member answers, and if not why. It is `None` until a runtime has tried it.
+    /// Whether the member answers, and if not, why not. It is `None` until a runtime has tried to connect.
     pub fn member_status(&self, name: &str) -> Option<MemberClusterStatus> {
-        self.0.ledger.lock().members.get(name)?.meta.status()
+        self.0.state.lock().members.get(name)?.meta.status()
     }
 
-    /// Creates or replaces a Work, and returns once the store has it. A suspended Work stays suspended.
+    /// Creates or replaces a Work, and returns once the Work is stored. A suspended Work stays suspended.
     ///
-    /// The same spec again writes nothing, so call it on every reconcile. After an error, the Work's objects are kept.
+    /// Submitting the same spec again writes nothing, so you can call this on every reconcile. If this fails, the
+    /// Work's objects are kept.
     pub async fn submit(&self, work: &str, spec: WorkSpec) -> Result<(), InProcessError> {
         self.put(work, spec, false).await
     }
@@ -102,11 +107,11 @@ impl InProcessHub {
     /// Lets the Works run, and deletes each Work of an earlier run that has not been submitted since the hub was opened.
     /// Only the first call has an effect.
     pub fn all_submitted(&self) {
-        self.0.ledger.lock().complete();
+        self.0.state.lock().finish_submitting();
     }
 
-    /// Stops the Work's workloads until [`resume`](Self::resume), across restarts too. Its condition `Suspended` is true
-    /// once they have stopped.
+    /// Stops the Work's workloads until [`resume`](Self::resume), even across restarts. The Work's condition
+    /// `Suspended` is true once the workloads have stopped.
     pub async fn suspend(&self, work: &str) -> Result<(), InProcessError> {
         self.set_suspended(work, true).await
     }
@@ -118,19 +123,19 @@ impl InProcessHub {
 
     /// Begins to remove the Work and its objects, if it exists. [`wait_deleted`](Self::wait_deleted) awaits the end.
     pub fn delete(&self, work: &str) {
-        self.0.ledger.lock().doom(work, DeletionState::Deleted);
+        self.0.state.lock().mark_deleted(work, DeletionState::Deleted);
     }
 
-    /// Like [`delete`](Self::delete), but leaves the objects as they are. It is for a member that has gone for good.
+    /// Like [`delete`](Self::delete), but leaves the objects as they are. Use this for a member that has gone for good.
     ///
-    /// It returns once the store has the decision, so that a restart cannot turn it into a deletion.
+    /// This returns once the request is stored, so that a restart cannot turn the request into a deletion.
     pub async fn abandon(&self, work: &str) -> Result<(), InProcessError> {
         // Even if the store fails, the host does not want the objects deleted.
-        self.0.ledger.lock().unclaimed.remove(work);
-        let decide = |ledger: &Ledger, work: &str| {
-            let mut intent = ledger.entry(work)?.intent.clone();
+        self.0.state.lock().not_resubmitted.remove(work);
+        let decide = |state: &HubState, work: &str| {
+            let mut intent = state.entry(work)?.intent.clone();
             intent.abandoned = true;
-            Ok(Edit::Abandon(Box::new(intent)))
+            Ok(WorkEdit::Abandon(Box::new(intent)))
         };
         match self.edit(work, decide).await {
             Err(InProcessError::NotFound(_)) => Ok(()),
@@ -138,19 +143,20 @@ impl InProcessHub {
         }
     }
 
-    /// The names of all Works in order, with those that are being deleted and those of an earlier run.
+    /// The sorted names of all Works, including Works that are being deleted and Works from an earlier run.
     pub fn works(&self) -> Vec<String> {
-        self.0.ledger.lock().works.keys().cloned().collect()
+        self.0.state.lock().works.keys().cloned().collect()
     }
 
     /// The Work's status, if the runtime has reported since the last change of its spec, suspension or deletion.
     pub fn status(&self, work: &str) -> Option<WorkStatus> {
-        self.0.ledger.lock().works.get(work)?.current_status()
+        self.0.state.lock().works.get(work)?.current_status()
     }
 
     /// Waits until a [condition](crate::api::conditions) is true in the Work's [`status`](Self::status).
     ///
-    /// Failures are retried for ever, so it returns an error only if the Work has gone. Put a timeout around it.
+    /// Failures are retried for ever, so this returns an error only if the Work has gone. Put a timeout around the
+    /// call.
     pub async fn wait_for(&self, work: &str, condition: &str) -> Result<WorkStatus, InProcessError> {
         self.wait_until(work, |status| status.is_true(condition)).await
     }
@@ -161,7 +167,7 @@ impl InProcessHub {
         work: &str,
         mut accept: impl FnMut(&WorkStatus) -> bool,
     ) -> Result<WorkStatus, InProcessError> {
-        let mut changes = self.0.ledger.lock().entry(work)?.changed.subscribe();
+        let mut changes = self.0.state.lock().entry(work)?.changed.subscribe();
         loop {
             if let Some(status) = self.status(work).filter(&mut accept) {
                 return Ok(status);
@@ -175,17 +181,21 @@ impl InProcessHub {
         self.wait_until(work, |_| false).await.ok();
     }
 
-    /// Each Work's current [`status`](Self::status), then each new one, and each Work's end. The stream never ends.
+    /// An endless stream of each Work's current [`status`](Self::status), then of each new status and each deletion.
     ///
-    /// A slow reader gets only the latest of each Work, and stalls nobody.
+    /// A slow reader gets only the latest status of each Work, and delays nothing else.
     pub fn status_changes(&self) -> impl Stream<Item = StatusChange> + Send + Sync + Unpin + use<> {
-        let (journal, listener) = (self.0.clone(), Arc::new(Mutex::new(Listener::default())));
-        let mut ledger = self.0.ledger.lock();
-        ledger.works.keys().for_each(|work| listener.lock().note(work, true));
-        ledger.listeners.push(Arc::downgrade(&listener));
+        let listener = Arc::new(Mutex::new(StatusListener::default()));
+        let mut state = self.0.state.lock();
+        for work in state.works.keys() {
+            listener.lock().note_status(work);
+        }
+        state.listeners.push(Arc::downgrade(&listener));
+        let hub = self.0.clone();
         futures::stream::poll_fn(move |context| {
-            let (ledger, mut listener) = (journal.ledger.lock(), listener.lock());
-            let change = listener.next(|work| ledger.works.get(work).map(Entry::current_status));
+            let state = hub.state.lock();
+            let mut listener = listener.lock();
+            let change = listener.next(|work| state.look_up_status(work));
             listener.reader = change.is_none().then(|| context.waker().clone());
             change.map_or(Poll::Pending, |change| Poll::Ready(Some(change)))
         })
@@ -194,33 +204,39 @@ impl InProcessHub {
     async fn put(&self, work: &str, spec: WorkSpec, suspend: bool) -> Result<(), InProcessError> {
         check_name(work)?;
         // Even if this spec is refused, the host still wants the Work.
-        self.0.ledger.lock().unclaimed.remove(work);
-        let (parsed, hash) = (parse(&spec)?, intent::hash(&spec));
+        self.0.state.lock().not_resubmitted.remove(work);
+        let parsed = parse(&spec)?;
+        let hash = intent::hash(&spec);
         let member = spec.cluster;
-        let decide = move |ledger: &Ledger, work: &str| {
-            let old = ledger.works.get(work);
+        let decide = move |state: &HubState, work: &str| {
+            let old = state.works.get(work);
             let mut intent = old.map_or_else(|| Intent::new(&member), |old| old.intent.clone());
-            if old.is_some_and(|old| old.deletion_state != DeletionState::Kept) {
+            if old.is_some_and(|old| old.deletion_state != DeletionState::NotDeleted) {
                 return Err(InProcessError::Deleting(work.to_owned()));
             }
             if intent.member != member {
                 return Err(InProcessError::OtherMember { work: work.to_owned(), member: intent.member });
             }
             let edited = intent.spec_hash != hash;
-            intent.generation = intent.generation.saturating_add((edited || suspend && !intent.suspended).into());
+            if edited || suspend && !intent.suspended {
+                intent.generation = intent.generation.saturating_add(1);
+            }
             intent.suspended |= suspend;
             intent.abandoned = false;
-            (intent.spec_hash, intent.on_delete) = (hash, parsed.on_delete);
-            let spec = (edited || !old.is_some_and(Entry::has_spec)).then(|| Arc::new(parsed));
-            Ok(Edit::Put { intent: Box::new(intent), spec, status: None })
+            intent.spec_hash = hash;
+            intent.on_delete = parsed.on_delete;
+            let spec = (edited || !old.is_some_and(WorkEntry::has_spec)).then(|| Arc::new(parsed));
+            Ok(WorkEdit::Put { intent: Box::new(intent), spec, status: None })
         };
         self.edit(work, decide).await
     }
 
     async fn set_suspended(&self, work: &str, suspended: bool) -> Result<(), InProcessError> {
-        let decide = move |ledger: &Ledger, work: &str| {
-            let mut intent = ledger.entry(work)?.intent.clone();
-            intent.generation = intent.generation.saturating_add((intent.suspended != suspended).into());
+        let decide = move |state: &HubState, work: &str| {
+            let mut intent = state.entry(work)?.intent.clone();
+            if intent.suspended != suspended {
+                intent.generation = intent.generation.saturating_add(1);
+            }
             intent.suspended = suspended;
             Ok(intent.into())
         };
@@ -230,14 +246,14 @@ impl InProcessHub {
     async fn edit(
         &self,
         work: &str,
-        decide: impl FnOnce(&Ledger, &str) -> Result<Edit, InProcessError> + Send + 'static,
+        decide: impl FnOnce(&HubState, &str) -> Result<WorkEdit, InProcessError> + Send + 'static,
     ) -> Result<(), InProcessError> {
-        let fence = self.0.ledger.lock().fence();
+        let fence = self.0.state.lock().fence();
         self.0.edit(work, fence, decide).await.map(drop)
     }
 }
 
-/// Refuses what a CRD's schema would. A bad manifest is not refused: it fails alone, in the status.
+/// Refuses what the CRD's schema would refuse. An invalid manifest is accepted here, and fails by itself in the status.
 fn parse(WorkSpec { cluster, template }: &WorkSpec) -> Result<Spec, InProcessError> {
     check_name(cluster)?;
     let refuse = |why: &str| Err(InProcessError::Spec(why.to_owned()));

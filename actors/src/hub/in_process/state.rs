@@ -1,4 +1,4 @@
-//! The hub's Works and members in memory, which it passes on to the runtime that it serves.
+//! The hub's Works and members in memory. Each change is passed on to the hub cache of the attached runtime.
 
 use std::{
     collections::{BTreeMap, HashSet},
@@ -8,7 +8,11 @@ use std::{
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use super::{InProcessError, InProcessHub, MemberConfig, changes::Listener, intent::Intent};
+use super::{
+    InProcessError, InProcessHub, MemberConfig,
+    changes::{StatusListener, StatusLookup},
+    intent::Intent,
+};
 use crate::{
     api::{MemberClusterStatus, WorkStatus, WorkTemplate},
     context::RuntimeContext,
@@ -18,29 +22,30 @@ use crate::{
     runtime::WriteFence,
 };
 
+/// A Work only moves down this list.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum DeletionState {
-    Kept,
+    NotDeleted,
     Deleted,
     Abandoned,
 }
 
-pub(super) struct Entry {
+pub(super) struct WorkEntry {
     uid: u64,
     revision: u64,
-    /// What the store holds, unless `in_doubt`.
+    /// Equal to the store's record, unless `save_is_uncertain`.
     pub intent: Intent,
-    /// A save has failed, and may have been made all the same.
-    pub in_doubt: bool,
+    /// A save is running or has failed, so the store may have either the old record or the new record.
+    pub save_is_uncertain: bool,
     spec: Arc<Spec>,
     pub deletion_state: DeletionState,
-    /// What the current runtime last reported, as JSON.
+    /// The last status that the current runtime reported.
     status: Option<Packed>,
-    /// Rings at each change, and closes when the Work has gone.
+    /// Signals each change. The channel closes when the Work has gone.
     pub changed: watch::Sender<()>,
 }
 
-impl Entry {
+impl WorkEntry {
     fn new(uid: u64, intent: Intent) -> Self {
         let template = WorkTemplate { on_delete: intent.on_delete, ..WorkTemplate::default() };
         let spec = Spec::new(&template, Err("the host has not submitted the Work since it started".into()));
@@ -50,23 +55,25 @@ impl Entry {
             uid,
             revision: uid,
             intent,
-            in_doubt: false,
+            save_is_uncertain: false,
             spec,
-            deletion_state: DeletionState::Kept,
+            deletion_state: DeletionState::NotDeleted,
             status: None,
             changed,
         }
     }
 
     fn generation(&self) -> i64 {
-        self.intent.generation.saturating_add((self.deletion_state != DeletionState::Kept).into())
+        // As on an API server, a deletion raises the generation.
+        let is_deleted = self.deletion_state != DeletionState::NotDeleted;
+        self.intent.generation.saturating_add(is_deleted.into())
     }
 
     pub fn has_spec(&self) -> bool {
         self.spec.manifests.is_ok()
     }
 
-    pub fn is(&self, uid: &str) -> bool {
+    pub fn has_uid(&self, uid: &str) -> bool {
         uid.parse() == Ok(self.uid)
     }
 
@@ -76,15 +83,15 @@ impl Entry {
     }
 
     fn source(&self, name: &str) -> WorkSource {
-        let recalled = || Packed::of(self.intent.inventory.as_ref()?);
-        let deleting = self.deletion_state != DeletionState::Kept;
+        let stored_inventory = || Packed::of(self.intent.inventory.as_ref()?);
+        let deleting = self.deletion_state != DeletionState::NotDeleted;
         let meta = ResourceMeta {
             revision: self.revision,
             generation: self.generation(),
             deleting,
-            // One that has created nothing need not wait for its member.
+            // If the Work has created nothing, its deletion need not wait for the member.
             abandoned: self.deletion_state == DeletionState::Abandoned || deleting && self.intent.kinds.is_empty(),
-            status: self.status.clone().or_else(recalled),
+            status: self.status.clone().or_else(stored_inventory),
             ..ResourceMeta::with_finalizer(key(name), self.uid)
         };
         WorkSource {
@@ -102,49 +109,50 @@ fn key(name: &str) -> Key {
     Key::new(InProcessHub::NAMESPACE, name)
 }
 
-/// A change to one Work, which takes effect once the store has `intent`.
-pub(super) enum Edit {
+/// A change to one Work. The change takes effect once it is stored.
+pub(super) enum WorkEdit {
     Put { intent: Box<Intent>, spec: Option<Arc<Spec>>, status: Option<Packed> },
     Abandon(Box<Intent>),
     Remove,
 }
 
-impl From<Intent> for Edit {
+impl From<Intent> for WorkEdit {
     fn from(intent: Intent) -> Self {
         Self::Put { intent: Box::new(intent), spec: None, status: None }
     }
 }
 
 #[derive(Default)]
-pub(super) struct Ledger {
-    pub works: BTreeMap<String, Entry>,
+pub(super) struct HubState {
+    pub works: BTreeMap<String, WorkEntry>,
     pub members: BTreeMap<String, MemberSource>,
-    /// The Works from the store that the host has not named yet.
-    pub unclaimed: HashSet<String>,
-    /// Until the host has submitted all its Works, the runtime hears of none.
+    /// The Works from an earlier run that the host has not submitted or abandoned since.
+    pub not_resubmitted: HashSet<String>,
+    /// Until this is true, no Work is passed to the runtime.
     pub all_submitted: bool,
-    /// A runtime has this hub, or is about to.
+    /// A runtime serves this hub, or is about to.
     pub reserved: bool,
     runtime: Option<Arc<RuntimeContext>>,
-    /// Of the last runtime. It stays closed after that has stopped, since the store may be another leader's by then.
+    /// The fence of the latest runtime. After that runtime has stopped, the closed fence stays here, since another
+    /// leader may be using the store by then.
     fence: Option<WriteFence>,
-    /// Gives revisions and UIDs.
+    /// The source of revisions and UIDs.
     counter: u64,
-    pub listeners: Vec<Weak<Mutex<Listener>>>,
+    pub listeners: Vec<Weak<Mutex<StatusListener>>>,
 }
 
-impl Ledger {
-    pub fn recall(records: BTreeMap<String, String>) -> Result<Self, InProcessError> {
-        let mut ledger = Self::default();
-        for (name, meta) in records {
-            let entry = Entry::new(ledger.count(), Intent::decode(&name, &meta)?);
-            ledger.unclaimed.insert(name.clone());
-            ledger.works.insert(name, entry);
+impl HubState {
+    pub fn from_records(records: BTreeMap<String, String>) -> Result<Self, InProcessError> {
+        let mut state = Self::default();
+        for (name, record) in records {
+            let entry = WorkEntry::new(state.next_number(), Intent::decode(&name, &record)?);
+            state.not_resubmitted.insert(name.clone());
+            state.works.insert(name, entry);
         }
-        Ok(ledger)
+        Ok(state)
     }
 
-    fn count(&mut self) -> u64 {
+    fn next_number(&mut self) -> u64 {
         self.counter += 1;
         self.counter
     }
@@ -153,44 +161,53 @@ impl Ledger {
         self.fence.clone()
     }
 
-    pub fn entry(&self, name: &str) -> Result<&Entry, InProcessError> {
+    pub fn entry(&self, name: &str) -> Result<&WorkEntry, InProcessError> {
         self.works.get(name).ok_or_else(|| InProcessError::NotFound(name.to_owned()))
+    }
+
+    pub fn look_up_status(&self, name: &str) -> StatusLookup {
+        let Some(entry) = self.works.get(name) else { return StatusLookup::WorkGone };
+        entry.current_status().map_or(StatusLookup::Outdated, StatusLookup::Current)
     }
 
     pub fn attach(&mut self, runtime: Arc<RuntimeContext>) {
         self.members.values().for_each(|member| runtime.hub_cache.put_member(member.clone()));
-        // Subscriptions need not wait for the Works, which the host may be working out from them.
+        // Subscriptions must not wait for the Works, since the host may derive its Works from what the subscriptions
+        // show.
         runtime.hub_cache.set_synced(InProcessHub::NAMESPACE, false);
         self.fence = Some(runtime.leadership.fence(InProcessHub::NAMESPACE));
         self.runtime = Some(runtime);
         self.publish_all();
     }
 
-    /// What a runtime reported does not outlast it, since nothing keeps it true.
+    /// Forgets the statuses too, since nothing keeps them current without a runtime.
     pub fn detach(&mut self) {
-        (self.runtime, self.reserved) = (None, false);
+        self.runtime = None;
+        self.reserved = false;
         self.works.values_mut().for_each(|entry| entry.status = None);
         self.members.values_mut().for_each(|member| member.meta.status = None);
     }
 
-    pub fn complete(&mut self) {
+    /// Deletes the Works of an earlier run that were not submitted again, and lets all Works run.
+    pub fn finish_submitting(&mut self) {
         if !self.all_submitted {
-            for name in std::mem::take(&mut self.unclaimed) {
+            for name in std::mem::take(&mut self.not_resubmitted) {
                 let abandoned = self.works.get(&name).is_some_and(|entry| entry.intent.abandoned);
-                self.doom(&name, if abandoned { DeletionState::Abandoned } else { DeletionState::Deleted });
+                self.mark_deleted(&name, if abandoned { DeletionState::Abandoned } else { DeletionState::Deleted });
             }
             self.all_submitted = true;
             self.publish_all();
         }
     }
 
-    fn core_for_works(&self) -> Option<&RuntimeContext> {
+    fn runtime_for_works(&self) -> Option<&RuntimeContext> {
         self.runtime.as_deref().filter(|_| self.all_submitted)
     }
 
     fn publish_all(&self) {
-        let Some(runtime) = self.core_for_works() else { return };
-        // Each is first announced as loading, so that none removes an object that a later one lists.
+        let Some(runtime) = self.runtime_for_works() else { return };
+        // First publish every Work as loading. Otherwise a Work could prune an object that a Work later in the loop
+        // lists.
         for loading in [true, false] {
             for (name, entry) in &self.works {
                 runtime.hub_cache.put_work(WorkSource { loading, ..entry.source(name) });
@@ -199,14 +216,14 @@ impl Ledger {
         runtime.hub_cache.set_synced(InProcessHub::NAMESPACE, true);
     }
 
-    /// Passes a change on, and returns its revision.
+    /// Passes a change on to the runtime and to waiting callers. Returns the Work's new revision.
     fn publish(&mut self, name: &str) -> u64 {
-        let revision = self.count();
+        let revision = self.next_number();
         if let Some(entry) = self.works.get_mut(name) {
             entry.revision = revision;
             entry.changed.send_replace(());
         }
-        match (self.core_for_works(), self.works.get(name)) {
+        match (self.runtime_for_works(), self.works.get(name)) {
             (Some(runtime), Some(entry)) => runtime.hub_cache.put_work(entry.source(name)),
             (Some(runtime), None) => runtime.hub_cache.remove_work(&key(name)),
             (None, _) => {}
@@ -214,40 +231,46 @@ impl Ledger {
         revision
     }
 
-    fn tell_listeners(&mut self, name: &str, exists: bool) {
-        self.listeners.retain(|listener| listener.upgrade().map(|found| found.lock().note(name, exists)).is_some());
+    fn tell_listeners(&mut self, tell: impl Fn(&mut StatusListener)) {
+        self.listeners.retain(|listener| {
+            let Some(listener) = listener.upgrade() else { return false };
+            tell(&mut listener.lock());
+            true
+        });
     }
 
-    pub fn doom(&mut self, name: &str, deletion_state: DeletionState) {
+    pub fn mark_deleted(&mut self, name: &str, deletion_state: DeletionState) {
         if let Some(entry) = self.works.get_mut(name).filter(|entry| entry.deletion_state < deletion_state) {
             entry.deletion_state = deletion_state;
             self.publish(name);
         }
     }
 
-    /// Returns the Work's revision.
-    pub fn commit(&mut self, name: &str, edit: Edit) -> u64 {
-        if let Edit::Abandon(intent) = edit {
-            self.commit(name, Edit::Put { intent, spec: None, status: None });
-            self.doom(name, DeletionState::Abandoned);
+    /// Applies an edit that has been stored. Returns the Work's revision.
+    pub fn commit(&mut self, name: &str, edit: WorkEdit) -> u64 {
+        if let WorkEdit::Abandon(intent) = edit {
+            self.commit(name, WorkEdit::Put { intent, spec: None, status: None });
+            self.mark_deleted(name, DeletionState::Abandoned);
             return self.counter;
         }
-        let Edit::Put { intent, spec, status } = edit else {
+        let WorkEdit::Put { intent, spec, status } = edit else {
             self.works.remove(name);
-            self.tell_listeners(name, false);
+            self.tell_listeners(|listener| listener.note_removal(name));
             return self.publish(name);
         };
-        let uid = self.count();
-        let entry = self.works.entry(name.to_owned()).or_insert_with(|| Entry::new(uid, (*intent).clone()));
-        entry.in_doubt = false;
+        let uid = self.next_number();
+        let entry = self.works.entry(name.to_owned()).or_insert_with(|| WorkEntry::new(uid, (*intent).clone()));
+        entry.save_is_uncertain = false;
         if entry.intent == *intent && spec.is_none() && status.is_none() {
             return entry.revision;
         }
         entry.intent = *intent;
-        entry.spec = spec.unwrap_or_else(|| entry.spec.clone());
+        if let Some(spec) = spec {
+            entry.spec = spec;
+        }
         if status.is_some() {
             entry.status = status;
-            self.tell_listeners(name, true);
+            self.tell_listeners(|listener| listener.note_status(name));
         }
         self.publish(name)
     }
@@ -257,12 +280,12 @@ impl Ledger {
         let meta = match self.members.get(name) {
             Some(old) if old.connection_spec == connection_spec => old.meta.clone(),
             Some(old) => ResourceMeta { generation: old.meta.generation + 1, status: None, ..old.meta.clone() },
-            None => ResourceMeta::with_finalizer(key(name), self.count()),
+            None => ResourceMeta::with_finalizer(key(name), self.next_number()),
         };
         self.publish_member(MemberSource { meta, labels, connection_spec });
     }
 
-    /// Returns its revision, or `None` if the member is no longer the one that the status is about.
+    /// Returns the member's new revision. Returns `None` if the member's UID or generation no longer matches `about`.
     pub fn put_member_status(&mut self, about: &ResourceMeta, status: &MemberClusterStatus) -> Option<u64> {
         let is_same = |now: &&MemberSource| now.meta.uid == about.uid && now.meta.generation == about.generation;
         let mut member = self.members.get(about.key.name()).filter(is_same)?.clone();
@@ -271,14 +294,18 @@ impl Ledger {
     }
 
     fn publish_member(&mut self, mut member: MemberSource) -> u64 {
-        member.meta.revision = self.count();
-        self.runtime.iter().for_each(|runtime| runtime.hub_cache.put_member(member.clone()));
+        member.meta.revision = self.next_number();
+        if let Some(runtime) = &self.runtime {
+            runtime.hub_cache.put_member(member.clone());
+        }
         self.members.insert(member.meta.key.name().to_owned(), member);
         self.counter
     }
 
     pub fn remove_member(&mut self, name: &str) {
         self.members.remove(name);
-        self.runtime.iter().for_each(|runtime| runtime.hub_cache.remove_member(&key(name)));
+        if let Some(runtime) = &self.runtime {
+            runtime.hub_cache.remove_member(&key(name));
+        }
     }
 }

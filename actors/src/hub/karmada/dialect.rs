@@ -1,4 +1,4 @@
-//! How Karmada treats a member object, where that is not how a native Work does.
+//! The ways in which Karmada treats a member object differently from a native Work.
 
 use std::sync::Arc;
 
@@ -28,7 +28,7 @@ const RETAIN_REPLICAS: &str = "resourcetemplate.karmada.io/retain-replicas";
 pub(super) struct KarmadaDialect(pub Arc<Interpreters>);
 
 impl HubDialect for KarmadaDialect {
-    /// Karmada names no field manager, so the server takes its programs' names.
+    /// Karmada sets no field manager, so the API server uses the names of Karmada's programs.
     fn predecessors(&self) -> &[&str] {
         &["karmada-controller-manager", "karmada-agent"]
     }
@@ -46,7 +46,8 @@ impl HubDialect for KarmadaDialect {
     }
 
     fn skip_update(&self, kind: &Kind, desired: &Desired, ours: Option<&Live>) -> Option<SkippedUpdate> {
-        let why = self.0.hold(kind, Kind::of(desired.body["apiVersion"].as_str()?, "").1)?;
+        let (_, version) = Kind::of(desired.body["apiVersion"].as_str()?, "");
+        let why = self.0.reason_to_withhold(kind, version)?;
         let delivered = ours.is_some_and(|live| was_delivered(desired, live));
         Some(if delivered { SkippedUpdate::AlreadyDelivered } else { SkippedUpdate::Withheld(why) })
     }
@@ -78,8 +79,10 @@ impl HubDialect for KarmadaDialect {
     }
 }
 
-/// Whether this manifest is the one that was written last. A difference may be a retained value, so it counts only
-/// where neither our hash nor the template's generation can tell.
+/// Whether this manifest is the last that was written to the object.
+///
+/// A field that differs may be a value that Karmada retained. So the fields are compared only if neither our hash nor
+/// the template's generation is available.
 fn was_delivered(desired: &Desired, live: &Live) -> bool {
     if let Some(hash) = KarmadaMarks.hash(&live.object).filter(|_| !live.has_predecessor_entry) {
         return hash == desired.hash;

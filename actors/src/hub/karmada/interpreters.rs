@@ -1,4 +1,5 @@
-//! Which kinds have a Lua or webhook interpreter for retention, status or health. We run none of them.
+//! Tracks which kinds have a Lua or webhook interpreter for retention, status or health. Fleetcast runs none of these
+//! interpreters.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -30,7 +31,7 @@ const BUNDLED: [(&str, &str, &[&str]); 14] = [
     ("sparkoperator.k8s.io", "v1beta2", &["SparkApplication"]),
 ];
 
-/// As in a webhook configuration, where `*` stands for all.
+/// A rule as a webhook configuration has it. `*` matches anything.
 #[derive(Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Rule {
@@ -53,7 +54,8 @@ impl Rule {
 }
 
 const RETAIN: &str = "Retain";
-/// The operations that were the execution layer's, each with its field in a customization. Karmada still runs the rest.
+/// The operations of the controllers that Fleetcast replaces, each with its field in a customization. Karmada still
+/// runs the other operations.
 const OPERATIONS: [(&str, &str); 3] =
     [(RETAIN, "retention"), ("InterpretStatus", "statusReflection"), ("InterpretHealth", "healthInterpretation")];
 
@@ -76,7 +78,7 @@ fn rules(object: &Value) -> Vec<Rule> {
 }
 
 pub(super) struct Interpreters {
-    /// By the kind and name of the resource that holds them.
+    /// By source, which is the kind and name of the hub resource that has the rules.
     rules: RwLock<BTreeMap<String, Vec<Rule>>>,
     /// The kinds that are updated in spite of a retain rule.
     ignored: BTreeSet<String>,
@@ -87,9 +89,11 @@ impl Interpreters {
         Self { rules: RwLock::default(), ignored }
     }
 
-    /// Takes the resource `source` as it is now, or null if it is gone. Returns whether that changes any rule.
+    /// Replaces the rules of `source` with those in `object`, which is null if the resource was deleted. Returns
+    /// whether any rule has changed.
     pub fn set(&self, source: String, object: &Value) -> bool {
-        let (rules, mut known) = (rules(object), self.rules.write());
+        let rules = rules(object);
+        let mut known = self.rules.write();
         let changed = known.remove(&source).unwrap_or_default() != rules;
         if !rules.is_empty() {
             known.insert(source, rules);
@@ -107,8 +111,8 @@ impl Interpreters {
         found.map(|(source, _)| source.clone())
     }
 
-    /// Why objects of this kind are not updated, if they are not.
-    pub fn hold(&self, kind: &Kind, version: &str) -> Option<String> {
+    /// If objects of this kind must not be updated, the reason.
+    pub fn reason_to_withhold(&self, kind: &Kind, version: &str) -> Option<String> {
         let source = self.source(kind, version, RETAIN).filter(|_| !self.ignored.contains(kind.as_str()))?;
         Some(format!(
             "{kind} is not updated, because the retain rule in the {source} is not run; \
@@ -116,14 +120,14 @@ impl Interpreters {
         ))
     }
 
-    /// What the operator should know of this kind.
+    /// A warning for the administrator, if this kind has an interpreter that is not run.
     pub fn warning(&self, kind: &Kind, version: &str) -> Option<String> {
         let is_bundled = || {
             BUNDLED.iter().any(|(group, bundled, kinds)| {
                 (*group, *bundled) == (kind.group(), version) && kinds.contains(&kind.name())
             })
         };
-        self.hold(kind, version).or_else(|| {
+        self.reason_to_withhold(kind, version).or_else(|| {
             let rules = match OPERATIONS.iter().find_map(|(operation, _)| self.source(kind, version, operation)) {
                 Some(source) => format!("the rules in the {source}"),
                 None if is_bundled() => "Karmada's bundled rules".to_owned(),
@@ -141,7 +145,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_retain_rule_holds_a_kind_and_only_the_execution_layers_rules_warn() {
+    fn only_a_retain_rule_withholds_updates_and_only_rules_that_we_replace_warn() {
         let lua = |field: &str| json!({"spec": {"target": {"apiVersion": "x.io/v1", "kind": "Db"}, "customizations": {field: {"luaScript": ""}}}});
         let webhook = |version, operation| {
             let rule =
@@ -158,12 +162,15 @@ mod tests {
             (Value::Null, false, false),
         ];
         let (kind, interpreters) = (Kind::parse("Db.x.io"), Interpreters::new(BTreeSet::new()));
-        for (object, holds, warns) in cases {
+        for (object, withholds, warns) in cases {
             assert!(interpreters.set("source".into(), &object) && !interpreters.set("source".into(), &object));
-            let found = (interpreters.hold(&kind, "v1").is_some(), interpreters.warning(&kind, "v1").is_some());
-            assert_eq!(found, (holds, warns), "{object}");
+            let found =
+                (interpreters.reason_to_withhold(&kind, "v1").is_some(), interpreters.warning(&kind, "v1").is_some());
+            assert_eq!(found, (withholds, warns), "{object}");
         }
         let bundled = Kind::parse("RayJob.ray.io");
-        assert!(interpreters.warning(&bundled, "v1").is_some() && interpreters.hold(&bundled, "v1").is_none());
+        assert!(
+            interpreters.warning(&bundled, "v1").is_some() && interpreters.reason_to_withhold(&bundled, "v1").is_none()
+        );
     }
 }

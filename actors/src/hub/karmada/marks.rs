@@ -1,4 +1,4 @@
-//! Karmada's marks on member objects. They stay as Karmada reads them, so that it can take the objects back.
+//! Karmada's marks on member objects. They keep the form that Karmada reads, so that Karmada can take the objects back.
 
 use serde_json::Value;
 
@@ -7,9 +7,7 @@ use crate::{
     object::{
         identity::{Identity, Key, Kind},
         metadata::Metadata,
-        pointer::{
-            annotate, unannotate, {self},
-        },
+        pointer::{self, annotate, unannotate},
     },
     rules::marks::{Marks, seal},
 };
@@ -19,7 +17,7 @@ pub(super) const WORK_NAME: &str = "work.karmada.io/name";
 const WORK_NAMESPACE: &str = "work.karmada.io/namespace";
 pub(super) const TEMPLATE_GENERATION: &str = "resourcetemplate.karmada.io/generation";
 
-/// What Karmada takes off an object that outlives its Work, and ours.
+/// What is removed from an object that outlives its Work: the marks that Karmada would remove, and our own marks.
 const ERASED_LABELS: [&str; 5] =
     [MANAGED, "work.karmada.io/permanent-id", "resourcebinding.karmada.io/permanent-id", SEAL, HASH];
 const ERASED_ANNOTATIONS: [&str; 10] = [
@@ -35,15 +33,16 @@ const ERASED_ANNOTATIONS: [&str; 10] = [
     HASH,
 ];
 
-/// An owner is `<namespace>/<name>` of a Work. Karmada's marks have no seal, so one is added with the first apply.
+/// An owner is the `<namespace>/<name>` of a Work. Karmada's marks have no seal, so our first apply adds a seal.
 pub(super) struct KarmadaMarks;
 
 fn label_pointer(key: &str) -> String {
     format!("/metadata/labels/{}", pointer::escape(key))
 }
 
-/// Where a mark of our own goes. A new annotation raises a Deployment's generation, which Karmada reads as a rollout.
-fn own_mark(object: &Value, key: &str) -> String {
+/// The pointer to a mark of our own. On a Deployment the mark is a label. A new annotation would raise the Deployment's
+/// generation, and Karmada would take that for a rollout.
+fn own_mark_pointer(object: &Value, key: &str) -> String {
     let is_deployment = object["kind"] == "Deployment" && object["apiVersion"] == "apps/v1";
     if is_deployment { label_pointer(key) } else { pointer::annotation_pointer(key) }
 }
@@ -83,15 +82,19 @@ impl Marks for KarmadaMarks {
         pointer::set(object, &label_pointer(MANAGED), "true".into());
         annotate(object, WORK_NAMESPACE, work.namespace());
         annotate(object, WORK_NAME, work.name());
-        pointer::set(object, &own_mark(object, SEAL), seal(owner, &identity.kind, identity.key.as_str()).into());
+        pointer::set(
+            object,
+            &own_mark_pointer(object, SEAL),
+            seal(owner, &identity.kind, identity.key.as_str()).into(),
+        );
     }
 
     fn hash<'a>(&self, object: &'a Value) -> Option<&'a str> {
-        object.pointer(&own_mark(object, HASH))?.as_str()
+        object.pointer(&own_mark_pointer(object, HASH))?.as_str()
     }
 
     fn stamp_hash(&self, object: &mut Value, hash: &str) {
-        pointer::set(object, &own_mark(object, HASH), hash.into());
+        pointer::set(object, &own_mark_pointer(object, HASH), hash.into());
     }
 
     fn erase(&self, object: &mut Value) {

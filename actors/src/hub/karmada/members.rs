@@ -1,4 +1,4 @@
-//! Push Clusters and their Secrets, as members for the directory.
+//! Turns Karmada's Push-mode Clusters and their Secrets into members in the hub cache.
 
 use std::{
     cell::RefCell,
@@ -23,7 +23,7 @@ use crate::{
     },
 };
 
-type Data = BTreeMap<String, ByteString>;
+type SecretData = BTreeMap<String, ByteString>;
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -50,7 +50,7 @@ impl ClusterSpec {
     }
 
     /// No error quotes a credential.
-    fn credentials(&self, data: &Data) -> Result<Credentials, String> {
+    fn credentials(&self, data: &SecretData) -> Result<Credentials, String> {
         let value = |key: &str| {
             let found = data.get(key).map(|ByteString(bytes)| bytes).filter(|bytes| !bytes.is_empty());
             found.ok_or_else(|| format!("the Cluster's Secret has no key {key}; add it"))
@@ -70,7 +70,7 @@ impl ClusterSpec {
             "contexts": [{"name": "member", "context": {"cluster": "member", "user": "member"}}],
         })
         .to_string();
-        // A Cluster is the administrator's, and not a tenant's.
+        // Only an administrator can write a Cluster, so a proxy and insecure TLS are allowed.
         let config = read_kubeconfig(kubeconfig.as_bytes(), Allowances { exec: false, proxy: true, insecure: true })
             .map_err(|error| format!("the Cluster cannot be used: {error}"))?;
 
@@ -97,7 +97,7 @@ fn is_ready(meta: &ResourceMeta) -> bool {
 pub(super) struct Members<'a> {
     hub: &'a Karmada,
     works: &'a Works<'a>,
-    pub secrets: Secrets<Data>,
+    pub secrets: Secrets<SecretData>,
     specs: RefCell<HashMap<Key, ClusterSpec>>,
 }
 
@@ -115,30 +115,32 @@ impl<'a> Members<'a> {
             ClusterSpec::default()
         });
         if spec.sync_mode != "Push" {
-            return self.remove(key.name());
+            self.remove(key.name());
+            return;
         }
         self.secrets.set_uses(&key, spec.secret().into_iter().collect());
         let connection_spec =
             ConnectionSpec { credentials: self.credentials(&spec), namespaces: Vec::new(), pinned_id: None };
         self.specs.borrow_mut().insert(key.clone(), spec);
 
-        // Karmada holds the Cluster and writes its status. It gives up on one that is being deleted and is not Ready.
+        // Karmada owns the Cluster's finalizer and status. If a Cluster is being deleted and is not Ready, Karmada
+        // abandons its objects.
         let abandoned = meta.abandoned || meta.deleting && !is_ready(&meta);
         let meta = ResourceMeta { abandoned, has_finalizer: true, deleting: false, status: None, ..meta };
         let labels = metadata.labels().into_iter().map(|(key, value)| (key.to_owned(), value.to_owned())).collect();
         self.hub.runtime.hub_cache.put_member(MemberSource { meta, labels, connection_spec });
-        self.works.admit(&key);
+        self.works.activate(&key);
     }
 
     pub fn remove(&self, name: &str) {
         let key = self.hub.member(name);
-        self.works.park(&key);
+        self.works.deactivate(&key);
         self.secrets.set_uses(&key, Vec::new());
         self.specs.borrow_mut().remove(&key);
         self.hub.runtime.hub_cache.remove_member(&key);
     }
 
-    /// Its Secret has changed.
+    /// Call this when the member's Secret has changed.
     pub fn refresh(&self, key: &Key) {
         if let Some(spec) = self.specs.borrow().get(key) {
             let hub_cache = &self.hub.runtime.hub_cache;

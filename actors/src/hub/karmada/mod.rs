@@ -1,4 +1,4 @@
-//! The hub of an existing Karmada installation, in place of its `execution` and `workStatus` controllers.
+//! The hub of an existing Karmada installation. Fleetcast replaces Karmada's `execution` and `workStatus` controllers.
 
 mod dialect;
 mod interpreters;
@@ -44,15 +44,15 @@ use crate::{
 };
 
 const FINALIZER: &str = "karmada.io/execution-controller";
-const NOT_RUN: &str = "InterpreterNotRun";
+const INTERPRETER_NOT_RUN: &str = "InterpreterNotRun";
 
 /// All members count as being in this one namespace, so that one Lease covers them.
 const SYSTEM_NAMESPACE: &str = "karmada-system";
 
 /// A Karmada API server, whose `execution` and `workStatus` controllers are switched off.
 ///
-/// The members are its Clusters in Push mode, and the Works are theirs. Karmada's Lua and webhook interpreters are not
-/// run; [`KindRules`](crate::KindRules) can stand in for their status and health rules.
+/// The members are Karmada's Clusters in Push mode, and only the Works for those Clusters run. Karmada's Lua and
+/// webhook interpreters are not run. [`KindRules`](crate::KindRules) can replace their status and health rules.
 ///
 /// In [standby](crate::FleetBuilder::standby), the namespace to lead is `karmada-system`.
 #[derive(Clone)]
@@ -76,16 +76,16 @@ impl KarmadaHub {
 
 impl From<KarmadaHub> for HubConfig {
     fn from(KarmadaHub { config, ignored_retain_rules }: KarmadaHub) -> Self {
-        Self(Box::new(Setup { config, interpreters: Arc::new(Interpreters::new(ignored_retain_rules)) }))
+        Self(Box::new(KarmadaAdapter { config, interpreters: Arc::new(Interpreters::new(ignored_retain_rules)) }))
     }
 }
 
-struct Setup {
+struct KarmadaAdapter {
     config: kube::Config,
     interpreters: Arc<Interpreters>,
 }
 
-impl Adapter for Setup {
+impl Adapter for KarmadaAdapter {
     fn policy(&self, policy: Policy) -> Policy {
         let dialect = Box::new(KarmadaDialect(self.interpreters.clone()));
         Policy { marks: Box::new(KarmadaMarks), dialect, protects_data: false, ..policy }
@@ -108,7 +108,7 @@ impl Adapter for Setup {
             });
             Ok(Started {
                 hub: hub.clone(),
-                children: vec![supervise_task(restarts, "hub", move || hub.clone().feed())],
+                children: vec![supervise_task(restarts, "hub", move || hub.clone().watch_hub())],
             })
         })
     }
@@ -119,9 +119,9 @@ struct Karmada {
     server: ApiServer,
     interpreters: Arc<Interpreters>,
     works: Resource,
-    /// The warnings of interpreters that are in the log.
+    /// The interpreter warnings that have been logged.
     logged: Mutex<HashSet<String>>,
-    /// Those whose Event is recorded or on its way.
+    /// The interpreter warnings whose Event has been recorded, or is being recorded.
     announced: Mutex<HashSet<String>>,
 }
 
@@ -134,8 +134,8 @@ impl Karmada {
         self.server.writer(SYSTEM_NAMESPACE)
     }
 
-    /// Watches the hub, and keeps the directory up to date.
-    async fn feed(self: Arc<Self>) {
+    /// Watches the hub, and keeps the hub cache up to date.
+    async fn watch_hub(self: Arc<Self>) {
         let (connection, hub_cache) = (&self.server.connection, &self.runtime.hub_cache);
         let clusters = Resource::known("cluster.karmada.io", "v1alpha1", "Cluster", "clusters", false);
         let [scripts, webhooks] = ["ResourceInterpreterCustomization", "ResourceInterpreterWebhookConfiguration"]
@@ -153,11 +153,11 @@ impl Karmada {
             }
         };
         let watch = |resource| Watch { connection, resource, namespace: "", metadata_only: false };
-        let follow_interpreters = async |resource| {
+        let watch_interpreters = async |resource| {
             let prefix = format!("{} ", Resource::clone(resource).kind.name());
             let set = |key: Key, object: Value| {
                 if self.interpreters.set(format!("{prefix}{}", key.name()), &object) {
-                    works.reconsider();
+                    works.replan_all();
                 }
             };
             let sources = self.interpreters.sources();
@@ -177,28 +177,29 @@ impl Karmada {
                 WatchEvent::Gone(key) => members.remove(key.name()),
                 WatchEvent::Listed => listed(&clusters),
             }),
-            watch(&self.works).run_for_bundles((hub_cache, Bundles::Works), hub_cache.work_keys(), |event| {
+            watch(&self.works).run_for_bundles(hub_cache, Bundles::Works, hub_cache.work_keys(), |event| {
                 match event {
                     WatchEvent::Present(key, metadata, json) => works.put(&key, &metadata, json),
                     WatchEvent::Gone(key) => works.remove(&key),
                     WatchEvent::Listed => listed(&self.works),
                 }
             }),
-            follow_interpreters(&scripts),
-            follow_interpreters(&webhooks),
+            watch_interpreters(&scripts),
+            watch_interpreters(&webhooks),
             watch_secrets(connection, "", |secret, metadata| members.secrets.on_change(secret, metadata)),
             members.secrets.keep_current(connection, |member| members.refresh(member)),
         );
     }
 
-    /// Warns once for each kind whose interpreter is not run, on the first Work that has it. An Event that fails is
-    /// tried again with the next status of such a Work.
+    /// Warns once for each kind whose interpreter is not run. The Event goes on the first Work that has the kind. If
+    /// the Event cannot be recorded, the next status of such a Work tries again.
     async fn warn_of_interpreters(&self, work: &WorkSource) {
         for manifest in work.spec.readable() {
-            let warning = self.interpreters.warning(&manifest.kind, &manifest.version);
-            let Some(message) = warning.filter(|message| self.announced.lock().insert(message.clone())) else {
+            let Some(message) = self.interpreters.warning(&manifest.kind, &manifest.version) else { continue };
+            let is_new = self.announced.lock().insert(message.clone());
+            if !is_new {
                 continue;
-            };
+            }
             if self.logged.lock().insert(message.clone()) {
                 tracing::warn!(kind = %manifest.kind, detail = message, "an interpreter is not run");
             }
@@ -209,18 +210,19 @@ impl Karmada {
         }
     }
 
-    /// An Event from before a restart still counts.
+    /// Records the Event, unless the hub still has the same Event from before a restart.
     async fn announce_once(&self, work: &WorkSource, message: String) -> Result<(), HubError> {
-        let events = Call::get("/api/v1/events").query("fieldSelector", &format!("reason={NOT_RUN}"));
+        let events = Call::get("/api/v1/events").query("fieldSelector", &format!("reason={INTERPRETER_NOT_RUN}"));
         let events: Value = self.server.connection.decode(events).await?;
         if events["items"].as_array().into_iter().flatten().any(|event| event["message"] == *message) {
             return Ok(());
         }
-        self.announce(work, &EventRecord { warning: true, reason: NOT_RUN.to_owned(), message }).await
+        self.announce(work, &EventRecord { warning: true, reason: INTERPRETER_NOT_RUN.to_owned(), message }).await
     }
 }
 
-/// No Work is ever torn down, because Karmada empties a member by deleting the namespace of its Works.
+/// `is_torn_down` keeps its default of false. Karmada empties a member by deleting the namespace of its Works, so such
+/// a deletion is no mistake.
 impl Hub for Karmada {
     fn store_record<'a>(&'a self, work: &'a WorkSource, record: &'a WorkRecord) -> HubFuture<'a, u64> {
         async move { self.writer().hold(&self.works, &work.meta, FINALIZER, Some(record)).await }.boxed()
@@ -257,7 +259,7 @@ impl Hub for Karmada {
         async move { self.writer().release(&self.works, &work.meta, FINALIZER).await }.boxed()
     }
 
-    /// A Cluster's status stays Karmada's.
+    /// Writes nothing, because Karmada owns a Cluster's status.
     fn write_member_status<'a>(&'a self, member: &'a MemberSource, _: &'a MemberClusterStatus) -> HubFuture<'a, u64> {
         ok(member.meta.revision).boxed()
     }

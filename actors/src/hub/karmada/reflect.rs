@@ -1,4 +1,5 @@
-//! The status and health of an object, as Karmada's aggregation expects them. Its rules go by exact version and kind.
+//! The status and health of an object, as Karmada's aggregation expects them. Karmada's rules match the exact version
+//! and kind.
 
 use serde_json::{Map, Value, json};
 
@@ -57,7 +58,9 @@ pub(super) fn status(object: &Value) -> Option<Value> {
             let template = pointer::annotation(object, TEMPLATE_GENERATION).and_then(|text| text.parse::<i64>().ok());
             add("resourceTemplateGeneration", template.into());
         }
-        ("autoscaling/v2", _) => drop(reflected.insert("currentMetrics".to_owned(), Value::Null)),
+        ("autoscaling/v2", _) => {
+            reflected.insert("currentMetrics".to_owned(), Value::Null);
+        }
         _ => {}
     }
     Some(reflected.into())

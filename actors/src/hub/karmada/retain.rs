@@ -1,4 +1,5 @@
-//! The effect of Karmada's built-in retain rules: the values that stay the member's, whatever the manifest says.
+//! Karmada's built-in retain rules. They name the fields that keep their value on the member, whatever the manifest
+//! says.
 
 use serde_json::Value;
 
@@ -29,7 +30,8 @@ fn copy(body: &mut Value, live: &Value, paths: &[&str]) {
     }
 }
 
-/// The server keeps what it allocated if the manifest is silent, so only a declared value has to give way.
+/// If the manifest omits one of these fields, the server keeps the allocated value. So only a declared value is
+/// replaced.
 fn service(body: &mut Value, live: &Value) {
     for path in ["/spec/clusterIP", "/spec/clusterIPs", "/spec/healthCheckNodePort"] {
         if body.pointer(path).is_some() {
@@ -38,12 +40,12 @@ fn service(body: &mut Value, live: &Value) {
     }
 }
 
-/// The list is one value to the server, so the member's entries must be sent too. `secrets` merges by itself.
+/// `imagePullSecrets` is an atomic list, so the member's items must be sent too. The server merges `secrets` by itself.
 fn service_account(body: &mut Value, live: &Value) {
     let mut merged = body["imagePullSecrets"].as_array().cloned().unwrap_or_default();
     let found = live["imagePullSecrets"].as_array().map_or(&[][..], Vec::as_slice);
     if merged.iter().all(|declared| found.contains(declared)) {
-        // In the member's order, which is no drift.
+        // The member has every declared item. Use the member's order, so that another order does not count as drift.
         merged.clear();
     }
     for entry in found {

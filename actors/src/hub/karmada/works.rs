@@ -1,4 +1,4 @@
-//! Karmada's Works, as Works for the directory.
+//! Turns Karmada's Works into Works in the hub cache.
 
 use std::{cell::RefCell, collections::HashMap, sync::Arc};
 
@@ -14,14 +14,14 @@ use crate::{
     rules::manifest::{Manifest, Spec},
 };
 
-/// Followed by the name of a Cluster, it is the namespace of that Cluster's Works.
+/// A Cluster's Works are in the namespace that has this prefix and the Cluster's name.
 const EXECUTION_SPACE: &str = "karmada-es-";
-/// Older releases of Karmada mark a Work that is only storage with this label.
+/// Older releases of Karmada put this label on a Work that only stores data, and must not be applied.
 const SUPPRESSED: (&str, &str) = ("propagation.karmada.io/instruction", "suppressed");
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Declared<'a> {
+struct KarmadaWorkSpec<'a> {
     #[serde(borrow)]
     workload: Workload<'a>,
     suspend_dispatching: bool,
@@ -36,13 +36,15 @@ struct Workload<'a> {
 }
 
 fn read_spec(json: &str) -> Spec {
-    let Ok(declared) = serde_json::from_str::<Declared>(json) else {
+    let Ok(declared) = serde_json::from_str::<KarmadaWorkSpec>(json) else {
         return spec(false, OnDelete::Orphan, Err("the spec is not that of a Karmada Work; correct it".to_owned()));
     };
     let read = |json: &&RawValue| {
         let mut manifest = Manifest::parse(json.get());
-        // Karmada deletes what Helm would keep.
-        Arc::get_mut(&mut manifest).into_iter().for_each(|manifest| manifest.on_delete = manifest.on_delete.own_only());
+        // Karmada ignores the annotations with which Helm and other tools keep an object.
+        if let Some(manifest) = Arc::get_mut(&mut manifest) {
+            manifest.on_delete = manifest.on_delete.own_only();
+        }
         manifest
     };
     let on_delete = if declared.preserve_resources_on_deletion { OnDelete::Orphan } else { OnDelete::Delete };
@@ -54,10 +56,15 @@ fn spec(delivery_paused: bool, on_delete: OnDelete, manifests: Result<Vec<Arc<Ma
 }
 
 fn annotation(manifest: &Manifest, key: &str) -> Option<String> {
-    Metadata::decode(Some(&*manifest.json).filter(|json| json.contains(key))?)?.annotation(key)
+    // Most manifests lack the key, and need no decoding.
+    if !manifest.json.contains(key) {
+        return None;
+    }
+    Metadata::decode(&manifest.json)?.annotation(key)
 }
 
-/// The Work's own annotation, or one that Karmada has propagated from a template. A request to suspend wins.
+/// Reads the annotation on the Work and on its manifests, where Karmada propagates it from a template. If they
+/// disagree, a request to suspend wins.
 fn suspend_request(work: &Stored, spec: &Spec, key: &str) -> SuspendRequest {
     let values = spec.readable().iter().filter_map(|manifest| annotation(manifest, key)).chain(work.annotation(key));
     let requests: Vec<_> = values.map(|value| SuspendRequest::read(Some(&value))).collect();
@@ -65,10 +72,11 @@ fn suspend_request(work: &Stored, spec: &Spec, key: &str) -> SuspendRequest {
     strongest.unwrap_or(SuspendRequest::Run)
 }
 
-/// Karmada names a Work after the kind of its one manifest, so that kind never changes and needs no record.
+/// A Work that Karmada generated has one manifest, and is named after that manifest's kind. So the kind never changes,
+/// and counts as recorded without a write.
 fn work_record(work: &Stored, spec: &Spec) -> WorkRecord {
     match (work.work_record(), spec.readable()) {
-        (Some(meta), _) => meta,
+        (Some(record), _) => record,
         (None, [only]) if annotation(only, WORK_NAME).as_deref() == Some(work.meta.key.name()) => {
             WorkRecord { kinds: [only.kind.clone()].into(), ..WorkRecord::default() }
         }
@@ -78,13 +86,13 @@ fn work_record(work: &Stored, spec: &Spec) -> WorkRecord {
 
 pub(super) struct Works<'a> {
     hub: &'a Karmada,
-    /// By member, the Works of Clusters that are in Pull mode or do not exist. No actor sees them.
-    parked: RefCell<HashMap<Key, HashMap<Key, WorkSource>>>,
+    /// The Works of Clusters that are in Pull mode or do not exist, by member. No actor sees these Works.
+    inactive: RefCell<HashMap<Key, HashMap<Key, WorkSource>>>,
 }
 
 impl<'a> Works<'a> {
     pub fn new(hub: &'a Karmada) -> Self {
-        Self { hub, parked: RefCell::default() }
+        Self { hub, inactive: RefCell::default() }
     }
 
     fn member(&self, work: &Key) -> Option<Key> {
@@ -93,14 +101,17 @@ impl<'a> Works<'a> {
 
     pub fn put(&self, key: &Key, metadata: &Metadata, json: &str) {
         let Some(member) = self.member(key) else { return };
-        let (hub_cache, stored) = (&self.hub.runtime.hub_cache, Stored::read(key.clone(), metadata, json, FINALIZER));
+        let hub_cache = &self.hub.runtime.hub_cache;
+        let stored = Stored::read(key.clone(), metadata, json, FINALIZER);
         let spec = hub_cache
             .work(key)
             .filter(|old| stored.meta.has_spec_of(&old.meta))
             .map_or_else(|| Arc::new(read_spec(stored.spec)), |old| old.spec.clone());
-        if spec.paused && !stored.meta.has_finalizer || metadata.labels().get(SUPPRESSED.0) == Some(&SUPPRESSED.1) {
-            // It is storage for another controller.
-            return self.remove(key);
+        let is_suppressed = metadata.labels().get(SUPPRESSED.0) == Some(&SUPPRESSED.1);
+        if is_suppressed || spec.paused && !stored.meta.has_finalizer {
+            // Another controller uses this Work only to store data.
+            self.remove(key);
+            return;
         }
         let suspend = suspend_request(&stored, &spec, &self.hub.runtime.policy.suspend_key);
         let record = work_record(&stored, &spec);
@@ -108,43 +119,48 @@ impl<'a> Works<'a> {
         if let Some(old) = hub_cache.work(key) {
             meta.inherit_orphan_request(&old.meta);
         }
-        // Whether a Work has the finalizer is up to its producer, so it is never added.
+        // The controller that creates a Work decides whether it has the finalizer. Pretend that it has, so that we
+        // never add the finalizer.
         meta.has_finalizer |= !meta.deleting;
 
         let work = WorkSource { meta, member: member.clone(), spec, loading: false, suspend, record };
         if hub_cache.member_cache(&member).is_some_and(|member_cache| member_cache.member().is_some()) {
             hub_cache.put_work(work);
         } else {
-            self.parked.borrow_mut().entry(member).or_default().insert(key.clone(), work);
+            self.inactive.borrow_mut().entry(member).or_default().insert(key.clone(), work);
         }
     }
 
     pub fn remove(&self, key: &Key) {
-        let (Some(member), mut parked) = (self.member(key), self.parked.borrow_mut()) else { return };
-        if parked.get_mut(&member).is_some_and(|works| works.remove(key).is_some() && works.is_empty()) {
-            parked.remove(&member);
+        let Some(member) = self.member(key) else { return };
+        let mut inactive = self.inactive.borrow_mut();
+        if let Some(works) = inactive.get_mut(&member) {
+            works.remove(key);
+            if works.is_empty() {
+                inactive.remove(&member);
+            }
         }
         self.hub.runtime.hub_cache.remove_work(key);
     }
 
-    /// The member is ours now.
-    pub fn admit(&self, member: &Key) {
-        let works = self.parked.borrow_mut().remove(member).unwrap_or_default();
+    /// Passes the member's Works to the actors, once its Cluster exists in Push mode.
+    pub fn activate(&self, member: &Key) {
+        let works = self.inactive.borrow_mut().remove(member).unwrap_or_default();
         works.into_values().for_each(|work| self.hub.runtime.hub_cache.put_work(work));
     }
 
-    /// The member is no longer ours.
-    pub fn park(&self, member: &Key) {
+    /// Takes the member's Works away from the actors, when its Cluster is deleted or leaves Push mode.
+    pub fn deactivate(&self, member: &Key) {
         let hub_cache = &self.hub.runtime.hub_cache;
         for work in hub_cache.member_cache(member).iter().flat_map(|member_cache| member_cache.works()) {
             let key = work.meta.key.clone();
             hub_cache.remove_work(&key);
-            self.parked.borrow_mut().entry(member.clone()).or_default().insert(key, Arc::unwrap_or_clone(work));
+            self.inactive.borrow_mut().entry(member.clone()).or_default().insert(key, Arc::unwrap_or_clone(work));
         }
     }
 
-    /// Has every Work planned anew, because the rules have changed.
-    pub fn reconsider(&self) {
+    /// Gives every Work a new copy of its spec, so that its actor plans again under changed interpreter rules.
+    pub fn replan_all(&self) {
         let hub_cache = &self.hub.runtime.hub_cache;
         for work in hub_cache.member_caches().iter().flat_map(|member_cache| member_cache.works()) {
             let spec = Arc::new(spec(work.spec.paused, work.spec.on_delete, work.spec.manifests.clone()));

@@ -1,4 +1,4 @@
-//! MemberClusters and their Secrets, as members for the directory.
+//! Turns MemberClusters and their Secrets into members in the hub cache.
 
 use std::{
     cell::RefCell,
@@ -20,7 +20,7 @@ use crate::{
     },
 };
 
-/// Ours, Cluster API's and Flux's.
+/// The keys under which Fleetcast, Cluster API and Flux store a kubeconfig in a Secret.
 const USUAL_KEYS: [&str; 3] = ["kubeconfig", "value", "value.yaml"];
 
 pub(super) struct Members<'a> {
@@ -66,7 +66,7 @@ impl<'a> Members<'a> {
         self.references.borrow_mut().remove(key);
     }
 
-    /// Its Secret has changed.
+    /// Call this when the member's Secret has changed.
     pub fn refresh(&self, key: &Key) {
         let hub_cache = &self.hub.runtime.hub_cache;
         let member = hub_cache.member_cache(key).and_then(|member_cache| member_cache.member());
@@ -98,7 +98,7 @@ impl<'a> Members<'a> {
     }
 }
 
-/// Editors may create payloads and read the payload key, so neither may hold a member's credentials.
+/// Editors may create payload Secrets and read the payload key. So neither of those may hold a member's credentials.
 fn read_credentials(secret: Secret) -> Result<BTreeMap<String, ByteString>, String> {
     if secret.type_.as_deref() == Some(MANIFESTS_SECRET_TYPE) {
         return Err(format!(

@@ -1,4 +1,4 @@
-//! The hub of Fleetcast's own resources.
+//! The hub whose API server has Fleetcast's own CRDs.
 
 mod members;
 mod payload;
@@ -37,7 +37,7 @@ use crate::{
 
 /// A hub that serves Fleetcast's CRDs, which [`api::crds`](crate::api::crds) gives.
 ///
-/// Members' kubeconfigs come from Secrets that tenants write. So they may hold only an https server and inline
+/// Members' kubeconfigs come from Secrets that tenants write. So a kubeconfig may hold only an https server and inline
 /// credentials, unless you allow more here.
 #[derive(Clone)]
 #[must_use]
@@ -53,12 +53,13 @@ impl NativeHub {
         Self { config, namespaces: BTreeSet::new(), allowances: Allowances::default() }
     }
 
-    /// Serves only these hub namespaces, and needs rights only there. None at all means every namespace.
+    /// Serves only these hub namespaces, and needs rights only there. An empty list means all namespaces.
     pub fn namespaces(self, namespaces: impl IntoIterator<Item: Into<String>>) -> Self {
         Self { namespaces: namespaces.into_iter().map(Into::into).collect(), ..self }
     }
 
-    /// Lets a member's kubeconfig run an exec plugin. Whoever can write such a Secret can then run code in this process's place.
+    /// Lets a member's kubeconfig run an exec plugin. Whoever can write such a Secret can then run code with this
+    /// process's rights.
     pub fn allow_exec_plugins(mut self, allow: bool) -> Self {
         self.allowances.exec = allow;
         self
@@ -89,7 +90,7 @@ impl Adapter for NativeHub {
             let everywhere = self.namespaces.is_empty() || self.namespaces.contains("");
             let native = Arc::new(Native {
                 server: ApiServer::open(self.config, &runtime).await?,
-                scopes: if everywhere { vec![String::new()] } else { self.namespaces.into_iter().collect() },
+                namespaces: if everywhere { vec![String::new()] } else { self.namespaces.into_iter().collect() },
                 allowances: self.allowances,
                 works: Resource::of::<Work>(true),
                 members: Resource::of::<MemberCluster>(true),
@@ -97,7 +98,7 @@ impl Adapter for NativeHub {
                 runtime,
             });
             let (hub, restarts) = (native.clone(), native.runtime.metrics.restarts(Role::Hub));
-            Ok(Started { hub, children: vec![supervise_task(restarts, "hub", move || native.clone().feed())] })
+            Ok(Started { hub, children: vec![supervise_task(restarts, "hub", move || native.clone().watch_hub())] })
         })
     }
 }
@@ -105,8 +106,8 @@ impl Adapter for NativeHub {
 struct Native {
     runtime: Arc<RuntimeContext>,
     server: ApiServer,
-    /// The namespaces to watch. The empty one stands for all.
-    scopes: Vec<String>,
+    /// The namespaces to watch. "" is a cluster-wide watch. If it is present, it is the only item.
+    namespaces: Vec<String>,
     allowances: Allowances,
     works: Resource,
     members: Resource,
@@ -114,10 +115,12 @@ struct Native {
 }
 
 impl Native {
-    /// Watches the hub, and keeps the directory up to date.
-    async fn feed(self: Arc<Self>) {
+    /// Watches the hub, and keeps the hub cache up to date.
+    async fn watch_hub(self: Arc<Self>) {
         let (connection, hub_cache) = (&self.server.connection, &self.runtime.hub_cache);
-        self.scopes.iter().for_each(|scope| hub_cache.begin_list(scope, Bundles::WorkSets));
+        for namespace in &self.namespaces {
+            hub_cache.begin_list(namespace, Bundles::WorkSets);
+        }
         let sweeper = FinalizerSweeper::new(&self);
         let (members, works) = (Members::new(&self, &sweeper), Works::new(&self, &sweeper));
         let sets = WorkSets::new(&self, &sweeper, &works);
@@ -125,18 +128,22 @@ impl Native {
         let collector = PayloadCollector::new(&self);
 
         let unlisted = RefCell::new(
-            self.scopes.iter().flat_map(|scope| [(scope, "members"), (scope, "works")]).collect::<BTreeSet<_>>(),
+            self.namespaces
+                .iter()
+                .flat_map(|namespace| [(namespace, "members"), (namespace, "works")])
+                .collect::<BTreeSet<_>>(),
         );
-        let listed = |scope, resource| {
+        let listed = |namespace, resource| {
             let mut unlisted = unlisted.borrow_mut();
-            if unlisted.remove(&(scope, resource)) && !unlisted.iter().any(|(other, _)| *other == scope) {
-                tracing::info!(namespace = scope, "synced with the hub");
-                hub_cache.set_synced(scope, unlisted.is_empty());
+            let is_first_list = unlisted.remove(&(namespace, resource));
+            if is_first_list && !unlisted.iter().any(|(other, _)| *other == namespace) {
+                tracing::info!(namespace, "synced with the hub");
+                hub_cache.set_synced(namespace, unlisted.is_empty());
             }
         };
-        let follow = async |scope| {
+        let watch_namespace = async |namespace| {
             let watch =
-                |resource| Watch { connection, resource, namespace: String::as_str(scope), metadata_only: false };
+                |resource| Watch { connection, resource, namespace: String::as_str(namespace), metadata_only: false };
             let known_members = hub_cache.member_caches().into_iter().map(|member_cache| member_cache.key.clone());
             let works_listed = Notify::new();
             tokio::join!(
@@ -149,9 +156,9 @@ impl Native {
                         members.remove(&key);
                         sets.wake_beside(&key);
                     }
-                    WatchEvent::Listed => listed(scope, "members"),
+                    WatchEvent::Listed => listed(namespace, "members"),
                 }),
-                watch(&self.works).run_for_bundles((hub_cache, Bundles::Works), hub_cache.work_keys(), |event| {
+                watch(&self.works).run_for_bundles(hub_cache, Bundles::Works, hub_cache.work_keys(), |event| {
                     match event {
                         WatchEvent::Present(key, metadata, json) => {
                             works.put(key.clone(), &metadata, json);
@@ -162,14 +169,15 @@ impl Native {
                             sets.forget_work(&key);
                         }
                         WatchEvent::Listed => {
-                            listed(scope, "works");
+                            listed(namespace, "works");
                             works_listed.notify_one();
                         }
                     }
                 }),
-                // Before the Works are listed, a set would take its own for missing.
-                works_listed.notified().then(|()| self.follow_sets(watch(&self.work_sets), &sets, &templates)),
-                watch_secrets(connection, scope, |secret, metadata| {
+                // The WorkSets are watched only after the Works are listed. Otherwise a set would think that its Works
+                // are missing.
+                works_listed.notified().then(|()| self.watch_sets(watch(&self.work_sets), &sets, &templates)),
+                watch_secrets(connection, namespace, |secret, metadata| {
                     members.secrets.on_change(secret, metadata);
                     works.payloads.on_change(secret, metadata);
                     collector.on_change(secret, metadata);
@@ -177,7 +185,7 @@ impl Native {
             );
         };
         tokio::join!(
-            join_all(self.scopes.iter().map(&follow)),
+            join_all(self.namespaces.iter().map(&watch_namespace)),
             members.secrets.keep_current(connection, |member| members.refresh(member)),
             works.payloads.keep_current(connection, |user| {
                 collector.on_use(&works.payloads.named_by(user));
@@ -192,11 +200,11 @@ impl Native {
     }
 
     /// Runs for ever.
-    async fn follow_sets(&self, watch: Watch<'_>, sets: &WorkSets<'_>, templates: &SetTemplates<'_>) {
+    async fn watch_sets(&self, watch: Watch<'_>, sets: &WorkSets<'_>, templates: &SetTemplates<'_>) {
         let hub_cache = &self.runtime.hub_cache;
         let receive = |event: WatchEvent| match event {
             WatchEvent::Present(key, metadata, json) => {
-                // First, so that the Works of a set know what it lists before it changes any of them.
+                // The template comes first. The Works must know what the set lists before the set changes any of them.
                 templates.put(&key, &metadata, json);
                 sets.put(key, &metadata, json);
             }
@@ -206,7 +214,7 @@ impl Native {
             }
             WatchEvent::Listed => {}
         };
-        watch.run_for_bundles((hub_cache, Bundles::WorkSets), hub_cache.work_sets(), receive).await;
+        watch.run_for_bundles(hub_cache, Bundles::WorkSets, hub_cache.work_sets(), receive).await;
     }
 }
 

@@ -1,8 +1,10 @@
 //! Deletes the payload Secrets that `fleetcast apply` made, once no Work or WorkSet names them.
 //!
-//! That nothing names a Secret does not yet make it garbage: its Work may be on its way, from `apply` or from a backup.
-//! So it goes only when it is known that its Work has been there, or that the `apply` which created it has ended.
-//! `apply` never uses a Secret again that its Work has stopped naming, and the deletion is for the version that was judged.
+//! A Secret that nothing names may still be needed, because `apply` or a restore may be about to create its Work. So a
+//! Secret is deleted only once its Work is known to have existed, or the `apply` that created it has ended.
+//!
+//! The deletion cannot race with a new use. `apply` never reuses a Secret that its Work has stopped naming, and the
+//! deletion has a precondition on the resourceVersion that was checked.
 
 use std::{
     cell::RefCell,
@@ -25,13 +27,13 @@ use crate::{
     object::{identity::Key, metadata::Metadata},
 };
 
-/// Outlasts a write of a Work that was decided on while the payload was still named.
+/// Long enough for a write of a Work to finish, if that write began while the payload was still named.
 const GRACE: Duration = Duration::from_secs(5);
-/// After this, an `apply` that has not written its Work never will.
+/// An `apply` that has not written its Work after this time never will.
 const ABANDONED_AFTER: Duration = Duration::from_secs(3600);
-/// The most time between `apply` reading the hub's clock and the hub creating the payload, with clock skew.
+/// The longest time from when `apply` reads the hub's clock until the hub creates the payload, including clock skew.
 const CREATION_DELAY: Duration = Duration::from_secs(120);
-/// Before the hub is asked again about a payload that could not go.
+/// The time until a payload that could not be deleted is checked again.
 const RECHECK: Duration = Duration::from_secs(60);
 const TICK: Duration = Duration::from_secs(1);
 const PAGE_SIZE: &str = "100";
@@ -40,34 +42,36 @@ const PAGE_SIZE: &str = "100";
 struct Payload {
     uid: String,
     resource_version: String,
-    /// How long it may go unused. Without a limit, it waits for its Work.
-    patience: Option<Duration>,
+    /// How long the payload may be unused before it is deleted. With `None`, the payload waits until a Work has named
+    /// it.
+    max_unused: Option<Duration>,
     unused_since: Instant,
     not_before: Instant,
 }
 
 impl Payload {
     fn new(metadata: &Metadata, now: Instant) -> Self {
-        let patience = match metadata.annotation(COLLECT).as_deref() {
+        let max_unused = match metadata.annotation(COLLECT).as_deref() {
             Some(uid) if uid == metadata.uid() => Some(GRACE),
             Some(COLLECT_LATER) => Some(ABANDONED_AFTER),
             Some(time) if was_created_at(metadata, time) => Some(ABANDONED_AFTER),
             _ => None,
         };
         let (uid, resource_version) = (metadata.uid().to_owned(), metadata.resource_version().to_owned());
-        Self { uid, resource_version, patience, unused_since: now, not_before: now }
+        Self { uid, resource_version, max_unused, unused_since: now, not_before: now }
     }
 
     fn note_use(&mut self, now: Instant) {
-        (self.patience, self.unused_since) = (Some(GRACE), now);
+        self.max_unused = Some(GRACE);
+        self.unused_since = now;
     }
 
     fn is_due(&self, now: Instant) -> bool {
-        now >= self.not_before && self.patience.is_some_and(|patience| now >= self.unused_since + patience)
+        now >= self.not_before && self.max_unused.is_some_and(|max_unused| now >= self.unused_since + max_unused)
     }
 }
 
-/// False for a copy that was restored from a backup, since the hub gives that a new `creationTimestamp`.
+/// False for a Secret that was restored from a backup, since the hub gives that Secret a new `creationTimestamp`.
 fn was_created_at(metadata: &Metadata, time: &str) -> bool {
     let created = metadata.to_value()["creationTimestamp"].as_str().and_then(|created| created.parse().ok());
     let times = Option::<Timestamp>::zip(created, time.parse::<Timestamp>().ok());
@@ -85,21 +89,20 @@ impl<'a> PayloadCollector<'a> {
         Self { hub, payloads: RefCell::default(), arrived: Notify::new() }
     }
 
-    /// Notes that a Secret, of any sort, has this metadata now, or is gone.
+    /// Handles a watch event for any Secret. `metadata` is `None` if the Secret was deleted.
     pub fn on_change(&self, secret: &Key, metadata: Option<&Metadata>) {
         let mut payloads = self.payloads.borrow_mut();
-        match metadata.filter(|metadata| metadata.labels().contains_key(PAYLOAD_LABEL)) {
-            None => drop(payloads.remove(secret)),
-            Some(metadata)
-                if payloads.get(secret).is_some_and(|known| known.resource_version == metadata.resource_version()) => {}
-            Some(metadata) => {
-                payloads.insert(secret.clone(), Payload::new(metadata, Instant::now()));
-                self.arrived.notify_one();
-            }
+        let Some(metadata) = metadata.filter(|metadata| metadata.labels().contains_key(PAYLOAD_LABEL)) else {
+            payloads.remove(secret);
+            return;
+        };
+        if payloads.get(secret).is_none_or(|known| known.resource_version != metadata.resource_version()) {
+            payloads.insert(secret.clone(), Payload::new(metadata, Instant::now()));
+            self.arrived.notify_one();
         }
     }
 
-    /// Notes that a Work or WorkSet names these Secrets. It may stop naming them before the next tick.
+    /// Notes that a Work or WorkSet names these Secrets. The next tick could miss a brief use.
     pub fn on_use(&self, secrets: &[Key]) {
         let mut payloads = self.payloads.borrow_mut();
         for secret in secrets {
@@ -109,7 +112,8 @@ impl<'a> PayloadCollector<'a> {
         }
     }
 
-    /// Runs for ever. `is_named` answers from memory, and spares asking the hub about what is plainly in use.
+    /// Runs for ever. `is_named` answers from the cache, which saves asking the hub about a payload that is clearly in
+    /// use.
     pub async fn run(&self, is_named: impl Fn(&Key) -> bool) {
         loop {
             if self.payloads.borrow().is_empty() {
@@ -125,7 +129,8 @@ impl<'a> PayloadCollector<'a> {
         }
     }
 
-    /// For each namespace that this process leads, the payloads that seem to be garbage, each with its deletion.
+    /// The payloads that seem unused, each with the request that deletes it. They are grouped by namespace, and only
+    /// from the namespaces that this process leads.
     fn take_due(&self, is_named: impl Fn(&Key) -> bool) -> BTreeMap<String, Vec<(Key, Call)>> {
         let (now, secrets) = (Instant::now(), Resource::of::<Secret>(true));
         let mut due = BTreeMap::<_, Vec<_>>::new();
@@ -144,7 +149,8 @@ impl<'a> PayloadCollector<'a> {
     }
 
     async fn collect(&self, namespace: &str, mut due: Vec<(Key, Call)>) -> Result<(), RequestError> {
-        // Names pass from a set to its Works, so reading in this order misses none that is on its way.
+        // A reference to a payload moves from a WorkSet to its Works. Reading the sets first cannot miss a reference
+        // that is moving.
         for resource in [&self.hub.work_sets, &self.hub.works] {
             let named = self.named_by(resource, namespace).await?;
             due.retain(|(key, _)| !named.contains(key.name()));
@@ -156,6 +162,7 @@ impl<'a> PayloadCollector<'a> {
         for (key, delete) in due {
             match connection.find(delete).await {
                 Err(error) if error.code() != Some(409) => return Err(error),
+                // The Secret has changed since it was checked.
                 Err(_) => {}
                 Ok(_) => tracing::info!(secret = key.to_string(), "deleted an unused payload"),
             }
@@ -163,7 +170,7 @@ impl<'a> PayloadCollector<'a> {
         Ok(())
     }
 
-    /// The Secrets that the resources name at this moment. A watch could be behind.
+    /// Asks the server which Secrets the resources name at this moment. A watch could be behind.
     async fn named_by(&self, resource: &Resource, namespace: &str) -> Result<HashSet<String>, RequestError> {
         let (mut named, mut next_page) = (HashSet::new(), String::new());
         loop {
@@ -191,15 +198,15 @@ struct Page {
 
 #[derive(Deserialize)]
 struct Item {
-    spec: Sources,
+    spec: PayloadReferences,
 }
 
-/// What a Work's spec and a WorkSet's say of payloads.
+/// The fields of a Work's or WorkSet's spec that name payloads.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Sources {
+struct PayloadReferences {
     manifests_from: Vec<ManifestsSource>,
-    template: Option<Box<Sources>>,
+    template: Option<Box<PayloadReferences>>,
 }
 
 #[cfg(test)]

@@ -1,5 +1,5 @@
-//! A mistake on the hub must not empty the fleet. When a hub namespace or one of our CRDs is being deleted, what is in
-//! it is let go without touching any member.
+//! A mistake on the hub must not empty the fleet. If a hub namespace or one of our CRDs is being deleted, that is a
+//! teardown. The finalizers of the affected resources are then removed, and no member is touched.
 
 use std::{
     cell::RefCell,
@@ -17,29 +17,28 @@ use crate::{
     object::identity::{Key, Kind},
 };
 
-/// Most deletions are over before this.
-const ROUND: Duration = Duration::from_secs(3);
+/// The time between two sweeps. Most ordinary deletions finish sooner, and so cost no request here.
+const SWEEP_EVERY: Duration = Duration::from_secs(3);
 
 impl Native {
-    /// Asks the server, since a cache could still be behind the deletion that it would explain.
+    /// Whether the namespace, or the CRD of `resource`, is being deleted.
+    ///
+    /// This asks the server. A cache could show the deletion of a Work before it shows the teardown that caused it.
     pub(super) async fn is_torn_down(&self, resource: &Resource, namespace: &str) -> Result<bool, RequestError> {
-        if self
-            .server
-            .is_deleting(Resource::known("", "v1", "Namespace", "namespaces", false).object("", namespace))
-            .await?
-        {
+        let namespaces = Resource::known("", "v1", "Namespace", "namespaces", false);
+        if self.server.is_deleting(namespaces.object("", namespace)).await? {
             return Ok(true);
         }
-        if self.scopes.iter().any(String::is_empty) {
+        if self.namespaces.iter().any(String::is_empty) {
             return self.server.is_deleting(resource.definition()).await;
         }
-        // A namespaced manager may not read CRDs. A server says that one is terminating after it has decoded what to
-        // create, and before it validates that.
+        // A namespaced manager may not read CRDs, so it tries a create as a dry run. The server reports a terminating
+        // CRD after decoding the object and before validating it, so an invalid object is enough.
         let object = serde_json::json!({
             "apiVersion": resource.api_version(), "kind": resource.kind.name(), "metadata": {"generateName": "trial-"},
         });
-        let trial = Call::post(resource.collection(namespace), &object).query("dryRun", "All");
-        match self.server.leaderless_writer().connection.call(trial).await {
+        let dry_run = Call::post(resource.collection(namespace), &object).query("dryRun", "All");
+        match self.server.leaderless_writer().connection.call(dry_run).await {
             Err(error) if error.refusal().is_some_and(|refusal| refusal.mentions("definition is terminating")) => {
                 Ok(true)
             }
@@ -49,25 +48,32 @@ impl Native {
     }
 }
 
-type Held<'a> = (&'a Resource, ResourceMeta);
+/// A resource that is being deleted, and still has our finalizer.
+#[derive(Clone)]
+struct Terminating<'a> {
+    resource: &'a Resource,
+    meta: ResourceMeta,
+}
 
-/// Releases what is torn down, whoever leads: a terminating namespace cannot hold a Lease, so nobody may.
+/// Removes our finalizer from the resources of a teardown. Every manager does this, whether or not it leads, because a
+/// terminating namespace cannot hold a Lease and so may have no leader.
 pub(super) struct FinalizerSweeper<'a> {
     hub: &'a Native,
-    /// The deleted objects that we still hold.
-    held: RefCell<BTreeMap<(Kind, Key), Held<'a>>>,
+    terminating: RefCell<BTreeMap<(Kind, Key), Terminating<'a>>>,
     wake: Notify,
 }
 
 impl<'a> FinalizerSweeper<'a> {
     pub fn new(hub: &'a Native) -> Self {
-        Self { hub, held: RefCell::default(), wake: Notify::new() }
+        Self { hub, terminating: RefCell::default(), wake: Notify::new() }
     }
 
     pub fn note(&self, resource: &'a Resource, meta: &ResourceMeta) {
         if meta.deleting && meta.has_finalizer {
             let meta = ResourceMeta { status: None, ..meta.clone() };
-            self.held.borrow_mut().insert((resource.kind.clone(), meta.key.clone()), (resource, meta));
+            self.terminating
+                .borrow_mut()
+                .insert((resource.kind.clone(), meta.key.clone()), Terminating { resource, meta });
             self.wake.notify_one();
         } else {
             self.forget(resource, &meta.key);
@@ -75,28 +81,28 @@ impl<'a> FinalizerSweeper<'a> {
     }
 
     pub fn forget(&self, resource: &Resource, key: &Key) {
-        self.held.borrow_mut().remove(&(resource.kind.clone(), key.clone()));
+        self.terminating.borrow_mut().remove(&(resource.kind.clone(), key.clone()));
     }
 
     pub async fn run(&self) {
         loop {
-            if self.held.borrow().is_empty() {
+            if self.terminating.borrow().is_empty() {
                 self.wake.notified().await;
             }
-            tokio::time::sleep(ROUND).await;
-            let held: Vec<_> = self.held.borrow().values().cloned().collect();
-            let mut verdicts = HashMap::new();
-            for (resource, meta) in &held {
+            tokio::time::sleep(SWEEP_EVERY).await;
+            let terminating: Vec<_> = self.terminating.borrow().values().cloned().collect();
+            let mut answers = HashMap::new();
+            for Terminating { resource, meta } in &terminating {
                 let namespace = meta.key.namespace();
-                // The leader's Work actors ask for themselves.
+                // On the leader, each Work actor checks for a teardown by itself.
                 if resource.kind == self.hub.works.kind && self.hub.runtime.leadership.fence(namespace).is_open() {
                     continue;
                 }
-                let torn_down = match verdicts.get(&(&resource.kind, namespace)) {
-                    Some(verdict) => *verdict,
+                let torn_down = match answers.get(&(&resource.kind, namespace)) {
+                    Some(answer) => *answer,
                     None => self.hub.is_torn_down(resource, namespace).await.unwrap_or(false),
                 };
-                verdicts.insert((&resource.kind, namespace), torn_down);
+                answers.insert((&resource.kind, namespace), torn_down);
                 if torn_down
                     && let Err(error) = self.hub.server.leaderless_writer().release(resource, meta, FINALIZER).await
                 {

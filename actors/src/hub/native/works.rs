@@ -1,4 +1,4 @@
-//! Work resources and their payloads, as Works for the directory.
+//! Turns Work resources and their payload Secrets into Works in the hub cache.
 
 use std::{
     cell::RefCell,
@@ -10,9 +10,7 @@ use serde_json::value::RawValue;
 
 use super::{
     Native,
-    payload::{
-        Payload, {self},
-    },
+    payload::{self, Payload},
     teardown::FinalizerSweeper,
 };
 use crate::{
@@ -25,13 +23,14 @@ use crate::{
 
 /// A spec with its inline manifests kept as text.
 pub(super) struct Declared {
-    /// Without its manifests.
+    /// The settings and patches. Its `manifests` field is empty.
     pub template: WorkTemplate,
     pub inline: Vec<Arc<Manifest>>,
 }
 
 impl Declared {
-    /// Returns the member's name too, which is worth having even if the rest does not fit the schema.
+    /// Returns the member's name, and the rest of the spec if that fits the schema. The name is useful even if the rest
+    /// does not fit.
     fn read(spec: &str) -> (String, Option<Self>) {
         let mut fields: BTreeMap<String, &RawValue> = serde_json::from_str(spec).unwrap_or_default();
         let cluster = fields.remove("cluster").and_then(|name| serde_json::from_str(name.get()).ok());
@@ -55,16 +54,17 @@ pub(super) struct Works<'a> {
     hub: &'a Native,
     sweeper: &'a FinalizerSweeper<'a>,
     pub payloads: Secrets<Payload>,
-    /// Only of the Works with payloads, whose specs are built again when one of those changes.
+    /// The specs of the Works that have payloads. Such a spec is assembled again when one of its payloads changes.
     declared: RefCell<HashMap<Key, Declared>>,
-    /// What the directory holds for a Work that is not in here may be from before a restart of this task.
-    current: RefCell<BTreeSet<Key>>,
+    /// The Works that this run of the task has seen. For any other Work, the spec in the hub cache may date from before
+    /// a restart of the task, and must not be reused.
+    seen: RefCell<BTreeSet<Key>>,
 }
 
 impl<'a> Works<'a> {
     pub fn new(hub: &'a Native, sweeper: &'a FinalizerSweeper<'a>) -> Self {
         let payloads = Secrets::new(Some(MANIFESTS_SECRET_TYPE), Payload::read);
-        Self { hub, sweeper, payloads, declared: RefCell::default(), current: RefCell::default() }
+        Self { hub, sweeper, payloads, declared: RefCell::default(), seen: RefCell::default() }
     }
 
     pub fn put(&self, key: Key, metadata: &Metadata, json: &str) {
@@ -78,7 +78,7 @@ impl<'a> Works<'a> {
         if let Some(old) = hub_cache.work(&key) {
             meta.inherit_orphan_request(&old.meta);
         }
-        let seen_before = !self.current.borrow_mut().insert(key.clone());
+        let seen_before = !self.seen.borrow_mut().insert(key.clone());
         let same_spec = |old: &Arc<WorkSource>| seen_before && meta.has_spec_of(&old.meta);
         let (member, (spec, loading)) = match hub_cache.work(&key).filter(same_spec) {
             Some(old) => (old.member.clone(), (old.spec.clone(), old.loading)),
@@ -92,12 +92,12 @@ impl<'a> Works<'a> {
 
     pub fn remove(&self, key: &Key) {
         self.declare(key, None);
-        self.current.borrow_mut().remove(key);
+        self.seen.borrow_mut().remove(key);
         self.sweeper.forget(&self.hub.works, key);
         self.hub.runtime.hub_cache.remove_work(key);
     }
 
-    /// One of its payloads has changed.
+    /// Call this when one of the Work's payloads has changed.
     pub fn refresh(&self, key: &Key) {
         let hub_cache = &self.hub.runtime.hub_cache;
         if let (Some(work), Some(declared)) = (hub_cache.work(key), self.declared.borrow().get(key)) {
@@ -110,7 +110,7 @@ impl<'a> Works<'a> {
         self.payloads.set_uses(key, declared.as_ref().map(|declared| declared.payloads(key)).unwrap_or_default());
         self.declared.borrow_mut().remove(key);
         let Some(declared) = declared else {
-            // Its onDelete cannot be read either, so keeping is the safe guess.
+            // The Work's `onDelete` cannot be read either, so the safe choice is to keep the objects.
             let template = WorkTemplate { on_delete: crate::api::OnDelete::Orphan, ..WorkTemplate::default() };
             let why = "the spec does not fit the schema; install the current CRDs, and correct it".to_owned();
             return (Arc::new(Spec::new(&template, Err(why))), false);
@@ -122,7 +122,7 @@ impl<'a> Works<'a> {
         assembled
     }
 
-    /// Also says whether a payload is still being read.
+    /// Joins the inline manifests with those from the payloads. The flag is true while a payload is still being read.
     pub fn assemble(&self, key: &Key, declared: &Declared) -> (Arc<Spec>, bool) {
         let payloads: Option<Vec<_>> = declared.payloads(key).iter().map(|secret| self.payloads.get(secret)).collect();
         let loading = payloads.is_none();

@@ -1,7 +1,8 @@
-//! Where a live object differs from its manifest, with no request to the server.
+//! Finds where a live object differs from its manifest, with no request to the server.
 //!
-//! A field that someone changes or removes leaves our `managedFields` entry, while the server's own normalising and
-//! other people's additions do not. So a field is in sync if it is in our entry, or equal by meaning to the live one.
+//! If someone changes or removes a field, the field leaves our `managedFields` entry. The server's own normalization
+//! and other people's additions do not change that entry. So a field is in sync if it is in our entry, or if it is
+//! semantically equal to the live field.
 
 use serde_json::{Map, Value};
 
@@ -13,7 +14,8 @@ use crate::{
     },
 };
 
-/// Built-in lists that merge item by item. An empty one declares nothing, and never enters our entry.
+/// The built-in lists that merge item by item. If such a list is empty, it declares nothing, and never appears in our
+/// entry.
 const MERGED_LISTS: [&str; 17] = [
     "claims",
     "containers",
@@ -34,42 +36,45 @@ const MERGED_LISTS: [&str; 17] = [
     "webhooks",
 ];
 
-/// `entry` is the `fieldsV1` of our entry, if we have one. With `secret`, the diffs hold paths only.
+/// `entry` is the `fieldsV1` of our `managedFields` entry, if we have an entry. If `secret` is true, the diffs have
+/// paths and no values.
 pub(crate) fn diffs(manifest: &Value, live: &Value, entry: Option<&Value>, secret: bool) -> Vec<Diff> {
-    let mut walk = Walk { path: String::new(), diffs: Vec::new(), secret };
-    let root = Place { parent: "", key: "", exact_empties: entry.is_some(), in_atomic_list: false };
+    let mut comparison = Comparison { path: String::new(), diffs: Vec::new(), secret };
+    let root = FieldContext { parent: "", key: "", exact_empties: entry.is_some(), in_atomic_list: false };
     for (key, wanted) in manifest.as_object().into_iter().flatten() {
         let entry = field_entry(entry, key);
         match key.as_str() {
             "apiVersion" | "kind" => {}
-            _ => walk.descend(key, |walk| walk.compare(wanted, &live[key], entry, root.below(key))),
+            _ => comparison.descend(key, |comparison| comparison.compare(wanted, &live[key], entry, root.below(key))),
         }
     }
-    walk.diffs
+    comparison.diffs
 }
 
+/// Where in the object a compared value is.
 #[derive(Clone, Copy)]
-struct Place<'a> {
+struct FieldContext<'a> {
     parent: &'a str,
     key: &'a str,
-    /// An empty or zero value that we applied is in our entry. If it has left, someone removed it, and that counts.
+    /// Whether a missing empty or zero value counts as drift. Such a value is in our entry once we have applied it. So
+    /// if the entry lacks the value, someone has removed it.
     exact_empties: bool,
     in_atomic_list: bool,
 }
 
-impl<'a> Place<'a> {
+impl<'a> FieldContext<'a> {
     fn below(self, key: &'a str) -> Self {
         Self { parent: self.key, key, ..self }
     }
 }
 
-struct Walk {
+struct Comparison {
     path: String,
     diffs: Vec<Diff>,
     secret: bool,
 }
 
-impl Walk {
+impl Comparison {
     fn descend(&mut self, segment: &str, step: impl FnOnce(&mut Self)) {
         let length = self.path.len();
         self.path.push('/');
@@ -78,37 +83,38 @@ impl Walk {
         self.path.truncate(length);
     }
 
-    fn differs(&mut self, wanted: &Value, live: &Value) {
+    fn add_diff(&mut self, wanted: &Value, live: &Value) {
         let shown = |value: &Value| (!self.secret && !value.is_null()).then(|| value.clone());
         self.diffs.push(Diff { path: self.path.clone(), desired: shown(wanted), live: shown(live) });
     }
 
-    fn compare(&mut self, wanted: &Value, live: &Value, entry: Option<&Value>, place: Place) {
+    fn compare(&mut self, wanted: &Value, live: &Value, entry: Option<&Value>, context: FieldContext) {
         match wanted {
             Value::Null => {}
-            // `{}` in an entry is either a map that we own whole, or one whose fields were all taken: look inside.
-            Value::Object(fields) if !fields.is_empty() => self.compare_map(wanted, fields, live, entry, place),
+            // In an entry, `{}` is either a map that we own as a whole, or a map whose fields were all taken by other
+            // managers. So always compare the fields.
+            Value::Object(fields) if !fields.is_empty() => self.compare_map(wanted, fields, live, entry, context),
             Value::Array(items) if entry.is_some_and(|entry| !is_empty(entry)) => {
-                self.compare_merged_list(items, live, entry, place);
+                self.compare_merged_list(items, live, entry, context);
             }
             _ if entry.is_some() => {}
-            Value::Array(items) if !place.in_atomic_list && MERGED_LISTS.contains(&place.key) => {
-                self.compare_merged_list(items, live, None, place);
+            Value::Array(items) if !context.in_atomic_list && MERGED_LISTS.contains(&context.key) => {
+                self.compare_merged_list(items, live, None, context);
             }
-            Value::Array(items) => self.compare_atomic_list(wanted, items, live, place),
+            Value::Array(items) => self.compare_atomic_list(wanted, items, live, context),
             _ if live.is_null() => {
                 let is_zero = is_empty(wanted) || *wanted == false || *wanted == 0 || *wanted == "";
-                if place.exact_empties || !is_zero {
-                    self.differs(wanted, live);
+                if context.exact_empties || !is_zero {
+                    self.add_diff(wanted, live);
                 }
             }
             Value::Object(_) => {
-                if !is_empty(live) && (place.exact_empties || is_selector(place.key)) {
-                    self.differs(wanted, live);
+                if !is_empty(live) && (context.exact_empties || is_selector(context.key)) {
+                    self.add_diff(wanted, live);
                 }
             }
-            _ if same_scalar(wanted, live, holds_quantity(place.parent, place.key)) => {}
-            _ => self.differs(wanted, live),
+            _ if same_scalar(wanted, live, holds_quantity(context.parent, context.key)) => {}
+            _ => self.add_diff(wanted, live),
         }
     }
 
@@ -118,56 +124,56 @@ impl Walk {
         fields: &Map<String, Value>,
         live: &Value,
         entry: Option<&Value>,
-        place: Place,
+        context: FieldContext,
     ) {
         let owned_whole = entry.is_some_and(is_empty);
-        // A selector is one value, so a key that someone added changes it.
+        // A selector is atomic, so a key that someone has added is drift.
         let gained_key = || live.as_object().is_some_and(|live| live.keys().any(|key| !fields.contains_key(key)));
-        if entry.is_none() && (is_selector(place.key) || place.key == "matchLabels") && gained_key() {
-            return self.differs(wanted, live);
+        if entry.is_none() && (is_selector(context.key) || context.key == "matchLabels") && gained_key() {
+            return self.add_diff(wanted, live);
         }
-        let place = Place { exact_empties: place.exact_empties && !owned_whole, ..place };
+        let context = FieldContext { exact_empties: context.exact_empties && !owned_whole, ..context };
         for (key, wanted) in fields {
             let entry = field_entry(entry, key);
-            self.descend(key, |walk| walk.compare(wanted, &live[key], entry, place.below(key)));
+            self.descend(key, |comparison| comparison.compare(wanted, &live[key], entry, context.below(key)));
         }
     }
 
-    fn compare_atomic_list(&mut self, wanted: &Value, items: &[Value], live: &Value, place: Place) {
+    fn compare_atomic_list(&mut self, wanted: &Value, items: &[Value], live: &Value, context: FieldContext) {
         let live_items = live.as_array().map_or(&[][..], Vec::as_slice);
         if items.len() != live_items.len() {
-            return self.differs(wanted, live);
+            return self.add_diff(wanted, live);
         }
-        let inside = Place { exact_empties: false, in_atomic_list: true, ..place };
+        let inside = FieldContext { exact_empties: false, in_atomic_list: true, ..context };
         for (index, (item, live)) in items.iter().zip(live_items).enumerate() {
-            self.descend(&index.to_string(), |walk| match item {
-                // As a rule of a policy, `{}` means "all".
-                Value::Object(fields) if fields.is_empty() && !is_empty(live) => walk.differs(item, live),
-                _ => walk.compare(item, live, None, inside),
+            self.descend(&index.to_string(), |comparison| match item {
+                // In a policy's list of rules, `{}` means "allow all". So a live rule with any field differs.
+                Value::Object(fields) if fields.is_empty() && !is_empty(live) => comparison.add_diff(item, live),
+                _ => comparison.compare(item, live, None, inside),
             });
         }
     }
 
-    fn compare_merged_list(&mut self, items: &[Value], live: &Value, entry: Option<&Value>, place: Place) {
+    fn compare_merged_list(&mut self, items: &[Value], live: &Value, entry: Option<&Value>, context: FieldContext) {
         let live_items = live.as_array().map_or(&[][..], Vec::as_slice);
         let keyed = item_keys(entry);
         for (index, item) in items.iter().enumerate().filter(|(_, item)| !item.is_null()) {
-            self.descend(&index.to_string(), |walk| {
+            self.descend(&index.to_string(), |comparison| {
                 if let Some((key, entry)) = keyed.iter().find(|(key, _)| has_key(item, key)) {
                     let live = live_items.iter().find(|live| has_key(live, key));
-                    return walk.compare(item, live.unwrap_or(&Value::Null), Some(entry), place);
+                    return comparison.compare(item, live.unwrap_or(&Value::Null), Some(entry), context);
                 }
-                // The item has left our entry, so which fields identify it is a guess.
-                let place = Place { exact_empties: false, ..place };
+                // The item has left our entry, so the fields that identify the item are unknown and must be guessed.
+                let context = FieldContext { exact_empties: false, ..context };
                 let matches = |live: &Value| {
-                    let mut trial = Walk { path: String::new(), diffs: Vec::new(), secret: true };
-                    trial.compare(item, live, None, place);
+                    let mut trial = Comparison { path: String::new(), diffs: Vec::new(), secret: true };
+                    trial.compare(item, live, None, context);
                     trial.diffs.is_empty()
                 };
                 if !live_items.iter().any(matches) {
                     match live_items.iter().find(|live| item.get("name").is_some_and(|name| live["name"] == *name)) {
-                        Some(namesake) => walk.compare(item, namesake, None, place),
-                        None => walk.differs(item, &Value::Null),
+                        Some(same_name) => comparison.compare(item, same_name, None, context),
+                        None => comparison.add_diff(item, &Value::Null),
                     }
                 }
             });
@@ -183,13 +189,13 @@ fn is_selector(key: &str) -> bool {
     key == "selector" || key.ends_with("Selector")
 }
 
-/// The items of a list in our entry: the fields that identify each, and its own entry.
+/// For each list item in our entry, the fields that identify the item, and the item's own part of the entry.
 fn item_keys(entry: Option<&Value>) -> Vec<(Map<String, Value>, &Value)> {
     let items = entry.and_then(Value::as_object).into_iter().flatten();
     items.filter_map(|(key, entry)| Some((serde_json::from_str(key.strip_prefix("k:")?).ok()?, entry))).collect()
 }
 
-/// A key holds defaults too, which the manifest may leave out.
+/// Whether `item` has this key. A key also has defaulted fields, such as `protocol`, which the manifest may leave out.
 fn has_key(item: &Value, key: &Map<String, Value>) -> bool {
     let matches = |(field, value): (&String, &Value)| match item.get(field) {
         Some(found) => found == value,

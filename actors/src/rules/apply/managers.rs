@@ -1,4 +1,5 @@
-//! Edits of `managedFields`, for the cases in which applying alone would leave a field that can never be removed.
+//! Edits of `managedFields`. They cover the cases in which an apply alone would leave a field that we could never
+//! remove.
 
 use serde_json::{Value, json};
 
@@ -16,8 +17,10 @@ fn is_ours(entry: &Value, field_manager: &str) -> bool {
     entry["manager"] == field_manager && entry["operation"] == "Apply" && entry["subresource"].is_null()
 }
 
-/// Keeps the entries that `keep` accepts, and lets `extend` add to ours. Ours always exists afterwards: an object with
-/// no entry at all gets one from the server that owns everything.
+/// `live` with only our entry and the entries that `keep` accepts. `extend` may add fields to our entry.
+///
+/// Our entry is created if it is missing. If an object has no entry at all, the server adds an entry that owns every
+/// field.
 fn rewrite(live: &Value, field_manager: &str, keep: impl Fn(&Value) -> bool, extend: impl FnOnce(&mut Value)) -> Value {
     let entries = live.pointer(MANAGED_FIELDS).and_then(Value::as_array).into_iter().flatten();
     let mut entries: Vec<Value> =
@@ -38,19 +41,20 @@ fn rewrite(live: &Value, field_manager: &str, keep: impl Fn(&Value) -> bool, ext
     edited
 }
 
-/// `live` without the managers that wrote what `manifest` declares, so that a field which it drops later really goes.
-/// Their other fields stay as they are, with no owner.
+/// `live` without the managers that wrote any field that `manifest` declares. If the manifest later drops such a field,
+/// the field is then really removed. The other fields of those managers stay, with no owner.
 pub(crate) fn take_over(live: &Value, manifest: &Value, field_manager: &str) -> Value {
     let keep = |entry: &Value| !entry["subresource"].is_null() || !overlaps(&entry["fieldsV1"], manifest);
     rewrite(live, field_manager, keep, |_| {})
 }
 
-/// Whether a predecessor wrote the object itself, and not just its status or scale.
+/// Whether this is a predecessor's entry for the object itself, and not for its status or scale.
 fn is_inherited(entry: &Value, predecessors: &[&str]) -> bool {
     entry["subresource"].is_null() && predecessors.iter().any(|name| entry["manager"] == *name)
 }
 
-/// `live` with all the fields of `predecessors` in our entry, so that the next apply removes those that it leaves out.
+/// `live` with all the fields of `predecessors` moved into our entry. The next apply then removes the fields that the
+/// manifest does not have.
 pub(crate) fn inherit(live: &Value, predecessors: &[&str], field_manager: &str) -> Value {
     let entries = live.pointer(MANAGED_FIELDS).and_then(Value::as_array).into_iter().flatten();
     let inherited: Vec<&Value> = entries.filter(|entry| is_inherited(entry, predecessors)).collect();
@@ -58,21 +62,21 @@ pub(crate) fn inherit(live: &Value, predecessors: &[&str], field_manager: &str) 
         return live.clone();
     }
     let fold = |ours: &mut Value| {
-        // Fields of another version may have other meanings, so those are left with no owner.
+        // A field of another API version may have another meaning, so such a field is left with no owner.
         for entry in inherited.iter().filter(|entry| entry["apiVersion"] == live["apiVersion"]) {
-            unite(ours, &entry["fieldsV1"]);
+            merge_fields(ours, &entry["fieldsV1"]);
         }
-        for the_members_own in ["/f:metadata/f:finalizers", "/f:metadata/f:ownerReferences"] {
-            pointer::remove(ours, the_members_own);
+        for set_on_member in ["/f:metadata/f:finalizers", "/f:metadata/f:ownerReferences"] {
+            pointer::remove(ours, set_on_member);
         }
     };
     rewrite(live, field_manager, |entry| !is_inherited(entry, predecessors), fold)
 }
 
-fn unite(fields: &mut Value, more: &Value) {
+fn merge_fields(fields: &mut Value, more: &Value) {
     let (Value::Object(fields), Value::Object(more)) = (fields, more) else { return };
     for (key, below) in more {
-        unite(fields.entry(key).or_insert_with(|| json!({})), below);
+        merge_fields(fields.entry(key).or_insert_with(|| json!({})), below);
     }
 }
 
@@ -84,15 +88,16 @@ fn overlaps(fields: &Value, manifest: &Value) -> bool {
             .any(|(key, value)| fields.get(format!("f:{key}")).is_some_and(|below| overlaps(below, value)))
 }
 
-/// `live` without our entries. Its fields stay with no owner, so that the next tool applies it with no conflict.
+/// `live` without our entries. Our fields stay with no owner, so that another tool can apply the object with no
+/// conflict.
 pub(crate) fn release(live: &Value, field_manager: &str) -> Value {
     let suspender = suspender(field_manager);
     let entries = live.pointer(MANAGED_FIELDS).and_then(Value::as_array).into_iter().flatten();
     let is_of_another_manager = |entry: &&Value| entry["manager"] != field_manager && entry["manager"] != suspender;
     let mut entries: Vec<Value> = entries.filter(is_of_another_manager).cloned().collect();
     if entries.is_empty() {
-        // The first apply to an object with no entry at all gets a rival from the server, which owns every field. This
-        // entry prevents that, and owns only an annotation that does not exist.
+        // If an object has no entry at all, the server adds an entry that owns every field, and the next apply
+        // conflicts with it. This entry prevents that. It owns only an annotation that does not exist.
         entries.push(json!({
             "manager": format!("{field_manager}-orphan"), "operation": "Update", "apiVersion": live["apiVersion"],
             "fieldsType": "FieldsV1", "fieldsV1": {"f:metadata": {"f:annotations": {"f:fleetcast.io/none": {}}}},
@@ -103,7 +108,8 @@ pub(crate) fn release(live: &Value, field_manager: &str) -> Value {
     released
 }
 
-/// `live` after a resume, with the fields at `pointers` ours again if `manifest` declares their value, and else nobody's.
+/// `live` without the entry of the suspending manager, for after a resume. A field at `pointers` becomes ours again if
+/// `manifest` declares its current value. Otherwise the field has no owner.
 pub(crate) fn hand_back(live: &Value, manifest: &Value, pointers: &[String], field_manager: &str) -> Value {
     let suspender = suspender(field_manager);
     let reclaim = |fields: &mut Value| {
@@ -155,10 +161,10 @@ mod tests {
         let entry = |manager, field: &str| json!({"manager": manager, "operation": "Apply", "apiVersion": "apps/v1", "fieldsV1": {"f:spec": {field: {}}}});
         let scaled = json!({"manager": "old", "subresource": "scale"});
         let live = object(json!([entry("us", "f:a"), entry("old", "f:b"), entry("other", "f:c"), scaled]));
-        let heir = inherit(&live, &["old"], "us");
-        assert_eq!(managers(&heir), ["us", "other", "old"]);
-        assert_eq!(heir["metadata"]["managedFields"][0]["fieldsV1"], json!({"f:spec": {"f:a": {}, "f:b": {}}}));
-        assert_eq!(inherit(&heir, &["old"], "us"), heir);
+        let inherited = inherit(&live, &["old"], "us");
+        assert_eq!(managers(&inherited), ["us", "other", "old"]);
+        assert_eq!(inherited["metadata"]["managedFields"][0]["fieldsV1"], json!({"f:spec": {"f:a": {}, "f:b": {}}}));
+        assert_eq!(inherit(&inherited, &["old"], "us"), inherited);
     }
 
     #[test]

@@ -1,6 +1,6 @@
-//! How an object is doing, judged from the object alone.
+//! The health of an object, judged from that object alone.
 //!
-//! A message quotes a condition's reason and never its text, which often holds a clock or a count of retries.
+//! A message quotes a condition's reason and never its message, which often has a time or a count of retries.
 
 pub(crate) mod schema;
 #[cfg(test)]
@@ -12,16 +12,21 @@ use crate::api::Health;
 
 const MAX_MESSAGE_BYTES: usize = 256;
 
-/// The verdict on one object: Ready, Progressing or Failed.
+/// The health of one object: Ready, Progressing or Failed.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Assessment {
     pub health: Health,
-    /// Why it is not Ready.
+    /// Why the object is not Ready.
     pub message: Option<String>,
 }
 
-/// Ready, or what stands in the way.
-type Verdict = Result<(), (Health, String)>;
+struct NotReady {
+    health: Health,
+    message: String,
+}
+
+/// `Ok` means Ready, so that `?` returns the first reason why an object is not Ready.
+type Readiness = Result<(), NotReady>;
 
 /// Judges `object` at its current generation.
 ///
@@ -29,24 +34,24 @@ type Verdict = Result<(), (Health, String)>;
 pub(crate) fn assess(group: &str, kind: &str, object: &Value, expects_status: bool) -> Assessment {
     match judge(group, kind, object, expects_status) {
         Ok(()) => Assessment { health: Health::Ready, message: None },
-        Err((health, mut message)) => {
+        Err(NotReady { health, mut message }) => {
             message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
             Assessment { health, message: Some(message) }
         }
     }
 }
 
-/// Whether a Job or Pod has run to its end, well or badly.
+/// Whether a Job or Pod has succeeded or failed.
 pub(crate) fn has_finished(group: &str, kind: &str, object: &Value) -> bool {
     match (group, kind) {
-        ("batch", "Job") => holds(object, "Complete").or_else(|| holds(object, "Failed")).is_some(),
+        ("batch", "Job") => true_condition(object, "Complete").or_else(|| true_condition(object, "Failed")).is_some(),
         ("", "Pod") => matches!(phase(object), "Succeeded" | "Failed"),
         _ => false,
     }
 }
 
-fn judge(group: &str, kind: &str, object: &Value, expects_status: bool) -> Verdict {
-    // The end of a run stands, whatever happens to the object afterwards.
+fn judge(group: &str, kind: &str, object: &Value, expects_status: bool) -> Readiness {
+    // A finished Job or Pod keeps its result, even if the object is edited or deleted afterwards.
     if !has_finished(group, kind, object) {
         if !object["metadata"]["deletionTimestamp"].is_null() {
             return progressing("it is being deleted");
@@ -64,17 +69,17 @@ fn judge(group: &str, kind: &str, object: &Value, expects_status: bool) -> Verdi
         ("", "Pod") => pod(object),
         ("", "PersistentVolumeClaim" | "PersistentVolume") => volume(object),
         ("", "Service") => service(object),
-        ("apiextensions.k8s.io", "CustomResourceDefinition") => definition(object),
+        ("apiextensions.k8s.io", "CustomResourceDefinition") => crd(object),
         ("apiregistration.k8s.io", "APIService") => require(object, "Available"),
         _ => by_convention(object, expects_status),
     }
 }
 
-fn deployment(object: &Value) -> Verdict {
+fn deployment(object: &Value) -> Readiness {
     observed(object)?;
     let wanted = wanted_replicas(object);
     let rollout = at_least(object, "updatedReplicas", wanted, "updated")
-        .and_then(|()| no_surplus(object, wanted))
+        .and_then(|()| no_surplus_pods(object, wanted))
         .and_then(|()| at_least(object, "availableReplicas", wanted, "available"));
     if rollout.is_ok() {
         return rollout;
@@ -85,18 +90,18 @@ fn deployment(object: &Value) -> Verdict {
     if object["spec"]["paused"] == true {
         return progressing("the rollout is paused");
     }
-    holds(object, "ReplicaFailure").map_or(rollout, |found| progressing(describe(found)))
+    true_condition(object, "ReplicaFailure").map_or(rollout, |found| progressing(describe(found)))
 }
 
-fn stateful_set(object: &Value) -> Verdict {
+fn stateful_set(object: &Value) -> Readiness {
     observed(object)?;
     let wanted = wanted_replicas(object);
     let strategy = &object["spec"]["updateStrategy"];
     if strategy["type"] != "OnDelete" {
-        let held_back = strategy["rollingUpdate"]["partition"].as_i64().unwrap_or(0);
-        at_least(object, "updatedReplicas", wanted.saturating_sub(held_back), "updated")?;
+        let partition = strategy["rollingUpdate"]["partition"].as_i64().unwrap_or(0);
+        at_least(object, "updatedReplicas", wanted.saturating_sub(partition), "updated")?;
     }
-    no_surplus(object, wanted)?;
+    no_surplus_pods(object, wanted)?;
     at_least(object, "readyReplicas", wanted, "ready")?;
     if object["spec"]["minReadySeconds"].as_i64().is_some_and(|seconds| seconds > 0) {
         at_least(object, "availableReplicas", wanted, "available")?;
@@ -104,7 +109,7 @@ fn stateful_set(object: &Value) -> Verdict {
     Ok(())
 }
 
-fn daemon_set(object: &Value) -> Verdict {
+fn daemon_set(object: &Value) -> Readiness {
     observed(object)?;
     let wanted = counter(object, "desiredNumberScheduled");
     if object["spec"]["updateStrategy"]["type"] != "OnDelete" {
@@ -113,28 +118,28 @@ fn daemon_set(object: &Value) -> Verdict {
     at_least(object, "numberAvailable", wanted, "available")
 }
 
-fn replica_set(object: &Value) -> Verdict {
+fn replica_set(object: &Value) -> Readiness {
     observed(object)?;
-    if let Some(found) = holds(object, "ReplicaFailure") {
+    if let Some(found) = true_condition(object, "ReplicaFailure") {
         return progressing(describe(found));
     }
     let wanted = wanted_replicas(object);
-    no_surplus(object, wanted)?;
+    no_surplus_pods(object, wanted)?;
     at_least(object, "availableReplicas", wanted, "available")
 }
 
-fn job(object: &Value) -> Verdict {
-    if let Some(found) = holds(object, "Failed").or_else(|| holds(object, "FailureTarget")) {
+fn job(object: &Value) -> Readiness {
+    if let Some(found) = true_condition(object, "Failed").or_else(|| true_condition(object, "FailureTarget")) {
         return failed(with_reason("the Job failed", found));
     }
-    let declared_suspended = object["spec"]["suspend"] == true && holds(object, "Suspended").is_some();
-    if holds(object, "Complete").is_some() || declared_suspended {
+    let declared_suspended = object["spec"]["suspend"] == true && true_condition(object, "Suspended").is_some();
+    if true_condition(object, "Complete").is_some() || declared_suspended {
         return Ok(());
     }
     progressing("the Job has not finished")
 }
 
-fn pod(object: &Value) -> Verdict {
+fn pod(object: &Value) -> Readiness {
     match phase(object) {
         "Succeeded" => return Ok(()),
         "Failed" => return failed(with_reason("the Pod failed", &object["status"])),
@@ -142,13 +147,13 @@ fn pod(object: &Value) -> Verdict {
     }
     let lists = ["initContainerStatuses", "containerStatuses"];
     for container in lists.into_iter().filter_map(|list| object["status"][list].as_array()).flatten() {
-        let trouble = match text(&container["state"]["waiting"]["reason"]) {
+        let problem = match text(&container["state"]["waiting"]["reason"]) {
             "CrashLoopBackOff" => "keeps crashing",
             "ErrImagePull" | "ImagePullBackOff" | "ErrImageNeverPull" | "InvalidImageName" => "cannot get its image",
             "CreateContainerConfigError" | "CreateContainerError" => "cannot be created",
             _ => continue,
         };
-        return failed(format!("container {} {trouble}", text(&container["name"])));
+        return failed(format!("container {} {problem}", text(&container["name"])));
     }
     if let Some(found) = condition(object, "PodScheduled").filter(|found| found["status"] == "False") {
         return progressing(describe(found));
@@ -156,7 +161,7 @@ fn pod(object: &Value) -> Verdict {
     require(object, "Ready")
 }
 
-fn volume(object: &Value) -> Verdict {
+fn volume(object: &Value) -> Readiness {
     match phase(object) {
         "Bound" | "Available" | "Released" => Ok(()),
         phase @ ("Lost" | "Failed") => failed(format!("its phase is {phase}")),
@@ -164,7 +169,7 @@ fn volume(object: &Value) -> Verdict {
     }
 }
 
-fn service(object: &Value) -> Verdict {
+fn service(object: &Value) -> Readiness {
     let has_address = object["status"]["loadBalancer"]["ingress"].as_array().is_some_and(|found| !found.is_empty());
     if object["spec"]["type"] == "LoadBalancer" && !has_address {
         return progressing("the load balancer has no address");
@@ -172,19 +177,19 @@ fn service(object: &Value) -> Verdict {
     Ok(())
 }
 
-fn definition(object: &Value) -> Verdict {
+fn crd(object: &Value) -> Readiness {
     match condition(object, "NamesAccepted") {
         Some(found) if found["status"] == "False" => failed(describe(found)),
         _ => require(object, "Established"),
     }
 }
 
-/// The conditions that most operators agree on.
-fn by_convention(object: &Value, expects_status: bool) -> Verdict {
-    if let Some(found) = holds(object, "Stalled") {
+/// Judges any other kind by the conditions that most operators use.
+fn by_convention(object: &Value, expects_status: bool) -> Readiness {
+    if let Some(found) = true_condition(object, "Stalled") {
         return failed(describe(found));
     }
-    if let Some(found) = holds(object, "Reconciling") {
+    if let Some(found) = true_condition(object, "Reconciling") {
         return progressing(describe(found));
     }
     for type_ in ["Ready", "Available", "Programmed"] {
@@ -217,11 +222,11 @@ fn condition<'a>(object: &'a Value, type_: &str) -> Option<&'a Value> {
     conditions(object).find(|found| found["type"] == type_ && !is_stale(object, found))
 }
 
-fn holds<'a>(object: &'a Value, type_: &str) -> Option<&'a Value> {
+fn true_condition<'a>(object: &'a Value, type_: &str) -> Option<&'a Value> {
     condition(object, type_).filter(|found| found["status"] == "True")
 }
 
-fn require(object: &Value, type_: &str) -> Verdict {
+fn require(object: &Value, type_: &str) -> Readiness {
     match condition(object, type_) {
         Some(found) if found["status"] == "True" => Ok(()),
         Some(found) => progressing(describe(found)),
@@ -240,16 +245,16 @@ fn with_reason(message: &str, holder: &Value) -> String {
     }
 }
 
-fn observed(object: &Value) -> Verdict {
+fn observed(object: &Value) -> Readiness {
     if object["status"]["observedGeneration"].is_null() { not_observed() } else { Ok(()) }
 }
 
-fn at_least(object: &Value, field: &str, wanted: i64, state: &str) -> Verdict {
+fn at_least(object: &Value, field: &str, wanted: i64, state: &str) -> Readiness {
     let count = counter(object, field);
     if count < wanted { progressing(format!("{count} of {wanted} Pods are {state}")) } else { Ok(()) }
 }
 
-fn no_surplus(object: &Value, wanted: i64) -> Verdict {
+fn no_surplus_pods(object: &Value, wanted: i64) -> Readiness {
     if counter(object, "replicas") > wanted { progressing("old Pods are still running") } else { Ok(()) }
 }
 
@@ -269,14 +274,14 @@ fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
-fn not_observed() -> Verdict {
+fn not_observed() -> Readiness {
     progressing("its controller has not reported on its current generation")
 }
 
-fn progressing(message: impl Into<String>) -> Verdict {
-    Err((Health::Progressing, message.into()))
+fn progressing(message: impl Into<String>) -> Readiness {
+    Err(NotReady { health: Health::Progressing, message: message.into() })
 }
 
-fn failed(message: impl Into<String>) -> Verdict {
-    Err((Health::Failed, message.into()))
+fn failed(message: impl Into<String>) -> Readiness {
+    Err(NotReady { health: Health::Failed, message: message.into() })
 }

@@ -1,4 +1,4 @@
-//! What a custom kind's schema promises of its status.
+//! Which status fields a custom kind's schema declares.
 
 use std::collections::BTreeMap;
 
@@ -8,11 +8,13 @@ use crate::object::identity::Kind;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct StatusSchema {
+    /// The status has `conditions` or `observedGeneration`.
     pub reports_health: bool,
+    /// The status has `suspended`.
     pub reports_suspension: bool,
 }
 
-/// Only the parts that are read, since a schema can be very large.
+/// Only the parts of a schema that are needed here, since a schema can be very large.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct ObjectSchema {
@@ -64,7 +66,7 @@ impl StatusSchema {
         versions.iter().find(|served| served.name == version).map(|served| Self::of(&served.schema.object))
     }
 
-    /// None if the document, which is that of one group and version, does not have the kind.
+    /// `document` is the OpenAPI document of one group and version. `None` if the document does not have the kind.
     pub fn of_open_api(document: &[u8], kind: &Kind) -> Option<Self> {
         #[derive(Deserialize)]
         struct Document {
@@ -75,8 +77,8 @@ impl StatusSchema {
             schemas: BTreeMap<String, ObjectSchema>,
         }
         let schemas = serde_json::from_slice::<Document>(document).ok()?.components.schemas;
-        let is_it = |name: &KindName| name.group == kind.group() && name.kind == kind.name();
-        schemas.values().find(|schema| schema.kinds.iter().any(is_it)).map(Self::of)
+        let is_the_kind = |name: &KindName| name.group == kind.group() && name.kind == kind.name();
+        schemas.values().find(|schema| schema.kinds.iter().any(is_the_kind)).map(Self::of)
     }
 
     fn of(schema: &ObjectSchema) -> Self {

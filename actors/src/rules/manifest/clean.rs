@@ -1,4 +1,4 @@
-//! Takes a manifest as people really write or export it, and leaves what they mean to declare.
+//! Removes from a manifest what its author did not mean to declare, such as the fields that an export includes.
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::Value;
@@ -9,13 +9,12 @@ use crate::{
     object::{
         identity::Kind,
         metadata::LAST_APPLIED,
-        pointer::{
-            remove, unannotate, {self},
-        },
+        pointer::{self, remove, unannotate},
     },
 };
 
-/// Owner references count too: their UIDs are another cluster's, and the garbage collector would act on that.
+/// This includes owner references. Their UIDs come from another cluster, so the garbage collector would delete the
+/// object.
 const SET_BY_SERVER: [&str; 9] = [
     "uid",
     "resourceVersion",
@@ -35,15 +34,17 @@ pub(crate) struct SecretError {
     key: String,
 }
 
-/// Whether it was read from a cluster, so that it also holds what that cluster allocated.
+/// Whether the manifest was exported from a cluster, and so also has the values that the cluster allocated.
 pub(crate) fn is_export(manifest: &Value) -> bool {
     ["uid", "resourceVersion"]
         .iter()
         .any(|field| manifest["metadata"][field].as_str().is_some_and(|text| !text.is_empty()))
 }
 
-/// Removes what no manifest can declare. The hash covers the result, so what this does to a manifest that an earlier
-/// release could have applied must never change.
+/// Removes the fields that no manifest can declare.
+///
+/// The manifest's hash is taken of the result. So for any manifest that an earlier release could have applied, the
+/// result must never change.
 pub(crate) fn strip(manifest: &mut Value, suspend_key: &str) {
     remove(manifest, "/status");
     if let Some(metadata) = manifest.get_mut("metadata").and_then(Value::as_object_mut) {
@@ -66,13 +67,19 @@ pub(crate) fn normalize(manifest: &mut Value, kind: &Kind, exported: bool) -> Re
         _ => drop_nulls(manifest),
     }
     match kind.as_str() {
-        "Secret" => secret(manifest, exported)?,
-        "Service" => service(manifest, exported),
-        "Job.batch" if exported && manifest["spec"]["manualSelector"] != true => job(manifest),
-        "PersistentVolumeClaim" => claim(manifest),
-        "Pod" if exported => drop(remove(manifest, "/spec/nodeName")),
-        "Deployment.apps" => drop(unannotate(manifest, "deployment.kubernetes.io/revision")),
-        "DaemonSet.apps" => drop(unannotate(manifest, "deprecated.daemonset.template.generation")),
+        "Secret" => normalize_secret(manifest, exported)?,
+        "Service" => normalize_service(manifest, exported),
+        "Job.batch" if exported && manifest["spec"]["manualSelector"] != true => normalize_job(manifest),
+        "PersistentVolumeClaim" => normalize_volume_claim(manifest),
+        "Pod" if exported => {
+            remove(manifest, "/spec/nodeName");
+        }
+        "Deployment.apps" => {
+            unannotate(manifest, "deployment.kubernetes.io/revision");
+        }
+        "DaemonSet.apps" => {
+            unannotate(manifest, "deprecated.daemonset.template.generation");
+        }
         "ClusterRole.rbac.authorization.k8s.io" if manifest.get("aggregationRule").is_some() => {
             remove(manifest, "/rules");
         }
@@ -101,8 +108,8 @@ fn drop_ca_placeholder(object: &mut Value, pointer: &str) {
     remove_if(object, pointer, |bundle| bundle == "" || bundle == "Cg==");
 }
 
-fn secret(manifest: &mut Value, exported: bool) -> Result<(), SecretError> {
-    // The server's own complaint would quote the values.
+fn normalize_secret(manifest: &mut Value, exported: bool) -> Result<(), SecretError> {
+    // Check the types here, because the server's error would quote the values.
     for field in ["data", "stringData"] {
         let key = match &manifest[field] {
             Value::Null => None,
@@ -113,7 +120,8 @@ fn secret(manifest: &mut Value, exported: bool) -> Result<(), SecretError> {
             return Err(SecretError { field, key: key.chars().take(253).collect() });
         }
     }
-    // Applied as it is, `stringData` would hide both drift and the removal of a key.
+    // Move `stringData` into `data`. The server never returns `stringData`, so neither drift nor a removed key would be
+    // noticed.
     if let Some(Value::Object(strings)) = remove(manifest, "/stringData") {
         for (key, text) in strings {
             let encoded = STANDARD.encode(text.as_str().unwrap_or_default());
@@ -127,7 +135,7 @@ fn secret(manifest: &mut Value, exported: bool) -> Result<(), SecretError> {
     Ok(())
 }
 
-fn service(manifest: &mut Value, exported: bool) {
+fn normalize_service(manifest: &mut Value, exported: bool) {
     remove_if(manifest, "/spec/clusterIP", |address| address == "");
     if exported && manifest["spec"]["clusterIP"] != "None" {
         for field in ["/spec/clusterIP", "/spec/clusterIPs", "/spec/healthCheckNodePort"] {
@@ -139,7 +147,7 @@ fn service(manifest: &mut Value, exported: bool) {
     }
 }
 
-fn job(manifest: &mut Value) {
+fn normalize_job(manifest: &mut Value) {
     remove(manifest, "/spec/selector");
     for labels in ["/metadata/labels", "/spec/template/metadata/labels"] {
         for label in
@@ -150,7 +158,7 @@ fn job(manifest: &mut Value) {
     }
 }
 
-fn claim(manifest: &mut Value) {
+fn normalize_volume_claim(manifest: &mut Value) {
     let bound_by_controller = unannotate(manifest, "pv.kubernetes.io/bound-by-controller").is_some();
     remove_if(manifest, "/spec/volumeName", |name| bound_by_controller || name == "");
     unannotate(manifest, "pv.kubernetes.io/bind-completed");

@@ -6,9 +6,7 @@ use serde_json::Value;
 
 use super::{
     Manifest, Spec,
-    clean::{
-        SecretError, {self},
-    },
+    clean::{self, SecretError},
     options::{OptionError, Options},
 };
 use crate::object::{
@@ -31,7 +29,7 @@ pub(crate) enum ManifestError {
 
 #[derive(Debug)]
 pub(crate) struct Desired {
-    /// What to create, before our marks are put on it.
+    /// The object to create, without our marks.
     pub body: Value,
     pub hash: String,
     pub options: Options,
@@ -70,32 +68,37 @@ impl Desired {
         self.options.on_conflict != crate::api::OnConflict::Refuse
     }
 
-    /// The fields that are ours to keep.
+    /// The fields that Fleetcast keeps as declared, which is the body without the ignored fields.
     pub fn enforced(&self) -> Cow<'_, Value> {
         without(&self.body, &self.options.ignored)
     }
 
-    /// What `live` must match.
+    /// The fields that `live` must match. A field that the hub's dialect retains has its value from `live`.
     pub fn enforced_on(&self, live: &Value) -> Cow<'_, Value> {
         let mut body = self.enforced();
-        self.options.retain.inspect(|retain| retain(body.to_mut(), live));
+        if let Some(retain) = self.options.retain {
+            retain(body.to_mut(), live);
+        }
         body
     }
 
-    /// What to apply over `live`. Leaving out a field that we alone own would reset it, so an ignored one is sent
-    /// with its live value.
+    /// The body to apply over `live`.
+    ///
+    /// An ignored field is sent with its live value. Leaving the field out would reset it if we are its only owner.
     pub fn over(&self, live: &Value) -> Value {
         let mut body = self.body.clone();
-        self.options.retain.inspect(|retain| retain(&mut body, live));
+        if let Some(retain) = self.options.retain {
+            retain(&mut body, live);
+        }
         for path in &self.options.ignored {
-            match pointer::counterpart(&self.body, live, path) {
-                Some(value) => pointer::set(&mut body, path, value.clone()),
-                // A list cannot have a hole, so an item that the member lacks is sent as declared.
-                None if path
-                    .rsplit_once('/')
-                    .and_then(|(parent, _)| body.pointer(parent))
-                    .is_some_and(Value::is_array) => {}
-                None => drop(pointer::remove(&mut body, path)),
+            if let Some(value) = pointer::counterpart(&self.body, live, path) {
+                pointer::set(&mut body, path, value.clone());
+                continue;
+            }
+            // A list cannot have a gap. So if the member lacks an ignored item, that item is sent as declared.
+            let parent = path.rsplit_once('/').and_then(|(parent, _)| body.pointer(parent));
+            if !parent.is_some_and(Value::is_array) {
+                pointer::remove(&mut body, path);
             }
         }
         body
@@ -110,8 +113,10 @@ fn without<'a>(body: &'a Value, pointers: &[String]) -> Cow<'a, Value> {
     body
 }
 
-/// A stored format: the digest of the compact JSON with sorted keys. Only [`clean::strip`] and the ignored fields
-/// come before it, so that better cleaning in a later release re-applies nothing.
+/// The digest of the compact JSON with sorted keys. This is a stored format.
+///
+/// The hash is taken after [`clean::strip`] and the removal of ignored fields, and before [`clean::normalize`]. So a
+/// later release can normalize more without applying every object again.
 fn hash(manifest: &Value) -> String {
     let mut sorted = Cow::Borrowed(manifest);
     // Maps are sorted already, unless something in the embedder's build turns on serde_json's `preserve_order`.

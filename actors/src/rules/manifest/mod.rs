@@ -1,4 +1,4 @@
-//! A manifest as the hub holds it: its text, and just enough of it decoded to know what it names.
+//! A manifest as the hub holds it: its JSON text, and the few decoded fields that identify its object.
 
 pub(crate) mod clean;
 pub(crate) mod desired;
@@ -21,13 +21,14 @@ pub(crate) struct Manifest {
     pub json: Box<str>,
     pub kind: Kind,
     pub version: Box<str>,
-    /// Empty if it names none.
+    /// Empty if the manifest has no namespace.
     pub namespace: Box<str>,
     pub name: Box<str>,
-    /// Whether it asks to be kept or deleted. That is read here so that it counts even if the manifest is never applied.
+    /// Whether the manifest asks for its object to be kept or deleted. This is read during parsing, so that the request
+    /// counts even if the manifest is never applied.
     pub on_delete: Requests,
     pub has_unknown_annotation: bool,
-    /// Why it names no object.
+    /// Set if the manifest does not identify an object.
     pub flaw: Option<InvalidManifest>,
 }
 
@@ -49,7 +50,7 @@ pub(crate) enum InvalidManifest {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Head<'a> {
+struct ManifestHead<'a> {
     api_version: Value,
     kind: Value,
     #[serde(borrow)]
@@ -58,7 +59,7 @@ struct Head<'a> {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Names<'a> {
+struct MetadataHead<'a> {
     name: Value,
     namespace: Value,
     #[serde(borrow)]
@@ -67,26 +68,26 @@ struct Names<'a> {
     labels: Option<&'a RawValue>,
 }
 
-/// A value that is not a string reads as an empty one.
+/// Decodes labels or annotations. A value that is not a string becomes the empty string.
 fn text_map(json: Option<&RawValue>) -> BTreeMap<String, String> {
-    let entries: BTreeMap<String, &RawValue> = leniently(json);
-    entries.into_iter().map(|(key, value)| (key, leniently(Some(value)))).collect()
+    let entries: BTreeMap<String, &RawValue> = decode_or_default(json);
+    entries.into_iter().map(|(key, value)| (key, decode_or_default(Some(value)))).collect()
 }
 
-fn leniently<'a, T: Deserialize<'a> + Default>(json: Option<&'a RawValue>) -> T {
+fn decode_or_default<'a, T: Deserialize<'a> + Default>(json: Option<&'a RawValue>) -> T {
     json.and_then(|json| serde_json::from_str(json.get()).ok()).unwrap_or_default()
 }
 
 impl Manifest {
     pub fn parse(json: &str) -> Arc<Self> {
-        let head: Head = serde_json::from_str(json).unwrap_or_default();
-        let names: Names = leniently(head.metadata);
+        let head: ManifestHead = serde_json::from_str(json).unwrap_or_default();
+        let names: MetadataHead = decode_or_default(head.metadata);
         let (annotations, labels) = (text_map(names.annotations), text_map(names.labels));
         let labels = labels.iter().map(|(key, value)| (key.as_str(), value.as_str())).collect();
 
         let [api_version, kind_name, namespace, name] = [&head.api_version, &head.kind, &names.namespace, &names.name]
             .map(|field| field.as_str().unwrap_or_default());
-        // A flawed field is still shown in the status, and must not fill it.
+        // An invalid field is still shown in the status, so its length must be limited.
         let short = |text: &'_ str| text[..text.floor_char_boundary(320)].to_owned();
         let (short_api_version, short_kind) = (short(api_version), short(kind_name).replace('.', "-"));
         let (kind, version) = Kind::of(&short_api_version, &short_kind);
@@ -119,8 +120,8 @@ impl Manifest {
     }
 
     pub fn annotation_keys(&self) -> impl Iterator<Item = String> + use<> {
-        let head: Head = serde_json::from_str(&self.json).unwrap_or_default();
-        text_map(leniently::<Names>(head.metadata).annotations).into_keys()
+        let head: ManifestHead = serde_json::from_str(&self.json).unwrap_or_default();
+        text_map(decode_or_default::<MetadataHead>(head.metadata).annotations).into_keys()
     }
 
     /// Whether this is the manifest of `object`.
@@ -131,7 +132,7 @@ impl Manifest {
             && self.key(!object.key.namespace().is_empty(), default_namespace) == object.key
     }
 
-    /// Where it lands, given whether its kind has namespaces.
+    /// The key of the object on the member. `namespaced` says whether the kind is namespaced.
     pub fn key(&self, namespaced: bool, default_namespace: &str) -> Key {
         Key::new(if namespaced { self.namespace_or(default_namespace) } else { "" }, &self.name)
     }
@@ -140,7 +141,7 @@ impl Manifest {
         if self.namespace.is_empty() { default } else { &self.namespace }
     }
 
-    /// If this is an autoscaler, the kind and name of what it scales.
+    /// If this is an autoscaler, the kind and name of its target.
     pub fn scale_target(&self) -> Option<(String, String)> {
         if !matches!(self.kind.as_str(), "HorizontalPodAutoscaler.autoscaling" | "ScaledObject.keda.sh") {
             return None;
@@ -151,12 +152,13 @@ impl Manifest {
     }
 }
 
-/// What a Work asks for, in no hub's dialect.
+/// What a Work asks for, in the same form for every hub.
 #[derive(Debug)]
 pub(crate) struct Spec {
-    /// Or why they cannot be read, in which case nothing is applied or pruned.
+    /// The manifests, or why they cannot be read. If they cannot be read, nothing is applied or pruned.
     pub manifests: Result<Vec<Arc<Manifest>>, String>,
-    /// The manifests that cannot be read are those of the Work's last pass, so its record has all their objects.
+    /// The manifests cannot be read, but are known to be those of the Work's last pass. So the Work's record has every
+    /// object that they list.
     pub lists_only_recorded: bool,
     pub default_namespace: Cow<'static, str>,
     pub paused: bool,
@@ -166,7 +168,8 @@ pub(crate) struct Spec {
 }
 
 impl Spec {
-    /// Takes the settings and patches of `template`. Its manifests, inline and from elsewhere, come as `manifests`.
+    /// Takes the settings and patches from `template`, and ignores its manifests. `manifests` has both the inline
+    /// manifests and those from payloads.
     pub fn new(template: &WorkTemplate, manifests: Result<Vec<Arc<Manifest>>, String>) -> Self {
         let manifests = manifests.and_then(|mut manifests| {
             if manifests.len() > MAX_MANIFESTS {
@@ -186,7 +189,7 @@ impl Spec {
         }
     }
 
-    /// Whether one of its manifests is that of `object`.
+    /// Whether the spec has a manifest for `object`.
     pub fn names(&self, object: &Identity) -> bool {
         self.readable().iter().any(|manifest| manifest.names(object, &self.default_namespace))
     }
@@ -196,7 +199,8 @@ impl Spec {
     }
 }
 
-/// Manifests that no patch changes stay shared with the other Works of a set.
+/// Applies the template's patches. A manifest that no patch changes is not copied, so the Works of a set still share
+/// it.
 fn patch(manifests: &mut [Arc<Manifest>], template: &WorkTemplate) -> Result<(), String> {
     let is_candidate = |manifest: &Manifest| {
         template.patches.iter().map(|patch| &patch.target).any(|target| {

@@ -20,7 +20,8 @@ pub(crate) enum OnSuspend {
     Confirm,
 }
 
-/// Puts into a body to apply what stays as the live object has it.
+/// Copies the fields that the member controls from the live object (second argument) into the body to apply (first
+/// argument).
 pub(crate) type Retain = fn(&mut Value, &Value);
 
 #[derive(Debug, Default)]
@@ -31,9 +32,9 @@ pub(crate) struct Options {
     pub recreate: bool,
     pub ignored: Vec<String>,
     pub retain: Option<Retain>,
-    /// Whether kubectl's last-applied annotation is delivered like any other.
+    /// Whether kubectl's last-applied annotation is delivered like any other annotation.
     pub keeps_last_applied: bool,
-    /// Paths within the status. Without any, all of it is mirrored.
+    /// The paths within the status to mirror. If there are none, the whole status is mirrored.
     pub status_fields: Vec<Vec<String>>,
 }
 
@@ -69,6 +70,7 @@ impl Options {
         let conflicts = [("Refuse", Refuse), ("Adopt", Adopt), ("AdoptIfSame", AdoptIfSame)];
         let drifts = [("Correct", OnDrift::Correct), ("Report", OnDrift::Report)];
         let deletes = [("Delete", OnDelete::Delete), ("Orphan", OnDelete::Orphan)];
+        // This only validates the annotation. `Manifest::on_delete` has its value.
         choose(manifest, annotations::ON_DELETE, &deletes, spec.on_delete)?;
 
         let ignored = pointers(manifest, annotations::IGNORE_FIELDS)?;
@@ -77,7 +79,7 @@ impl Options {
         if let Some(pointer) = ignored.iter().find(|pointer| essential.contains(&pointer.as_str())) {
             return Err(OptionError::Essential(pointer.clone()));
         }
-        // People write these from the object's root as often as from its status.
+        // People start these pointers at the object's root as often as at its status, so both forms are accepted.
         let within_status = |text: &String| {
             let mut path: Vec<String> = pointer::segments(text).map(String::from).collect();
             if path.len() > 1 && path[0] == "status" {
@@ -99,9 +101,11 @@ impl Options {
 
 fn choose<T: Copy>(object: &Value, key: &'static str, choices: &[(&str, T)], default: T) -> Result<T, OptionError> {
     let Some(text) = pointer::annotation(object, key) else { return Ok(default) };
-    choices.iter().find(|(name, _)| *name == text.trim()).map(|(_, choice)| *choice).ok_or_else(|| {
-        OptionError::Choice { key, allowed: choices.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ") }
-    })
+    if let Some((_, choice)) = choices.iter().find(|(name, _)| *name == text.trim()) {
+        return Ok(*choice);
+    }
+    let names: Vec<&str> = choices.iter().map(|(name, _)| *name).collect();
+    Err(OptionError::Choice { key, allowed: names.join(", ") })
 }
 
 fn pointers(object: &Value, key: &'static str) -> Result<Vec<String>, OptionError> {

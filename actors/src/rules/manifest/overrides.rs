@@ -11,7 +11,7 @@ use crate::{
     object::size::size_of,
 };
 
-/// What an API server accepts in one request. Without a limit, each `copy` could double a manifest.
+/// The size that an API server accepts in one request. Without a limit, each `copy` could double a manifest.
 const MAX_BYTES: usize = 3 << 20;
 const MAX_DEPTH: usize = 100;
 
@@ -25,7 +25,7 @@ pub(crate) enum PatchError {
     TooLarge,
 }
 
-/// `manifests` with `patches` made, in the same order. Those that no patch touches are not copied.
+/// Applies `patches`, and returns the manifests in the same order. A manifest that no patch changes is not copied.
 pub(crate) fn patch_all<'a>(
     manifests: impl IntoIterator<Item = &'a Value>,
     patches: &[ManifestPatch],
@@ -33,8 +33,9 @@ pub(crate) fn patch_all<'a>(
 ) -> Result<Vec<Cow<'a, Value>>, PatchError> {
     let written: Vec<&Value> = manifests.into_iter().collect();
     let mut patched: Vec<Cow<'a, Value>> = written.iter().copied().map(Cow::Borrowed).collect();
-    // Nothing is taken off for a removal, which would need each manifest measured again.
-    let (mut handled, mut sizes) = (0, vec![0; written.len()]);
+    // An upper bound on each manifest's size. A removal subtracts nothing, since that would need a new measurement.
+    let mut sizes = vec![0; written.len()];
+    let mut handled = 0;
     for ManifestPatch { target, patch } in patches {
         let mut matched = false;
         for ((written, manifest), size) in written.iter().zip(&mut patched).zip(&mut sizes) {
@@ -76,10 +77,11 @@ fn matches(target: &PatchTarget, manifest: &Value, default_namespace: &str) -> b
         && allows(&target.namespace, namespace.or(Some(default_namespace)))
 }
 
-/// Returns the bytes that it handled, so that one limit bounds both time and memory. `size` is the most that the
-/// manifest can have.
+/// Applies one operation, and raises `size`, the upper bound on the manifest's size.
+///
+/// Returns how many bytes the operation handled. One limit on their sum bounds both time and memory.
 fn apply(operation: &PatchOperation, manifest: &mut Value, size: &mut usize) -> Result<usize, &'static str> {
-    let placed = match operation.op {
+    let operand = match operation.op {
         PatchOp::Remove => None,
         PatchOp::Add | PatchOp::Replace | PatchOp::Test => {
             Some(operation.value.as_ref().ok_or("the operation needs a value that is not null")?)
@@ -89,10 +91,10 @@ fn apply(operation: &PatchOperation, manifest: &mut Value, size: &mut usize) -> 
             Some(manifest.pointer(from).ok_or("from names no field")?)
         }
     };
-    if operation.path.matches('/').count() + placed.map_or(0, depth) > MAX_DEPTH {
+    if operation.path.matches('/').count() + operand.map_or(0, depth) > MAX_DEPTH {
         return Err("the manifest would be nested more than 100 deep");
     }
-    let handled = operation.path.len() + size_of(&placed);
+    let handled = operation.path.len() + size_of(&operand);
     if matches!(operation.op, PatchOp::Add | PatchOp::Replace | PatchOp::Copy) {
         *size += handled;
     }

@@ -20,7 +20,7 @@ impl Cause {
     }
 }
 
-/// Labels or annotations with which other tools are told to keep an object, and the value that does it.
+/// The labels and annotations that tell other tools to keep an object, each with the value that does so.
 const KEEP_REQUESTS: [(&str, &str); 8] = [
     ("helm.sh/resource-policy", "keep"),
     ("kustomize.toolkit.fluxcd.io/prune", "disabled"),
@@ -36,7 +36,7 @@ const ARGO_SYNC_OPTIONS: &str = "argocd.argoproj.io/sync-options";
 /// What the labels and annotations of one manifest or object ask for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Requests {
-    /// By `fleetcast.io/on-delete`.
+    /// The request in `fleetcast.io/on-delete`.
     pub own: Option<OnDelete>,
     /// Another tool would keep the object when its manifest is dropped.
     kept_when_dropped: bool,
@@ -51,7 +51,7 @@ impl Requests {
             values.into_iter().flatten().any(|value| value.trim().eq_ignore_ascii_case(keep))
         };
         let always_kept = KEEP_REQUESTS.iter().any(asks_to_keep);
-        // `confirm` waits for a person, and nobody can be asked here.
+        // With `confirm`, Argo CD waits for a person. Fleetcast cannot ask anybody, so it keeps the object.
         let argo_keeps = |name: &str| {
             let options = annotations.get(ARGO_SYNC_OPTIONS).into_iter().flat_map(|options| options.split(','));
             let mut options = options.filter_map(|option| option.trim().split_once('='));
@@ -64,7 +64,7 @@ impl Requests {
         }
     }
 
-    /// For a hub whose contract is to delete what other tools would keep.
+    /// Drops other tools' requests. Karmada deletes objects that other tools would keep.
     pub fn own_only(self) -> Self {
         Self { own: self.own, ..Self::default() }
     }
@@ -76,13 +76,13 @@ impl Requests {
         }
     }
 
-    /// The request that counts. It is stored in the object's status entry.
+    /// The request that applies for this cause. Our own annotation wins over those of other tools.
     pub fn on(self, cause: Cause) -> Option<OnDelete> {
         self.own.or(self.other_tool_keeps(cause).then_some(OnDelete::Orphan))
     }
 }
 
-/// A misspelt value or key of `fleetcast.io/on-delete` keeps the object.
+/// Reads `fleetcast.io/on-delete`. If its key or value is misspelt, the object is kept.
 pub(crate) fn own_request(all: &BTreeMap<String, String>) -> Option<OnDelete> {
     if let Some(value) = all.get(annotations::ON_DELETE) {
         return Some(if value.trim() == "Delete" { OnDelete::Delete } else { OnDelete::Orphan });
@@ -95,12 +95,12 @@ pub(crate) fn own_request(all: &BTreeMap<String, String>) -> Option<OnDelete> {
     all.iter().any(is_misspelt_request).then_some(OnDelete::Orphan)
 }
 
-/// Deleting one of these deletes other people's data.
+/// Whether deleting an object of this kind also deletes data that no manifest can restore.
 fn holds_data(kind: &Kind) -> bool {
     kind.is_namespace() || kind.is_crd() || matches!(kind.as_str(), "PersistentVolumeClaim" | "PersistentVolume")
 }
 
-/// Kubernetes creates these in every namespace, and creates them again when they are deleted.
+/// Whether Kubernetes creates this object in every namespace, and creates it again after a deletion.
 pub(crate) fn is_created_by_kubernetes(object: &Identity) -> bool {
     matches!(
         (object.kind.as_str(), object.key.name()),
@@ -115,25 +115,26 @@ pub(crate) enum Disposal {
     RemoveFields,
     /// Leave the object with no mark.
     Orphan,
-    /// Leave the object with a mark by which its Work can take it back.
+    /// Leave the object with a mark, so that the same Work can take the object back.
     Retain(RetainedFor),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum RetainedFor {
-    /// Its kind holds data.
+    /// The object's kind holds data.
     Kind,
-    /// Another tool's annotation asks for it, or it holds an object that is to be kept.
+    /// Another tool's annotation asks to keep the object, or the object contains another object that must be kept.
     Request,
 }
 
-/// What is known of the settings for one object.
+/// The settings that decide the disposal of one object.
 #[derive(Clone, Copy)]
 pub(crate) struct DisposalInput<'a> {
     pub identity: &'a Identity,
     pub cause: Cause,
-    /// What its last manifest asked for. That manifest may never have reached the member.
+    /// What the object's last manifest asked for. That manifest may never have reached the member.
     pub manifest: Option<OnDelete>,
+    /// What the object on the member asks for.
     pub live: Requests,
     pub work: OnDelete,
     /// The Work was deleted with a request to keep every object.
@@ -143,7 +144,8 @@ pub(crate) struct DisposalInput<'a> {
 
 pub(crate) fn disposal(input: DisposalInput) -> Disposal {
     let live = input.live;
-    // Someone may have annotated the object on the member. That can keep it, and cannot delete it.
+    // Someone may have annotated the object on the member. Such an annotation can keep the object, but cannot cause its
+    // deletion.
     let asked = input.manifest.or(live.on(input.cause).filter(|asked| *asked == OnDelete::Orphan));
     let only_another_tool_asks = live.own.is_none() && live.other_tool_keeps(input.cause);
     match asked {

@@ -1,4 +1,5 @@
-//! Values that only one object may have, so that a renamed object is refused until the old one has gone.
+//! Values that only one object may have, such as a node port. The member refuses a renamed object with such a value
+//! until the old object has gone.
 
 use serde_json::Value;
 
@@ -8,15 +9,15 @@ pub(crate) fn has_exclusive_values(kind: &Kind) -> bool {
     matches!(kind.as_str(), "Service" | "Ingress.networking.k8s.io" | "PriorityClass.scheduling.k8s.io")
 }
 
-/// Takes the values that `old` holds out of `manifest`, and returns whether there were any. If the member accepts a dry
-/// run of the result, then `old` is all that keeps the manifest from being applied.
+/// Removes the exclusive values of `old` from `manifest`, and returns whether there were any. If the member accepts a
+/// dry run of the result, then only `old` keeps the manifest from being applied.
 ///
 /// `exists` says that the manifest's own object is on the member already.
 pub(crate) fn remove_values_held_by(kind: &Kind, old: &Value, manifest: &mut Value, exists: bool) -> bool {
     let before = manifest.clone();
     match kind.name() {
         "Service" => {
-            // An existing Service cannot change its address, whoever holds the new one.
+            // An existing Service cannot change its cluster IP, even if the new IP is free.
             if !exists {
                 remove_cluster_ips(&old["spec"], manifest);
             }
@@ -44,20 +45,20 @@ fn remove_cluster_ips(old: &Value, manifest: &mut Value) {
         let all = items(&spec["clusterIPs"]).chain([&spec["clusterIP"]]);
         all.filter(|address| address.is_string() && *address != "None").cloned().collect()
     };
-    let (held, wanted) = (addresses(old), addresses(&manifest["spec"]));
-    if !wanted.is_empty() && wanted.iter().all(|address| held.contains(address)) {
+    let (taken, wanted) = (addresses(old), addresses(&manifest["spec"]));
+    if !wanted.is_empty() && wanted.iter().all(|address| taken.contains(address)) {
         pointer::remove(manifest, "/spec/clusterIP");
         pointer::remove(manifest, "/spec/clusterIPs");
     }
 }
 
 fn remove_node_ports(old: &Value, manifest: &mut Value) {
-    let held = items(&old["ports"]).map(|port| &port["nodePort"]).chain([&old["healthCheckNodePort"]]);
-    let held: Vec<&Value> = held.filter(|number| number.is_number()).collect();
-    for port in items_mut(manifest, "/spec/ports").filter(|port| held.contains(&&port["nodePort"])) {
+    let taken = items(&old["ports"]).map(|port| &port["nodePort"]).chain([&old["healthCheckNodePort"]]);
+    let taken: Vec<&Value> = taken.filter(|number| number.is_number()).collect();
+    for port in items_mut(manifest, "/spec/ports").filter(|port| taken.contains(&&port["nodePort"])) {
         pointer::remove(port, "/nodePort");
     }
-    if held.contains(&&manifest["spec"]["healthCheckNodePort"]) {
+    if taken.contains(&&manifest["spec"]["healthCheckNodePort"]) {
         pointer::remove(manifest, "/spec/healthCheckNodePort");
     }
 }
@@ -65,10 +66,10 @@ fn remove_node_ports(old: &Value, manifest: &mut Value) {
 /// The admission webhooks of ingress controllers refuse a host and path that another Ingress has.
 fn rename_paths(old: &Value, manifest: &mut Value) {
     for rule in items_mut(manifest, "/spec/rules") {
-        let same_host = items(&old["rules"]).filter(|held| held["host"] == rule["host"]);
-        let held: Vec<&Value> =
-            same_host.flat_map(|held| items(&held["http"]["paths"])).map(|path| &path["path"]).collect();
-        for path in items_mut(rule, "/http/paths").filter(|path| held.contains(&&path["path"])) {
+        let same_host = items(&old["rules"]).filter(|old_rule| old_rule["host"] == rule["host"]);
+        let old_paths = same_host.flat_map(|old_rule| items(&old_rule["http"]["paths"]));
+        let taken: Vec<&Value> = old_paths.map(|path| &path["path"]).collect();
+        for path in items_mut(rule, "/http/paths").filter(|path| taken.contains(&&path["path"])) {
             let renamed = format!("/dry-run{}", path["path"].as_str().unwrap_or_default());
             pointer::set(path, "/path", renamed.into());
         }

@@ -1,8 +1,10 @@
-//! What to do about each object that a Work owns and no longer lists: `observed -> actions`.
+//! Plans the pruning of the objects that a Work owns and no longer lists: `observed -> actions`.
 //!
 //! An object is deleted only when nothing may still need it. The Work actor carries out the actions and plans again,
-//! until every object is gone or waits. Facts that cost a request are asked for by an action too, so that a Work pays
-//! only for those that its plan depends on.
+//! until every object has gone or waits.
+//!
+//! Some facts cost a request, such as the Pods of a namespace. The plan asks for those with an action, so a Work makes
+//! only the requests that its plan depends on.
 
 pub(crate) mod disposal;
 pub(crate) mod exclusive;
@@ -28,20 +30,23 @@ use crate::object::{
 #[derive(Clone, Copy)]
 pub(crate) struct Observed<'a> {
     pub dropped: &'a [Dropped],
-    /// The manifests that have not reached the member. Any of them may be the replacement of a dropped object.
+    /// The manifests that have not reached the member. Any such manifest may replace a dropped object.
     pub unapplied: &'a [Unapplied],
-    /// The Work's own, and those of other Works that may have no Pod to show what they need.
+    /// The Work's own workloads, and those workloads of other Works that may have no Pod to show which objects they
+    /// need.
     pub workloads: &'a [ListedWorkload],
-    /// By namespace, as far as they have been listed. `None` for a hub whose contract is to wait for no Pod.
+    /// The Pods of each namespace that has been listed so far. `None` on a hub such as Karmada, where a deletion waits
+    /// for no Pod.
     pub pods: Option<&'a BTreeMap<String, PodList<'a>>>,
 }
 
-/// An object that bears the Work's mark, or did, and that the Work does not list.
+/// An object that has or had the Work's mark, and that the Work does not list.
 #[derive(Clone, Debug)]
 pub(crate) struct Dropped {
     pub identity: Identity,
     pub state: State,
     pub disposal: Disposal,
+    /// Set if the Work may remove none of its objects for now.
     pub hold: Option<WorkHold>,
     pub others: OtherBundles,
     /// The edit that dropped the object also changed a workload.
@@ -53,14 +58,16 @@ pub(crate) enum State {
     Present {
         has_finalizers: bool,
     },
-    /// It has the Work's mark, and the Work has no record of it. A Work of the same name on another hub may own it.
+    /// The object has the Work's mark, but is not in the Work's record. A Work of the same name on another hub may own
+    /// the object.
     Unrecorded,
     Terminating {
         finalizers: Vec<String>,
     },
-    /// The member does not show the object, or has just refused to remove it. This is its message.
+    /// The object cannot be read from the member, or the member has just refused to remove it. This is the member's
+    /// message.
     Failing(String),
-    /// A workload that has gone, and whose Pods may not have.
+    /// The object is a workload that has been deleted. Its Pods may still exist.
     Deleted {
         uid: String,
         /// The garbage collector may not have reached its Pods yet.
@@ -68,28 +75,28 @@ pub(crate) enum State {
     },
 }
 
-/// What the member's other Works, and the WorkSets that select it, have to do with a dropped object.
+/// How a dropped object relates to the member's other Works, and to the WorkSets that select the member.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct OtherBundles {
     pub next_owner: Option<NextOwner>,
-    /// One whose manifests cannot be read, such as `Work web`.
+    /// A Work or WorkSet whose manifests cannot be read, and so may list the object. An example is `Work web`.
     pub unreadable: Option<String>,
     /// Only for a Namespace or CRD.
     pub contents: Option<Contents>,
 }
 
-/// What the member's Works have in a Namespace, or of a CRD.
+/// An object that one of the member's Works has in a dropped Namespace, or as an instance of a dropped CRD.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Contents {
-    /// An object that the named Work will delete one day.
+    /// The named Work lists the object, and would delete it if it were dropped.
     Listed { work: String, object: Identity },
-    /// An object that is to outlive its Work.
+    /// The object must outlive its Work.
     Kept,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum NextOwner {
-    /// If the object were handed to a Work that has not recorded it, a crash could leak the object.
+    /// The hand-over waits until that Work has recorded the object. Otherwise a crash could leak the object.
     Work {
         key: Key,
         has_recorded: bool,
@@ -115,9 +122,9 @@ pub(crate) enum UnappliedCause {
 #[derive(Clone, Debug)]
 pub(crate) struct ListedWorkload {
     pub identity: Identity,
-    /// What its Pod template requires.
+    /// The objects that the workload's Pod template requires.
     pub requires: Vec<Identity>,
-    /// Set if an edit that dropped objects changed it, and it is on the member.
+    /// Set if the workload is on the member, and was changed by an edit that also dropped objects.
     pub rollout: Option<Rollout>,
 }
 
@@ -136,9 +143,9 @@ pub(crate) struct Rollout {
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct PodList<'a> {
-    /// Or why they cannot be listed.
+    /// The Pods, or why they cannot be listed.
     pub pods: Result<&'a Pods, &'a str>,
-    /// An earlier list is a good enough reason to wait. Only a current one is a reason to delete.
+    /// An earlier list is enough to make an object wait. Only a current list allows a deletion.
     pub is_current: bool,
 }
 
@@ -146,7 +153,7 @@ pub(crate) struct PodList<'a> {
 pub(crate) enum Action {
     Dispose(Disposal),
     HandOver(Key),
-    /// Nothing is left to do for it.
+    /// The object has gone, and nothing waits for it.
     Forget,
     Wait(Wait),
     /// List the Pods of this namespace, and plan again.
@@ -155,7 +162,7 @@ pub(crate) enum Action {
     DryRunUnapplied,
 }
 
-/// An action for each dropped object, with the object's index, in the order in which to take them.
+/// One action for each dropped object, with the object's index in `observed.dropped`. Take the actions in this order.
 pub(crate) fn plan(observed: Observed) -> Vec<(usize, Action)> {
     let planner = Planner::new(observed);
     let mut order: Vec<usize> = (0..observed.dropped.len()).collect();
@@ -172,13 +179,14 @@ fn wait_if(reason: Option<Wait>) -> Check {
 
 struct Planner<'a> {
     observed: Observed<'a>,
-    /// The dropped objects that will be deleted and may need others until they have gone, highest rank first.
+    /// The objects that will be deleted, and that may need other dropped objects until then. The highest rank comes
+    /// first.
     dependents: Vec<(Rank, &'a Dropped)>,
     /// The dropped Namespaces and CRDs that are to be deleted.
     containers: Vec<&'a Dropped>,
-    /// Whether an object will be deleted that the Pods of a deleted workload may be using.
+    /// Whether any object that awaits deletion may be in use by the Pods of a deleted workload.
     has_pod_dependencies: bool,
-    // These two are the same for every object, and take long to work out for a large Work.
+    // These two checks have the same result for every object, and are slow for a large Work.
     rollouts: OnceCell<Check>,
     replacements: OnceCell<Check>,
 }
@@ -213,18 +221,23 @@ impl<'a> Planner<'a> {
         if let Some(hold) = object.hold {
             return wait(Wait::Work(hold));
         }
-        // A hand-over loses nothing, so it waits for no manifest. Otherwise two Works could never swap objects.
+        // A hand-over deletes nothing, so it does not wait for unapplied manifests. If it did, two Works could never
+        // swap objects.
         match &object.others.next_owner {
             Some(NextOwner::Work { key, has_recorded: true }) => Action::HandOver(key.clone()),
             Some(NextOwner::Work { key, .. }) => wait(Wait::NextWork(key.name().to_owned())),
             Some(NextOwner::Set(set)) => wait(Wait::NextSet(set.clone())),
-            None => self.decide_disposal(object).map_or_else(|first| first, Action::Dispose),
+            None => match self.decide_disposal(object) {
+                Ok(disposal) => Action::Dispose(disposal),
+                Err(earlier_action) => earlier_action,
+            },
         }
     }
 
     fn decide_disposal(&self, object: &Dropped) -> Result<Disposal, Action> {
         if object.is_kept() {
-            // If the edit is taken back, the Work would be in conflict with its own orphan.
+            // Wait until the edit has been applied. If a failed edit were reverted after the object was orphaned, the
+            // Work would be in conflict with that object.
             wait_if(self.observed.unapplied.first().map(|manifest| Wait::Unapplied(manifest.identity.clone())))?;
             let container = self.containers.iter().find(|container| contains(&container.identity, &object.identity));
             let container = container.filter(|_| object.is_kept_by_request());
@@ -236,7 +249,8 @@ impl<'a> Planner<'a> {
         }
         wait_if(object.others.unreadable.clone().map(Wait::UnreadableBundle))?;
         if is_admission_rule(&object.identity.kind) {
-            // It may be the very rule that refuses the new manifests or their Pods, and nothing needs it to run.
+            // This rule may be what refuses the new manifests or their Pods, and nothing needs the rule to keep
+            // running. So the rule waits only for another admission rule, which may replace it.
             let mut unapplied = self.observed.unapplied.iter().map(|manifest| &manifest.identity);
             wait_if(unapplied.find(|manifest| is_admission_rule(&manifest.kind)).cloned().map(Wait::Unapplied))?;
             return Ok(object.disposal);
@@ -261,14 +275,14 @@ impl<'a> Planner<'a> {
             || container.is_container() && kept.any(|object| contains(&container.identity, &object.identity))
     }
 
-    /// While manifests are not applied, an object goes only if it is among those that block them.
+    /// While any manifest is unapplied, an object is deleted only if the object blocks such a manifest.
     fn check_blocks_replacement(&self, object: &Dropped, first: &Unapplied) -> Check {
         self.replacements.get_or_init(|| self.check_only_dropped_objects_block()).clone()?;
-        let is_blocked_by_it = |manifest: &Unapplied| match &manifest.cause {
+        let is_blocked_by_object = |manifest: &Unapplied| match &manifest.cause {
             UnappliedCause::BlockedBy(blockers) => blockers.contains(&object.identity),
             _ => false,
         };
-        let blocks_one = self.observed.unapplied.iter().any(is_blocked_by_it);
+        let blocks_one = self.observed.unapplied.iter().any(is_blocked_by_object);
         wait_if((!blocks_one).then(|| Wait::Unapplied(first.identity.clone())))
     }
 
@@ -307,17 +321,19 @@ impl<'a> Planner<'a> {
         let own_rank = rank(&object.identity.kind);
         let higher = self.dependents.iter().take_while(|(rank, _)| *rank > own_rank).map(|(_, other)| *other);
         let mut dependents = higher.filter(|other| !serves(&other.identity, &object.identity));
-        let dependent =
-            dependents.next().or_else(|| {
-                if !object.is_container() && object.identity.kind.as_str() != API_SERVICE {
-                    return None;
-                }
-                // Deleting these would take the others away before their finalizers have run or their marks are erased.
-                self.observed.dropped.iter().filter(|other| other.state != State::Unrecorded).find(|other| {
-                    contains(&object.identity, &other.identity) || serves(&object.identity, &other.identity)
-                })
-            });
+        let dependent = dependents.next().or_else(|| self.find_dropped_within(object));
         wait_if(dependent.map(|other| Wait::Dependent(other.identity.clone())))
+    }
+
+    /// A dropped object that is in this Namespace, or that this CRD or APIService serves.
+    ///
+    /// Deleting `outer` first would remove that object before its finalizers have run, or its marks are erased.
+    fn find_dropped_within(&self, outer: &Dropped) -> Option<&Dropped> {
+        if !outer.is_container() && outer.identity.kind.as_str() != API_SERVICE {
+            return None;
+        }
+        let mut recorded = self.observed.dropped.iter().filter(|other| other.state != State::Unrecorded);
+        recorded.find(|other| contains(&outer.identity, &other.identity) || serves(&outer.identity, &other.identity))
     }
 
     fn check_users(&self, object: &Dropped) -> Check {
@@ -326,7 +342,8 @@ impl<'a> Planner<'a> {
         }
         let listed = self.observed.workloads.iter().find(|workload| workload.requires.contains(&object.identity));
         wait_if(listed.map(|workload| Wait::ListedWorkload(workload.identity.clone())))?;
-        // The Pods in a Namespace that is to be deleted would otherwise keep the object, and the object the Namespace.
+        // If the object's Namespace will be deleted, the object does not wait for Pods. Otherwise the Pods would keep
+        // the object, and the object would keep the Namespace, for ever.
         let deletes_its_pods = |container: &&Dropped| {
             container.identity.kind.is_namespace()
                 && contains(&container.identity, &object.identity)
@@ -345,7 +362,8 @@ impl<'a> Planner<'a> {
             return Ok(());
         }
         self.check_pods(workload.identity.key.namespace(), |pods| {
-            // A Deployment's Pods are known only by name. Those that stay belong to another workload of that name.
+            // A Deployment's Pods are matched only by name. Some time after the deletion, a Pod that is not terminating
+            // must belong to another workload with that name.
             let mut own = pods.of_workload(&workload.identity, uid);
             own.find(|pod| is_recent || is_terminating(pod)).map(|pod| Wait::OwnPod(pod.name().to_owned()))
         })
@@ -372,7 +390,8 @@ impl Dropped {
         matches!(self.disposal, Disposal::Orphan | Disposal::Retain(_))
     }
 
-    /// A volume claim is kept by default, and goes with a Namespace whose manifest asks for deletion.
+    /// False for an object that is kept only by default, such as a volume claim. Such an object is deleted with its
+    /// Namespace if the Namespace's manifest asks for deletion.
     fn is_kept_by_request(&self) -> bool {
         let by_default = self.disposal == Disposal::Retain(RetainedFor::Kind);
         self.is_kept() && !by_default && self.awaits_disposal() && self.others.next_owner.is_none()
@@ -390,7 +409,8 @@ impl Dropped {
         is_container(&self.identity.kind)
     }
 
-    /// Pods need their configuration. A finalizer needs its controller, and a webhook its server.
+    /// Whether the object may need other objects until it has gone. Pods need their configuration, a finalizer needs
+    /// its controller, and a webhook needs its server.
     fn may_need_others(&self, rank: Rank) -> bool {
         matches!(rank, Rank::Workload | Rank::Custom | Rank::Interception)
             || matches!(self.state, State::Present { has_finalizers: true } | State::Terminating { .. })
@@ -413,7 +433,8 @@ fn group_in_name(object: &Identity) -> Option<&str> {
     object.key.name().split_once('.').map(|(_, group)| group).filter(|group| !group.is_empty())
 }
 
-/// Whether deleting `container` may delete `object`. A CRD's name gives only the group of its kind.
+/// Whether deleting `container` may delete `object`. A CRD's name shows only a group, so every kind in that group
+/// counts.
 pub(crate) fn contains(container: &Identity, object: &Identity) -> bool {
     container.kind.is_namespace() && container.key.name() == object.key.namespace()
         || container.kind.is_crd() && group_in_name(container) == Some(object.kind.group())

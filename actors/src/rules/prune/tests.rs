@@ -318,7 +318,7 @@ impl World {
         harms.into_iter().find(|(applies, _)| *applies).map(|(_, harm)| harm)
     }
 
-    /// Takes one action. A crash may come between any two, so each is planned afresh.
+    /// Takes one action. A crash may come between any two actions, so the test plans again after each.
     fn take(&mut self, index: usize, action: &Action) {
         let object = &mut self.dropped[index];
         match *action {
@@ -328,12 +328,14 @@ impl World {
             DELETE if object.state == (State::Present { has_finalizers: true }) => {
                 object.state = terminating(WEB).state;
             }
-            _ => drop(self.dropped.remove(index)),
+            _ => {
+                self.dropped.remove(index);
+            }
         }
     }
 
-    /// Ends one thing outside the plan that a wait may be for. Returns false if there is none.
-    fn relieve(&mut self) -> bool {
+    /// Ends one outside cause of a wait, such as a finalizer. Returns false if no such cause is left.
+    fn end_one_wait(&mut self) -> bool {
         let is_terminating = |object: &Dropped| matches!(object.state, State::Terminating { .. });
         let awaits_owner =
             |object: &&mut Dropped| object.others.next_owner.as_ref().is_some_and(|next| *next != other_work(true));
@@ -374,7 +376,7 @@ proptest! {
             if !actions.is_empty() {
                 let (index, action) = picks.next().expect("an end to the actions").get(&actions);
                 world.take(*index, action);
-            } else if !world.relieve() {
+            } else if !world.end_one_wait() {
                 break;
             }
         }

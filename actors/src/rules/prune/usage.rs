@@ -14,10 +14,11 @@ use crate::{
     rules::health::is_stale,
 };
 
-/// A Pod that is still there this long after its grace period has stopped, or its Node is lost.
+/// If a Pod still exists this long after its grace period, its containers have stopped or its Node is lost.
 const TERMINATION_SLACK: SignedDuration = SignedDuration::from_secs(60);
 
-/// A field of a Pod's spec whose value is a map that names an object: the field, the kind, and the key in the map.
+/// The fields of a Pod's spec that refer to an object. Each item has the field, the object's kind, and the key within
+/// the field that has the object's name.
 const NESTED_REFERENCES: [(&str, &str, &str); 11] = [
     ("configMap", "ConfigMap", "name"),
     ("configMapRef", "ConfigMap", "name"),
@@ -37,8 +38,8 @@ pub(crate) fn pods_can_name(kind: &Kind) -> bool {
     kind.as_str() == "ServiceAccount" || NESTED_REFERENCES.iter().any(|(_, named, _)| *named == kind.as_str())
 }
 
-/// The objects without which a Pod cannot be created or cannot start. An optional reference is left out, and so is an
-/// image pull Secret, since Kubernetes goes on without those.
+/// The objects without which a Pod cannot be created or cannot start. Optional references and image pull Secrets are
+/// left out, since Kubernetes continues without them.
 pub(crate) fn required_by_pod(spec: &Value, namespace: &str) -> Vec<Identity> {
     let mut required = Vec::new();
     let mut require = |kind: &str, namespace: &str, name: &Value| {
@@ -80,8 +81,10 @@ pub(crate) fn rolls_out(kind: &Kind) -> bool {
     matches!(kind.as_str(), "Deployment.apps" | "StatefulSet.apps" | "DaemonSet.apps")
 }
 
-/// Whether the status shows Pods that the controller has yet to replace. Pods that it will never replace, under
-/// `OnDelete` or below a partition, do not count: waiting for those would not end.
+/// Whether the status shows Pods that the controller has yet to replace.
+///
+/// The controller never replaces Pods under `OnDelete` or below a partition. Those Pods do not count, since the wait
+/// would never end.
 pub(crate) fn shows_old_pods(kind: &Kind, workload: &Value) -> bool {
     let (status, strategy) = (&workload["status"], &workload["spec"]["updateStrategy"]);
     let (all, updated) = match kind.name() {

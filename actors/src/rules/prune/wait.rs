@@ -7,25 +7,25 @@ use crate::object::identity::Identity;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Wait {
     Unrecorded,
-    /// The member does not show the object, or has refused to remove it. This is its message.
+    /// The object cannot be read from the member, or the member has refused to remove it. This is the member's message.
     Member(String),
     Terminating {
         finalizers: Vec<String>,
     },
     Work(WorkHold),
-    /// The named Work lists the object, and has not recorded that yet.
+    /// The named Work lists the object, but has not recorded it yet.
     NextWork(String),
-    /// The named WorkSet lists the object, and its Work for this member does not yet.
+    /// The named WorkSet lists the object, but the set's Work for this member does not list it yet.
     NextSet(String),
     /// The named Work or WorkSet may list the object.
     UnreadableBundle(String),
     Unapplied(Identity),
     OldPodsOf(Identity),
-    /// This dropped object may need it.
+    /// This other dropped object may need the waiting object.
     Dependent(Identity),
-    /// This Namespace or CRD must be marked as kept first, or it would be deleted with the object in it.
+    /// This Namespace or CRD must be marked as kept first. Otherwise its deletion would also delete the waiting object.
     Container(Identity),
-    /// A Work has an object in this Namespace, or of this CRD.
+    /// A Work has an object in the waiting Namespace, or an instance of the waiting CRD.
     Contents {
         work: String,
         object: Identity,
@@ -33,9 +33,9 @@ pub(crate) enum Wait {
     ListedWorkload(Identity),
     /// The named Pod requires the object.
     Pod(String),
-    /// The workload has been deleted, and the named Pod of it is still there.
+    /// The workload has been deleted, but its Pod with this name still exists.
     OwnPod(String),
-    /// The member's message.
+    /// The Pods cannot be listed. This is the member's message.
     PodsUnknown(String),
 }
 

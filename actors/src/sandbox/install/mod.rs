@@ -6,9 +6,7 @@ mod tests;
 
 use std::{
     env, fmt,
-    fs::{
-        File, TryLockError, {self},
-    },
+    fs::{self, File, TryLockError},
     io::Write,
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
@@ -38,7 +36,8 @@ pub enum Tool {
     KubeApiServer,
     /// `kube-controller-manager`.
     KubeControllerManager,
-    /// `kubectl`. One on PATH is used only if `kube-apiserver` is beside it, so that their versions match.
+    /// `kubectl`. A `kubectl` on PATH is used only if `kube-apiserver` is in the same folder, so that their versions
+    /// match.
     Kubectl,
     /// `helm`.
     Helm,
@@ -49,9 +48,9 @@ pub enum Tool {
 impl Tool {
     /// Finds the program in the folder `KUBEBUILDER_ASSETS`, on PATH, or in `fleetcast` in the user's cache folder.
     ///
-    /// If it is in none, it is installed in the cache with progress on standard error: from conda-forge if
-    /// `micromamba`, `mamba` or `conda` is on PATH, or else from its makers' release, with the checksum verified.
-    /// Processes that ask at the same time install it once.
+    /// A missing program is installed in the cache, with progress on standard error. It comes from conda-forge if
+    /// `micromamba`, `mamba` or `conda` is on PATH. Otherwise it comes from its makers' release, and the checksum is
+    /// verified. If several processes ask at the same time, only one installs the program.
     pub async fn path(self) -> Result<PathBuf, Error> {
         let found = tokio::task::spawn_blocking(move || Installer::from_env().provide(self)).await;
         let path = found.map_err(cannot(format!("look for {self}")))??;
@@ -69,7 +68,7 @@ impl Tool {
         }
     }
 
-    /// The name of the conda environment that holds it, and that environment's packages.
+    /// The name of the conda environment that has the program, and that environment's packages.
     fn conda_environment(self) -> (String, Vec<String>) {
         match self {
             Self::Helm => (format!("conda-helm-{HELM_VERSION}"), vec![format!("kubernetes-helm={HELM_VERSION}")]),
@@ -102,14 +101,14 @@ impl fmt::Display for Tool {
     }
 }
 
-/// All that finding and installing take from the machine.
+/// The folders and the platform that finding and installing depend on. Tests replace them.
 struct Installer {
     assets: Option<PathBuf>,
     path: Vec<PathBuf>,
     cache: Option<PathBuf>,
     os: &'static str,
     arch: &'static str,
-    /// Stands before the host in each release's URL.
+    /// The text before the host name in each release's URL.
     url_prefix: String,
 }
 
@@ -218,7 +217,8 @@ fn install_with_conda(conda: &Path, tool: Tool, cache: &Path) -> Result<PathBuf,
     Ok(installed)
 }
 
-/// Not `eprintln!`, which a test harness would hold back during a long wait. This crate's own tests stay quiet.
+/// Avoids `eprintln!`, because a test harness would capture its output during a long wait. This crate's own tests print
+/// nothing.
 fn report(line: fmt::Arguments<'_>) {
     if !cfg!(test) {
         let _ = writeln!(std::io::stderr(), "{line}");

@@ -1,12 +1,8 @@
 //! The programs' official release downloads.
 
 use std::{
-    fs::{
-        File, Permissions, {self},
-    },
-    io::{
-        Read, Seek, Write, {self},
-    },
+    fs::{self, File, Permissions},
+    io::{self, Read, Seek, Write},
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
     sync::Arc,
@@ -79,7 +75,7 @@ impl Release {
         self.url.rsplit('/').next().unwrap_or_default()
     }
 
-    /// The program appears under its name only when it is whole and verified.
+    /// The file gets the program's name only when it is complete and verified.
     pub(super) fn install(&self, cache: &Path) -> Result<PathBuf, Error> {
         report(format_args!("Downloading {}", self.url));
         #[allow(deprecated, reason = "ring is the provider that kube uses")]
@@ -89,7 +85,8 @@ impl Release {
             .timeout_connect(Some(REPLY_DEADLINE))
             .timeout_recv_response(Some(REPLY_DEADLINE))
             .timeout_recv_body(Some(BODY_DEADLINE));
-        // No redirect may leave TLS. Only a server on loopback is asked without it, and that needs no proxy.
+        // A redirect must not lead from HTTPS to HTTP. Only a test's server on loopback uses HTTP, and that server
+        // needs no proxy.
         config = if self.url.starts_with("https:") { config.https_only(true) } else { config.proxy(None) };
         let agent = config.build().new_agent();
 

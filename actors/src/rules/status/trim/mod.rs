@@ -10,7 +10,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
-use self::plan::Plan;
+use self::plan::TrimPlan;
 use crate::{
     api::{
         Diff, Health, ManifestStatus, OnDelete, Trimmed, WorkSetStatus, WorkStatus, WorkSummary,
@@ -22,10 +22,10 @@ use crate::{
 /// The most that a whole object may take: 90% of etcd's default limit.
 pub(crate) const DEFAULT_BUDGET: usize = 1_572_864 * 9 / 10;
 
-/// More than this, and the server would refuse the user's next edit of the spec.
+/// With a larger status, the server would refuse the user's next edit of the spec.
 const MAX_STATUS: usize = 512 << 10;
 
-/// A manifest's hash, `@`, and a cluster's UID.
+/// The length of an entry's `delivered`, which is a manifest's hash, `@`, and a cluster's UID.
 const DELIVERED_BYTES: usize = 32 + 1 + 36;
 
 /// A status that can be trimmed.
@@ -35,11 +35,11 @@ pub(crate) trait Report: Clone + PartialEq + Serialize + DeserializeOwned {
     fn observed_generation(&self) -> i64;
     fn entries(&mut self) -> Vec<Entry<'_>>;
 
-    /// Rewords the `StatusTrimmed` condition for a status of another shape. It must not grow.
+    /// Rewords the `StatusTrimmed` condition for a status of another shape. The condition must not get longer.
     fn explain_cuts(&self, _condition: &mut Condition) {}
 }
 
-/// What may be cut from one line of a status.
+/// The fields that may be cut from one entry of a status.
 pub(crate) struct Entry<'a> {
     pub identity: [&'a str; 4],
     pub diffs: Option<&'a mut Vec<Diff>>,
@@ -115,31 +115,33 @@ pub(crate) fn room(budget: usize, object_without_status: usize) -> usize {
     budget.saturating_sub(object_without_status).saturating_sub(r#","status":"#.len()).min(MAX_STATUS)
 }
 
-/// The room for the inventory of `entries` manifests. A pause adds `delivered` to each, and that must fit the budget too.
+/// The bytes available for a status with `entries` manifests. A pause adds `delivered` to each entry, so room for that
+/// is set aside.
 pub(crate) fn inventory_room(budget: usize, object_without_status: usize, entries: usize) -> usize {
     room(budget, object_without_status + entries * (r#","delivered":"""#.len() + DELIVERED_BYTES))
 }
 
 /// Cuts as little from `status` as makes it fit `room`. Returns false if it is too large with everything cut.
 ///
-/// What was cut from `previous`, the stored status, returns only with 5% of the room to spare, so that a status at the
-/// edge does not flap. Given its own result as `previous`, it gives that result again.
+/// `previous` is the stored status. A part that was cut there is restored only if 5% of the room stays free, so that a
+/// status near the limit does not flap. If `previous` is this function's own result, the result is the same again.
 pub(crate) fn fit<S: Report>(status: &mut S, room: usize, previous: Option<&S>) -> bool {
-    let came_trimmed = !marks(status).is_empty();
-    if came_trimmed {
+    let was_already_trimmed = !marks(status).is_empty();
+    if was_already_trimmed {
         status.conditions_mut().retain(|condition| condition.type_ != STATUS_TRIMMED);
     }
-    let whole = size_of(status);
-    let comfortable = room - room / 20;
+    let untrimmed_size = size_of(status);
+    let room_with_margin = room - room / 20;
     let previous = previous.filter(|stored| stored.conditions().iter().any(|found| found.type_ == STATUS_TRIMMED));
-    if !came_trimmed && whole <= if previous.is_some() { comfortable } else { room } {
+    let limit = if previous.is_some() { room_with_margin } else { room };
+    if !was_already_trimmed && untrimmed_size <= limit {
         return true;
     }
 
-    let mut plan = Plan::new(&status.entries(), whole + condition_reserve());
+    let mut plan = TrimPlan::new(&status.entries(), untrimmed_size + condition_reserve());
     let inherits = previous.is_some_and(|stored| plan.inherit(&stored.clone().entries()));
-    let fits = plan.settle(room, comfortable);
-    if !came_trimmed && whole <= room && !(inherits && fits) {
+    let fits = plan.cut_to_fit(room, room_with_margin);
+    if !was_already_trimmed && untrimmed_size <= room && !(inherits && fits) {
         return true;
     }
     plan.apply(&mut status.entries());
@@ -154,7 +156,7 @@ pub(crate) fn fit<S: Report>(status: &mut S, room: usize, previous: Option<&S>) 
     fits
 }
 
-/// Whether a status with these entries, of which only the identity is read, can always be trimmed to fit `room`.
+/// Whether a status with these entries can always be trimmed to fit `room`. Only the identity of each entry is read.
 pub(crate) fn inventory_fits(entries: &[ManifestStatus], room: usize) -> bool {
     const UID_BYTES: usize = 36;
     // A message of 1,024 bytes that are all escaped, and the other fields.

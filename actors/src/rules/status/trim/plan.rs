@@ -1,4 +1,4 @@
-//! Chooses the cuts by arithmetic on sizes that are measured once.
+//! Chooses what to cut. Each size is measured once, and the rest is arithmetic.
 
 use std::{cmp::Reverse, collections::HashMap};
 
@@ -11,53 +11,62 @@ use crate::{
     object::size::size_of,
 };
 
-/// The cuts, from the least missed to the most.
+/// The stages of trimming, from the least important information to the most important.
 pub(super) const STAGES: [Trimmed; 5] =
     [Trimmed::DiffValues, Trimmed::Diffs, Trimmed::StatusDetail, Trimmed::Status, Trimmed::Message];
 
-/// What an entry's first mark adds besides itself: `,"trimmed":[]`, less the comma that each mark counts.
+/// The bytes of `,"trimmed":[]`, which an entry gains with its first mark. One comma is subtracted, because the size of
+/// each mark includes a comma.
 const MARK_LIST_BYTES: usize = 12;
 
-/// One field of one entry, and the ever smaller forms that it can take.
-struct Part {
+/// One step that makes a field smaller.
+#[derive(Clone, Copy)]
+struct Cut {
+    mark: Trimmed,
+    /// The bytes that this step saves, after the earlier steps.
+    saving: usize,
+}
+
+/// One field of one entry that can be trimmed.
+struct TrimmableField {
     entry: usize,
-    /// Each mark with the bytes that it saves on the form before it.
-    cuts: Vec<(Trimmed, usize)>,
+    /// The possible cuts, mildest first.
+    cuts: Vec<Cut>,
     /// How many of `cuts` are made.
     depth: usize,
-    /// How many of them the stored status has made.
+    /// How many of `cuts` are made in the stored status.
     inherited: usize,
 }
 
-pub(super) struct Plan {
-    /// In the order of their entries' identities, so that ties do not depend on the order of the input.
-    parts: Vec<Part>,
-    keys: Vec<Key>,
-    /// For each entry, how many marks and cuts it has.
+pub(super) struct TrimPlan {
+    /// Ordered by the identities of their entries, so that the order of the input does not decide a tie.
+    parts: Vec<TrimmableField>,
+    keys: Vec<EntryKey>,
+    /// For each entry, the number of marks that it came with, plus the number of planned cuts.
     marks: Vec<usize>,
     /// The size of the status with the planned cuts.
     size: usize,
 }
 
-/// An identity, and how many earlier entries share it.
-type Key = (String, usize);
+/// An entry's identity, and the number of earlier entries with the same identity.
+type EntryKey = (String, usize);
 
-impl Plan {
+impl TrimPlan {
     pub(super) fn new(entries: &[Entry<'_>], size: usize) -> Self {
         let keys = keys(entries);
-        let mut parts: Vec<Part> = entries.iter().enumerate().flat_map(|(index, entry)| parts(index, entry)).collect();
+        let mut parts: Vec<TrimmableField> =
+            entries.iter().enumerate().flat_map(|(index, entry)| parts(index, entry)).collect();
         parts.sort_by_key(|part| &keys[part.entry]);
         Self { parts, keys, marks: entries.iter().map(|entry| entry.trimmed.len()).collect(), size }
     }
 
     /// Starts from the cuts of the stored status. Returns whether any of them still applies.
     pub(super) fn inherit(&mut self, stored: &[Entry<'_>]) -> bool {
-        let stored: HashMap<Key, &Entry<'_>> = keys(stored).into_iter().zip(stored).collect();
+        let stored: HashMap<EntryKey, &Entry<'_>> = keys(stored).into_iter().zip(stored).collect();
         for index in 0..self.parts.len() {
             let part = &mut self.parts[index];
             let Some(entry) = stored.get(&self.keys[part.entry]) else { continue };
-            part.inherited =
-                part.cuts.iter().rposition(|(mark, _)| entry.trimmed.contains(mark)).map_or(0, |at| at + 1);
+            part.inherited = part.cuts.iter().rposition(|cut| entry.trimmed.contains(&cut.mark)).map_or(0, |at| at + 1);
             for _ in 0..part.inherited {
                 self.cut(index);
             }
@@ -65,8 +74,9 @@ impl Plan {
         self.parts.iter().any(|part| part.inherited > 0)
     }
 
-    /// Cuts until the size is within `room`, and then takes back each cut that a later one made needless.
-    pub(super) fn settle(&mut self, room: usize, comfortable: usize) -> bool {
+    /// Cuts until the size is within `room`, and then undoes each cut that a later cut made needless. Returns whether
+    /// the status fits.
+    pub(super) fn cut_to_fit(&mut self, room: usize, room_with_margin: usize) -> bool {
         for stage in STAGES {
             let mut next = self.candidates(stage, |part| Some(part.depth));
             next.sort_by_key(|&(saving, _)| Reverse(saving));
@@ -76,19 +86,21 @@ impl Plan {
                 }
             }
         }
-        while self.take_back(room, comfortable) {}
+        while self.undo_needless_cuts(room, room_with_margin) {}
         self.size <= room
     }
 
-    fn take_back(&mut self, room: usize, comfortable: usize) -> bool {
+    /// Undoes the cuts for which there is room. Returns whether any was undone.
+    fn undo_needless_cuts(&mut self, room: usize, room_with_margin: usize) -> bool {
         let mut changed = false;
         for stage in STAGES.into_iter().rev() {
             let mut last = self.candidates(stage, |part| part.depth.checked_sub(1));
             last.sort_unstable();
             for (saving, index) in last {
                 let part = &mut self.parts[index];
-                let limit = if part.depth > part.inherited { room } else { comfortable };
-                let size = self.size + saving - if self.marks[part.entry] == 1 { MARK_LIST_BYTES } else { 0 };
+                let limit = if part.depth > part.inherited { room } else { room_with_margin };
+                let mark_list = if self.marks[part.entry] == 1 { MARK_LIST_BYTES } else { 0 };
+                let size = self.size + saving - mark_list;
                 if size <= limit {
                     part.depth -= 1;
                     self.marks[part.entry] -= 1;
@@ -101,9 +113,9 @@ impl Plan {
     }
 
     /// The saving and index of each part whose cut at `position` belongs to `stage`.
-    fn candidates(&self, stage: Trimmed, position: impl Fn(&Part) -> Option<usize>) -> Vec<(usize, usize)> {
+    fn candidates(&self, stage: Trimmed, position: impl Fn(&TrimmableField) -> Option<usize>) -> Vec<(usize, usize)> {
         let found = self.parts.iter().enumerate().filter_map(|(index, part)| {
-            let &(mark, saving) = part.cuts.get(position(part)?)?;
+            let &Cut { mark, saving } = part.cuts.get(position(part)?)?;
             (mark == stage).then_some((saving, index))
         });
         found.collect()
@@ -112,7 +124,7 @@ impl Plan {
     fn cut(&mut self, index: usize) {
         let part = &mut self.parts[index];
         self.size += if self.marks[part.entry] == 0 { MARK_LIST_BYTES } else { 0 };
-        self.size -= part.cuts[part.depth].1;
+        self.size -= part.cuts[part.depth].saving;
         self.marks[part.entry] += 1;
         part.depth += 1;
     }
@@ -120,7 +132,7 @@ impl Plan {
     pub(super) fn apply(&self, entries: &mut [Entry<'_>]) {
         for part in self.parts.iter().filter(|part| part.depth > 0) {
             let entry = &mut entries[part.entry];
-            let (mark, _) = part.cuts[part.depth - 1];
+            let mark = part.cuts[part.depth - 1].mark;
             match (mark, &mut entry.diffs, &mut entry.status, &mut entry.message) {
                 (Trimmed::DiffValues, Some(diffs), _, _) => **diffs = paths_only(diffs),
                 (Trimmed::Diffs, Some(diffs), _, _) => diffs.clear(),
@@ -136,7 +148,7 @@ impl Plan {
     }
 }
 
-fn keys(entries: &[Entry<'_>]) -> Vec<Key> {
+fn keys(entries: &[Entry<'_>]) -> Vec<EntryKey> {
     let mut seen = HashMap::new();
     let key = |entry: &Entry<'_>| {
         let identity = entry.identity.join(" ");
@@ -146,7 +158,7 @@ fn keys(entries: &[Entry<'_>]) -> Vec<Key> {
     entries.iter().map(key).collect()
 }
 
-fn parts(index: usize, entry: &Entry<'_>) -> Vec<Part> {
+fn parts(index: usize, entry: &Entry<'_>) -> Vec<TrimmableField> {
     let mark_size = |mark: Trimmed| size_of(&mark) + 1;
     let part = |mark: Trimmed, whole: usize, reduced: Option<usize>| {
         let mut cuts = Vec::new();
@@ -155,12 +167,12 @@ fn parts(index: usize, entry: &Entry<'_>) -> Vec<Part> {
             size += if entry.trimmed.contains(&milder) { mark_size(milder) } else { 0 };
             let reduced = reduced + mark_size(milder);
             if reduced < size {
-                cuts.push((milder, size - reduced));
+                cuts.push(Cut { mark: milder, saving: size - reduced });
                 size = reduced;
             }
         }
-        cuts.push((mark, size.saturating_sub(mark_size(mark))));
-        Part { entry: index, cuts, depth: 0, inherited: 0 }
+        cuts.push(Cut { mark, saving: size.saturating_sub(mark_size(mark)) });
+        TrimmableField { entry: index, cuts, depth: 0, inherited: 0 }
     };
 
     let mut parts = Vec::new();
@@ -176,7 +188,7 @@ fn parts(index: usize, entry: &Entry<'_>) -> Vec<Part> {
     parts
 }
 
-/// The lesser cut of the same field.
+/// The milder cut of the same field, if there is one.
 fn milder(mark: Trimmed) -> Option<Trimmed> {
     match mark {
         Trimmed::Diffs => Some(Trimmed::DiffValues),

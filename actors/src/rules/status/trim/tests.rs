@@ -1,10 +1,11 @@
-use crate::object::size::stored_size;
 use proptest::{prelude::*, test_runner::RngSeed};
 use serde_json::json;
 
 use super::*;
+use crate::object::size::stored_size;
 
-/// An entry whose diff value, status detail, status scalar and message have these lengths. Zero leaves one out.
+/// An entry whose diff value, status detail, status scalar and message have these lengths. A length of zero leaves that
+/// part out.
 fn entry(index: usize, [diff, detail, scalar, message]: [usize; 4]) -> ManifestStatus {
     let text = |length: usize| "x<".chars().cycle().take(length).collect::<String>();
     let status = json!({"conditions": [{"type": "Ready"}], "detail": [text(detail)], "scalar": text(scalar)});
