@@ -1,9 +1,9 @@
-//! A Work or a WorkSet: the commands take either by name.
+//! A Work or a WorkSet. The commands take either kind by name.
 
 use std::str::FromStr;
 
 use fleetcast_actors::api::conditions::{READY, SUSPENDED};
-use fleetcast_actors::api::{MemberCluster, WORK_SET_LABEL, Work, WorkSet, WorkTemplate, annotations};
+use fleetcast_actors::api::{MemberCluster, Phase, Reason, WORK_SET_LABEL, Work, WorkSet, WorkTemplate, annotations};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
@@ -21,7 +21,7 @@ pub enum Error {
     #[error("a Work and a WorkSet are both named {0:?}; write work/{0} or workset/{0}")]
     Ambiguous(String),
     #[error("work/{work} is kept by workset/{set}, which would undo the change; change the set")]
-    Kept { work: String, set: String },
+    OwnedBySet { work: String, set: String },
     #[error(transparent)]
     Server(#[from] server::Error),
 }
@@ -29,8 +29,30 @@ pub enum Error {
 /// `NAME`, `work/NAME` or `workset/NAME`.
 #[derive(Clone, Debug)]
 pub struct Name {
-    kind: Option<&'static str>,
+    kind: Option<DeliveryKind>,
     name: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum DeliveryKind {
+    Work,
+    WorkSet,
+}
+
+impl DeliveryKind {
+    fn as_str(self) -> &'static str {
+        match self {
+            Self::Work => "work",
+            Self::WorkSet => "workset",
+        }
+    }
+}
+
+/// The result of looking a name up as a Work and as a WorkSet.
+struct Lookup {
+    found: Vec<Delivery>,
+    /// The error, if the user may read only one of the two kinds.
+    forbidden: Option<server::Error>,
 }
 
 impl FromStr for Name {
@@ -40,8 +62,8 @@ impl FromStr for Name {
         let (kind, name) = text.split_once('/').map_or((None, text), |(kind, name)| (Some(kind), name));
         let kind = match kind.map(|kind| kind.trim_end_matches(".fleetcast.io")) {
             None => None,
-            Some("work" | "works" | "fwork") => Some("work"),
-            Some("workset" | "worksets" | "fws") => Some("workset"),
+            Some("work" | "works" | "fwork") => Some(DeliveryKind::Work),
+            Some("workset" | "worksets" | "fws") => Some(DeliveryKind::WorkSet),
             Some(_) => return Err("write NAME, work/NAME or workset/NAME".to_owned()),
         };
         Ok(Self { kind, name: names::subdomain(name)? })
@@ -50,14 +72,14 @@ impl FromStr for Name {
 
 impl Name {
     pub async fn find(&self, hub: &Server) -> Result<Delivery, Error> {
-        let (mut found, refusal) = Delivery::look_up(hub, &self.name, self.kind).await?;
+        let Lookup { mut found, forbidden } = Delivery::look_up(hub, &self.name, self.kind).await?;
         match found.pop() {
             Some(_) if !found.is_empty() => Err(Error::Ambiguous(self.name.clone())),
             Some(only) => Ok(only),
-            // It may be of the kind that could not be read.
-            None if let Some(refusal) = refusal => Err(refusal.into()),
+            // The resource may exist, and be of the kind that the user may not read.
+            None if let Some(error) = forbidden => Err(error.into()),
             None => Err(Error::NotFound {
-                kind: self.kind.unwrap_or("Work or WorkSet"),
+                kind: self.kind.map_or("Work or WorkSet", DeliveryKind::as_str),
                 name: self.name.clone(),
                 namespace: hub.namespace.clone(),
             }),
@@ -85,25 +107,21 @@ impl From<WorkSet> for Delivery {
 }
 
 impl Delivery {
-    /// The Work and the WorkSet of this name, as far as they exist.
+    /// The Work and the WorkSet of this name, if they exist.
     pub async fn named(hub: &Server, name: &str) -> Result<Vec<Self>, server::Error> {
-        Ok(Self::look_up(hub, name, None).await?.0)
+        Ok(Self::look_up(hub, name, None).await?.found)
     }
 
-    /// The same, or only that of `kind`, with the refusal if one kind may not be read.
-    async fn look_up(
-        hub: &Server,
-        name: &str,
-        kind: Option<&str>,
-    ) -> Result<(Vec<Self>, Option<server::Error>), server::Error> {
-        let work = if kind == Some("workset") { Ok(None) } else { hub.objects::<Work>().get(name).await };
-        let set = if kind == Some("work") { Ok(None) } else { hub.objects::<WorkSet>().get(name).await };
+    /// Looks for a resource of `kind`, or of both kinds if `kind` is `None`.
+    async fn look_up(hub: &Server, name: &str, kind: Option<DeliveryKind>) -> Result<Lookup, server::Error> {
+        let work = if kind == Some(DeliveryKind::WorkSet) { Ok(None) } else { hub.objects::<Work>().get(name).await };
+        let set = if kind == Some(DeliveryKind::Work) { Ok(None) } else { hub.objects::<WorkSet>().get(name).await };
         match (work.map(|work| work.map(Self::from)), set.map(|set| set.map(Self::from))) {
-            // A role may cover one of the two kinds alone.
+            // A role may cover only one of the two kinds.
             (Ok(found), Err(error)) | (Err(error), Ok(found)) if error.code() == Some(403) => {
-                Ok((Vec::from_iter(found), Some(error)))
+                Ok(Lookup { found: Vec::from_iter(found), forbidden: Some(error) })
             }
-            (work, set) => Ok((work?.into_iter().chain(set?).collect(), None)),
+            (work, set) => Ok(Lookup { found: work?.into_iter().chain(set?).collect(), forbidden: None }),
         }
     }
 
@@ -111,7 +129,7 @@ impl Delivery {
     pub fn editable(self) -> Result<Self, Error> {
         match &self {
             Self::Work(work) if let Some(set) = work.labels().get(WORK_SET_LABEL) => {
-                Err(Error::Kept { work: work.name_any(), set: set.clone() })
+                Err(Error::OwnedBySet { work: work.name_any(), set: set.clone() })
             }
             _ => Ok(self),
         }
@@ -130,7 +148,7 @@ impl Delivery {
             Self::Set(_) => hub.objects::<WorkSet>().merge(self.name(), patch).await?.map(Self::from),
         };
         merged.ok_or_else(|| Error::NotFound {
-            kind: self.kind(),
+            kind: self.kind().as_str(),
             name: self.name().into(),
             namespace: hub.namespace.clone(),
         })
@@ -154,16 +172,16 @@ impl Delivery {
         self.meta().name.as_deref().unwrap_or_default()
     }
 
-    fn kind(&self) -> &'static str {
+    fn kind(&self) -> DeliveryKind {
         match self {
-            Self::Work(_) => "work",
-            Self::Set(_) => "workset",
+            Self::Work(_) => DeliveryKind::Work,
+            Self::Set(_) => DeliveryKind::WorkSet,
         }
     }
 
     /// Such as `workset/web`.
     pub fn title(&self) -> String {
-        format!("{}/{}", self.kind(), self.name())
+        format!("{}/{}", self.kind().as_str(), self.name())
     }
 
     pub fn template(&self) -> &WorkTemplate {
@@ -173,22 +191,22 @@ impl Delivery {
         }
     }
 
-    /// Whether it is asked to be suspended. The `Suspended` condition says whether it is.
+    /// Whether a suspension is asked for. The `Suspended` condition says whether the workloads have stopped.
     pub fn is_suspended(&self) -> bool {
         match self.meta().annotations.as_ref().and_then(|all| all.get(annotations::SUSPENDED)).map(String::as_str) {
             Some("true") => true,
             None | Some("false") => false,
-            // Another value changes nothing.
-            Some(_) => self.condition(SUSPENDED).is_some_and(|state| state.reason.starts_with("Suspend")),
+            // An invalid value changes nothing, so the status shows the request that is in force.
+            Some(_) => matches!(self.reason(SUSPENDED), Some(Reason::Suspending | Reason::Suspended)),
         }
     }
 
-    /// Whether its deletion is asked to leave every object on the members.
+    /// Whether a deletion of this resource must leave every object on the members.
     pub fn keeps_objects(&self) -> bool {
         let meta = self.meta();
         let annotation = meta.annotations.as_ref().and_then(|all| all.get(annotations::ON_DELETE));
         let has_orphan_finalizer = meta.finalizers.iter().flatten().any(|finalizer| finalizer == "orphan");
-        // For the manager too, a misspelt value keeps the objects.
+        // A misspelt value keeps the objects, as it does in the manager.
         annotation.is_some_and(|value| value.trim() != "Delete")
             || meta.deletion_timestamp.is_some() && has_orphan_finalizer
     }
@@ -215,20 +233,32 @@ impl Delivery {
         self.conditions()?.iter().find(|condition| condition.type_ == type_)
     }
 
+    /// The reason of a condition of the current spec. `None` also for a reason that this release does not know.
+    pub fn reason(&self, type_: &str) -> Option<Reason> {
+        self.condition(type_).and_then(Reason::of)
+    }
+
+    pub fn phase(&self) -> Phase {
+        match self {
+            Self::Work(work) => work.phase(),
+            Self::Set(set) => set.phase(),
+        }
+    }
+
     pub fn is_true(&self, type_: &str) -> bool {
         self.condition(type_).is_some_and(|condition| condition.status == "True")
     }
 }
 
-/// The title of what a user would change to affect `work`: its set, or else itself.
-pub fn keeper(work: &Work) -> String {
+/// The title of the resource that a user edits to change `work`: the Work's set if it has one, or else the Work.
+pub fn owner_title(work: &Work) -> String {
     work.labels()
         .get(WORK_SET_LABEL)
         .map_or_else(|| format!("work/{}", work.name_any()), |set| format!("workset/{set}"))
 }
 
-/// Why a member is not Ready, unless it is.
-pub fn member_trouble(member: &MemberCluster) -> Option<String> {
+/// Why a member is not Ready. `None` if the member is Ready.
+pub fn not_ready_message(member: &MemberCluster) -> Option<String> {
     let conditions = member.status.iter().flat_map(|status| &status.conditions);
     let mut current = conditions
         .filter(|ready| ready.observed_generation.is_none_or(|seen| Some(seen) == member.metadata.generation));
@@ -239,7 +269,7 @@ pub fn member_trouble(member: &MemberCluster) -> Option<String> {
     }
 }
 
-/// What is said while there is no status of the current spec.
+/// The message to show while the current spec has no status.
 pub const NO_STATUS: &str = "waiting for the manager";
 
 /// A condition's message, or else its reason.

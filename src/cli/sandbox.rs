@@ -15,7 +15,7 @@ use kube::config::Kubeconfig;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{Instant, sleep};
 
-use super::delivery::member_trouble;
+use super::delivery::not_ready_message;
 use super::output::{self, count, shell_word};
 use super::server::Server;
 use super::wait::progress::Progress;
@@ -94,7 +94,7 @@ async fn serve(args: &SandboxArgs) -> Outcome {
     let address = patiently(async || {
         manager.check()?;
         let members = hub.objects::<MemberCluster>().list(ListParams::default()).await?;
-        Ok(members.iter().find_map(member_trouble).map_or_else(|| manager.address(), Err))
+        Ok(members.iter().find_map(not_ready_message).map_or_else(|| manager.address(), Err))
     })
     .await?;
     drop(progress);

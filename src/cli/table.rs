@@ -4,14 +4,14 @@ use console::{Style, measure_text_width};
 
 use crate::messages::safe;
 
-/// The words for states, by colour. A cell is coloured only if it is one of these.
-const GOOD: &[&str] = &["Ready"];
-const BAD: &[&str] = &["Failed", "Missing", "NotReady", "Blocked"];
-const BUSY: &[&str] =
+/// The words for states, by colour. A cell is coloured only if it is exactly one of these words.
+const GREEN_WORDS: &[&str] = &["Ready"];
+const RED_WORDS: &[&str] = &["Failed", "Missing", "NotReady", "Blocked"];
+const YELLOW_WORDS: &[&str] =
     &["Progressing", "Pending", "Unknown", "Suspending", "Resuming", "Deleting", "Skipped", "Drifted"];
-const IDLE: &[&str] = &["Suspended", "Paused"];
+const CYAN_WORDS: &[&str] = &["Suspended", "Paused"];
 
-/// Lays out rows under their headings. A column with nothing in it is left out.
+/// Lays out rows under their headings. An empty column is left out.
 pub fn lines<const N: usize>(headings: [&str; N], rows: &[[String; N]]) -> Vec<String> {
     let rows: Vec<[String; N]> = rows.iter().map(|row| row.each_ref().map(|cell| safe(cell))).collect();
     let widths: [usize; N] = std::array::from_fn(|column| {
@@ -30,10 +30,10 @@ pub fn lines<const N: usize>(headings: [&str; N], rows: &[[String; N]]) -> Vec<S
 /// `word`, in colour if it names a state and standard output shows colours.
 pub fn paint(word: &str) -> String {
     let style = match word {
-        _ if GOOD.contains(&word) => Style::new().green(),
-        _ if BAD.contains(&word) => Style::new().red(),
-        _ if BUSY.contains(&word) => Style::new().yellow(),
-        _ if IDLE.contains(&word) => Style::new().cyan(),
+        _ if GREEN_WORDS.contains(&word) => Style::new().green(),
+        _ if RED_WORDS.contains(&word) => Style::new().red(),
+        _ if YELLOW_WORDS.contains(&word) => Style::new().yellow(),
+        _ if CYAN_WORDS.contains(&word) => Style::new().cyan(),
         _ => Style::new(),
     };
     style.apply_to(word).to_string()

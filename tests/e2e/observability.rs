@@ -47,6 +47,23 @@ async fn series_do_not_grow_with_works_and_go_with_their_member() {
     eventually("b's series to go", async || scrape(&t).await, |series| !series.keys().any(of_b)).await;
 }
 
+#[tokio::test]
+async fn the_metrics_status_and_wait_agree_that_a_work_which_cannot_be_delivered_is_failing() {
+    let t = Fixture::builder().flags(&["--status-budget", "100000"]).start().await;
+    let many: Vec<_> = (0..400).map(|number| config_map(&format!("c{number}"), json!({}))).collect();
+    t.create_work("unreadable", json!({"manifestsFrom": [{"secretRef": {"name": "absent"}}]})).await;
+    t.wait_verdict("unreadable", "Applied", "ManifestsUnreadable", "").await;
+
+    let ran = t.cli_apply("large --cluster a --wait --timeout 1m", &many.iter().collect::<Vec<_>>()).await;
+    let ran = ran.fails_with("split the Work");
+    assert!(!ran.stderr.contains("timed out"), "{ran:#?}");
+    wait_works(&t, "failing", 2).await;
+    for name in ["large", "unreadable"] {
+        let shown = t.cli(&format!("status {name}")).await.stdout;
+        assert!(shown.starts_with(&format!("work/{name} on a: Failed")), "{shown}");
+    }
+}
+
 fn words(text: &str) -> impl Iterator<Item = &str> {
     text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').filter(|word| word.starts_with(char::is_alphabetic))
 }

@@ -5,6 +5,7 @@ pub mod annotations;
 pub mod conditions;
 mod member_cluster;
 mod patch;
+mod phase;
 mod reason;
 mod resource_registry;
 mod schema;
@@ -18,6 +19,7 @@ use kube::CustomResourceExt;
 pub use admission::admission_policy;
 pub use member_cluster::{KubeconfigRef, MemberCluster, MemberClusterSpec, MemberClusterStatus};
 pub use patch::{ManifestPatch, PatchOp, PatchOperation, PatchTarget};
+pub use phase::Phase;
 pub use reason::Reason;
 pub use resource_registry::{
     RegistryCluster, RegistryState, RegistrySummary, ResourceRegistry, ResourceRegistrySpec, ResourceRegistryStatus,
@@ -30,7 +32,7 @@ pub use work_set::{
 };
 pub use work_status::{Diff, Health, ManifestStatus, Trimmed, WorkStatus, WorkSummary};
 
-/// Holds a resource on the hub until Fleetcast has cleaned up after it.
+/// The finalizer that keeps a deleted resource on the hub until Fleetcast has finished its clean-up.
 pub const FINALIZER: &str = "fleetcast.io/cleanup";
 
 /// Keeps a new Job or Pod on its member until its Work has recorded that it ran.
@@ -42,10 +44,11 @@ pub const MANIFESTS_SECRET_TYPE: &str = "fleetcast.io/manifests";
 /// The key in such a Secret that holds the manifests: a gzipped JSON array of whole objects.
 pub const MANIFESTS_SECRET_KEY: &str = "manifests.json.gz";
 
-/// The label on such a Secret that has the manager delete it once nothing uses it. See [`annotations::COLLECT`].
+/// The manager deletes a Secret of manifests that has this label once nothing uses the Secret.
+/// See [`annotations::COLLECT`].
 pub const PAYLOAD_LABEL: &str = "fleetcast.io/payload";
 
-/// The Secret, one in each hub namespace, with the key that `fleetcast apply` names payloads with. Editors may read it.
+/// The Secret whose key `fleetcast apply` uses to name payloads. Each hub namespace has its own. Editors may read it.
 pub const PAYLOAD_KEY_SECRET: &str = "fleetcast-payload-key";
 
 /// The type of the [`PAYLOAD_KEY_SECRET`].

@@ -3,7 +3,10 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 
 /// Why a condition has its status. A variant's name is the text in the condition's `reason`.
+///
+/// [`Phase`](super::Phase) says what the reasons of a status mean together.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::Display, strum::EnumString, strum::IntoStaticStr)]
+#[cfg_attr(test, derive(strum::VariantArray))]
 #[non_exhaustive]
 pub enum Reason {
     /// Every manifest is on the member as declared.
@@ -35,7 +38,7 @@ pub enum Reason {
 
     /// Every object is healthy.
     Ready,
-    /// An object will not become healthy without help.
+    /// An object will not become healthy without help. On a WorkSet: a member has failed or is blocked.
     Failed,
     /// An object is not on the member.
     Missing,
@@ -63,6 +66,36 @@ pub enum Reason {
     NoRecord,
     /// An annotation looks like Fleetcast's and is not.
     NotRecognized,
+
+    /// Every selected member is done with a WorkSet's current spec.
+    Complete,
+    /// The current spec has failed on a member, so the rollout changes no other member.
+    Halted,
+    /// A WorkSet cannot write the Work of a member.
+    Blocked,
+    /// A WorkSet's change is not delivered, because the template or one of the Works is paused.
+    Paused,
+    /// A selected MemberCluster is being deleted, and waits for its Work.
+    MemberLeaving,
+    /// A WorkSet keeps a Work for a MemberCluster that does not exist.
+    MemberMissing,
+    /// A WorkSet selects no member.
+    NoMembers,
+    /// A WorkSet's spec cannot be read, or its selector is invalid.
+    InvalidSpec,
+
+    /// The member's API server answers.
+    Connected,
+    /// The member's API server does not answer. On a WorkSet: the set waits only for such members.
+    Unreachable,
+    /// The member refuses the credentials.
+    Unauthorized,
+    /// The member's kubeconfig is missing, unusable or not allowed.
+    BadCredentials,
+    /// The cluster is not the one that `spec.clusterID` names, or its id cannot be read.
+    ClusterIDMismatch,
+    /// The MemberCluster is being deleted, and Works still use it.
+    WorksRemain,
 }
 
 impl Reason {
@@ -74,5 +107,21 @@ impl Reason {
     /// The text in a condition's `reason`.
     pub fn as_str(self) -> &'static str {
         self.into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use strum::VariantArray;
+
+    use super::*;
+
+    #[test]
+    fn every_reason_is_explained_in_the_docs() {
+        let read = |page| std::fs::read_to_string(format!("{}/../docs/{page}", env!("CARGO_MANIFEST_DIR"))).unwrap();
+        let docs = ["reference.md", "worksets.md", "troubleshooting.md"].map(read).concat();
+        let is_missing = |reason: &&Reason| !docs.contains(&format!("`{reason}`"));
+        let missing: Vec<&Reason> = Reason::VARIANTS.iter().filter(is_missing).collect();
+        assert!(missing.is_empty(), "{missing:?}");
     }
 }

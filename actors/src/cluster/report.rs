@@ -1,35 +1,40 @@
-//! Tells the hub how a member is, and lets a deleted one go once no Work needs it.
+//! Writes a MemberCluster's status and finalizer. A deleted MemberCluster keeps the finalizer while Works need it.
 
-use std::{rc::Rc, sync::Arc};
+use std::{rc::Rc, sync::Arc, time::Duration};
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use tokio::sync::Notify;
 
 use crate::{
-    api::{MemberClusterStatus, conditions},
+    api::{MemberClusterStatus, Reason, conditions},
     client::ConnectionState,
     context::MemberContext,
-    hub_api::{HubError, MemberSource},
+    hub_api::{HubError, MemberSource, WorkSource},
     rules::status::{condition, keep_transition_times, summary::join},
     runtime::{Retry, error_chain, sleep_until_some},
 };
 
-const SHORTEST_GAP: std::time::Duration = std::time::Duration::from_millis(500);
+/// The shortest time between two writes to a deleted member. Each Work that is removed changes the member's status.
+const DELETING_WRITE_INTERVAL: Duration = Duration::from_millis(500);
 
-pub(super) async fn report(site: Rc<MemberContext>, wake: Arc<Notify>) {
-    let (mut retry, mut retry_at) = (Retry::default(), None);
-    // The revision of our last write. Until the hub's watch shows it, what we hold is older than what is stored.
-    let mut written = 0;
+pub(super) async fn report(context: Rc<MemberContext>, wake: Arc<Notify>) {
+    let mut retry = Retry::default();
+    let mut retry_at = None;
+    // Until the hub's watch shows our last write, the cached MemberCluster is older than the stored one.
+    let mut written_revision = 0;
     loop {
         tokio::select! {
             () = wake.notified() => {}
             () = sleep_until_some(retry_at.take()) => {}
         }
-        let current = |member: &Arc<MemberSource>| member.meta.revision >= written;
-        let is_ours = site.fence.is_open() && site.runtime.hub_cache.is_synced_in(site.member_cache.key.namespace());
-        let Some(member) = site.member().filter(current).filter(|_| is_ours) else { continue };
-        match Box::pin(step(&site, &member)).await {
+        let namespace = context.member_cache.key.namespace();
+        if !context.fence.is_open() || !context.runtime.hub_cache.is_synced_in(namespace) {
+            continue;
+        }
+        let Some(member) = context.member().filter(|member| member.meta.revision >= written_revision) else { continue };
+        match Box::pin(reconcile(&context, &member)).await {
             Ok(revision) => {
-                written = revision.unwrap_or(0);
+                written_revision = revision.unwrap_or(0);
                 retry.reset();
             }
             Err(error) => {
@@ -40,63 +45,74 @@ pub(super) async fn report(site: Rc<MemberContext>, wake: Arc<Notify>) {
             }
         }
         if member.meta.deleting {
-            // Each Work that goes changes the list of those that remain.
-            tokio::time::sleep(SHORTEST_GAP).await;
+            tokio::time::sleep(DELETING_WRITE_INTERVAL).await;
         }
     }
 }
 
-/// Makes at most one write, and returns its revision.
-async fn step(site: &MemberContext, member: &MemberSource) -> Result<Option<u64>, HubError> {
+/// Makes at most one write. Returns the new revision of the MemberCluster, if there is one to wait for.
+async fn reconcile(context: &MemberContext, member: &MemberSource) -> Result<Option<u64>, HubError> {
     let meta = &member.meta;
-    let mut users = Vec::new();
-    if meta.deleting {
-        // Abandoned Works let go of the hub, and then need no member.
-        users =
-            site.member_cache.works().into_iter().filter(|work| work.meta.has_finalizer || !meta.abandoned).collect();
-        users.sort_by(|a, b| a.meta.key.cmp(&b.meta.key));
-        if users.is_empty() {
-            return if meta.has_finalizer {
-                site.hub.remove_member_finalizer(member).await.map(|()| None)
-            } else {
-                Ok(None)
-            };
+    if !meta.deleting && !meta.has_finalizer {
+        return context.hub.add_member_finalizer(member).await.map(Some);
+    }
+    let remaining_works = if meta.deleting { works_that_block_deletion(context, member) } else { Vec::new() };
+    if meta.deleting && remaining_works.is_empty() {
+        if meta.has_finalizer {
+            context.hub.remove_member_finalizer(member).await?;
         }
-    } else if !meta.has_finalizer {
-        return site.hub.add_member_finalizer(member).await.map(Some);
+        return Ok(None);
     }
 
     let stored: MemberClusterStatus = meta.status().unwrap_or_default();
-    let stored_ready = stored.conditions.iter().find(|found| found.type_ == conditions::READY);
-    let mut status = stored.clone();
-    let ready = |is_ready, reason, message: &str| {
-        condition(conditions::READY, Some(is_ready), reason, message.to_owned(), meta.generation)
-    };
-    // A short outage changes nothing, but a member that has never been judged should not wait to be.
-    let stands = stored_ready.is_some_and(|found| found.observed_generation == Some(meta.generation));
-    status.conditions = match site.connection_state() {
-        ConnectionState::Up(session) => {
-            status.kubernetes_version = session.version.clone().or(status.kubernetes_version);
-            status.cluster_id.clone_from(&session.cluster_id);
-            vec![ready(true, "Connected", "the API server answers")]
-        }
-        ConnectionState::Down(outage) if outage.lasting || !stands => {
-            vec![ready(false, outage.reason, &outage.message)]
-        }
-        _ => stored_ready.cloned().into_iter().collect(),
-    };
-    if !users.is_empty() {
-        let names = join(users.iter().map(|work| work.meta.key.name().to_owned()));
-        let message = format!(
-            "Works still use it; `fleetcast unjoin --keep` leaves their objects on the member, and `--drain` deletes \
-             them, as deleting the Works does; if the member is gone for good, annotate it \
-             fleetcast.io/abandon=true: {names}"
-        );
-        status.conditions.push(condition(conditions::DELETING, Some(true), "WorksRemain", message, meta.generation));
+    let mut status = connection_status(&context.connection_state(), &stored, meta.generation);
+    if meta.deleting {
+        status.conditions.push(deleting_condition(&remaining_works, meta.generation));
     }
     keep_transition_times(&mut status.conditions, &stored.conditions, jiff::Timestamp::now());
     if status == stored {
         return Ok(None);
     }
-    site.hub.write_member_status(member, &status).await.map(Some)
+    context.hub.write_member_status(member, &status).await.map(Some)
+}
+
+/// Sorted by name. If the member is abandoned, its Works remove their finalizers, and then no longer need the member.
+fn works_that_block_deletion(context: &MemberContext, member: &MemberSource) -> Vec<Arc<WorkSource>> {
+    let mut works = context.member_cache.works();
+    works.retain(|work| work.meta.has_finalizer || !member.meta.abandoned);
+    works.sort_by(|a, b| a.meta.key.cmp(&b.meta.key));
+    works
+}
+
+/// The status with only its `Ready` condition.
+fn connection_status(state: &ConnectionState, stored: &MemberClusterStatus, generation: i64) -> MemberClusterStatus {
+    let ready = |is_ready, reason, message: &str| {
+        condition(conditions::READY, Some(is_ready), reason, message.to_owned(), generation)
+    };
+    let stored_ready = stored.conditions.iter().find(|found| found.type_ == conditions::READY);
+    let is_stored_current = stored_ready.is_some_and(|found| found.observed_generation == Some(generation));
+    let mut status = stored.clone();
+    status.conditions = match state {
+        ConnectionState::Up(session) => {
+            status.kubernetes_version = session.version.clone().or(status.kubernetes_version);
+            status.cluster_id.clone_from(&session.cluster_id);
+            vec![ready(true, Reason::Connected.as_str(), "the API server answers")]
+        }
+        // A short outage is reported only if the current spec has no `Ready` condition yet.
+        ConnectionState::Down(outage) if outage.lasting || !is_stored_current => {
+            vec![ready(false, outage.reason, &outage.message)]
+        }
+        _ => stored_ready.cloned().into_iter().collect(),
+    };
+    status
+}
+
+fn deleting_condition(remaining_works: &[Arc<WorkSource>], generation: i64) -> Condition {
+    let names = join(remaining_works.iter().map(|work| work.meta.key.name().to_owned()));
+    let message = format!(
+        "Works still use it; `fleetcast unjoin --keep` leaves their objects on the member, and `--drain` deletes \
+         them, as deleting the Works does; if the member is gone for good, annotate it \
+         fleetcast.io/abandon=true: {names}"
+    );
+    condition(conditions::DELETING, Some(true), Reason::WorksRemain.as_str(), message, generation)
 }

@@ -1,4 +1,4 @@
-//! Gauges that are read at each scrape, so that a member's series go when it does.
+//! Gauges that are read at each scrape, so that a member's series disappear with the member.
 
 use std::{
     collections::BTreeMap,
@@ -9,8 +9,9 @@ use std::{
 use prometheus_client::{collector::Collector, encoding::DescriptorEncoder, metrics::MetricType};
 
 use crate::{
+    api::Phase,
     context::{MemberCache, RuntimeContext},
-    hub::{ReadState, WorkState},
+    hub::ReadState,
 };
 
 pub(super) struct MemberGauges {
@@ -18,40 +19,54 @@ pub(super) struct MemberGauges {
     pub work_state: ReadState,
 }
 
-/// A series for each member: an extra label if it has one, and how to read it.
-type Series = (Option<(&'static str, &'static str)>, fn(&MemberCache) -> i64);
+/// A gauge that has the same series for each member.
+struct Gauge {
+    name: &'static str,
+    help: &'static str,
+    series: &'static [Series],
+}
 
-const GAUGES: [(&str, &str, &[Series]); 5] = [
-    (
-        "member_up",
-        "Whether the member answers",
-        &[(None, |member_cache| member_cache.connection_state.borrow().session().is_some().into())],
-    ),
-    ("works", "Works for the member", &[(None, |member_cache| member_cache.work_count() as i64)]),
-    (
-        "objects",
-        "Objects in the member's informers",
-        &[
-            (Some(("held", "full")), |member_cache| member_cache.cache_sizes.full_objects.get()),
-            (Some(("held", "metadata")), |member_cache| member_cache.cache_sizes.metadata_objects.get()),
+struct Series {
+    /// The name and value of the label that tells this series from the member's other series.
+    label: Option<(&'static str, &'static str)>,
+    read: fn(&MemberCache) -> i64,
+}
+
+const GAUGES: [Gauge; 5] = [
+    Gauge {
+        name: "member_up",
+        help: "Whether the member answers",
+        series: &[Series { label: None, read: |cache| cache.connection_state.borrow().session().is_some().into() }],
+    },
+    Gauge {
+        name: "works",
+        help: "Works for the member",
+        series: &[Series { label: None, read: |cache| cache.work_count() as i64 }],
+    },
+    Gauge {
+        name: "objects",
+        help: "Objects in the member's informers",
+        series: &[
+            Series { label: Some(("held", "full")), read: |cache| cache.cache_sizes.full_objects.get() },
+            Series { label: Some(("held", "metadata")), read: |cache| cache.cache_sizes.metadata_objects.get() },
         ],
-    ),
-    (
-        "object_bytes",
-        "Bytes of the objects in the member's informers",
-        &[
-            (Some(("held", "full")), |member_cache| member_cache.cache_sizes.full_bytes.get()),
-            (Some(("held", "metadata")), |member_cache| member_cache.cache_sizes.metadata_bytes.get()),
+    },
+    Gauge {
+        name: "object_bytes",
+        help: "Bytes of the objects in the member's informers",
+        series: &[
+            Series { label: Some(("held", "full")), read: |cache| cache.cache_sizes.full_bytes.get() },
+            Series { label: Some(("held", "metadata")), read: |cache| cache.cache_sizes.metadata_bytes.get() },
         ],
-    ),
-    (
-        "pending_messages",
-        "What the member's actors have yet to handle",
-        &[
-            (Some(("queue", "consults")), |member_cache| member_cache.cache_sizes.pending_consults.get()),
-            (Some(("queue", "edits")), |member_cache| member_cache.backlog() as i64),
+    },
+    Gauge {
+        name: "pending_messages",
+        help: "What the member's actors have yet to handle",
+        series: &[
+            Series { label: Some(("queue", "consults")), read: |cache| cache.cache_sizes.pending_consults.get() },
+            Series { label: Some(("queue", "edits")), read: |cache| cache.backlog() as i64 },
         ],
-    ),
+    },
 ];
 
 impl Collector for MemberGauges {
@@ -61,17 +76,24 @@ impl Collector for MemberGauges {
         encode_works_without_member(&mut encoder, &member_caches)?;
         // A Work can name any member, and must not be able to add series.
         member_caches.retain(|member_cache| member_cache.member().is_some());
-        for (name, help, series) in GAUGES {
-            let mut family = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
-            for (member_cache, (extra, read)) in
-                member_caches.iter().flat_map(|member_cache| series.iter().map(move |series| (member_cache, series)))
-            {
-                let member = [("hub_namespace", member_cache.key.namespace()), ("cluster", member_cache.key.name())];
-                let labels: Vec<_> = member.into_iter().chain(*extra).collect();
-                family.encode_family(&labels)?.encode_gauge(&read(member_cache))?;
-            }
+        for gauge in &GAUGES {
+            gauge.encode(&mut encoder, &member_caches)?;
         }
         encode_work_states(&mut encoder, &member_caches, self.work_state)
+    }
+}
+
+impl Gauge {
+    fn encode(&self, encoder: &mut DescriptorEncoder, member_caches: &[Arc<MemberCache>]) -> fmt::Result {
+        let mut family = encoder.encode_descriptor(self.name, self.help, None, MetricType::Gauge)?;
+        for member_cache in member_caches {
+            let member = [("hub_namespace", member_cache.key.namespace()), ("cluster", member_cache.key.name())];
+            for series in self.series {
+                let labels: Vec<_> = member.into_iter().chain(series.label).collect();
+                family.encode_family(&labels)?.encode_gauge(&(series.read)(member_cache))?;
+            }
+        }
+        Ok(())
     }
 }
 
@@ -89,6 +111,7 @@ fn encode_works_without_member(encoder: &mut DescriptorEncoder, member_caches: &
     Ok(())
 }
 
+/// Counts Works by phase, so that failures show without a series for each Work.
 fn encode_work_states(
     encoder: &mut DescriptorEncoder,
     member_caches: &[Arc<MemberCache>],
@@ -97,18 +120,31 @@ fn encode_work_states(
     let help = "Works for the member, by the status that the hub stores";
     let mut family = encoder.encode_descriptor("work_states", help, None, MetricType::Gauge)?;
     for member_cache in member_caches {
-        let states: Vec<_> = member_cache.works().iter().map(|work| read(work)).collect();
-        for (state, label) in WorkState::ALL {
+        let phases: Vec<_> = member_cache.works().iter().map(|work| read(work)).collect();
+        for phase in Phase::ALL {
             let labels = [
                 ("hub_namespace", member_cache.key.namespace()),
                 ("cluster", member_cache.key.name()),
-                ("state", label),
+                ("state", state_label(phase)),
             ];
-            let count = states.iter().filter(|found| **found == state).count() as i64;
+            let count = phases.iter().filter(|found| **found == phase).count() as i64;
             family.encode_family(&labels)?.encode_gauge(&count)?;
         }
     }
     Ok(())
+}
+
+fn state_label(phase: Phase) -> &'static str {
+    match phase {
+        Phase::Deleting => "deleting",
+        Phase::Failing => "failing",
+        Phase::Paused => "paused",
+        Phase::Drifted => "drifted",
+        Phase::Unknown => "unknown",
+        Phase::Progressing => "progressing",
+        Phase::Suspended => "suspended",
+        Phase::Ready => "ready",
+    }
 }
 
 impl fmt::Debug for MemberGauges {

@@ -15,7 +15,7 @@ use futures::future::LocalBoxFuture;
 
 pub use karmada::KarmadaHub;
 pub use native::NativeHub;
-pub(crate) use work_state::{ReadState, WorkState};
+pub(crate) use work_state::ReadState;
 
 use crate::{client::ConnectError, context::RuntimeContext, hub_api::Hub, rules::policy::Policy, runtime::Child};
 

@@ -1,14 +1,14 @@
 //! `unjoin --keep` and `--drain`: deletes the Works of one member, and waits until they have gone.
 //!
-//! The MemberCluster is deleted before the Works. The manager goes on serving a deleted member that has Works, but a WorkSet makes
-//! no new Work for it. So no set has to be edited.
+//! The MemberCluster is deleted before the Works. The manager keeps serving a deleted member while it has Works, but a
+//! WorkSet creates no new Work for such a member. So no set has to be edited.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 use fleetcast_actors::api::annotations::{ABANDON, FAILED_SPEC, ON_DELETE, RESUME};
 use fleetcast_actors::api::conditions::{APPLIED, DELETING, READY, ROLLED_OUT, SUSPENDED};
-use fleetcast_actors::api::{FINALIZER, MemberCluster, OnDelete, WORK_SET_LABEL, Work, WorkSet};
+use fleetcast_actors::api::{FINALIZER, MemberCluster, OnDelete, Reason, WORK_SET_LABEL, Work, WorkSet};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::ResourceExt;
 use serde_json::json;
@@ -16,15 +16,15 @@ use tokio::time::{Instant, sleep};
 
 use super::stranded::Coverage;
 use super::{Error, stranded, works_of};
-use crate::cli::delivery::{Delivery, NO_STATUS, explanation, keeper};
+use crate::cli::delivery::{Delivery, NO_STATUS, explanation, owner_title};
 use crate::cli::output::{self, count};
 use crate::cli::server::Server;
 use crate::cli::wait::progress::{self, Progress};
 use crate::messages::{safe, some_of};
 use crate::names;
 
-const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+const FIRST_POLL_INTERVAL: Duration = Duration::from_millis(100);
+const LONGEST_POLL_INTERVAL: Duration = Duration::from_secs(2);
 
 /// What becomes of the objects on the member.
 #[derive(Clone, Copy, PartialEq)]
@@ -41,10 +41,11 @@ pub struct Removal<'a> {
 }
 
 impl Removal<'_> {
-    /// Warns of what the user may not expect. Refuses a drain that cannot finish, while `join` can still repair that.
+    /// Warns of outcomes that the user may not expect, and refuses a drain that cannot finish. The refusal must come
+    /// before the MemberCluster is deleted, because until then `join` can repair the member's access.
     pub async fn check(&mut self, works: &[Work]) -> Result<(), Error> {
-        let titles = |is_meant: fn(Delivery) -> bool| -> Vec<String> {
-            works.iter().filter(|work| is_meant(Work::clone(work).into())).map(keeper).collect()
+        let titles = |predicate: fn(Delivery) -> bool| -> Vec<String> {
+            works.iter().filter(|work| predicate(Work::clone(work).into())).map(owner_title).collect()
         };
         if self.objects == Objects::Keep {
             let suspended = titles(|work| work.is_suspended());
@@ -57,7 +58,7 @@ impl Removal<'_> {
             return Ok(());
         }
         if self.registered.metadata.deletion_timestamp.is_none()
-            && let Some(why) = outage(self.registered).or(self.out_of_reach(works).await)
+            && let Some(why) = outage(self.registered).or(self.explain_stranded_objects(works).await)
         {
             return Err(Error::CannotDrain { name: self.registered.name_any(), why: safe(&why) });
         }
@@ -68,8 +69,9 @@ impl Removal<'_> {
         Ok(())
     }
 
-    /// A cluster-scoped object holds up no deletion, since the manager leaves it where it is.
-    async fn out_of_reach(&mut self, works: &[Work]) -> Option<String> {
+    /// Names the namespaced objects that the manager may not delete, if there are any. A cluster-scoped object blocks
+    /// no deletion, since the manager leaves such an object on the member.
+    async fn explain_stranded_objects(&mut self, works: &[Work]) -> Option<String> {
         let mut titles = Vec::new();
         for entry in works.iter().flat_map(stranded::delivered).filter(|entry| entry.namespace.is_some()) {
             if self.coverage.strands(entry).await {
@@ -79,11 +81,13 @@ impl Removal<'_> {
         (!titles.is_empty()).then(|| format!("its role or spec.namespaces leaves out {}", some_of(&titles)))
     }
 
-    /// Sets each Work to orphan its objects, and waits until the manager has seen that. This must come first: a Work may
-    /// be keeping a dropped object only because a set or another Work lists it, and would delete it once they go.
+    /// Sets each Work to orphan its objects, and waits until the manager has seen the change.
+    ///
+    /// This must come before any deletion. A Work may keep a dropped object only because a set or another Work lists
+    /// the object. Once that set or Work is gone, the first Work would delete the object.
     pub async fn protect_objects(&self, deadline: Deadline) -> Result<(), Error> {
         let name = self.registered.name_any();
-        let mut wait = Waiting::new(deadline, Objects::Keep);
+        let mut poller = Poller::new(deadline, Objects::Keep);
         loop {
             let mut details = Vec::new();
             for work in works_of(self.hub, &name).await? {
@@ -99,7 +103,7 @@ impl Removal<'_> {
             }
             let headline =
                 format!("membercluster/{name}: setting onDelete: Orphan on {}", count(details.len(), "Work"));
-            wait.pause(&headline, &details).await?;
+            poller.wait(&headline, &details).await?;
         }
     }
 
@@ -109,7 +113,7 @@ impl Removal<'_> {
         if has_annotation && work.spec.template.on_delete == OnDelete::Orphan {
             return Ok(false);
         }
-        // The annotation covers a deleted Work's objects whatever they ask for, and `onDelete` covers prunes too.
+        // The annotation keeps a deleted Work's objects, whatever their manifests say. `onDelete` also covers prunes.
         let metadata = json!({"uid": work.uid(), "annotations": {ON_DELETE: "Orphan"}});
         let patch = json!({"metadata": metadata, "spec": {"onDelete": "Orphan"}});
         self.hub.objects::<Work>().merge(&work.name_any(), patch).await?;
@@ -117,9 +121,10 @@ impl Removal<'_> {
     }
 
     pub async fn run(mut self, deadline: Deadline) -> Result<(), Error> {
-        let (members, name) = (self.hub.objects::<MemberCluster>(), self.registered.name_any());
+        let members = self.hub.objects::<MemberCluster>();
+        let name = self.registered.name_any();
         members.delete(self.registered).await?;
-        let mut wait = Waiting::new(deadline, self.objects);
+        let mut poller = Poller::new(deadline, self.objects);
         let mut abandoned = BTreeSet::new();
         loop {
             let member = members.get(&name).await?;
@@ -127,23 +132,24 @@ impl Removal<'_> {
                 return Err(Error::JoinedAgain(name));
             }
             let works = works_of(self.hub, &name).await?;
-            // The manager removes its finalizer when it sees no Work either, so no set is about to create one.
-            let is_held = member.iter().flat_map(ResourceExt::finalizers).any(|finalizer| finalizer == FINALIZER);
-            if works.is_empty() && !is_held {
+            // The manager removes its finalizer only when it sees no Work. After that, no set creates a Work here.
+            let has_finalizer = member.iter().flat_map(ResourceExt::finalizers).any(|finalizer| finalizer == FINALIZER);
+            if works.is_empty() && !has_finalizer {
                 break;
             }
             let mut details = Vec::new();
             for work in &works {
-                let waits_for = self.advance(work, member.as_ref().filter(|_| is_held), &mut abandoned).await?;
+                let waits_for =
+                    self.remove_work(work, member.as_ref().filter(|_| has_finalizer), &mut abandoned).await?;
                 details.push(format!("work/{}: {waits_for}", work.name_any()));
             }
             let headline = match works.len() {
                 0 => format!("membercluster/{name}: {NO_STATUS}"),
                 left => format!("membercluster/{name}: waiting for {} to go", count(left, "Work")),
             };
-            wait.pause(&headline, &details).await?;
+            poller.wait(&headline, &details).await?;
         }
-        drop(wait);
+        drop(poller);
         if !abandoned.is_empty() {
             output::warn(&format!(
                 "the hub could not reach some objects of {}, so those keep their fleetcast.io/ annotations",
@@ -153,25 +159,26 @@ impl Removal<'_> {
         Ok(())
     }
 
-    /// Takes the next steps for one Work, and returns what the Work waits for. `held` is the MemberCluster, if it has
-    /// the manager's finalizer.
-    async fn advance(
+    /// Takes the next steps in removing one Work, and returns what the removal waits for. `member` is `None` unless the
+    /// MemberCluster has the manager's finalizer.
+    async fn remove_work(
         &mut self,
         work: &Work,
-        held: Option<&MemberCluster>,
+        member: Option<&MemberCluster>,
         abandoned: &mut BTreeSet<String>,
     ) -> Result<String, Error> {
-        let (works, name) = (self.hub.objects::<Work>(), work.name_any());
+        let works = self.hub.objects::<Work>();
+        let name = work.name_any();
         let annotation = |key: &str| work.annotations().get(key).map(String::as_str);
         let keeps = self.objects == Objects::Keep;
         if keeps {
             // A set may have made this Work since the others were protected.
             self.ask_to_orphan(work).await?;
         }
-        let outage = held.and_then(outage);
+        let outage = member.and_then(outage);
         if work.metadata.deletion_timestamp.is_none() {
             // Until the manager has seen the member's deletion, a set would make its Work again.
-            if held.is_some_and(|member| condition(member, DELETING).is_none()) {
+            if member.is_some_and(|member| condition(member, DELETING).is_none()) {
                 return Ok(NO_STATUS.to_owned());
             }
             if keeps && outage.is_none() && is_resuming(work) {
@@ -185,14 +192,14 @@ impl Removal<'_> {
             && (outage.is_some() || self.has_only_stranded_objects(work).await)
         {
             works.merge(&name, json!({"metadata": {"uid": work.uid(), "annotations": {ABANDON: "true"}}})).await?;
-            abandoned.insert(keeper(work));
+            abandoned.insert(owner_title(work));
         }
         let applied = || Delivery::from(work.clone()).condition(APPLIED).map(explanation);
         Ok(outage.or_else(applied).unwrap_or_else(|| NO_STATUS.to_owned()))
     }
 
-    /// Whether the manager has finished with each object of a deleted Work that its rights reach. A Work with no
-    /// entry left waits only for a kind that the manager cannot list.
+    /// Whether each remaining object of a deleted Work is beyond the manager's rights. This is also true if no entry is
+    /// left, because the Work then waits only for a kind that the manager cannot list.
     async fn has_only_stranded_objects(&mut self, work: &Work) -> bool {
         let current =
             work.status.as_ref().filter(|status| Some(status.observed_generation) == work.metadata.generation);
@@ -219,20 +226,20 @@ impl Deadline {
     }
 }
 
-struct Waiting {
+struct Poller {
     deadline: Deadline,
     objects: Objects,
-    next_pause: Duration,
+    interval: Duration,
     progress: Progress,
 }
 
-impl Waiting {
+impl Poller {
     fn new(deadline: Deadline, objects: Objects) -> Self {
-        Self { deadline, objects, next_pause: FIRST_PAUSE, progress: Progress::start() }
+        Self { deadline, objects, interval: FIRST_POLL_INTERVAL, progress: Progress::start() }
     }
 
-    /// Shows what is waited for, or fails with that once the time is up.
-    async fn pause(&mut self, headline: &str, details: &[String]) -> Result<(), Error> {
+    /// Shows the progress, and sleeps until the next poll. After the deadline, fails with the progress in the error.
+    async fn wait(&mut self, headline: &str, details: &[String]) -> Result<(), Error> {
         let Deadline { began, timeout } = self.deadline;
         if began.elapsed() >= timeout {
             return Err(Error::WorksRemain {
@@ -242,18 +249,19 @@ impl Waiting {
             });
         }
         self.progress.show(headline, details);
-        sleep(self.next_pause).await;
-        self.next_pause = (self.next_pause * 3 / 2).min(LONGEST_PAUSE);
+        sleep(self.interval).await;
+        self.interval = (self.interval * 3 / 2).min(LONGEST_POLL_INTERVAL);
         Ok(())
     }
 }
 
-/// A rollout ignores a member that is leaving, so the next member would get the spec that failed on this one.
+/// Refuses to remove a member that has halted a rollout. A rollout ignores a member that is being deleted, so the next
+/// member would get the spec that failed.
 pub async fn refuse_to_lift_a_halt(hub: &Server, works: &[Work]) -> Result<(), Error> {
     for work in works.iter().filter(|work| work.annotations().contains_key(FAILED_SPEC)) {
         let Some(name) = work.labels().get(WORK_SET_LABEL).and_then(|set| names::subdomain(set).ok()) else { continue };
         let Some(set) = hub.objects::<WorkSet>().get(&name).await?.map(Delivery::from) else { continue };
-        let is_halted = set.condition(ROLLED_OUT).is_some_and(|rolled_out| rolled_out.reason == "Halted");
+        let is_halted = set.reason(ROLLED_OUT) == Some(Reason::Halted);
         if is_halted && !set.template().delivery_paused {
             return Err(Error::LiftsHalt { set: name, name: work.spec.cluster.clone() });
         }
@@ -261,10 +269,11 @@ pub async fn refuse_to_lift_a_halt(hub: &Server, works: &[Work]) -> Result<(), E
     Ok(())
 }
 
-/// If such a Work were orphaned now, its workloads would stay stopped although they were resumed.
+/// Whether a suspension has been lifted and the workloads are not restored yet. Orphaning the Work at that point would
+/// leave them stopped.
 fn is_resuming(work: &Work) -> bool {
-    let state = work.status.as_ref().and_then(|status| status.condition(SUSPENDED));
-    let is_stopped = state.is_some_and(|state| matches!(&*state.reason, "Suspending" | "Suspended" | "Resuming"));
+    let reason = work.status.as_ref().and_then(|status| status.condition(SUSPENDED)).and_then(Reason::of);
+    let is_stopped = matches!(reason, Some(Reason::Suspending | Reason::Suspended | Reason::Resuming));
     let request = work.annotations().get(fleetcast_actors::api::annotations::SUSPENDED);
     is_stopped && request.is_none_or(|value| value == "false")
 }
@@ -273,7 +282,7 @@ fn condition<'a>(member: &'a MemberCluster, type_: &str) -> Option<&'a Condition
     member.status.as_ref()?.conditions.iter().find(|condition| condition.type_ == type_)
 }
 
-/// Why the manager cannot reach the member, if it has said so of the current spec.
+/// Why the manager cannot reach the member, if the status of the member's current spec says so.
 fn outage(member: &MemberCluster) -> Option<String> {
     let ready = condition(member, READY).filter(|ready| ready.observed_generation == member.metadata.generation)?;
     (ready.status == "False").then(|| explanation(ready))

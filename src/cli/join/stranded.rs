@@ -8,7 +8,7 @@ use kube::api::{GroupVersionKind, TypeMeta};
 
 use super::rights::Scope;
 use super::works_of;
-use crate::cli::delivery::keeper;
+use crate::cli::delivery::owner_title;
 use crate::cli::output;
 use crate::cli::server::Server;
 use crate::messages::{causes, some_of};
@@ -67,7 +67,7 @@ pub async fn warn(hub: &Server, name: &str, mut coverage: Coverage<'_>) {
             output::warn(&format!(
                 "with the new rights, {} cannot update or delete {}; \
                  they stay on the member until you delete them there, or join with wider rights",
-                keeper(work),
+                owner_title(work),
                 some_of(&stranded)
             ));
         }

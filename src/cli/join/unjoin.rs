@@ -12,7 +12,7 @@ use super::remove_works::{Deadline, Objects, Removal, refuse_to_lift_a_halt};
 use super::rights::Scope;
 use super::stranded::Coverage;
 use super::{Error, MemberArgs, account_of, confirm_cluster, connect, marked, other_accounts, works_of};
-use crate::cli::delivery::keeper;
+use crate::cli::delivery::owner_title;
 use crate::cli::server::Server;
 use crate::cli::wait::{self, WaitArgs};
 use crate::cli::{Outcome, output};
@@ -88,7 +88,7 @@ impl UnjoinArgs {
         let name = &self.member.name;
         let works = works_of(hub, name).await?;
         if !works.is_empty() && !self.keep && !self.drain {
-            let titles: Vec<String> = works.iter().map(keeper).collect();
+            let titles: Vec<String> = works.iter().map(owner_title).collect();
             return Err(Error::InUse { name: name.clone(), works: some_of(&titles) });
         }
         if registered.metadata.deletion_timestamp.is_none() {

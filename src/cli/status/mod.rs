@@ -41,14 +41,14 @@ pub async fn run(args: StatusArgs) -> Outcome {
     if !args.watch {
         return Ok(output::print(&first)?);
     }
-    let mut screen = Screen { shown: String::new(), lines: 0, format: args.output };
+    let mut screen = Screen { shown: String::new(), drawn_lines: 0, format: args.output };
     screen.show(first)?;
     let mut snapshots = pin!(scope.follow(&hub));
     while let Some(snapshot) = snapshots.next().await {
         match snapshot {
             Ok(snapshot) => screen.show(frame(snapshot)?)?,
             Err(error) if error.is_denial() => return Err(error.into()),
-            Err(error) => screen.complain(&crate::messages::causes(&error))?,
+            Err(error) => screen.show_error(&crate::messages::causes(&error))?,
         }
     }
     Ok(())
@@ -63,7 +63,8 @@ fn frame(
     let Snapshot { members, deliveries, kept } = snapshot;
     let lines = match (subject, deliveries.first(), format) {
         (None, _, Some(format)) => {
-            let items = members.iter().map(|member| json!(member)).chain(deliveries.iter().map(|one| json!(one)));
+            let items =
+                members.iter().map(|member| json!(member)).chain(deliveries.iter().map(|delivery| json!(delivery)));
             return format.encode(&output::list(items.collect()));
         }
         (Some(_), Some(delivery), Some(format)) => return format.encode(delivery),
@@ -75,10 +76,11 @@ fn frame(
     Ok(lines.into_iter().map(|line| line + "\n").collect())
 }
 
-/// Standard output under `--watch`: a table on a terminal is redrawn, and anything else is printed again.
+/// Standard output under `--watch`. A table on a terminal is redrawn in place. Any other output is appended.
 struct Screen {
     shown: String,
-    lines: usize,
+    /// How many lines of the terminal the next redraw must clear.
+    drawn_lines: usize,
     format: Option<Format>,
 }
 
@@ -97,9 +99,8 @@ impl Screen {
                     let more = lines.split_off(room).len();
                     lines.push(format!("and {more} more lines").into());
                 }
-                terminal
-                    .clear_last_lines(std::mem::replace(&mut self.lines, lines.len()))
-                    .map_err(output::Error::Write)?;
+                terminal.clear_last_lines(self.drawn_lines).map_err(output::Error::Write)?;
+                self.drawn_lines = lines.len();
                 lines.join("\n") + "\n"
             }
             _ if self.shown.is_empty() => frame.clone(),
@@ -111,12 +112,12 @@ impl Screen {
         output::print(&text)
     }
 
-    /// Makes plain that what is shown may be out of date.
-    fn complain(&mut self, complaint: &str) -> Result<(), output::Error> {
+    /// Replaces a table with the error, because the table may be out of date. With `--output`, prints a warning.
+    fn show_error(&mut self, message: &str) -> Result<(), output::Error> {
         if self.format.is_none() {
-            return self.show(crate::messages::safe(complaint) + "\n");
+            return self.show(crate::messages::safe(message) + "\n");
         }
-        output::warn(complaint);
+        output::warn(message);
         Ok(())
     }
 }

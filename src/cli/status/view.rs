@@ -4,35 +4,25 @@ use console::{style, truncate_str};
 use fleetcast_actors::api::conditions::{
     APPLIED, DRIFTED, READY, ROLLED_OUT, STATUS_TRIMMED, SUSPENDED, UNKNOWN_ANNOTATIONS, UNRECORDED_OBJECTS,
 };
-use fleetcast_actors::api::{Health, ManifestStatus, MemberCluster, MemberState, Work, WorkSetStatus, WorkStatus};
+use fleetcast_actors::api::{
+    Health, ManifestStatus, MemberCluster, MemberState, Phase, Reason, Work, WorkSetStatus, WorkStatus,
+};
 use kube::ResourceExt;
 use kube::core::Selector;
 use serde_json::Value;
 
-use crate::cli::delivery::{Delivery, NO_STATUS, explanation, member_trouble};
+use crate::cli::delivery::{Delivery, NO_STATUS, explanation, not_ready_message};
 use crate::cli::table;
 use crate::messages::safe;
 
 const MAX_VALUE_WIDTH: usize = 60;
-/// In the overview. The detail has the whole message.
+/// Applies to the overview. The detail view shows the whole message.
 const MAX_MESSAGE_WIDTH: usize = 80;
 
 /// A namespace's members, and what is delivered to them.
 pub fn overview(namespace: &str, members: &[MemberCluster], deliveries: &[Delivery]) -> Vec<String> {
     let member_rows: Vec<_> = members.iter().map(member_row).collect();
-    let delivery_rows: Vec<_> = deliveries
-        .iter()
-        .map(|one| {
-            [
-                one.title(),
-                target(one),
-                state(one).into(),
-                readiness(one),
-                flags(one).join(","),
-                truncate_str(&safe(&trouble(one)), MAX_MESSAGE_WIDTH, "…").into(),
-            ]
-        })
-        .collect();
+    let delivery_rows: Vec<_> = deliveries.iter().map(delivery_row).collect();
     let mut lines = match members {
         [] => vec![format!("Namespace {namespace:?} has no members. Add one with `fleetcast join NAME`.")],
         _ => table::lines(["MEMBER", "STATE", "VERSION", "LABELS", "MESSAGE"], &member_rows),
@@ -48,12 +38,15 @@ pub fn overview(namespace: &str, members: &[MemberCluster], deliveries: &[Delive
 /// One Work, or one set with the Works that it keeps.
 pub fn detail(delivery: &Delivery, kept: &[Work]) -> Vec<String> {
     let title = style(delivery.title()).bold();
-    let headline =
-        format!("{title} on {}: {}   {}", safe(&target(delivery)), table::paint(state(delivery)), readiness(delivery));
+    let state = table::paint(DisplayState::of(delivery).word());
+    let headline = format!("{title} on {}: {state}   {}", safe(&target(delivery)), readiness(delivery));
     let mut head = vec![headline.trim_end().to_owned()];
-    let said_below = delivery.condition(DRIFTED).map(explanation);
-    let trouble = Some(trouble(delivery)).filter(|trouble| !trouble.is_empty() && Some(trouble) != said_below.as_ref());
-    head.extend(trouble.as_deref().map(safe));
+    let drift_message = delivery.condition(DRIFTED).map(explanation);
+    let message = message(delivery);
+    // The message of `Drifted` is printed with the warnings.
+    if !message.is_empty() && Some(&message) != drift_message.as_ref() {
+        head.push(safe(&message));
+    }
     if delivery.template().delivery_paused {
         head.push("Delivery is paused.".to_owned());
     }
@@ -65,28 +58,39 @@ pub fn detail(delivery: &Delivery, kept: &[Work]) -> Vec<String> {
     match delivery {
         Delivery::Work(work) => {
             blocks.extend(work.status.as_ref().map(objects));
-            blocks.push(particulars([&**work], false));
+            blocks.push(problems([&**work], Subject::Work));
         }
         Delivery::Set(set) => {
             blocks.extend(set.status.iter().flat_map(|status| [set_members(status, kept), set_objects(status)]));
-            blocks.push(particulars(kept, true));
+            blocks.push(problems(kept, Subject::Set));
         }
     }
     blocks.retain(|block| block.iter().any(|line| !line.is_empty()));
     blocks.join(&String::new())
 }
 
+fn delivery_row(delivery: &Delivery) -> [String; 6] {
+    [
+        delivery.title(),
+        target(delivery),
+        DisplayState::of(delivery).word().into(),
+        readiness(delivery),
+        flags(delivery).join(","),
+        truncate_str(&safe(&message(delivery)), MAX_MESSAGE_WIDTH, "…").into(),
+    ]
+}
+
 fn member_row(member: &MemberCluster) -> [String; 5] {
-    let trouble = member_trouble(member);
+    let message = not_ready_message(member);
     let state = match &member.status {
         _ if member.metadata.deletion_timestamp.is_some() => "Deleting",
         None => "Pending",
-        Some(_) if trouble.is_some() => "NotReady",
+        Some(_) if message.is_some() => "NotReady",
         Some(_) => "Ready",
     };
     let version = member.status.as_ref().and_then(|status| status.kubernetes_version.clone());
     let labels: Vec<String> = member.labels().iter().map(|(key, value)| format!("{key}={value}")).collect();
-    [member.name_any(), state.to_owned(), version.unwrap_or_default(), labels.join(","), trouble.unwrap_or_default()]
+    [member.name_any(), state.to_owned(), version.unwrap_or_default(), labels.join(","), message.unwrap_or_default()]
 }
 
 fn target(delivery: &Delivery) -> String {
@@ -100,26 +104,48 @@ fn target(delivery: &Delivery) -> String {
     }
 }
 
-/// How it is doing, in one word.
-fn state(delivery: &Delivery) -> &'static str {
-    let failed = match delivery {
-        Delivery::Work(work) => work.status.as_ref().map(|status| status.summary.failed),
-        Delivery::Set(set) => set.status.as_ref().map(|status| status.summary.failed),
-    };
-    let suspension = delivery.condition(SUSPENDED).map(|condition| condition.reason.as_str());
-    let is_unmet = |type_| delivery.condition(type_).is_some_and(|condition| condition.status != "True");
-    match () {
-        () if delivery.meta().deletion_timestamp.is_some() => "Deleting",
-        () if delivery.conditions().is_none() => "Pending",
-        () if delivery.is_suspended() && delivery.is_true(SUSPENDED) => "Suspended",
-        () if delivery.is_suspended() => "Suspending",
-        () if suspension.is_some_and(|reason| reason.starts_with("Suspend") || reason == "Resuming") => "Resuming",
-        () if failed > Some(0) => "Failed",
-        () if delivery.condition(READY).is_some_and(|ready| ready.status == "Unknown") => "Unknown",
-        () if delivery.is_true(READY) && !is_unmet(APPLIED) && !is_unmet(ROLLED_OUT) => "Ready",
-        () if delivery.template().delivery_paused => "Paused",
-        () if delivery.is_true(DRIFTED) => "Drifted",
-        () => "Progressing",
+/// The `STATE` column. It shows the phase, unless there is no status or a suspension is involved.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum DisplayState {
+    /// The current spec has no status.
+    Pending,
+    Suspending,
+    Resuming,
+    Phase(Phase),
+}
+
+impl DisplayState {
+    fn of(delivery: &Delivery) -> Self {
+        let phase = delivery.phase();
+        let was_suspended =
+            matches!(delivery.reason(SUSPENDED), Some(Reason::Suspending | Reason::Suspended | Reason::Resuming));
+        if phase == Phase::Deleting {
+            Self::Phase(phase)
+        } else if delivery.conditions().is_none() {
+            Self::Pending
+        } else if delivery.is_suspended() {
+            if delivery.is_true(SUSPENDED) { Self::Phase(Phase::Suspended) } else { Self::Suspending }
+        } else if was_suspended {
+            Self::Resuming
+        } else {
+            Self::Phase(phase)
+        }
+    }
+
+    fn word(self) -> &'static str {
+        match self {
+            Self::Pending => "Pending",
+            Self::Suspending => "Suspending",
+            Self::Resuming => "Resuming",
+            Self::Phase(Phase::Deleting) => "Deleting",
+            Self::Phase(Phase::Failing) => "Failed",
+            Self::Phase(Phase::Paused) => "Paused",
+            Self::Phase(Phase::Drifted) => "Drifted",
+            Self::Phase(Phase::Progressing) => "Progressing",
+            Self::Phase(Phase::Suspended) => "Suspended",
+            Self::Phase(Phase::Ready) => "Ready",
+            Self::Phase(_) => "Unknown",
+        }
     }
 }
 
@@ -146,21 +172,22 @@ fn flags(delivery: &Delivery) -> Vec<&'static str> {
     all.into_iter().filter_map(|(is_raised, flag)| is_raised.then_some(flag)).collect()
 }
 
-/// What stands between it and its goal, if anything does.
-fn trouble(delivery: &Delivery) -> String {
-    // A set's own conditions only name the members that it waits for.
-    if let (Delivery::Set(set), "Progressing") = (delivery, state(delivery)) {
+/// Why the delivery has not reached the state that its spec asks for. Empty if it has.
+fn message(delivery: &Delivery) -> String {
+    let state = DisplayState::of(delivery);
+    // A progressing set's conditions only name members. The entry of such a member says why it is not done.
+    if let (Delivery::Set(set), DisplayState::Phase(Phase::Progressing)) = (delivery, state) {
         let members = set.status.iter().flat_map(|status| &status.clusters);
         let mut updated = members.filter(|member| member.state == MemberState::Updated);
         if let Some(cause) = updated.find_map(|member| Some(format!("{}: {}", member.name, member.message.as_ref()?))) {
             return cause;
         }
     }
-    let types: &[&str] = match state(delivery) {
-        "Pending" => return NO_STATUS.to_owned(),
-        "Suspending" | "Resuming" => &[SUSPENDED],
-        "Suspended" => &[APPLIED],
-        _ => &[ROLLED_OUT, APPLIED, READY],
+    let types: &[&str] = match state {
+        DisplayState::Pending => return NO_STATUS.to_owned(),
+        DisplayState::Suspending | DisplayState::Resuming => &[SUSPENDED],
+        DisplayState::Phase(Phase::Suspended) => &[APPLIED],
+        DisplayState::Phase(_) => &[ROLLED_OUT, APPLIED, READY],
     };
     let mut conditions = types.iter().filter_map(|type_| delivery.condition(type_));
     conditions.find(|condition| condition.status != "True").map(explanation).unwrap_or_default()
@@ -222,16 +249,29 @@ fn set_objects(status: &WorkSetStatus) -> Vec<String> {
     table::lines(["OBJECT", "NAMESPACE", "HEALTH", "REPLICAS", "NOTES"], &rows.collect::<Vec<_>>())
 }
 
-/// A row for each field that differs from its manifest, and for a set also one for each object in trouble.
-fn particulars<'a>(works: impl IntoIterator<Item = &'a Work>, of_set: bool) -> Vec<String> {
+/// The kind of resource that a detail view is about.
+#[derive(Clone, Copy, PartialEq)]
+enum Subject {
+    Work,
+    Set,
+}
+
+/// A row for each field that differs from its manifest. A set also gets a row for each failed or unapplied object.
+fn problems<'a>(works: impl IntoIterator<Item = &'a Work>, subject: Subject) -> Vec<String> {
+    let of_set = subject == Subject::Set;
     let mut rows = Vec::new();
     for work in works {
         let member = if of_set { work.spec.cluster.as_str() } else { "" };
         for entry in work.status.iter().flat_map(|status| &status.manifests) {
             let mut add =
                 |problem: String| rows.push([member.to_owned(), format!("{}/{}", entry.kind, entry.name), problem]);
-            if of_set && entry.diffs.is_empty() && (!entry.applied || entry.health == Health::Failed) {
-                entry.message.clone().into_iter().for_each(&mut add);
+            let has_problem = !entry.applied || entry.health == Health::Failed;
+            if of_set
+                && has_problem
+                && entry.diffs.is_empty()
+                && let Some(message) = &entry.message
+            {
+                add(message.clone());
             }
             for diff in &entry.diffs {
                 add(match (&diff.desired, &diff.live) {

@@ -1,7 +1,7 @@
 //! `--wait`: follows an object until a goal is reached, or clearly will not be.
 
+mod goal;
 pub mod progress;
-mod verdict;
 
 use std::pin::pin;
 use std::time::Duration;
@@ -11,17 +11,18 @@ use futures::StreamExt;
 use kube::ResourceExt;
 use tokio::time::{Instant, sleep, sleep_until};
 
+pub use self::goal::{Goal, joined, left};
+use self::goal::{GoalState, GoalStatus};
 use self::progress::Progress;
-pub use self::verdict::{Goal, joined, left};
-use self::verdict::{Stage, Verdict};
 use super::delivery::Delivery;
 use super::output;
 use super::server::{self, Server};
 use super::snapshot::{Scope, Snapshot};
 use crate::names;
 
-/// How long a failure must stand unchanged before it counts. Many pass by themselves, as when a webhook is starting.
-const FAILURE_PATIENCE: Duration = Duration::from_secs(10);
+/// How long a failure must stay unchanged before `--wait` gives up. Many failures end by themselves, such as those
+/// caused by a webhook that is starting.
+const FAILURE_GRACE_PERIOD: Duration = Duration::from_secs(10);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -54,25 +55,25 @@ impl WaitArgs {
         self.timeout
     }
 
-    /// Follows `written` to `goal`. A later object of the same name does not count as it.
+    /// Waits until `written` reaches `goal`. A later object with the same name and another UID is ignored.
     pub async fn until(&self, hub: &Server, written: &Delivery, goal: Goal) -> Result<(), Error> {
-        let judge = |snapshot: Snapshot| {
+        let check = |snapshot: Snapshot| {
             let now = snapshot.deliveries.iter().find(|now| now.meta().uid == written.meta().uid);
-            goal.judge(written, now, &snapshot.kept)
+            goal.check(written, now, &snapshot.kept)
         };
-        self.follow(hub, Scope::delivery(written), &written.title(), judge).await
+        self.follow(hub, Scope::delivery(written), &written.title(), check).await
     }
 
-    /// Follows `written` until `judge` is content with what has become of it.
+    /// Waits until `check` says that the member `written` has reached its goal.
     pub async fn until_member(
         &self,
         hub: &Server,
         written: &MemberCluster,
-        judge: fn(Option<&MemberCluster>) -> Verdict,
+        check: fn(Option<&MemberCluster>) -> GoalStatus,
     ) -> Result<(), Error> {
         let name = written.name_any();
-        let judge = |snapshot: Snapshot| judge(snapshot.members.iter().find(|now| now.uid() == written.uid()));
-        self.follow(hub, Scope::member(&name), &format!("membercluster/{name}"), judge).await
+        let check = |snapshot: Snapshot| check(snapshot.members.iter().find(|now| now.uid() == written.uid()));
+        self.follow(hub, Scope::member(&name), &format!("membercluster/{name}"), check).await
     }
 
     async fn follow(
@@ -80,7 +81,7 @@ impl WaitArgs {
         hub: &Server,
         scope: Scope,
         title: &str,
-        judge: impl Fn(Snapshot) -> Verdict,
+        check: impl Fn(Snapshot) -> GoalStatus,
     ) -> Result<(), Error> {
         if !self.wait {
             return Ok(());
@@ -88,38 +89,41 @@ impl WaitArgs {
         let mut timeout = pin!(sleep(self.timeout));
         let mut snapshots = pin!(scope.follow(hub));
         let mut progress = Progress::start();
-        let (mut last, mut since) = (Verdict::new(Stage::Pending, "no answer from the hub"), Instant::now());
+        let mut last = GoalStatus::new(GoalState::Pending, "no answer from the hub");
+        let mut unchanged_since = Instant::now();
         loop {
-            let verdict = tokio::select! {
+            let goal_status = tokio::select! {
                 Some(snapshot) = snapshots.next() => match snapshot {
-                    Ok(snapshot) => judge(snapshot),
+                    Ok(snapshot) => check(snapshot),
                     Err(error) if error.is_denial() => return Err(Error::Server(error)),
-                    Err(error) => Verdict::new(Stage::Pending, &crate::messages::causes(&error)),
+                    Err(error) => GoalStatus::new(GoalState::Pending, &crate::messages::causes(&error)),
                 },
-                () = sleep_until(since + FAILURE_PATIENCE), if last.stage == Stage::Failing => {
+                () = sleep_until(unchanged_since + FAILURE_GRACE_PERIOD), if last.state == GoalState::Failing => {
                     return Err(Error::Failed(explain(title, &last)));
                 }
                 () = &mut timeout => {
-                    return Err(Error::TimedOut { timeout: self.timeout.try_into().unwrap_or_default(), last: explain(title, &last) });
+                    let timeout = self.timeout.try_into().unwrap_or_default();
+                    return Err(Error::TimedOut { timeout, last: explain(title, &last) });
                 }
             };
-            match verdict.stage {
-                Stage::Done => {
+            match goal_status.state {
+                GoalState::Done => {
                     drop(progress);
-                    output::done(&format!("{title} {}", verdict.headline));
+                    output::done(&format!("{title} {}", goal_status.headline));
                     return Ok(());
                 }
-                Stage::Failed => return Err(Error::Failed(explain(title, &verdict))),
-                Stage::Pending | Stage::Failing if verdict == last => {}
-                Stage::Pending | Stage::Failing => {
-                    progress.show(&format!("{title}: {}", verdict.headline), &verdict.details);
-                    (last, since) = (verdict, Instant::now());
+                GoalState::Failed => return Err(Error::Failed(explain(title, &goal_status))),
+                GoalState::Pending | GoalState::Failing if goal_status == last => {}
+                GoalState::Pending | GoalState::Failing => {
+                    progress.show(&format!("{title}: {}", goal_status.headline), &goal_status.details);
+                    last = goal_status;
+                    unchanged_since = Instant::now();
                 }
             }
         }
     }
 }
 
-fn explain(title: &str, verdict: &Verdict) -> String {
-    progress::block(&format!("{title}: {}", verdict.headline), &verdict.details).collect::<Vec<_>>().join("\n")
+fn explain(title: &str, goal_status: &GoalStatus) -> String {
+    progress::block(&format!("{title}: {}", goal_status.headline), &goal_status.details).collect::<Vec<_>>().join("\n")
 }

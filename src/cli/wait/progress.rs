@@ -1,4 +1,4 @@
-//! Shows how far things are: in place on a terminal, and as a line for each change elsewhere.
+//! Shows the progress of a wait. On a terminal it is redrawn in place. Elsewhere each change prints a line.
 
 use std::time::Duration;
 

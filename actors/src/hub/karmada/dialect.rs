@@ -8,7 +8,7 @@ use super::{
     interpreters::Interpreters,
     marks::{KarmadaMarks, TEMPLATE_GENERATION},
     reflect, retain,
-    status::{Finding, Verdict},
+    status::{ReflectedStatus, ResourceHealth},
 };
 use crate::{
     api::{Health, OnConflict},
@@ -60,14 +60,14 @@ impl HubDialect for KarmadaDialect {
         fields: &[Vec<String>],
     ) -> Result<Option<Value>, RulePanic> {
         let health = match kinds.ask(kind, |rules| rules.health(object))? {
-            Some((Health::Unknown, _)) => Verdict::Unknown,
-            Some((Health::Ready, _)) => Verdict::Healthy,
-            None if reflect::is_healthy(object) => Verdict::Healthy,
-            _ => Verdict::Unhealthy,
+            Some((Health::Unknown, _)) => ResourceHealth::Unknown,
+            Some((Health::Ready, _)) => ResourceHealth::Healthy,
+            None if reflect::is_healthy(object) => ResourceHealth::Healthy,
+            _ => ResourceHealth::Unhealthy,
         };
         let status = kinds.ask(kind, |rules| rules.mirror(object))?.or_else(|| reflect::status(object));
         let status = status.and_then(|status| pointer::narrow(status, fields)).filter(Value::is_object);
-        Ok(Some(json!(Finding { health, status })))
+        Ok(Some(json!(ReflectedStatus { health, status })))
     }
 
     fn reruns(&self) -> bool {

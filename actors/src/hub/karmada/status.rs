@@ -1,4 +1,4 @@
-//! A Work's status in Karmada's words, with only the fields that its CRD keeps.
+//! A Work's status in Karmada's format, with only the fields that Karmada's CRD keeps.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use serde::{Deserialize, Serialize};
@@ -7,10 +7,10 @@ use serde_json::{Value, json};
 use super::dialect::CONFLICT_RESOLUTION;
 use crate::{
     api::{
-        ManifestStatus, Trimmed, WorkStatus, annotations,
+        ManifestStatus, Reason, Trimmed, WorkStatus, annotations,
         conditions::{APPLIED, DELETING, READY, STATUS_TRIMMED, SUSPENDED},
     },
-    hub_api::WorkSource,
+    hub_api::{SuspendRequest, WorkSource},
     object::identity::Kind,
     rules::{
         manifest::Manifest,
@@ -23,22 +23,32 @@ use crate::{
 };
 
 const DISPATCHING: &str = "Dispatching";
-/// A delivery of no known manifest, to no known cluster.
-const SOME_DELIVERY: &str = "@";
+/// A value of `delivered` that says that the object was delivered, and names neither the manifest nor the cluster.
+const UNKNOWN_DELIVERY: &str = "@";
+
+/// The reasons of the conditions that only a Karmada hub has.
+#[derive(Clone, Copy, PartialEq, strum::EnumString, strum::IntoStaticStr)]
+enum KarmadaReason {
+    Dispatching,
+    SuspendDispatching,
+    AppliedSuccessful,
+    AppliedFailed,
+    ObjectsRemain,
+}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(super) enum Verdict {
+pub(super) enum ResourceHealth {
     Healthy,
     Unhealthy,
     #[default]
     Unknown,
 }
 
-/// What was seen of an object. It travels through the Work actor as the status in the object's entry.
+/// An object's health and reflected status. The Work actor carries both in the `status` of the object's entry.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct Finding {
-    pub health: Verdict,
+pub(super) struct ReflectedStatus {
+    pub health: ResourceHealth,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub status: Option<Value>,
 }
@@ -51,7 +61,7 @@ struct Identifier {
     group: String,
     version: String,
     kind: String,
-    /// Required, and always empty.
+    /// Karmada's CRD requires this field. It is always empty.
     resource: String,
     #[serde(skip_serializing_if = "String::is_empty")]
     namespace: String,
@@ -59,10 +69,10 @@ struct Identifier {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-struct Line {
+struct KarmadaManifestStatus {
     identifier: Identifier,
     #[serde(flatten)]
-    finding: Finding,
+    reflected: ReflectedStatus,
     #[serde(skip)]
     trimmed: Vec<Trimmed>,
 }
@@ -72,29 +82,40 @@ struct Line {
 pub(super) struct Status {
     conditions: Vec<Condition>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    manifest_statuses: Vec<Line>,
+    manifest_statuses: Vec<KarmadaManifestStatus>,
 }
 
-fn condition(type_: &str, status: bool, reason: &str, message: impl Into<String>) -> Condition {
-    crate::rules::status::condition(type_, Some(status), reason, message.into(), 0)
+fn condition(type_: &str, status: bool, reason: KarmadaReason, message: impl Into<String>) -> Condition {
+    crate::rules::status::condition(type_, Some(status), <&str>::from(reason), message.into(), 0)
 }
 
 impl Status {
-    /// What `native` says. What it cannot know, and what others wrote, stays as in `stored`.
+    /// Translates `native`. Conditions of other writers, and whatever `native` cannot know, stay as in `stored`.
     pub fn translate(native: &WorkStatus, stored: &Self, work: &WorkSource) -> Self {
-        let unreachable = native.condition(READY).is_some_and(|ready| ready.reason.starts_with("Member"));
-        let dispatching = match work.spec.paused {
-            true => condition(DISPATCHING, false, "SuspendDispatching", "Work dispatching is in a suspended state."),
-            false => condition(DISPATCHING, true, DISPATCHING, "Work is being dispatched to member clusters."),
+        let ready_reason = native.condition(READY).and_then(Reason::of);
+        let unreachable = matches!(ready_reason, Some(Reason::MemberUnreachable | Reason::MemberNotFound));
+        let dispatching = if work.spec.paused {
+            condition(
+                DISPATCHING,
+                false,
+                KarmadaReason::SuspendDispatching,
+                "Work dispatching is in a suspended state.",
+            )
+        } else {
+            condition(DISPATCHING, true, KarmadaReason::Dispatching, "Work is being dispatched to member clusters.")
         };
-        let applied = match unreachable || work.spec.paused || work.meta.deleting {
-            true => stored.condition(APPLIED).cloned(),
-            false => applied(native),
+        let applied = if unreachable || work.spec.paused || work.meta.deleting {
+            stored.condition(APPLIED).cloned()
+        } else {
+            applied(native)
         };
-        let is_news = |found: &&Condition| found.reason != "Running" || found.message.contains("annotation");
-        let suspended = native.condition(SUSPENDED).filter(is_news).cloned();
+        // A running Work has no `Suspended` condition, unless the condition must report an invalid annotation.
+        let is_shown = |suspended: &&Condition| {
+            Reason::of(suspended) != Some(Reason::Running) || work.suspend == SuspendRequest::Invalid
+        };
+        let suspended = native.condition(SUSPENDED).filter(is_shown).cloned();
         let waiting = native.condition(APPLIED).filter(|_| work.meta.deleting);
-        let deleting = waiting.map(|why| condition(DELETING, true, "ObjectsRemain", &*why.message));
+        let deleting = waiting.map(|why| condition(DELETING, true, KarmadaReason::ObjectsRemain, &*why.message));
 
         let ours = [DISPATCHING, APPLIED, SUSPENDED, DELETING, STATUS_TRIMMED];
         let mut conditions: Vec<Condition> = [Some(dispatching), applied, suspended, deleting]
@@ -106,20 +127,21 @@ impl Status {
         conditions
             .sort_by_key(|new| stored.conditions.iter().position(|old| old.type_ == new.type_).unwrap_or(usize::MAX));
 
-        let mut lines: Vec<Line> = native.manifests.iter().enumerate().map(line).collect();
+        let mut entries: Vec<KarmadaManifestStatus> =
+            native.manifests.iter().enumerate().map(translate_entry).collect();
         if unreachable {
-            for (line, old) in lines.iter_mut().zip(&stored.manifest_statuses) {
-                if line.identifier == old.identifier {
-                    line.finding.status.clone_from(&old.finding.status);
+            for (entry, old) in entries.iter_mut().zip(&stored.manifest_statuses) {
+                if entry.identifier == old.identifier {
+                    entry.reflected.status.clone_from(&old.reflected.status);
                 }
             }
         }
-        Self { conditions, manifest_statuses: lines }
+        Self { conditions, manifest_statuses: entries }
     }
 
-    /// What a Work actor can start from: that these objects may exist, and whether they were suspended.
+    /// What a new Work actor needs of the stored status: which objects may exist, and whether they were suspended.
     pub fn recall(self, generation: i64) -> WorkStatus {
-        let entry = |Line { identifier: id, .. }| {
+        let entry = |KarmadaManifestStatus { identifier: id, .. }| {
             let api_version = Kind::new(&id.group, &id.kind).api_version(&id.version);
             let metadata = json!({"namespace": id.namespace, "name": id.name});
             let named =
@@ -129,12 +151,12 @@ impl Status {
                 kind: id.kind,
                 namespace: Some(id.namespace),
                 name: id.name,
-                delivered: Some(SOME_DELIVERY.to_owned()),
+                delivered: Some(UNKNOWN_DELIVERY.to_owned()),
                 ..ManifestStatus::default()
             })
         };
         WorkStatus {
-            // Karmada's status names no generation. Taking it as current spares a request for each object.
+            // Karmada's status names no generation. Treating the status as current saves a request for each object.
             observed_generation: generation,
             conditions: self.conditions,
             manifests: self.manifest_statuses.into_iter().filter_map(entry).collect(),
@@ -142,18 +164,20 @@ impl Status {
         }
     }
 
-    /// The Events for the change from `before`. There is none when all goes well.
+    /// The Events for the change from `before`. A Work that is applied at the first try gets none.
     pub fn events(&self, before: &Self) -> Vec<EventRecord> {
         let event = |condition: &Condition| {
-            let earlier = before.condition(&condition.type_).map(|earlier| earlier.reason.as_str());
-            let (warning, reason) = match (condition.type_.as_str(), condition.reason.as_str()) {
-                (_, reason) if earlier == Some(reason) => return None,
-                (DISPATCHING, DISPATCHING) if earlier.is_none() => return None,
+            let earlier = before.condition(&condition.type_);
+            if earlier.is_some_and(|earlier| earlier.reason == condition.reason) {
+                return None;
+            }
+            let (warning, reason) = match (condition.type_.as_str(), condition.reason.parse().ok()) {
+                (DISPATCHING, Some(KarmadaReason::Dispatching)) if earlier.is_none() => return None,
                 (DISPATCHING, _) => (false, "WorkDispatching"),
-                (APPLIED, "AppliedFailed") => (true, "SyncFailed"),
+                (APPLIED, Some(KarmadaReason::AppliedFailed)) => (true, "SyncFailed"),
                 (APPLIED, _) if earlier.is_some() => (false, "SyncSucceed"),
                 (STATUS_TRIMMED, _) => (true, STATUS_TRIMMED),
-                (SUSPENDED, SUSPENDED) => (false, SUSPENDED),
+                (SUSPENDED, _) if Reason::of(condition) == Some(Reason::Suspended) => (false, SUSPENDED),
                 _ => return None,
             };
             Some(EventRecord { warning, reason: reason.to_owned(), message: condition.message.clone() })
@@ -167,16 +191,22 @@ impl Status {
 }
 
 fn applied(native: &WorkStatus) -> Option<Condition> {
-    let (found, counts) = (native.condition(APPLIED)?, native.summary);
-    if found.status == "True" || found.reason == "Pruning" {
-        return Some(condition(APPLIED, true, "AppliedSuccessful", "Manifest has been successfully applied"));
+    let found = native.condition(APPLIED)?;
+    let counts = native.summary;
+    if found.status == "True" || Reason::of(found) == Some(Reason::Pruning) {
+        return Some(condition(
+            APPLIED,
+            true,
+            KarmadaReason::AppliedSuccessful,
+            "Manifest has been successfully applied",
+        ));
     }
     let why = found.message.replace("set onConflict: Adopt", &format!("annotate it {CONFLICT_RESOLUTION}: overwrite"));
     let message = format!("Failed to apply all manifests ({}/{}): {why}", counts.applied, counts.total);
-    Some(condition(APPLIED, false, "AppliedFailed", message))
+    Some(condition(APPLIED, false, KarmadaReason::AppliedFailed, message))
 }
 
-fn line((ordinal, entry): (usize, &ManifestStatus)) -> Line {
+fn translate_entry((ordinal, entry): (usize, &ManifestStatus)) -> KarmadaManifestStatus {
     let (kind, version) = Kind::of(&entry.api_version, &entry.kind);
     let identifier = Identifier {
         ordinal,
@@ -187,8 +217,8 @@ fn line((ordinal, entry): (usize, &ManifestStatus)) -> Line {
         namespace: entry.namespace.clone().unwrap_or_default(),
         name: entry.name.clone(),
     };
-    let finding = entry.status.as_ref().and_then(|finding| Finding::deserialize(finding).ok());
-    Line { identifier, finding: finding.unwrap_or_default(), trimmed: Vec::new() }
+    let reflected = entry.status.as_ref().and_then(|reflected| ReflectedStatus::deserialize(reflected).ok());
+    KarmadaManifestStatus { identifier, reflected: reflected.unwrap_or_default(), trimmed: Vec::new() }
 }
 
 impl Report for Status {
@@ -205,23 +235,26 @@ impl Report for Status {
     }
 
     fn entries(&mut self) -> Vec<Entry<'_>> {
-        let entries = self.manifest_statuses.iter_mut().map(|Line { identifier: id, finding, trimmed }| Entry {
-            identity: [&id.group, &id.kind, &id.namespace, &id.name],
-            diffs: None,
-            status: Some(&mut finding.status),
-            message: None,
-            trimmed,
-        });
+        let entries =
+            self.manifest_statuses.iter_mut().map(|KarmadaManifestStatus { identifier: id, reflected, trimmed }| {
+                Entry {
+                    identity: [&id.group, &id.kind, &id.namespace, &id.name],
+                    diffs: None,
+                    status: Some(&mut reflected.status),
+                    message: None,
+                    trimmed,
+                }
+            });
         entries.collect()
     }
 
-    /// An entry has no field to say that it was cut, so the condition does.
+    /// Karmada's entries have no `trimmed` field, so the condition names the entries that were cut.
     fn explain_cuts(&self, condition: &mut Condition) {
-        let cut = self.manifest_statuses.iter().filter(|line| !line.trimmed.is_empty());
+        let cut = self.manifest_statuses.iter().filter(|entry| !entry.trimmed.is_empty());
         condition.observed_generation = None;
         condition.message = format!(
             "to fit the size limit, the statuses with these ordinals were cut: {}; reflect less with the {} annotation",
-            join(cut.map(|line| line.identifier.ordinal.to_string())),
+            join(cut.map(|entry| entry.identifier.ordinal.to_string())),
             annotations::STATUS_FIELDS,
         );
     }

@@ -1,11 +1,13 @@
-//! A Work's state for the metrics, from a status in Karmada's words.
+//! Reads the phase of a Work from a status in Karmada's format, which has none of Fleetcast's reasons.
 
 use serde::Deserialize;
 
-use super::status::Verdict;
+use super::status::ResourceHealth;
 use crate::{
-    api::conditions::{APPLIED, SUSPENDED},
-    hub::WorkState,
+    api::{
+        Phase,
+        conditions::{APPLIED, SUSPENDED},
+    },
     hub_api::WorkSource,
 };
 
@@ -14,7 +16,7 @@ use crate::{
 #[serde(default, rename_all = "camelCase")]
 struct Status {
     conditions: Vec<Condition>,
-    manifest_statuses: Vec<Line>,
+    manifest_statuses: Vec<ManifestHealth>,
 }
 
 #[derive(Default, Deserialize)]
@@ -26,27 +28,29 @@ struct Condition {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Line {
-    health: Verdict,
+struct ManifestHealth {
+    health: ResourceHealth,
 }
 
-pub(super) fn read(work: &WorkSource) -> WorkState {
-    match (work.meta.deleting, work.spec.paused) {
-        (true, _) => WorkState::Deleting,
-        (_, true) => WorkState::Paused,
-        _ => by_status(&work.meta.status().unwrap_or_default()),
+pub(super) fn read(work: &WorkSource) -> Phase {
+    if work.meta.deleting {
+        Phase::Deleting
+    } else if work.spec.paused {
+        Phase::Paused
+    } else {
+        phase_of(&work.meta.status().unwrap_or_default())
     }
 }
 
-fn by_status(status: &Status) -> WorkState {
+fn phase_of(status: &Status) -> Phase {
     let condition = |type_| status.conditions.iter().find(|found| found.r#type == type_).map(|found| &*found.status);
-    let any = |health| status.manifest_statuses.iter().any(|line| line.health == health);
+    let any = |health| status.manifest_statuses.iter().any(|entry| entry.health == health);
     match (condition(APPLIED), condition(SUSPENDED)) {
-        (Some("False"), _) => WorkState::Failing,
-        (_, Some("True")) => WorkState::Suspended,
-        _ if any(Verdict::Unknown) => WorkState::Unknown,
-        (Some("True"), _) if !any(Verdict::Unhealthy) => WorkState::Ready,
-        _ => WorkState::Progressing,
+        (Some("False"), _) => Phase::Failing,
+        (_, Some("True")) => Phase::Suspended,
+        _ if any(ResourceHealth::Unknown) => Phase::Unknown,
+        (Some("True"), _) if !any(ResourceHealth::Unhealthy) => Phase::Ready,
+        _ => Phase::Progressing,
     }
 }
 
@@ -59,19 +63,19 @@ mod tests {
     #[test]
     fn a_work_is_ready_only_if_it_is_applied_and_every_object_is_healthy() {
         let cases = [
-            ("True", "False", "Healthy", WorkState::Ready),
-            ("True", "False", "Unhealthy", WorkState::Progressing),
-            ("True", "False", "Unknown", WorkState::Unknown),
-            ("True", "True", "Unhealthy", WorkState::Suspended),
-            ("False", "False", "Unknown", WorkState::Failing),
+            ("True", "False", "Healthy", Phase::Ready),
+            ("True", "False", "Unhealthy", Phase::Progressing),
+            ("True", "False", "Unknown", Phase::Unknown),
+            ("True", "True", "Unhealthy", Phase::Suspended),
+            ("False", "False", "Unknown", Phase::Failing),
         ];
         for (applied, suspended, health, expected) in cases {
             let status = json!({
                 "conditions": [{"type": APPLIED, "status": applied}, {"type": SUSPENDED, "status": suspended}],
                 "manifestStatuses": [{"health": "Healthy"}, {"health": health}],
             });
-            assert_eq!(by_status(&Status::deserialize(&status).unwrap()), expected, "{status}");
+            assert_eq!(phase_of(&Status::deserialize(&status).unwrap()), expected, "{status}");
         }
-        assert_eq!(by_status(&Status::default()), WorkState::Progressing);
+        assert_eq!(phase_of(&Status::default()), Phase::Progressing);
     }
 }

@@ -1,7 +1,9 @@
-//! Which changes of a Work's status deserve an Event: warnings and transitions, and nothing when all goes well.
+//! Which changes of a Work's status get an Event: new warnings, suspensions and resumptions. Success gets none.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 
 use crate::api::{
-    WorkStatus,
+    Phase, Reason, WorkStatus,
     conditions::{APPLIED, DRIFTED, READY, STATUS_TRIMMED, SUSPENDED, UNKNOWN_ANNOTATIONS, UNRECORDED_OBJECTS},
 };
 
@@ -12,25 +14,38 @@ pub(crate) struct EventRecord {
     pub message: String,
 }
 
-pub(crate) fn events(before: Option<&WorkStatus>, after: &WorkStatus) -> Vec<EventRecord> {
-    let mut events = Vec::new();
-    for condition in &after.conditions {
-        let earlier =
-            before.and_then(|before| before.condition(&condition.type_)).map(|earlier| earlier.reason.as_str());
-        let (warning, reason) = match (condition.type_.as_str(), condition.reason.as_str()) {
-            (_, reason) if earlier == Some(reason) => continue,
-            (APPLIED, reason @ ("ApplyFailed" | "Conflict" | "ManifestsUnreadable" | "TooLarge")) => (true, reason),
-            (READY, "Failed") if after.is_true(APPLIED) => (true, "Failed"),
-            (DRIFTED | STATUS_TRIMMED | UNRECORDED_OBJECTS | UNKNOWN_ANNOTATIONS, _) => {
-                (true, condition.type_.as_str())
-            }
-            (SUSPENDED, "Suspended") => (false, "Suspended"),
-            (SUSPENDED, "Running") if earlier.is_some() => (false, "Resumed"),
-            _ => continue,
-        };
-        events.push(EventRecord { warning, reason: reason.to_owned(), message: condition.message.clone() });
+impl EventRecord {
+    pub fn warning(reason: &str, condition: &Condition) -> Self {
+        Self { warning: true, reason: reason.to_owned(), message: condition.message.clone() }
     }
-    events
+
+    pub fn normal(reason: &str, condition: &Condition) -> Self {
+        Self { warning: false, ..Self::warning(reason, condition) }
+    }
+}
+
+pub(crate) fn events(before: Option<&WorkStatus>, after: &WorkStatus) -> Vec<EventRecord> {
+    let event = |condition: &Condition| {
+        let earlier = before.and_then(|before| before.condition(&condition.type_));
+        if earlier.is_some_and(|earlier| earlier.reason == condition.reason) {
+            return None;
+        }
+        let is_failing = Phase::of_condition(condition) == Phase::Failing;
+        match (condition.type_.as_str(), Reason::of(condition)) {
+            (APPLIED, _) if is_failing => Some(EventRecord::warning(&condition.reason, condition)),
+            // A failure to apply also shows in `Ready`, and must not get a second Event.
+            (READY, _) if is_failing && after.is_true(APPLIED) => {
+                Some(EventRecord::warning(&condition.reason, condition))
+            }
+            (DRIFTED | STATUS_TRIMMED | UNRECORDED_OBJECTS | UNKNOWN_ANNOTATIONS, _) => {
+                Some(EventRecord::warning(&condition.type_, condition))
+            }
+            (SUSPENDED, Some(Reason::Suspended)) => Some(EventRecord::normal("Suspended", condition)),
+            (SUSPENDED, Some(Reason::Running)) if earlier.is_some() => Some(EventRecord::normal("Resumed", condition)),
+            _ => None,
+        }
+    };
+    after.conditions.iter().filter_map(event).collect()
 }
 
 #[cfg(test)]
@@ -57,6 +72,15 @@ mod tests {
         ];
         for (before, after, expected) in cases {
             assert_eq!(events(before, after).iter().map(|event| &event.reason).collect::<Vec<_>>(), expected);
+        }
+    }
+
+    #[test]
+    fn a_failure_of_the_whole_work_gets_one_warning() {
+        for reason in [Reason::TooLarge, Reason::ManifestsUnreadable, Reason::IntentNotRecorded] {
+            let unmet = |type_| condition(type_, Some(false), reason.as_str(), String::new(), 1);
+            let status = WorkStatus { conditions: [APPLIED, READY].map(unmet).into(), ..WorkStatus::default() };
+            assert_eq!(events(None, &status), [EventRecord::warning(reason.as_str(), &unmet(APPLIED))]);
         }
     }
 }
