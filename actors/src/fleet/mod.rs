@@ -27,7 +27,7 @@ use crate::{
     api::{CombinedStatus, WorkStatus},
     context::{MemberSnapshot, RuntimeContext},
     hub::ReadState,
-    rules::status::combine::{self, Source},
+    rules::status::combine::{self, MemberStatus},
     runtime::Pool,
     workset::custom_rules,
 };
@@ -129,7 +129,7 @@ impl Fleet {
         &self,
         members: impl IntoIterator<Item = (&'a str, Option<&'a WorkStatus>)>,
     ) -> Vec<CombinedStatus> {
-        let source = |(cluster, status): (_, Option<_>)| Source { cluster, status, current: status.is_some() };
+        let source = |(cluster, status): (_, Option<_>)| MemberStatus { cluster, status, current: status.is_some() };
         combine::combine(&members.into_iter().map(source).collect::<Vec<_>>(), custom_rules(&self.0.runtime))
     }
 

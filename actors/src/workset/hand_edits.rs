@@ -1,8 +1,10 @@
-//! Tells the protective settings that someone made on a set's Work from those that the set made.
+//! Tells which protective settings on a set's Work were made by hand, and which by the set.
 //!
-//! The set undoes only its own. A setting is the set's if no other field manager owns it, and the annotation that the
-//! set writes with it lists it. Neither is enough alone: the annotation stays when someone lifts a pause and sets it
-//! again, and Velero restores `managedFields` over a field that it has edited.
+//! The set undoes only its own settings. A setting is the set's own if no other field manager owns the field, and the
+//! set's annotation lists the field. Neither test is enough alone:
+//!
+//! - If someone lifts the set's pause and then pauses the Work again, the annotation still lists the field.
+//! - If Velero edits a field during a restore, it still restores the old `managedFields`.
 
 use jiff::SignedDuration;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ManagedFieldsEntry, ObjectMeta};
@@ -12,10 +14,11 @@ use crate::api::{OnDelete, WorkTemplate, annotations};
 
 const DELIVERY_PAUSED: &str = "deliveryPaused";
 const ON_DELETE: &str = "onDelete";
-/// A server dates the first entry of `managedFields` before admission, and the object after it.
+/// How much older than the object its first `managedFields` entry may be. An API server dates that entry before
+/// admission, and sets `creationTimestamp` after admission.
 const ADMISSION_TIME: SignedDuration = SignedDuration::from_secs(5);
 
-/// What is set on a Work, and not by its set.
+/// The protective settings of a Work that someone other than the Work's set has made.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct HandEdits {
     pub paused: bool,
@@ -25,7 +28,7 @@ pub(crate) struct HandEdits {
 }
 
 impl HandEdits {
-    /// Reads a stored Work. If that fails, the set undoes nothing.
+    /// Reads a stored Work. If the Work cannot be parsed, every setting counts as a hand edit, so the set undoes none.
     pub fn read(work: &str, field_manager: &str) -> Self {
         #[derive(Deserialize)]
         struct Work {
@@ -41,17 +44,17 @@ impl HandEdits {
         let Ok(Work { metadata, spec }) = serde_json::from_str(work) else {
             return Self { paused: true, orphan: true, abandoned: true };
         };
-        let is_the_sets = |field| is_the_sets(&metadata, field, field_manager);
+        let was_written_by_set = |field| was_written_by_set(&metadata, field, field_manager);
         let abandon = ["metadata", "annotations", annotations::ABANDON];
         Self {
-            paused: spec.delivery_paused && !is_the_sets(DELIVERY_PAUSED),
-            orphan: spec.on_delete == OnDelete::Orphan && !is_the_sets(ON_DELETE),
+            paused: spec.delivery_paused && !was_written_by_set(DELIVERY_PAUSED),
+            orphan: spec.on_delete == OnDelete::Orphan && !was_written_by_set(ON_DELETE),
             abandoned: owners(&metadata, &abandon).any(|entry| entry.manager.as_deref() != Some(field_manager)),
         }
     }
 }
 
-fn is_the_sets(metadata: &ObjectMeta, field: &str, field_manager: &str) -> bool {
+fn was_written_by_set(metadata: &ObjectMeta, field: &str, field_manager: &str) -> bool {
     let path = ["spec", field];
     if owners(metadata, &path).any(|entry| entry.manager.as_deref() != Some(field_manager)) {
         return false;
@@ -73,16 +76,16 @@ fn owners<'a>(metadata: &'a ObjectMeta, path: &'a [&str]) -> impl Iterator<Item 
     })
 }
 
-/// The fields of a Work's spec that do not wait for their turn in a rollout.
+/// The fields of a Work's spec that a set changes on every member at once, whatever its rollout.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) struct Settings {
+pub(crate) struct ImmediateSettings {
     pub paused: bool,
     pub on_delete: OnDelete,
-    /// The value of [`annotations::SET_BY_WORK_SET`], to write with them.
+    /// The value of [`annotations::SET_BY_WORK_SET`], which is written with these fields.
     pub set_by_work_set: &'static str,
 }
 
-impl Settings {
+impl ImmediateSettings {
     pub fn new(template: &WorkTemplate, edits: HandEdits) -> Self {
         let sets_pause = template.delivery_paused && !edits.paused;
         let sets_orphan = template.on_delete == OnDelete::Orphan && !edits.orphan;
@@ -145,8 +148,11 @@ mod tests {
         let template = WorkTemplate { delivery_paused: true, on_delete: OnDelete::Orphan, ..WorkTemplate::default() };
         for (paused, orphan) in [(false, false), (false, true), (true, false), (true, true)] {
             let edits = HandEdits { paused, orphan, abandoned: false };
-            assert_eq!(read(Some(Settings::new(&template, edits).set_by_work_set), &["fleetcast"], CREATED), edits);
-            let lifted = Settings::new(&WorkTemplate::default(), edits);
+            assert_eq!(
+                read(Some(ImmediateSettings::new(&template, edits).set_by_work_set), &["fleetcast"], CREATED),
+                edits
+            );
+            let lifted = ImmediateSettings::new(&WorkTemplate::default(), edits);
             assert_eq!((lifted.paused, lifted.on_delete == OnDelete::Orphan), (paused, orphan));
         }
     }

@@ -1,14 +1,15 @@
 //! The WorkSet actor: keeps one Work on each selected member, and combines their statuses.
 //!
-//! Each pass surveys the present state, makes the writes that are due, and otherwise reports. What a restart needs
-//! beyond that is in annotations on the set and its Works.
+//! A pass reads the hub's cache ([`inputs`]), decides what to write ([`plan`]), and makes those writes ([`reconcile`]).
+//! A pass that writes no Work writes the set's [`status`]. Whatever else must survive a restart is kept in annotations
+//! on the set and its Works.
 
-mod facts;
 mod hand_edits;
-mod memory;
-mod pass;
-mod report;
-mod survey;
+mod inputs;
+mod plan;
+mod reconcile;
+mod state;
+mod status;
 #[cfg(test)]
 mod tests;
 
@@ -19,10 +20,10 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use tracing::Instrument;
 
-use self::pass::Progress;
+use self::reconcile::Reconciler;
 pub(crate) use self::{
-    facts::{SetFacts, SetSpec, WorkNotes, staged_digest, work_name},
-    hand_edits::{HandEdits, Settings},
+    hand_edits::{HandEdits, ImmediateSettings},
+    inputs::{SetSpec, WorkDetails, WorkSetSource, rollout_digest, work_name},
 };
 use crate::{
     api::{WorkSetStatus, WorkSpec},
@@ -33,7 +34,7 @@ use crate::{
     runtime::{Activity, Child, ReconcileLoop, ReconcilingActor, Role, Trigger, Wake, supervise},
 };
 
-/// A Work as a pass has seen it.
+/// A Work as a pass has observed it.
 #[derive(Clone, Copy)]
 pub(crate) struct WorkRef<'a> {
     pub key: &'a Key,
@@ -41,31 +42,32 @@ pub(crate) struct WorkRef<'a> {
     pub revision: u64,
 }
 
-/// Annotations to set, or with `None` to remove.
+/// Annotations to set. A value of `None` removes the annotation.
 pub(crate) type Annotations<'a> = BTreeMap<&'a str, Option<&'a str>>;
 
-/// What the actor needs of a hub that has WorkSets. The writes return the revision that they made.
+/// What the actor needs of a hub that has WorkSets. A write returns the new revision.
 pub(crate) trait SetHub: 'static {
-    fn works_of(&self, set: &Key) -> Vec<(Arc<WorkSource>, WorkNotes)>;
-    /// Whether our watches have brought the set, and the members beside it, as they are stored now.
+    fn works_of(&self, set: &Key) -> Vec<(Arc<WorkSource>, WorkDetails)>;
+    /// Whether the cache has the latest revision of the set, and of each member in the set's namespace.
     async fn is_current(&self, set: &ResourceMeta) -> Result<bool, HubError>;
-    /// Whether the set has any Work. The answer must be fresh.
+    /// Whether the set has any Work. The answer must come from the hub, and not from the cache.
     async fn has_works(&self, set: &Key) -> Result<bool, HubError>;
-    /// Whether the set is being deleted only because all that is around it is. The answer must be fresh.
+    /// Whether the set is being deleted only because its namespace or its CRD is. The answer must come from the hub.
     async fn is_torn_down(&self, set: &Key) -> Result<bool, HubError>;
 
-    async fn hold(&self, set: &ResourceMeta) -> Result<u64, HubError>;
+    async fn add_finalizer(&self, set: &ResourceMeta) -> Result<u64, HubError>;
     async fn store_orphan_request(&self, set: &ResourceMeta) -> Result<u64, HubError>;
-    async fn release(&self, set: &ResourceMeta) -> Result<(), HubError>;
+    async fn remove_finalizer(&self, set: &ResourceMeta) -> Result<(), HubError>;
     async fn write_status(&self, set: &ResourceMeta, status: &WorkSetStatus) -> Result<u64, HubError>;
-    async fn announce(&self, set: &ResourceMeta, event: &EventRecord) -> Result<(), HubError>;
+    async fn record_event(&self, set: &ResourceMeta, event: &EventRecord) -> Result<(), HubError>;
 
     async fn create_work(&self, set: &Key, spec: WorkSpec, annotations: &Annotations<'_>) -> Result<u64, HubError>;
     async fn annotate_work(&self, work: WorkRef<'_>, annotations: &Annotations<'_>) -> Result<u64, HubError>;
 
-    // These three fail with a conflict if the Work has changed since its revision: someone may just have paused it.
+    // Someone may just have paused the Work. So these three fail with a conflict if the Work has changed
+    // since `work.revision`.
     async fn write_spec(&self, work: WorkRef<'_>, spec: WorkSpec, set_by_work_set: &str) -> Result<u64, HubError>;
-    async fn write_settings(&self, work: WorkRef<'_>, settings: &Settings) -> Result<u64, HubError>;
+    async fn write_settings(&self, work: WorkRef<'_>, settings: &ImmediateSettings) -> Result<u64, HubError>;
     async fn delete_work(&self, work: WorkRef<'_>) -> Result<(), HubError>;
 }
 
@@ -82,21 +84,22 @@ pub(crate) fn custom_rules(runtime: &RuntimeContext) -> impl Fn(&str, &str, &Sta
 
 /// State shared by the handle and the actor. It survives a restart of the actor.
 struct WorkSetShared {
-    set: RefCell<Rc<SetFacts>>,
+    set: RefCell<Rc<WorkSetSource>>,
     /// Wakes the actor that is running now.
     trigger: RefCell<Option<Rc<Trigger>>>,
     activity: Arc<Mutex<Activity>>,
 }
 
-/// The actor stops when this is dropped.
+/// The actor stops when its handle is dropped.
 pub(crate) struct SetHandle {
     shared: Rc<WorkSetShared>,
     _actor: Child,
 }
 
 impl SetHandle {
-    pub fn start<H: SetHub>(runtime: Arc<RuntimeContext>, hub: Rc<H>, set: SetFacts) -> Self {
-        let (key, restarts) = (set.meta.key.clone(), runtime.metrics.restarts(Role::WorkSet));
+    pub fn start<H: SetHub>(runtime: Arc<RuntimeContext>, hub: Rc<H>, set: WorkSetSource) -> Self {
+        let key = set.meta.key.clone();
+        let restarts = runtime.metrics.restarts(Role::WorkSet);
         let activity = Arc::<Mutex<Activity>>::default();
         runtime.hub_cache.put_work_set(&key, activity.clone());
         let shared = Rc::new(WorkSetShared { set: RefCell::new(Rc::new(set)), trigger: RefCell::default(), activity });
@@ -105,17 +108,17 @@ impl SetHandle {
             let trigger = Rc::new(Trigger::new(context.address().recipient()));
             for_actor.trigger.replace(Some(trigger.clone()));
             trigger.fire();
-            let reconcile_loop = ReconcileLoop::new(Progress::new(runtime.clone(), hub.clone()));
+            let reconcile_loop = ReconcileLoop::new(Reconciler::new(runtime.clone(), hub.clone()));
             SetActor { shared: for_actor.clone(), trigger, reconcile_loop }
         };
         Self { shared, _actor: supervise(restarts, key, build) }
     }
 
-    pub fn set(&self) -> Rc<SetFacts> {
+    pub fn set(&self) -> Rc<WorkSetSource> {
         self.shared.set.borrow().clone()
     }
 
-    pub fn update(&self, set: SetFacts) {
+    pub fn update(&self, set: WorkSetSource) {
         self.shared.set.replace(Rc::new(set));
         self.wake();
     }
@@ -130,7 +133,7 @@ impl SetHandle {
 struct SetActor<H: SetHub> {
     shared: Rc<WorkSetShared>,
     trigger: Rc<Trigger>,
-    reconcile_loop: ReconcileLoop<Progress<H>>,
+    reconcile_loop: ReconcileLoop<Reconciler<H>>,
 }
 
 impl<H: SetHub> Actor for SetActor<H> {
@@ -138,7 +141,7 @@ impl<H: SetHub> Actor for SetActor<H> {
 }
 
 impl<H: SetHub> ReconcilingActor for SetActor<H> {
-    type Reconciler = Progress<H>;
+    type Reconciler = Reconciler<H>;
 
     fn reconcile_loop(&mut self) -> &mut ReconcileLoop<Self::Reconciler> {
         &mut self.reconcile_loop

@@ -3,29 +3,27 @@ use std::collections::BTreeMap;
 use serde_json::json;
 
 use super::{
-    facts::{MemberFacts, WorkFacts},
-    memory::Memory,
-    report::{
-        Refusals, {self},
-    },
-    survey::{Failure, Scene, Step, Survey},
+    inputs::{Inputs, ObservedMember, ObservedWork},
+    plan::{FailedSpecChange, SetPlan, WorkChange},
+    state::ReconcilerState,
+    status::WriteErrors,
     *,
 };
 use crate::{
-    api::{MemberState, conditions::*},
+    api::{Health, MemberState, Phase, Reason, conditions::*},
     hub_api::{OrphanRequest, SuspendRequest},
     rules::status::trim,
 };
 
-/// A set, with members that each have a Ready Work of its first spec.
+/// A set whose members each have a Ready Work with the set's first spec.
 struct Hub {
-    set: SetFacts,
-    members: BTreeMap<String, MemberFacts>,
-    works: BTreeMap<String, WorkFacts>,
+    set: WorkSetSource,
+    members: BTreeMap<String, ObservedMember>,
+    works: BTreeMap<String, ObservedWork>,
     stored: Option<WorkSetStatus>,
 }
 
-fn blueprint(spec: Value) -> Rc<SetSpec> {
+fn set_spec(spec: Value) -> Rc<SetSpec> {
     Rc::new(SetSpec::new(serde_json::from_value(spec).ok(), Ok(Vec::new())))
 }
 
@@ -46,34 +44,38 @@ fn work_status(ready: &str, message: &str, objects: usize) -> Option<crate::api:
 
 impl Hub {
     fn new(names: &[impl ToString]) -> Self {
-        let blueprint = blueprint(json!({"clusterSelector": {}, "template": {}}));
+        let spec = set_spec(json!({"clusterSelector": {}, "template": {}}));
         let meta =
             ResourceMeta { size_without_status: 1000, ..ResourceMeta::with_finalizer(Key::new("fleet", "web"), 1) };
-        let work = || WorkFacts {
-            notes: WorkNotes { digest: blueprint.variant(&[]).digest, lists_settings: true, ..WorkNotes::default() },
+        let work = || ObservedWork {
+            details: WorkDetails {
+                digest: spec.variant(&[]).digest,
+                has_settings_annotation: true,
+                ..WorkDetails::default()
+            },
             suspended: Some(false),
             status: work_status("Ready", "", 1),
-            ..WorkFacts::default()
+            ..ObservedWork::default()
         };
         Self {
-            members: names.iter().map(|name| (name.to_string(), MemberFacts::default())).collect(),
+            members: names.iter().map(|name| (name.to_string(), ObservedMember::default())).collect(),
             works: names.iter().map(|name| (name.to_string(), work())).collect(),
             stored: None,
-            set: SetFacts { meta, suspend: SuspendRequest::Run, blueprint, loading: false },
+            set: WorkSetSource { meta, suspend: SuspendRequest::Run, spec, loading: false },
         }
     }
 
-    fn survey(&self) -> Survey<'_> {
-        let scene = Scene { set: &self.set, members: &self.members, works: &self.works };
-        Survey::new(scene, &Memory::recall(self.stored.clone()), |_| false)
+    fn plan(&self) -> SetPlan<'_> {
+        let inputs = Inputs { set: &self.set, members: &self.members, works: &self.works };
+        SetPlan::new(inputs, &ReconcilerState::from_status(self.stored.clone()), |_| false)
     }
 
     /// Stores the failures and the status, and returns the reason of one condition.
     fn publish(&mut self, type_: &str) -> String {
-        for step in self.survey().steps() {
-            match step.failure {
-                Some(Failure::Store(digest)) => self.work(&step.member).notes.failed_spec = Some(digest),
-                Some(Failure::Forget) => self.work(&step.member).notes.failed_spec = None,
+        for change in self.plan().changes() {
+            match change.failed_spec {
+                Some(FailedSpecChange::Set(digest)) => self.work(&change.member).details.failed_spec = Some(digest),
+                Some(FailedSpecChange::Remove) => self.work(&change.member).details.failed_spec = None,
                 None => {}
             }
         }
@@ -81,7 +83,7 @@ impl Hub {
         self.stored.insert(status).condition(type_).unwrap().reason.clone()
     }
 
-    fn work(&mut self, member: &str) -> &mut WorkFacts {
+    fn work(&mut self, member: &str) -> &mut ObservedWork {
         self.works.get_mut(member).unwrap()
     }
 
@@ -91,7 +93,7 @@ impl Hub {
         (found.status, found.reason) = (status.into(), reason.into());
     }
 
-    fn cut_off(&mut self, member: &str) {
+    fn make_unreachable(&mut self, member: &str) {
         self.members.get_mut(member).unwrap().unreachable = Some("no answer".into());
         self.report(member, APPLIED, "Unknown", "MemberUnreachable");
         self.report(member, READY, "Unknown", "MemberUnreachable");
@@ -109,32 +111,32 @@ impl Hub {
     /// A second spec has failed on `a`, and `b` waits.
     fn halted() -> Self {
         let mut hub = Self::new(&["a", "b"]);
-        hub.set.blueprint = blueprint(json!({"clusterSelector": {}, "template": {"onDrift": "Report"}, "rollout": {}}));
-        hub.work("a").notes.digest = hub.set.blueprint.variant(&[]).digest;
+        hub.set.spec = set_spec(json!({"clusterSelector": {}, "template": {"onDrift": "Report"}, "rollout": {}}));
+        hub.work("a").details.digest = hub.set.spec.variant(&[]).digest;
         hub.report("a", READY, "False", "Failed");
         assert_eq!(hub.publish(ROLLED_OUT), "Halted");
         hub
     }
 
     fn status(&self) -> WorkSetStatus {
-        report::status(&self.survey(), &Refusals::new(), |_, _, _| None)
+        status::build(&self.plan(), &WriteErrors::new(), |_, _, _| None)
     }
 }
 
-fn step(member: &str) -> Step {
-    Step { member: member.into(), uid: Some(String::new()), ..Step::default() }
+fn change(member: &str) -> WorkChange {
+    WorkChange { member: member.into(), uid: Some(String::new()), ..WorkChange::default() }
 }
 
 #[test]
-fn only_the_spec_waits_for_its_turn() {
+fn only_the_spec_waits_for_the_rollout() {
     let mut hub = Hub::new(&["a", "b"]);
-    assert_eq!(hub.survey().steps(), []);
+    assert_eq!(hub.plan().changes(), []);
     hub.set.suspend = SuspendRequest::Suspend;
-    hub.set.blueprint = blueprint(
+    hub.set.spec = set_spec(
         json!({"clusterSelector": {}, "template": {"onDrift": "Report", "onDelete": "Orphan"}, "rollout": {}}),
     );
-    let urgent = |member| Step { suspend: Some(true), settings: true, ..step(member) };
-    assert_eq!(hub.survey().steps(), [Step { deliver: Some(vec![]), ..urgent("a") }, urgent("b")]);
+    let urgent = |member| WorkChange { suspend: Some(true), write_settings: true, ..change(member) };
+    assert_eq!(hub.plan().changes(), [WorkChange { write_spec: Some(vec![]), ..urgent("a") }, urgent("b")]);
 }
 
 #[test]
@@ -143,15 +145,18 @@ fn a_mistyped_annotation_leaves_works_alone_and_starts_new_ones_like_them() {
     hub.set.suspend = SuspendRequest::Invalid;
     hub.works.remove("b");
     hub.works.get_mut("a").unwrap().suspended = Some(true);
-    assert_eq!(hub.survey().steps(), [Step { uid: None, suspend: Some(true), deliver: Some(vec![]), ..step("b") }]);
+    assert_eq!(
+        hub.plan().changes(),
+        [WorkChange { uid: None, suspend: Some(true), write_spec: Some(vec![]), ..change("b") }]
+    );
 }
 
 #[test]
 fn an_unreadable_spec_changes_no_work() {
     let mut hub = Hub::new(&["a"]);
     hub.works.get_mut("a").unwrap().paused = true;
-    hub.set.blueprint = blueprint(json!({"clusterSelector": 7}));
-    assert_eq!(hub.survey().steps(), []);
+    hub.set.spec = set_spec(json!({"clusterSelector": 7}));
+    assert_eq!(hub.plan().changes(), []);
     assert_eq!(hub.status().condition(ROLLED_OUT).unwrap().reason, "InvalidSpec");
 }
 
@@ -159,10 +164,10 @@ fn an_unreadable_spec_changes_no_work() {
 fn the_work_of_a_member_that_is_gone_is_abandoned() {
     let mut hub = Hub::new(&["a", "b"]);
     hub.members.remove("b");
-    assert_eq!(hub.survey().steps(), [Step { abandon: Some(true), delete: true, ..step("b") }]);
+    assert_eq!(hub.plan().changes(), [WorkChange { abandon: Some(true), delete: true, ..change("b") }]);
     hub.work("b").abandoned = true;
-    hub.members.insert("b".into(), MemberFacts::default());
-    assert_eq!(hub.survey().steps(), [Step { abandon: Some(false), ..step("b") }]);
+    hub.members.insert("b".into(), ObservedMember::default());
+    assert_eq!(hub.plan().changes(), [WorkChange { abandon: Some(false), ..change("b") }]);
 }
 
 #[test]
@@ -170,50 +175,79 @@ fn a_work_with_our_finalizer_waits_for_its_missing_member_until_the_set_is_delet
     let mut hub = Hub::new(&["a", "b"]);
     hub.members.remove("b");
     hub.work("b").has_finalizer = true;
-    assert_eq!(hub.survey().steps(), []);
+    assert_eq!(hub.plan().changes(), []);
     assert_eq!(hub.publish(ROLLED_OUT), "MemberMissing");
     hub.set.meta.deleting = true;
-    assert_eq!(hub.survey().steps()[1], Step { abandon: Some(true), delete: true, ..step("b") });
+    assert_eq!(hub.plan().changes()[1], WorkChange { abandon: Some(true), delete: true, ..change("b") });
 }
 
 #[test]
 fn a_halt_outlasts_whatever_only_hides_the_failure() {
-    let disguises: [fn(&mut Hub); 4] = [
+    let ways_to_hide: [fn(&mut Hub); 4] = [
         |hub| hub.suspend(&["a", "b"]),
-        |hub| hub.cut_off("a"),
+        |hub| hub.make_unreachable("a"),
         |hub| hub.report("a", READY, "False", "Progressing"),
         |hub| {
-            hub.cut_off("a");
-            let sound = std::mem::replace(&mut hub.set.blueprint, blueprint(json!({"clusterSelector": 7})));
+            hub.make_unreachable("a");
+            let valid = std::mem::replace(&mut hub.set.spec, set_spec(json!({"clusterSelector": 7})));
             assert_eq!(hub.publish(ROLLED_OUT), "InvalidSpec");
-            hub.set.blueprint = sound;
+            hub.set.spec = valid;
         },
     ];
-    for disguise in disguises {
+    for hide in ways_to_hide {
         let mut hub = Hub::halted();
-        disguise(&mut hub);
+        hide(&mut hub);
         hub.stored = None;
         hub.set.meta.generation += 1;
         assert_eq!(hub.publish(ROLLED_OUT), "Halted");
-        assert_eq!(hub.survey().steps(), []);
+        assert_eq!(hub.plan().changes(), []);
     }
+}
+
+#[test]
+fn a_work_that_cannot_be_delivered_at_all_halts_the_rollout() {
+    for reason in [Reason::TooLarge, Reason::ManifestsUnreadable, Reason::IntentNotRecorded] {
+        let mut hub = Hub::new(&["a", "b"]);
+        let rollout = json!({"maxConcurrent": 2});
+        hub.set.spec = set_spec(json!({"clusterSelector": {}, "template": {"onDrift": "Report"}, "rollout": rollout}));
+        hub.work("a").details.digest = hub.set.spec.variant(&[]).digest;
+        for member in ["a", "b"] {
+            hub.report(member, APPLIED, "False", reason.as_str());
+            hub.report(member, READY, "False", reason.as_str());
+        }
+        assert_eq!(hub.publish(ROLLED_OUT), "Halted");
+        assert_eq!(hub.plan().changes(), []);
+        let status = hub.status();
+        assert_eq!(status.phase(), Phase::Failing);
+        assert!(status.clusters.iter().all(|member| member.health == Health::Failed), "{status:?}");
+    }
+}
+
+#[test]
+fn a_reason_of_a_later_release_neither_passes_nor_fails_a_member() {
+    let mut hub = Hub::new(&["a", "b"]);
+    hub.set.spec = set_spec(json!({"clusterSelector": {}, "template": {"onDrift": "Report"}, "rollout": {}}));
+    hub.work("a").details.digest = hub.set.spec.variant(&[]).digest;
+    hub.report("a", APPLIED, "False", "Novel");
+    assert_eq!(hub.plan().changes(), []);
+    assert_eq!(hub.publish(ROLLED_OUT), "Progressing");
 }
 
 #[test]
 fn a_halt_that_only_the_status_holds_is_stored_on_the_work() {
     let mut hub = Hub::halted();
-    let digest = hub.work("a").notes.failed_spec.take().unwrap();
-    hub.cut_off("a");
-    assert_eq!(hub.survey().steps(), [Step { failure: Some(Failure::Store(digest)), ..step("a") }]);
+    let digest = hub.work("a").details.failed_spec.take().unwrap();
+    hub.make_unreachable("a");
+    assert_eq!(hub.plan().changes(), [WorkChange { failed_spec: Some(FailedSpecChange::Set(digest)), ..change("a") }]);
 }
 
 #[test]
 fn the_failure_of_an_earlier_spec_on_a_paused_member_is_not_that_of_the_current_spec() {
     let mut hub = Hub::new(&["a"]);
-    (hub.work("a").paused, hub.work("a").notes.hand_edits.paused) = (true, true);
+    (hub.work("a").paused, hub.work("a").details.hand_edits.paused) = (true, true);
     hub.report("a", APPLIED, "False", "DeliveryPaused");
     hub.report("a", READY, "False", "Failed");
-    assert_eq!(hub.survey().steps(), []);
+    assert_eq!(hub.plan().changes(), []);
     assert_eq!(hub.publish(ROLLED_OUT), "Paused");
 }
 
@@ -222,35 +256,38 @@ fn a_paused_work_is_kept_without_its_member_until_the_set_is_deleted() {
     let mut hub = Hub::new(&["a", "b"]);
     hub.members.remove("b");
     let work = hub.work("b");
-    (work.paused, work.notes.hand_edits.paused, work.notes.lists_settings) = (true, true, false);
-    assert_eq!(hub.survey().steps(), [Step { list_settings: true, ..step("b") }]);
+    (work.paused, work.details.hand_edits.paused, work.details.has_settings_annotation) = (true, true, false);
+    assert_eq!(hub.plan().changes(), [WorkChange { add_settings_annotation: true, ..change("b") }]);
     hub.set.meta.deleting = true;
-    assert!(hub.survey().steps()[1].delete);
+    assert!(hub.plan().changes()[1].delete);
 }
 
 #[test]
 fn a_request_to_orphan_reaches_each_work_that_goes() {
     let mut hub = Hub::new(&["a", "b", "c"]);
     hub.set.meta.orphan_request = OrphanRequest::Annotation;
-    assert_eq!(hub.survey().steps(), []);
+    assert_eq!(hub.plan().changes(), []);
     hub.set.meta.deleting = true;
     hub.work("b").deleting = true;
     hub.work("c").orphans = true;
     let (orphan, delete) = (true, true);
-    let expected = [Step { orphan, delete, ..step("a") }, Step { orphan, ..step("b") }, Step { delete, ..step("c") }];
-    assert_eq!(hub.survey().steps(), expected);
+    let expected = [
+        WorkChange { orphan, delete, ..change("a") },
+        WorkChange { orphan, ..change("b") },
+        WorkChange { delete, ..change("c") },
+    ];
+    assert_eq!(hub.plan().changes(), expected);
 }
 
 #[test]
 fn a_suspended_member_holds_later_values_and_the_status_says_how_to_go_on() {
     let mut hub = Hub::new(&["a", "b"]);
     let rollout = json!({"orderByLabel": "wave"});
-    hub.set.blueprint =
-        blueprint(json!({"clusterSelector": {}, "template": {"onDrift": "Report"}, "rollout": rollout}));
+    hub.set.spec = set_spec(json!({"clusterSelector": {}, "template": {"onDrift": "Report"}, "rollout": rollout}));
     hub.members.get_mut("a").unwrap().labels.insert("wave".into(), "0".into());
-    hub.work("a").notes.digest = hub.set.blueprint.variant(&[]).digest;
+    hub.work("a").details.digest = hub.set.spec.variant(&[]).digest;
     hub.suspend(&["a", "b"]);
-    assert_eq!(hub.survey().steps(), []);
+    assert_eq!(hub.plan().changes(), []);
     assert_eq!(hub.publish(ROLLED_OUT), "Suspended");
     assert!(hub.status().condition(ROLLED_OUT).unwrap().message.contains("resume the set"));
 }
@@ -261,14 +298,14 @@ fn a_halt_ends_when_the_member_is_ready_unselected_or_has_another_spec() {
         |hub| hub.report("a", READY, "True", "Ready"),
         |hub| {
             let others = json!({"matchExpressions": [{"key": "out", "operator": "DoesNotExist"}]});
-            hub.set.blueprint =
-                blueprint(json!({"clusterSelector": others, "template": {"onDrift": "Report"}, "rollout": {}}));
+            hub.set.spec =
+                set_spec(json!({"clusterSelector": others, "template": {"onDrift": "Report"}, "rollout": {}}));
             hub.members.get_mut("a").unwrap().labels.insert("out".into(), String::new());
         },
         |hub| {
-            hub.set.blueprint =
-                blueprint(json!({"clusterSelector": {}, "template": {"defaultNamespace": "x"}, "rollout": {}}));
-            hub.work("a").notes.digest = hub.set.blueprint.variant(&[]).digest;
+            hub.set.spec =
+                set_spec(json!({"clusterSelector": {}, "template": {"defaultNamespace": "x"}, "rollout": {}}));
+            hub.work("a").details.digest = hub.set.spec.variant(&[]).digest;
             hub.suspend(&["a", "b"]);
         },
     ];
@@ -276,14 +313,14 @@ fn a_halt_ends_when_the_member_is_ready_unselected_or_has_another_spec() {
         let mut hub = Hub::halted();
         remedy(&mut hub);
         assert_eq!(hub.publish(ROLLED_OUT), "Progressing");
-        assert_eq!((hub.survey().steps().len(), &hub.status().clusters[0].failed_spec), (1, &None));
+        assert_eq!((hub.plan().changes().len(), &hub.status().clusters[0].failed_spec), (1, &None));
     }
 }
 
 #[test]
 fn a_set_is_resuming_until_an_unreachable_member_answers() {
     let mut hub = Hub::new(&["a"]);
-    hub.cut_off("a");
+    hub.make_unreachable("a");
     assert_eq!(hub.publish(SUSPENDED), "Running");
     hub.suspend(&["a"]);
     hub.publish(SUSPENDED);
@@ -297,11 +334,11 @@ fn a_set_is_resuming_until_an_unreachable_member_answers() {
 #[test]
 fn a_paused_set_is_not_complete_while_an_unreachable_member_has_a_work_to_lose() {
     let mut hub = Hub::new(&["a", "b"]);
-    hub.set.blueprint =
-        blueprint(json!({"clusterSelector": {"matchLabels": {"in": ""}}, "template": {"deliveryPaused": true}}));
+    hub.set.spec =
+        set_spec(json!({"clusterSelector": {"matchLabels": {"in": ""}}, "template": {"deliveryPaused": true}}));
     hub.members.get_mut("a").unwrap().labels.insert("in".into(), String::new());
     hub.works.values_mut().for_each(|work| work.paused = true);
-    hub.cut_off("b");
+    hub.make_unreachable("b");
     assert_eq!(hub.status().condition(ROLLED_OUT).unwrap().message, "yet to change b");
 }
 
@@ -330,16 +367,18 @@ fn a_thousand_failing_members_with_the_longest_names_fit() {
     let failing = work_status("Failed", &"<".repeat(1024), 20);
     hub.works.values_mut().for_each(|work| work.status.clone_from(&failing));
     let (mut status, room) = (hub.status(), trim::room(trim::DEFAULT_BUDGET, 1000));
-    report::shed(&mut status, room);
+    status::drop_entries_to_fit(&mut status, room);
     assert!(trim::fit(&mut status, room, None) && crate::object::size::size_of(&status) <= room);
     assert_eq!((status.clusters.len(), status.manifests.len(), status.summary.failed), (1000, 20, 1000));
-    assert!(status.is_true(STATUS_TRIMMED) && status.clusters.iter().all(|line| line.state == MemberState::Updated));
+    assert!(
+        status.is_true(STATUS_TRIMMED) && status.clusters.iter().all(|member| member.state == MemberState::Updated)
+    );
 }
 
 #[test]
 fn entries_that_cannot_fit_are_left_out_and_the_status_says_so() {
     let mut status = Hub::new(&(0..300).collect::<Vec<_>>()).status();
-    report::shed(&mut status, 10_000);
+    status::drop_entries_to_fit(&mut status, 10_000);
     assert!(crate::object::size::size_of(&status) <= 10_000 && (1..300).contains(&status.clusters.len()));
     assert_eq!(status.summary.ready, 300);
     assert!(status.condition(STATUS_TRIMMED).unwrap().message.contains("left out"));

@@ -3,6 +3,7 @@
 mod members;
 mod payload;
 mod payload_collector;
+mod payload_user;
 mod set_templates;
 mod teardown;
 mod work_sets;
@@ -150,11 +151,11 @@ impl Native {
                 watch(&self.members).run(known_members, |event| match event {
                     WatchEvent::Present(key, metadata, json) => {
                         members.put(key.clone(), &metadata, json);
-                        sets.wake_beside(&key);
+                        sets.wake_sets_of_member(&key);
                     }
                     WatchEvent::Gone(key) => {
                         members.remove(&key);
-                        sets.wake_beside(&key);
+                        sets.wake_sets_of_member(&key);
                     }
                     WatchEvent::Listed => listed(namespace, "members"),
                 }),
@@ -162,11 +163,11 @@ impl Native {
                     match event {
                         WatchEvent::Present(key, metadata, json) => {
                             works.put(key.clone(), &metadata, json);
-                            sets.note_work(&key, &metadata, json);
+                            sets.put_work(&key, &metadata, json);
                         }
                         WatchEvent::Gone(key) => {
                             works.remove(&key);
-                            sets.forget_work(&key);
+                            sets.remove_work(&key);
                         }
                         WatchEvent::Listed => {
                             listed(namespace, "works");

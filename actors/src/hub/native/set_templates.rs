@@ -1,4 +1,6 @@
-//! What each WorkSet will deliver. In a staged rollout, a set lists its objects on a member before its Work there does.
+//! Publishes what each WorkSet will deliver, so that a prune can ask whether a set lists an object.
+//!
+//! The Works alone cannot tell: in a staged rollout, a set lists an object before its Work on the member does.
 
 use std::{cell::RefCell, collections::HashMap, sync::Arc};
 
@@ -8,6 +10,7 @@ use tokio::time::Instant;
 
 use super::{
     Native,
+    payload_user::SetPayloadUser,
     works::{Declared, Works},
 };
 use crate::{
@@ -22,27 +25,29 @@ use crate::{
     workset::work_name,
 };
 
-/// Templates use the same payloads as Works, under names that no Work can have.
-const PAYLOAD_USER: &str = "templates/";
-
 pub(super) struct SetTemplates<'a> {
     hub: &'a Native,
     works: &'a Works<'a>,
-    sets: RefCell<HashMap<Key, Set>>,
+    sets: RefCell<HashMap<Key, CachedSet>>,
 }
 
-struct Set {
+struct CachedSet {
     meta: ResourceMeta,
     declared: Declared,
     targets: Arc<Targets>,
 }
 
-/// The members that a set selects, and its patches for them.
+/// The members that a set selects, and the set's patches for those members.
 struct Targets {
     set: String,
     selector: Selector,
-    /// Empty unless one of them may give an object another name or namespace.
-    patches: Vec<(Selector, ManifestPatch)>,
+    /// Empty unless some patch may give an object another name or namespace.
+    patches: Vec<SelectedPatch>,
+}
+
+struct SelectedPatch {
+    members: Selector,
+    patch: ManifestPatch,
 }
 
 impl<'a> SetTemplates<'a> {
@@ -56,53 +61,57 @@ impl<'a> SetTemplates<'a> {
             return;
         }
         let spec = serde_json::from_str(spec).ok().filter(|_| !meta.deleting);
-        let Some(set) = spec.and_then(|spec| Set::new(meta, spec)) else { return self.remove(key) };
-        self.works.payloads.set_uses(&payload_user(key), set.declared.payloads(key));
+        let Some(set) = spec.and_then(|spec| CachedSet::new(meta, spec)) else {
+            self.remove(key);
+            return;
+        };
+        self.works.payloads.set_uses(&SetPayloadUser::Template.key(key), set.declared.payloads(key));
         self.publish(key, &set);
         self.sets.borrow_mut().insert(key.clone(), set);
     }
 
     pub fn remove(&self, key: &Key) {
         self.sets.borrow_mut().remove(key);
-        self.works.payloads.set_uses(&payload_user(key), Vec::new());
+        self.works.payloads.set_uses(&SetPayloadUser::Template.key(key), Vec::new());
         self.hub.runtime.hub_cache.set_template(key, None);
     }
 
-    /// A payload of this user's, which may be no set, has changed.
+    /// Call this when a payload of `user` has changed. It does nothing unless `user` is the template of a set.
     pub fn refresh(&self, user: &Key) {
-        let Some(name) = user.name().strip_prefix(PAYLOAD_USER) else { return };
-        let key = Key::new(user.namespace(), name);
-        self.sets.borrow().get(&key).into_iter().for_each(|set| self.publish(&key, set));
+        let Some(key) = SetPayloadUser::Template.set_of(user) else { return };
+        if let Some(set) = self.sets.borrow().get(&key) {
+            self.publish(&key, set);
+        }
     }
 
-    fn publish(&self, key: &Key, set: &Set) {
+    fn publish(&self, key: &Key, set: &CachedSet) {
         let (spec, loading) = self.works.assemble(key, &set.declared);
         let mut names: Vec<u64> = spec.readable().iter().map(|manifest| fingerprint(&*manifest.name)).collect();
         names.sort_unstable();
-        let template = Template {
+        let template = AssembledTemplate {
             targets: set.targets.clone(),
             spec,
             names,
             loading,
-            assembled: Instant::now(),
+            assembled_at: Instant::now(),
             last_patched: Mutex::default(),
         };
         self.hub.runtime.hub_cache.set_template(key, Some(Arc::new(template)));
     }
 }
 
-fn payload_user(set: &Key) -> Key {
-    Key::new(set.namespace(), &format!("{PAYLOAD_USER}{}", set.name()))
-}
-
-impl Set {
-    /// None if its selector is invalid. Such a set delivers nothing new.
+impl CachedSet {
+    /// `None` if the set's selector is invalid. Such a set delivers nothing new.
     fn new(meta: ResourceMeta, spec: WorkSetSpec) -> Option<Self> {
         let WorkSetSpec { cluster_selector, mut template, overrides, .. } = spec;
-        let everywhere = std::mem::take(&mut template.patches).into_iter().map(|patch| (Selector::default(), patch));
-        let selective = overrides.into_iter().filter_map(|it| Some((it.cluster_selector.try_into().ok()?, it.change)));
+        let everywhere = std::mem::take(&mut template.patches)
+            .into_iter()
+            .map(|patch| SelectedPatch { members: Selector::default(), patch });
+        let selective = overrides.into_iter().filter_map(|entry| {
+            Some(SelectedPatch { members: entry.cluster_selector.try_into().ok()?, patch: entry.change })
+        });
         let mut patches: Vec<_> = everywhere.chain(selective).collect();
-        if !patches.iter().any(|(_, patch)| may_rename(patch)) {
+        if !patches.iter().any(|selected| may_rename(&selected.patch)) {
             patches = Vec::new();
         }
         let targets = Targets { set: meta.key.name().to_owned(), selector: cluster_selector.try_into().ok()?, patches };
@@ -118,36 +127,42 @@ fn may_rename(patch: &ManifestPatch) -> bool {
     patch.patch.iter().any(|operation| paths.contains(&operation.path.as_str()))
 }
 
-struct Template {
+struct AssembledTemplate {
     targets: Arc<Targets>,
-    /// Without patches.
+    /// The manifests, without patches.
     spec: Arc<Spec>,
     /// The fingerprints of the manifests' names, sorted.
     names: Vec<u64>,
     loading: bool,
-    assembled: Instant,
-    /// The indices of the patches of the last question, and their result. A prune asks about many objects in a row.
-    last_patched: Mutex<Option<(Vec<usize>, Arc<Spec>)>>,
+    assembled_at: Instant,
+    /// The last result of patching is cached, because a prune asks about many objects of one member in a row.
+    last_patched: Mutex<Option<PatchedSpec>>,
 }
 
-impl Template {
+struct PatchedSpec {
+    /// The indices of the patches that were applied.
+    indices: Vec<usize>,
+    spec: Arc<Spec>,
+}
+
+impl AssembledTemplate {
     fn patched(&self, indices: Vec<usize>) -> Arc<Spec> {
         let mut last = self.last_patched.lock();
-        last.take_if(|(cached, _)| *cached != indices);
-        let (_, spec) = last.get_or_insert_with(|| {
-            let patches = indices.iter().map(|index| self.targets.patches[*index].1.clone()).collect();
+        last.take_if(|cached| cached.indices != indices);
+        let patched = last.get_or_insert_with(|| {
+            let patches = indices.iter().map(|index| self.targets.patches[*index].patch.clone()).collect();
             let default_namespace = Some(self.spec.default_namespace.to_string());
             let template = WorkTemplate { patches, default_namespace, ..WorkTemplate::default() };
-            (indices, Arc::new(Spec::new(&template, self.spec.manifests.clone())))
+            PatchedSpec { indices, spec: Arc::new(Spec::new(&template, self.spec.manifests.clone())) }
         });
-        spec.clone()
+        patched.spec.clone()
     }
 }
 
-impl SetTemplate for Template {
+impl SetTemplate for AssembledTemplate {
     fn lists(&self, object: &Identity, member: &MemberSource, asking_work: &Key) -> SetListing {
         let Targets { set, selector, patches } = &*self.targets;
-        // The set's own Work cannot wait for its successor, which needs its name.
+        // The set's own Work must not wait for the set's next Work on this member, because both have the same name.
         let is_own_work =
             asking_work.name().starts_with(set) && asking_work.name() == work_name(set, member.meta.key.name());
         if is_own_work || member.meta.deleting || !selector.matches(&member.labels) {
@@ -157,12 +172,12 @@ impl SetTemplate for Template {
             return SetListing::Loading;
         }
         let applying: Vec<usize> =
-            (0..patches.len()).filter(|index| patches[*index].0.matches(&member.labels)).collect();
+            (0..patches.len()).filter(|index| patches[*index].members.matches(&member.labels)).collect();
         let may_have_name = !applying.is_empty() || self.names.binary_search(&fingerprint(object.key.name())).is_ok();
         let spec = if applying.is_empty() { self.spec.clone() } else { self.patched(applying) };
         match spec.manifests {
             Ok(_) => (may_have_name && spec.names(object)).into(),
-            Err(_) => SetListing::UnreadableSince(self.assembled),
+            Err(_) => SetListing::UnreadableSince(self.assembled_at),
         }
     }
 }

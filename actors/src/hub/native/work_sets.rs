@@ -1,4 +1,4 @@
-//! WorkSet resources: an actor for each, and the requests that those make.
+//! Runs an actor for each WorkSet on the hub, and makes the actors' requests to the hub.
 
 use std::{cell::RefCell, collections::BTreeMap, rc::Rc, sync::Arc};
 
@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::{
     Native,
+    payload_user::SetPayloadUser,
     teardown::FinalizerSweeper,
     works::{Declared, Works},
 };
@@ -21,41 +22,44 @@ use crate::{
         status::events::EventRecord,
     },
     workset::{
-        Annotations, HandEdits, SetFacts, SetHandle, SetHub, SetSpec, Settings, WorkNotes, WorkRef, staged_digest,
-        work_name,
+        Annotations, HandEdits, ImmediateSettings, SetHandle, SetHub, SetSpec, WorkDetails, WorkRef, WorkSetSource,
+        rollout_digest, work_name,
     },
 };
-
-/// Sets use the same payloads as Works, under names that no Work can have.
-const PAYLOAD_USER: &str = "worksets/";
 
 pub(super) struct WorkSets<'a> {
     hub: &'a Native,
     sweeper: &'a FinalizerSweeper<'a>,
     works: &'a Works<'a>,
-    link: Rc<Link>,
+    client: Rc<SetHubClient>,
     actors: RefCell<BTreeMap<Key, SetHandle>>,
 }
 
-/// The hub, as the actors use it.
-struct Link {
+/// The actors' client for the hub.
+struct SetHubClient {
     hub: Arc<Native>,
-    /// The Works that belong to a set, whether or not that exists.
-    owned: RefCell<BTreeMap<Key, Owned>>,
+    /// The Works that belong to a set, whether or not the set exists.
+    owned: RefCell<BTreeMap<Key, OwnedWork>>,
 }
 
-struct Owned {
+struct OwnedWork {
     set: String,
-    /// What the digest is of. The directory holds the same `Arc` for as long as the spec is the same.
+    /// The spec that `details.digest` was computed from. The hub's cache keeps the same `Arc` until the spec changes.
     spec: Arc<Spec>,
-    notes: WorkNotes,
+    details: WorkDetails,
     has_annotations: bool,
+}
+
+struct ParsedSpec {
+    spec: Rc<SetSpec>,
+    /// A payload is still being read.
+    loading: bool,
 }
 
 impl<'a> WorkSets<'a> {
     pub fn new(hub: &'a Arc<Native>, sweeper: &'a FinalizerSweeper<'a>, works: &'a Works<'a>) -> Self {
-        let link = Rc::new(Link { hub: hub.clone(), owned: RefCell::default() });
-        Self { hub, sweeper, works, link, actors: RefCell::default() }
+        let client = Rc::new(SetHubClient { hub: hub.clone(), owned: RefCell::default() });
+        Self { hub, sweeper, works, client, actors: RefCell::default() }
     }
 
     pub fn put(&self, key: Key, metadata: &Metadata, json: &str) {
@@ -70,37 +74,38 @@ impl<'a> WorkSets<'a> {
         if let Some(actor) = running {
             meta.inherit_orphan_request(&actor.set().meta);
         }
-        let (blueprint, loading) = match running.map(SetHandle::set).filter(|old| meta.has_spec_of(&old.meta)) {
-            Some(old) => (old.blueprint.clone(), old.loading),
-            None => self.blueprint(&key, serde_json::from_str(spec).ok()),
+        let ParsedSpec { spec, loading } = match running.map(SetHandle::set).filter(|old| meta.has_spec_of(&old.meta)) {
+            Some(old) => ParsedSpec { spec: old.spec.clone(), loading: old.loading },
+            None => self.parse_spec(&key, serde_json::from_str(spec).ok()),
         };
-        let set = SetFacts { meta, suspend, blueprint, loading };
+        let set = WorkSetSource { meta, suspend, spec, loading };
         match running {
             Some(actor) => actor.update(set),
-            None => drop(actors.insert(key, SetHandle::start(hub.runtime.clone(), self.link.clone(), set))),
+            None => {
+                actors.insert(key, SetHandle::start(hub.runtime.clone(), self.client.clone(), set));
+            }
         }
     }
 
     pub fn remove(&self, key: &Key) {
         self.actors.borrow_mut().remove(key);
-        self.works.payloads.set_uses(&payload_user(key), Vec::new());
+        self.works.payloads.set_uses(&SetPayloadUser::Actor.key(key), Vec::new());
         self.sweeper.forget(&self.hub.work_sets, key);
         self.hub.runtime.hub_cache.remove_work_set(key);
     }
 
-    /// A payload of this user's, which may be a Work, has changed.
+    /// Call this when a payload of `user` has changed. It does nothing unless `user` is the actor of a set.
     pub fn refresh(&self, user: &Key) {
-        let Some(name) = user.name().strip_prefix(PAYLOAD_USER) else { return };
-        let key = Key::new(user.namespace(), name);
+        let Some(key) = SetPayloadUser::Actor.set_of(user) else { return };
         if let Some(actor) = self.actors.borrow().get(&key) {
             let set = actor.set();
-            let (blueprint, loading) = self.blueprint(&key, Some(set.blueprint.spec.clone()));
-            actor.update(SetFacts { blueprint, loading, ..Rc::unwrap_or_clone(set) });
+            let ParsedSpec { spec, loading } = self.parse_spec(&key, Some(set.spec.declared.clone()));
+            actor.update(WorkSetSource { spec, loading, ..Rc::unwrap_or_clone(set) });
         }
     }
 
-    /// Also says whether a payload is still being read. Only a set with patches to try reads any.
-    fn blueprint(&self, key: &Key, spec: Option<WorkSetSpec>) -> (Rc<SetSpec>, bool) {
+    /// A set needs its manifests only to validate its patches. So a set without patches reads no payload.
+    fn parse_spec(&self, key: &Key, spec: Option<WorkSetSpec>) -> ParsedSpec {
         let mut unpatched = Declared { template: WorkTemplate::default(), inline: Vec::new() };
         if let Some(WorkSetSpec { template, overrides, .. }) = &spec
             && !(overrides.is_empty() && template.patches.is_empty())
@@ -109,63 +114,63 @@ impl<'a> WorkSets<'a> {
             unpatched.inline =
                 template.manifests.iter().map(|manifest| Manifest::parse(&manifest.to_string())).collect();
         }
-        self.works.payloads.set_uses(&payload_user(key), unpatched.payloads(key));
+        self.works.payloads.set_uses(&SetPayloadUser::Actor.key(key), unpatched.payloads(key));
         let (assembled, loading) = self.works.assemble(key, &unpatched);
-        (Rc::new(SetSpec::new(spec, assembled.manifests.clone())), loading)
+        ParsedSpec { spec: Rc::new(SetSpec::new(spec, assembled.manifests.clone())), loading }
     }
 
-    /// Call this after the directory has the Work.
-    pub fn note_work(&self, key: &Key, metadata: &Metadata, json: &str) {
+    /// Call this after the hub's cache has the Work.
+    pub fn put_work(&self, key: &Key, metadata: &Metadata, json: &str) {
         #[derive(Deserialize)]
-        struct Specified {
+        struct SpecField {
             spec: WorkSpec,
         }
-        let earlier = self.link.owned.borrow_mut().remove(key);
+        let earlier = self.client.owned.borrow_mut().remove(key);
         if let Some(set) = metadata.labels().get(WORK_SET_LABEL)
             && let Some(work) = self.hub.runtime.hub_cache.work(key)
             && key.name() == work_name(set, work.member.name())
         {
             let digest = match earlier.filter(|earlier| Arc::ptr_eq(&earlier.spec, &work.spec)) {
-                Some(earlier) => earlier.notes.digest,
+                Some(earlier) => earlier.details.digest,
                 None => serde_json::from_str(json)
-                    .map(|Specified { spec }| staged_digest(spec.template))
+                    .map(|SpecField { spec }| rollout_digest(spec.template))
                     .unwrap_or_default(),
             };
             let is_protected = work.spec.paused || work.spec.on_delete == OnDelete::Orphan || work.meta.abandoned;
             let field_manager = &self.hub.runtime.policy.field_manager;
-            let notes = WorkNotes {
+            let details = WorkDetails {
                 digest,
                 hand_edits: if is_protected { HandEdits::read(json, field_manager) } else { HandEdits::default() },
-                lists_settings: metadata.annotation(annotations::SET_BY_WORK_SET).is_some(),
+                has_settings_annotation: metadata.annotation(annotations::SET_BY_WORK_SET).is_some(),
                 failed_spec: metadata.annotation(annotations::FAILED_SPEC),
             };
-            let has_annotations = notes.lists_settings || has_annotations(json);
-            let owned = Owned { set: (*set).to_owned(), spec: work.spec.clone(), notes, has_annotations };
-            self.link.owned.borrow_mut().insert(key.clone(), owned);
+            let has_annotations = details.has_settings_annotation || has_annotations(json);
+            let owned = OwnedWork { set: (*set).to_owned(), spec: work.spec.clone(), details, has_annotations };
+            self.client.owned.borrow_mut().insert(key.clone(), owned);
         }
-        self.wake_namesakes(key);
+        self.wake_sets_of_work(key);
     }
 
-    pub fn forget_work(&self, key: &Key) {
-        self.link.owned.borrow_mut().remove(key);
-        self.wake_namesakes(key);
+    pub fn remove_work(&self, key: &Key) {
+        self.client.owned.borrow_mut().remove(key);
+        self.wake_sets_of_work(key);
     }
 
-    /// Wakes each set that the Work could belong to, or be in the way of.
-    fn wake_namesakes(&self, work: &Key) {
+    /// Wakes each set that may own the Work, or whose own Work may need the same name. The name of such a set is a
+    /// prefix of the Work's name.
+    fn wake_sets_of_work(&self, work: &Key) {
         let actors = self.actors.borrow();
-        work.as_str()
-            .match_indices('-')
-            .filter_map(|(end, _)| actors.get(&work.as_str()[..end]))
-            .for_each(SetHandle::wake);
+        let prefixes = work.as_str().match_indices('-').map(|(end, _)| &work.as_str()[..end]);
+        prefixes.filter_map(|prefix| actors.get(prefix)).for_each(SetHandle::wake);
     }
 
-    pub fn wake_beside(&self, member: &Key) {
+    /// Wakes each set in the member's namespace, since any of those sets may select the member.
+    pub fn wake_sets_of_member(&self, member: &Key) {
         let actors = self.actors.borrow();
-        let beside = actors
+        let in_namespace = actors
             .range(Key::new(member.namespace(), "")..)
             .take_while(|(key, _)| key.namespace() == member.namespace());
-        beside.for_each(|(_, actor)| actor.wake());
+        in_namespace.for_each(|(_, actor)| actor.wake());
     }
 
     /// Runs for ever, and wakes every set when the hub has synced or leadership changes.
@@ -177,24 +182,20 @@ impl<'a> WorkSets<'a> {
     }
 }
 
-fn payload_user(set: &Key) -> Key {
-    Key::new(set.namespace(), &format!("{PAYLOAD_USER}{}", set.name()))
-}
-
-/// [`Metadata`] cannot tell, since it leaves large annotations out.
+/// Whether the object has any annotation. [`Metadata`] cannot tell, since it leaves large annotations out.
 fn has_annotations(object: &str) -> bool {
     #[derive(Deserialize)]
     struct Object {
-        metadata: Annotated,
+        metadata: AnnotationsField,
     }
     #[derive(Deserialize)]
-    struct Annotated {
+    struct AnnotationsField {
         annotations: Option<serde::de::IgnoredAny>,
     }
     serde_json::from_str(object).is_ok_and(|Object { metadata }| metadata.annotations.is_some())
 }
 
-impl Link {
+impl SetHubClient {
     fn writer(&self, key: &Key) -> Writer<'_> {
         self.hub.server.writer(key.namespace())
     }
@@ -213,16 +214,17 @@ impl Link {
     }
 }
 
-impl SetHub for Link {
-    fn works_of(&self, set: &Key) -> Vec<(Arc<WorkSource>, WorkNotes)> {
+impl SetHub for SetHubClient {
+    fn works_of(&self, set: &Key) -> Vec<(Arc<WorkSource>, WorkDetails)> {
         let owned = self.owned.borrow();
-        let namesakes = owned.range::<Key, _>(set..).take_while(|(key, _)| key.as_str().starts_with(set.as_str()));
-        let own = namesakes.filter(|(_, owned)| owned.set == set.name());
-        own.filter_map(|(key, owned)| Some((self.hub.runtime.hub_cache.work(key)?, owned.notes.clone()))).collect()
+        let with_prefix = owned.range::<Key, _>(set..).take_while(|(key, _)| key.as_str().starts_with(set.as_str()));
+        let own = with_prefix.filter(|(_, owned)| owned.set == set.name());
+        own.filter_map(|(key, owned)| Some((self.hub.runtime.hub_cache.work(key)?, owned.details.clone()))).collect()
     }
 
     async fn is_current(&self, set: &ResourceMeta) -> Result<bool, HubError> {
-        let (hub, namespace) = (&self.hub, set.key.namespace());
+        let hub = &self.hub;
+        let namespace = set.key.namespace();
         if !hub.server.is_current(&hub.work_sets, set).await? {
             return Ok(false);
         }
@@ -241,20 +243,20 @@ impl SetHub for Link {
         }
         #[derive(Deserialize)]
         struct Item {
-            metadata: Named,
-            spec: Placed,
+            metadata: NameField,
+            spec: ClusterField,
         }
         #[derive(Deserialize)]
-        struct Named {
+        struct NameField {
             name: String,
         }
         #[derive(Deserialize)]
-        struct Placed {
+        struct ClusterField {
             cluster: String,
         }
         let call = Call::get(self.hub.works.collection(set.namespace()))
             .query("labelSelector", &format!("{WORK_SET_LABEL}={}", set.name()));
-        // With the CRD of Works gone, there are none.
+        // If the CRD of Works has been deleted, no Work exists.
         let Some(reply) = self.hub.server.connection.find(call).await? else { return Ok(false) };
         let list: List = serde_json::from_slice(&reply).map_err(RequestError::from)?;
         Ok(list.items.iter().any(|work| work.metadata.name == work_name(set.name(), &work.spec.cluster)))
@@ -264,7 +266,7 @@ impl SetHub for Link {
         Ok(self.hub.is_torn_down(&self.hub.work_sets, set.namespace()).await?)
     }
 
-    async fn hold(&self, set: &ResourceMeta) -> Result<u64, HubError> {
+    async fn add_finalizer(&self, set: &ResourceMeta) -> Result<u64, HubError> {
         self.writer(&set.key).hold(&self.hub.work_sets, set, FINALIZER, None).await
     }
 
@@ -272,7 +274,7 @@ impl SetHub for Link {
         self.writer(&set.key).store_orphan_request(&self.hub.work_sets, set).await
     }
 
-    async fn release(&self, set: &ResourceMeta) -> Result<(), HubError> {
+    async fn remove_finalizer(&self, set: &ResourceMeta) -> Result<(), HubError> {
         self.writer(&set.key).release(&self.hub.work_sets, set, FINALIZER).await
     }
 
@@ -280,7 +282,7 @@ impl SetHub for Link {
         self.writer(&set.key).write_status(&self.hub.work_sets, set, status).await
     }
 
-    async fn announce(&self, set: &ResourceMeta, event: &EventRecord) -> Result<(), HubError> {
+    async fn record_event(&self, set: &ResourceMeta, event: &EventRecord) -> Result<(), HubError> {
         self.writer(&set.key).announce(&self.hub.work_sets, set, event).await
     }
 
@@ -297,9 +299,9 @@ impl SetHub for Link {
         self.writer(work.key).write(Call::merge_patch(self.path(work), &patch)).await
     }
 
-    /// A merge patch would drop the nulls in a manifest, and the Work would never match the set.
+    /// Uses a JSON patch. A merge patch would drop the nulls in a manifest, and the Work would never match the set.
     async fn write_spec(&self, work: WorkRef<'_>, spec: WorkSpec, set_by_work_set: &str) -> Result<u64, HubError> {
-        // The answer to a `test` operation that fails would look like a refusal of the spec, and not like a conflict.
+        // The preconditions use `replace`. A failed `test` would look like a rejected spec, and not like a conflict.
         let operations = json!([
             {"op": "replace", "path": "/metadata/uid", "value": work.uid},
             {"op": "replace", "path": "/metadata/resourceVersion", "value": work.revision.to_string()},
@@ -309,7 +311,7 @@ impl SetHub for Link {
         self.writer(work.key).write(Call::json_patch(self.path(work), &operations)).await
     }
 
-    async fn write_settings(&self, work: WorkRef<'_>, settings: &Settings) -> Result<u64, HubError> {
+    async fn write_settings(&self, work: WorkRef<'_>, settings: &ImmediateSettings) -> Result<u64, HubError> {
         let patch = json!({
             "metadata": {
                 "uid": work.uid,
@@ -323,6 +325,7 @@ impl SetHub for Link {
 
     async fn delete_work(&self, work: WorkRef<'_>) -> Result<(), HubError> {
         let call = Call::delete_version(self.path(work), work.uid, &work.revision.to_string());
-        Ok(self.writer(work.key).connection.find(call.metadata_only()).await.map(drop)?)
+        self.writer(work.key).connection.find(call.metadata_only()).await?;
+        Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! How the statuses of each built-in kind become one.
+//! The rules that combine an object's statuses, for each built-in kind.
 
 use std::collections::BTreeMap;
 
@@ -88,7 +88,7 @@ impl<'a> Combined<'a> {
         self.set(field, (!items.is_empty()).then_some(items));
     }
 
-    /// The first of `ranked` that any member is in. One that does not say is Pending.
+    /// Takes the first phase in `ranked` that any member reports. Any other value counts as Pending.
     fn phase(&mut self, ranked: &[&str]) {
         let known = |phase: &'a Value| phase.as_str().filter(|phase| ranked.contains(phase)).unwrap_or("Pending");
         let mut found: Vec<&str> = self.values("phase").map(known).collect();
@@ -105,7 +105,8 @@ impl<'a> Combined<'a> {
             self.values("conditions").filter(holds).count()
         };
         let everywhere = |type_| self.statuses.is_complete() && showing(type_) == self.statuses.iter().count();
-        let (failed, complete) = (showing("Failed") > 0, everywhere("Complete"));
+        let failed = showing("Failed") > 0;
+        let complete = everywhere("Complete");
         let conditions = [
             ("FailureTarget", "JobFailed", failed || showing("FailureTarget") > 0),
             ("Failed", "JobFailed", failed),
@@ -134,7 +135,7 @@ impl<'a> Combined<'a> {
         self.set("disruptedPods", (!pods.is_empty()).then_some(pods));
     }
 
-    /// Each address once, with the ports of all members that have it.
+    /// Lists each address once, with its ports from all members.
     fn load_balancer(&mut self) {
         const ADDRESS: [&str; 3] = ["hostname", "ip", "ipMode"];
         let mut addresses = BTreeMap::new();

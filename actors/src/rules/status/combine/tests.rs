@@ -22,12 +22,16 @@ fn work(type_: &str, status: &Value) -> WorkStatus {
     WorkStatus { manifests: vec![entry], summary, ..WorkStatus::default() }
 }
 
-fn sources(works: &[WorkStatus]) -> Vec<Source<'_>> {
-    works.iter().zip(MEMBERS).map(|(work, cluster)| Source { cluster, status: Some(work), current: true }).collect()
+fn member_statuses(works: &[WorkStatus]) -> Vec<MemberStatus<'_>> {
+    works
+        .iter()
+        .zip(MEMBERS)
+        .map(|(work, cluster)| MemberStatus { cluster, status: Some(work), current: true })
+        .collect()
 }
 
-fn only(sources: &[Source<'_>]) -> CombinedStatus {
-    let [combined] = combine(sources, |_, _, _| None).try_into().unwrap();
+fn only(member_statuses: &[MemberStatus<'_>]) -> CombinedStatus {
+    let [combined] = combine(member_statuses, |_, _, _| None).try_into().unwrap();
     combined
 }
 
@@ -65,7 +69,7 @@ fn each_kind_combines_by_its_rule() {
     ]);
     for case in cases.as_array().unwrap() {
         let type_ = case[0].as_str().unwrap();
-        let combined = only(&sources(&[work(type_, &case[1]), work(type_, &case[2])]));
+        let combined = only(&member_statuses(&[work(type_, &case[1]), work(type_, &case[2])]));
         assert_eq!(combined.status.unwrap_or_default(), case[3], "{case}");
         assert_eq!((combined.clusters, combined.covered), (2, 2));
     }
@@ -80,20 +84,20 @@ fn a_member_that_is_trimmed_unknown_or_silent_is_neither_zero_nor_complete() {
     for (status, health) in
         [(Some(&trimmed), Health::Ready), (Some(&unknown), Health::Unknown), (None, Health::Progressing)]
     {
-        let other = Source { cluster: "b", status, current: status.is_some() };
-        let combined = only(&[Source { cluster: "a", status: Some(&done), current: true }, other]);
+        let other = MemberStatus { cluster: "b", status, current: status.is_some() };
+        let combined = only(&[MemberStatus { cluster: "a", status: Some(&done), current: true }, other]);
         assert_eq!((combined.clusters, combined.covered, combined.health), (2, 1, health));
         assert_eq!(combined.status, Some(json!({"startTime": "T1"})));
     }
-    assert_eq!(only(&sources(&[unknown])).status, None);
+    assert_eq!(only(&member_statuses(&[unknown])).status, None);
 }
 
 #[test]
 fn a_member_with_an_older_spec_is_counted_but_completes_nothing() {
     let works = [0, 1].map(|_| work("v1/Pod", &json!({"phase": "Succeeded"})));
-    let mut sources = sources(&works);
-    sources[0].current = false;
-    let combined = only(&sources);
+    let mut member_statuses = member_statuses(&works);
+    member_statuses[0].current = false;
+    let combined = only(&member_statuses);
     assert_eq!((combined.covered, combined.health), (2, Health::Progressing));
     assert_eq!(combined.status, Some(json!({"phase": "Pending"})));
 }
@@ -111,7 +115,7 @@ fn a_member_that_does_not_list_an_object_is_behind_unless_it_has_applied() {
         (WorkStatus::default(), 2, Health::Progressing),
         (without_it, 1, Health::Ready),
     ] {
-        let combined = only(&sources(&[other, done.clone()]));
+        let combined = only(&member_statuses(&[other, done.clone()]));
         assert_eq!((combined.clusters, combined.covered, combined.health), (clusters, 1, health));
         assert_eq!(combined.namespace.as_deref(), Some("shop"));
         assert_eq!(combined.status.unwrap().get("completionTime").is_some(), clusters == 1);
@@ -122,13 +126,13 @@ fn a_member_that_does_not_list_an_object_is_behind_unless_it_has_applied() {
 fn objects_that_are_being_removed_are_left_out() {
     let mut work = work("v1/Pod", &json!({}));
     work.summary.total = 0;
-    assert_eq!(combine(&sources(&[work]), |_, _, _| None), []);
+    assert_eq!(combine(&member_statuses(&[work]), |_, _, _| None), []);
 }
 
 #[test]
 fn a_custom_rule_sees_every_member() {
     let works = [1, 2].map(|size| work("example.com/v1/Widget", &json!({"size": size})));
-    let combined = combine(&sources(&works), |group, kind, statuses| {
+    let combined = combine(&member_statuses(&works), |group, kind, statuses| {
         Some(json!({"of": [group, kind], "all": statuses.is_complete(), "sizes": statuses.iter().collect::<Vec<_>>()}))
     });
     let expected =
@@ -146,11 +150,11 @@ proptest! {
             work.manifests[0].health = if *known { Health::Ready } else { Health::Unknown };
         }
         let known: Vec<i64> = members.iter().filter(|(_, known)| *known).map(|(ready, _)| *ready).collect();
-        let mut sources = sources(&works);
-        let combined = only(&sources);
+        let mut member_statuses = member_statuses(&works);
+        let combined = only(&member_statuses);
         prop_assert_eq!(combined.covered, count(known.len()));
         prop_assert_eq!(&combined.status, &known.into_iter().reduce(|a, b| a + b).map(|sum| json!({"readyReplicas": sum})));
-        sources.reverse();
-        prop_assert_eq!(only(&sources), combined);
+        member_statuses.reverse();
+        prop_assert_eq!(only(&member_statuses), combined);
     }
 }

@@ -1,4 +1,4 @@
-//! What a pass knows of a set, its members and its Works.
+//! What a pass reads from the hub's cache: the set, its members and its Works.
 
 use std::{
     cell::RefCell,
@@ -7,7 +7,7 @@ use std::{
     sync::Arc,
 };
 
-use super::hand_edits::{HandEdits, Settings};
+use super::hand_edits::{HandEdits, ImmediateSettings};
 use crate::{
     api::{MemberClusterStatus, OnDelete, WorkSetSpec, WorkStatus, WorkTemplate, conditions::READY},
     hub_api::{MemberSource, OrphanRequest, ResourceMeta, SuspendRequest, WorkSource},
@@ -18,75 +18,89 @@ use crate::{
 const MAX_NAME_BYTES: usize = 253;
 const HASH_DIGITS: usize = 10;
 
-/// The name of a set's Work for a member. It is a stored format: a set knows its Works by it.
+/// The inputs of one plan. Members and Works are keyed by the member's name.
+#[derive(Clone, Copy)]
+pub(super) struct Inputs<'a> {
+    pub set: &'a WorkSetSource,
+    pub members: &'a BTreeMap<String, ObservedMember>,
+    pub works: &'a BTreeMap<String, ObservedWork>,
+}
+
+/// The name of a set's Work for a member. The format must never change, because a set recognises its Works by name.
 pub(crate) fn work_name(set: &str, member: &str) -> String {
     let readable = format!("{set}-{member}");
     let readable = &readable[..readable.floor_char_boundary(MAX_NAME_BYTES - HASH_DIGITS - 1)];
-    format!("{}-{}", readable.trim_end_matches(['-', '.']), &digest(&format!("{set}/{member}"))[..HASH_DIGITS])
+    let hash = digest(&format!("{set}/{member}"));
+    format!("{}-{}", readable.trim_end_matches(['-', '.']), &hash[..HASH_DIGITS])
 }
 
-/// Stands for the part of a spec that waits for its turn in a rollout.
-pub(crate) fn staged_digest(template: WorkTemplate) -> String {
+/// A digest of the part of a spec that a rollout delivers: everything but the [`ImmediateSettings`].
+pub(crate) fn rollout_digest(template: WorkTemplate) -> String {
     let staged = WorkTemplate { delivery_paused: false, on_delete: OnDelete::default(), ..template };
     digest(&serde_json::to_string(&staged).unwrap_or_default())
 }
 
 /// One generation of a set's spec.
 pub(crate) struct SetSpec {
-    /// The default, if the spec is unreadable.
-    pub spec: WorkSetSpec,
+    /// The default value, if `unreadable` is set.
+    pub declared: WorkSetSpec,
     pub unreadable: bool,
-    /// What the patches are tried on, or why that cannot be read.
+    /// The manifests that the patches are validated against, or why the manifests cannot be read.
     manifests: Result<Vec<Arc<Manifest>>, String>,
-    variants: RefCell<HashMap<Vec<usize>, Variant>>,
+    /// A cache, keyed by the indices of the overrides.
+    variants: RefCell<HashMap<Vec<usize>, TemplateVariant>>,
 }
 
 /// The template with some of the overrides.
 #[derive(Clone)]
-pub(super) struct Variant {
+pub(super) struct TemplateVariant {
     pub digest: String,
-    /// Why its patches cannot be made.
-    pub problem: Option<String>,
+    /// Why the patches cannot be applied to the manifests.
+    pub patch_error: Option<String>,
 }
 
 impl SetSpec {
     pub fn new(spec: Option<WorkSetSpec>, manifests: Result<Vec<Arc<Manifest>>, String>) -> Self {
-        Self { unreadable: spec.is_none(), spec: spec.unwrap_or_default(), manifests, variants: RefCell::default() }
+        Self { unreadable: spec.is_none(), declared: spec.unwrap_or_default(), manifests, variants: RefCell::default() }
     }
 
     pub(super) fn template(&self, overrides: &[usize]) -> WorkTemplate {
-        let mut template = self.spec.template.clone();
-        template.patches.extend(overrides.iter().map(|&index| self.spec.overrides[index].change.clone()));
+        let mut template = self.declared.template.clone();
+        template.patches.extend(overrides.iter().map(|&index| self.declared.overrides[index].change.clone()));
         template
     }
 
-    pub(super) fn variant(&self, overrides: &[usize]) -> Variant {
-        let work_out = || {
+    pub(super) fn variant(&self, overrides: &[usize]) -> TemplateVariant {
+        let compute = || {
             let template = self.template(overrides);
-            let tried = (!template.patches.is_empty()).then(|| Spec::new(&template, self.manifests.clone()));
-            Variant { problem: tried.and_then(|spec| spec.manifests.err()), digest: staged_digest(template) }
+            let patched = (!template.patches.is_empty()).then(|| Spec::new(&template, self.manifests.clone()));
+            TemplateVariant {
+                patch_error: patched.and_then(|spec| spec.manifests.err()),
+                digest: rollout_digest(template),
+            }
         };
-        self.variants.borrow_mut().entry(overrides.to_vec()).or_insert_with(work_out).clone()
+        self.variants.borrow_mut().entry(overrides.to_vec()).or_insert_with(compute).clone()
     }
 
-    /// Whether the Work has the settings that do not wait for their turn.
-    pub(super) fn settings_match(&self, work: &WorkFacts) -> bool {
-        let wanted = Settings::new(&self.spec.template, work.notes.hand_edits);
-        self.unreadable || (wanted.paused, wanted.on_delete) == (work.paused, work.on_delete)
+    /// Whether the Work has the [`ImmediateSettings`] that it should have. An unreadable spec asks for no change.
+    pub(super) fn settings_match(&self, work: &ObservedWork) -> bool {
+        let wanted = ImmediateSettings::new(&self.declared.template, work.details.hand_edits);
+        self.unreadable || (wanted.paused == work.paused && wanted.on_delete == work.on_delete)
     }
 }
 
+/// A WorkSet as the hub adapter last saw it.
 #[derive(Clone)]
-pub(crate) struct SetFacts {
+pub(crate) struct WorkSetSource {
     pub meta: ResourceMeta,
     pub suspend: SuspendRequest,
-    pub blueprint: Rc<SetSpec>,
-    /// The manifests that its patches are tried on are still being fetched.
+    pub spec: Rc<SetSpec>,
+    /// The manifests that the patches are validated against are still being fetched.
     pub loading: bool,
 }
 
-impl SetFacts {
-    /// Whether each Work that goes must leave its objects on its member.
+impl WorkSetSource {
+    /// Whether each Work that the set deletes must leave its objects on its member.
     pub(super) fn orphans(&self) -> bool {
         match self.meta.orphan_request {
             OrphanRequest::None => false,
@@ -97,14 +111,14 @@ impl SetFacts {
 }
 
 #[derive(Default)]
-pub(super) struct MemberFacts {
+pub(super) struct ObservedMember {
     pub labels: BTreeMap<String, String>,
     pub deleting: bool,
-    /// Why it is not Ready.
+    /// The message of the member's `Ready` condition, if that is false.
     pub unreachable: Option<String>,
 }
 
-impl MemberFacts {
+impl ObservedMember {
     pub fn of(member: &MemberSource) -> Self {
         let conditions = member.meta.status::<MemberClusterStatus>().unwrap_or_default().conditions;
         let ready = conditions.into_iter().find(|found| found.type_ == READY);
@@ -113,41 +127,41 @@ impl MemberFacts {
     }
 }
 
-/// What only a set reads from a stored Work.
+/// The parts of a stored Work that a set needs and that [`WorkSource`] lacks.
 #[derive(Clone, Default)]
-pub(crate) struct WorkNotes {
-    /// The [`staged_digest`] of its spec.
+pub(crate) struct WorkDetails {
+    /// The [`rollout_digest`] of the Work's spec.
     pub digest: String,
     pub hand_edits: HandEdits,
-    /// It has the annotation that says which settings are the set's.
-    pub lists_settings: bool,
-    /// The digest of a spec that has failed, from its annotation.
+    /// The Work has the annotation that says which settings are the set's.
+    pub has_settings_annotation: bool,
+    /// The digest of a spec that has failed, from the Work's annotation.
     pub failed_spec: Option<String>,
 }
 
 #[derive(Default)]
-pub(super) struct WorkFacts {
+pub(super) struct ObservedWork {
     pub uid: String,
     pub revision: u64,
     pub generation: i64,
     pub deleting: bool,
-    /// It is being deleted, and has an object that another set will take over when that reaches the member.
+    /// The Work is being deleted, and keeps an object until another set's rollout reaches the member and takes it over.
     pub awaits_other_set: bool,
-    /// It has our finalizer, so it may have objects on its member.
+    /// A Work with our finalizer may have objects on its member.
     pub has_finalizer: bool,
     pub abandoned: bool,
-    /// It has the annotation that makes its deletion keep every object.
+    /// The Work has the annotation that makes its deletion keep every object.
     pub orphans: bool,
-    /// None if its annotation is neither true nor false.
+    /// `None` if the suspend annotation is neither true nor false.
     pub suspended: Option<bool>,
     pub paused: bool,
     pub on_delete: OnDelete,
-    pub notes: WorkNotes,
+    pub details: WorkDetails,
     pub status: Option<WorkStatus>,
 }
 
-impl WorkFacts {
-    pub fn of(work: &WorkSource, notes: WorkNotes) -> Self {
+impl ObservedWork {
+    pub fn of(work: &WorkSource, details: WorkDetails) -> Self {
         let WorkSource { meta, spec, suspend, .. } = work;
         Self {
             uid: meta.uid.to_string(),
@@ -161,12 +175,12 @@ impl WorkFacts {
             suspended: suspend.wish(),
             paused: spec.paused,
             on_delete: spec.on_delete,
-            notes,
+            details,
             status: meta.status(),
         }
     }
 
-    /// Its status, if that is about its current generation.
+    /// The status, if it describes the Work's current generation.
     pub fn fresh_status(&self) -> Option<&WorkStatus> {
         self.status.as_ref().filter(|status| status.observed_generation == self.generation)
     }

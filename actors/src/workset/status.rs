@@ -1,0 +1,463 @@
+//! Builds a set's status from its plan. It does no I/O.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use serde_json::Value;
+
+use super::{
+    inputs::work_name,
+    plan::{MemberTarget, SetPlan},
+};
+use crate::{
+    api::{
+        Health, MemberReport, MemberState, OnDelete, Phase, Reason, WorkSetStatus, WorkSetSummary, WorkStatus,
+        conditions::{
+            APPLIED, DRIFTED, READY, ROLLED_OUT, STATUS_TRIMMED, SUSPENDED, UNKNOWN_ANNOTATIONS, UNRECORDED_OBJECTS,
+        },
+    },
+    object::size::size_of,
+    rules::{
+        rollout::RolloutState,
+        status::{
+            combine::{self, MemberStatus, Statuses, count},
+            condition,
+            events::EventRecord,
+            summary::{join, unknown_annotation},
+            trim,
+        },
+    },
+};
+
+/// By member, the error of the last write to its Work.
+pub(super) type WriteErrors = BTreeMap<String, String>;
+
+pub(super) fn build<'a>(
+    plan: &'a SetPlan<'a>,
+    write_errors: &'a WriteErrors,
+    custom_rules: impl Fn(&str, &str, &Statuses<'_>) -> Option<Value>,
+) -> WorkSetStatus {
+    let awaited_names = plan.rollout.awaited.iter().map(|index| plan.targets[*index].name).collect();
+    let builder = StatusBuilder { plan, write_errors, awaited_names };
+    let count_selected =
+        |test: fn(&MemberTarget<'a>) -> bool| count(builder.selected().filter(|target| test(target)).count());
+    let member_statuses: Vec<MemberStatus<'_>> = builder
+        .selected()
+        .map(|target| MemberStatus {
+            cluster: target.name,
+            status: target.status().filter(|_| target.state != RolloutState::Removing),
+            current: target.current_status().is_some(),
+        })
+        .collect();
+    let mut conditions = vec![builder.applied(), builder.ready(), builder.rolled_out(), builder.suspended()];
+    conditions.extend(builder.on_any_work(DRIFTED, Reason::Differs, "objects differ from their manifests on"));
+    conditions.extend(builder.on_any_work(STATUS_TRIMMED, Reason::Oversized, "the status of a Work is trimmed on"));
+    conditions.extend(builder.on_any_work(
+        UNRECORDED_OBJECTS,
+        Reason::NoRecord,
+        "a Work keeps objects that it has no record of on",
+    ));
+    conditions.extend(builder.unknown_annotations());
+    WorkSetStatus {
+        observed_generation: plan.set.meta.generation,
+        conditions,
+        summary: WorkSetSummary {
+            clusters: count_selected(|_| true),
+            updated: count_selected(MemberTarget::has_current_spec),
+            applied: count_selected(is_applied),
+            ready: count_selected(MemberTarget::is_ready),
+            failed: count(builder.selected().filter(|target| builder.has_failed(target)).count()),
+            suspended: count_selected(is_suspended),
+        },
+        clusters: plan.targets.iter().map(|target| builder.member_report(target)).collect(),
+        manifests: combine::combine(&member_statuses, custom_rules),
+    }
+}
+
+/// Leaves out whole entries, if trimming alone cannot make the status fit in `room` bytes.
+pub(super) fn drop_entries_to_fit(status: &mut WorkSetStatus, room: usize) {
+    if size_of(status) <= room || trim::fit(&mut status.clone(), room, None) {
+        return;
+    }
+    let message = "too many members and objects to list: manifests, the members' messages and any members that do not \
+                   fit are left out; read the Works, or split the set";
+    let generation = status.observed_generation;
+    let trimmed = condition(STATUS_TRIMMED, Some(true), Reason::Oversized.as_str(), message.to_owned(), generation);
+    status.conditions.retain(|found| found.type_ != STATUS_TRIMMED);
+    status.conditions.push(trimmed);
+    status.manifests.clear();
+    let mut members = std::mem::take(&mut status.clusters);
+    let mut size = size_of(status) + r#","clusters":[]"#.len();
+    members.retain_mut(|member| {
+        member.message = None;
+        size += size_of(member) + 1;
+        size <= room
+    });
+    status.clusters = members;
+}
+
+/// The Event for a rollout that has just begun to fail, or that fails for a new reason.
+pub(super) fn warning_event(stored: Option<&WorkSetStatus>, written: &WorkSetStatus) -> Option<EventRecord> {
+    let rolled_out = written.condition(ROLLED_OUT)?;
+    // A set may be created before its members join. That is worth no warning, unless the set already has Works.
+    let is_empty = Reason::of(rolled_out) == Some(Reason::NoMembers) && written.clusters.is_empty();
+    let needs_help = Phase::of_condition(rolled_out) == Phase::Failing && !is_empty;
+    let earlier = stored.and_then(|stored| stored.condition(ROLLED_OUT));
+    let is_new = earlier.is_none_or(|earlier| earlier.reason != rolled_out.reason);
+    (needs_help && is_new).then(|| EventRecord::warning(&rolled_out.reason, rolled_out))
+}
+
+/// One sentence in the message of `RolledOut`. The first sentence that names a member gives the condition its reason.
+struct Clause<'a> {
+    reason: Reason,
+    preface: &'a str,
+    members: String,
+}
+
+struct StatusBuilder<'a> {
+    plan: &'a SetPlan<'a>,
+    write_errors: &'a WriteErrors,
+    /// The members that later values of `orderByLabel` wait for.
+    awaited_names: BTreeSet<&'a str>,
+}
+
+impl<'a> StatusBuilder<'a> {
+    fn selected(&self) -> impl Iterator<Item = &'a MemberTarget<'a>> + Clone + use<'a> {
+        self.plan.targets.iter().filter(|target| target.selected)
+    }
+
+    fn targets_at(&self, indices: &'a [usize]) -> impl Iterator<Item = &'a MemberTarget<'a>> + Clone + use<'a> {
+        let targets = &self.plan.targets;
+        indices.iter().map(move |index| &targets[*index])
+    }
+
+    fn condition(&self, type_: &str, status: Option<bool>, reason: Reason, message: impl Into<String>) -> Condition {
+        condition(type_, status, reason.as_str(), message.into(), self.plan.set.meta.generation)
+    }
+
+    fn has_write_error(&self, target: &MemberTarget<'_>) -> bool {
+        self.write_errors.contains_key(target.name)
+    }
+
+    fn has_failed(&self, target: &MemberTarget<'_>) -> bool {
+        matches!(target.state, RolloutState::Failed | RolloutState::Blocked)
+            || target.state == RolloutState::Outdated && self.has_write_error(target)
+    }
+
+    fn member_report(&self, target: &MemberTarget<'_>) -> MemberReport {
+        let state = match target.state {
+            RolloutState::Outdated if self.has_write_error(target) => MemberState::Blocked,
+            RolloutState::Outdated if target.is_reachable() || self.awaited_names.contains(target.name) => {
+                MemberState::Waiting
+            }
+            RolloutState::Outdated => MemberState::Skipped,
+            RolloutState::Blocked => MemberState::Blocked,
+            RolloutState::Unselected | RolloutState::Retained => MemberState::Leaving,
+            RolloutState::Removing => MemberState::Removing,
+            RolloutState::Unobserved | RolloutState::Updating | RolloutState::Failed | RolloutState::Done => {
+                MemberState::Updated
+            }
+        };
+        MemberReport {
+            name: target.name.to_owned(),
+            state,
+            applied: is_applied(target),
+            health: health(target),
+            failed_spec: target.failed_spec.map(str::to_owned),
+            message: self.member_message(target),
+            trimmed: Vec::new(),
+        }
+    }
+
+    /// Why the member is not done, and which settings of its Work were made by hand.
+    fn member_message(&self, target: &MemberTarget<'_>) -> Option<String> {
+        let set = self.plan.set;
+        let pause = (target.is_paused_by_hand() && !set.meta.deleting)
+            .then(|| format!("its Work is paused; to lift that, run: {}", self.unpause_command(target)));
+        let is_orphaning = target.work.is_some_and(|work| work.details.hand_edits.orphan)
+            && set.spec.declared.template.on_delete != OnDelete::Orphan;
+        let orphan = is_orphaning.then(|| "its Work keeps onDelete: Orphan, which the set did not set".to_owned());
+        let parts: Vec<String> = [self.why_not_done(target), orphan, pause].into_iter().flatten().collect();
+        (!parts.is_empty()).then(|| parts.join("; "))
+    }
+
+    fn unpause_command(&self, target: &MemberTarget<'_>) -> String {
+        let set = &self.plan.set.meta.key;
+        let namespace = set.namespace();
+        let work = work_name(set.name(), target.name);
+        format!(r#"kubectl -n {namespace} patch fwork {work} --type=merge -p '{{"spec":{{"deliveryPaused":false}}}}'"#)
+    }
+
+    /// Names the members whose Works are paused by hand, with the command that unpauses the first. Empty if none is.
+    fn paused_members(&self) -> String {
+        let paused = self.plan.targets.iter().filter(|target| target.is_paused_by_hand());
+        let Some(first) = paused.clone().next() else { return String::new() };
+        format!("{} (to lift it on {}, run: {})", names(paused), first.name, self.unpause_command(first))
+    }
+
+    /// Names the members that later values of `orderByLabel` wait for, and says how to continue without them.
+    fn awaited_clause<'c>(&self, preface: &'c str) -> Clause<'c> {
+        let awaited = || self.targets_at(&self.plan.rollout.awaited);
+        let is_stuck = |target: &MemberTarget<'_>| {
+            target.is_paused_by_hand() || target.state == RolloutState::Blocked || self.has_write_error(target)
+        };
+        let skip_advice = " (to go on without a member, unselect it or give it a later value)";
+        let (reason, advice) = if awaited().any(|target| !target.is_reachable()) {
+            (Reason::Unreachable, skip_advice)
+        } else if awaited().any(is_stuck) {
+            (Reason::Progressing, skip_advice)
+        } else if awaited().any(MemberTarget::is_done_without_running) {
+            (Reason::Suspended, " (a suspended member has not run the spec; to go on, resume the set)")
+        } else {
+            return Clause { reason: Reason::Progressing, preface, members: names(awaited()) };
+        };
+        Clause { reason, preface, members: format!("{}{advice}", self.explain(awaited())) }
+    }
+
+    fn why_not_done(&self, target: &MemberTarget<'_>) -> Option<String> {
+        if let Some(error) = self.write_errors.get(target.name) {
+            return Some(format!("its Work cannot be written: {error}"));
+        }
+        let work_message = || {
+            let status = target.work?.fresh_status()?;
+            let mut conditions = [APPLIED, READY].into_iter().filter_map(|type_| status.condition(type_));
+            let unmet = conditions.find(|found| !matches!(Phase::of_condition(found), Phase::Ready | Phase::Suspended));
+            unmet.map(|found| found.message.clone())
+        };
+        match target.state {
+            RolloutState::Blocked => target.blocked_by.clone(),
+            RolloutState::Failed if target.failed_earlier => {
+                let now = work_message().map(|why| format!("; {why}")).unwrap_or_default();
+                Some(format!("the current spec failed on it, and has not been Ready since{now}"))
+            }
+            RolloutState::Retained if target.member.is_none() => {
+                Some("its MemberCluster is missing; register it again, or delete its Work".to_owned())
+            }
+            RolloutState::Retained => {
+                Some("its MemberCluster is being deleted; unselect it, or delete its Work".to_owned())
+            }
+            RolloutState::Outdated | RolloutState::Unselected => target.member?.unreachable.clone(),
+            _ => work_message().or_else(|| target.member?.unreachable.clone()),
+        }
+    }
+
+    /// Names the members, each with the reason why it is not done.
+    fn explain<'t>(&self, targets: impl Iterator<Item = &'t MemberTarget<'t>>) -> String {
+        join(targets.map(|target| match self.why_not_done(target) {
+            Some(why) => format!("{} ({})", target.name, shorten(&why)),
+            None => target.name.to_owned(),
+        }))
+    }
+
+    /// If the set selects no member, the condition of this type that says why.
+    fn without_members(&self, type_: &str) -> Option<Condition> {
+        let SetPlan { set, targets, spec_error, matches_nothing, .. } = self.plan;
+        let (reason, message) = if set.meta.deleting {
+            (Reason::Deleting, format!("deletion waits for the Works on {}", self.explain(targets.iter())))
+        } else if let Some(error) = spec_error {
+            (Reason::InvalidSpec, format!("{error}; the Works are held as they are"))
+        } else if *matches_nothing && !targets.is_empty() {
+            let kept = names(targets.iter());
+            let advice = "to remove them, delete them or the WorkSet";
+            (Reason::NoMembers, format!("clusterSelector matches no member, so the Works on {kept} are held; {advice}"))
+        } else if self.selected().next().is_none() {
+            (Reason::NoMembers, "no member is selected".to_owned())
+        } else {
+            return None;
+        };
+        Some(self.condition(type_, Some(false), reason, message))
+    }
+
+    /// A condition that is true if `holds` is true of every selected member. It then has the reason `met`. It has the
+    /// reason `pending` while it waits for a reachable member and no member has failed.
+    fn on_every_member(
+        &self,
+        type_: &str,
+        holds: fn(&MemberTarget<'a>) -> bool,
+        met: Reason,
+        pending: Reason,
+    ) -> Condition {
+        if let Some(condition) = self.without_members(type_) {
+            return condition;
+        }
+        let lacking = self.selected().filter(|target| !holds(target));
+        let failed = lacking.clone().filter(|target| self.has_failed(target));
+        if lacking.clone().next().is_none() {
+            self.condition(type_, Some(true), met, format!("every member is {}", type_.to_lowercase()))
+        } else if failed.clone().next().is_some() {
+            self.condition(type_, Some(false), Reason::Failed, format!("failed on {}", self.explain(failed)))
+        } else if lacking.clone().all(|target| !target.is_reachable() || work_reports_outage(target)) {
+            self.condition(type_, None, Reason::Unreachable, format!("no word from {}", names(lacking)))
+        } else {
+            self.condition(type_, Some(false), pending, format!("not yet on {}", names(lacking)))
+        }
+    }
+
+    fn applied(&self) -> Condition {
+        let applied = self.on_every_member(APPLIED, is_applied, Reason::Applied, Reason::Pending);
+        let lacking = self.selected().filter(|target| !is_applied(target) && target.is_reachable());
+        if Reason::of(&applied) == Some(Reason::Pending) && lacking.clone().all(has_drifted) {
+            let message = format!("drift is reported on {}", names(lacking));
+            return self.condition(APPLIED, Some(false), Reason::Drifted, message);
+        }
+        applied
+    }
+
+    fn ready(&self) -> Condition {
+        let ready = self.on_every_member(READY, MemberTarget::is_ready, Reason::Ready, Reason::Progressing);
+        if self.plan.suspended && Reason::of(&ready) == Some(Reason::Progressing) {
+            return self.condition(READY, Some(false), Reason::Suspended, "the WorkSet is suspended");
+        }
+        ready
+    }
+
+    fn rolled_out(&self) -> Condition {
+        if let Some(condition) = self.without_members(ROLLED_OUT) {
+            return condition;
+        }
+        let SetPlan { set, targets, rollout, .. } = self.plan;
+        let spec = &set.spec.declared;
+        let blocked = targets.iter().filter(|target| target.blocked_by.is_some() || self.has_write_error(target));
+        let changing = self.targets_at(&rollout.changing).filter(|target| !target.is_paused_by_hand());
+        let skipped: BTreeSet<&str> = self.targets_at(&rollout.unreachable).map(|target| target.name).collect();
+        let waiting = targets
+            .iter()
+            .filter(|target| matches!(target.state, RolloutState::Outdated | RolloutState::Unselected))
+            .filter(|target| !skipped.contains(target.name) && !self.has_write_error(target));
+        let retained = targets.iter().filter(|target| target.state == RolloutState::Retained);
+        let leaving = retained.clone().filter(|target| target.member.is_some());
+        let missing = retained.filter(|target| target.member.is_none());
+
+        let clause = |reason, preface, members| Clause { reason, preface, members };
+        let failed = self.explain(self.targets_at(&rollout.failed));
+        let failed = match spec.rollout {
+            Some(_) => clause(Reason::Halted, "halted at", failed),
+            None => clause(Reason::Failed, "failed on", failed),
+        };
+        let label = spec.rollout.as_ref().and_then(|rollout| rollout.order_by_label.as_deref());
+        let awaited_preface = format!("later values of {} wait for", label.unwrap_or_default());
+        let awaited = self.awaited_clause(&awaited_preface);
+        let unless_paused = |reason| if spec.template.delivery_paused { Reason::Paused } else { reason };
+        let mut clauses = vec![
+            failed,
+            clause(Reason::Blocked, "cannot update", self.explain(blocked)),
+            clause(Reason::Paused, "the Work is paused on", self.paused_members()),
+            clause(unless_paused(Reason::Progressing), "changing", names(changing)),
+            Clause { reason: unless_paused(awaited.reason), ..awaited },
+            clause(unless_paused(Reason::Progressing), "yet to change", names(waiting)),
+            clause(Reason::Unreachable, "skipped as unreachable:", names(self.targets_at(&rollout.unreachable))),
+            clause(Reason::MemberLeaving, "holding up the deletion of", names(leaving)),
+            clause(Reason::MemberMissing, "keeping the Works of missing members:", names(missing)),
+        ];
+        clauses.retain(|clause| !clause.members.is_empty());
+        let Some(first) = clauses.first() else {
+            return self.condition(
+                ROLLED_OUT,
+                Some(true),
+                Reason::Complete,
+                "every member is done with the current spec",
+            );
+        };
+        let sentences: Vec<String> =
+            clauses.iter().map(|clause| format!("{} {}", clause.preface, clause.members)).collect();
+        self.condition(ROLLED_OUT, Some(false), first.reason, sentences.join(". "))
+    }
+
+    /// The Works of unselected members count too, since their workloads run until the Works are gone.
+    fn suspended(&self) -> Condition {
+        let SetPlan { set, targets, rollout, suspended, may_be_stopped, .. } = self.plan;
+        let has_resumed = |target: &MemberTarget<'_>| {
+            let Some(status) = target.status() else { return true };
+            let is_running = status.condition(SUSPENDED).is_none_or(|found| Reason::of(found) == Some(Reason::Running));
+            is_running && !(*may_be_stopped && work_reports_outage(target))
+        };
+        let unconfirmed = names(targets.iter().enumerate().filter_map(|(index, target)| {
+            let confirmed = match (suspended, target.work) {
+                (true, Some(_)) => is_suspended(target),
+                (true, None) => !rollout.start.contains(&index) || self.has_write_error(target),
+                (false, _) => has_resumed(target),
+            };
+            (!confirmed).then_some(target)
+        }));
+        let (reason, mut message) = match (suspended, unconfirmed.is_empty()) {
+            (true, true) => (Reason::Suspended, "every member has confirmed".to_owned()),
+            (false, true) => (Reason::Running, "the WorkSet is not suspended".to_owned()),
+            (true, false) => (Reason::Suspending, format!("waiting for {unconfirmed}")),
+            (false, false) => (Reason::Resuming, format!("waiting for {unconfirmed}")),
+        };
+        if set.suspend.wish().is_none() {
+            message =
+                format!("the suspend annotation is neither \"true\" nor \"false\", and changes nothing; {message}");
+        }
+        self.condition(SUSPENDED, Some(reason == Reason::Suspended), reason, message)
+    }
+
+    /// Every Work has the same manifests, so the message of the first Work is enough.
+    fn unknown_annotations(&self) -> Option<Condition> {
+        let on_set =
+            self.plan.set.meta.unknown_annotation.as_deref().and_then(|key| unknown_annotation("the WorkSet", key));
+        let on_works = self.plan.targets.iter().find_map(|target| target.status()?.condition(UNKNOWN_ANNOTATIONS));
+        let message = join(on_set.into_iter().chain(on_works.map(|found| found.message.clone())));
+        (!message.is_empty()).then(|| self.condition(UNKNOWN_ANNOTATIONS, Some(true), Reason::NotRecognized, message))
+    }
+
+    /// A condition that is present if it is true on any Work. It copies the reason of the first such Work, or has
+    /// `default_reason` if this release does not know that reason.
+    fn on_any_work(&self, type_: &str, default_reason: Reason, preface: &str) -> Option<Condition> {
+        let on_work =
+            |target: &'a MemberTarget<'a>| target.status()?.condition(type_).filter(|found| found.status == "True");
+        let first = self.plan.targets.iter().find_map(on_work)?;
+        let members = names(self.plan.targets.iter().filter(|target| on_work(target).is_some()));
+        Some(self.condition(
+            type_,
+            Some(true),
+            Reason::of(first).unwrap_or(default_reason),
+            format!("{preface} {members}"),
+        ))
+    }
+}
+
+fn is_applied(target: &MemberTarget<'_>) -> bool {
+    target.current_status().is_some_and(|status| status.is_true(APPLIED))
+}
+
+fn has_drifted(target: &MemberTarget<'_>) -> bool {
+    let applied = target.current_status().and_then(|status| status.condition(APPLIED));
+    applied.and_then(Reason::of) == Some(Reason::Drifted)
+}
+
+fn is_suspended(target: &MemberTarget<'_>) -> bool {
+    let confirms = |status: &WorkStatus| status.is_true(SUSPENDED);
+    target.work.is_some_and(|work| work.suspended == Some(true) && work.fresh_status().is_some_and(confirms))
+}
+
+/// Whether the Work says that its member is unreachable. The Work may say so before the MemberCluster does.
+fn work_reports_outage(target: &MemberTarget<'_>) -> bool {
+    target.status().and_then(|status| status.condition(APPLIED)).is_some_and(|found| found.status == "Unknown")
+}
+
+/// The health of the member's Work, whichever spec the Work has.
+fn health(target: &MemberTarget<'_>) -> Health {
+    let Some(work) = target.work else { return Health::Missing };
+    let Some(ready) = target.status().and_then(|status| status.condition(READY)) else { return Health::Unknown };
+    match Phase::of_condition(ready) {
+        Phase::Unknown => Health::Unknown,
+        _ if work.fresh_status().is_none() => Health::Progressing,
+        _ if target.state == RolloutState::Failed && !target.failed_earlier => Health::Failed,
+        Phase::Failing => Health::Failed,
+        Phase::Ready => Health::Ready,
+        Phase::Suspended => Health::Suspended,
+        _ if Reason::of(ready) == Some(Reason::Missing) => Health::Missing,
+        _ => Health::Progressing,
+    }
+}
+
+fn names<'t>(targets: impl Iterator<Item = &'t MemberTarget<'t>>) -> String {
+    join(targets.map(|target| target.name.to_owned()))
+}
+
+/// Leaves room in a condition's message for the other members. The member's own entry has the whole text.
+fn shorten(text: &str) -> String {
+    const BYTES: usize = 160;
+    if text.len() > BYTES { format!("{}…", &text[..text.floor_char_boundary(BYTES)]) } else { text.to_owned() }
+}
