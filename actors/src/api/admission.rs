@@ -1,6 +1,6 @@
 //! The admission policy that keeps a request to orphan on the hub until a manager has seen it.
 //!
-//! `kubectl delete --cascade=orphan` leaves no trace but the `orphan` finalizer, which the garbage collector removes at
+//! `kubectl delete --cascade=orphan` only adds the `orphan` finalizer, which the garbage collector removes at
 //! once. A manager that starts later would see a plain deletion, and would delete the objects on the members.
 
 use k8s_openapi::api::admissionregistration::v1::{
@@ -38,7 +38,8 @@ fn policy() -> ValidatingAdmissionPolicySpec {
         scope: Some("*".to_owned()),
         ..Default::default()
     };
-    // The field is atomic. Without the server's defaults in it, a second tool that applies the policy has a conflict.
+    // `matchConstraints` is atomic. It must spell out the server's defaults, or a second tool that applies the policy
+    // gets a conflict.
     let constraints = MatchResources {
         resource_rules: Some(vec![rule]),
         match_policy: Some("Equivalent".to_owned()),
@@ -80,7 +81,7 @@ fn has_finalizer(object: &str, finalizer: &str) -> String {
     format!("'{finalizer}' in {object}.metadata.?finalizers.orValue([])")
 }
 
-/// A manager touches no member for a deleted resource that lacks its finalizer, so that one needs no protection.
+/// A resource without Fleetcast's finalizer needs no protection, because its deletion changes nothing on a member.
 fn needs_orphan_finalizer(object: &str) -> String {
     let lacks_annotation = format!("{object}.metadata.?annotations[?'{ON_DELETE}'].orValue('') != 'Orphan'");
     format!("{} && {lacks_annotation}", has_finalizer(object, FINALIZER))

@@ -4,7 +4,7 @@
 pub const APPLIED: &str = "Applied";
 /// A Work's objects are healthy, or a member answers.
 pub const READY: &str = "Ready";
-/// Every member that a WorkSet selects is done with its current spec, and no other still has its Work.
+/// Every member that a WorkSet selects is done with its current spec, and no other member still has a Work of the set.
 pub const ROLLED_OUT: &str = "RolledOut";
 /// The member shows that the workloads have stopped.
 pub const SUSPENDED: &str = "Suspended";
@@ -14,7 +14,7 @@ pub const DRIFTED: &str = "Drifted";
 pub const STATUS_TRIMMED: &str = "StatusTrimmed";
 /// A deleted MemberCluster waits for the Works that still use it. Present only while true.
 pub const DELETING: &str = "Deleting";
-/// The member has objects with a Work's mark of which the Work has no record. They are kept. Present only while true.
+/// The member has objects that have a Work's mark and are not in its record. They are kept. Present only while true.
 pub const UNRECORDED_OBJECTS: &str = "UnrecordedObjects";
 /// A Work or one of its manifests has an annotation that looks like Fleetcast's and is not. Present only while true.
 pub const UNKNOWN_ANNOTATIONS: &str = "UnknownAnnotations";

@@ -51,24 +51,24 @@ pub struct KubeconfigRef {
     /// The name of the Secret.
     #[schemars(length(max = 253), regex(pattern = schema::DNS_SUBDOMAIN))]
     pub name: String,
-    /// The key in the Secret. By default the first of `kubeconfig`, `value` and `value.yaml` that it has.
+    /// The key in the Secret. The default is the first of `kubeconfig`, `value` and `value.yaml` that exists.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 253))]
     pub key: Option<String>,
 }
 
-/// What the manager last learnt of the cluster.
+/// What the manager last observed of the cluster.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct MemberClusterStatus {
-    /// The version of its API server.
+    /// The version of the cluster's API server.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub kubernetes_version: Option<String>,
-    /// The UID of its kube-system namespace, if the credentials may read that.
+    /// The UID of the cluster's kube-system namespace, if the credentials may read it.
     #[serde(rename = "clusterID", default, skip_serializing_if = "Option::is_none")]
     pub cluster_id: Option<String>,
-    /// `Ready` says whether Works can be delivered to it, and if not, why.
+    /// `Ready` says whether Works can be delivered to the cluster, and if not, why.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(schema_with = "schema::conditions")]
     pub conditions: Vec<Condition>,

@@ -8,7 +8,7 @@ use super::schema;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct ManifestPatch {
-    /// The manifests to change. It is an error if there is none.
+    /// The manifests to change. It is an error if no manifest matches.
     pub target: PatchTarget,
     /// The operations of a JSON patch (RFC 6902).
     #[schemars(length(min = 1, max = 64))]
@@ -22,7 +22,7 @@ impl ManifestPatch {
     }
 }
 
-/// Picks manifests as they are written, before any patch. A field that is not set matches all.
+/// Selects manifests as they are written, before any patch. A field that is not set matches every manifest.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
@@ -84,9 +84,9 @@ impl PatchOperation {
 pub enum PatchOp {
     /// Sets a field, or inserts into a list.
     Add,
-    /// Removes what must exist.
+    /// Removes a value, which must exist.
     Remove,
-    /// Replaces what must exist.
+    /// Replaces a value, which must exist.
     Replace,
     /// Moves a value.
     Move,

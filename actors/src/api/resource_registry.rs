@@ -68,7 +68,7 @@ impl ResourceSelector {
         Self { api_version: api_version.into(), kind: kind.into(), namespace: None }
     }
 
-    /// Narrows it to one namespace.
+    /// Narrows the selector to one namespace.
     #[must_use]
     pub fn in_namespace(self, namespace: impl Into<String>) -> Self {
         Self { namespace: Some(namespace.into()), ..self }
@@ -82,12 +82,12 @@ impl ResourceSelector {
 pub struct ResourceRegistryStatus {
     /// The generation of the spec that this status is about.
     pub observed_generation: i64,
-    /// `Ready` says whether all that is registered is served and current, and if not, why.
+    /// `Ready` says whether everything that is registered is served and current, and if not, why.
     #[schemars(schema_with = "schema::conditions")]
     pub conditions: Vec<Condition>,
     /// Counts of the selected members.
     pub summary: RegistrySummary,
-    /// The selected members, by name. Past 500, synced ones are left out first.
+    /// The selected members, by name. At most 500 are listed, and synced members are left out first.
     pub clusters: Vec<RegistryCluster>,
 }
 
@@ -98,7 +98,7 @@ pub struct ResourceRegistryStatus {
 pub struct RegistrySummary {
     /// How many members are selected.
     pub clusters: i32,
-    /// How many of them are synced.
+    /// How many of the selected members are synced.
     pub synced: i32,
 }
 
@@ -108,7 +108,7 @@ pub struct RegistrySummary {
 pub struct RegistryCluster {
     /// The name of the MemberCluster.
     pub name: String,
-    /// The worst state among its registered kinds: Synced, NotServed, Syncing or Stale.
+    /// The worst state among the member's registered kinds: Synced, NotServed, Syncing or Stale.
     pub state: RegistryState,
     /// Which kind is not synced, and why.
     #[serde(default, skip_serializing_if = "String::is_empty")]
@@ -126,11 +126,11 @@ impl RegistryCluster {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub enum RegistryState {
-    /// They are listed and watched.
+    /// The objects are listed and watched.
     Synced,
     /// The member does not have the kind.
     NotServed,
-    /// They are being listed, so some may be missing.
+    /// The objects are being listed, so some may be missing.
     Syncing,
     /// The member or its watch is failing. What was last seen is still served.
     Stale,

@@ -11,7 +11,8 @@ pub(super) fn any_object(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
 }
 
-/// Not `x-kubernetes-embedded-resource`: one bad manifest must fail alone, and not have the whole Work refused.
+/// The items are not marked `x-kubernetes-embedded-resource`. With that mark, one bad manifest would make the hub
+/// refuse the whole Work.
 pub(super) fn manifests(generator: &mut SchemaGenerator) -> Schema {
     json_schema!({"type": "array", "maxItems": super::MAX_MANIFESTS, "items": any_object(generator)})
 }

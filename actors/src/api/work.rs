@@ -32,7 +32,7 @@ pub struct WorkSpec {
     #[schemars(length(max = 253), regex(pattern = schema::DNS_SUBDOMAIN))]
     #[x_kube(validation = Rule::new("self == oldSelf").message("cluster is immutable: create a Work for the other cluster"))]
     pub cluster: String,
-    /// The manifests and their settings. On the wire these fields stand beside `cluster`.
+    /// The manifests and their settings. In JSON these fields are at the same level as `cluster`.
     #[serde(flatten)]
     pub template: WorkTemplate,
 }
@@ -44,7 +44,7 @@ impl WorkSpec {
     }
 }
 
-/// Manifests, and how to look after their objects.
+/// Manifests, and how to manage their objects.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
@@ -65,7 +65,7 @@ pub struct WorkTemplate {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 63), regex(pattern = schema::DNS_LABEL))]
     pub default_namespace: Option<String>,
-    /// While true, nothing is applied, repaired or pruned. Status, suspension and deleting the Work go on.
+    /// While true, nothing is applied, repaired or pruned. Status, suspension and deletion of the Work continue.
     #[serde(default)]
     pub delivery_paused: bool,
     /// What to do when an object exists and is not ours: Refuse, Adopt, or AdoptIfSame (only if it matches its manifest).
@@ -86,7 +86,7 @@ impl WorkTemplate {
     }
 }
 
-/// A place that holds manifests.
+/// A source of manifests.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
@@ -115,12 +115,12 @@ pub struct SecretRef {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub enum OnConflict {
-    /// Leave it alone, and report the conflict.
+    /// Leave the object alone, and report the conflict.
     #[default]
     Refuse,
-    /// Take it over, unless another Work owns it.
+    /// Adopt the object, unless another Work owns it.
     Adopt,
-    /// Take it over only if it already matches the manifest.
+    /// Adopt the object only if it already matches the manifest.
     AdoptIfSame,
 }
 
@@ -128,7 +128,7 @@ pub enum OnConflict {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub enum OnDrift {
-    /// Put it right.
+    /// Apply the manifest again.
     #[default]
     Correct,
     /// List the differences, and write nothing.
@@ -139,9 +139,9 @@ pub enum OnDrift {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub enum OnDelete {
-    /// Delete it from the member.
+    /// Delete the object from the member.
     #[default]
     Delete,
-    /// Leave it on the member, without our marks.
+    /// Leave the object on the member, without our marks.
     Orphan,
 }

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{Health, ManifestPatch, Trimmed, WorkTemplate, schema};
 
-/// On a Work, the label that names the WorkSet which keeps it.
+/// On a Work, the label that names the WorkSet which owns the Work.
 pub const WORK_SET_LABEL: &str = "fleetcast.io/work-set";
 
 /// What to deliver, to which members, and how fast.
@@ -34,7 +34,7 @@ pub const WORK_SET_LABEL: &str = "fleetcast.io/work-set";
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct WorkSetSpec {
-    /// Picks MemberClusters in the same namespace by their labels. An empty selector picks all.
+    /// Selects MemberClusters in the same namespace by their labels. An empty selector selects every member.
     pub cluster_selector: LabelSelector,
     /// The spec of each Work, without `cluster`.
     pub template: WorkTemplate,
@@ -42,13 +42,13 @@ pub struct WorkSetSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 1024))]
     pub overrides: Vec<Override>,
-    /// Changes a few members at a time. Without it, all change at once.
+    /// Changes a few members at a time. If not set, all members change at once.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rollout: Option<Rollout>,
 }
 
 impl WorkSetSpec {
-    /// Delivers `template` to every member that `selector` picks, all at once.
+    /// Delivers `template` to every member that `selector` selects, all at once.
     pub fn new(selector: LabelSelector, template: WorkTemplate) -> Self {
         Self { cluster_selector: selector, template, overrides: Vec::new(), rollout: None }
     }
@@ -59,21 +59,21 @@ impl WorkSetSpec {
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Override {
-    /// The members that get the patch. An empty selector picks all of the set's.
+    /// The members that get the patch. An empty selector selects every member of the set.
     pub cluster_selector: LabelSelector,
-    /// The change. On the wire its fields stand beside `clusterSelector`.
+    /// The change. In JSON its fields are at the same level as `clusterSelector`.
     #[serde(flatten)]
     pub change: ManifestPatch,
 }
 
 impl Override {
-    /// Makes `change` for the members that `selector` picks.
+    /// Makes `change` for the members that `selector` selects.
     pub fn new(selector: LabelSelector, change: ManifestPatch) -> Self {
         Self { cluster_selector: selector, change }
     }
 }
 
-/// How a change spreads.
+/// How a change is rolled out.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 #[non_exhaustive]
@@ -81,7 +81,8 @@ pub struct Rollout {
     /// How many members may be changing at once.
     #[schemars(range(min = 1, max = 1_000_000))]
     pub max_concurrent: u32,
-    /// A label whose value orders the members: whole numbers, then text, then those without it. Ties go by name.
+    /// A label whose value orders the members: whole numbers, then text, then members without the label.
+    /// Members with the same value are ordered by name.
     /// A later value starts when each member of the earlier values is done.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 317))]
@@ -97,7 +98,7 @@ impl Default for Rollout {
 /// What the set's Works report.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
-// As the status of a Work is.
+// The status has one writer, so a record of who owns each field would only make the WorkSet larger.
 #[schemars(extend("x-kubernetes-map-type" = "atomic"))]
 #[non_exhaustive]
 pub struct WorkSetStatus {
@@ -110,7 +111,7 @@ pub struct WorkSetStatus {
     pub conditions: Vec<Condition>,
     /// Counts over the selected members.
     pub summary: WorkSetSummary,
-    /// One line for each member that is selected or still has a Work, by name.
+    /// One entry for each member that is selected or still has a Work, sorted by name.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub clusters: Vec<MemberReport>,
     /// One entry for each object, combined across the selected members.
@@ -137,60 +138,60 @@ impl WorkSetStatus {
 pub struct WorkSetSummary {
     /// All selected members.
     pub clusters: u32,
-    /// Those whose Work has the current spec.
+    /// The members whose Work has the current spec.
     pub updated: u32,
-    /// Those that have applied the current spec.
+    /// The members that have applied the current spec.
     pub applied: u32,
-    /// Those that are Ready with the current spec.
+    /// The members that are Ready with the current spec.
     pub ready: u32,
-    /// Those that cannot be given the current spec, or on which it has failed.
+    /// The members that cannot be given the current spec, or on which that spec has failed.
     pub failed: u32,
-    /// Those that have confirmed a suspension.
+    /// The members that have confirmed a suspension.
     pub suspended: u32,
 }
 
-/// One member's part in the set.
+/// The status of one member of the set.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct MemberReport {
     /// The name of the MemberCluster.
     pub name: String,
-    /// Where it stands in the rollout: Updated, Waiting, Skipped, Blocked, Leaving or Removing.
+    /// The member's state in the rollout: Updated, Waiting, Skipped, Blocked, Leaving or Removing.
     pub state: MemberState,
-    /// Whether it has applied the current spec.
+    /// Whether the member has applied the current spec.
     #[serde(default)]
     pub applied: bool,
-    /// How its Work is doing, whichever spec that has: Ready, Progressing, Failed, Suspended, Missing or Unknown.
+    /// The Work's health, whichever spec the Work has: Ready, Progressing, Failed, Suspended, Missing or Unknown.
     #[serde(default)]
     pub health: Health,
-    /// A digest of its Work's spec, from when that fails until it is Ready. A rollout is halted for that long.
+    /// A digest of the Work's spec. It is set from when that spec fails until the Work is Ready, and halts a rollout.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub failed_spec: Option<String>,
-    /// Why it is not updated, or not Ready.
+    /// Why the member is not updated, or not Ready.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
-    /// What was cut from this line so that the status fits.
+    /// What was cut from this entry so that the status fits.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub trimmed: Vec<Trimmed>,
 }
 
-/// Where a member stands in the rollout.
+/// A member's state in the rollout.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub enum MemberState {
-    /// Its Work has the current spec.
+    /// The member's Work has the current spec.
     Updated,
-    /// It has not had its turn.
+    /// The rollout has not reached the member.
     #[default]
     Waiting,
-    /// It is unreachable, and the rollout goes on without it.
+    /// The member is unreachable, and the rollout continues without it.
     Skipped,
-    /// Its Work cannot be written, as when an override fails.
+    /// The member's Work cannot be written, as when an override fails.
     Blocked,
-    /// It is no longer selected, or its MemberCluster is being deleted, and it still has its Work.
+    /// The member still has its Work, but is no longer selected or is being deleted.
     Leaving,
-    /// Its Work is being deleted.
+    /// The member's Work is being deleted.
     Removing,
 }
 
@@ -214,13 +215,13 @@ pub struct CombinedStatus {
     /// The worst health on any member. Ready only if every member is Ready with the current spec.
     #[serde(default)]
     pub health: Health,
-    /// How many members have the object, or have yet to say.
+    /// How many members have the object, or have not reported yet.
     #[serde(default)]
     pub clusters: u32,
-    /// How many of them `status` covers. It leaves out a member whose status is trimmed, unknown or not yet reported.
+    /// How many of those members `status` covers. A trimmed, unknown or unreported status is left out.
     #[serde(default)]
     pub covered: u32,
-    /// The statuses of the covered members as one, if the kind has a rule for that.
+    /// The combined status of the covered members, if the kind has a rule for combining statuses.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "schema::any_object")]
     pub status: Option<Value>,

@@ -59,8 +59,8 @@ spec:
                 properties:
                   key:
                     description: >-
-                      The key in the Secret. By default the first of `kubeconfig`, `value` and
-                      `value.yaml` that it has.
+                      The key in the Secret. The default is the first of `kubeconfig`, `value` and
+                      `value.yaml` that exists.
                     maxLength: 253
                     minLength: 1
                     nullable: true
@@ -77,15 +77,15 @@ spec:
             - secretRef
             type: object
           status:
-            description: What the manager last learnt of the cluster.
+            description: What the manager last observed of the cluster.
             nullable: true
             properties:
               clusterID:
-                description: The UID of its kube-system namespace, if the credentials may read that.
+                description: The UID of the cluster's kube-system namespace, if the credentials may read it.
                 nullable: true
                 type: string
               conditions:
-                description: "`Ready` says whether Works can be delivered to it, and if not, why."
+                description: "`Ready` says whether Works can be delivered to the cluster, and if not, why."
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -136,7 +136,7 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               kubernetesVersion:
-                description: The version of its API server.
+                description: The version of the cluster's API server.
                 nullable: true
                 type: string
             type: object
@@ -218,7 +218,7 @@ spec:
                 default: false
                 description: >-
                   While true, nothing is applied, repaired or pruned. Status, suspension and
-                  deleting the Work go on.
+                  deletion of the Work continue.
                 type: boolean
               manifests:
                 description: Whole objects. At most 2,000, counting those in `manifestsFrom`.
@@ -230,7 +230,7 @@ spec:
               manifestsFrom:
                 description: Secrets with more manifests, which follow the inline ones.
                 items:
-                  description: A place that holds manifests.
+                  description: A source of manifests.
                   properties:
                     secretRef:
                       description: >-
@@ -316,7 +316,7 @@ spec:
                       minItems: 1
                       type: array
                     target:
-                      description: The manifests to change. It is an error if there is none.
+                      description: The manifests to change. It is an error if no manifest matches.
                       properties:
                         apiVersion:
                           description: The apiVersion of the manifest.
@@ -611,8 +611,8 @@ spec:
             properties:
               clusterSelector:
                 description: >-
-                  Picks MemberClusters in the same namespace by their labels. An empty selector
-                  picks all.
+                  Selects MemberClusters in the same namespace by their labels. An empty selector
+                  selects every member.
                 properties:
                   matchExpressions:
                     description: >-
@@ -660,7 +660,9 @@ spec:
                   description: A patch for some of the members.
                   properties:
                     clusterSelector:
-                      description: The members that get the patch. An empty selector picks all of the set's.
+                      description: >-
+                        The members that get the patch. An empty selector selects every member of the
+                        set.
                       properties:
                         matchExpressions:
                           description: >-
@@ -739,7 +741,7 @@ spec:
                       minItems: 1
                       type: array
                     target:
-                      description: The manifests to change. It is an error if there is none.
+                      description: The manifests to change. It is an error if no manifest matches.
                       properties:
                         apiVersion:
                           description: The apiVersion of the manifest.
@@ -777,7 +779,7 @@ spec:
                 maxItems: 1024
                 type: array
               rollout:
-                description: Changes a few members at a time. Without it, all change at once.
+                description: Changes a few members at a time. If not set, all members change at once.
                 nullable: true
                 properties:
                   maxConcurrent:
@@ -789,7 +791,8 @@ spec:
                     type: integer
                   orderByLabel:
                     description: |-
-                      A label whose value orders the members: whole numbers, then text, then those without it. Ties go by name.
+                      A label whose value orders the members: whole numbers, then text, then members without the label.
+                      Members with the same value are ordered by name.
                       A later value starts when each member of the earlier values is done.
                     maxLength: 317
                     minLength: 1
@@ -811,7 +814,7 @@ spec:
                     default: false
                     description: >-
                       While true, nothing is applied, repaired or pruned. Status, suspension and
-                      deleting the Work go on.
+                      deletion of the Work continue.
                     type: boolean
                   manifests:
                     description: Whole objects. At most 2,000, counting those in `manifestsFrom`.
@@ -823,7 +826,7 @@ spec:
                   manifestsFrom:
                     description: Secrets with more manifests, which follow the inline ones.
                     items:
-                      description: A place that holds manifests.
+                      description: A source of manifests.
                       properties:
                         secretRef:
                           description: >-
@@ -909,7 +912,7 @@ spec:
                           minItems: 1
                           type: array
                         target:
-                          description: The manifests to change. It is an error if there is none.
+                          description: The manifests to change. It is an error if no manifest matches.
                           properties:
                             apiVersion:
                               description: The apiVersion of the manifest.
@@ -955,23 +958,23 @@ spec:
             nullable: true
             properties:
               clusters:
-                description: One line for each member that is selected or still has a Work, by name.
+                description: One entry for each member that is selected or still has a Work, sorted by name.
                 items:
-                  description: One member's part in the set.
+                  description: The status of one member of the set.
                   properties:
                     applied:
                       default: false
-                      description: Whether it has applied the current spec.
+                      description: Whether the member has applied the current spec.
                       type: boolean
                     failedSpec:
                       description: >-
-                        A digest of its Work's spec, from when that fails until it is Ready. A rollout
-                        is halted for that long.
+                        A digest of the Work's spec. It is set from when that spec fails until the Work
+                        is Ready, and halts a rollout.
                       nullable: true
                       type: string
                     health:
                       default: Unknown
-                      description: "How its Work is doing, whichever spec that has: Ready, Progressing, Failed, Suspended, Missing or Unknown."
+                      description: "The Work's health, whichever spec the Work has: Ready, Progressing, Failed, Suspended, Missing or Unknown."
                       enum:
                       - Ready
                       - Progressing
@@ -981,14 +984,14 @@ spec:
                       - Unknown
                       type: string
                     message:
-                      description: Why it is not updated, or not Ready.
+                      description: Why the member is not updated, or not Ready.
                       nullable: true
                       type: string
                     name:
                       description: The name of the MemberCluster.
                       type: string
                     state:
-                      description: "Where it stands in the rollout: Updated, Waiting, Skipped, Blocked, Leaving or Removing."
+                      description: "The member's state in the rollout: Updated, Waiting, Skipped, Blocked, Leaving or Removing."
                       enum:
                       - Updated
                       - Waiting
@@ -998,7 +1001,7 @@ spec:
                       - Removing
                       type: string
                     trimmed:
-                      description: What was cut from this line so that the status fits.
+                      description: What was cut from this entry so that the status fits.
                       items:
                         description: A part of an entry that was cut.
                         enum:
@@ -1078,15 +1081,15 @@ spec:
                       type: string
                     clusters:
                       default: 0
-                      description: How many members have the object, or have yet to say.
+                      description: How many members have the object, or have not reported yet.
                       format: uint32
                       minimum: 0.0
                       type: integer
                     covered:
                       default: 0
                       description: >-
-                        How many of them `status` covers. It leaves out a member whose status is
-                        trimmed, unknown or not yet reported.
+                        How many of those members `status` covers. A trimmed, unknown or unreported
+                        status is left out.
                       format: uint32
                       minimum: 0.0
                       type: integer
@@ -1116,7 +1119,9 @@ spec:
                       nullable: true
                       type: string
                     status:
-                      description: The statuses of the covered members as one, if the kind has a rule for that.
+                      description: >-
+                        The combined status of the covered members, if the kind has a rule for
+                        combining statuses.
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     trimmed:
@@ -1150,7 +1155,7 @@ spec:
                 properties:
                   applied:
                     default: 0
-                    description: Those that have applied the current spec.
+                    description: The members that have applied the current spec.
                     format: uint32
                     minimum: 0.0
                     type: integer
@@ -1162,25 +1167,27 @@ spec:
                     type: integer
                   failed:
                     default: 0
-                    description: Those that cannot be given the current spec, or on which it has failed.
+                    description: >-
+                      The members that cannot be given the current spec, or on which that spec has
+                      failed.
                     format: uint32
                     minimum: 0.0
                     type: integer
                   ready:
                     default: 0
-                    description: Those that are Ready with the current spec.
+                    description: The members that are Ready with the current spec.
                     format: uint32
                     minimum: 0.0
                     type: integer
                   suspended:
                     default: 0
-                    description: Those that have confirmed a suspension.
+                    description: The members that have confirmed a suspension.
                     format: uint32
                     minimum: 0.0
                     type: integer
                   updated:
                     default: 0
-                    description: Those whose Work has the current spec.
+                    description: The members whose Work has the current spec.
                     format: uint32
                     minimum: 0.0
                     type: integer
@@ -1334,7 +1341,9 @@ spec:
             properties:
               clusters:
                 default: []
-                description: The selected members, by name. Past 500, synced ones are left out first.
+                description: >-
+                  The selected members, by name. At most 500 are listed, and synced members are
+                  left out first.
                 items:
                   description: One member that a registry selects.
                   properties:
@@ -1345,7 +1354,7 @@ spec:
                       description: The name of the MemberCluster.
                       type: string
                     state:
-                      description: "The worst state among its registered kinds: Synced, NotServed, Syncing or Stale."
+                      description: "The worst state among the member's registered kinds: Synced, NotServed, Syncing or Stale."
                       enum:
                       - Synced
                       - NotServed
@@ -1359,7 +1368,7 @@ spec:
                 type: array
               conditions:
                 default: []
-                description: "`Ready` says whether all that is registered is served and current, and if not, why."
+                description: "`Ready` says whether everything that is registered is served and current, and if not, why."
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -1427,7 +1436,7 @@ spec:
                     type: integer
                   synced:
                     default: 0
-                    description: How many of them are synced.
+                    description: How many of the selected members are synced.
                     format: int32
                     type: integer
                 type: object
