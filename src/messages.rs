@@ -1,5 +1,13 @@
 //! Pieces of messages, for terminals, logs and conditions alike.
 
+use fleetcast_actors::internal::clip_to;
+pub use fleetcast_actors::internal::{error_chain, error_chain as causes};
+
+/// `text` clipped to `max_bytes`, with a space in place of each control character.
+pub fn one_line(text: &str, max_bytes: usize) -> String {
+    clip_to(text.replace(char::is_control, " "), max_bytes)
+}
+
 /// The first few of `names`, and how many more there are.
 pub fn some_of(names: &[String]) -> String {
     match names.split_at_checked(4) {
@@ -9,58 +17,32 @@ pub fn some_of(names: &[String]) -> String {
     }
 }
 
-/// An error and its causes, each said once.
-pub fn causes(error: &(dyn std::error::Error + 'static)) -> String {
-    let mut parts: Vec<String> = Vec::new();
-    for cause in std::iter::successors(Some(error), |error| error.source()) {
-        match cause.downcast_ref().or_else(|| cause.downcast_ref::<Box<kube::Error>>().map(AsRef::as_ref)) {
-            // kube prints a refusal with a dump of the whole Status.
-            Some(kube::Error::Api(status)) => {
-                parts.push(status.message.trim().to_owned());
-                break;
-            }
-            Some(kube::Error::Service(_) | kube::Error::HyperError(_)) => continue,
-            _ => {}
-        }
-        let message = cause.to_string();
-        if !parts.last().is_some_and(|outer| outer.contains(&message)) {
-            parts.push(message);
-        }
-    }
-    parts.join(": ")
-}
-
-/// `text` on one line, with whatever a terminal would obey spelled out instead.
+/// `text` with control characters and bidirectional overrides escaped, so that it is safe to print on a terminal.
 pub fn safe(text: &str) -> String {
-    let mut shown = String::with_capacity(text.len());
+    let mut escaped = String::with_capacity(text.len());
     for character in text.chars() {
         let reorders_text = matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
         if character.is_control() || reorders_text {
-            shown.extend(character.escape_default());
+            escaped.extend(character.escape_default());
         } else {
-            shown.push(character);
+            escaped.push(character);
         }
     }
-    shown
+    escaped
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    #[derive(Debug, thiserror::Error)]
-    #[error("cannot list")]
-    struct Outer(#[source] kube::Error);
-
     #[test]
-    fn a_terminal_is_given_nothing_to_obey() {
+    fn control_characters_and_bidirectional_overrides_are_escaped() {
         assert_eq!(safe("é\u{1b}[2J\r\n\u{9b}\u{202e}"), r"é\u{1b}[2J\r\n\u{9b}\u{202e}");
     }
 
     #[test]
-    fn a_refusal_is_quoted_in_the_servers_words_alone() {
-        let refusal = kube::core::Status::failure("works is forbidden", "Forbidden");
-        let error = Outer(kube::Error::Api(refusal.boxed()));
-        assert_eq!(causes(&error), "cannot list: works is forbidden");
+    fn one_line_has_no_control_characters_and_is_clipped() {
+        assert_eq!(one_line("a\n\u{1b}[0m", 20), "a  [0m");
+        assert_eq!(one_line(&"é".repeat(50), 20), "ééééé … éé");
     }
 }

@@ -1,23 +1,19 @@
 //! Parsers of what users type, so that no name reaches a URL unchecked.
 
+use fleetcast_actors::internal::{is_dns_label, is_dns_subdomain};
 use sha2::{Digest, Sha256};
 
 /// A name such as a namespace has.
 pub fn label(text: &str) -> Result<String, String> {
-    if text.len() <= 63 && is_dns_part(text) {
+    if is_dns_label(text) {
         return Ok(text.to_owned());
     }
     Err("use at most 63 lower-case letters, digits and '-', with a letter or digit at each end".to_owned())
 }
 
-fn is_dns_part(text: &str) -> bool {
-    let allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
-    !text.is_empty() && text.bytes().all(allowed) && !text.starts_with('-') && !text.ends_with('-')
-}
-
 /// A name such as most objects have.
 pub fn subdomain(text: &str) -> Result<String, String> {
-    if text.len() <= 253 && text.split('.').all(is_dns_part) {
+    if is_dns_subdomain(text) {
         return Ok(text.to_owned());
     }
     Err("use at most 253 lower-case letters, digits, '-' and '.', with a letter or digit at each end".to_owned())
@@ -35,7 +31,7 @@ pub fn path_segment(text: &str) -> Result<String, String> {
 /// The key of a label.
 pub fn label_key(text: &str) -> Result<String, String> {
     let (prefix, name) = text.split_once('/').map_or((None, text), |(prefix, name)| (Some(prefix), name));
-    if !name.is_empty() && label_value(name).is_ok() && prefix.is_none_or(|prefix| subdomain(prefix).is_ok()) {
+    if !name.is_empty() && label_value(name).is_ok() && prefix.is_none_or(is_dns_subdomain) {
         return Ok(text.to_owned());
     }
     Err(format!("{text:?} is not a label key, such as env or example.com/tier"))

@@ -22,6 +22,8 @@ mod fleet;
 mod hub;
 mod hub_api;
 mod informer;
+#[doc(hidden)]
+pub mod internal;
 mod object;
 mod rules;
 mod runtime;

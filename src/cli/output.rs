@@ -7,7 +7,7 @@ use console::style;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::messages::{causes, safe};
+use crate::messages::{error_chain, safe};
 
 /// Why a result was not printed.
 #[derive(Debug, thiserror::Error)]
@@ -109,7 +109,7 @@ pub fn shell_word(text: &str) -> String {
 
 /// Reports a failure, with its causes, on standard error.
 pub fn error(error: &(dyn std::error::Error + 'static)) {
-    let lines: Vec<String> = causes(error).lines().map(safe).collect();
+    let lines: Vec<String> = error_chain(error).lines().map(safe).collect();
     note(&format!("{} {}", style("error:").red().bold().for_stderr(), lines.join("\n")));
 }
 

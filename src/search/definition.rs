@@ -12,7 +12,7 @@ use serde::Deserialize;
 use super::cache::Cache;
 use super::kind::Kind;
 use super::table::{self, PrinterColumn};
-use crate::messages::causes;
+use crate::messages::error_chain;
 
 const LIFETIME: Duration = Duration::from_secs(10);
 const MEMBER_TIMEOUT: Duration = Duration::from_secs(3);
@@ -86,7 +86,7 @@ async fn ask(member: Member, client: kube::Client, resource: &str, version: &str
         Ok(Ok(crd)) => return Some(crd.definition(version)),
         // A built-in or aggregated kind.
         Ok(Err(kube::Error::Api(status))) if status.is_not_found() => return Some(Definition::default()),
-        Ok(Err(error)) => causes(&error),
+        Ok(Err(error)) => error_chain(&error),
         Err(_) => "the member did not answer".to_owned(),
     };
     tracing::warn!(namespace = member.namespace(), member = member.name(), resource, cause, "search cannot read a CRD");

@@ -17,6 +17,7 @@ use tokio_util::sync::CancellationToken;
 use super::access::{Access, Credentials, Right, User};
 use super::catalog::Catalog;
 use super::definition::{Definition, Definitions};
+use super::discovery;
 use super::index::Scope;
 use super::options::{Format, Options};
 use super::refusal::Refusal;
@@ -25,7 +26,7 @@ use super::route::{Document, Objects, Route, Target};
 use super::table::Table;
 use super::view::View;
 use super::watch::{Permit, watch};
-use super::{discovery, text};
+use crate::messages::one_line;
 
 const MAX_WARNING_BYTES: usize = 512;
 const VERSION_TIMEOUT: Duration = Duration::from_secs(10);
@@ -173,7 +174,8 @@ fn streamed(chunks: impl Stream<Item = serde_json::Result<Vec<u8>>> + Send + 'st
 
 /// A header that kubectl prints. The text may hold a caller's words.
 fn warning(text: &str) -> Option<HeaderValue> {
-    let text = text::one_line(text, MAX_WARNING_BYTES).replace(|c: char| !c.is_ascii(), "?");
+    let text = one_line(text, MAX_WARNING_BYTES).replace('…', "...");
+    let text = text.replace(|c: char| !c.is_ascii(), "?");
     HeaderValue::try_from(format!("299 - \"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""))).ok()
 }
 

@@ -20,7 +20,7 @@ mod render;
 mod route;
 mod server;
 mod table;
-mod text;
+
 mod tls;
 mod token;
 mod view;

@@ -44,7 +44,7 @@ pub async fn serve(listener: TcpListener, mut tls: Tls, endpoint: Arc<Endpoint>)
                     let served = connection(stream, tls.acceptor(), endpoint.clone());
                     connections.spawn(async move {
                         if let Err(error) = served.await {
-                            tracing::debug!(%peer, cause = crate::messages::causes(&error), "a search connection failed");
+                            tracing::debug!(%peer, cause = crate::messages::error_chain(&error), "a search connection failed");
                         }
                     });
                 }

@@ -13,7 +13,7 @@ use rustls::{DigitallySignedStruct, DistinguishedName, ServerConfig, SignatureSc
 use tokio::io::AsyncReadExt;
 use tokio_rustls::TlsAcceptor;
 
-use crate::messages::causes;
+use crate::messages::error_chain;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
@@ -69,7 +69,7 @@ impl Tls {
                 *self = renewed;
             }
             Err(error) => {
-                let cause = causes(&error);
+                let cause = error_chain(&error);
                 if self.failure.replace(cause.clone()).as_ref() != Some(&cause) {
                     tracing::warn!(cause, "search keeps its old serving certificate");
                 }

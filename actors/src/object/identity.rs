@@ -5,6 +5,7 @@ use std::{borrow::Borrow, fmt, sync::Arc};
 use sha2::{Digest, Sha256};
 
 use crate::api::ManifestStatus;
+pub(crate) use crate::api::names::{is_dns_label, is_dns_subdomain};
 
 /// A group and a kind, written as `Deployment.apps` or `ConfigMap`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -157,37 +158,9 @@ pub(crate) fn fingerprint(value: impl std::hash::Hash) -> u64 {
     BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
 }
 
-fn is_dns_part(text: &str) -> bool {
-    let inner = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
-    !text.is_empty() && text.bytes().all(inner) && !text.starts_with('-') && !text.ends_with('-')
-}
-
-pub(crate) fn is_dns_label(text: &str) -> bool {
-    text.len() <= 63 && is_dns_part(text)
-}
-
-/// As Kubernetes has it, which puts no limit on one part.
-pub(crate) fn is_dns_subdomain(text: &str) -> bool {
-    text.len() <= 253 && text.split('.').all(is_dns_part)
-}
-
 /// The first 128 bits of SHA-256, in hex.
 pub(crate) fn digest(text: &str) -> String {
     let mut hex = format!("{:x}", Sha256::digest(text));
     hex.truncate(32);
     hex
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_long_name_needs_no_dots_unless_it_is_a_label() {
-        for (length, label, subdomain) in [(0, false, false), (63, true, true), (64, false, true), (254, false, false)]
-        {
-            let name = "a".repeat(length);
-            assert_eq!((is_dns_label(&name), is_dns_subdomain(&name)), (label, subdomain), "{length}");
-        }
-    }
 }

@@ -2,15 +2,21 @@
 
 const MAX_MESSAGE_BYTES: usize = 1024;
 
-/// Shortens `text` to what a message may take. The end is kept too, as servers put the verdict after the value.
+/// Shortens `text` to the size limit of a message in a status.
 pub(crate) fn clip(text: String) -> String {
+    clip_to(text, MAX_MESSAGE_BYTES)
+}
+
+/// Shortens `text` to `max_bytes` by cutting out the middle. The end is kept because an API server puts the reason for
+/// an error after the invalid value.
+pub fn clip_to(text: String, max_bytes: usize) -> String {
     const GAP: &str = " … ";
-    if text.len() <= MAX_MESSAGE_BYTES {
+    if text.len() <= max_bytes {
         return text;
     }
-    let tail = text.ceil_char_boundary(text.len() - MAX_MESSAGE_BYTES / 4);
-    let head = text.floor_char_boundary(MAX_MESSAGE_BYTES * 3 / 4 - GAP.len());
-    [&text[..head], GAP, &text[tail..]].concat()
+    let head_end = text.floor_char_boundary((max_bytes * 3 / 4).saturating_sub(GAP.len()));
+    let tail_start = text.ceil_char_boundary(text.len() - max_bytes / 4);
+    [&text[..head_end], GAP, &text[tail_start..]].concat()
 }
 
 #[cfg(test)]

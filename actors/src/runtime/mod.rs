@@ -1,6 +1,7 @@
 //! What actix lacks: threads, supervision, back-off, wake-ups, the reconcile loop and the write fence.
 
 mod backoff;
+mod errors;
 mod metrics;
 mod pool;
 mod reconcile_loop;
@@ -10,6 +11,7 @@ mod trigger;
 mod write_fence;
 
 pub(crate) use backoff::{Backoff, Retry, jitter};
+pub use errors::error_chain;
 pub(crate) use metrics::{CacheSizes, Metrics, Role, Target, Traffic};
 pub(crate) use pool::{Pool, Thread};
 pub(crate) use reconcile_loop::{Activity, ReconcileLoop, ReconcilingActor};
@@ -17,10 +19,3 @@ pub(crate) use slots::{ReconcileSlot, ReconcileSlots};
 pub(crate) use supervisor::{Child, run_actor, supervise, supervise_task};
 pub(crate) use trigger::{Trigger, Wake, notifications};
 pub(crate) use write_fence::{Leadership, WriteFence, sleep_until_some};
-
-/// An error with all of its causes, on one line.
-pub(crate) fn error_chain(error: &(dyn std::error::Error + 'static)) -> String {
-    let links: Vec<String> =
-        std::iter::successors(Some(error), |error| error.source()).map(ToString::to_string).collect();
-    links.join(": ")
-}

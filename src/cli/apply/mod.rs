@@ -9,6 +9,7 @@ mod upload;
 use std::path::PathBuf;
 
 use fleetcast_actors::api::{ManifestsSource, MemberCluster, Work, WorkSet, WorkSetSpec, WorkSpec, WorkTemplate};
+use fleetcast_actors::internal::EncodedPayload;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::ResourceExt;
 use kube::api::ListParams;
@@ -138,7 +139,7 @@ impl ApplyArgs {
 
     /// A dry run cannot read the hub's key, and its output may be applied as it is.
     fn dry_run_names(&self, packed: &Packed) -> Result<Vec<String>, key::Error> {
-        let contents = packed.payloads.iter().map(|payload| &payload.json);
+        let contents = packed.payloads.iter().map(EncodedPayload::json);
         let key = match &self.payload_key {
             Some(file) => PayloadKey::from_file(file)?,
             None if packed.has_secrets => {

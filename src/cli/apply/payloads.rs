@@ -1,13 +1,7 @@
 //! The Secrets that carry what does not belong inside a Work.
 
-use std::io::Write;
-
-use flate2::Compression;
-use flate2::write::GzEncoder;
-use fleetcast_actors::api::{MANIFESTS_SECRET_KEY, MANIFESTS_SECRET_TYPE, MAX_UNPACKED_BYTES, PAYLOAD_LABEL};
-use k8s_openapi::ByteString;
-use k8s_openapi::api::core::v1::Secret;
-use kube::api::ObjectMeta;
+use fleetcast_actors::api::MAX_UNPACKED_BYTES;
+use fleetcast_actors::internal::EncodedPayload;
 use serde_json::Value;
 
 use crate::cli::files::{Manifest, Origin};
@@ -30,40 +24,17 @@ pub enum Error {
 /// A bundle, divided between the Work and Secrets.
 pub struct Packed {
     pub inline: Vec<Value>,
-    pub payloads: Vec<Payload>,
+    pub payloads: Vec<EncodedPayload>,
     /// Whether the bundle lists a Secret.
     pub has_secrets: bool,
-}
-
-/// The manifests that go into one Secret on the hub.
-pub struct Payload {
-    /// What its name is made from. The compressed bytes can differ between releases.
-    pub json: Vec<u8>,
-    gzip: Vec<u8>,
-}
-
-impl Payload {
-    pub fn secret(&self, name: &str) -> Secret {
-        Secret {
-            metadata: ObjectMeta {
-                name: Some(name.to_owned()),
-                labels: Some([(PAYLOAD_LABEL.to_owned(), "true".to_owned())].into()),
-                ..ObjectMeta::default()
-            },
-            type_: Some(MANIFESTS_SECRET_TYPE.to_owned()),
-            immutable: Some(true),
-            data: Some([(MANIFESTS_SECRET_KEY.to_owned(), ByteString(self.gzip.clone()))].into()),
-            ..Secret::default()
-        }
-    }
 }
 
 /// Moves Secrets out of the bundle, and all else too if it is large. The same input gives the same result.
 pub fn pack(manifests: Vec<Manifest>) -> Result<Packed, Error> {
     let (private, public): (Vec<_>, Vec<_>) =
         manifests.into_iter().partition(|manifest| manifest.group().is_empty() && manifest.kind() == "Secret");
-    let public_bytes = encode(&public)?.len();
-    if public_bytes + encode(&private)?.len() > MAX_UNPACKED_BYTES {
+    let public_bytes = json_bytes(&public)?;
+    if public_bytes + json_bytes(&private)? > MAX_UNPACKED_BYTES {
         return Err(Error::BundleTooLarge);
     }
     let mut packed = Packed { inline: Vec::new(), payloads: Vec::new(), has_secrets: !private.is_empty() };
@@ -78,18 +49,20 @@ pub fn pack(manifests: Vec<Manifest>) -> Result<Packed, Error> {
     Ok(packed)
 }
 
-fn encode(manifests: &[Manifest]) -> Result<Vec<u8>, Error> {
-    let values: Vec<&Value> = manifests.iter().map(|manifest| &manifest.value).collect();
-    serde_json::to_vec(&values).map_err(|error| Error::Pack(error.into()))
+fn values(manifests: &[Manifest]) -> Vec<&Value> {
+    manifests.iter().map(|manifest| &manifest.value).collect()
+}
+
+fn json_bytes(manifests: &[Manifest]) -> Result<usize, Error> {
+    let json = serde_json::to_vec(&values(manifests)).map_err(|error| Error::Pack(error.into()))?;
+    Ok(json.len())
 }
 
 /// Halves `manifests` until each part fits a Secret.
-fn split(manifests: &[Manifest], payloads: &mut Vec<Payload>) -> Result<(), Error> {
-    let json = encode(manifests)?;
-    let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
-    let gzip = encoder.write_all(&json).and_then(|()| encoder.finish()).map_err(Error::Pack)?;
+fn split(manifests: &[Manifest], payloads: &mut Vec<EncodedPayload>) -> Result<(), Error> {
+    let payload = EncodedPayload::new(&values(manifests)).map_err(Error::Pack)?;
     match manifests {
-        _ if gzip.len() <= MAX_SECRET_BYTES => payloads.push(Payload { json, gzip }),
+        _ if payload.compressed_bytes() <= MAX_SECRET_BYTES => payloads.push(payload),
         [only] => return Err(Error::ObjectTooLarge { origin: only.origin.clone(), object: only.title() }),
         _ => {
             let (front, back) = manifests.split_at(manifests.len() / 2);
@@ -103,6 +76,7 @@ fn split(manifests: &[Manifest], payloads: &mut Vec<Payload>) -> Result<(), Erro
 #[cfg(test)]
 mod tests {
     use flate2::read::GzDecoder;
+    use fleetcast_actors::api::MANIFESTS_SECRET_KEY;
     use serde_json::json;
 
     use super::*;
@@ -117,7 +91,7 @@ mod tests {
         std::iter::repeat_with(|| random.alphanumeric()).take(bytes).collect()
     }
 
-    fn names_in(payload: &Payload) -> Vec<String> {
+    fn names_in(payload: &EncodedPayload) -> Vec<String> {
         let secret = payload.secret("web");
         let gzip = &secret.data.as_ref().unwrap()[MANIFESTS_SECRET_KEY].0;
         assert!(gzip.len() <= MAX_SECRET_BYTES);
@@ -132,7 +106,7 @@ mod tests {
         assert_eq!(packed.inline, [manifest("ConfigMap", "b", "").value]);
         assert_eq!(packed.payloads.iter().map(names_in).collect::<Vec<_>>(), [["a"]]);
         assert_eq!(packed.payloads[0].secret("web"), pack("one").payloads[0].secret("web"));
-        assert_ne!(packed.payloads[0].json, pack("two").payloads[0].json);
+        assert_ne!(packed.payloads[0].json(), pack("two").payloads[0].json());
     }
 
     #[test]

@@ -4,24 +4,25 @@
 //! case `apply` creates a payload under a new name.
 
 use fleetcast_actors::api::annotations::COLLECT;
+use fleetcast_actors::internal::EncodedPayload;
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 
 use super::key::{Error, PayloadKey};
-use super::payloads::Payload;
+
 use crate::cli::server::{self, Objects, Server};
 
 /// The payloads of one run of `apply`, across its attempts to write the Work.
 pub struct Upload<'a> {
     secrets: Objects<Secret>,
     bundle: &'a str,
-    payloads: &'a [Payload],
+    payloads: &'a [EncodedPayload],
     /// The new names that this run has stored payloads under.
     created: Vec<String>,
 }
 
 impl<'a> Upload<'a> {
-    pub fn new(hub: &Server, bundle: &'a str, payloads: &'a [Payload]) -> Self {
+    pub fn new(hub: &Server, bundle: &'a str, payloads: &'a [EncodedPayload]) -> Self {
         Self { secrets: hub.objects(), bundle, payloads, created: Vec::new() }
     }
 
@@ -34,10 +35,10 @@ impl<'a> Upload<'a> {
         let mut names = Vec::new();
         for payload in self.payloads {
             let mut known = in_use.iter().chain(&self.created);
-            let name = match known.find(|name| key.is_name_of(name, self.bundle, &payload.json)) {
+            let name = match known.find(|name| key.is_name_of(name, self.bundle, payload.json())) {
                 Some(name) => name.clone(),
                 None => {
-                    let name = key.unique_name(self.bundle, &payload.json)?;
+                    let name = key.unique_name(self.bundle, payload.json())?;
                     self.created.push(name.clone());
                     name
                 }

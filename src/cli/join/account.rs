@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
+use fleetcast_actors::internal::clip_to;
 use k8s_openapi::api::core::v1::{Namespace, Secret, ServiceAccount};
 use kube::ResourceExt;
 use serde_json::{Value, json};
@@ -30,7 +31,7 @@ const NAMESPACES: &str = "fleetcast.io/namespaces";
 /// The annotations that `join` puts on the ServiceAccount. Release 0.1.0 wrote none.
 const ANNOTATIONS: [&str; 5] = [HUB, HUB_NAMESPACE, MEMBER, ROLE, NAMESPACES];
 /// An annotation can have 256 KiB, and these are printed.
-const MAX_SHOWN_CHARS: usize = 253;
+const MAX_SHOWN_BYTES: usize = 253;
 
 pub struct Account<'a> {
     /// The member, as the user who runs the command.
@@ -84,7 +85,7 @@ impl Stored {
     }
 
     pub fn holder(&self) -> Option<Holder> {
-        let read = |key| Some(self.annotation(key)?.chars().take(MAX_SHOWN_CHARS).collect());
+        let read = |key| Some(clip_to(self.annotation(key)?.to_owned(), MAX_SHOWN_BYTES));
         Some(Holder { hub: read(HUB)?, namespace: read(HUB_NAMESPACE)?, member: read(MEMBER)? })
     }
 

@@ -9,7 +9,7 @@ use super::account::{self, Account, Holder, NAMESPACE, Stored};
 use super::{ACCOUNT, Error, marked};
 use crate::cli::output;
 use crate::cli::server::{self, Server};
-use crate::messages::{causes, some_of};
+use crate::messages::{error_chain, some_of};
 use crate::names;
 
 /// Warns of each account on the member that is not `own`, and that no other MemberCluster of this hub uses.
@@ -55,7 +55,9 @@ pub async fn revoke(hub: Option<&Server>, account: &Account<'_>) -> Result<(), E
             }
             Ok(Usage::Hidden { namespace }) => return Err(Error::AccountMayBeInUse { account, namespace }),
             Ok(Usage::Unused) => {}
-            Err(error) => output::hint(&format!("cannot tell whether this hub uses the account: {}", causes(&error))),
+            Err(error) => {
+                output::hint(&format!("cannot tell whether this hub uses the account: {}", error_chain(&error)))
+            }
         }
     }
     account.revoke().await?;

@@ -17,7 +17,7 @@ use crate::cli::server::Server;
 use crate::cli::wait::{self, WaitArgs};
 use crate::cli::{Outcome, output};
 use crate::connection::ConnectionArgs;
-use crate::messages::causes;
+use crate::messages::error_chain;
 use crate::names;
 
 #[derive(clap::Args)]
@@ -65,7 +65,7 @@ pub async fn join(args: JoinArgs) -> Outcome {
     warn_of_weak_limit(&rights);
     let revoke_command = |account: &str| args.member.revoke_command(&args.connection.cluster, account);
     if let Err(error) = other_accounts::report(&hub, &member, &account, revoke_command).await {
-        output::warn(&format!("cannot tell whether other hubs have accounts on the member: {}", causes(&error)));
+        output::warn(&format!("cannot tell whether other hubs have accounts on the member: {}", error_chain(&error)));
     }
     output::report(&format!("membercluster/{} joined ({url})", registered.name_any()));
     Ok(args.wait.until_member(&hub, &registered, wait::joined).await?)
@@ -171,7 +171,7 @@ impl Request {
             Ok(_) => return Err(Error::OtherCluster { name: self.name.clone(), url: (*url).to_owned() }),
             // The address may be one that only the hub can reach.
             Err(Error::Server(error)) if error.code().is_none() && *url != account.member.url => {
-                output::warn(&format!("--server does not work from here: {}", causes(&error)));
+                output::warn(&format!("--server does not work from here: {}", error_chain(&error)));
                 output::hint("--wait, or `fleetcast status`, shows whether it works from the hub");
             }
             Err(error) => return Err(Error::Check(error.into())),
@@ -213,13 +213,13 @@ impl Request {
         if now.is_ok()
             && let Err(error) = restore_secret(hub, name, secret_before).await
         {
-            output::warn(&format!("cannot restore the hub's Secret {name}: {}", causes(&error)));
+            output::warn(&format!("cannot restore the hub's Secret {name}: {}", error_chain(&error)));
         }
         if let Err(error) = plan.account.restore(before).await {
             output::warn(&format!(
                 "{NAMESPACE}/{name} may be left on the member with {}; join again with --role and --namespaces: {}",
                 plan.rights,
-                causes(&error)
+                error_chain(&error)
             ));
         }
     }

@@ -11,7 +11,7 @@ use super::works_of;
 use crate::cli::delivery::owner_title;
 use crate::cli::output;
 use crate::cli::server::Server;
-use crate::messages::{causes, some_of};
+use crate::messages::{error_chain, some_of};
 use crate::names;
 
 /// Tells which objects on a member a role reaches within a scope.
@@ -52,7 +52,10 @@ pub async fn warn(hub: &Server, name: &str, mut coverage: Coverage<'_>) {
     let works = match works_of(hub, name).await {
         Ok(works) => works,
         Err(error) => {
-            output::warn(&format!("cannot tell whether the new rights cover what was delivered: {}", causes(&error)));
+            output::warn(&format!(
+                "cannot tell whether the new rights cover what was delivered: {}",
+                error_chain(&error)
+            ));
             return;
         }
     };

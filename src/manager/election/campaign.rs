@@ -14,7 +14,7 @@ use super::{
     Office,
     ballot::{LEASE_NAME, Sighting, Verdict, holder},
 };
-use crate::messages::causes;
+use crate::messages::error_chain;
 
 /// A Lease that cannot be released by then is left to expire.
 const RELEASE_PATIENCE: Duration = Duration::from_secs(5);
@@ -57,7 +57,7 @@ impl Campaign {
             let namespace = &self.namespace;
             match timeout(RELEASE_PATIENCE, self.release()).await {
                 Ok(Ok(())) => tracing::info!(namespace, "released the Lease"),
-                Ok(Err(error)) => tracing::warn!(namespace, error = causes(&error), "cannot release the Lease"),
+                Ok(Err(error)) => tracing::warn!(namespace, error = error_chain(&error), "cannot release the Lease"),
                 Err(_) => tracing::warn!(namespace, error = "the hub does not answer", "cannot release the Lease"),
             }
         }
@@ -75,7 +75,7 @@ impl Campaign {
                 Ok(Ok(standing)) => standing,
                 Ok(Err(kube::Error::Api(status))) if status.code == 409 => Standing::Outrun,
                 Ok(Err(kube::Error::Api(status))) if is_closed(&status) => Standing::Closed,
-                Ok(Err(error)) => Standing::Failed(causes(&error)),
+                Ok(Err(error)) => Standing::Failed(error_chain(&error)),
                 Err(_) => Standing::Failed("the hub does not answer".to_owned()),
             };
             match standing {

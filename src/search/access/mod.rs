@@ -24,7 +24,7 @@ use tokio::sync::Semaphore;
 use self::certificate::Authority;
 use super::cache::Cache;
 use super::refusal::Refusal;
-use crate::messages::causes;
+use crate::messages::error_chain;
 
 /// How long an answer from the hub is used, and how often a watch asks again.
 pub const ANSWER_LIFETIME: Duration = Duration::from_secs(5);
@@ -119,7 +119,7 @@ impl Access {
         let by_certificate = match &*credentials.chain {
             [] => Err(unauthorized("send a bearer token or a client certificate that the hub accepts")),
             [leaf, intermediates @ ..] => self.authority().await.and_then(|authority| {
-                authority.identify(leaf, intermediates).map_err(|error| unauthorized(&causes(&error)))
+                authority.identify(leaf, intermediates).map_err(|error| unauthorized(&error_chain(&error)))
             }),
         };
         match (by_certificate, &credentials.token) {
@@ -238,7 +238,7 @@ impl Access {
         let (cause, told) = match tokio::time::timeout(HUB_TIMEOUT, queued).await {
             Ok(Ok(answer)) => return Ok(answer),
             Ok(Err(kube::Error::Api(status))) if status.is_forbidden() => (status.message, needed),
-            Ok(Err(error)) => (causes(&error), "the request to the hub failed"),
+            Ok(Err(error)) => (error_chain(&error), "the request to the hub failed"),
             Err(elapsed) => (elapsed.to_string(), "the hub did not answer"),
         };
         let message = format!("search cannot check access: {told}");

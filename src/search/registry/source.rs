@@ -12,7 +12,7 @@ use kube::{Api, Client};
 use serde::Deserialize;
 
 use super::plan::Registry;
-use crate::messages::causes;
+use crate::messages::error_chain;
 
 const LIST_TIMEOUT: Duration = Duration::from_secs(30);
 /// Short, since a watch that has gone silent is noticed only when this is up.
@@ -67,7 +67,7 @@ impl Source {
             let limit = if self.listing.is_some() { LIST_TIMEOUT } else { Duration::MAX };
             let event = match tokio::time::timeout(limit, self.events.next()).await {
                 Ok(Some(Ok(event))) => event,
-                Ok(Some(Err(error))) => return self.fail(&causes(&error)),
+                Ok(Some(Err(error))) => return self.fail(&error_chain(&error)),
                 Ok(None) | Err(_) => return self.fail("the hub did not answer"),
             };
             match event {

@@ -6,8 +6,7 @@ use fleetcast_actors::api::{RegistryCluster, RegistryState, ResourceRegistryStat
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 
 use super::plan::{Registry, Rules};
-use crate::messages::some_of;
-use crate::search::text::one_line;
+use crate::messages::{one_line, some_of};
 
 const MAX_LISTED: usize = 500;
 const MAX_MESSAGE_BYTES: usize = 300;

@@ -12,7 +12,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::source::Name;
-use crate::messages::causes;
+use crate::messages::error_chain;
 
 const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
 const PAUSE: Duration = Duration::from_millis(500);
@@ -72,7 +72,7 @@ async fn send(hub: &Client, Write { name: (namespace, name), resource_version, s
     match timeout(WRITE_TIMEOUT, api.patch_status(name, &params, &patch)).await {
         Ok(Ok(_)) => Ok(()),
         Ok(Err(kube::Error::Api(status))) if status.is_conflict() || status.is_not_found() => Ok(()),
-        Ok(Err(error)) => Err(causes(&error)),
+        Ok(Err(error)) => Err(error_chain(&error)),
         Err(elapsed) => Err(elapsed.to_string()),
     }
 }

@@ -1,0 +1,10 @@
+//! What the `fleetcast` binary shares with the library. This is not public API, and any release may change it.
+
+pub use crate::{
+    api::{
+        names::{is_dns_label, is_dns_subdomain},
+        payload::EncodedPayload,
+    },
+    object::text::clip_to,
+    runtime::error_chain,
+};
