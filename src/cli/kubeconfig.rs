@@ -101,9 +101,10 @@ fn endpoint(text: &str) -> Result<String, String> {
 
 /// Only the certificates in a file, since a bundle may hold its private key too.
 fn certificates(path: &Path) -> Result<String, Error> {
-    let text = fs::read(path).map_err(|error| Error::Read(path.into(), error))?;
+    let bytes = fs::read(path).map_err(|error| Error::Read(path.into(), error))?;
+    let (text, _, _) = encoding_rs::UTF_8.decode(&bytes);
     let mut pem = String::new();
-    for certificate in CertificateDer::pem_slice_iter(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text)) {
+    for certificate in CertificateDer::pem_slice_iter(text.as_bytes()) {
         let certificate = certificate.map_err(|_| Error::NoCertificate(path.into()))?;
         pem += &output::pem(&certificate);
     }

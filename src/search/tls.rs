@@ -43,7 +43,8 @@ pub struct Tls {
 impl Tls {
     pub async fn load(certificate: &Path, key: &Path) -> Result<Self, Error> {
         let chain = read_chain(certificate).await?;
-        let private = PrivateKeyDer::from_pem_slice(&read(key).await?).map_err(|_| Error::NoKey(key.into()))?;
+        let private =
+            PrivateKeyDer::from_pem_slice(read(key).await?.as_bytes()).map_err(|_| Error::NoKey(key.into()))?;
         let builder = ServerConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()
             .map_err(Error::Pair)?;
@@ -84,15 +85,16 @@ pub fn provider() -> Arc<CryptoProvider> {
 }
 
 async fn read_chain(path: &Path) -> Result<Vec<CertificateDer<'static>>, Error> {
-    let chain: Result<Vec<_>, pem::Error> = CertificateDer::pem_slice_iter(&read(path).await?).collect();
+    let chain: Result<Vec<_>, pem::Error> = CertificateDer::pem_slice_iter(read(path).await?.as_bytes()).collect();
     chain.ok().filter(|chain| !chain.is_empty()).ok_or_else(|| Error::NoCertificate(path.into()))
 }
 
-async fn read(path: &Path) -> Result<Vec<u8>, Error> {
+async fn read(path: &Path) -> Result<String, Error> {
     let mut bytes = Vec::new();
     let read = async { tokio::fs::File::open(path).await?.take(MAX_FILE_BYTES).read_to_end(&mut bytes).await };
     read.await.map_err(|error| Error::Read(path.into(), error))?;
-    Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).to_vec())
+    let (text, _, _) = encoding_rs::UTF_8.decode(&bytes);
+    Ok(text.into_owned())
 }
 
 /// Checks only that a client holds the key of the certificate it sends. Whether the hub trusts that certificate is

@@ -1,10 +1,15 @@
-//! A kubeconfig from a Secret is a tenant's input. Unchecked, it could run a program on the hub or send out its files.
+//! Checks a kubeconfig from a Secret, which is a tenant's input. An unchecked kubeconfig could run a program in the
+//! manager, or send out the manager's files.
 
 use futures::FutureExt;
 use kube::config::{AuthInfo, Cluster, Context, KubeConfigOptions, Kubeconfig};
 use serde_json::Value;
 
+use crate::object::text::clip_to;
+
 const MAX_BYTES: usize = 256 << 10;
+/// The most of a forbidden field's name that an error shows.
+const MAX_FIELD_NAME_BYTES: usize = 40;
 const CLUSTER_FIELDS: [&str; 5] =
     ["server", "certificate-authority-data", "tls-server-name", "disable-compression", "extensions"];
 const USER_FIELDS: [&str; 4] = ["token", "client-certificate-data", "client-key-data", "extensions"];
@@ -22,6 +27,8 @@ pub(crate) struct Allowances {
 pub(crate) enum KubeconfigError {
     #[error("it is larger than the limit of {} KiB", MAX_BYTES >> 10)]
     TooLarge,
+    #[error("it is not UTF-8, or UTF-16 with a byte order mark; save it as UTF-8")]
+    Encoding,
     #[error("it is not a kubeconfig in YAML or JSON; check that it was not base64-encoded twice")]
     Syntax,
     #[error("it has no usable current-context; export it with `kubectl config view --minify --flatten`")]
@@ -42,16 +49,21 @@ pub(crate) fn read_kubeconfig(file: &[u8], allowed: Allowances) -> Result<kube::
     if file.len() > MAX_BYTES {
         return Err(KubeconfigError::TooLarge);
     }
-    let mut kubeconfig = Kubeconfig::from_yaml(&decode_text(file)?).map_err(|_| KubeconfigError::Syntax)?;
+    // PowerShell's `>` saves UTF-16, and Notepad adds a byte order mark to UTF-8. The mark selects the encoding.
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(file);
+    if is_malformed || text.contains('\0') {
+        return Err(KubeconfigError::Encoding);
+    }
+    let mut kubeconfig = Kubeconfig::from_yaml(&text).map_err(|_| KubeconfigError::Syntax)?;
     let current = kubeconfig.current_context.take().filter(|name| !name.is_empty());
-    let only = kubeconfig.contexts.len() == 1;
-    kubeconfig.contexts.retain(|context| current.as_ref().map_or(only, |current| context.name == *current));
+    let has_one_context = kubeconfig.contexts.len() == 1;
+    kubeconfig.contexts.retain(|context| current.as_ref().map_or(has_one_context, |current| context.name == *current));
     kubeconfig.contexts.truncate(1);
     let named = kubeconfig.contexts.first().ok_or(KubeconfigError::NoContext)?;
     let Context { cluster, user, .. } = named.context.clone().ok_or(KubeconfigError::NoContext)?;
     kubeconfig.current_context = Some(named.name.clone());
 
-    // Only what was checked is left for kube to load.
+    // Remove the other clusters and users, so that kube loads only entries that are checked below.
     kubeconfig.clusters.retain(|named| named.name == cluster);
     kubeconfig.auth_infos.retain(|named| Some(&named.name) == user.as_ref());
     if kubeconfig.clusters.is_empty() {
@@ -63,22 +75,9 @@ pub(crate) fn read_kubeconfig(file: &[u8], allowed: Allowances) -> Result<kube::
     for user in kubeconfig.auth_infos.iter_mut().filter_map(|named| named.auth_info.as_mut()) {
         check_user(user, allowed)?;
     }
-    // It is async in name only: with inline data there is nothing to wait for.
+    // With inline data, this future is ready at its first poll.
     let config = kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).now_or_never();
     config.and_then(Result::ok).ok_or(KubeconfigError::Contents)
-}
-
-/// PowerShell's `>` saves UTF-16, and Notepad adds a byte order mark.
-fn decode_text(file: &[u8]) -> Result<String, KubeconfigError> {
-    let utf16 = |units: &[u8], decode: fn([u8; 2]) -> u16| {
-        String::from_utf16(&units.as_chunks().0.iter().copied().map(decode).collect::<Vec<_>>()).ok()
-    };
-    match file {
-        [0xFF, 0xFE, units @ ..] => utf16(units, u16::from_le_bytes),
-        [0xFE, 0xFF, units @ ..] => utf16(units, u16::from_be_bytes),
-        [0xEF, 0xBB, 0xBF, text @ ..] | text => String::from_utf8(text.to_vec()).ok(),
-    }
-    .ok_or(KubeconfigError::Syntax)
 }
 
 fn check_cluster(cluster: &Cluster, allowed: Allowances) -> Result<(), KubeconfigError> {
@@ -87,11 +86,11 @@ fn check_cluster(cluster: &Cluster, allowed: Allowances) -> Result<(), Kubeconfi
     if server.scheme_str() != Some("https") || server.authority().is_none_or(|host| host.as_str().contains('@')) {
         return Err(KubeconfigError::Server);
     }
-    let optional = [
-        ("proxy-url", "--allow-proxy", allowed.proxy),
-        ("insecure-skip-tls-verify", "--allow-insecure-tls", allowed.insecure),
+    let opt_in = [
+        OptInField { name: "proxy-url", flag: "--allow-proxy", is_allowed: allowed.proxy },
+        OptInField { name: "insecure-skip-tls-verify", flag: "--allow-insecure-tls", is_allowed: allowed.insecure },
     ];
-    check_fields(serde_json::to_value(cluster), &CLUSTER_FIELDS, &optional)
+    check_fields(serde_json::to_value(cluster), &CLUSTER_FIELDS, &opt_in)
 }
 
 fn check_user(user: &mut AuthInfo, allowed: Allowances) -> Result<(), KubeconfigError> {
@@ -100,22 +99,32 @@ fn check_user(user: &mut AuthInfo, allowed: Allowances) -> Result<(), Kubeconfig
     if let Some(token) = fields.as_ref().ok().and_then(|fields| fields["token"].as_str()) {
         user.token = Some(token.trim().into());
     }
-    check_fields(fields, &USER_FIELDS, &[("exec", "--allow-exec-plugins", allowed.exec)])
+    let exec = OptInField { name: "exec", flag: "--allow-exec-plugins", is_allowed: allowed.exec };
+    check_fields(fields, &USER_FIELDS, &[exec])
+}
+
+/// A field that is allowed only if the manager runs with `flag`.
+struct OptInField {
+    name: &'static str,
+    flag: &'static str,
+    is_allowed: bool,
 }
 
 fn check_fields(
     fields: serde_json::Result<Value>,
-    always: &[&str],
-    optional: &[(&'static str, &'static str, bool)],
+    always_allowed: &[&str],
+    opt_in: &[OptInField],
 ) -> Result<(), KubeconfigError> {
     let fields = fields.map_err(|_| KubeconfigError::Syntax)?;
     for (name, value) in fields.as_object().into_iter().flatten() {
-        let unset = value.is_null() || *value == false || value.as_object().is_some_and(serde_json::Map::is_empty);
-        match optional.iter().find(|(field, ..)| field == name) {
-            _ if unset || always.contains(&name.as_str()) => {}
-            Some((_, _, true)) => {}
-            Some(&(field, flag, false)) => return Err(KubeconfigError::NeedsFlag { field, flag }),
-            None => return Err(KubeconfigError::Forbidden(name.chars().take(40).collect())),
+        let is_unset = value.is_null() || *value == false || value.as_object().is_some_and(serde_json::Map::is_empty);
+        if is_unset || always_allowed.contains(&name.as_str()) {
+            continue;
+        }
+        match opt_in.iter().find(|field| field.name == name) {
+            Some(field) if field.is_allowed => {}
+            Some(field) => return Err(KubeconfigError::NeedsFlag { field: field.name, flag: field.flag }),
+            None => return Err(KubeconfigError::Forbidden(clip_to(name.clone(), MAX_FIELD_NAME_BYTES))),
         }
     }
     Ok(())
@@ -163,6 +172,16 @@ mod tests {
         for server in ["http://127.0.0.1:1", "https://me:secret@127.0.0.1:1", "nonsense url"] {
             let file = file(&format!("server: '{server}'"), "token: t");
             assert_eq!(read_kubeconfig(file.as_bytes(), Allowances::default()).err(), Some(KubeconfigError::Server));
+        }
+    }
+
+    #[test]
+    fn another_encoding_is_named_as_the_cause() {
+        let text = file(SERVER, "token: t");
+        let utf16_without_mark: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let latin1 = [b"# \xe9\n", text.as_bytes()].concat();
+        for bytes in [utf16_without_mark, latin1] {
+            assert_eq!(read_kubeconfig(&bytes, Allowances::default()).err(), Some(KubeconfigError::Encoding));
         }
     }
 

@@ -15,18 +15,18 @@ pub struct Origin {
 }
 
 impl Origin {
-    /// The line that is `lines` below this one.
+    /// The origin that is `lines` further down in the same file.
     pub fn below(&self, lines: usize) -> Self {
         Self { file: self.file.clone(), line: self.line + lines }
     }
 
-    /// The line of byte `offset` in `text`, which starts here.
+    /// The line of byte `offset` in `text`, where `text` starts at `self`.
     pub fn within(&self, text: &str, offset: usize) -> Self {
         self.below(text.bytes().take(offset).filter(|byte| *byte == b'\n').count())
     }
 
-    pub fn error(&self, fault: Fault) -> Error {
-        Error::At { origin: self.clone(), fault }
+    pub fn error(&self, cause: LineError) -> Error {
+        Error::At { origin: self.clone(), cause }
     }
 }
 
@@ -55,19 +55,29 @@ pub enum Error {
     TooLarge(String),
     #[error("the input has no objects to apply; to remove a bundle, use `fleetcast delete`")]
     NoObjects,
-    #[error("{origin}: {fault}")]
-    At { origin: Origin, fault: Fault },
+    #[error("{origin}: {cause}")]
+    At { origin: Origin, cause: LineError },
 }
 
-/// What is wrong at a line. None of these quotes a value, which could be a secret.
+/// What is wrong at a line. No message quotes a value, because a value could be a secret.
 #[derive(Debug, thiserror::Error)]
-pub enum Fault {
+pub enum LineError {
     #[error("this is not UTF-8 or UTF-16 text; save the file as UTF-8")]
     Encoding,
+    #[error("this line has a zero byte, as UTF-16 without a byte order mark does; save the file as UTF-8")]
+    ZeroByte,
     #[error("YAML cannot hold the character U+{0:04X} as it is; remove it, or write \\u{0:04X} in double quotes")]
     Character(u32),
     #[error("invalid YAML: {0}")]
     Yaml(String),
+    #[error("a comment touches the value before it; put a space before the #")]
+    CommentWithoutSpace,
+    #[error("a lone - inside [ ] or {{ }} needs quotes; write \"-\"")]
+    BareDash,
+    #[error(
+        "the double-quoted text that starts here has an unknown escape; write \\' as ', and a literal backslash as \\\\"
+    )]
+    UnknownEscape,
     #[error("invalid JSON: {0}")]
     Json(String),
     #[error("this looks like a template; render it first, as with `helm template`")]

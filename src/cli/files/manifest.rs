@@ -4,13 +4,14 @@ use std::collections::HashSet;
 
 use serde_json::Value;
 
-use super::error::{Error, Fault, Origin};
+use super::error::{Error, LineError, Origin};
 use super::text::Document;
 
 /// The Helm hooks that run at some time other than an install or upgrade.
 const UNDELIVERED_HOOKS: &str = "test test-success test-failure pre-delete post-delete pre-rollback post-rollback";
 
-/// The built-in kinds that have no namespace. This only keeps them out of a notice: each member decides for itself.
+/// The built-in cluster-scoped kinds. The list only keeps these kinds out of the note about missing namespaces. For
+/// delivery, each member's discovery decides the scope.
 const CLUSTER_KINDS: &str = "APIService CSIDriver CSINode CertificateSigningRequest ClusterRole ClusterRoleBinding \
     ClusterTrustBundle CustomResourceDefinition DeviceClass FlowSchema IPAddress IngressClass MutatingAdmissionPolicy \
     MutatingAdmissionPolicyBinding MutatingWebhookConfiguration Namespace Node PersistentVolume PriorityClass \
@@ -46,7 +47,7 @@ impl Manifest {
         format!("{}/{}", self.kind(), self.name())
     }
 
-    /// Its Helm hooks, if none of them is part of an install or upgrade.
+    /// The object's Helm hooks, if none of them runs in an install or upgrade.
     pub fn undelivered_hooks(&self) -> Option<&str> {
         let hooks = self.text("/metadata/annotations/helm.sh~1hook");
         let is_undelivered = |hook: &str| UNDELIVERED_HOOKS.split(' ').any(|name| name.eq_ignore_ascii_case(hook));
@@ -58,17 +59,19 @@ impl Manifest {
     }
 }
 
-/// The manifests that name no namespace, less those whose kind is known to have none.
+/// The manifests that name no namespace, except those of a kind that is known to be cluster-scoped.
 pub fn without_namespace(manifests: &[Manifest]) -> Vec<&Manifest> {
-    let defined = manifests.iter().filter(|manifest| manifest.text("/spec/scope") == "Cluster");
-    let cluster_kinds: HashSet<&str> =
-        defined.map(|definition| definition.text("/spec/names/kind")).chain(CLUSTER_KINDS.split(' ')).collect();
-    let lands_in_default =
+    let cluster_scoped_crds = manifests.iter().filter(|manifest| manifest.text("/spec/scope") == "Cluster");
+    let cluster_kinds: HashSet<&str> = cluster_scoped_crds
+        .map(|definition| definition.text("/spec/names/kind"))
+        .chain(CLUSTER_KINDS.split(' '))
+        .collect();
+    let lacks_namespace =
         |manifest: &&Manifest| manifest.namespace().is_none() && !cluster_kinds.contains(manifest.kind());
-    manifests.iter().filter(lands_in_default).collect()
+    manifests.iter().filter(lacks_namespace).collect()
 }
 
-/// Adds the object in `document` to `found`, or the objects, if it is a list.
+/// Adds the object in `document` to `found`. If the document is a list, adds its items.
 pub fn collect(document: Document, found: &mut Vec<Manifest>) -> Result<(), Error> {
     let Document { mut value, origin, item_origins } = document;
     if value.is_null() {
@@ -80,7 +83,7 @@ pub fn collect(document: Document, found: &mut Vec<Manifest>) -> Result<(), Erro
         Some(Value::Array(items)) if item_kind.is_some() => std::mem::take(items),
         Some(Value::Null) if item_kind.is_some() => Vec::new(),
         _ => {
-            check(&value).map_err(|fault| origin.error(fault))?;
+            check(&value).map_err(|cause| origin.error(cause))?;
             found.push(Manifest { value, origin });
             return Ok(());
         }
@@ -101,54 +104,56 @@ pub fn collect(document: Document, found: &mut Vec<Manifest>) -> Result<(), Erro
     Ok(())
 }
 
-fn check(object: &Value) -> Result<(), Fault> {
+fn check(object: &Value) -> Result<(), LineError> {
     if !object.is_object() {
-        return Err(Fault::NotAnObject(describe(object)));
+        return Err(LineError::NotAnObject(describe(object)));
     }
     if object["apiVersion"].as_str().is_some_and(|version| version.starts_with("kustomize.config.k8s.io/")) {
-        return Err(Fault::Kustomization);
+        return Err(LineError::Kustomization);
     }
-    require("kind", &object["kind"], |character| character.is_ascii_alphanumeric() || character == '-')?;
-    require("apiVersion", &object["apiVersion"], |character| character.is_ascii_graphic())?;
+    check_required("kind", &object["kind"], |character| character.is_ascii_alphanumeric() || character == '-')?;
+    check_required("apiVersion", &object["apiVersion"], |character| character.is_ascii_graphic())?;
     let metadata = &object["metadata"];
-    mapping("metadata", metadata)?;
+    check_mapping("metadata", metadata)?;
     if metadata["name"].is_null() && metadata["generateName"].is_string() {
-        return Err(Fault::GenerateName);
+        return Err(LineError::GenerateName);
     }
-    // Each kind has its own rule for names, which the member applies. No kind allows these.
-    require("metadata.name", &metadata["name"], |character| !character.is_control() && !"/%".contains(character))?;
-    text("metadata.namespace", &metadata["namespace"])?;
+    // Each kind has its own rule for names, which the member applies. No kind allows these characters.
+    check_required("metadata.name", &metadata["name"], |character| {
+        !character.is_control() && !"/%".contains(character)
+    })?;
+    check_text("metadata.namespace", &metadata["namespace"])?;
     for (field, entries) in
         [("metadata.labels", &metadata["labels"]), ("metadata.annotations", &metadata["annotations"])]
     {
-        mapping(field, entries)?;
+        check_mapping(field, entries)?;
         for (key, value) in entries.as_object().into_iter().flatten() {
-            text(&format!("{field}[{key:?}]"), value)?;
+            check_text(&format!("{field}[{key:?}]"), value)?;
         }
     }
     Ok(())
 }
 
-fn require(field: &'static str, value: &Value, is_legal: fn(char) -> bool) -> Result<(), Fault> {
-    text(field, value)?;
-    let written = value.as_str().filter(|written| !written.is_empty()).ok_or(Fault::Missing(field))?;
-    written
-        .chars()
-        .find(|character| !is_legal(*character))
-        .map_or(Ok(()), |character| Err(Fault::Illegal { field, character }))
-}
-
-fn text(field: &str, value: &Value) -> Result<(), Fault> {
-    match value {
-        Value::Null | Value::String(_) => Ok(()),
-        _ => Err(Fault::NotText { field: field.to_owned(), found: describe(value) }),
+fn check_required(field: &'static str, value: &Value, is_legal: fn(char) -> bool) -> Result<(), LineError> {
+    check_text(field, value)?;
+    let written = value.as_str().filter(|written| !written.is_empty()).ok_or(LineError::Missing(field))?;
+    match written.chars().find(|character| !is_legal(*character)) {
+        Some(character) => Err(LineError::Illegal { field, character }),
+        None => Ok(()),
     }
 }
 
-fn mapping(field: &'static str, value: &Value) -> Result<(), Fault> {
+fn check_text(field: &str, value: &Value) -> Result<(), LineError> {
+    match value {
+        Value::Null | Value::String(_) => Ok(()),
+        _ => Err(LineError::NotText { field: field.to_owned(), found: describe(value) }),
+    }
+}
+
+fn check_mapping(field: &'static str, value: &Value) -> Result<(), LineError> {
     match value {
         Value::Null | Value::Object(_) => Ok(()),
-        _ => Err(Fault::NotAMapping { field, found: describe(value) }),
+        _ => Err(LineError::NotAMapping { field, found: describe(value) }),
     }
 }
 

@@ -17,19 +17,19 @@ use std::path::{Path, PathBuf};
 use fleetcast_actors::api::MAX_MANIFESTS;
 use fleetcast_actors::api::annotations::nearest_to_unknown;
 
-use error::Fault;
+use error::LineError;
 pub use error::{Error, Origin};
 pub use manifest::{Manifest, without_namespace};
-use text::Text;
+use text::FileText;
 
-/// The most that all files together may hold.
+/// The limit on the total size of the input files.
 const MAX_INPUT_BYTES: usize = 64 << 20;
-/// The deepest nesting in a document. It leaves room for the Work around it, below the 128 levels that are decoded.
+/// The deepest nesting in a document. serde_json decodes 128 levels, and the Work around a manifest needs some of them.
 const MAX_DEPTH: usize = 100;
-/// The most that anchors and aliases may add.
+/// The limit on the bytes that anchors and aliases copy.
 const MAX_ALIAS_BYTES: usize = 32 << 20;
 
-/// The objects that were read, in order, and what the user should know about them.
+/// The objects that were read, in order, and the warnings to print.
 #[derive(Debug, Default)]
 pub struct Bundle {
     pub manifests: Vec<Manifest>,
@@ -42,7 +42,8 @@ pub fn read(paths: &[PathBuf], recursive: bool) -> Result<Bundle, Error> {
     for path in paths {
         let name = path.display().to_string();
         if name == "-" {
-            if reader.read("<stdin>", io::stdin().lock())? == 0 {
+            let size = reader.read("<stdin>", io::stdin().lock())?;
+            if size == 0 {
                 return Err(Error::EmptyStdin);
             }
         } else if name.starts_with("http://") || name.starts_with("https://") {
@@ -60,7 +61,7 @@ pub fn read(paths: &[PathBuf], recursive: bool) -> Result<Bundle, Error> {
     reader.finish()
 }
 
-/// The manifest files in a folder, by name. Links to folders are not followed.
+/// The manifest files in a folder, sorted by name. Symbolic links to folders are not followed.
 fn files_in(folder: &Path, recursive: bool) -> io::Result<Vec<PathBuf>> {
     let mut entries = fs::read_dir(folder)?.collect::<io::Result<Vec<_>>>()?;
     entries.sort_by_key(fs::DirEntry::file_name);
@@ -68,7 +69,9 @@ fn files_in(folder: &Path, recursive: bool) -> io::Result<Vec<PathBuf>> {
     for entry in entries {
         let path = entry.path();
         if entry.file_type()?.is_dir() {
-            files.extend(if recursive { files_in(&path, true)? } else { Vec::new() });
+            if recursive {
+                files.extend(files_in(&path, recursive)?);
+            }
         } else if path.extension().is_some_and(|end| end == "yaml" || end == "yml" || end == "json") {
             files.push(path);
         }
@@ -81,7 +84,7 @@ struct Reader {
     bundle: Bundle,
     bytes_read: usize,
     yaml: yaml::Reader,
-    /// The position in the bundle of each group, kind, namespace and name.
+    /// The index in `bundle.manifests` of each object, by group, kind, namespace and name.
     positions: HashMap<[String; 4], usize>,
 }
 
@@ -90,10 +93,10 @@ impl Reader {
         let name = path.display().to_string();
         let file = File::open(path).map_err(|source| Error::Read { file: name.clone(), source })?;
         match self.read(&name, file) {
-            Err(Error::At { origin, fault: Fault::Missing(_) })
+            Err(Error::At { origin, cause: LineError::Missing(_) })
                 if path.file_stem().is_some_and(|stem| stem == "kustomization") =>
             {
-                Err(origin.error(Fault::Kustomization))
+                Err(origin.error(LineError::Kustomization))
             }
             result => result.map(drop),
         }
@@ -107,9 +110,9 @@ impl Reader {
         if self.bytes_read > MAX_INPUT_BYTES {
             return Err(Error::TooLarge(name.into()));
         }
-        for part in Text::decode(&bytes).parts(Origin { file: name.into(), line: 1 }) {
+        for section in FileText::decode(&bytes).sections(Origin { file: name.into(), line: 1 }) {
             let mut found = Vec::new();
-            for document in part.documents(&mut self.yaml)? {
+            for document in section.documents(&mut self.yaml)? {
                 manifest::collect(document, &mut found)?;
             }
             for (origin, key) in self.yaml.repeated_keys.drain(..) {
@@ -139,11 +142,11 @@ impl Reader {
             Entry::Occupied(position) => {
                 let first = &manifests[*position.get()];
                 if first.value != manifest.value {
-                    return Err(origin.error(Fault::Duplicate { object, first: first.origin.clone() }));
+                    return Err(origin.error(LineError::Duplicate { object, first: first.origin.clone() }));
                 }
                 warnings.push(format!("{origin}: skipped {object}, a copy of the one at {}", first.origin));
             }
-            Entry::Vacant(_) if manifests.len() == MAX_MANIFESTS => return Err(origin.error(Fault::TooManyObjects)),
+            Entry::Vacant(_) if manifests.len() == MAX_MANIFESTS => return Err(origin.error(LineError::TooManyObjects)),
             Entry::Vacant(position) => {
                 position.insert(manifests.len());
                 manifests.push(manifest);

@@ -1,24 +1,25 @@
-//! What a YAML scalar means to kubectl: YAML 1.1, less its timestamps and base-60 numbers, squeezed into JSON.
+//! Converts YAML scalars to JSON as kubectl does. kubectl follows YAML 1.1, but reads timestamps and base-60 numbers as
+//! text.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Number, Value};
 
-use super::error::Fault;
+use super::error::LineError;
 
 /// The value of a scalar that has neither quotes nor a tag.
-pub fn plain(text: &str) -> Result<Value, Fault> {
+pub fn plain(text: &str) -> Result<Value, LineError> {
     Ok(match text {
         "" | "~" | "null" | "Null" | "NULL" => Value::Null,
         "y" | "Y" | "yes" | "Yes" | "YES" | "on" | "On" | "ON" | "true" | "True" | "TRUE" => true.into(),
         "n" | "N" | "no" | "No" | "NO" | "off" | "Off" | "OFF" | "false" | "False" | "FALSE" => false.into(),
-        _ if is_not_finite(text) => return Err(Fault::NotFinite),
+        _ if is_not_finite(text) => return Err(LineError::NotFinite),
         _ => number(text).map_or_else(|| text.into(), Value::Number),
     })
 }
 
 /// The value of a scalar with the standard tag `!!name`.
-pub fn tagged(name: &str, text: &str) -> Result<Value, Fault> {
+pub fn tagged(name: &str, text: &str) -> Result<Value, LineError> {
     let value = match name {
         "null" => Some(plain(text)?).filter(Value::is_null),
         "bool" => Some(plain(text)?).filter(Value::is_boolean),
@@ -30,11 +31,11 @@ pub fn tagged(name: &str, text: &str) -> Result<Value, Fault> {
         }
         _ => Some(text.into()),
     };
-    value.ok_or_else(|| Fault::WrongTag(name.to_owned()))
+    value.ok_or_else(|| LineError::WrongTag(name.to_owned()))
 }
 
-/// The JSON key for a YAML one.
-pub fn key(value: Value) -> Result<String, Fault> {
+/// Converts the key of a YAML mapping to a JSON key.
+pub fn key(value: Value) -> Result<String, LineError> {
     match value {
         Value::String(text) => Ok(text),
         Value::Bool(flag) => Ok(flag.to_string()),
@@ -42,12 +43,12 @@ pub fn key(value: Value) -> Result<String, Fault> {
             Some(float) if number.is_f64() => float_key(float as f32),
             _ => number.to_string(),
         }),
-        Value::Null => Err(Fault::NullKey),
-        Value::Array(_) | Value::Object(_) => Err(Fault::CollectionKey),
+        Value::Null => Err(LineError::NullKey),
+        Value::Array(_) | Value::Object(_) => Err(LineError::CollectionKey),
     }
 }
 
-/// kubectl keeps single precision in a key, and writes a very small or large one as `1.5e-05`.
+/// kubectl gives a float key single precision, and writes a very small or large key like `1.5e-05`.
 fn float_key(float: f32) -> String {
     let scientific = format!("{float:e}");
     match scientific.split_once('e').and_then(|(digits, power)| Some((digits, power.parse::<i32>().ok()?))) {
@@ -79,7 +80,7 @@ fn number(text: &str) -> Option<Number> {
     let text = text.replace('_', "");
     match integer(&text) {
         Some(integer) => i64::try_from(integer).map(Number::from).ok().or_else(|| Number::from_f64(integer as f64)),
-        // Rust reads the same floats, and also `inf` and `nan`, which JSON then refuses.
+        // Rust parses the same floats as kubectl, and also `inf` and `nan`. `canonical` returns `None` for those two.
         None => canonical(text.parse().ok()?),
     }
 }

@@ -16,11 +16,11 @@ fn value_of(yaml: &str) -> Value {
     try_read(format!("{HEAD}v: {yaml}")).unwrap().manifests[0].value["v"].clone()
 }
 
-fn refusal(bytes: impl AsRef<[u8]>) -> String {
+fn error_message(bytes: impl AsRef<[u8]>) -> String {
     try_read(bytes).unwrap_err().to_string()
 }
 
-fn places(bundle: &Bundle) -> Vec<String> {
+fn lines_and_titles(bundle: &Bundle) -> Vec<String> {
     bundle.manifests.iter().map(|manifest| format!("{} {}", manifest.origin.line, manifest.title())).collect()
 }
 
@@ -34,8 +34,8 @@ fn values_mean_what_they_do_to_kubectl() {
         ("{a: 1, <<: {a: 2, b: 2}}", json!({"a": 2, "b": 2})),
         ("{<<: [{a: 1}, {a: 2, b: 2}], b: 3}", json!({"a": 1, "b": 3})),
         ("|\n  no line end\n  --- inside", json!("no line end\n--- inside\n")),
-        ("\"it\\'s \\\\'\"#comment", json!("it's \\'")),
-        ("[cat, -, {0.00001: -}]", json!(["cat", "-", {"1e-05": "-"}])),
+        ("\"it's \\\\'\" #comment", json!("it's \\'")),
+        ("[cat, '-', {0.00001: '-'}]", json!(["cat", "-", {"1e-05": "-"}])),
         ("[\na,\nb\n]", json!(["a", "b"])),
     ];
     for (yaml, expected) in cases {
@@ -53,13 +53,12 @@ fn a_file_reads_the_same_however_it_was_saved() {
         clean.replace("---", "\u{feff}--- # next").into_bytes(),
         utf16(&marked, u16::to_le_bytes),
         utf16(&marked, u16::to_be_bytes),
-        utf16(&clean, u16::to_le_bytes),
         [b"# \xe9", &clean.as_bytes()[4..]].concat(),
         marked.into_bytes(),
     ];
     for form in forms {
         let bundle = try_read(form).unwrap();
-        assert_eq!(places(&bundle), ["2 Thing/a", "9 Other/a"]);
+        assert_eq!(lines_and_titles(&bundle), ["2 Thing/a", "9 Other/a"]);
         assert_eq!(bundle.manifests[0].value["v"], "é\n😀\n");
     }
 }
@@ -70,7 +69,7 @@ fn lists_give_their_items_and_empty_documents_give_nothing() {
         apiVersion: v1\nkind: ConfigMapList\nitems:\n- metadata: {name: a}\n- metadata: {name: b}\n---\n\
         apiVersion: v1\nkind: List\nitems:\n---\n\
         apiVersion: example.com/v1\nkind: AllowList\nmetadata: {name: c}\n";
-    assert_eq!(places(&try_read(text).unwrap()), ["9 ConfigMap/a", "10 ConfigMap/b", "16 AllowList/c"]);
+    assert_eq!(lines_and_titles(&try_read(text).unwrap()), ["9 ConfigMap/a", "10 ConfigMap/b", "16 AllowList/c"]);
 }
 
 #[test]
@@ -79,7 +78,7 @@ fn json_documents_may_follow_one_another() {
         {"apiVersion": "v1", "kind": "List", "items": [
             {"apiVersion": "v1", "kind": "B", "metadata": {"name": "b"}}]}"#;
     let bundle = try_read(text).unwrap();
-    assert_eq!(places(&bundle), ["1 A/a", "3 B/b"]);
+    assert_eq!(lines_and_titles(&bundle), ["1 A/a", "3 B/b"]);
     assert_eq!(bundle.manifests[0].value["v"], json!([1, "😀/"]));
 }
 
@@ -92,13 +91,13 @@ fn only_hooks_outside_install_and_upgrade_are_skipped() {
         )
     });
     let bundle = try_read(jobs.collect::<Vec<_>>().join("---\n")).unwrap();
-    assert_eq!(places(&bundle), ["9 Job/j2", "13 Job/j3"]);
+    assert_eq!(lines_and_titles(&bundle), ["9 Job/j2", "13 Job/j3"]);
     assert_eq!(bundle.warnings.len(), 2);
     assert_eq!(bundle.warnings[0], "app.yaml:1: skipped Job/j0, a Helm test hook");
 }
 
 #[test]
-fn repeats_that_lose_nothing_are_warnings() {
+fn a_repeated_key_or_an_identical_object_is_a_warning() {
     let bundle = try_read(format!("{HEAD}v: 1\nv: 2\n---\n{HEAD}v: 2\n")).unwrap();
     assert_eq!(bundle.manifests[0].value["v"], 2);
     let expected = [
@@ -109,7 +108,7 @@ fn repeats_that_lose_nothing_are_warnings() {
 }
 
 #[test]
-fn kinds_known_to_have_no_namespace_are_not_said_to_land_in_one() {
+fn known_cluster_scoped_kinds_are_not_reported_as_lacking_a_namespace() {
     let object = |kind: &str, rest: &str| format!("{{apiVersion: v1, kind: {kind}, metadata: {{name: a{rest}}}\n---\n");
     let definition = object("CustomResourceDefinition", "}, spec: {scope: Cluster, names: {kind: Global}}");
     let others =
@@ -148,10 +147,33 @@ fn an_error_names_the_file_the_line_and_the_cause() {
         ("# nothing\n---\n".to_owned(), "the input has no objects"),
     ];
     for (text, expected) in cases {
-        let refusal = refusal(&text);
-        assert!(refusal.starts_with(expected), "{text}\ngave {refusal}");
+        let message = error_message(&text);
+        assert!(message.starts_with(expected), "{text}\ngave {message}");
     }
-    assert!(refusal([HEAD.as_bytes(), b"v: caf\xe9\n"].concat()).starts_with("app.yaml:4: this is not UTF-8"));
+    assert!(error_message([HEAD.as_bytes(), b"v: caf\xe9\n"].concat()).starts_with("app.yaml:4: this is not UTF-8"));
+}
+
+#[test]
+fn yaml_that_only_kubectl_reads_gives_the_line_and_the_fix() {
+    for (yaml, fix) in [
+        ("\"a\"#comment", "put a space before the #"),
+        ("[cat, -]", "write \"-\""),
+        ("{a: -}", "write \"-\""),
+        ("\"it\\'s\"", "write \\' as '"),
+    ] {
+        let message = error_message(format!("{HEAD}v: {yaml}\n"));
+        assert!(message.starts_with("app.yaml:4: ") && message.contains(fix), "{yaml} gave {message}");
+    }
+}
+
+#[test]
+fn utf16_without_a_byte_order_mark_is_not_guessed() {
+    for text in [HEAD, "{\"kind\": \"A\"}"] {
+        for to_bytes in [u16::to_le_bytes, u16::to_be_bytes] {
+            let message = error_message(text.encode_utf16().flat_map(to_bytes).collect::<Vec<u8>>());
+            assert!(message.starts_with("app.yaml:1: ") && message.ends_with("save the file as UTF-8"), "{message}");
+        }
+    }
 }
 
 #[test]
@@ -159,21 +181,21 @@ fn input_past_a_limit_is_refused() {
     let nested = |depth: usize| format!("{}{}", "[".repeat(depth), "]".repeat(depth));
     assert!(value_of(&nested(MAX_DEPTH - 1)).is_array());
     for depth in [MAX_DEPTH, 100_000] {
-        assert!(refusal(format!("{HEAD}v: {}", nested(depth))).contains("nested more than 100"));
-        assert!(refusal(format!("{{\"v\": {}}}", nested(depth))).contains("nested more than 100"));
+        assert!(error_message(format!("{HEAD}v: {}", nested(depth))).contains("nested more than 100"));
+        assert!(error_message(format!("{{\"v\": {}}}", nested(depth))).contains("nested more than 100"));
     }
-    assert!(refusal(format!("{HEAD}a: &a {}\nb: [*a]", nested(MAX_DEPTH - 1))).contains("nested more than 100"));
+    assert!(error_message(format!("{HEAD}a: &a {}\nb: [*a]", nested(MAX_DEPTH - 1))).contains("nested more than 100"));
 
     let doubling: String = (0..40).map(|n| format!("v{0}: &v{0} [*v{n}, *v{n}]\n", n + 1)).collect();
-    assert!(refusal(format!("{HEAD}v0: &v0 {}\n{doubling}", "x".repeat(1000))).contains("aliases expand past"));
+    assert!(error_message(format!("{HEAD}v0: &v0 {}\n{doubling}", "x".repeat(1000))).contains("aliases expand past"));
 
     let many: String = (0..=MAX_MANIFESTS).map(|n| HEAD.replace("a}", &format!("a{n}}}\n---"))).collect();
-    assert!(refusal(many).starts_with("app.yaml:8001: a bundle can have at most 2000"));
+    assert!(error_message(many).starts_with("app.yaml:8001: a bundle can have at most 2000"));
     assert!(matches!(Reader::default().read("endless", io::repeat(b' ')), Err(Error::TooLarge(_))));
 }
 
 #[test]
-fn a_folder_gives_its_manifest_files_in_order_and_deeper_ones_on_request() {
+fn a_folder_is_read_in_order_and_subfolders_only_if_recursive() {
     let folder = tempfile::tempdir().unwrap();
     fs::create_dir(folder.path().join("b")).unwrap();
     for (file, name) in [("c.yml", "c"), ("a.yaml", "a"), ("b/b.json", "b"), ("notes.md", "notes")] {
@@ -181,8 +203,8 @@ fn a_folder_gives_its_manifest_files_in_order_and_deeper_ones_on_request() {
         fs::write(folder.path().join(file), object.to_string()).unwrap();
     }
     let paths = [folder.path().to_owned()];
-    assert_eq!(places(&read(&paths, false).unwrap()), ["1 A/a", "1 A/c"]);
-    assert_eq!(places(&read(&paths, true).unwrap()), ["1 A/a", "1 A/b", "1 A/c"]);
+    assert_eq!(lines_and_titles(&read(&paths, false).unwrap()), ["1 A/a", "1 A/c"]);
+    assert_eq!(lines_and_titles(&read(&paths, true).unwrap()), ["1 A/a", "1 A/b", "1 A/c"]);
 }
 
 fn seeded() -> ProptestConfig {

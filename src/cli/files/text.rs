@@ -4,74 +4,69 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::error::{Error, Fault, Origin};
+use super::error::{Error, LineError, Origin};
 use super::{MAX_DEPTH, scalar, yaml};
 
 /// One YAML or JSON document.
 pub struct Document {
     pub value: Value,
     pub origin: Origin,
-    /// Where each entry of a top-level `items` starts.
+    /// Where each element of a top-level `items` list starts.
     pub item_origins: Vec<Origin>,
 }
 
-/// Text with `\n` for every line end. Bytes that are not text become U+FFFD, which matters only outside comments.
-pub struct Text {
+/// A file's text, with `\n` for every line end. Malformed bytes become U+FFFD, and are an error unless they are in a
+/// comment.
+pub struct FileText {
     text: String,
-    damaged: bool,
+    has_malformed_bytes: bool,
 }
 
-impl Text {
+impl FileText {
+    /// Reads UTF-8, or UTF-16 if a byte order mark says so.
     pub fn decode(bytes: &[u8]) -> Self {
-        let (text, damaged) = match bytes {
-            [0xFF, 0xFE, ..] | [1..=0x7F, 0, ..] => utf16(bytes, u16::from_le_bytes),
-            [0xFE, 0xFF, ..] | [0, 1..=0x7F, ..] => utf16(bytes, u16::from_be_bytes),
-            _ => (String::from_utf8_lossy(bytes).into_owned(), str::from_utf8(bytes).is_err()),
-        };
-        Self { text: text.replace("\r\n", "\n").replace('\r', "\n"), damaged }
+        let (text, _, has_malformed_bytes) = encoding_rs::UTF_8.decode(bytes);
+        Self { text: text.replace("\r\n", "\n").replace('\r', "\n"), has_malformed_bytes }
     }
 
-    /// The stretches between `---` lines, each with the line that it starts at.
-    pub fn parts(&self, start: Origin) -> impl Iterator<Item = Part<'_>> {
+    /// Splits the text at `---` lines.
+    pub fn sections(&self, start: Origin) -> impl Iterator<Item = Section<'_>> {
         let mut rest = Some((self.text.as_str(), start));
         std::iter::from_fn(move || {
             let (text, origin) = rest.take()?;
             let mut offset = 0;
             for (number, line) in text.split_inclusive('\n').enumerate() {
-                // Files that were joined with `cat` have a byte order mark each.
+                // If files were joined with `cat`, each can start with a byte order mark.
                 if let Some(tail) = line.trim_start_matches('\u{feff}').strip_prefix("---") {
                     rest = Some((&text[offset + line.len() - tail.len()..], origin.below(number)));
                     break;
                 }
                 offset += line.len();
             }
-            Some(Part { text: text[..offset].trim_start_matches('\u{feff}'), origin, damaged: self.damaged })
+            Some(Section {
+                text: text[..offset].trim_start_matches('\u{feff}'),
+                origin,
+                has_malformed_bytes: self.has_malformed_bytes,
+            })
         })
     }
 }
 
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> (String, bool) {
-    let (pairs, stray) = bytes.as_chunks();
-    let units: Vec<u16> = pairs.iter().copied().map(unit).collect();
-    let mut text = String::from_utf16_lossy(&units);
-    text.extend(stray.iter().map(|_| char::REPLACEMENT_CHARACTER));
-    (text, !stray.is_empty() || String::from_utf16(&units).is_err())
-}
-
-/// One YAML document, or JSON documents one after another.
-pub struct Part<'a> {
+/// The text between two `---` lines: one YAML document, or a series of JSON documents.
+pub struct Section<'a> {
     pub text: &'a str,
     pub origin: Origin,
-    /// The file had bytes that are not text.
-    pub damaged: bool,
+
+    pub has_malformed_bytes: bool,
 }
 
-impl Part<'_> {
+impl Section<'_> {
     pub fn documents(&self, yaml: &mut yaml::Reader) -> Result<Vec<Document>, Error> {
         if !self.text.trim_start().starts_with('{') {
             return Ok(yaml.read(self)?.into_iter().collect());
         }
-        // What starts like JSON may be YAML in flow style. If it is neither, its first key tells which was meant.
+        // Text that starts with `{` may also be YAML in flow style. If both parsers fail, a quoted first key selects
+        // the JSON error.
         self.json().or_else(|json_error| match yaml.read(self) {
             Ok(document) => Ok(document.into_iter().collect()),
             Err(_) if self.text.trim_start()[1..].trim_start().starts_with('"') => Err(json_error),
@@ -86,21 +81,24 @@ impl Part<'_> {
             items: Vec<&'a RawValue>,
         }
 
-        if let Some(offset) = self.text.find(char::REPLACEMENT_CHARACTER).filter(|_| self.damaged) {
-            return Err(self.origin.within(self.text, offset).error(Fault::Encoding));
+        if let Some(offset) = self.text.find(char::REPLACEMENT_CHARACTER).filter(|_| self.has_malformed_bytes) {
+            return Err(self.origin.within(self.text, offset).error(LineError::Encoding));
         }
-        let mut last = (0, self.origin.clone());
+        // Values come in the order of the text, so each line count continues from the previous value.
+        let mut last_offset = 0;
+        let mut last_origin = self.origin.clone();
         let mut origin_of = |raw: &RawValue| {
             let offset = raw.get().as_ptr().addr() - self.text.as_ptr().addr();
-            last = (offset, last.1.within(&self.text[last.0..], offset - last.0));
-            last.1.clone()
+            last_origin = last_origin.within(&self.text[last_offset..], offset - last_offset);
+            last_offset = offset;
+            last_origin.clone()
         };
         let mut documents = Vec::new();
         for raw in serde_json::Deserializer::from_str(self.text).into_iter::<&RawValue>() {
             let raw = raw.map_err(|error| json_error(&self.origin, &error))?;
             let origin = origin_of(raw);
             let mut value = serde_json::from_str(raw.get()).map_err(|error| json_error(&origin, &error))?;
-            canonicalize(&mut value, 0).map_err(|fault| origin.error(fault))?;
+            canonicalize(&mut value, 0).map_err(|cause| origin.error(cause))?;
             let items = serde_json::from_str::<List>(raw.get()).map(|list| list.items).unwrap_or_default();
             documents.push(Document { value, origin, item_origins: items.into_iter().map(&mut origin_of).collect() });
         }
@@ -110,20 +108,21 @@ impl Part<'_> {
 
 fn json_error(start: &Origin, error: &serde_json::Error) -> Error {
     let message = error.to_string();
-    let fault = match message.split(" at line ").next().unwrap_or_default() {
-        "recursion limit exceeded" => Fault::TooDeep,
-        reason => Fault::Json(format!("{reason} at column {}", error.column())),
+    let cause = match message.split(" at line ").next().unwrap_or_default() {
+        "recursion limit exceeded" => LineError::TooDeep,
+        reason => LineError::Json(format!("{reason} at column {}", error.column())),
     };
-    start.below(error.line().saturating_sub(1)).error(fault)
+    start.below(error.line().saturating_sub(1)).error(cause)
 }
 
-fn canonicalize(value: &mut Value, depth: usize) -> Result<(), Fault> {
+/// Writes each number as kubectl would, and checks the depth.
+fn canonicalize(value: &mut Value, depth: usize) -> Result<(), LineError> {
     match value {
-        Value::Array(_) | Value::Object(_) if depth == MAX_DEPTH => Err(Fault::TooDeep),
+        Value::Array(_) | Value::Object(_) if depth == MAX_DEPTH => Err(LineError::TooDeep),
         Value::Array(items) => items.iter_mut().try_for_each(|item| canonicalize(item, depth + 1)),
         Value::Object(fields) => fields.values_mut().try_for_each(|field| canonicalize(field, depth + 1)),
         Value::Number(number) if !number.is_i64() => {
-            *number = number.as_f64().and_then(scalar::canonical).ok_or(Fault::NotFinite)?;
+            *number = number.as_f64().and_then(scalar::canonical).ok_or(LineError::NotFinite)?;
             Ok(())
         }
         _ => Ok(()),

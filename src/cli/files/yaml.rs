@@ -5,16 +5,16 @@ use std::collections::{HashMap, HashSet};
 use serde_json::{Map, Value};
 use serde_saphyr::granit_parser::{ErrorKind, Event, Parser, ScalarStyle, ScanError, Tag, options};
 
-use super::error::{Error, Fault, Origin};
-use super::text::{Document, Part};
+use super::error::{Error, LineError, Origin};
+use super::text::{Document, Section};
 use super::{MAX_ALIAS_BYTES, MAX_DEPTH, scalar};
 
 /// What a value counts towards [`MAX_ALIAS_BYTES`], besides its text.
 const BYTES_PER_VALUE: usize = 64;
-/// How many slips in one document are mended. Each takes another pass over it.
-const MAX_REPAIRS: usize = 100;
+/// The parser's anchor ID for a node that has no anchor.
+const NO_ANCHOR: usize = 0;
 
-/// Reads the YAML documents of one input, which share a limit on aliases.
+/// Reads the YAML documents of all input files. The documents share one limit on aliases.
 #[derive(Default)]
 pub struct Reader {
     copied_bytes: usize,
@@ -23,52 +23,48 @@ pub struct Reader {
 }
 
 impl Reader {
-    /// The document in `part`, unless it has only comments.
-    pub fn read(&mut self, part: &Part) -> Result<Option<Document>, Error> {
-        if part.text.lines().all(|line| line.starts_with("%YAML ") || is_blank_or_comment(line)) {
+    /// The document in `section`, or `None` if `section` has only comments.
+    pub fn read(&mut self, section: &Section) -> Result<Option<Document>, Error> {
+        if section.text.lines().all(|line| line.starts_with("%YAML ") || is_blank_or_comment(line)) {
             return Ok(None);
         }
-        if let Some((offset, character)) = forbidden_character(part.text) {
-            return Err(part.origin.within(part.text, offset).error(Fault::Character(character.into())));
+        if let Some((offset, character)) = forbidden_character(section.text) {
+            let cause = if character == '\0' { LineError::ZeroByte } else { LineError::Character(character.into()) };
+            return Err(section.origin.within(section.text, offset).error(cause));
         }
-        let mut text = part.text.to_owned();
-        let mut repairs = 0;
-        loop {
-            let mut builder = Builder::new(part, self.copied_bytes);
-            let (origin, fault) = match builder.parse(&text) {
-                Ok(()) => {
-                    self.copied_bytes = builder.copied_bytes;
-                    self.repeated_keys.append(&mut builder.repeated_keys);
-                    return Ok(builder.document);
-                }
-                Err(Stop::Syntax(error)) if repairs < MAX_REPAIRS && repair(&mut text, &error) => {
-                    repairs += 1;
-                    continue;
-                }
-                Err(Stop::Syntax(error)) => {
-                    (part.origin.below(error.marker().line().saturating_sub(1)), syntax_fault(&error))
-                }
-                Err(Stop::Meaning(fault)) => (builder.at, fault),
-            };
-            let lines = text.lines().take(origin.line - part.origin.line + 1).collect::<Vec<_>>();
-            let is_syntax = matches!(fault, Fault::Yaml(_) | Fault::CollectionKey);
-            // The parser may stumble a line or two after the slip.
-            let slip = lines.iter().enumerate().rev().take(3).find_map(|(line, text)| Some((line, slip_in(text)?)));
-            return Err(match slip {
-                Some((line, slip)) if is_syntax => part.origin.below(line).error(slip),
-                _ => origin.error(fault),
-            });
+        let mut builder = DocumentBuilder::new(section, self.copied_bytes);
+        if let Err(cause) = builder.parse() {
+            return Err(explain(section, &builder.position, cause));
         }
+        self.copied_bytes = builder.copied_bytes;
+        self.repeated_keys.append(&mut builder.repeated_keys);
+        Ok(builder.document)
     }
 }
 
-/// What commonly spoils a line that was pasted or not rendered.
-fn slip_in(line: &str) -> Option<Fault> {
+/// If a syntax error follows a common mistake, reports that mistake in place of the parser's message.
+fn explain(section: &Section, origin: &Origin, cause: LineError) -> Error {
+    if matches!(cause, LineError::Yaml(_) | LineError::CollectionKey) {
+        let lines: Vec<&str> = section.text.lines().take(origin.line - section.origin.line + 1).collect();
+        // The parser may fail up to two lines after the mistake.
+        for (number, line) in lines.iter().enumerate().rev().take(3) {
+            if let Some(mistake) = common_mistake(line) {
+                return section.origin.below(number).error(mistake);
+            }
+        }
+    }
+    origin.error(cause)
+}
+
+/// Recognises text that was pasted from a web page, or a template that was not rendered.
+fn common_mistake(line: &str) -> Option<LineError> {
     match line.trim_start_matches([' ', '\t']) {
-        line if line.starts_with("```") => Some(Fault::Fence),
-        line if line.starts_with("//") => Some(Fault::SlashComment),
-        line if line.starts_with("{{") || line.contains(": {{") || line.starts_with("- {{") => Some(Fault::Template),
-        line if line.starts_with('\u{a0}') || line.contains(":\u{a0}") => Some(Fault::NoBreakSpace),
+        line if line.starts_with("```") => Some(LineError::Fence),
+        line if line.starts_with("//") => Some(LineError::SlashComment),
+        line if line.starts_with("{{") || line.contains(": {{") || line.starts_with("- {{") => {
+            Some(LineError::Template)
+        }
+        line if line.starts_with('\u{a0}') || line.contains(":\u{a0}") => Some(LineError::NoBreakSpace),
         _ => None,
     }
 }
@@ -77,7 +73,8 @@ fn is_blank_or_comment(line: &str) -> bool {
     line.trim_start().chars().next().is_none_or(|first| first == '#')
 }
 
-/// A control character, or a separator where YAML 1.1 would read it as a line break and change the text around it.
+/// Finds a control character, or a Unicode line separator beside white space. YAML 1.1 reads such a separator as a line
+/// break, so kubectl would drop the white space.
 fn forbidden_character(text: &str) -> Option<(usize, char)> {
     text.char_indices().find(|&(offset, character)| match character {
         '\t' | '\n' => false,
@@ -86,49 +83,19 @@ fn forbidden_character(text: &str) -> Option<(usize, char)> {
     })
 }
 
-/// Mends what kubectl lets pass and the YAML 1.2 parser does not: `"a"#comment`, `[cat, -]` and `"\'"`.
-fn repair(text: &mut String, error: &ScanError) -> bool {
-    let Some(start) = error.marker().byte_offset() else { return false };
-    let rest = text.get(start..).unwrap_or_default();
+/// The parser follows YAML 1.2, and so refuses three forms that kubectl reads: `"a"#comment`, `[cat, -]` and `"\'"`.
+/// Each has a message that names the fix.
+fn syntax_error(error: &ScanError) -> LineError {
     match error.kind() {
-        ErrorKind::CommentNotSeparated if rest.starts_with('#') => text.insert(start, ' '),
-        ErrorKind::PlainScalarStartsWithDashFlowIndicator if rest.starts_with('-') => {
-            text.replace_range(start..=start, "'-'");
-        }
-        ErrorKind::UnknownQuotedScalarEscape => {
-            let Some(offset) = escaped_apostrophe(rest) else { return false };
-            text.remove(start + offset);
-        }
-        _ => return false,
-    }
-    true
-}
-
-/// Where the first `\'` is in the double-quoted scalar that `text` starts with.
-fn escaped_apostrophe(text: &str) -> Option<usize> {
-    let mut bytes = text.bytes().enumerate().skip(1);
-    loop {
-        match bytes.next()? {
-            (_, b'"') => return None,
-            (offset, b'\\') if bytes.next()?.1 == b'\'' => return Some(offset),
-            _ => {}
-        }
+        ErrorKind::RecursionLimitExceeded => LineError::TooDeep,
+        ErrorKind::CommentNotSeparated => LineError::CommentWithoutSpace,
+        ErrorKind::PlainScalarStartsWithDashFlowIndicator => LineError::BareDash,
+        ErrorKind::UnknownQuotedScalarEscape => LineError::UnknownEscape,
+        _ => LineError::Yaml(error.info()),
     }
 }
 
-fn syntax_fault(error: &ScanError) -> Fault {
-    match error.kind() {
-        ErrorKind::RecursionLimitExceeded => Fault::TooDeep,
-        _ => Fault::Yaml(error.info()),
-    }
-}
-
-enum Stop {
-    Syntax(ScanError),
-    Meaning(Fault),
-}
-
-/// A finished value, with what it would cost to copy.
+/// A complete value. Its size and depth count against the limits each time that an alias copies it.
 #[derive(Clone)]
 struct Node {
     value: Value,
@@ -136,26 +103,26 @@ struct Node {
     depth: usize,
 }
 
-/// A collection whose end has not come yet.
-struct Open {
+/// A list or mapping whose end event has not come yet.
+struct OpenCollection {
     node: Node,
     anchor: usize,
     /// In a mapping, the key whose value comes next.
-    key: Option<Key>,
-    /// The keys that are written out, as against merged in.
-    written: HashSet<String>,
+    key: Option<PendingKey>,
+    /// The keys that the mapping spells out. Keys from `<<` are not included.
+    explicit_keys: HashSet<String>,
 }
 
-enum Key {
+enum PendingKey {
     Name(String),
     Merge,
 }
 
-struct Builder<'a> {
-    part: &'a Part<'a>,
-    at: Origin,
+struct DocumentBuilder<'a> {
+    section: &'a Section<'a>,
+    position: Origin,
     start: Option<Origin>,
-    open: Vec<Open>,
+    open: Vec<OpenCollection>,
     anchors: HashMap<usize, Node>,
     copied_bytes: usize,
     item_origins: Vec<Origin>,
@@ -165,11 +132,11 @@ struct Builder<'a> {
     document: Option<Document>,
 }
 
-impl<'a> Builder<'a> {
-    fn new(part: &'a Part<'a>, copied_bytes: usize) -> Self {
+impl<'a> DocumentBuilder<'a> {
+    fn new(section: &'a Section<'a>, copied_bytes: usize) -> Self {
         Self {
-            part,
-            at: part.origin.clone(),
+            section,
+            position: section.origin.clone(),
             start: None,
             open: Vec::new(),
             anchors: HashMap::new(),
@@ -181,61 +148,77 @@ impl<'a> Builder<'a> {
         }
     }
 
-    fn parse(&mut self, text: &str) -> Result<(), Stop> {
-        for next in Parser::new_from_str_with_options(text, options! { emit_comments: false }) {
-            let (event, span) = next.map_err(Stop::Syntax)?;
-            self.at.line = self.part.origin.line + span.start.line().saturating_sub(1);
-            self.take(event).map_err(Stop::Meaning)?;
+    /// After an error, `self.position` is the line of the error.
+    fn parse(&mut self) -> Result<(), LineError> {
+        for next in Parser::new_from_str_with_options(self.section.text, options! { emit_comments: false }) {
+            match next {
+                Ok((event, span)) => {
+                    self.move_to_line(span.start.line());
+                    self.handle(event)?;
+                }
+                Err(error) => {
+                    self.move_to_line(error.marker().line());
+                    return Err(syntax_error(&error));
+                }
+            }
         }
         Ok(())
     }
 
-    fn take(&mut self, event: Event) -> Result<(), Fault> {
+    /// The parser counts lines from 1, at the start of the section.
+    fn move_to_line(&mut self, line: usize) {
+        self.position.line = self.section.origin.line + line.saturating_sub(1);
+    }
+
+    fn handle(&mut self, event: Event) -> Result<(), LineError> {
         if event.is_node() {
-            self.note_position()?;
+            self.record_origin()?;
         }
         match event {
             Event::Scalar(text, style, anchor, tag) => self.scalar(&text, style, anchor, tag.as_deref()),
             Event::SequenceStart(_, anchor, _) => self.begin(Value::Array(Vec::new()), anchor),
             Event::MappingStart(_, anchor, _) => self.begin(Value::Object(Map::new()), anchor),
             Event::SequenceEnd | Event::MappingEnd => match self.open.pop() {
-                Some(Open { node, anchor, .. }) => self.finish(node, anchor),
+                Some(OpenCollection { node, anchor, .. }) => self.finish(node, anchor),
                 None => Ok(()),
             },
             Event::Alias(anchor) => {
-                let node = self.anchors.get(&anchor).ok_or(Fault::AliasCycle)?;
+                let node = self.anchors.get(&anchor).ok_or(LineError::AliasCycle)?;
                 let node = copy(node, &mut self.copied_bytes)?;
-                self.finish(node, 0)
+                self.finish(node, NO_ANCHOR)
             }
             _ => Ok(()),
         }
     }
 
-    fn note_position(&mut self) -> Result<(), Fault> {
+    fn record_origin(&mut self) -> Result<(), LineError> {
         match self.open.as_slice() {
-            // After a `...` line, kubectl would drop this object without a word.
-            [] if self.document.is_some() => return Err(Fault::MissingSeparator),
-            [] => self.start = Some(self.at.clone()),
-            [Open { key: Some(Key::Name(key)), .. }, _] if key == "items" => self.item_origins.push(self.at.clone()),
+            // kubectl would silently drop an object that follows a `...` line.
+            [] if self.document.is_some() => return Err(LineError::MissingSeparator),
+            [] => self.start = Some(self.position.clone()),
+            [OpenCollection { key: Some(PendingKey::Name(key)), .. }, _] if key == "items" => {
+                self.item_origins.push(self.position.clone())
+            }
             _ => {}
         }
         Ok(())
     }
 
-    fn scalar(&mut self, text: &str, style: ScalarStyle, anchor: usize, tag: Option<&Tag>) -> Result<(), Fault> {
-        if self.part.damaged && text.contains(char::REPLACEMENT_CHARACTER) {
-            return Err(Fault::Encoding);
+    fn scalar(&mut self, text: &str, style: ScalarStyle, anchor: usize, tag: Option<&Tag>) -> Result<(), LineError> {
+        if self.section.has_malformed_bytes && text.contains(char::REPLACEMENT_CHARACTER) {
+            return Err(LineError::Encoding);
         }
         let is_bare = style == ScalarStyle::Plain && tag.is_none();
-        if let Some(Open { node: Node { value: Value::Object(_), .. }, key: key @ None, .. }) = self.open.last_mut()
+        if let Some(OpenCollection { node: Node { value: Value::Object(_), .. }, key: key @ None, .. }) =
+            self.open.last_mut()
             && is_bare
         {
             if text == "<<" {
-                *key = Some(Key::Merge);
+                *key = Some(PendingKey::Merge);
                 return Ok(());
             }
             if text.starts_with('\u{a0}') {
-                return Err(Fault::NoBreakSpace);
+                return Err(LineError::NoBreakSpace);
             }
         }
         let value = match tag.and_then(|tag| tag.suffix_in_namespace("tag:yaml.org,2002:")) {
@@ -246,25 +229,25 @@ impl<'a> Builder<'a> {
         self.finish(Node { value, bytes: BYTES_PER_VALUE + text.len(), depth: 0 }, anchor)
     }
 
-    fn begin(&mut self, value: Value, anchor: usize) -> Result<(), Fault> {
+    fn begin(&mut self, value: Value, anchor: usize) -> Result<(), LineError> {
         if self.open.len() == MAX_DEPTH {
-            return Err(Fault::TooDeep);
+            return Err(LineError::TooDeep);
         }
         let node = Node { value, bytes: BYTES_PER_VALUE, depth: 1 };
-        self.open.push(Open { node, anchor, key: None, written: HashSet::new() });
+        self.open.push(OpenCollection { node, anchor, key: None, explicit_keys: HashSet::new() });
         Ok(())
     }
 
-    fn finish(&mut self, node: Node, anchor: usize) -> Result<(), Fault> {
+    fn finish(&mut self, node: Node, anchor: usize) -> Result<(), LineError> {
         if self.open.len() + node.depth > MAX_DEPTH {
-            return Err(Fault::TooDeep);
+            return Err(LineError::TooDeep);
         }
-        if anchor != 0 {
+        if anchor != NO_ANCHOR {
             self.anchors.insert(anchor, copy(&node, &mut self.copied_bytes)?);
         }
         let is_top_level = self.open.len() == 1;
         let Some(parent) = self.open.last_mut() else {
-            let origin = self.start.take().unwrap_or_else(|| self.at.clone());
+            let origin = self.start.take().unwrap_or_else(|| self.position.clone());
             self.document =
                 Some(Document { value: node.value, origin, item_origins: std::mem::take(&mut self.item_origins) });
             return Ok(());
@@ -273,37 +256,40 @@ impl<'a> Builder<'a> {
         parent.node.depth = parent.node.depth.max(node.depth + 1);
         match (&mut parent.node.value, parent.key.take()) {
             (Value::Array(items), _) => items.push(node.value),
-            (Value::Object(fields), Some(Key::Name(key))) => drop(fields.insert(key, node.value)),
-            (Value::Object(fields), Some(Key::Merge)) => merge(fields, node.value)?,
+            (Value::Object(fields), Some(PendingKey::Name(key))) => {
+                fields.insert(key, node.value);
+            }
+            (Value::Object(fields), Some(PendingKey::Merge)) => merge(fields, node.value)?,
             _ => {
                 let key = scalar::key(node.value)?;
-                if !parent.written.insert(key.clone()) {
-                    self.repeated_keys.push((self.at.clone(), key.clone()));
+                if !parent.explicit_keys.insert(key.clone()) {
+                    self.repeated_keys.push((self.position.clone(), key.clone()));
                     if is_top_level && (key == "kind" || key == "metadata") {
                         self.repeated_identity.insert(key.clone());
                     }
                 }
-                parent.key = Some(Key::Name(key));
+                parent.key = Some(PendingKey::Name(key));
             }
         }
-        // Keeping only the last of two objects that ran together would delete the first from every member.
-        if self.repeated_identity.len() == 2 { Err(Fault::RunOnObjects) } else { Ok(()) }
+        // If a `---` is missing, the second object's keys replace the first's. The first object would then be deleted
+        // from every member.
+        if self.repeated_identity.len() == 2 { Err(LineError::RunOnObjects) } else { Ok(()) }
     }
 }
 
-fn copy(node: &Node, copied_bytes: &mut usize) -> Result<Node, Fault> {
+fn copy(node: &Node, copied_bytes: &mut usize) -> Result<Node, LineError> {
     *copied_bytes += node.bytes;
-    if *copied_bytes > MAX_ALIAS_BYTES { Err(Fault::AliasExpansion) } else { Ok(node.clone()) }
+    if *copied_bytes > MAX_ALIAS_BYTES { Err(LineError::AliasExpansion) } else { Ok(node.clone()) }
 }
 
-/// As in kubectl, merged keys replace those written above the `<<`, and the first mapping of a list wins.
-fn merge(fields: &mut Map<String, Value>, value: Value) -> Result<(), Fault> {
+/// As in kubectl, merged keys replace the keys above the `<<`. In a list of mappings, the first mapping wins.
+fn merge(fields: &mut Map<String, Value>, value: Value) -> Result<(), LineError> {
     let sources = match value {
         Value::Array(sources) => sources,
         source => vec![source],
     };
     for source in sources.into_iter().rev() {
-        let Value::Object(source) = source else { return Err(Fault::Merge) };
+        let Value::Object(source) = source else { return Err(LineError::Merge) };
         fields.extend(source);
     }
     Ok(())
