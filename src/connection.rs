@@ -39,7 +39,7 @@ pub struct ClusterArgs {
     pub context: Option<String>,
 }
 
-/// The flags that choose a cluster and one namespace in it.
+/// The flags that choose a cluster and a namespace.
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Connection")]
 pub struct ConnectionArgs {
@@ -62,7 +62,7 @@ impl ConnectionArgs {
 }
 
 impl ClusterArgs {
-    /// The settings for a client. Inside a Pod with no kubeconfig, they are its service account's.
+    /// The settings for a client. In a Pod with no kubeconfig, the client uses the Pod's service account.
     pub async fn config(&self) -> Result<kube::Config, Error> {
         let Some(kubeconfig) = self.kubeconfig()? else {
             let in_pod = std::env::var_os("KUBERNETES_SERVICE_HOST").is_some();
@@ -77,20 +77,21 @@ impl ClusterArgs {
         config.map_err(|source| Error::Context { name, source: source.into() })
     }
 
-    /// The chosen kubeconfig files, merged, if there are any.
+    /// Merges the chosen kubeconfig files. Returns `None` if there is no file.
     pub fn kubeconfig(&self) -> Result<Option<Kubeconfig>, Error> {
         let paths = self.kubeconfig.clone().map_or_else(default_paths, |path| vec![path]);
         let mut merged: Option<Kubeconfig> = None;
         for path in paths {
-            let mut next = Kubeconfig::read_from(&path).map_err(|error| unreadable(&path, &error))?;
-            // kubectl writes an empty name for "none", and then lets a later file choose.
+            let mut next = Kubeconfig::read_from(&path).map_err(|error| read_error(&path, &error))?;
+            // kubectl writes an empty `current-context` to mean "none". A later file may then set the context.
             next.current_context.take_if(|name| name.is_empty());
-            merged = Some(merged.unwrap_or_default().merge(next).map_err(|error| unreadable(&path, &error))?);
+            let combined = merged.unwrap_or_default().merge(next);
+            merged = Some(combined.map_err(|error| read_error(&path, &error))?);
         }
         Ok(merged)
     }
 
-    /// The name of the chosen context, which `kubeconfig` is known to have.
+    /// The name of the chosen context. Fails unless `kubeconfig` has that context.
     pub fn context_name(&self, kubeconfig: &Kubeconfig) -> Result<String, Error> {
         let names: Vec<&str> = kubeconfig.contexts.iter().map(|context| context.name.as_str()).collect();
         let known = if names.is_empty() { "none".to_owned() } else { names.join(", ") };
@@ -102,7 +103,7 @@ impl ClusterArgs {
     }
 }
 
-/// The files that kubectl would read. Like it, this passes over those that do not exist.
+/// The files that kubectl would read. As in kubectl, missing files are skipped.
 fn default_paths() -> Vec<PathBuf> {
     let mut paths: Vec<PathBuf> = match std::env::var_os("KUBECONFIG").filter(|list| !list.is_empty()) {
         Some(list) => std::env::split_paths(&list).collect(),
@@ -112,7 +113,7 @@ fn default_paths() -> Vec<PathBuf> {
     paths
 }
 
-fn unreadable(path: &Path, error: &KubeconfigError) -> Error {
+fn read_error(path: &Path, error: &KubeconfigError) -> Error {
     let reason = match error {
         KubeconfigError::ReadConfig(cause, _) => cause.to_string(),
         // The lines after the first quote the file, which holds credentials.

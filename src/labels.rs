@@ -5,16 +5,22 @@ use std::iter::Peekable;
 use crate::names;
 
 #[derive(Debug, Default)]
-pub struct LabelSelector(pub Vec<(String, Test)>);
+pub struct LabelSelector(pub Vec<Requirement>);
 
 #[derive(Debug)]
-pub enum Test {
+pub struct Requirement {
+    pub key: String,
+    pub operator: Operator,
+}
+
+#[derive(Debug)]
+pub enum Operator {
     Exists,
-    Absent,
+    DoesNotExist,
     In(Vec<String>),
     NotIn(Vec<String>),
-    Above(i64),
-    Below(i64),
+    GreaterThan(i64),
+    LessThan(i64),
 }
 
 impl LabelSelector {
@@ -27,17 +33,17 @@ impl LabelSelector {
     }
 
     pub fn matches<'a>(&self, label: impl Fn(&str) -> Option<&'a str>) -> bool {
-        self.0.iter().all(|(key, test)| {
+        self.0.iter().all(|Requirement { key, operator }| {
             let value = label(key);
             let among = |values: &[String]| value.is_some_and(|value| values.iter().any(|other| other == value));
             let number = || value.and_then(|value| value.parse::<i64>().ok());
-            match test {
-                Test::Exists => value.is_some(),
-                Test::Absent => value.is_none(),
-                Test::In(values) => among(values),
-                Test::NotIn(values) => !among(values),
-                Test::Above(bound) => number().is_some_and(|number| number > *bound),
-                Test::Below(bound) => number().is_some_and(|number| number < *bound),
+            match operator {
+                Operator::Exists => value.is_some(),
+                Operator::DoesNotExist => value.is_none(),
+                Operator::In(values) => among(values),
+                Operator::NotIn(values) => !among(values),
+                Operator::GreaterThan(bound) => number().is_some_and(|number| number > *bound),
+                Operator::LessThan(bound) => number().is_some_and(|number| number < *bound),
             }
         })
     }
@@ -53,13 +59,13 @@ fn tokens(mut rest: &str) -> impl Iterator<Item = &str> {
             Some(0) => 1,
             end => end.unwrap_or(rest.len()),
         };
-        let token;
-        (token, rest) = rest.split_at(length);
+        let token = &rest[..length];
+        rest = &rest[length..];
         Some(token).filter(|token| !token.is_empty())
     })
 }
 
-fn requirements<'a>(tokens: &mut Peekable<impl Iterator<Item = &'a str>>) -> Result<Vec<(String, Test)>, String> {
+fn requirements<'a>(tokens: &mut Peekable<impl Iterator<Item = &'a str>>) -> Result<Vec<Requirement>, String> {
     let mut all = Vec::new();
     while tokens.peek().is_some() {
         if !all.is_empty() {
@@ -67,21 +73,22 @@ fn requirements<'a>(tokens: &mut Peekable<impl Iterator<Item = &'a str>>) -> Res
         }
         let negated = tokens.next_if_eq(&"!").is_some();
         let key = names::label_key(tokens.next().unwrap_or_default())?;
-        all.push((key, if negated { Test::Absent } else { test(tokens)? }));
+        let operator = if negated { Operator::DoesNotExist } else { operator(tokens)? };
+        all.push(Requirement { key, operator });
     }
     Ok(all)
 }
 
-fn test<'a>(tokens: &mut Peekable<impl Iterator<Item = &'a str>>) -> Result<Test, String> {
+fn operator<'a>(tokens: &mut Peekable<impl Iterator<Item = &'a str>>) -> Result<Operator, String> {
     let number = |text: String| text.parse().map_err(|_| format!("{text:?} is not an integer"));
     Ok(match tokens.next_if(|token| *token != ",") {
-        None => Test::Exists,
-        Some("=" | "==") => Test::In(vec![value(tokens)?]),
-        Some("!=") => Test::NotIn(vec![value(tokens)?]),
-        Some("in") => Test::In(values(tokens)?),
-        Some("notin") => Test::NotIn(values(tokens)?),
-        Some(">") => Test::Above(number(value(tokens)?)?),
-        Some("<") => Test::Below(number(value(tokens)?)?),
+        None => Operator::Exists,
+        Some("=" | "==") => Operator::In(vec![value(tokens)?]),
+        Some("!=") => Operator::NotIn(vec![value(tokens)?]),
+        Some("in") => Operator::In(values(tokens)?),
+        Some("notin") => Operator::NotIn(values(tokens)?),
+        Some(">") => Operator::GreaterThan(number(value(tokens)?)?),
+        Some("<") => Operator::LessThan(number(value(tokens)?)?),
         Some(other) => return Err(format!("found {other:?}, expected one of =, ==, !=, in, notin, > and <")),
     })
 }

@@ -10,12 +10,12 @@ mod search;
 
 use std::process::ExitCode;
 
-/// The system's allocator took a fifth of the manager's CPU, for the same RSS.
+/// The system's allocator took a fifth of the manager's CPU time, and used no less memory.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
-    // This fails only if a provider is installed already, which serves as well.
+    // This fails only if a provider is already installed, and any provider will do.
     #[allow(deprecated, reason = "ring is the provider that kube uses")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     cli::main()

@@ -1,9 +1,10 @@
-//! Parsers of what users type, so that no name reaches a URL unchecked.
+//! Parsers for command-line values, so that no name reaches a URL unchecked. Also builds the names of generated
+//! objects.
 
 use fleetcast_actors::internal::{is_dns_label, is_dns_subdomain};
 use sha2::{Digest, Sha256};
 
-/// A name such as a namespace has.
+/// Parses a DNS label, such as the name of a namespace.
 pub fn label(text: &str) -> Result<String, String> {
     if is_dns_label(text) {
         return Ok(text.to_owned());
@@ -11,7 +12,7 @@ pub fn label(text: &str) -> Result<String, String> {
     Err("use at most 63 lower-case letters, digits and '-', with a letter or digit at each end".to_owned())
 }
 
-/// A name such as most objects have.
+/// Parses a DNS subdomain, such as the name of a Work.
 pub fn subdomain(text: &str) -> Result<String, String> {
     if is_dns_subdomain(text) {
         return Ok(text.to_owned());
@@ -19,7 +20,7 @@ pub fn subdomain(text: &str) -> Result<String, String> {
     Err("use at most 253 lower-case letters, digits, '-' and '.', with a letter or digit at each end".to_owned())
 }
 
-/// The name of a role, which may hold other signs too, as `system:node` does.
+/// Parses the name of a role, which may also contain a colon, as in `system:node`.
 pub fn path_segment(text: &str) -> Result<String, String> {
     let allowed = |character: char| character.is_ascii_alphanumeric() || ":-_.".contains(character);
     if text.starts_with(|first: char| first.is_ascii_alphanumeric()) && text.chars().all(allowed) {
@@ -53,12 +54,13 @@ pub fn label_pair(text: &str) -> Result<(String, String), String> {
     Ok((label_key(key.trim())?, label_value(value.trim())?))
 }
 
-/// `stem`, cut if need be, with a hash of `content` after it: a legal name that follows from the two alone.
+/// `<stem>-<hash of content>`. The result is a valid object name, and depends only on the two arguments.
 pub fn hashed(stem: &str, content: &[u8]) -> String {
     suffixed(stem, &hex(&Sha256::digest(content)[..8]))
 }
 
-/// `stem`, cut if need be, with `suffix` after it. The name is legal for a suffix of up to 52 letters and digits.
+/// `<stem>-<suffix>`, with a long stem truncated. The result is a valid object name if the suffix has at most 52
+/// letters and digits.
 pub fn suffixed(stem: &str, suffix: &str) -> String {
     let stem: String = stem.chars().take(200).collect();
     format!("{}-{suffix}", stem.trim_end_matches(['-', '.']))
@@ -78,7 +80,7 @@ pub fn address(text: &str) -> Result<std::net::SocketAddr, String> {
         .map_err(|_| "use an IP address and a port, such as 127.0.0.1:8080 or :8080".to_owned())
 }
 
-/// Where an IPv6 socket takes IPv4 too, that serves Pods of either family.
+/// Prefers a dual-stack IPv6 socket, which serves both IPv4 and IPv6 Pods.
 fn every_interface() -> &'static str {
     let is_dual_stack = std::net::UdpSocket::bind("[::ffff:127.0.0.1]:0").is_ok();
     if is_dual_stack { "[::]" } else { "0.0.0.0" }
@@ -119,7 +121,7 @@ mod tests {
     }
 
     #[test]
-    fn a_hashed_name_is_legal_wherever_its_stem_is_cut() {
+    fn a_hashed_name_is_valid_wherever_its_stem_is_truncated() {
         for stem in ["a".to_owned(), "a.".repeat(126) + "a", "a".repeat(253)] {
             assert!(subdomain(&hashed(&stem, b"content")).is_ok());
         }

@@ -33,10 +33,10 @@ pub struct KubeconfigArgs {
     /// The address of the search endpoint, such as `https://search.example.com:8443`
     #[arg(long, value_name = "URL", value_parser = endpoint)]
     server: String,
-    /// The PEM certificates that its serving certificate is checked against [default: the system's]
+    /// The PEM certificates that verify the endpoint's certificate [default: the system's]
     #[arg(long, value_name = "FILE")]
     certificate_authority: Option<PathBuf>,
-    /// The name in its serving certificate, if that is not the host in --server
+    /// The name in the endpoint's certificate, if it differs from the host in --server
     #[arg(long, value_name = "NAME")]
     tls_server_name: Option<String>,
     /// Search only this member [default: all]
@@ -57,20 +57,22 @@ impl KubeconfigArgs {
 
     fn kubeconfig(&self, hub: &Kubeconfig) -> Result<Value, Error> {
         let chosen = self.connection.cluster.context_name(hub)?;
-        let context =
-            hub.contexts.iter().find(|it| it.name == chosen).and_then(|it| it.context.clone()).unwrap_or_default();
+        let context = hub.contexts.iter().find(|named| named.name == chosen);
+        let context = context.and_then(|named| named.context.clone()).unwrap_or_default();
         let user = hub.auth_infos.iter().find(|user| Some(&user.name) == context.user.as_ref());
         let user = user.and_then(|user| user.auth_info.clone()).ok_or(Error::NoUser(chosen))?;
-        let fleet = self.connection.namespace.clone().or(context.namespace).filter(|name| !name.is_empty());
-        let fleet = fleet.unwrap_or_else(|| "default".to_owned());
-        names::label(&fleet).map_err(|_| Error::Namespace(fleet.clone()))?;
+        let hub_namespace = self.connection.namespace.clone().or(context.namespace).filter(|name| !name.is_empty());
+        let hub_namespace = hub_namespace.unwrap_or_else(|| "default".to_owned());
+        names::label(&hub_namespace).map_err(|_| Error::Namespace(hub_namespace.clone()))?;
 
-        let (mut name, mut server) = (format!("fleetcast/{fleet}"), format!("{}/fleets/{fleet}", self.server));
+        let mut name = format!("fleetcast/{hub_namespace}");
+        let mut server = format!("{}/fleets/{hub_namespace}", self.server);
         if let Some(member) = &self.cluster {
             name = format!("{name}/{member}");
             server = format!("{server}/clusters/{member}");
         }
-        let (mut cluster, mut context) = (json!({"server": server}), json!({"cluster": name, "user": name}));
+        let mut cluster = json!({"server": server});
+        let mut context = json!({"cluster": name, "user": name});
         if let Some(path) = &self.certificate_authority {
             cluster["certificate-authority-data"] = STANDARD.encode(certificates(path)?).into();
         }
@@ -99,7 +101,7 @@ fn endpoint(text: &str) -> Result<String, String> {
     }
 }
 
-/// Only the certificates in a file, since a bundle may hold its private key too.
+/// Reads only the certificates from a PEM file, because the file may also hold a private key.
 fn certificates(path: &Path) -> Result<String, Error> {
     let bytes = fs::read(path).map_err(|error| Error::Read(path.into(), error))?;
     let (text, _, _) = encoding_rs::UTF_8.decode(&bytes);
@@ -111,7 +113,7 @@ fn certificates(path: &Path) -> Result<String, Error> {
     if pem.is_empty() { Err(Error::NoCertificate(path.into())) } else { Ok(pem) }
 }
 
-/// The new file is saved elsewhere, and relative paths would be read from there.
+/// Relative paths are resolved against the kubeconfig's folder, and the new kubeconfig is saved in another folder.
 fn with_absolute_paths(mut user: AuthInfo) -> AuthInfo {
     let command = user.exec.as_mut().and_then(|exec| exec.command.as_mut()).filter(|command| command.contains('/'));
     let files = [user.client_certificate.as_mut(), user.client_key.as_mut(), user.token_file.as_mut(), command];
@@ -130,7 +132,7 @@ mod tests {
     use super::*;
 
     #[derive(Parser)]
-    struct Line {
+    struct CommandLine {
         #[command(flatten)]
         args: KubeconfigArgs,
     }
@@ -141,12 +143,12 @@ mod tests {
             "contexts": [{"name": "hub", "context": {"cluster": "hub", "user": "me", "namespace": "fleet"}}],
             "users": [{"name": "other", "user": {"token": "no"}}, {"name": "me", "user": {"tokenFile": "token"}}],
         });
-        let line = Line::parse_from(["kubeconfig", "--server=https://localhost:8443/"].iter().chain(flags));
+        let line = CommandLine::parse_from(["kubeconfig", "--server=https://localhost:8443/"].iter().chain(flags));
         line.args.kubeconfig(&serde_json::from_value(hub).unwrap())
     }
 
     #[test]
-    fn it_has_the_fleets_path_and_only_the_chosen_user() {
+    fn the_kubeconfig_has_the_hub_namespace_in_its_path_and_only_the_chosen_user() {
         let server = |flags| kubeconfig(flags).unwrap()["clusters"][0]["cluster"]["server"].clone();
         assert_eq!(server(&[]), "https://localhost:8443/fleets/fleet");
         assert_eq!(server(&["-n", "x", "--cluster", "east"]), "https://localhost:8443/fleets/x/clusters/east");

@@ -64,7 +64,7 @@ pub async fn delete(DeleteArgs { ignore_not_found, orphan, target }: DeleteArgs)
         let metadata = json!({"uid": delivery.meta().uid, "annotations": {ON_DELETE: "Orphan"}});
         delivery = delivery.merge(&hub, json!({"metadata": metadata, "spec": spec})).await?;
     }
-    // A second request would take back an earlier `kubectl delete --cascade=orphan`.
+    // A second delete request would cancel an earlier `kubectl delete --cascade=orphan`.
     if delivery.meta().deletion_timestamp.is_none() {
         delivery.delete(&hub).await?;
     }

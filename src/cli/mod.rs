@@ -21,7 +21,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 use fleetcast_actors::api;
 
-/// What a command comes to. Each module has errors of its own, which are only printed from here on.
+/// The result of a command. Each module has its own error type. Errors are boxed here because they are only printed.
 type Outcome<T = ()> = Result<T, Box<dyn Error>>;
 
 const EXAMPLES: &str = "\
@@ -102,7 +102,7 @@ impl Command {
     }
 }
 
-/// Runs the command that the process was given. It exits with 0 on success, 1 on failure and 2 on wrong usage.
+/// Runs the command in the process's arguments. The exit code is 0 on success, 1 on failure and 2 on wrong usage.
 pub fn main() -> ExitCode {
     match run(Cli::parse().command) {
         Ok(()) => ExitCode::SUCCESS,
@@ -118,7 +118,7 @@ fn run(command: Command) -> Outcome {
     // The actors have threads of their own, so this runtime has little to do.
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
     let result = runtime.block_on(command.run());
-    // A name lookup that hangs must not hold up the exit.
+    // A DNS lookup that hangs must not delay the exit.
     runtime.shutdown_background();
     result
 }

@@ -12,7 +12,7 @@ use crate::messages::{error_chain, safe};
 /// Why a result was not printed.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    /// The reader has seen enough, as `head` does. The command ends quietly.
+    /// The reader closed the pipe, as `head` does. The command ends without an error message.
     #[error("standard output is closed")]
     Closed,
     #[error("cannot write to standard output")]
@@ -52,7 +52,7 @@ impl Format {
     }
 }
 
-/// Several objects as one, as kubectl prints them.
+/// Wraps objects in a `List`, as kubectl does.
 pub fn list(items: Vec<Value>) -> Value {
     json!({"apiVersion": "v1", "kind": "List", "items": items})
 }
@@ -68,28 +68,29 @@ pub fn print_yaml<T: Serialize>(objects: &[T]) -> Result<(), Error> {
     print(&yaml(objects)?)
 }
 
-/// A certificate as a kubeconfig holds it.
+/// Encodes a DER certificate as PEM.
 pub fn pem(der: &[u8]) -> String {
     let lines: Vec<String> = der.chunks(48).map(|chunk| BASE64_STANDARD.encode(chunk)).collect();
     format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", lines.join("\n"))
 }
 
-/// Says on standard output what was done. With no reader, the command must still go on to its true exit code.
+/// Prints what was done on standard output. A write error is ignored, so that the command continues to its real exit
+/// code.
 pub fn report(line: &str) {
     let _ = print(&format!("{}\n", safe(line)));
 }
 
-/// Says on standard error that what was waited for has happened.
+/// Prints on standard error that a wait has succeeded.
 pub fn done(line: &str) {
     note(&format!("{} {}", style("✓").green().bold().for_stderr(), safe(line)));
 }
 
-/// Points out on standard error something that may be a mistake.
+/// Prints a warning on standard error.
 pub fn warn(line: &str) {
     note(&format!("{} {}", style("warning:").yellow().bold().for_stderr(), safe(line)));
 }
 
-/// Points out on standard error something that is good to know.
+/// Prints a note on standard error.
 pub fn hint(line: &str) {
     note(&format!("{} {}", style("note:").cyan().bold().for_stderr(), safe(line)));
 }
@@ -99,7 +100,7 @@ pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
-/// `text` as one word of a command that the user is to paste into a shell.
+/// Quotes `text` if needed, for a command that the user will paste into a shell.
 pub fn shell_word(text: &str) -> String {
     if text.chars().all(|character| character.is_ascii_alphanumeric() || "/._-".contains(character)) {
         return text.to_owned();
@@ -113,7 +114,7 @@ pub fn error(error: &(dyn std::error::Error + 'static)) {
     note(&format!("{} {}", style("error:").red().bold().for_stderr(), lines.join("\n")));
 }
 
-/// Writes a line to standard error. If that is closed, nobody is left to tell.
+/// Writes a line to standard error. A write error is ignored, because there is nowhere to report it.
 pub fn note(line: &str) {
     let _ = writeln!(io::stderr().lock(), "{line}");
 }

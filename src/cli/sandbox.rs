@@ -22,9 +22,9 @@ use super::wait::progress::Progress;
 use super::{Outcome, join};
 
 const HUB: &str = "hub";
-const POLL: Duration = Duration::from_millis(200);
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
 /// How long the hub and the manager may take to be ready, once the servers run.
-const PATIENCE: Duration = Duration::from_secs(120);
+const READY_TIMEOUT: Duration = Duration::from_secs(120);
 
 #[derive(Debug, thiserror::Error)]
 enum Error {
@@ -53,9 +53,10 @@ pub struct SandboxArgs {
 }
 
 pub async fn run(args: SandboxArgs) -> Outcome {
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
     let mut hangup = signal(SignalKind::hangup())?;
-    // Dropping the sandbox, at whatever step it is, removes all of it.
+    // Dropping the `serve` future at any step stops the servers and removes their files.
     tokio::select! {
         error = serve(&args) => return error,
         _ = interrupt.recv() => {}
@@ -72,7 +73,7 @@ async fn serve(args: &SandboxArgs) -> Outcome {
     if path.exists() {
         return Err(Error::PathTaken(path).into());
     }
-    // An install shows its own progress, so it goes first.
+    // Installing a tool shows its own progress bar, so install before this command's progress starts.
     for tool in [Tool::Etcd, Tool::KubeApiServer, Tool::KubeControllerManager] {
         tool.path().await?;
     }
@@ -83,30 +84,31 @@ async fn serve(args: &SandboxArgs) -> Outcome {
         .chain(names)
         .map(|name| ClusterOptions::new(name).controllers().without_audit());
     let sandbox = options.fold(Sandbox::builder(), SandboxBuilder::cluster).start().await?;
-    let _link = Link::new(&write_kubeconfig(&sandbox)?, &path)?;
+    let _link = KubeconfigSymlink::new(&write_kubeconfig(&sandbox)?, &path)?;
 
     progress.show("Starting the manager", &[]);
     let hub = Server::new(sandbox.cluster(HUB)?.admin().config()?)?;
     install_definitions(&hub).await?;
-    let mut manager = Manager::start(&sandbox)?;
+    let mut manager = ManagerProcess::start(&sandbox)?;
     let members: Vec<Cluster> = sandbox.clusters().into_iter().filter(|cluster| cluster.name() != HUB).collect();
     try_join_all(members.iter().zip(1..).map(|(member, wave)| register(&hub, member, wave))).await?;
-    let address = patiently(async || {
-        manager.check()?;
+    let address = poll_until_ready(async || {
+        manager.check_running()?;
         let members = hub.objects::<MemberCluster>().list(ListParams::default()).await?;
-        Ok(members.iter().find_map(not_ready_message).map_or_else(|| manager.address(), Err))
+        let not_ready = members.iter().find_map(not_ready_message);
+        Ok(not_ready.map_or_else(|| manager.address(), Err))
     })
     .await?;
     drop(progress);
 
     output::print(&welcome(&sandbox, &path, &manager.log, &address))?;
     loop {
-        manager.check()?;
-        sleep(POLL).await;
+        manager.check_running()?;
+        sleep(POLL_INTERVAL).await;
     }
 }
 
-/// Writes one kubeconfig with a context for each cluster. The hub's is the current one.
+/// Writes one kubeconfig with a context for each cluster. The current context is the hub's.
 fn write_kubeconfig(sandbox: &Sandbox) -> Outcome<PathBuf> {
     let mut parts = sandbox.clusters().into_iter().map(|cluster| cluster.admin().kubeconfig());
     let merged = parts.try_fold(Kubeconfig::default(), Kubeconfig::merge)?;
@@ -122,7 +124,7 @@ async fn install_definitions(hub: &Server) -> Outcome {
     let definitions = hub.cluster_objects();
     for definition in api::crds() {
         let name = kube::ResourceExt::name_any(&definitions.put(&definition).await?);
-        patiently(async || {
+        poll_until_ready(async || {
             let status = definitions.get(&name).await?.and_then(|stored| stored.status);
             let conditions = status.and_then(|status| status.conditions).unwrap_or_default();
             let is_served = conditions.iter().any(|found| found.type_ == "Established" && found.status == "True");
@@ -147,14 +149,14 @@ async fn register(hub: &Server, member: &Cluster, wave: u8) -> Outcome {
     Ok(())
 }
 
-/// Repeats `probe` for as long as it answers with what it is waiting for.
-async fn patiently<T>(mut probe: impl AsyncFnMut() -> Outcome<Result<T, String>>) -> Outcome<T> {
-    let deadline = Instant::now() + PATIENCE;
+/// Calls `probe` until it returns a value. An inner `Err` says what is not ready yet. An outer `Err` ends the wait.
+async fn poll_until_ready<T>(mut probe: impl AsyncFnMut() -> Outcome<Result<T, String>>) -> Outcome<T> {
+    let deadline = Instant::now() + READY_TIMEOUT;
     loop {
         match probe().await? {
             Ok(value) => return Ok(value),
             Err(cause) if Instant::now() > deadline => return Err(Error::NotReady(cause).into()),
-            Err(_) => sleep(POLL).await,
+            Err(_) => sleep(POLL_INTERVAL).await,
         }
     }
 }
@@ -180,10 +182,11 @@ fn welcome(sandbox: &Sandbox, kubeconfig: &Path, log: &Path, address: &str) -> S
     )
 }
 
-/// A link into the sandbox's private folder. If this process is killed, the link is left but leads nowhere.
-struct Link(PathBuf);
+/// A symbolic link to the kubeconfig in the sandbox's private folder. If this process is killed, a dangling link is
+/// left.
+struct KubeconfigSymlink(PathBuf);
 
-impl Link {
+impl KubeconfigSymlink {
     fn new(target: &Path, path: &Path) -> Result<Self, Error> {
         let link = || {
             if path.is_symlink() && !path.exists() {
@@ -196,19 +199,19 @@ impl Link {
     }
 }
 
-impl Drop for Link {
+impl Drop for KubeconfigSymlink {
     fn drop(&mut self) {
         let _ = fs::remove_file(&self.0);
     }
 }
 
 /// `fleetcast run`, as a process that ends with the sandbox.
-struct Manager {
+struct ManagerProcess {
     process: Child,
     log: PathBuf,
 }
 
-impl Manager {
+impl ManagerProcess {
     fn start(sandbox: &Sandbox) -> Outcome<Self> {
         let log = sandbox.dir().join("manager.log");
         let file = File::create(&log).map_err(|source| Error::Write { path: log.clone(), source })?;
@@ -220,7 +223,7 @@ impl Manager {
         Ok(Self { process: sandbox.spawn(&mut command)?, log })
     }
 
-    fn check(&mut self) -> Outcome {
+    fn check_running(&mut self) -> Outcome {
         if self.process.try_wait()?.is_none() {
             return Ok(());
         }
@@ -229,7 +232,7 @@ impl Manager {
         Err(Error::ManagerStopped(lines[lines.len().saturating_sub(10)..].join("\n")).into())
     }
 
-    /// The URL of its HTTP port, which the system chose.
+    /// The URL of the manager's HTTP server. The operating system chooses the port, so the port is read from the log.
     fn address(&self) -> Result<String, String> {
         let log = self.read_log();
         let line = log.split_inclusive('\n').find(|line| line.ends_with('\n') && line.contains("serving http"));

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use k8s_openapi::NamespaceResourceScope;
 use kube::api::{DeleteParams, GroupVersionKind, ListParams, Patch, PatchParams, PostParams, Preconditions};
+use kube::core::Status;
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -33,12 +34,12 @@ pub enum Error {
 }
 
 impl Error {
-    /// Whether the user may not do this, so that trying again is of no use.
+    /// Whether the server answered 401 or 403, so that a retry is useless.
     pub fn is_denial(&self) -> bool {
         matches!(self.code(), Some(401 | 403))
     }
 
-    /// Admission and quotas answer with 403 too.
+    /// Checks the message, because admission and quotas also answer 403.
     pub fn is_refused_by_rbac(&self) -> bool {
         self.is_forbidden_with("is forbidden: User \"")
     }
@@ -48,25 +49,23 @@ impl Error {
     }
 
     fn is_forbidden_with(&self, words: &str) -> bool {
-        matches!(self, Self::Request { source, .. }
-            if matches!(&**source, kube::Error::Api(status) if status.code == 403 && status.message.contains(words)))
+        self.status().is_some_and(|status| status.code == 403 && status.message.contains(words))
     }
 
-    /// Whether a create failed because the name is taken. A busy ResourceQuota answers with 409 too.
+    /// Whether a create failed because the name is taken. The code does not tell: a busy ResourceQuota also gives 409.
     pub fn is_already_exists(&self) -> bool {
-        matches!(self, Self::Request { source, .. }
-            if matches!(&**source, kube::Error::Api(status) if status.reason == "AlreadyExists"))
+        self.status().is_some_and(Status::is_already_exists)
     }
 
     /// The HTTP status, if the server answered.
     pub fn code(&self) -> Option<u16> {
-        match self {
-            Self::Request { source, .. } => match &**source {
-                kube::Error::Api(status) => Some(status.code),
-                _ => None,
-            },
-            _ => None,
-        }
+        self.status().map(|status| status.code)
+    }
+
+    fn status(&self) -> Option<&Status> {
+        let Self::Request { source, .. } = self else { return None };
+        let kube::Error::Api(status) = &**source else { return None };
+        Some(status)
     }
 }
 
@@ -79,7 +78,7 @@ impl<K: Resource<DynamicType = ()> + Clone + Debug + Serialize + DeserializeOwne
 pub struct Server {
     client: Client,
     pub url: String,
-    /// What its certificate is checked against, as DER. Empty for the system's authorities.
+    /// The DER certificates that verify the server. If empty, the system's authorities do.
     pub authorities: Vec<Vec<u8>>,
     pub namespace: String,
 }
@@ -125,7 +124,7 @@ pub struct Objects<K> {
 
 impl<K: Object> Objects<K> {
     pub async fn get(&self, name: &str) -> Result<Option<K>, Error> {
-        unless_absent(self.call("read", name, self.api.get(name)).await)
+        ignore_not_found(self.call("read", name, self.api.get(name)).await)
     }
 
     pub async fn list(&self, params: ListParams) -> Result<Vec<K>, Error> {
@@ -141,7 +140,7 @@ impl<K: Object> Objects<K> {
         }
     }
 
-    /// Creates the object, or replaces the version of it that was read.
+    /// Creates the object. If the object has a resourceVersion, replaces that version.
     pub async fn put(&self, object: &K) -> Result<K, Error> {
         let params = PostParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PostParams::default() };
         let name = object.name_any();
@@ -157,18 +156,18 @@ impl<K: Object> Objects<K> {
         self.call("create", &object.name_any(), self.api.create(&params, object)).await
     }
 
-    /// Sends a JSON merge patch, unless the object is gone.
+    /// Sends a JSON merge patch. Returns `None` if the object does not exist.
     pub async fn merge(&self, name: &str, patch: Value) -> Result<Option<K>, Error> {
         let params = PatchParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PatchParams::default() };
-        unless_absent(self.call("update", name, self.api.patch(name, &params, &Patch::Merge(patch))).await)
+        ignore_not_found(self.call("update", name, self.api.patch(name, &params, &Patch::Merge(patch))).await)
     }
 
-    /// Deletes this very object, and never a later one of its name.
+    /// Deletes the object with a precondition on its UID, so that a newer object of the same name is not deleted.
     pub async fn delete(&self, object: &K) -> Result<(), Error> {
         let params =
             DeleteParams::background().preconditions(Preconditions { uid: object.uid(), resource_version: None });
         let name = object.name_any();
-        unless_absent(self.call("delete", &name, self.api.delete(&name, &params)).await).map(drop)
+        ignore_not_found(self.call("delete", &name, self.api.delete(&name, &params)).await).map(drop)
     }
 
     async fn call<T>(
@@ -184,7 +183,7 @@ impl<K: Object> Objects<K> {
         let url = self.url.clone();
         match tokio::time::timeout(DEADLINE, request).await {
             Ok(Ok(reply)) => Ok(reply),
-            // A missing object is named in the reply, and a missing resource type is not.
+            // A 404 for a missing object has the object's name in its details. A 404 for a missing CRD has no name.
             Ok(Err(kube::Error::Api(status)))
                 if status.code == 404
                     && K::group(&()) == "fleetcast.io"
@@ -198,7 +197,7 @@ impl<K: Object> Objects<K> {
     }
 }
 
-fn unless_absent<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
+fn ignore_not_found<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
     match result {
         Err(error) if error.code() == Some(404) => Ok(None),
         result => result.map(Some),

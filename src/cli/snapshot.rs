@@ -1,4 +1,4 @@
-//! The part of a hub namespace that a command looks at, read once or followed.
+//! The objects of a hub namespace that a command needs, either listed once or watched.
 
 use std::time::Duration;
 
@@ -15,12 +15,12 @@ use tokio::time::{Instant, sleep, timeout_at};
 use super::delivery::Delivery;
 use super::server::{Error, Object, Server};
 
-/// Changes that come within this time make one snapshot.
-const GATHER: Duration = Duration::from_millis(100);
+/// Changes within this time are combined into one snapshot.
+const DEBOUNCE: Duration = Duration::from_millis(100);
 /// The pause before broken watches are opened again.
-const RECONNECT: Duration = Duration::from_secs(1);
+const RECONNECT_DELAY: Duration = Duration::from_secs(1);
 
-/// Which objects of each kind are wanted, if any.
+/// The objects to read, for each kind. `None` skips the kind.
 #[derive(Default)]
 pub struct Scope {
     members: Option<ListParams>,
@@ -28,17 +28,17 @@ pub struct Scope {
     works: Option<ListParams>,
 }
 
-/// The objects in a [`Scope`], by name.
+/// The objects in a [`Scope`], sorted by name.
 pub struct Snapshot {
     pub members: Vec<MemberCluster>,
-    /// The sets, then the Works that were asked for in their own right.
+    /// The WorkSets, and then the Works that are not in `kept`.
     pub deliveries: Vec<Delivery>,
-    /// The Works of the one set that was asked for.
+    /// If the scope is a single WorkSet, that set's Works.
     pub kept: Vec<Work>,
 }
 
 impl Scope {
-    /// All but the Works that sets keep.
+    /// Everything except the Works that belong to a WorkSet.
     pub fn overview() -> Self {
         let all = ListParams::default;
         Self { members: Some(all()), sets: Some(all()), works: Some(all().labels(&format!("!{WORK_SET_LABEL}"))) }
@@ -66,13 +66,13 @@ impl Scope {
         Ok(self.snapshot(members, sets, works))
     }
 
-    /// A snapshot now and after each change. After an error it starts over.
+    /// Yields a snapshot now and after each change. After an error, the watches are opened again.
     pub fn follow<'a>(&'a self, hub: &'a Server) -> impl Stream<Item = Result<Snapshot, Error>> + 'a {
         futures::stream::unfold(Some(Watches::open(self, hub)), async move |watches| {
             let mut watches = match watches {
                 Some(watches) => watches,
                 None => {
-                    sleep(RECONNECT).await;
+                    sleep(RECONNECT_DELAY).await;
                     Watches::open(self, hub)
                 }
             };
@@ -117,7 +117,7 @@ fn watch_error(hub: &Server, error: watcher::Error) -> Error {
 
 type Changes = SelectAll<LocalBoxStream<'static, watcher::Result<()>>>;
 
-/// Stores that are kept up to date for as long as `changes` is read.
+/// Reflector stores. They are updated only while `changes` is polled.
 struct Watches {
     changes: Changes,
     members: Option<Store<MemberCluster>>,
@@ -137,12 +137,12 @@ impl Watches {
     async fn next(&mut self, scope: &Scope) -> watcher::Result<Snapshot> {
         loop {
             self.change().await?;
-            let deadline = Instant::now() + GATHER;
+            let deadline = Instant::now() + DEBOUNCE;
             while let Ok(change) = timeout_at(deadline, self.change()).await {
                 change?;
             }
             if let (Some(members), Some(sets), Some(works)) =
-                (state(&self.members), state(&self.sets), state(&self.works))
+                (synced_objects(&self.members), synced_objects(&self.sets), synced_objects(&self.works))
             {
                 return Ok(scope.snapshot(members, sets, works));
             }
@@ -151,7 +151,7 @@ impl Watches {
 
     async fn change(&mut self) -> watcher::Result<()> {
         match self.changes.select_next_some().await {
-            // The watcher mends an expired position by itself.
+            // After a 410, the watcher relists by itself.
             Err(watcher::Error::WatchError(status)) if status.code == 410 => Ok(()),
             change => change,
         }
@@ -165,12 +165,13 @@ where
     let ListParams { label_selector, field_selector, .. } = params?;
     let config = watcher::Config { label_selector, field_selector, ..watcher::Config::default() };
     let (store, writer) = reflector::store();
-    changes.push(reflector::reflector(writer, watcher(hub.objects::<K>().api, config)).map_ok(drop).boxed_local());
+    let events = watcher(hub.objects::<K>().api, config);
+    changes.push(reflector::reflector(writer, events).map_ok(drop).boxed_local());
     Some(store)
 }
 
-/// The objects of a store by name, once it has been filled.
-fn state<K: Object>(store: &Option<Store<K>>) -> Option<Vec<K>> {
+/// The objects of a store, sorted by name. Returns `None` until the store has synced.
+fn synced_objects<K: Object>(store: &Option<Store<K>>) -> Option<Vec<K>> {
     let Some(store) = store else { return Some(Vec::new()) };
     store.wait_until_ready().now_or_never()?.ok()?;
     let mut objects: Vec<K> = store.state().iter().map(|object| K::clone(object)).collect();

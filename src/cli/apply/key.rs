@@ -1,8 +1,8 @@
-//! The key that payloads are named with.
+//! The HMAC key that payloads are named with.
 //!
-//! Whoever may read a Work sees the names of its payloads, so a plain hash there would confirm a guess at a password.
-//! A name is `<bundle>-<salt><tag>`, and the tag is an HMAC of the salt and the content. Only a holder of the key can
-//! tell that a name stands for some content, or that two names stand for the same.
+//! Whoever may read a Work sees the names of its payloads. If a name were a plain hash, a reader could use the name to
+//! confirm a guessed password. So a name is `<bundle>-<salt><tag>`, where the tag is an HMAC of the salt and the
+//! content. Without the key, nobody can match a name to some content, or tell that two payloads are equal.
 
 use std::fs::File;
 use std::io::Read;
@@ -21,9 +21,9 @@ use crate::names;
 /// Where the hub's Secret holds the key.
 const DATA_KEY: &str = "key";
 const KEY_BYTES: usize = 32;
-/// A device such as `/dev/urandom` has no end.
+/// Bounds the read, because the path may be a device such as `/dev/urandom`.
 const MAX_FILE_BYTES: usize = 4096;
-/// Of the salt, and of the tag.
+/// The length of the salt, and also of the tag.
 const PART_BYTES: usize = 8;
 
 #[derive(Debug, thiserror::Error)]
@@ -99,7 +99,7 @@ impl PayloadKey {
         Ok(self.name(bundle, &names::hex(&random::<PART_BYTES>()?), content))
     }
 
-    /// A name that is the same each time, for this key.
+    /// A name that depends only on the key, the bundle and the content.
     pub fn stable_name(&self, bundle: &str, content: &[u8]) -> String {
         let salt = self.tag(&[b"salt", bundle.as_bytes(), content]);
         self.name(bundle, &salt, content)
@@ -170,7 +170,8 @@ mod tests {
         assert_ne!(tag(key.stable_name("web", b"one")), tag(key.stable_name("shop", b"one")));
     }
 
-    /// If this changed, the next `apply` of every bundle would be an edit. The value is from Python's `hmac`.
+    /// If names changed, the next `apply` of every bundle would edit its Work. The expected value is from Python's
+    /// `hmac`.
     #[test]
     fn a_name_is_a_stored_format() {
         assert_eq!(

@@ -28,8 +28,8 @@ use crate::connection::ConnectionArgs;
 use crate::messages::some_of;
 use crate::names;
 
-/// How often a write is tried again when the manager's status writes get in between.
-const ATTEMPTS: u32 = 10;
+/// The most attempts to write a Work. A status write by the manager can make an attempt conflict.
+const MAX_ATTEMPTS: u32 = 10;
 
 #[derive(Debug, thiserror::Error)]
 enum Error {
@@ -86,19 +86,20 @@ pub async fn run(args: ApplyArgs) -> Outcome {
     }
     let bundle = files::read(&args.filename, args.recursive)?;
     bundle.warnings.iter().for_each(|warning| output::warn(warning));
-    let unplaced: Vec<String> = files::without_namespace(&bundle.manifests).into_iter().map(Manifest::title).collect();
+    let lacking_namespace: Vec<String> =
+        files::without_namespace(&bundle.manifests).into_iter().map(Manifest::title).collect();
     let objects = count(bundle.manifests.len(), "object");
     let packed = payloads::pack(bundle.manifests)?;
     if args.dry_run.is_some() {
         let payload_names = args.dry_run_names(&packed)?;
-        let delivery = args.declare(None, &packed, &payload_names)?;
-        note_namespace(&unplaced, &delivery);
+        let delivery = args.desired(None, &packed, &payload_names)?;
+        note_namespace(&lacking_namespace, &delivery);
         return args.print_objects(&packed, &payload_names, &delivery);
     }
 
     let hub = Server::new(args.connection.config().await?)?;
     let (delivery, change) = args.send(&hub, &packed).await?;
-    note_namespace(&unplaced, &delivery);
+    note_namespace(&lacking_namespace, &delivery);
     match args.output {
         Some(format) => format.print(&delivery)?,
         None => output::report(&format!("{} {change} ({objects})", delivery.title())),
@@ -108,8 +109,9 @@ pub async fn run(args: ApplyArgs) -> Outcome {
 }
 
 impl ApplyArgs {
-    /// `current` with the bundle and the flags put in. All else stays: a suspension, labels, a set's overrides.
-    fn declare(&self, current: Option<Delivery>, packed: &Packed, payload_names: &[String]) -> Result<Delivery, Error> {
+    /// Puts the bundle and the flags into `current`, or into a new object. Other fields are kept, such as a suspension,
+    /// labels and a set's overrides.
+    fn desired(&self, current: Option<Delivery>, packed: &Packed, payload_names: &[String]) -> Result<Delivery, Error> {
         let selector = self.selector.clone().unwrap_or_default();
         let mut delivery = current.unwrap_or_else(|| match &self.cluster {
             Some(cluster) => Work::new(&self.name, WorkSpec::new(cluster, WorkTemplate::default())).into(),
@@ -137,7 +139,8 @@ impl ApplyArgs {
         Ok(delivery)
     }
 
-    /// A dry run cannot read the hub's key, and its output may be applied as it is.
+    /// The payload names for a dry run. A dry run cannot read the hub's key, but its output may be applied unchanged,
+    /// so the names must not reveal a Secret.
     fn dry_run_names(&self, packed: &Packed) -> Result<Vec<String>, key::Error> {
         let contents = packed.payloads.iter().map(EncodedPayload::json);
         let key = match &self.payload_key {
@@ -157,35 +160,40 @@ impl ApplyArgs {
         if let Some(namespace) = &self.connection.namespace {
             objects.iter_mut().for_each(|object| object["metadata"]["namespace"] = json!(namespace));
         }
-        Ok(match self.output {
-            Some(Format::Json) => Format::Json.print(&output::list(objects)),
-            Some(Format::Yaml) | None => output::print_yaml(&objects),
-        }?)
+        match self.output {
+            Some(Format::Json) => Format::Json.print(&output::list(objects))?,
+            Some(Format::Yaml) | None => output::print_yaml(&objects)?,
+        }
+        Ok(())
     }
 
-    /// Stores the payloads and then the Work, and says what became of it.
+    /// Stores the payloads, and then the Work or WorkSet. Also returns the word that reports the change.
     async fn send(&self, hub: &Server, packed: &Packed) -> Outcome<(Delivery, &'static str)> {
         let mut upload = Upload::new(hub, &self.name, &packed.payloads);
         let mut attempts = 1;
         loop {
             let current = self.current(hub).await?;
-            // A refusal should come before anything is sent.
-            self.declare(current.clone(), packed, &[])?;
-            // The write below fails if the Work has changed, so these payloads are named until then.
+            // Check for errors before any payload is uploaded.
+            self.desired(current.clone(), packed, &[])?;
+            // These payloads can be reused safely: if the Work stops naming them meanwhile, the write below conflicts.
             let sources = current.iter().flat_map(|current| &current.template().manifests_from);
             let in_use: Vec<String> = sources.map(|source| source.secret_ref.name.clone()).collect();
             let payload_names = upload.store(&in_use).await?;
-            let declared = self.declare(current.clone(), packed, &payload_names)?;
-            if current.as_ref() == Some(&declared) {
-                return Ok((declared, "unchanged"));
+            let desired = self.desired(current.clone(), packed, &payload_names)?;
+            if current.as_ref() == Some(&desired) {
+                return Ok((desired, "unchanged"));
             }
-            match declared.put(hub).await {
-                Err(error) if error.code() == Some(409) && attempts < ATTEMPTS => attempts += 1,
-                stored => return Ok((stored?, if current.is_some() { "configured" } else { "created" })),
+            match desired.put(hub).await {
+                Err(error) if error.code() == Some(409) && attempts < MAX_ATTEMPTS => attempts += 1,
+                stored => {
+                    let change = if current.is_some() { "configured" } else { "created" };
+                    return Ok((stored?, change));
+                }
             }
         }
     }
 
+    /// The existing Work or WorkSet of this name. If both exist, prefers the kind that the flags ask for.
     async fn current(&self, hub: &Server) -> Result<Option<Delivery>, delivery::Error> {
         let mut found = Delivery::named(hub, &self.name).await?;
         found.sort_by_key(|found| matches!(found, Delivery::Work(_)) == self.cluster.is_some());
@@ -193,14 +201,15 @@ impl ApplyArgs {
     }
 }
 
-fn note_namespace(unplaced: &[String], delivery: &Delivery) {
-    if !unplaced.is_empty() && delivery.template().default_namespace.is_none() {
-        let objects = some_of(unplaced);
+fn note_namespace(lacking_namespace: &[String], delivery: &Delivery) {
+    if !lacking_namespace.is_empty() && delivery.template().default_namespace.is_none() {
+        let objects = some_of(lacking_namespace);
         output::hint(&format!("with no namespace, {objects} will land in \"default\" (see --default-namespace)"));
     }
 }
 
-/// Says so if the bundle will not run for now. A user who may not list members is told less.
+/// Warns if the bundle is suspended, is paused, or matches no member. The last check is skipped if the members cannot
+/// be listed.
 async fn warn_if_idle(hub: &Server, delivery: &Delivery) {
     if delivery.is_suspended() {
         output::hint(&format!("it stays suspended until `fleetcast resume {}`", delivery.name()));

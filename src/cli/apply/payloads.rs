@@ -1,4 +1,4 @@
-//! The Secrets that carry what does not belong inside a Work.
+//! Divides a bundle between the Work and payload Secrets.
 
 use fleetcast_actors::api::MAX_UNPACKED_BYTES;
 use fleetcast_actors::internal::EncodedPayload;
@@ -6,7 +6,8 @@ use serde_json::Value;
 
 use crate::cli::files::{Manifest, Origin};
 
-/// Past this, all manifests leave the Work: each status write stores the Work whole, and a set has one for each member.
+/// If the manifests are larger than this, all of them go into payloads. Each status write stores the whole Work again,
+/// and a WorkSet has a Work for each member.
 const MAX_INLINE_BYTES: usize = 128 << 10;
 /// The most data that Kubernetes allows in a Secret.
 const MAX_SECRET_BYTES: usize = 1 << 20;
@@ -29,22 +30,23 @@ pub struct Packed {
     pub has_secrets: bool,
 }
 
-/// Moves Secrets out of the bundle, and all else too if it is large. The same input gives the same result.
+/// Puts the bundle's Secrets into payloads. If the bundle is large, the other manifests go into payloads too. The same
+/// input gives the same result.
 pub fn pack(manifests: Vec<Manifest>) -> Result<Packed, Error> {
-    let (private, public): (Vec<_>, Vec<_>) =
+    let (secrets, others): (Vec<_>, Vec<_>) =
         manifests.into_iter().partition(|manifest| manifest.group().is_empty() && manifest.kind() == "Secret");
-    let public_bytes = json_bytes(&public)?;
-    if public_bytes + json_bytes(&private)? > MAX_UNPACKED_BYTES {
+    let other_bytes = json_bytes(&others)?;
+    if other_bytes + json_bytes(&secrets)? > MAX_UNPACKED_BYTES {
         return Err(Error::BundleTooLarge);
     }
-    let mut packed = Packed { inline: Vec::new(), payloads: Vec::new(), has_secrets: !private.is_empty() };
-    if public_bytes <= MAX_INLINE_BYTES {
-        packed.inline = public.into_iter().map(|manifest| manifest.value).collect();
+    let mut packed = Packed { inline: Vec::new(), payloads: Vec::new(), has_secrets: !secrets.is_empty() };
+    if other_bytes <= MAX_INLINE_BYTES {
+        packed.inline = others.into_iter().map(|manifest| manifest.value).collect();
     } else {
-        split(&public, &mut packed.payloads)?;
+        split(&others, &mut packed.payloads)?;
     }
     if packed.has_secrets {
-        split(&private, &mut packed.payloads)?;
+        split(&secrets, &mut packed.payloads)?;
     }
     Ok(packed)
 }
@@ -118,7 +120,7 @@ mod tests {
     }
 
     #[test]
-    fn what_cannot_fit_is_refused() {
+    fn an_oversized_object_or_bundle_is_refused() {
         let object = pack(vec![manifest("ConfigMap", "a", &noise(1, 1_500_000))]);
         assert!(matches!(object, Err(Error::ObjectTooLarge { object, .. }) if object == "ConfigMap/a"));
         let bundle = pack(vec![manifest("ConfigMap", "a", &"a".repeat(MAX_UNPACKED_BYTES))]);

@@ -2,7 +2,7 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement};
 
-use crate::labels::{self, Test};
+use crate::labels::{self, Operator, Requirement};
 
 pub fn parse(text: &str) -> Result<LabelSelector, String> {
     // An unset shell variable must not send a bundle to the whole fleet.
@@ -10,13 +10,15 @@ pub fn parse(text: &str) -> Result<LabelSelector, String> {
         return Err("the selector is empty; use --all for every member".to_owned());
     }
     let mut selector = LabelSelector::default();
-    for (key, test) in labels::LabelSelector::parse(text)?.0 {
-        let (operator, values) = match test {
-            Test::Exists => ("Exists", Vec::new()),
-            Test::Absent => ("DoesNotExist", Vec::new()),
-            Test::In(values) => ("In", values),
-            Test::NotIn(values) => ("NotIn", values),
-            Test::Above(_) | Test::Below(_) => return Err("members cannot be selected with > or <".to_owned()),
+    for Requirement { key, operator } in labels::LabelSelector::parse(text)?.0 {
+        let (operator, values) = match operator {
+            Operator::Exists => ("Exists", Vec::new()),
+            Operator::DoesNotExist => ("DoesNotExist", Vec::new()),
+            Operator::In(values) => ("In", values),
+            Operator::NotIn(values) => ("NotIn", values),
+            Operator::GreaterThan(_) | Operator::LessThan(_) => {
+                return Err("members cannot be selected with > or <".to_owned());
+            }
         };
         match &values[..] {
             [value] if operator == "In" && !selector.match_labels.iter().any(|labels| labels.contains_key(&key)) => {

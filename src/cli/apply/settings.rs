@@ -1,4 +1,4 @@
-//! The flags for a Work's settings and a set's rollout. One that is left out changes nothing.
+//! The flags for a Work's settings and a set's rollout. An omitted flag leaves its field unchanged.
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use fleetcast_actors::api::{OnConflict, OnDelete, OnDrift, Rollout, WorkTemplate};
@@ -59,7 +59,7 @@ impl Settings {
     }
 }
 
-/// Parses one of an API enum's `values`, in any case.
+/// Parses one of an API enum's `values`, ignoring case.
 fn policy<T>(values: &'static [&'static str]) -> impl TypedValueParser<Value = T>
 where
     T: DeserializeOwned + Clone + Send + Sync + 'static,

@@ -1,7 +1,8 @@
-//! Puts payloads on the hub, with no right on them but `create`. Any other verb would return a Secret's data.
+//! Uploads payloads to the hub. Only the verb `create` is used on payloads, because any other verb would return a
+//! Secret's data.
 //!
-//! A payload is used again only while the Work names it, so the manager cannot be about to delete it. In every other
-//! case `apply` creates a payload under a new name.
+//! An existing payload is reused only while the Work names it, because the manager may be about to delete any other
+//! payload. Otherwise `apply` creates a payload under a new name.
 
 use fleetcast_actors::api::annotations::COLLECT;
 use fleetcast_actors::internal::EncodedPayload;
@@ -17,7 +18,7 @@ pub struct Upload<'a> {
     secrets: Objects<Secret>,
     bundle: &'a str,
     payloads: &'a [EncodedPayload],
-    /// The new names that this run has stored payloads under.
+    /// The names of the payloads that this run has created.
     created: Vec<String>,
 }
 
@@ -26,7 +27,8 @@ impl<'a> Upload<'a> {
         Self { secrets: hub.objects(), bundle, payloads, created: Vec::new() }
     }
 
-    /// Makes sure that the hub has each payload, and returns their names. `in_use` is what the Work names now.
+    /// Makes sure that the hub has each payload, and returns the payloads' names. `in_use` lists the payloads that the
+    /// Work names now.
     pub async fn store(&mut self, in_use: &[String]) -> Result<Vec<String>, Error> {
         if self.payloads.is_empty() {
             return Ok(Vec::new());
@@ -44,7 +46,8 @@ impl<'a> Upload<'a> {
                 }
             };
             match self.create_if_missing(payload.secret(&name)).await {
-                // A full quota refuses even a name that exists. The Work already names this payload, so none is needed.
+                // A full quota refuses a create even if the Secret exists. The Work already names this payload, so no
+                // new Secret is needed.
                 Err(error) if error.is_over_quota() && in_use.contains(&name) => {}
                 created => created?,
             }
@@ -54,7 +57,7 @@ impl<'a> Upload<'a> {
     }
 
     async fn create_if_missing(&self, mut secret: Secret) -> Result<(), server::Error> {
-        // The dry run tells whether the name exists, and the time on the hub's own clock.
+        // The dry run fails if the Secret exists. Otherwise its reply has the time by the hub's clock.
         let empty = Secret { data: None, ..secret.clone() };
         let create = async {
             if let Some(now) = self.secrets.create_dry_run(&empty).await?.creation_timestamp() {

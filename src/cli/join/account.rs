@@ -17,11 +17,12 @@ use crate::cli::server::Server;
 use crate::messages::safe;
 use crate::names;
 
-/// Every cluster has this namespace, so leaving has none to remove. Its UID is also the cluster's ID.
+/// The account's namespace. Every cluster has it already, so `unjoin` has no namespace to remove. Its UID is also the
+/// cluster's ID.
 pub const NAMESPACE: &str = "kube-system";
-/// How long a cluster may take to issue a token, and then to honour it.
-pub const PATIENCE: Duration = Duration::from_secs(30);
-pub const POLL: Duration = Duration::from_millis(200);
+/// How long a cluster may take to issue a token.
+const TOKEN_TIMEOUT: Duration = Duration::from_secs(30);
+pub const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 const HUB: &str = "fleetcast.io/hub";
 const HUB_NAMESPACE: &str = "fleetcast.io/hub-namespace";
@@ -30,26 +31,26 @@ const ROLE: &str = "fleetcast.io/role";
 const NAMESPACES: &str = "fleetcast.io/namespaces";
 /// The annotations that `join` puts on the ServiceAccount. Release 0.1.0 wrote none.
 const ANNOTATIONS: [&str; 5] = [HUB, HUB_NAMESPACE, MEMBER, ROLE, NAMESPACES];
-/// An annotation can have 256 KiB, and these are printed.
+/// Limits the annotation values that are printed. An annotation can have 256 KiB.
 const MAX_SHOWN_BYTES: usize = 253;
 
 pub struct Account<'a> {
-    /// The member, as the user who runs the command.
+    /// A connection to the member, with the credentials of the user who runs the command.
     pub member: &'a Server,
     pub name: &'a str,
 }
 
-/// The MemberCluster that has an account's token.
-pub struct Holder {
+/// Identifies the MemberCluster that an account was made for.
+pub struct AccountOwner {
     /// The hub's address.
     pub hub: String,
     pub namespace: String,
     pub member: String,
 }
 
-/// What a member has of an account, apart from its token.
+/// An account's objects on the member, except for its token Secret.
 #[derive(Default, PartialEq)]
-pub struct Stored {
+pub struct StoredAccount {
     account: Option<ServiceAccount>,
     bindings: Bindings,
 }
@@ -60,36 +61,38 @@ pub struct Token {
     pub authority: Option<Vec<u8>>,
 }
 
-impl Holder {
+impl AccountOwner {
     pub fn new(hub: &Server, member: &str) -> Self {
         Self { hub: without_login(&hub.url), namespace: hub.namespace.clone(), member: member.to_owned() }
     }
 
-    /// Several hubs, and several namespaces of one, may join the same cluster under the same name. Hubs behind tunnels
-    /// can share an address but not an authority, which a restored hub keeps.
+    /// Several hubs, or several namespaces of one hub, may join a cluster under the same member name. Each needs its
+    /// own account. The hash includes the hub's certificate authority, because hubs behind tunnels can share an
+    /// address. A restored hub keeps its authority, and so gets the same name.
     pub fn account_name(&self, hub_url: &str, hub_authorities: &[Vec<u8>]) -> String {
         let identity = json!([hub_url, hub_authorities, self.namespace, self.member]);
         names::hashed(&format!("fleetcast-{}", self.member), identity.to_string().as_bytes())
     }
 }
 
-impl fmt::Display for Holder {
+impl fmt::Display for AccountOwner {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "the member {:?} in namespace {:?} of the hub {}", self.member, self.namespace, self.hub)
     }
 }
 
-impl Stored {
+impl StoredAccount {
     pub fn exists(&self) -> bool {
         *self != Self::default()
     }
 
-    pub fn holder(&self) -> Option<Holder> {
+    pub fn owner(&self) -> Option<AccountOwner> {
         let read = |key| Some(clip_to(self.annotation(key)?.to_owned(), MAX_SHOWN_BYTES));
-        Some(Holder { hub: read(HUB)?, namespace: read(HUB_NAMESPACE)?, member: read(MEMBER)? })
+        Some(AccountOwner { hub: read(HUB)?, namespace: read(HUB_NAMESPACE)?, member: read(MEMBER)? })
     }
 
-    /// The rights that `join` last gave. RoleBindings are no evidence, since a team can write those in its namespaces.
+    /// The rights that `join` last granted. RoleBindings are not consulted, because a team can write RoleBindings in
+    /// its own namespaces.
     pub fn rights(&self) -> Option<Rights> {
         let (role, scope) = match self.annotation(NAMESPACES) {
             Some(list) => (self.annotation(ROLE)?, Scope::Namespaces(list.split(',').map(str::to_owned).collect())),
@@ -104,45 +107,48 @@ impl Stored {
 }
 
 impl Account<'_> {
-    pub async fn read(&self) -> Result<Stored, Error> {
+    pub async fn read(&self) -> Result<StoredAccount, Error> {
         let account = marked::get(&self.member.objects(), self.name).await?;
-        Ok(Stored { account, bindings: Bindings::read(self).await? })
+        Ok(StoredAccount { account, bindings: Bindings::read(self).await? })
     }
 
-    /// Refuses an account that was made for another MemberCluster. Otherwise an edit of one MemberCluster would hand
-    /// over, or revoke, the token of another. The hub's address may differ, as it does after a restore.
-    pub async fn read_for(&self, holder: &Holder) -> Result<Stored, Error> {
+    /// Reads the account, and fails if it was made for another MemberCluster. Otherwise an edit of one MemberCluster
+    /// could take over or revoke the token of another. The hub's address is not compared, because a restore can change
+    /// it.
+    pub async fn read_for(&self, owner: &AccountOwner) -> Result<StoredAccount, Error> {
         let stored = self.read().await?;
-        match stored.holder() {
-            Some(other) if other.namespace != holder.namespace || other.member != holder.member => {
+        match stored.owner() {
+            Some(other) if other.namespace != owner.namespace || other.member != owner.member => {
                 Err(Error::OthersAccount {
                     account: self.name.to_owned(),
-                    holder: safe(&other.to_string()),
-                    name: holder.member.clone(),
-                    namespace: holder.namespace.clone(),
+                    owner: safe(&other.to_string()),
+                    name: owner.member.clone(),
+                    namespace: owner.namespace.clone(),
                 })
             }
             _ => Ok(stored),
         }
     }
 
-    /// Makes whatever is missing of the account and its token, and gives it these rights and no others.
-    pub async fn grant(&self, holder: &Holder, rights: &Rights) -> Result<Token, Error> {
+    /// Creates the account and its token if they are missing, and gives the account exactly these rights.
+    pub async fn grant(&self, owner: &AccountOwner, rights: &Rights) -> Result<Token, Error> {
         let mut annotations = BTreeMap::from([
-            (HUB.to_owned(), holder.hub.clone()),
-            (HUB_NAMESPACE.to_owned(), holder.namespace.clone()),
-            (MEMBER.to_owned(), holder.member.clone()),
+            (HUB.to_owned(), owner.hub.clone()),
+            (HUB_NAMESPACE.to_owned(), owner.namespace.clone()),
+            (MEMBER.to_owned(), owner.member.clone()),
             (ROLE.to_owned(), rights.role.clone()),
         ]);
         if rights.scope != Scope::Cluster {
             annotations.insert(NAMESPACES.to_owned(), rights.scope.namespaces().join(","));
         }
-        // A token holds only names and the ServiceAccount's UID, and an RSA signature is deterministic. So without a new
-        // ServiceAccount, a new Secret would get the deleted token again.
+        // If the token Secret was deleted, replace the ServiceAccount too. Otherwise the new Secret would get the
+        // deleted token again: a token holds only names and the ServiceAccount's UID, and an RSA signature is
+        // deterministic.
         if marked::get(&self.member.objects::<Secret>(), &self.token_name()).await?.is_none() {
             marked::delete(&self.member.objects::<ServiceAccount>(), self.name).await?;
         }
-        // These come before the bindings, so that a `join` after an interrupted one does not use the defaults.
+        // Write the annotations before the bindings. If this `join` is interrupted, the next `join` then finds the
+        // chosen rights and does not fall back to the defaults.
         self.annotate(&annotations).await?;
         Bindings::granting(self, rights).write(self).await?;
         let secret = self.token_secret().await?;
@@ -152,7 +158,7 @@ impl Account<'_> {
     }
 
     /// Undoes [`grant`](Self::grant).
-    pub async fn restore(&self, before: &Stored) -> Result<(), Error> {
+    pub async fn restore(&self, before: &StoredAccount) -> Result<(), Error> {
         before.bindings.write(self).await?;
         match &before.account {
             Some(account) => self.annotate(account.annotations()).await,
@@ -163,17 +169,19 @@ impl Account<'_> {
         }
     }
 
-    /// Removes the token first, and the ServiceAccount last, so that `join` goes on naming an account that is half gone.
+    /// Deletes the token first and the ServiceAccount last. So if this is interrupted, `join` still finds and reports
+    /// the account.
     pub async fn revoke(&self) -> Result<(), Error> {
         marked::delete(&self.member.objects::<Secret>(), &self.token_name()).await?;
-        self.restore(&Stored::default()).await
+        self.restore(&StoredAccount::default()).await
     }
 
     pub fn token_name(&self) -> String {
         format!("{}-token", self.name)
     }
 
-    /// Creates the ServiceAccount if it is missing, and gives it just these of [`ANNOTATIONS`].
+    /// Creates the ServiceAccount if it is missing. Sets each of [`ANNOTATIONS`] to its value in `wanted`, or removes
+    /// it.
     async fn annotate(&self, wanted: &BTreeMap<String, String>) -> Result<(), Error> {
         let accounts = self.member.objects::<ServiceAccount>();
         let mut new = ServiceAccount { metadata: marked::metadata(self.name), ..ServiceAccount::default() };
@@ -186,19 +194,20 @@ impl Account<'_> {
         Ok(())
     }
 
-    /// A token kept in a Secret does not expire, while clusters cap a requested one, some at a day.
+    /// Creates the token Secret and waits for the token. A token in a Secret does not expire. A token from a
+    /// TokenRequest does, and some clusters limit it to a day.
     async fn token_secret(&self) -> Result<Secret, Error> {
         let secrets = self.member.objects::<Secret>();
         let mut secret = Secret { metadata: marked::metadata(&self.token_name()), ..Secret::default() };
         secret.type_ = Some("kubernetes.io/service-account-token".into());
         secret.annotations_mut().insert("kubernetes.io/service-account.name".into(), self.name.into());
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TOKEN_TIMEOUT;
         while Instant::now() < deadline {
             let stored = marked::ensure(&secrets, &secret, |_| true).await?;
             if stored.data.as_ref().is_some_and(|data| data.contains_key("token")) {
                 return Ok(stored);
             }
-            sleep(POLL).await;
+            sleep(POLL_INTERVAL).await;
         }
         Err(Error::NoToken)
     }
@@ -221,9 +230,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn hubs_at_one_address_get_accounts_of_their_own() {
-        let holder = Holder { hub: String::new(), namespace: "fleet".into(), member: "east".into() };
-        let name = |authority: &[u8]| holder.account_name("https://127.0.0.1:6443", &[authority.to_vec()]);
+    fn two_hubs_at_the_same_address_get_different_accounts() {
+        let owner = AccountOwner { hub: String::new(), namespace: "fleet".into(), member: "east".into() };
+        let name = |authority: &[u8]| owner.account_name("https://127.0.0.1:6443", &[authority.to_vec()]);
         assert_eq!(name(b"one"), name(b"one"));
         assert_ne!(name(b"one"), name(b"two"));
     }

@@ -38,7 +38,8 @@ impl Bindings {
         };
         let mut namespaced: Vec<_> =
             namespaces.iter().map(|namespace| binding(namespace, account.name, role.clone())).collect();
-        // This binding is created last. So when the token can read the ID, the authorizer knows the other bindings too.
+        // This binding is created last. So once the token can read the cluster's ID, the authorizer has seen the other
+        // bindings too.
         let name = cluster_id_name(account);
         namespaced.push(binding(NAMESPACE, &name, role_ref("Role", &name)));
         // RBAC treats a request for a Namespace as a request in that namespace, so a Role can allow it.
@@ -53,9 +54,10 @@ impl Bindings {
         Self { cluster: None, namespaced, cluster_id_role: Some(role) }
     }
 
-    /// Looks in every namespace, so that it also finds the bindings that an interrupted `join` left.
+    /// Searches every namespace, to also find the bindings that an interrupted `join` left.
     pub async fn read(account: &Account<'_>) -> Result<Self, Error> {
-        let (member, cluster_id_name) = (account.member, cluster_id_name(account));
+        let member = account.member;
+        let cluster_id_name = cluster_id_name(account);
         let named = marked::selector().fields(&format!("metadata.name={}", account.name));
         let mut namespaced = member.cluster_objects::<RoleBinding>().list(named).await?;
         namespaced.extend(marked::get(&member.objects(), &cluster_id_name).await?);
@@ -71,7 +73,8 @@ impl Bindings {
         self.cluster.as_ref().map(|binding| binding.role_ref.name.as_str())
     }
 
-    /// Makes these the account's only bindings. It adds before it removes, so that delivery goes on meanwhile.
+    /// Replaces the account's bindings with `self`. New bindings are added before old bindings are removed, so that
+    /// delivery continues meanwhile.
     pub async fn write(&self, account: &Account<'_>) -> Result<(), Error> {
         let member = account.member;
         if let Some(role) = &self.cluster_id_role {

@@ -1,6 +1,7 @@
 //! The kubeconfig that the hub keeps for a member.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use fleetcast_actors::api::MemberCluster;
@@ -10,18 +11,21 @@ use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use super::Error;
-use super::account::{self, PATIENCE, POLL, Token};
+use super::account::{self, POLL_INTERVAL, Token};
 use crate::cli::output::pem;
 use crate::cli::server::Server;
 
 /// Where the manager looks in the hub's Secret unless `secretRef.key` is set.
-const KEY: &str = "kubeconfig";
+const DEFAULT_KEY: &str = "kubeconfig";
+/// How long a cluster may take to accept a new token.
+const TOKEN_ACCEPT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A kubeconfig with nothing but an address, an authority and the account's token, all inline.
 pub fn kubeconfig(url: &str, context: &kube::Config, token: &Token) -> String {
     let authority = match &context.root_cert {
         Some(certificates) => Some(certificates.iter().map(|der| pem(der)).collect::<String>().into_bytes()),
-        // The hub does check certificates, so it needs the cluster's own authority.
+        // The user's context skips TLS verification, but the hub does not. So the hub needs the cluster's own
+        // authority.
         None if context.accept_invalid_certs => token.authority.clone(),
         None => None,
     };
@@ -43,7 +47,7 @@ pub fn kubeconfig(url: &str, context: &kube::Config, token: &Token) -> String {
     format!("{kubeconfig:#}\n")
 }
 
-/// Connects as the hub will, though by this machine's route, and returns the ID of the cluster that answers.
+/// Connects with the hub's new kubeconfig from this machine, and returns the ID of the cluster that answers.
 pub async fn check(kubeconfig: &str, context: &kube::Config) -> Result<String, Error> {
     let load = async {
         kube::Config::from_custom_kubeconfig(Kubeconfig::from_yaml(kubeconfig)?, &KubeConfigOptions::default()).await
@@ -53,21 +57,23 @@ pub async fn check(kubeconfig: &str, context: &kube::Config) -> Result<String, E
         config.proxy_url.clone_from(&context.proxy_url);
     }
     let member = Server::new(config)?;
-    let deadline = Instant::now() + PATIENCE / 3;
+    let deadline = Instant::now() + TOKEN_ACCEPT_TIMEOUT;
     loop {
         match account::cluster_id(&member).await {
             // A new account and its binding take a moment to reach every API server.
             Err(Error::Server(error)) if error.is_denial() && Instant::now() < deadline => {
-                sleep(POLL).await;
+                sleep(POLL_INTERVAL).await;
             }
             result => return result,
         }
     }
 }
 
-/// Puts `kubeconfig` into a Secret's data, and returns the `secretRef.key` for it. A changed one gets a key of its own:
-/// that changes the MemberCluster's generation, so an earlier Ready does not pass for its own. The key in use stays,
-/// since the member needs it until then.
+/// Puts `kubeconfig` into a Secret's data, and returns the value for `secretRef.key`.
+///
+/// A changed kubeconfig is stored under a new key. The new key raises the MemberCluster's generation, so an earlier
+/// Ready condition is not mistaken for the result of the new kubeconfig. The old key is kept, because the manager uses
+/// it until the MemberCluster is updated.
 pub fn store(
     data: &mut BTreeMap<String, ByteString>,
     current: Option<&MemberCluster>,
@@ -75,15 +81,15 @@ pub fn store(
 ) -> Option<String> {
     let kubeconfig = ByteString(kubeconfig.into_bytes());
     let Some(current) = current else {
-        *data = [(KEY.to_owned(), kubeconfig)].into();
+        *data = [(DEFAULT_KEY.to_owned(), kubeconfig)].into();
         return None;
     };
-    let in_use = current.spec.secret_ref.key.as_deref().unwrap_or(KEY);
+    let in_use = current.spec.secret_ref.key.as_deref().unwrap_or(DEFAULT_KEY);
     if data.get(in_use) == Some(&kubeconfig) {
         return current.spec.secret_ref.key.clone();
     }
-    // Readers of the MemberCluster see the key, so it says nothing of the content.
-    let key = format!("{KEY}-{}", if in_use.ends_with("-1") { 2 } else { 1 });
+    // Readers of the MemberCluster see the key, so the key is not derived from the content.
+    let key = format!("{DEFAULT_KEY}-{}", if in_use.ends_with("-1") { 2 } else { 1 });
     data.retain(|key, _| key == in_use);
     data.insert(key.clone(), kubeconfig);
     Some(key)

@@ -46,11 +46,11 @@ pub enum Error {
     )]
     NoCommonNamespace { declared: String, granted: String },
     #[error(
-        "the MemberCluster names the ServiceAccount {account:?}, which was made for {holder}; correct its annotation \
+        "the MemberCluster names the ServiceAccount {account:?}, which was made for {owner}; correct its annotation \
          fleetcast.io/account, or remove it from the hub with `fleetcast unjoin {name} -n {namespace} --abandon` and \
          join again"
     )]
-    OthersAccount { account: String, holder: String, name: String, namespace: String },
+    OthersAccount { account: String, owner: String, name: String, namespace: String },
     #[error(
         "{account:?} was made for namespace {namespace:?} of this hub, where you may not list MemberClusters, so it \
          may be in use; ask someone who may"

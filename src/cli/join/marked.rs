@@ -1,4 +1,4 @@
-//! The label on all that `join` makes. No object without it is reused or deleted.
+//! The label on every object that `join` creates. An object without the label is never reused or deleted.
 
 use kube::ResourceExt;
 use kube::api::{ListParams, ObjectMeta};
@@ -42,7 +42,7 @@ pub async fn ensure<K: Object>(objects: &Objects<K>, object: &K, is_same: impl F
         Some(stored) => objects.delete(&stored).await?,
         None => {}
     }
-    // An object that is being restored has the metadata of the deleted one.
+    // When a deleted object is restored, `object` still has its old UID and resourceVersion. Leave those out.
     let mut new = object.clone();
     let ObjectMeta { name, labels, annotations, .. } = object.meta().clone();
     *new.meta_mut() = ObjectMeta { name, labels, annotations, ..ObjectMeta::default() };

@@ -26,7 +26,8 @@ use super::server::{self, Server};
 use crate::connection::ClusterArgs;
 use crate::names;
 
-/// On a MemberCluster that `join` made: the name of its ServiceAccount on the member, and of its Secret on the hub.
+/// An annotation on a MemberCluster that `join` made. The value names both the ServiceAccount on the member and the
+/// Secret on the hub.
 const ACCOUNT: &str = "fleetcast.io/account";
 
 #[derive(clap::Args)]
@@ -52,7 +53,7 @@ impl MemberArgs {
         chosen.config().await.map_err(Error::NoContext)
     }
 
-    /// The command that revokes `account`, with the flags by which this command finds the clusters.
+    /// The command line that revokes `account`. It repeats the flags that chose the two clusters.
     fn revoke_command(&self, hub: &ClusterArgs, account: &str) -> String {
         let path = |path: &Option<PathBuf>| path.as_ref().map(|path| path.display().to_string());
         let flags = [

@@ -1,11 +1,11 @@
-//! The accounts on a member that this hub does not use: `join` names them, and `unjoin --revoke` removes one.
+//! Accounts on a member that this hub does not use. `join` warns about them, and `unjoin --revoke` removes them.
 
 use fleetcast_actors::api::MemberCluster;
 use k8s_openapi::api::core::v1::ServiceAccount;
 use kube::ResourceExt;
 use kube::api::ListParams;
 
-use super::account::{self, Account, Holder, NAMESPACE, Stored};
+use super::account::{self, Account, AccountOwner, NAMESPACE, StoredAccount};
 use super::{ACCOUNT, Error, marked};
 use crate::cli::output;
 use crate::cli::server::{self, Server};
@@ -27,7 +27,10 @@ pub async fn report(
     let cluster_id = account::cluster_id(member).await?;
     for name in &others {
         let stored = Account { member, name }.read().await?;
-        if !matches!(usage(hub, &cluster_id, name, &stored).await, Ok(Usage::Used(_) | Usage::Hidden { .. })) {
+        if !matches!(
+            usage(hub, &cluster_id, name, &stored).await,
+            Ok(AccountUsage::Used(_) | AccountUsage::Forbidden { .. })
+        ) {
             output::warn(&format!(
                 "the member also has {}; if that hub is gone, revoke its token with `{}`",
                 describe(name, &stored),
@@ -38,7 +41,8 @@ pub async fn report(
     Ok(())
 }
 
-/// Removes an account from the member, unless the hub says that it uses the account. The hub may be lost.
+/// Removes an account from the member, unless the hub is known to use the account. This also works if the hub cannot be
+/// reached.
 pub async fn revoke(hub: Option<&Server>, account: &Account<'_>) -> Result<(), Error> {
     let Account { member, name } = *account;
     let stored = account.read().await?;
@@ -49,12 +53,12 @@ pub async fn revoke(hub: Option<&Server>, account: &Account<'_>) -> Result<(), E
     if let Some(hub) = hub {
         let account = name.to_owned();
         match usage(hub, &cluster_id, name, &stored).await {
-            Ok(Usage::Used(user)) => {
+            Ok(AccountUsage::Used(user)) => {
                 let namespace = user.namespace().unwrap_or_default();
                 return Err(Error::AccountInUse { account, name: user.name_any(), namespace });
             }
-            Ok(Usage::Hidden { namespace }) => return Err(Error::AccountMayBeInUse { account, namespace }),
-            Ok(Usage::Unused) => {}
+            Ok(AccountUsage::Forbidden { namespace }) => return Err(Error::AccountMayBeInUse { account, namespace }),
+            Ok(AccountUsage::Unused) => {}
             Err(error) => {
                 output::hint(&format!("cannot tell whether this hub uses the account: {}", error_chain(&error)))
             }
@@ -71,36 +75,42 @@ async fn account_names(member: &Server) -> Result<Vec<String>, Error> {
     Ok(accounts.iter().filter_map(|account| names::subdomain(&account.name_any()).ok()).collect())
 }
 
-enum Usage {
+enum AccountUsage {
     Used(Box<MemberCluster>),
-    /// It was made for a namespace of this hub that the user may not look into.
-    Hidden {
+    /// The account was made for a namespace of this hub in which the user may not list MemberClusters.
+    Forbidden {
         namespace: String,
     },
     Unused,
 }
 
-async fn usage(hub: &Server, cluster_id: &str, account: &str, stored: &Stored) -> Result<Usage, server::Error> {
-    let holder = stored.holder().filter(|holder| names::label(&holder.namespace).is_ok());
+async fn usage(
+    hub: &Server,
+    cluster_id: &str,
+    account: &str,
+    stored: &StoredAccount,
+) -> Result<AccountUsage, server::Error> {
+    let owner = stored.owner().filter(|owner| names::label(&owner.namespace).is_ok());
     // An account of release 0.1.0 does not name its namespace.
-    let members = holder.as_ref().map_or_else(|| hub.cluster_objects(), |holder| hub.objects_in(&holder.namespace));
-    let registered: Vec<MemberCluster> = match (members.list(ListParams::default()).await, holder) {
-        (Err(error), Some(holder)) if error.code() == Some(403) && holder.hub == Holder::new(hub, "").hub => {
-            return Ok(Usage::Hidden { namespace: holder.namespace });
+    let members = owner.as_ref().map_or_else(|| hub.cluster_objects(), |owner| hub.objects_in(&owner.namespace));
+    let registered: Vec<MemberCluster> = match (members.list(ListParams::default()).await, owner) {
+        (Err(error), Some(owner)) if error.code() == Some(403) && owner.hub == AccountOwner::new(hub, "").hub => {
+            return Ok(AccountUsage::Forbidden { namespace: owner.namespace });
         }
         (Err(error), None) if error.is_denial() => hub.objects().list(ListParams::default()).await?,
         (listed, _) => listed?,
     };
-    // A cluster that is joined in place of an abandoned one gets the same account name, so its ID must match too.
+    // If a new cluster replaces an abandoned cluster, both have the same account name. So the cluster ID must match
+    // too.
     let user = registered.into_iter().find(|member| {
         member.annotations().get(ACCOUNT).is_some_and(|named| named == account)
             && member.spec.cluster_id.as_ref().is_none_or(|pinned| pinned == cluster_id)
     });
-    Ok(user.map_or(Usage::Unused, |user| Usage::Used(Box::new(user))))
+    Ok(user.map_or(AccountUsage::Unused, |user| AccountUsage::Used(Box::new(user))))
 }
 
-fn describe(name: &str, stored: &Stored) -> String {
+fn describe(name: &str, stored: &StoredAccount) -> String {
     let rights = stored.rights().map_or_else(|| "no role".to_owned(), |rights| rights.to_string());
-    let holder = stored.holder().map_or_else(|| "a hub that it does not name".to_owned(), |holder| holder.to_string());
-    format!("the ServiceAccount {NAMESPACE}/{name}, with {rights}, for {holder}")
+    let owner = stored.owner().map_or_else(|| "a hub that it does not name".to_owned(), |owner| owner.to_string());
+    format!("the ServiceAccount {NAMESPACE}/{name}, with {rights}, for {owner}")
 }

@@ -8,7 +8,7 @@ use k8s_openapi::api::rbac::v1::ClusterRole;
 use kube::ResourceExt;
 use serde_json::json;
 
-use super::account::{self, Account, Holder, NAMESPACE, Stored};
+use super::account::{self, Account, AccountOwner, NAMESPACE, StoredAccount};
 use super::rights::{CLUSTER_ROLE, Rights, Scope};
 use super::stranded::Coverage;
 use super::{ACCOUNT, Error, MemberArgs, account_of, confirm_cluster, connect};
@@ -62,7 +62,7 @@ pub async fn join(args: JoinArgs) -> Outcome {
          and whoever may create Works in namespace {:?} of the hub acts with it",
         hub.namespace
     ));
-    warn_of_weak_limit(&rights);
+    warn_if_namespace_limit_is_weak(&rights);
     let revoke_command = |account: &str| args.member.revoke_command(&args.connection.cluster, account);
     if let Err(error) = other_accounts::report(&hub, &member, &account, revoke_command).await {
         output::warn(&format!("cannot tell whether other hubs have accounts on the member: {}", error_chain(&error)));
@@ -71,7 +71,7 @@ pub async fn join(args: JoinArgs) -> Outcome {
     Ok(args.wait.until_member(&hub, &registered, wait::joined).await?)
 }
 
-fn warn_of_weak_limit(rights: &Rights) {
+fn warn_if_namespace_limit_is_weak(rights: &Rights) {
     let Scope::Namespaces(namespaces) = &rights.scope else { return };
     if namespaces.contains(NAMESPACE) {
         output::warn(&format!("{NAMESPACE} holds the tokens of every hub, so rights there can reach the whole member"));
@@ -102,25 +102,25 @@ pub struct Joined {
     url: String,
 }
 
-/// What is known and decided before the first write.
-struct Plan<'a> {
+/// What `join` has read and decided before its first write.
+struct JoinPlan<'a> {
     current: Option<MemberCluster>,
     account: Account<'a>,
-    holder: Holder,
+    owner: AccountOwner,
     rights: Rights,
     url: &'a str,
     cluster_id: String,
 }
 
 impl Request {
-    /// Registers the member. If that fails, it restores what the member and the hub had.
+    /// Registers the member. After a failure, restores the earlier state of the member and the hub.
     pub async fn send(&self, hub: &Server) -> Result<Joined, Error> {
         let member = connect(self.context.clone())?;
         let url = self.server.clone().unwrap_or_else(|| member.url.clone());
         names::https_url(&url).map_err(|_| Error::NotHttps(url.clone()))?;
         let current = hub.objects::<MemberCluster>().get(&self.name).await?;
         let cluster_id = account::cluster_id(&member).await?;
-        let holder = Holder::new(hub, &self.name);
+        let owner = AccountOwner::new(hub, &self.name);
         let name = match &current {
             Some(current) if current.metadata.deletion_timestamp.is_some() => {
                 return Err(Error::Leaving { name: self.name.clone(), namespace: hub.namespace.clone() });
@@ -129,19 +129,19 @@ impl Request {
                 confirm_cluster(current, &cluster_id, &member.url)?;
                 account_of(current)?
             }
-            None => holder.account_name(&hub.url, &hub.authorities),
+            None => owner.account_name(&hub.url, &hub.authorities),
         };
         let account = Account { member: &member, name: &name };
-        let before = account.read_for(&holder).await?;
+        let before = account.read_for(&owner).await?;
         let declared = current.as_ref().map_or(Scope::Cluster, |current| Scope::of(&current.spec.namespaces));
         let granted = before.rights();
         let rights = Rights::choose(self.role.as_deref(), self.scope.as_ref(), &declared, granted.as_ref())?;
-        let role = look_up(&member, &rights).await?;
+        let role = check_role_and_namespaces(&member, &rights).await?;
         if current.is_some() && (granted.as_ref() != Some(&rights) || declared != rights.scope) {
             stranded::warn(hub, &self.name, Coverage::new(&member, rights.scope.clone(), Some(role))).await;
         }
 
-        let plan = Plan { current, account, holder, rights, url: &url, cluster_id };
+        let plan = JoinPlan { current, account, owner, rights, url: &url, cluster_id };
         let secret_before = marked::get(&hub.objects::<Secret>(), &name).await?;
         let registered = match self.register(hub, &plan, secret_before.clone()).await {
             Ok(registered) => registered,
@@ -150,7 +150,7 @@ impl Request {
                 return Err(error);
             }
         };
-        if let Some(earlier) = before.holder().filter(|earlier| earlier.hub != plan.holder.hub) {
+        if let Some(earlier) = before.owner().filter(|earlier| earlier.hub != plan.owner.hub) {
             output::warn(&format!(
                 "the hub {} was given the same account; to end that hub's access, \
                  delete the member's Secret {NAMESPACE}/{} and join again",
@@ -162,14 +162,19 @@ impl Request {
         Ok(Joined { registered, member, account: name, rights, url })
     }
 
-    async fn register(&self, hub: &Server, plan: &Plan<'_>, stored: Option<Secret>) -> Result<MemberCluster, Error> {
-        let Plan { account, url, .. } = plan;
-        let token = account.grant(&plan.holder, &plan.rights).await?;
+    async fn register(
+        &self,
+        hub: &Server,
+        plan: &JoinPlan<'_>,
+        stored: Option<Secret>,
+    ) -> Result<MemberCluster, Error> {
+        let JoinPlan { account, url, .. } = plan;
+        let token = account.grant(&plan.owner, &plan.rights).await?;
         let kubeconfig = credentials::kubeconfig(url, &self.context, &token);
         match credentials::check(&kubeconfig, &self.context).await {
             Ok(found) if found == plan.cluster_id => {}
             Ok(_) => return Err(Error::OtherCluster { name: self.name.clone(), url: (*url).to_owned() }),
-            // The address may be one that only the hub can reach.
+            // Perhaps only the hub can reach the address in --server.
             Err(Error::Server(error)) if error.code().is_none() && *url != account.member.url => {
                 output::warn(&format!("--server does not work from here: {}", error_chain(&error)));
                 output::hint("--wait, or `fleetcast status`, shows whether it works from the hub");
@@ -199,11 +204,11 @@ impl Request {
         }
     }
 
-    /// Only warns of its own failures, since the first error is the one to report.
-    async fn restore(&self, hub: &Server, plan: &Plan<'_>, before: &Stored, secret_before: Option<Secret>) {
+    /// Undoes a failed `register`. Its own failures are only warnings, because the first error is the one to report.
+    async fn restore(&self, hub: &Server, plan: &JoinPlan<'_>, before: &StoredAccount, secret_before: Option<Secret>) {
         let name = plan.account.name;
-        // A write whose answer was lost may have succeeded, or another `join` may have. The MemberCluster then needs the
-        // new Secret and account.
+        // If the MemberCluster has changed, a write of ours succeeded although its reply was lost, or another `join`
+        // ran. In both cases the MemberCluster needs the new Secret and account.
         let spec = |member: &Option<MemberCluster>| member.as_ref().map(|member| member.spec.clone());
         let now = hub.objects::<MemberCluster>().get(&self.name).await;
         if now.as_ref().is_ok_and(|now| spec(now) != spec(&plan.current)) {
@@ -237,10 +242,11 @@ async fn restore_secret(hub: &Server, name: &str, before: Option<Secret>) -> Res
     Ok(())
 }
 
-/// Returns the role of `rights`, if the member has that role and each of the namespaces.
+/// Checks that the member has the role and each namespace of `rights`, and returns the role.
 ///
-/// A missing namespace is not created. It would have no quota and no Pod Security level, and the team cannot add them.
-async fn look_up(member: &Server, rights: &Rights) -> Result<ClusterRole, Error> {
+/// A missing namespace is not created. A new namespace would have no quota and no Pod Security level, and the team
+/// cannot add them.
+async fn check_role_and_namespaces(member: &Server, rights: &Rights) -> Result<ClusterRole, Error> {
     for namespace in rights.scope.namespaces() {
         // The name may come from an annotation on the member.
         if names::label(&namespace).is_err() || member.cluster_objects::<Namespace>().get(&namespace).await?.is_none() {

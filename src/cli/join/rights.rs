@@ -7,8 +7,8 @@ use super::Error;
 use crate::messages::{safe, some_of};
 
 pub const CLUSTER_ROLE: &str = "cluster-admin";
-/// Kubernetes' `admin` can neither change its Namespace nor write a ResourceQuota or LimitRange. `cluster-admin` can do
-/// both, even through a RoleBinding.
+/// The default role within namespaces. Kubernetes' `admin` can neither change its Namespace nor write a ResourceQuota
+/// or LimitRange. `cluster-admin` can do both, even through a RoleBinding.
 const NAMESPACE_ROLE: &str = "admin";
 /// The limit of `spec.namespaces`.
 const MAX_NAMESPACES: usize = 256;
@@ -69,9 +69,11 @@ pub struct Rights {
 }
 
 impl Rights {
-    /// The rights after a `join` with these flags. `declared` is `spec.namespaces`, and `granted` is what the account has.
+    /// The rights after a `join` with these flags. `declared` is `spec.namespaces`, and `granted` is what the account
+    /// has now.
     ///
-    /// With no flag for the scope, the result is within both, so that an edit on the hub gains no right on the member.
+    /// If no flag gives the scope, the scope is the intersection of `declared` and `granted`. So an edit on the hub
+    /// gains no right on the member.
     pub fn choose(
         role: Option<&str>,
         scope: Option<&Scope>,

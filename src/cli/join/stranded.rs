@@ -14,7 +14,7 @@ use crate::cli::server::Server;
 use crate::messages::{error_chain, some_of};
 use crate::names;
 
-/// Tells which objects on a member a role reaches within a scope.
+/// Tells whether a role and a scope let the hub manage an object on the member.
 pub struct Coverage<'a> {
     member: &'a Server,
     scope: Scope,
@@ -47,7 +47,8 @@ impl<'a> Coverage<'a> {
     }
 }
 
-/// It does not refuse, because a team could then keep its rights by leaving an object in a namespace.
+/// Warns about delivered objects that the new rights do not cover. This is not an error, because a team could then keep
+/// its rights by leaving an object in a namespace.
 pub async fn warn(hub: &Server, name: &str, mut coverage: Coverage<'_>) {
     let works = match works_of(hub, name).await {
         Ok(works) => works,
@@ -77,7 +78,7 @@ pub async fn warn(hub: &Server, name: &str, mut coverage: Coverage<'_>) {
     }
 }
 
-/// The entries of the objects that `work` owns.
+/// The status entries of the objects that `work` owns.
 pub fn delivered(work: &Work) -> impl Iterator<Item = &ManifestStatus> {
     work.status.iter().flat_map(|status| &status.manifests).filter(|entry| entry.uid.is_some())
 }

@@ -7,7 +7,7 @@ use k8s_openapi::api::rbac::v1::ClusterRole;
 use kube::ResourceExt;
 use serde_json::json;
 
-use super::account::{self, Account, Holder, NAMESPACE};
+use super::account::{self, Account, AccountOwner, NAMESPACE};
 use super::remove_works::{Deadline, Objects, Removal, refuse_to_lift_a_halt};
 use super::rights::Scope;
 use super::stranded::Coverage;
@@ -20,10 +20,10 @@ use crate::connection::ConnectionArgs;
 use crate::messages::some_of;
 use crate::names;
 
-/// Keeps a deleted MemberCluster, and with it the name of its account, until the token is revoked.
+/// Keeps a deleted MemberCluster until its token is revoked, because the MemberCluster holds the account's name.
 const FINALIZER: &str = "fleetcast.io/unjoin";
-/// How often a change of finalizers is tried. The manager writes to the MemberCluster at the same time.
-const ATTEMPTS: u32 = 10;
+/// The most attempts to change the finalizers. A write by the manager can make an attempt conflict.
+const MAX_ATTEMPTS: u32 = 10;
 
 #[derive(clap::Args)]
 #[command(mut_arg("timeout", |timeout| {
@@ -50,7 +50,7 @@ pub struct UnjoinArgs {
     connection: ConnectionArgs,
 }
 
-/// The MemberCluster goes last, so that a run which stops half way can be repeated.
+/// The MemberCluster is removed last, so that an interrupted command can be run again.
 pub async fn unjoin(args: UnjoinArgs) -> Outcome {
     if let Some(name) = &args.revoke {
         let member = connect(args.member.config(&args.connection.cluster).await?)?;
@@ -58,7 +58,8 @@ pub async fn unjoin(args: UnjoinArgs) -> Outcome {
         return Ok(other_accounts::revoke(hub.as_ref(), &Account { member: &member, name }).await?);
     }
     let hub = Server::new(args.connection.config().await?)?;
-    let (members, name) = (hub.objects::<MemberCluster>(), &args.member.name);
+    let members = hub.objects::<MemberCluster>();
+    let name = &args.member.name;
     let missing = || Error::NoSuchMember { name: name.clone(), namespace: hub.namespace.clone() };
     let registered = members.get(name).await?.ok_or_else(missing)?;
     let account = account_of(&registered)?;
@@ -73,7 +74,7 @@ pub async fn unjoin(args: UnjoinArgs) -> Outcome {
         ));
         members.merge(name, json!({"metadata": {"annotations": {annotations::ABANDON: "true"}}})).await?;
     } else {
-        args.leave_member(&hub, &registered, &account).await?;
+        args.remove_works_and_account(&hub, &registered, &account).await?;
     }
     marked::delete(&hub.objects::<Secret>(), &account).await?;
     members.delete(&registered).await?;
@@ -83,8 +84,13 @@ pub async fn unjoin(args: UnjoinArgs) -> Outcome {
 }
 
 impl UnjoinArgs {
-    /// Removes the member's Works while the hub's token still works, and then the account.
-    async fn leave_member(&self, hub: &Server, registered: &MemberCluster, account: &str) -> Result<(), Error> {
+    /// Removes the member's Works while the hub's token is still valid, and then revokes the account.
+    async fn remove_works_and_account(
+        &self,
+        hub: &Server,
+        registered: &MemberCluster,
+        account: &str,
+    ) -> Result<(), Error> {
         let name = &self.member.name;
         let works = works_of(hub, name).await?;
         if !works.is_empty() && !self.keep && !self.drain {
@@ -97,7 +103,7 @@ impl UnjoinArgs {
         let member = connect(self.member.config(&self.connection.cluster).await?)?;
         confirm_cluster(registered, &account::cluster_id(&member).await?, &member.url)?;
         let account = Account { member: &member, name: account };
-        let stored = account.read_for(&Holder::new(hub, name)).await?;
+        let stored = account.read_for(&AccountOwner::new(hub, name)).await?;
         if !works.is_empty() {
             let objects = if self.keep { Objects::Keep } else { Objects::Delete };
             let role = match stored.rights().and_then(|rights| names::path_segment(&rights.role).ok()) {
@@ -120,8 +126,8 @@ impl UnjoinArgs {
     }
 
     async fn add_finalizer(&self, hub: &Server, registered: &MemberCluster, account: &str) -> Result<(), Error> {
-        let has_ours = |finalizers: &[String]| finalizers.iter().any(|finalizer| finalizer == FINALIZER);
-        if has_ours(registered.finalizers()) {
+        let has_finalizer = |finalizers: &[String]| finalizers.iter().any(|finalizer| finalizer == FINALIZER);
+        if has_finalizer(registered.finalizers()) {
             return Ok(());
         }
         // An object that is being deleted takes no new finalizer.
@@ -134,7 +140,7 @@ impl UnjoinArgs {
             return Ok(());
         }
         let add = |finalizers: &mut Vec<String>| {
-            if !has_ours(finalizers) {
+            if !has_finalizer(finalizers) {
                 finalizers.push(FINALIZER.to_owned());
             }
         };
@@ -143,18 +149,21 @@ impl UnjoinArgs {
 }
 
 async fn edit_finalizers(hub: &Server, member: &MemberCluster, edit: impl Fn(&mut Vec<String>)) -> Result<(), Error> {
-    let (members, name) = (hub.objects::<MemberCluster>(), member.name_any());
+    let members = hub.objects::<MemberCluster>();
+    let name = member.name_any();
     let mut attempt = 1;
     loop {
-        let Some(now) = members.get(&name).await?.filter(|now| now.uid() == member.uid()) else { return Ok(()) };
-        let mut finalizers = now.finalizers().to_vec();
+        let Some(current) = members.get(&name).await?.filter(|current| current.uid() == member.uid()) else {
+            return Ok(());
+        };
+        let mut finalizers = current.finalizers().to_vec();
         edit(&mut finalizers);
-        if finalizers == now.finalizers() {
+        if finalizers == current.finalizers() {
             return Ok(());
         }
-        let patch = json!({"metadata": {"resourceVersion": now.resource_version(), "finalizers": finalizers}});
+        let patch = json!({"metadata": {"resourceVersion": current.resource_version(), "finalizers": finalizers}});
         match members.merge(&name, patch).await {
-            Err(error) if error.code() == Some(409) && attempt < ATTEMPTS => attempt += 1,
+            Err(error) if error.code() == Some(409) && attempt < MAX_ATTEMPTS => attempt += 1,
             result => return Ok(result.map(drop)?),
         }
     }
