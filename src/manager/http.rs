@@ -12,7 +12,7 @@ const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset
 pub async fn serve(listener: TcpListener, fleet: Fleet, registry: Registry, actors_endpoint: bool) {
     let registry = Arc::new(registry);
     let metrics = async move || {
-        // A scrape visits every Work, which must not hold up the probes.
+        // A scrape visits every Work. It runs on a blocking thread, so that the probes are not delayed.
         let scrape = tokio::task::spawn_blocking(move || {
             let mut text = String::new();
             encode(&mut text, &registry).ok().map(|()| ([(CONTENT_TYPE, OPEN_METRICS)], text))

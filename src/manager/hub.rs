@@ -50,16 +50,16 @@ impl HubArgs {
         }
     }
 
-    pub fn check(&self, namespaces: &[String], searches: bool) -> Result<(), Error> {
+    pub fn check(&self, namespaces: &[String], has_search: bool) -> Result<(), Error> {
         match self.api {
             Api::Native if !self.ignore_retain_rules.is_empty() => Err(Error::RetainRules),
             Api::Karmada if !namespaces.is_empty() => Err(Error::Namespaces),
-            Api::Karmada if searches => Err(Error::Search),
+            Api::Karmada if has_search => Err(Error::Search),
             _ => Ok(()),
         }
     }
 
-    /// `native`, unless the flags ask for Karmada.
+    /// Returns `native`, or a Karmada hub if `--api=karmada` is given.
     pub fn choose(&self, native: NativeHub, config: &kube::Config) -> HubConfig {
         match self.api {
             Api::Native => native.into(),

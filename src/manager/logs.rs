@@ -12,8 +12,8 @@ use tracing_subscriber::{
 
 use crate::messages::safe;
 
-/// The start of both our crates' names.
-const OURS: &str = "fleetcast";
+/// The prefix of the log targets of both Fleetcast crates.
+const TARGET_PREFIX: &str = "fleetcast";
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 enum LogFormat {
@@ -39,9 +39,9 @@ impl LogArgs {
             std::env::var("RUST_LOG").ok().filter(|text| self.log_level.is_none() && !text.is_empty());
         let targets = from_environment.and_then(|text| text.parse().ok()).unwrap_or_else(|| {
             let level = self.log_level.unwrap_or(Level::INFO);
-            Targets::new().with_default(level.min(Level::WARN)).with_target(OURS, level)
+            Targets::new().with_default(level.min(Level::WARN)).with_target(TARGET_PREFIX, level)
         });
-        let log = tracing_subscriber::registry().with(filter_fn(move |site| is_logged(&targets, site)));
+        let log = tracing_subscriber::registry().with(filter_fn(move |metadata| is_logged(&targets, metadata)));
         let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
         match self.log_format {
             LogFormat::Text => {
@@ -54,16 +54,17 @@ impl LogArgs {
     }
 }
 
-fn is_logged(targets: &Targets, site: &Metadata) -> bool {
-    // kube logs whole bodies when it cannot decode them, and those can be Secrets.
-    if site.target().starts_with("kube_client") {
+fn is_logged(targets: &Targets, metadata: &Metadata) -> bool {
+    // When kube cannot decode a response, it logs the whole body. The body can be a Secret.
+    if metadata.target().starts_with("kube_client") {
         return false;
     }
-    // At any level, a line must say which cluster and Work it is about.
-    (site.is_span() && site.target().starts_with(OURS)) || targets.would_enable(site.target(), site.level())
+    // Fleetcast's spans are enabled at every level, so that each line names its cluster and Work.
+    (metadata.is_span() && metadata.target().starts_with(TARGET_PREFIX))
+        || targets.would_enable(metadata.target(), metadata.level())
 }
 
-/// Whatever a value holds, it stays on its line and gives a terminal nothing to obey.
+/// Escapes control characters, so that a value cannot start a new line or control a terminal.
 fn write_field(writer: &mut Writer, field: &Field, value: &dyn fmt::Debug) -> fmt::Result {
     let value = safe(&format!("{value:?}"));
     if field.name() == "message" { writer.write_str(&value) } else { write!(writer, "{field}={value}") }

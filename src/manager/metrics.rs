@@ -10,12 +10,12 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use super::election::Namespaces;
+use super::election::NamespacesToLead;
 
-/// Linux reports times in these to every program, whatever its kernel counts in.
+/// `USER_HZ`, the unit of times in `/proc`. It does not depend on the kernel's own tick rate.
 const TICKS_PER_SECOND: f64 = 100.0;
 
-pub fn registry(fleet: &Fleet, namespaces: Namespaces, lease_failures: Counter) -> Registry {
+pub fn registry(fleet: &Fleet, namespaces: NamespacesToLead, lease_failures: Counter) -> Registry {
     let mut registry = Registry::default();
     fleet.register_metrics(&mut registry);
 
@@ -23,17 +23,17 @@ pub fn registry(fleet: &Fleet, namespaces: Namespaces, lease_failures: Counter) 
     build.get_or_create(&[("version", env!("CARGO_PKG_VERSION"))]).set(1);
     registry.register("fleetcast_build_info", "The manager's version, as a label", build);
     registry.register("fleetcast_lease_failures", "Attempts to take or renew a Lease that failed", lease_failures);
-    registry.register_collector(Box::new(Leadership { fleet: fleet.clone(), namespaces }));
-    registry.register_collector(Box::new(Process { started: jiff::Timestamp::now() }));
+    registry.register_collector(Box::new(LeaderCollector { fleet: fleet.clone(), namespaces }));
+    registry.register_collector(Box::new(ProcessCollector { started: jiff::Timestamp::now() }));
     registry
 }
 
-struct Leadership {
+struct LeaderCollector {
     fleet: Fleet,
-    namespaces: Namespaces,
+    namespaces: NamespacesToLead,
 }
 
-impl Collector for Leadership {
+impl Collector for LeaderCollector {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
         let help = "Whether this manager writes for the hub namespace";
         let mut family = encoder.encode_descriptor("fleetcast_leader", help, None, MetricType::Gauge)?;
@@ -45,19 +45,19 @@ impl Collector for Leadership {
     }
 }
 
-impl fmt::Debug for Leadership {
+impl fmt::Debug for LeaderCollector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Leadership")
+        f.write_str("LeaderCollector")
     }
 }
 
-/// The series that Prometheus' own clients give a process. Without `/proc`, only the start time is there.
+/// The standard `process_*` series of Prometheus clients. Without `/proc`, only the start time is reported.
 #[derive(Debug)]
-struct Process {
+struct ProcessCollector {
     started: jiff::Timestamp,
 }
 
-impl Collector for Process {
+impl Collector for ProcessCollector {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
         let read = |name| fs::read_to_string(format!("/proc/self/{name}")).unwrap_or_default();
         let status = read("status");
@@ -87,7 +87,8 @@ fn number_after(text: &str, label: &str) -> Option<i64> {
     text.lines().find_map(|line| line.strip_prefix(label))?.split_whitespace().next()?.parse().ok()
 }
 
-/// User and system time are the twelfth and thirteenth fields after the program's name, which may hold anything.
+/// User and system time are the twelfth and thirteenth fields after the program's name. The name can contain spaces and
+/// parentheses.
 fn cpu_seconds(stat: &str) -> Option<f64> {
     let times = stat.rsplit_once(')')?.1.split_whitespace().skip(11).take(2);
     Some(times.map(|ticks| ticks.parse::<f64>().ok()).sum::<Option<f64>>()? / TICKS_PER_SECOND)

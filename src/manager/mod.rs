@@ -12,7 +12,7 @@ use fleetcast_actors::{Fleet, NativeHub, StartError};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use self::{
-    election::{Election, ElectionArgs, Namespaces, Platform},
+    election::{Election, ElectionArgs, ElectionScope, NamespacesToLead},
     hub::HubArgs,
     logs::LogArgs,
 };
@@ -122,9 +122,9 @@ pub async fn run(args: RunArgs) -> Result<(), Error> {
     let fleet = builder.start(args.hub.choose(native, &config)).await?;
     let mut search = search.start(&fleet, &args.namespaces);
 
-    let namespaces = needing_a_leader(fleet.clone(), args.namespaces, search.namespaces());
-    let platform = Platform { hub_id: args.hub_id, api: args.hub.api(), namespaces: namespaces.clone() };
-    let mut election = Election::start(args.election, config, fleet.clone(), platform)?;
+    let namespaces = namespaces_to_lead(fleet.clone(), args.namespaces, search.namespaces());
+    let scope = ElectionScope { hub_id: args.hub_id, api: args.hub.api(), namespaces: namespaces.clone() };
+    let mut election = Election::start(args.election, config, fleet.clone(), scope)?;
     let registry = metrics::registry(&fleet, namespaces, election.failures.clone());
     tokio::spawn(http::serve(listener, fleet.clone(), registry, args.actors_endpoint));
 
@@ -146,12 +146,13 @@ pub async fn run(args: RunArgs) -> Result<(), Error> {
     }
 }
 
-/// The hub namespaces that have any of our resources, and those that the flags name once the hub has been listed.
-fn needing_a_leader(
+/// The hub namespaces that need a leader: each namespace with a Fleetcast resource and, once the hub has been listed,
+/// each namespace in `--namespace`.
+fn namespaces_to_lead(
     fleet: Fleet,
     named: Vec<String>,
     with_registries: impl Fn() -> BTreeSet<String> + Send + Sync + 'static,
-) -> Namespaces {
+) -> NamespacesToLead {
     Arc::new(move || {
         let named = named.iter().filter(|_| fleet.is_synced()).cloned();
         fleet.namespaces().into_iter().chain(with_registries()).chain(named).collect()
@@ -159,17 +160,20 @@ fn needing_a_leader(
 }
 
 /// SIGTERM and SIGINT.
-struct Signals(Signal, Signal);
+struct Signals {
+    terminate: Signal,
+    interrupt: Signal,
+}
 
 impl Signals {
     fn listen() -> std::io::Result<Self> {
-        Ok(Self(signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?))
+        Ok(Self { terminate: signal(SignalKind::terminate())?, interrupt: signal(SignalKind::interrupt())? })
     }
 
     async fn next(&mut self) {
         tokio::select! {
-            _ = self.0.recv() => {}
-            _ = self.1.recv() => {}
+            _ = self.terminate.recv() => {}
+            _ = self.interrupt.recv() => {}
         }
     }
 }

@@ -1,10 +1,10 @@
 //! Leader election, with one Lease in each hub namespace.
 //!
-//! Every manager uses the same Lease name, so however their flags overlap, a namespace has one writer. `ballot` decides
-//! whether a Lease may be taken, and `campaign` makes the requests for one namespace.
+//! Every manager uses the same Lease name. So a namespace has one writer, even if the managers' `--namespace` flags
+//! overlap. `lease` decides whether a Lease may be acquired, and `lease_loop` makes the requests for one namespace.
 
-mod ballot;
-mod campaign;
+mod lease;
+mod lease_loop;
 
 use std::{
     collections::{BTreeSet, HashMap, hash_map::Entry},
@@ -19,15 +19,15 @@ use prometheus_client::metrics::counter::Counter;
 use tokio::sync::{Semaphore, oneshot};
 use tokio_util::sync::CancellationToken;
 
-use self::{ballot::Candidate, campaign::Campaign};
+use self::{lease::Candidate, lease_loop::LeaseLoop};
 use crate::names;
 
 /// Each request in flight takes a socket.
-const REQUESTS_AT_ONCE: usize = 32;
+const MAX_CONCURRENT_REQUESTS: usize = 32;
 const SHORTEST_RETRY: Duration = Duration::from_millis(100);
 const LONGEST_LEASE: Duration = Duration::from_secs(3600);
 
-/// Why no election can be held.
+/// Why leader election cannot run.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(
@@ -70,18 +70,18 @@ impl ElectionArgs {
 }
 
 /// Tells which hub namespaces need a leader now.
-pub type Namespaces = Arc<dyn Fn() -> BTreeSet<String> + Send + Sync>;
+pub type NamespacesToLead = Arc<dyn Fn() -> BTreeSet<String> + Send + Sync>;
 
-/// What a manager stands for.
-pub struct Platform {
+/// What a manager wants to lead. The hub ID and the API are recorded in each Lease.
+pub struct ElectionScope {
     pub hub_id: String,
     /// The value of `--api`.
     pub api: &'static str,
-    pub namespaces: Namespaces,
+    pub namespaces: NamespacesToLead,
 }
 
-/// What all of a manager's campaigns share.
-struct Office {
+/// What all of a manager's lease loops share.
+struct ElectorContext {
     fleet: Fleet,
     client: kube::Client,
     candidate: Candidate,
@@ -90,7 +90,7 @@ struct Office {
     failures: Counter,
 }
 
-/// A running election, or nothing if it is off.
+/// The handle of the election thread. If leader election is off, the handle does nothing.
 pub struct Election {
     stop: CancellationToken,
     ended: Option<oneshot::Receiver<Result<(), Error>>>,
@@ -99,21 +99,28 @@ pub struct Election {
 }
 
 impl Election {
-    /// Campaigns on a thread and sockets of its own, so that no load elsewhere in the process delays a renewal.
-    pub fn start(timing: ElectionArgs, mut hub: kube::Config, fleet: Fleet, platform: Platform) -> Result<Self, Error> {
-        let (stop, failures) = (CancellationToken::new(), Counter::default());
+    /// The election gets its own thread and connections, so that load elsewhere in the process cannot delay a renewal.
+    pub fn start(
+        timing: ElectionArgs,
+        mut hub: kube::Config,
+        fleet: Fleet,
+        scope: ElectionScope,
+    ) -> Result<Self, Error> {
+        let stop = CancellationToken::new();
+        let failures = Counter::default();
         let mut election = Self { stop: stop.clone(), ended: None, failures: failures.clone() };
         if !timing.leader_elect {
             return Ok(election);
         }
-        let Platform { hub_id, api, namespaces } = platform;
+        let ElectionScope { hub_id, api, namespaces } = scope;
         let candidate = Candidate { identity: identity(), hub_id, api, lease_duration: timing.lease_duration };
         tracing::info!(identity = candidate.identity, "standing for election");
         hub.default_retry = false;
         let run = async move {
             let client = kube::Client::try_from(hub).map_err(|error| Error::Client(error.into()))?;
-            let requests = Semaphore::new(REQUESTS_AT_ONCE);
-            stand(Arc::new(Office { fleet, client, candidate, timing, requests, failures }), namespaces, stop).await;
+            let requests = Semaphore::new(MAX_CONCURRENT_REQUESTS);
+            let context = Arc::new(ElectorContext { fleet, client, candidate, timing, requests, failures });
+            run_lease_loops(context, namespaces, stop).await;
             Ok(())
         };
         let (report, ended) = oneshot::channel();
@@ -129,7 +136,7 @@ impl Election {
         Ok(election)
     }
 
-    /// Resolves only if the election has died.
+    /// Resolves only if the election thread has stopped.
     pub async fn failed(&mut self) -> Error {
         match &mut self.ended {
             Some(ended) => ended.await.ok().and_then(Result::err).unwrap_or(Error::Stopped),
@@ -137,7 +144,7 @@ impl Election {
         }
     }
 
-    /// Gives every Lease up. Call it once no write is in flight, since a successor starts at once.
+    /// Releases every Lease. Call this only when no write is in flight, because the next leader starts immediately.
     pub async fn release(self) {
         self.stop.cancel();
         if let Some(ended) = self.ended {
@@ -146,41 +153,54 @@ impl Election {
     }
 }
 
-/// The host's name, which in a Pod is the Pod's, and a part that tells this process from an earlier one there.
+/// The host name, which in a Pod is the Pod's name, and a random suffix. The suffix tells this process from an earlier
+/// process on the same host.
 fn identity() -> String {
     let host = std::fs::read_to_string("/proc/sys/kernel/hostname").or_else(|_| std::env::var("HOSTNAME"));
     format!("{}_{:016x}", host.as_deref().unwrap_or("fleetcast").trim(), RandomState::new().hash_one(()))
 }
 
-/// Keeps one campaign going in each namespace that needs a leader, until `stop`.
-async fn stand(office: Arc<Office>, wanted: Namespaces, stop: CancellationToken) {
-    let mut changes = office.fleet.member_changes().fuse();
-    let mut campaigns = FuturesUnordered::new();
-    // An entry stays until its campaign has ended, so a namespace never has two.
-    let mut running = HashMap::<String, (CancellationToken, Instant)>::new();
+struct RunningLoop {
+    quit: CancellationToken,
+    /// When the namespace last needed a leader.
+    last_wanted: Instant,
+}
+
+/// Runs one lease loop for each namespace that needs a leader, until `stop` is cancelled.
+async fn run_lease_loops(context: Arc<ElectorContext>, wanted: NamespacesToLead, stop: CancellationToken) {
+    let mut changes = context.fleet.member_changes().fuse();
+    let mut loops = FuturesUnordered::new();
+    // An entry stays until its loop has ended, so a namespace never has two loops.
+    let mut running = HashMap::<String, RunningLoop>::new();
     while !stop.is_cancelled() {
         let now = Instant::now();
         for namespace in wanted() {
             match running.entry(namespace) {
-                Entry::Occupied(mut entry) => entry.get_mut().1 = now,
+                Entry::Occupied(mut entry) => entry.get_mut().last_wanted = now,
                 Entry::Vacant(entry) => {
                     let quit = stop.child_token();
-                    campaigns.push(Campaign::new(office.clone(), entry.key().clone()).run(quit.clone()));
-                    entry.insert((quit, now));
+                    loops.push(LeaseLoop::new(context.clone(), entry.key().clone()).run(quit.clone()));
+                    entry.insert(RunningLoop { quit, last_wanted: now });
                 }
             }
         }
-        // An emptied namespace is kept for a while, so that its last writes end and its next Work finds a leader.
-        let is_stale = |last_wanted: Instant| now - last_wanted > office.timing.lease_duration;
-        running.values().filter(|(_, last_wanted)| is_stale(*last_wanted)).for_each(|(quit, _)| quit.cancel());
+        // The Lease of an emptied namespace is kept for one lease duration. The last writes can then finish, and a new
+        // Work finds a leader.
+        for RunningLoop { quit, last_wanted } in running.values() {
+            if now - *last_wanted > context.timing.lease_duration {
+                quit.cancel();
+            }
+        }
         tokio::select! {
-            Some(namespace) = campaigns.next() => drop(running.remove(&namespace)),
+            Some(namespace) = loops.next() => {
+                running.remove(&namespace);
+            }
             Some(()) = changes.next() => {}
-            () = tokio::time::sleep(office.timing.retry_period) => {}
+            () = tokio::time::sleep(context.timing.retry_period) => {}
             () = stop.cancelled() => {}
         }
     }
-    campaigns.count().await;
+    loops.count().await;
 }
 
 #[cfg(test)]
