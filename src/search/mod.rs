@@ -1,30 +1,15 @@
 //! A read-only Kubernetes API over the members of a hub namespace, served from memory.
 //!
-//! `registry` turns ResourceRegistries into subscriptions to the members' shared informers, and keeps an `index` of
-//! each `kind` in the `catalog`. `server` takes connections, `endpoint` checks `access` and finds the kind, and `view`
-//! and `watch` send it in the form that `render` and `table` give it.
+//! `registry` turns ResourceRegistries into subscriptions to the members' shared informers, and copies the objects into
+//! `cache`. `server` authorizes requests and answers them from `cache`. `table` has the columns that kubectl prints.
 
-mod access;
+mod api_error;
 mod cache;
-mod catalog;
-mod definition;
-mod discovery;
-mod endpoint;
-mod fields;
-mod index;
-mod kind;
-mod options;
-mod refusal;
+mod kind_name;
 mod registry;
-mod render;
-mod route;
 mod server;
 mod table;
-
-mod tls;
-mod token;
-mod view;
-mod watch;
+mod ttl_cache;
 
 use std::collections::BTreeSet;
 use std::io;
@@ -38,12 +23,12 @@ use tokio::sync::watch::Receiver;
 use tokio::task::{JoinError, JoinSet};
 use tokio_util::sync::CancellationToken;
 
-use self::access::Access;
-use self::catalog::Contents;
-use self::definition::Definitions;
-use self::endpoint::Endpoint;
+use self::cache::CacheContents;
+use self::cache::crd::CrdCache;
 use self::registry::Controller;
-use self::tls::Tls;
+use self::server::access::AccessChecker;
+use self::server::endpoint::Endpoint;
+use self::server::tls::{self, Tls};
 
 /// Why search cannot run.
 #[derive(Debug, thiserror::Error)]
@@ -76,21 +61,21 @@ pub struct SearchArgs {
     search_allow_secrets: bool,
 }
 
-/// An endpoint that listens and does not serve yet, or nothing if search is off.
-pub struct Bound(Option<Parts>);
+/// An endpoint that has bound its port but does not serve yet. It is empty if search is off.
+pub struct BoundSearch(Option<BoundEndpoint>);
 
-struct Parts {
+struct BoundEndpoint {
     listener: TcpListener,
     tls: Tls,
     hub: kube::Client,
     allow_secrets: bool,
 }
 
-/// A running endpoint, if search is on. Dropping it cuts the endpoint off.
+/// The handle of the running endpoint, if search is on. Dropping the handle aborts the endpoint.
 pub struct Search {
     task: JoinSet<()>,
     stop: CancellationToken,
-    contents: Option<Receiver<Contents>>,
+    contents: Option<Receiver<CacheContents>>,
 }
 
 impl SearchArgs {
@@ -99,12 +84,12 @@ impl SearchArgs {
         self.search_addr.is_some()
     }
 
-    /// Does all that a wrong flag can make fail.
-    pub async fn bind(&self, hub: &kube::Config) -> Result<Bound, Error> {
+    /// Loads the certificate and binds the port, so that a wrong flag fails before the fleet starts.
+    pub async fn bind(&self, hub: &kube::Config) -> Result<BoundSearch, Error> {
         let (Some(address), Some(certificate), Some(key)) =
             (self.search_addr, &self.search_tls_cert, &self.search_tls_key)
         else {
-            return Ok(Bound(None));
+            return Ok(BoundSearch(None));
         };
         let mut hub = hub.clone();
         hub.default_retry = false;
@@ -112,23 +97,23 @@ impl SearchArgs {
         let tls = Tls::load(certificate, key).await.map_err(Error::Tls)?;
         let listener = TcpListener::bind(address).await.map_err(|error| Error::Listen(address, error))?;
         tracing::info!(address = %listener.local_addr().unwrap_or(address), "serving search");
-        Ok(Bound(Some(Parts { listener, tls, hub, allow_secrets: self.search_allow_secrets })))
+        Ok(BoundSearch(Some(BoundEndpoint { listener, tls, hub, allow_secrets: self.search_allow_secrets })))
     }
 }
 
-impl Bound {
-    /// Serves the registries in `namespaces`, or in all if that is empty.
+impl BoundSearch {
+    /// Serves the registries in `namespaces`. An empty list means all namespaces.
     pub fn start(self, fleet: &Fleet, namespaces: &[String]) -> Search {
         let mut search = Search { task: JoinSet::new(), stop: CancellationToken::new(), contents: None };
-        let Some(Parts { listener, tls, hub, allow_secrets }) = self.0 else { return search };
-        let (controller, catalog) = Controller::new(fleet.clone(), namespaces, allow_secrets);
-        search.contents = Some(catalog.0.clone());
+        let Some(BoundEndpoint { listener, tls, hub, allow_secrets }) = self.0 else { return search };
+        let (controller, cache) = Controller::new(fleet.clone(), namespaces, allow_secrets);
+        search.contents = Some(cache.0.clone());
         let endpoint = Arc::new(Endpoint {
             fleet: fleet.clone(),
             hub: hub.clone(),
-            access: Access::new(hub.clone()),
-            catalog,
-            definitions: Definitions::new(),
+            access: AccessChecker::new(hub.clone()),
+            cache,
+            crds: CrdCache::new(),
             stop: search.stop.clone(),
         });
         search.task.spawn(async move {
@@ -143,13 +128,14 @@ impl Bound {
 }
 
 impl Search {
-    /// Tells which hub namespaces have a registry. Its status needs a leader there.
+    /// Returns a function that lists the hub namespaces with a registry. Those namespaces need a leader, to write the
+    /// registry's status.
     pub fn namespaces(&self) -> impl Fn() -> BTreeSet<String> + use<> {
         let contents = self.contents.clone();
         move || contents.as_ref().map(|contents| contents.borrow().with_registries.clone()).unwrap_or_default()
     }
 
-    /// Resolves only if the endpoint has died.
+    /// Resolves only if the endpoint has stopped.
     pub async fn failed(&mut self) -> Error {
         match self.task.join_next().await {
             Some(result) => Error::Stopped(result.err()),
@@ -157,7 +143,7 @@ impl Search {
         }
     }
 
-    /// Call it before the fleet shuts down, or watches would be told that every object is deleted.
+    /// Call this before the fleet shuts down. Otherwise watches would report every object as deleted.
     pub async fn stop(mut self) {
         self.stop.cancel();
         self.task.join_next().await;

@@ -197,7 +197,7 @@ impl<'a> DocumentBuilder<'a> {
             [] if self.document.is_some() => return Err(LineError::MissingSeparator),
             [] => self.start = Some(self.position.clone()),
             [OpenCollection { key: Some(PendingKey::Name(key)), .. }, _] if key == "items" => {
-                self.item_origins.push(self.position.clone())
+                self.item_origins.push(self.position.clone());
             }
             _ => {}
         }

@@ -60,7 +60,7 @@ pub async fn revoke(hub: Option<&Server>, account: &Account<'_>) -> Result<(), E
             Ok(AccountUsage::Forbidden { namespace }) => return Err(Error::AccountMayBeInUse { account, namespace }),
             Ok(AccountUsage::Unused) => {}
             Err(error) => {
-                output::hint(&format!("cannot tell whether this hub uses the account: {}", error_chain(&error)))
+                output::hint(&format!("cannot tell whether this hub uses the account: {}", error_chain(&error)));
             }
         }
     }

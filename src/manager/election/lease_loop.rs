@@ -175,7 +175,7 @@ fn log(namespace: &str, result: &AttemptResult) {
         ),
         AttemptResult::Conflict => {}
         AttemptResult::NamespaceUnavailable => {
-            tracing::info!(namespace, "not leading a namespace that is missing or being deleted")
+            tracing::info!(namespace, "not leading a namespace that is missing or being deleted");
         }
         AttemptResult::Failed(error) => tracing::warn!(namespace, error, "cannot take or renew the Lease"),
     }

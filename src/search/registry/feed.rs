@@ -1,4 +1,4 @@
-//! Carries one member's objects of one kind from the shared informer into the index.
+//! Copies one member's objects of one kind from the shared informer into the index.
 
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -12,83 +12,91 @@ use tokio::sync::Notify;
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
-use crate::search::index::{Indexed, Namespaces};
-use crate::search::kind::{Kind, KindState, Source};
+use crate::search::cache::key::Indexed;
+use crate::search::cache::kind::{KindCache, KindState, MemberSync};
+use crate::search::cache::scope::RegisteredNamespaces;
 
 const LISTING: &str = "its objects are being listed";
 const BATCH: usize = 128;
 
-/// Dropping it takes the member's objects out of the index, and ends the subscription.
+/// Dropping a feed removes the member's objects from the index, and ends the subscription.
 pub struct Feed {
-    share: Arc<Share>,
-    namespaces: Namespaces,
+    shared: Arc<FeedShared>,
+    namespaces: RegisteredNamespaces,
     task: JoinHandle<()>,
 }
 
-/// One member's part of a kind.
-struct Share {
-    kind: Arc<Kind>,
+/// State shared by a feed and its task.
+struct FeedShared {
+    kind: Arc<KindCache>,
     cluster: Arc<str>,
-    /// Locked for each write to the kind, and `None` once ended: an aborted task may still be running, and must not
-    /// touch its successor's part.
+    /// Locked during each write to the kind, and `None` once the feed has ended. An aborted task may still be running,
+    /// and must not change the objects of the feed that replaces it.
     subscription: Mutex<Option<Subscription>>,
     /// Wakes the controller.
     changed: Arc<Notify>,
 }
 
 impl Feed {
-    pub fn start(kind: &Arc<Kind>, member: &Member, namespaces: &Namespaces, changed: &Arc<Notify>) -> Self {
+    pub fn start(
+        kind: &Arc<KindCache>,
+        member: &Member,
+        namespaces: &RegisteredNamespaces,
+        changed: &Arc<Notify>,
+    ) -> Self {
         let cluster: Arc<str> = member.name().into();
-        let source = Source {
+        let source = MemberSync {
             member: member.clone(),
             state: RegistryState::Syncing,
             reason: LISTING.into(),
             started: Instant::now(),
-            answered: false,
+            has_answered: false,
         };
         kind.update(|state| {
-            state.sources.insert(cluster.clone(), source);
+            state.members.insert(cluster.clone(), source);
             state.index.register(&cluster, namespaces.clone());
         });
         let name = &kind.name;
         let interest = Interest::full(GroupVersionKind::gvk(&name.group, &name.version, &name.kind)).within_limits();
-        let subscription = Mutex::new(Some(member.subscribe(interest.namespaces(listed(namespaces)))));
-        let share = Arc::new(Share { kind: kind.clone(), cluster, subscription, changed: changed.clone() });
-        Self { task: tokio::spawn(share.clone().carry()), share, namespaces: namespaces.clone() }
+        let subscription = Mutex::new(Some(member.subscribe(interest.namespaces(interest_namespaces(namespaces)))));
+        let shared = Arc::new(FeedShared { kind: kind.clone(), cluster, subscription, changed: changed.clone() });
+        Self { task: tokio::spawn(shared.clone().run()), shared, namespaces: namespaces.clone() }
     }
 
-    /// False once its member has left, though another of the same name may have joined since.
+    /// False once the member has left, even if another member of the same name has joined since.
     pub fn is_running(&self) -> bool {
-        self.share.subscription.lock().is_some() && !self.task.is_finished()
+        self.shared.subscription.lock().is_some() && !self.task.is_finished()
     }
 
-    /// Takes a newer handle of its member, whose limits may have changed.
+    /// Stores a newer handle of the member if its `spec.namespaces` has changed.
     pub fn set_member(&self, member: &Member) {
-        let Share { kind, cluster, .. } = &*self.share;
+        let FeedShared { kind, cluster, .. } = &*self.shared;
         let is_outdated =
-            kind.read().sources.get(cluster).is_some_and(|it| it.member.limited_to() != member.limited_to());
+            kind.read().members.get(cluster).is_some_and(|source| source.member.limited_to() != member.limited_to());
         if is_outdated {
             kind.update(|state| {
-                state.sources.entry(cluster.clone()).and_modify(|source| source.member = member.clone());
+                state.members.entry(cluster.clone()).and_modify(|source| source.member = member.clone());
             });
         }
     }
 
-    pub fn set_namespaces(&mut self, namespaces: &Namespaces) {
+    pub fn set_namespaces(&mut self, namespaces: &RegisteredNamespaces) {
         if self.namespaces == *namespaces {
             return;
         }
         self.namespaces = namespaces.clone();
-        let Some(subscription) = &*self.share.subscription.lock() else { return };
-        subscription.set_namespaces(listed(namespaces));
-        self.share.kind.update(|state| {
-            state.index.register(&self.share.cluster, namespaces.clone());
-            // Its event would come too late for this pass, whose status would then call the new namespaces synced.
-            if let Some(source) = state.sources.get_mut(&self.share.cluster)
+        let Some(subscription) = &*self.shared.subscription.lock() else { return };
+        subscription.set_namespaces(interest_namespaces(namespaces));
+        self.shared.kind.update(|state| {
+            state.index.register(&self.shared.cluster, namespaces.clone());
+            // Set the state now. The subscription's event would come after this reconcile, whose status would then
+            // report the new namespaces as synced.
+            if let Some(source) = state.members.get_mut(&self.shared.cluster)
                 && subscription.state() == SyncState::Syncing
             {
-                (source.state, source.reason, source.started) =
-                    (RegistryState::Syncing, LISTING.into(), Instant::now());
+                source.state = RegistryState::Syncing;
+                source.reason = LISTING.into();
+                source.started = Instant::now();
             }
         });
     }
@@ -97,21 +105,21 @@ impl Feed {
 impl Drop for Feed {
     fn drop(&mut self) {
         self.task.abort();
-        self.share.end();
+        self.shared.end();
     }
 }
 
-/// As an interest takes them, where none means all.
-fn listed(namespaces: &Namespaces) -> Vec<String> {
+/// The argument for `Interest::namespaces`, where an empty list means all namespaces.
+fn interest_namespaces(namespaces: &RegisteredNamespaces) -> Vec<String> {
     match namespaces {
-        Namespaces::All => Vec::new(),
-        Namespaces::Only(names) => names.iter().cloned().collect(),
+        RegisteredNamespaces::All => Vec::new(),
+        RegisteredNamespaces::Only(names) => names.iter().cloned().collect(),
     }
 }
 
-impl Share {
-    async fn carry(self: Arc<Self>) {
-        while std::future::poll_fn(|context| self.carry_batch(context)).await.is_some() {
+impl FeedShared {
+    async fn run(self: Arc<Self>) {
+        while std::future::poll_fn(|context| self.poll_batch(context)).await.is_some() {
             tokio::task::yield_now().await;
         }
         self.end();
@@ -119,7 +127,7 @@ impl Share {
     }
 
     /// `None` when the subscription has ended.
-    fn carry_batch(&self, context: &mut Context<'_>) -> Poll<Option<()>> {
+    fn poll_batch(&self, context: &mut Context<'_>) -> Poll<Option<()>> {
         let Some(subscription) = &mut *self.subscription.lock() else { return Poll::Ready(None) };
         subscription.by_ref().ready_chunks(BATCH).poll_next_unpin(context).map(|events| {
             let events = events?;
@@ -141,14 +149,14 @@ impl Share {
                 state.index.remove((&self.cluster, namespace, name));
             }
             Event::State(sync) => {
-                let Some(source) = state.sources.get_mut(&self.cluster) else { return };
+                let Some(source) = state.members.get_mut(&self.cluster) else { return };
                 (source.state, source.reason) = match sync {
                     SyncState::Synced => (RegistryState::Synced, String::new()),
                     SyncState::NotServed(reason) => (RegistryState::NotServed, reason),
                     SyncState::Stale(reason) => (RegistryState::Stale, reason),
                     _ => (RegistryState::Syncing, LISTING.into()),
                 };
-                source.answered |= source.state < RegistryState::Syncing;
+                source.has_answered |= matches!(source.state, RegistryState::Synced | RegistryState::NotServed);
                 self.changed.notify_one();
             }
             _ => {}
@@ -159,7 +167,7 @@ impl Share {
         let mut subscription = self.subscription.lock();
         if subscription.take().is_some() {
             self.kind.update(|state| {
-                state.sources.remove(&self.cluster);
+                state.members.remove(&self.cluster);
                 state.index.unregister(&self.cluster);
             });
         }

@@ -1,4 +1,4 @@
-//! The ResourceRegistries on the hub.
+//! Lists and watches the ResourceRegistries on the hub.
 
 use std::time::Duration;
 
@@ -15,29 +15,30 @@ use super::plan::Registry;
 use crate::messages::error_chain;
 
 const LIST_TIMEOUT: Duration = Duration::from_secs(30);
-/// Short, since a watch that has gone silent is noticed only when this is up.
+/// The timeout of a watch. It is short because a silent connection is noticed only when the timeout expires.
 const WATCH_SECONDS: u32 = 25;
 
 /// The namespace and name of a registry.
-pub type Name = (String, String);
+pub type RegistryName = (String, String);
 
-/// A scope is one hub namespace, or with `None` all of them.
-pub enum Update {
-    Listed(Option<String>, Vec<(Name, Registry)>),
-    Applied(Name, Registry),
-    Deleted(Name),
+/// The `Option<String>` is the hub namespace that is watched. `None` means all namespaces.
+pub enum RegistryEvent {
+    Listed(Option<String>, Vec<(RegistryName, Registry)>),
+    Applied(RegistryName, Registry),
+    Deleted(RegistryName),
     Failed(Option<String>, String),
 }
 
-pub fn updates(hub: Client, scope: Option<String>) -> impl Stream<Item = Update> {
-    // Untyped, so that one registry that cannot be decoded fails no other.
+pub fn updates(hub: Client, scope: Option<String>) -> impl Stream<Item = RegistryEvent> {
+    // Watch untyped objects, so that an undecodable registry does not fail the whole list.
     let resource = ApiResource::erase::<ResourceRegistry>(&());
     let api = match &scope {
         Some(namespace) => Api::namespaced_with(hub, namespace, &resource),
         None => Api::all_with(hub, &resource),
     };
-    let source = Source { events: start(&api), api, scope, listing: None, failed: false, backoff: Default::default() };
-    futures::stream::unfold(source, async |mut source| Some((source.next().await, source)))
+    let watch =
+        RegistryWatch { events: start(&api), api, scope, listing: None, failed: false, backoff: Default::default() };
+    futures::stream::unfold(watch, async |mut watch| Some((watch.next().await, watch)))
 }
 
 type Events = BoxStream<'static, watcher::Result<Event<DynamicObject>>>;
@@ -46,22 +47,24 @@ fn start(api: &Api<DynamicObject>) -> Events {
     watcher::watcher(api.clone(), watcher::Config::default().timeout(WATCH_SECONDS)).boxed()
 }
 
-struct Source {
+struct RegistryWatch {
     api: Api<DynamicObject>,
     scope: Option<String>,
     events: Events,
-    listing: Option<Vec<(Name, Registry)>>,
+    listing: Option<Vec<(RegistryName, Registry)>>,
     failed: bool,
-    /// Reset only by an event from a watch, since a list may work where the watch after it never does.
+    /// Only a watch event resets the backoff, because lists can succeed while every watch fails.
     backoff: DefaultBackoff,
 }
 
-impl Source {
-    async fn next(&mut self) -> Update {
+impl RegistryWatch {
+    async fn next(&mut self) -> RegistryEvent {
         if std::mem::take(&mut self.failed) {
             tokio::time::sleep(self.backoff.next().unwrap_or(LIST_TIMEOUT)).await;
-            // kube's watcher would retry a version for ever that a restored hub has never had.
-            (self.events, self.listing) = (start(&self.api), None);
+            // Start a new watcher. After the hub is restored, kube's watcher would retry an unknown resourceVersion
+            // forever.
+            self.events = start(&self.api);
+            self.listing = None;
         }
         loop {
             let limit = if self.listing.is_some() { LIST_TIMEOUT } else { Duration::MAX };
@@ -73,27 +76,29 @@ impl Source {
             match event {
                 Event::Init => self.listing = Some(Vec::new()),
                 Event::InitApply(object) => self.listing.get_or_insert_default().push(decode(object)),
-                Event::InitDone => return Update::Listed(self.scope.clone(), self.listing.take().unwrap_or_default()),
-                Event::Delete(object) => return Update::Deleted(decode(object).0),
+                Event::InitDone => {
+                    return RegistryEvent::Listed(self.scope.clone(), self.listing.take().unwrap_or_default());
+                }
+                Event::Delete(object) => return RegistryEvent::Deleted(decode(object).0),
                 Event::Apply(object) => {
                     self.backoff.reset();
                     let (name, registry) = decode(object);
-                    return Update::Applied(name, registry);
+                    return RegistryEvent::Applied(name, registry);
                 }
             }
         }
     }
 
-    fn fail(&mut self, cause: &str) -> Update {
+    fn fail(&mut self, cause: &str) -> RegistryEvent {
         let why =
             "the manager cannot watch ResourceRegistries: it needs their CRD, and the rights to list and watch them";
         tracing::warn!(namespace = self.scope.as_deref(), cause, "{why}");
         self.failed = true;
-        Update::Failed(self.scope.clone(), why.to_owned())
+        RegistryEvent::Failed(self.scope.clone(), why.to_owned())
     }
 }
 
-fn decode(DynamicObject { metadata, data, .. }: DynamicObject) -> (Name, Registry) {
+fn decode(DynamicObject { metadata, data, .. }: DynamicObject) -> (RegistryName, Registry) {
     let registry = Registry {
         generation: metadata.generation.unwrap_or_default(),
         resource_version: metadata.resource_version.unwrap_or_default(),

@@ -1,11 +1,11 @@
-//! A registry's status, and whether it is worth a write.
+//! Computes a registry's status, and decides whether to write it.
 
 use std::cmp::Reverse;
 
 use fleetcast_actors::api::{RegistryCluster, RegistryState, ResourceRegistryStatus, conditions};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 
-use super::plan::{Registry, Rules};
+use super::plan::{Registry, RegistrySelection};
 use crate::messages::{one_line, some_of};
 
 const MAX_LISTED: usize = 500;
@@ -13,29 +13,32 @@ const MAX_MESSAGE_BYTES: usize = 300;
 const SYNCED: &str = "Synced";
 const SYNCING: &str = "Syncing";
 
-/// The status to write, unless the stored one says the same. While `warming_up`, what members show is owed to our own
-/// start, so an outcome that an earlier process stored stands.
+/// The status to write, or `None` if the stored status says the same.
+///
+/// While `warming_up`, members are unsynced only because this manager has just started. A result that an earlier
+/// process stored is then kept.
 pub fn changed(
     registry: &Registry,
-    rules: Result<&Rules, &String>,
+    selection: Result<&RegistrySelection, &String>,
     mut clusters: Vec<RegistryCluster>,
     warming_up: bool,
 ) -> Option<ResourceRegistryStatus> {
-    let stored = registry.status.iter().flat_map(|status| &status.conditions).find(|it| it.type_ == conditions::READY);
+    let stored =
+        registry.status.iter().flat_map(|status| &status.conditions).find(|item| item.type_ == conditions::READY);
     if warming_up
-        && stored.is_some_and(|it| it.observed_generation == Some(registry.generation) && it.reason != SYNCING)
+        && stored.is_some_and(|item| item.observed_generation == Some(registry.generation) && item.reason != SYNCING)
     {
         return None;
     }
-    let (reason, message) = verdict(rules, &clusters);
-    let truth = if reason == SYNCED { "True" } else { "False" };
-    let since = stored.filter(|stored| stored.status == truth).map(|stored| stored.last_transition_time.clone());
+    let (reason, message) = ready_reason_and_message(selection, &clusters);
+    let ready_status = if reason == SYNCED { "True" } else { "False" };
+    let since = stored.filter(|stored| stored.status == ready_status).map(|stored| stored.last_transition_time.clone());
 
     let mut status = ResourceRegistryStatus::default();
     status.observed_generation = registry.generation;
     status.conditions.push(Condition {
         type_: conditions::READY.into(),
-        status: truth.into(),
+        status: ready_status.into(),
         reason: reason.into(),
         message,
         observed_generation: Some(registry.generation),
@@ -53,13 +56,17 @@ pub fn changed(
     Some(status).filter(|status| registry.status.as_ref() != Some(status))
 }
 
-fn verdict(rules: Result<&Rules, &String>, clusters: &[RegistryCluster]) -> (&'static str, String) {
+fn ready_reason_and_message(
+    selection: Result<&RegistrySelection, &String>,
+    clusters: &[RegistryCluster],
+) -> (&'static str, String) {
     let worst = clusters.iter().map(|cluster| cluster.state).max();
-    let names =
-        some_of(&Vec::from_iter(clusters.iter().filter(|it| Some(it.state) == worst).map(|it| it.name.clone())));
-    match (rules, worst) {
+    let names = some_of(&Vec::from_iter(
+        clusters.iter().filter(|item| Some(item.state) == worst).map(|item| item.name.clone()),
+    ));
+    match (selection, worst) {
         (Err(why), _) => ("Invalid", one_line(why, MAX_MESSAGE_BYTES)),
-        (Ok(rules), _) if rules.secrets_refused => {
+        (Ok(selection), _) if selection.secrets_refused => {
             ("SecretsNotAllowed", "Secrets are left out, since the manager runs without --search-allow-secrets".into())
         }
         (_, None) => ("NoClusters", "clusterSelector matches no MemberCluster in this namespace".into()),
@@ -82,13 +89,13 @@ mod tests {
             |(number, state): (usize, &RegistryState)| RegistryCluster::new(format!("c{number:03}"), *state, "");
         changed(
             registry,
-            Rules::new(registry, false).as_ref(),
+            RegistrySelection::new(registry, false).as_ref(),
             states.iter().enumerate().map(cluster).collect(),
             warming_up,
         )
     }
 
-    fn settled(states: &[RegistryState]) -> Registry {
+    fn with_stored_status(states: &[RegistryState]) -> Registry {
         let registry = Registry::of([ResourceSelector::new("v1", "Pod")]);
         let stored = serde_json::to_value(next(&registry, states, false)).unwrap();
         Registry { status: serde_json::from_value(stored).unwrap(), ..registry }
@@ -103,24 +110,24 @@ mod tests {
             (&[Syncing, NotServed], "Syncing"),
             (&[Syncing, Stale], "Stale"),
         ] {
-            let registry = settled(states);
+            let registry = with_stored_status(states);
             assert_eq!(next(&registry, states, false), None);
             assert_eq!(registry.status.unwrap().conditions[0].reason, reason);
         }
     }
 
     #[test]
-    fn a_stored_outcome_stands_while_warming_up_unless_the_spec_has_changed() {
-        let registry = settled(&[Synced]);
+    fn a_stored_result_is_kept_while_warming_up_unless_the_spec_has_changed() {
+        let registry = with_stored_status(&[Synced]);
         assert_eq!(next(&registry, &[Syncing], true), None);
         assert!(next(&registry, &[Stale], false).is_some());
         assert!(next(&Registry { generation: 2, ..registry }, &[Syncing], true).is_some());
-        assert!(next(&settled(&[Syncing]), &[Stale], true).is_some());
+        assert!(next(&with_stored_status(&[Syncing]), &[Stale], true).is_some());
     }
 
     #[test]
-    fn a_long_list_keeps_the_members_in_trouble() {
-        let status = settled(&[&[Synced; MAX_LISTED][..], &[Stale]].concat()).status.unwrap();
+    fn a_truncated_list_keeps_the_unsynced_members() {
+        let status = with_stored_status(&[&[Synced; MAX_LISTED][..], &[Stale]].concat()).status.unwrap();
         assert_eq!((status.summary.clusters, status.summary.synced), (501, 500));
         assert_eq!((status.clusters.len(), status.clusters[MAX_LISTED - 1].state), (MAX_LISTED, Stale));
     }

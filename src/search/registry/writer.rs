@@ -1,4 +1,5 @@
-//! Writes statuses, apart from the controller, so that a slow hub does not hold up what is served.
+//! Writes the registries' statuses. This runs beside the controller's loop, so that a slow hub does not delay updates
+//! to the cache.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -11,60 +12,65 @@ use kube::{Api, Client};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::source::Name;
+use super::source::RegistryName;
 use crate::messages::error_chain;
 
 const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
-const PAUSE: Duration = Duration::from_millis(500);
+const WRITE_INTERVAL: Duration = Duration::from_millis(500);
 
 #[derive(Clone)]
-pub struct Write {
-    pub name: Name,
-    /// Of the registry that `status` was worked out from.
+pub struct StatusWrite {
+    pub name: RegistryName,
+    /// The resourceVersion of the registry that `status` was computed from.
     pub resource_version: String,
     pub status: ResourceRegistryStatus,
 }
 
 #[derive(Default)]
-struct Attempt {
-    /// A version that the hub has left behind. Another write waits until the controller has seen a newer one.
+struct WriteState {
+    /// A resourceVersion that is known to be outdated. The next write waits until the controller has seen a newer
+    /// version.
     superseded: Option<String>,
     retry_at: Option<Instant>,
     backoff: DefaultBackoff,
 }
 
-/// `due` holds every write that is needed, and is sent again after each pass, which is what brings a retry.
-pub async fn run(hub: Client, fleet: Fleet, mut due: watch::Receiver<Vec<Write>>) {
-    let mut attempts = BTreeMap::<Name, Attempt>::new();
+/// `due` holds every write that is needed. The controller sends the list again after each reconcile, which also
+/// triggers retries.
+pub async fn run(hub: Client, fleet: Fleet, mut due: watch::Receiver<Vec<StatusWrite>>) {
+    let mut states = BTreeMap::<RegistryName, WriteState>::new();
     while due.changed().await.is_ok() {
         let writes = due.borrow_and_update().clone();
-        let mut earlier = std::mem::take(&mut attempts);
+        let mut earlier = std::mem::take(&mut states);
         let mut wrote = false;
         for write in writes {
-            let attempt = attempts.entry(write.name.clone()).or_insert(earlier.remove(&write.name).unwrap_or_default());
-            if attempt.superseded.as_ref() == Some(&write.resource_version)
-                || attempt.retry_at.is_some_and(|time| time > Instant::now())
+            let state = states.entry(write.name.clone()).or_insert(earlier.remove(&write.name).unwrap_or_default());
+            if state.superseded.as_ref() == Some(&write.resource_version)
+                || state.retry_at.is_some_and(|time| time > Instant::now())
                 || !fleet.leads(&write.name.0)
             {
                 continue;
             }
             wrote = true;
             match send(&hub, &write).await {
-                Ok(()) => *attempt = Attempt { superseded: Some(write.resource_version), ..Attempt::default() },
+                Ok(()) => *state = WriteState { superseded: Some(write.resource_version), ..WriteState::default() },
                 Err(cause) => {
                     let (namespace, name) = write.name;
                     tracing::warn!(namespace, name, cause, "cannot write the status of a ResourceRegistry");
-                    attempt.retry_at = attempt.backoff.next().map(|delay| Instant::now() + delay);
+                    state.retry_at = state.backoff.next().map(|delay| Instant::now() + delay);
                 }
             }
         }
         if wrote {
-            sleep(PAUSE).await;
+            sleep(WRITE_INTERVAL).await;
         }
     }
 }
 
-async fn send(hub: &Client, Write { name: (namespace, name), resource_version, status }: &Write) -> Result<(), String> {
+async fn send(
+    hub: &Client,
+    StatusWrite { name: (namespace, name), resource_version, status }: &StatusWrite,
+) -> Result<(), String> {
     let resource = ApiResource::erase::<ResourceRegistry>(&());
     let api = Api::<DynamicObject>::namespaced_with(hub.clone(), namespace, &resource);
     let patch = Patch::Merge(serde_json::json!({"metadata": {"resourceVersion": resource_version}, "status": status}));

@@ -102,7 +102,8 @@ fn port(port: &Value) -> String {
 }
 
 fn balancer_addresses(object: &Value) -> impl Iterator<Item = &str> {
-    items(&object["status"]["loadBalancer"]["ingress"]).map(|it| it["ip"].as_str().unwrap_or(text(&it["hostname"])))
+    let ingresses = items(&object["status"]["loadBalancer"]["ingress"]);
+    ingresses.map(|ingress| ingress["ip"].as_str().unwrap_or(text(&ingress["hostname"])))
 }
 
 fn external_addresses(service: &Value) -> Value {
@@ -135,9 +136,10 @@ fn node_address(node: &Value, address_type: &str) -> Value {
     join(found.map(|address| text(&address["address"])), NONE)
 }
 
-fn access_modes(holder: &Value) -> Value {
+fn access_modes(spec_or_status: &Value) -> Value {
     let modes =
         [("ReadWriteOnce", "RWO"), ("ReadOnlyMany", "ROX"), ("ReadWriteMany", "RWX"), ("ReadWriteOncePod", "RWOP")];
-    let held = modes.into_iter().filter(|(mode, _)| items(&holder["accessModes"]).any(|it| it == mode));
-    join(held.map(|(_, short)| short), "")
+    let present =
+        modes.into_iter().filter(|(mode, _)| items(&spec_or_status["accessModes"]).any(|listed| listed == mode));
+    join(present.map(|(_, short)| short), "")
 }

@@ -1,4 +1,4 @@
-//! Reading and wording the values in cells. Nothing here fails: a field of the wrong type reads as absent.
+//! Reads and formats the values in cells. Nothing here fails: a field of the wrong type reads as absent.
 
 use jiff::Timestamp;
 use serde_json::Value;
@@ -10,7 +10,7 @@ pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
-/// Kubernetes' counts are 32 bits wide, so sums of them cannot overflow.
+/// Clamps to 32 bits, the width of Kubernetes' counts, so that sums cannot overflow.
 pub fn count(value: &Value) -> i64 {
     value.as_i64().unwrap_or_default().clamp(0, i32::MAX.into())
 }
@@ -25,7 +25,8 @@ pub fn text_or(value: &Value, absent: &str) -> Value {
 
 /// The parts that are not empty, with commas between.
 pub fn join(parts: impl IntoIterator<Item = impl AsRef<str>>, absent: &str) -> Value {
-    let parts: Vec<_> = parts.into_iter().map(|part| part.as_ref().to_owned()).filter(|it| !it.is_empty()).collect();
+    let parts: Vec<_> =
+        parts.into_iter().map(|part| part.as_ref().to_owned()).filter(|part| !part.is_empty()).collect();
     if parts.is_empty() { absent.into() } else { parts.join(",").into() }
 }
 
@@ -38,7 +39,7 @@ pub fn is_deleting(object: &Value) -> bool {
 }
 
 pub fn has_condition(object: &Value, name: &str) -> bool {
-    items(&object["status"]["conditions"]).any(|it| it["type"] == name && it["status"] == "True")
+    items(&object["status"]["conditions"]).any(|condition| condition["type"] == name && condition["status"] == "True")
 }
 
 pub fn time(value: &Value) -> Option<Timestamp> {
@@ -53,7 +54,7 @@ pub fn between(start: Timestamp, end: Timestamp) -> String {
     duration(end.duration_since(start).as_secs())
 }
 
-/// As kubectl words it: two units while the smaller one still matters.
+/// Formats a duration as kubectl does. A second, smaller unit is shown only while the first number is small.
 fn duration(seconds: i64) -> String {
     const SECOND: (i64, char) = (1, 's');
     const MINUTE: (i64, char) = (60, 'm');
@@ -72,9 +73,16 @@ fn duration(seconds: i64) -> String {
     ];
     // A member's clock may be ahead of ours.
     let seconds = seconds.max(0);
-    let (_, (size, unit), finer) = steps.into_iter().find(|step| seconds < step.0).unwrap_or((0, YEAR, None));
-    let rest = finer.map(|(finer, unit)| (seconds % size / finer, unit)).filter(|(rest, _)| *rest > 0);
-    format!("{}{unit}{}", seconds / size, rest.map(|(rest, unit)| format!("{rest}{unit}")).unwrap_or_default())
+    let step = steps.into_iter().find(|(limit, _, _)| seconds < *limit);
+    let (_, (size, unit), smaller_unit) = step.unwrap_or((0, YEAR, None));
+    let whole = seconds / size;
+    if let Some((smaller_size, smaller_unit)) = smaller_unit {
+        let rest = seconds % size / smaller_size;
+        if rest > 0 {
+            return format!("{whole}{unit}{rest}{smaller_unit}");
+        }
+    }
+    format!("{whole}{unit}")
 }
 
 #[cfg(test)]

@@ -31,7 +31,7 @@ impl JsonPath {
 fn translate(path: &str) -> Option<String> {
     let mut out = String::from("$");
     let mut chars = path.chars().peekable();
-    let mut depth = 0;
+    let mut depth: usize = 0;
     while let Some(c) = chars.next() {
         match c {
             '.' if depth > 0 && out.ends_with(|last: char| last.is_ascii_digit()) => out.push(c),
@@ -50,17 +50,21 @@ fn translate(path: &str) -> Option<String> {
                 chars.next()?;
             }
             '[' | '(' if depth == MAX_DEPTH => return None,
-            _ => {
-                depth =
-                    (depth + usize::from(matches!(c, '[' | '('))).checked_sub(usize::from(matches!(c, ']' | ')')))?;
+            '[' | '(' => {
+                depth += 1;
                 out.push(c);
             }
+            ']' | ')' => {
+                depth = depth.checked_sub(1)?;
+                out.push(c);
+            }
+            _ => out.push(c),
         }
     }
     Some(out)
 }
 
-/// Reads up to a character that `ends` it and has no backslash before it.
+/// Reads a name, up to the first unescaped character for which `ends` is true.
 fn name(chars: &mut Peekable<Chars<'_>>, ends: impl Fn(char) -> bool) -> String {
     let mut name = String::new();
     while let Some(c) = chars.next_if(|c| !ends(*c)) {
@@ -94,7 +98,11 @@ mod tests {
             (".conditions.[1].status", "second"),
             ("..status", "first"),
         ] {
-            assert_eq!(JsonPath::parse(path).and_then(|it| it.first(&object)), Some(&json!(expected)), "{path}");
+            assert_eq!(
+                JsonPath::parse(path).and_then(|parsed| parsed.first(&object)),
+                Some(&json!(expected)),
+                "{path}"
+            );
         }
     }
 

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use self::json_path::JsonPath;
-use super::kind::KindName;
+use crate::search::kind_name::KindName;
 
 const MAX_PRINTER_COLUMNS: usize = 64;
 
@@ -48,7 +48,7 @@ pub struct PrinterColumn {
 /// The columns after Name and Cluster.
 pub struct Table {
     built_in: &'static [Column],
-    /// A path that cannot be read leaves its column empty.
+    /// The CRD's columns. A column whose path cannot be parsed has empty cells.
     declared: Vec<(PrinterColumn, Option<JsonPath>)>,
 }
 
@@ -92,9 +92,12 @@ impl Table {
         };
         let mut headings =
             vec![heading("Name", "string", "", 0), heading("Cluster", "string", "The member that holds it.", 0)];
-        headings.extend(self.built_in.iter().map(|it| heading(it.name, "string", "", it.wide.into())));
-        headings
-            .extend(self.declared.iter().map(|(it, _)| heading(&it.name, &it.cell_type, &it.description, it.priority)));
+        for column in self.built_in {
+            headings.push(heading(column.name, "string", "", column.wide.into()));
+        }
+        for (column, _) in &self.declared {
+            headings.push(heading(&column.name, &column.cell_type, &column.description, column.priority));
+        }
         headings
     }
 
@@ -116,7 +119,7 @@ impl PrinterColumn {
                 found.clone()
             }
             ("string", other) => other.to_string().into(),
-            ("integer", Value::Number(number)) => number.as_i64().or(number.as_f64().map(|it| it as i64)).into(),
+            ("integer", Value::Number(number)) => number.as_i64().or(number.as_f64().map(|float| float as i64)).into(),
             ("date", Value::String(_)) => cell::age(found).into(),
             _ => Value::Null,
         }

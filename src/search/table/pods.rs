@@ -26,10 +26,12 @@ fn init_statuses(pod: &Value) -> std::slice::Iter<'_, Value> {
     items(&pod["status"]["initContainerStatuses"])
 }
 
-/// The position of the first init container that holds up the rest.
+/// The first init container that blocks the later containers, and its position.
 fn blocking_init(pod: &Value) -> Option<(usize, &Value)> {
-    let passed =
-        |it: &Value| it["state"]["terminated"]["exitCode"] == 0 || (is_sidecar(pod, it) && it["started"] == true);
+    let passed = |container: &Value| {
+        container["state"]["terminated"]["exitCode"] == 0
+            || (is_sidecar(pod, container) && container["started"] == true)
+    };
     init_statuses(pod).enumerate().find(|(_, container)| !passed(container))
 }
 
@@ -38,8 +40,8 @@ fn is_initializing(pod: &Value) -> bool {
 }
 
 /// The statuses of the containers that run for as long as the Pod does.
-fn lasting(pod: &Value) -> impl Iterator<Item = &Value> {
-    init_statuses(pod).filter(|it| is_sidecar(pod, it)).chain(items(&pod["status"]["containerStatuses"]))
+fn long_running_statuses(pod: &Value) -> impl Iterator<Item = &Value> {
+    init_statuses(pod).filter(|container| is_sidecar(pod, container)).chain(items(&pod["status"]["containerStatuses"]))
 }
 
 fn is_serving(container: &Value) -> bool {
@@ -48,11 +50,12 @@ fn is_serving(container: &Value) -> bool {
 
 fn ready(pod: &Value) -> Value {
     let total = items(&pod["spec"]["containers"]).len() + sidecars(pod).count();
-    format!("{}/{total}", lasting(pod).filter(|container| is_serving(container)).count()).into()
+    format!("{}/{total}", long_running_statuses(pod).filter(|container| is_serving(container)).count()).into()
 }
 
 fn restarts(pod: &Value) -> Value {
-    let counted: Vec<_> = if is_initializing(pod) { init_statuses(pod).collect() } else { lasting(pod).collect() };
+    let counted: Vec<_> =
+        if is_initializing(pod) { init_statuses(pod).collect() } else { long_running_statuses(pod).collect() };
     let total: i64 = counted.iter().map(|container| count(&container["restartCount"])).sum();
     let ends = counted.iter().map(|container| &container["lastState"]["terminated"]["finishedAt"]);
     match ends.filter(|end| end.is_string()).max_by_key(|end| time(end)) {
@@ -62,9 +65,11 @@ fn restarts(pod: &Value) -> Value {
 }
 
 /// Why a container is waiting or has ended.
-fn trouble(container: &Value) -> Option<String> {
+fn state_reason(container: &Value) -> Option<String> {
     let (waiting, ended) = (&container["state"]["waiting"], &container["state"]["terminated"]);
-    if let Some(reason) = [waiting, ended].into_iter().map(|state| text(&state["reason"])).find(|it| !it.is_empty()) {
+    if let Some(reason) =
+        [waiting, ended].into_iter().map(|state| text(&state["reason"])).find(|reason| !reason.is_empty())
+    {
         return Some(reason.to_owned());
     }
     ended.is_object().then(|| match count(&ended["signal"]) {
@@ -83,19 +88,25 @@ fn status(pod: &Value) -> String {
     }
     if let Some((position, container)) = blocking_init(pod).filter(|_| is_initializing(pod)) {
         let progress = || format!("{position}/{}", items(&pod["spec"]["initContainers"]).len());
-        return format!("Init:{}", trouble(container).filter(|it| it != "PodInitializing").unwrap_or_else(progress));
+        return format!(
+            "Init:{}",
+            state_reason(container).filter(|reason| reason != "PodInitializing").unwrap_or_else(progress)
+        );
     }
     let containers = || items(&pod["status"]["containerStatuses"]);
-    let failed =
-        || containers().find(|it| it["state"]["terminated"]["exitCode"].as_i64().is_some_and(|code| code != 0));
-    let gated = items(&pod["status"]["conditions"]).any(|it| it["reason"] == "SchedulingGated");
-    match containers().find_map(trouble) {
-        // One container's end does not make the Pod complete.
-        Some(trouble_seen) if trouble_seen == "Completed" => match containers().any(is_serving) {
+    let has_failed =
+        |container: &&Value| container["state"]["terminated"]["exitCode"].as_i64().is_some_and(|code| code != 0);
+    let failed = || containers().find(has_failed);
+    let gated = items(&pod["status"]["conditions"]).any(|condition| condition["reason"] == "SchedulingGated");
+    match containers().find_map(state_reason) {
+        // One completed container does not make the Pod complete.
+        Some(container_reason) if container_reason == "Completed" => match containers().any(is_serving) {
             true if has_condition(pod, "Ready") => "Running".into(),
-            serving => failed().and_then(trouble).unwrap_or(if serving { "NotReady".into() } else { trouble_seen }),
+            serving => {
+                failed().and_then(state_reason).unwrap_or(if serving { "NotReady".into() } else { container_reason })
+            }
         },
-        Some(trouble_seen) => trouble_seen,
+        Some(container_reason) => container_reason,
         None if gated => "SchedulingGated".into(),
         None if reason.is_empty() => phase.into(),
         None => reason.into(),
@@ -107,7 +118,8 @@ fn readiness_gates(pod: &Value) -> Value {
     match gates.len() {
         0 => NONE.into(),
         total => {
-            format!("{}/{total}", gates.filter(|it| has_condition(pod, text(&it["conditionType"]))).count()).into()
+            let passed = gates.filter(|gate| has_condition(pod, text(&gate["conditionType"]))).count();
+            format!("{passed}/{total}").into()
         }
     }
 }

@@ -5,9 +5,9 @@ use std::time::Duration;
 use http::StatusCode;
 
 use super::fields::FieldSelector;
-use super::refusal::Refusal;
-use super::token::{Continue, Version};
 use crate::labels::LabelSelector;
+use crate::search::api_error::ApiError;
+use crate::search::cache::version::{ContinueToken, ResourceVersion};
 
 const MAX_QUERY_BYTES: usize = 16 << 10;
 
@@ -15,11 +15,11 @@ const MAX_QUERY_BYTES: usize = 16 << 10;
 pub struct Options {
     pub labels: LabelSelector,
     pub fields: FieldSelector,
-    pub version: Option<Version>,
+    pub version: Option<ResourceVersion>,
     /// List the state at `version` itself, and not the newest.
     pub exact: bool,
     pub limit: Option<usize>,
-    pub resume: Option<Continue>,
+    pub continue_token: Option<ContinueToken>,
     pub watch: bool,
     pub bookmarks: bool,
     pub send_initial_events: Option<bool>,
@@ -36,7 +36,7 @@ pub enum Format {
     Table(RowObject),
 }
 
-/// How much of its object a table row carries.
+/// How much of its object a table row includes, from the `includeObject` parameter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RowObject {
     Nothing,
@@ -45,40 +45,40 @@ pub enum RowObject {
 }
 
 impl Options {
-    pub fn parse(query: &str, accept: &str) -> Result<Self, Refusal> {
+    pub fn parse(query: &str, accept: &str) -> Result<Self, ApiError> {
         if query.len() > MAX_QUERY_BYTES {
-            return Err(Refusal::bad_request(format!("the query is longer than {MAX_QUERY_BYTES} bytes")));
+            return Err(ApiError::bad_request(format!("the query is longer than {MAX_QUERY_BYTES} bytes")));
         }
         let mut options = Self::default();
         let mut row = RowObject::Metadata;
         for (key, value) in form_urlencoded::parse(query.as_bytes()).filter(|(_, value)| !value.is_empty()) {
-            let wrong = |wanted| Refusal::bad_request(format!("{key} must be {wanted}, not {value:?}"));
-            let positive = || value.parse::<usize>().map(|n| (n > 0).then_some(n)).map_err(|_| wrong("0 or more"));
-            let truth = value != "0" && !value.eq_ignore_ascii_case("false");
+            let invalid = |wanted| ApiError::bad_request(format!("{key} must be {wanted}, not {value:?}"));
+            let positive = || value.parse::<usize>().map(|n| (n > 0).then_some(n)).map_err(|_| invalid("0 or more"));
+            let is_true = value != "0" && !value.eq_ignore_ascii_case("false");
             match (&*key, &*value) {
                 ("labelSelector", _) => {
-                    let malformed = |cause| Refusal::bad_request(format!("malformed label selector: {cause}"));
+                    let malformed = |cause| ApiError::bad_request(format!("malformed label selector: {cause}"));
                     options.labels = LabelSelector::parse(&value).map_err(malformed)?;
                 }
                 ("fieldSelector", _) => options.fields = FieldSelector::parse(&value)?,
-                ("resourceVersion", _) => options.version = Version::parse(&value)?,
+                ("resourceVersion", _) => options.version = ResourceVersion::parse(&value)?,
                 ("resourceVersionMatch", "Exact" | "NotOlderThan") => options.exact = value == "Exact",
-                ("resourceVersionMatch", _) => return Err(wrong("Exact or NotOlderThan")),
+                ("resourceVersionMatch", _) => return Err(invalid("Exact or NotOlderThan")),
                 ("limit", _) => options.limit = positive()?,
-                ("continue", _) => options.resume = Some(Continue::parse(&value)?),
-                ("watch", _) => options.watch = truth,
-                ("allowWatchBookmarks", _) => options.bookmarks = truth,
-                ("sendInitialEvents", _) => options.send_initial_events = Some(truth),
+                ("continue", _) => options.continue_token = Some(ContinueToken::parse(&value)?),
+                ("watch", _) => options.watch = is_true,
+                ("allowWatchBookmarks", _) => options.bookmarks = is_true,
+                ("sendInitialEvents", _) => options.send_initial_events = Some(is_true),
                 ("timeoutSeconds", _) => options.timeout = positive()?.map(|n| Duration::from_secs(n as u64)),
                 ("includeObject", "None") => row = RowObject::Nothing,
                 ("includeObject", "Metadata") => row = RowObject::Metadata,
                 ("includeObject", "Object") => row = RowObject::Whole,
-                ("includeObject", _) => return Err(wrong("None, Metadata or Object")),
+                ("includeObject", _) => return Err(invalid("None, Metadata or Object")),
                 _ => {}
             }
         }
         if options.exact && options.version.is_none() {
-            return Err(Refusal::bad_request("resourceVersionMatch=Exact needs a resourceVersion"));
+            return Err(ApiError::bad_request("resourceVersionMatch=Exact needs a resourceVersion"));
         }
         options.format = negotiate(accept, row)?;
         Ok(options)
@@ -86,7 +86,7 @@ impl Options {
 }
 
 /// The first of the client's media types that we can send.
-fn negotiate(accept: &str, row: RowObject) -> Result<Format, Refusal> {
+fn negotiate(accept: &str, row: RowObject) -> Result<Format, ApiError> {
     let offered = |media: &str| {
         let mut parts = media.split(';').map(str::trim);
         parts.next().filter(|name| matches!(*name, "application/json" | "application/*" | "*/*" | ""))?;
@@ -98,8 +98,8 @@ fn negotiate(accept: &str, row: RowObject) -> Result<Format, Refusal> {
             _ => None,
         }
     };
-    let refusal = || Refusal::new(StatusCode::NOT_ACCEPTABLE, "search answers only in application/json");
-    accept.split(',').find_map(offered).ok_or_else(refusal)
+    let not_acceptable = || ApiError::new(StatusCode::NOT_ACCEPTABLE, "search answers only in application/json");
+    accept.split(',').find_map(offered).ok_or_else(not_acceptable)
 }
 
 #[cfg(test)]
@@ -121,7 +121,7 @@ mod tests {
     #[test]
     fn zero_and_empty_values_mean_not_set() {
         let options = Options::parse("&limit=0&continue=&resourceVersion=0&watch=false&timeoutSeconds=0", "").unwrap();
-        assert!(options.limit.is_none() && options.resume.is_none() && options.version.is_none());
+        assert!(options.limit.is_none() && options.continue_token.is_none() && options.version.is_none());
         assert!(!options.watch && options.timeout.is_none());
     }
 

@@ -7,27 +7,28 @@ use serde::{Serialize, Serializer};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::kind::{Entry, KindName};
 use super::options::{Format, RowObject};
-use super::table::Table;
-use super::token::Version;
+use crate::search::cache::kind::CachedObject;
+use crate::search::cache::version::ResourceVersion;
+use crate::search::kind_name::KindName;
+use crate::search::table::Table;
 
 const META: &str = "meta.k8s.io/v1";
 const PARTIAL: &str = "PartialObjectMetadata";
 
-/// As much of an object as a caller gets.
-pub struct Shown<'a> {
-    pub entry: &'a Entry,
+/// The JSON of an object that a caller may see.
+pub struct VisibleObject<'a> {
+    pub entry: &'a CachedObject,
     json: Cow<'a, str>,
 }
 
-impl<'a> Shown<'a> {
-    pub fn whole(entry: &'a Entry) -> Self {
+impl<'a> VisibleObject<'a> {
+    pub fn whole(entry: &'a CachedObject) -> Self {
         Self { entry, json: entry.object.json().unwrap_or("{}").into() }
     }
 
-    /// Just enough for a client to drop it from its cache.
-    pub fn identity(entry: &'a Entry, kind: &KindName) -> Self {
+    /// Only the fields that a client needs to remove the object from its cache.
+    pub fn identity(entry: &'a CachedObject, kind: &KindName) -> Self {
         let object = &entry.object;
         let mut metadata = json!({"name": object.name(), "uid": object.uid(), "labels": object.labels()});
         if let Some(namespace) = object.namespace() {
@@ -46,7 +47,8 @@ pub struct Renderer {
 }
 
 impl Renderer {
-    /// Opens a list, up to where its first item goes. A table without `headings` takes those of the one before it.
+    /// Writes a list up to its first item. If a table has no `headings`, the client uses the headings of the previous
+    /// table.
     pub fn begin_list(&self, out: &mut Vec<u8>, headings: bool) -> serde_json::Result<()> {
         let (head, items) = match self.format {
             Format::Whole => {
@@ -64,16 +66,22 @@ impl Renderer {
         Ok(())
     }
 
-    /// The metadata comes last, since only then is it known where the next page begins.
+    /// The metadata is written last, because the continue token is known only at the end of the page.
     pub fn end_list(&self, out: &mut Vec<u8>, metadata: &Value) {
         out.extend_from_slice(format!("],\"metadata\":{metadata}}}").as_bytes());
     }
 
     /// One item of a list, with `version` as its resourceVersion.
-    pub fn item(&self, out: &mut Vec<u8>, shown: &Shown<'_>, version: Version) -> serde_json::Result<()> {
-        let (entry, json, version) = (shown.entry, &*shown.json, version.to_string());
-        let object = |whole| stamped(json, &entry.cluster, &version, whole);
-        let Format::Table(carried) = self.format else {
+    pub fn item(
+        &self,
+        out: &mut Vec<u8>,
+        visible: &VisibleObject<'_>,
+        version: ResourceVersion,
+    ) -> serde_json::Result<()> {
+        let VisibleObject { entry, json } = visible;
+        let version = version.to_string();
+        let object = |whole| with_search_metadata(json, &entry.cluster, &version, whole);
+        let Format::Table(row_object) = self.format else {
             return serde_json::to_writer(out, &object(self.format == Format::Whole)?);
         };
         #[derive(Serialize)]
@@ -82,28 +90,28 @@ impl Renderer {
             object: Option<Fields<'a>>,
         }
         let cells = self.table.cells(entry.object.name(), &entry.cluster, json);
-        let object = (carried != RowObject::Nothing).then(|| object(carried == RowObject::Whole)).transpose()?;
+        let object = (row_object != RowObject::Nothing).then(|| object(row_object == RowObject::Whole)).transpose()?;
         serde_json::to_writer(out, &Row { cells, object })
     }
 
-    /// An object by itself, as a get or a watch event has it.
+    /// Writes one object outside a list, for a get or a watch event.
     pub fn single(
         &self,
         out: &mut Vec<u8>,
-        shown: &Shown<'_>,
-        version: Version,
+        visible: &VisibleObject<'_>,
+        version: ResourceVersion,
         headings: bool,
     ) -> serde_json::Result<()> {
         if !matches!(self.format, Format::Table(_)) {
-            return self.item(out, shown, version);
+            return self.item(out, visible, version);
         }
         self.begin_list(out, headings)?;
-        self.item(out, shown, version)?;
+        self.item(out, visible, version)?;
         self.end_list(out, &json!({"resourceVersion": version.to_string()}));
         Ok(())
     }
 
-    /// An object that is only `metadata`.
+    /// The object of a bookmark event, which has only `metadata`.
     pub fn bookmark(&self, metadata: &Value) -> Value {
         match self.format {
             Format::Whole => {
@@ -119,46 +127,52 @@ impl Renderer {
 type Fields<'a> = BTreeMap<String, Field<'a>>;
 
 enum Field<'a> {
-    Kept(&'a RawValue),
+    Raw(&'a RawValue),
     Text(&'a str),
-    Opened(Fields<'a>),
+    Object(Fields<'a>),
 }
 
 impl Serialize for Field<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         match self {
-            Self::Kept(raw) => raw.serialize(serializer),
+            Self::Raw(raw) => raw.serialize(serializer),
             Self::Text(text) => text.serialize(serializer),
-            Self::Opened(fields) => fields.serialize(serializer),
+            Self::Object(fields) => fields.serialize(serializer),
         }
     }
 }
 
-fn open(json: &str) -> serde_json::Result<Fields<'_>> {
+fn parse_fields(json: &str) -> serde_json::Result<Fields<'_>> {
     let fields: BTreeMap<String, &RawValue> = serde_json::from_str(json)?;
-    Ok(fields.into_iter().map(|(name, raw)| (name, Field::Kept(raw))).collect())
+    Ok(fields.into_iter().map(|(name, raw)| (name, Field::Raw(raw))).collect())
 }
 
-/// Takes a child out to change it. One that is absent or no object counts as empty.
-fn take<'a>(fields: &mut Fields<'a>, name: &str) -> Fields<'a> {
+/// Removes a field and parses it as an object. A field that is absent or is not an object gives an empty map.
+fn take_object<'a>(fields: &mut Fields<'a>, name: &str) -> Fields<'a> {
     match fields.remove(name) {
-        Some(Field::Kept(raw)) => open(raw.get()).unwrap_or_default(),
+        Some(Field::Raw(raw)) => parse_fields(raw.get()).unwrap_or_default(),
         _ => Fields::new(),
     }
 }
 
-/// The object, or only its metadata, marked with its member and with our resourceVersion in place of the member's.
-fn stamped<'a>(json: &'a str, cluster: &'a str, version: &'a str, whole: bool) -> serde_json::Result<Fields<'a>> {
-    let mut object = open(json)?;
-    let mut metadata = take(&mut object, "metadata");
-    let mut annotations = take(&mut metadata, "annotations");
+/// The object, or only its metadata. Adds the annotation that names the member, and replaces the member's
+/// resourceVersion with the index's.
+fn with_search_metadata<'a>(
+    json: &'a str,
+    cluster: &'a str,
+    version: &'a str,
+    whole: bool,
+) -> serde_json::Result<Fields<'a>> {
+    let mut object = parse_fields(json)?;
+    let mut metadata = take_object(&mut object, "metadata");
+    let mut annotations = take_object(&mut metadata, "annotations");
     annotations.insert(fleetcast_actors::api::annotations::CLUSTER.into(), Field::Text(cluster));
-    metadata.insert("annotations".into(), Field::Opened(annotations));
+    metadata.insert("annotations".into(), Field::Object(annotations));
     metadata.insert("resourceVersion".into(), Field::Text(version));
     if !whole {
         object = [("apiVersion".into(), Field::Text(META)), ("kind".into(), Field::Text(PARTIAL))].into();
     }
-    object.insert("metadata".into(), Field::Opened(metadata));
+    object.insert("metadata".into(), Field::Object(metadata));
     Ok(object)
 }
 
@@ -166,15 +180,15 @@ fn stamped<'a>(json: &'a str, cluster: &'a str, version: &'a str, whole: bool) -
 mod tests {
     use super::*;
 
-    fn stamp(json: &str, whole: bool) -> String {
-        serde_json::to_string(&stamped(json, "east", "7", whole).unwrap()).unwrap()
+    fn render(json: &str, whole: bool) -> String {
+        serde_json::to_string(&with_search_metadata(json, "east", "7", whole).unwrap()).unwrap()
     }
 
     #[test]
     fn a_member_cannot_claim_another_origin_and_the_rest_is_untouched() {
         let json = r#"{"spec":{"z":1e400,"a":"\u003c"},"metadata":{"annotations":{"a":"b","fleetcast.io\/cluster":"west"},"resourceVersion":"1"}}"#;
         let expected = r#"{"metadata":{"annotations":{"a":"b","fleetcast.io/cluster":"east"},"resourceVersion":"7"},"spec":{"z":1e400,"a":"\u003c"}}"#;
-        assert_eq!(stamp(json, true), expected);
+        assert_eq!(render(json, true), expected);
     }
 
     #[test]
@@ -182,6 +196,6 @@ mod tests {
         let json = r#"{"kind":"Secret","data":{"a":"Yg=="},"metadata":{"name":"n","annotations":null}}"#;
         let metadata = json!({"name": "n", "resourceVersion": "7", "annotations": {"fleetcast.io/cluster": "east"}});
         let expected = json!({"apiVersion": META, "kind": PARTIAL, "metadata": metadata});
-        assert_eq!(serde_json::from_str::<Value>(&stamp(json, false)).unwrap(), expected);
+        assert_eq!(serde_json::from_str::<Value>(&render(json, false)).unwrap(), expected);
     }
 }

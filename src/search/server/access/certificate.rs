@@ -9,7 +9,7 @@ use rustls::server::WebPkiClientVerifier;
 use rustls::server::danger::ClientCertVerifier;
 
 use super::User;
-use crate::search::tls;
+use crate::search::server::tls;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

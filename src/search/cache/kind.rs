@@ -1,7 +1,6 @@
-//! One registered kind of one hub namespace: its index, and how current each member's part of it is.
+//! One registered kind of one hub namespace: the index of its objects, and the sync state of each member.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,14 +10,19 @@ use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use super::definition::Definition;
-use super::index::{Index, Indexed, Scope};
+use super::crd::CrdColumns;
+use super::index::Index;
+use super::key::IndexEntry;
+use super::key::Indexed;
+use super::scope::Scope;
 use crate::messages::some_of;
+use crate::search::kind_name::KindName;
 
-/// How long after a member has begun to sync a request waits for it, rather than answer in part.
+/// If a member began to sync less than this long ago, a request waits for the member instead of giving a partial
+/// answer.
 const SYNC_WAIT: Duration = Duration::from_secs(2);
 
-pub type Entry = super::index::Entry<Object>;
+pub type CachedObject = IndexEntry<Object>;
 
 impl Indexed for Object {
     fn identity(&self) -> (&str, &str) {
@@ -34,55 +38,33 @@ impl Indexed for Object {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct KindName {
-    pub group: String,
-    pub version: String,
-    pub kind: String,
-}
-
-impl KindName {
-    pub fn new(api_version: &str, kind: &str) -> Self {
-        let (group, version) = api_version.rsplit_once('/').unwrap_or(("", api_version));
-        Self { group: group.to_owned(), version: version.to_owned(), kind: kind.to_owned() }
-    }
-
-    pub fn api_version(&self) -> String {
-        if self.group.is_empty() { self.version.clone() } else { format!("{}/{}", self.group, self.version) }
-    }
-}
-
-impl fmt::Display for KindName {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{} {}", self.api_version(), self.kind)
-    }
-}
-
-/// One member's part of a kind.
-pub struct Source {
+/// The sync state of one kind on one member.
+pub struct MemberSync {
     pub member: Member,
     pub state: RegistryState,
-    /// Why it is not synced. Not for callers: it may name namespaces that they may not see.
+    /// Why the member is not synced. Callers do not get this text, because it can name namespaces that they may not
+    /// see.
     pub reason: String,
-    /// When it began to list its present namespaces.
+    /// When the member began to list the namespaces that are registered now.
     pub started: Instant,
-    /// It has given a definite answer at least once.
-    pub answered: bool,
+    /// Whether the state has ever been `Synced` or `NotServed`.
+    pub has_answered: bool,
 }
 
-impl Source {
-    pub fn reaches(&self, namespace: &str) -> bool {
+impl MemberSync {
+    /// Whether the member's `spec.namespaces` allows `namespace`.
+    pub fn allows_namespace(&self, namespace: &str) -> bool {
         let limits = self.member.limited_to();
-        limits.is_empty() || limits.iter().any(|reached| reached == namespace)
+        limits.is_empty() || limits.iter().any(|allowed| allowed == namespace)
     }
 }
 
 pub struct KindState {
     pub index: Index<Object>,
-    pub sources: BTreeMap<Arc<str>, Source>,
-    /// What a member last said of the kind.
+    pub members: BTreeMap<Arc<str>, MemberSync>,
+    /// The kind's discovery data, from the member that reported it last.
     pub resource: Option<Arc<ResourceInfo>>,
-    /// No registry has it any longer.
+    /// Whether the kind has been removed from every registry.
     pub closed: bool,
 }
 
@@ -92,17 +74,17 @@ impl KindState {
     }
 }
 
-pub struct Kind {
+pub struct KindCache {
     pub name: KindName,
-    /// The last one that a member gave.
-    pub definition: Mutex<Option<Definition>>,
+    /// The columns and fields from the CRD that was read last.
+    pub definition: Mutex<Option<CrdColumns>>,
     state: RwLock<KindState>,
     changed: watch::Sender<()>,
 }
 
-impl Kind {
+impl KindCache {
     pub fn new(name: KindName) -> Self {
-        let state = KindState { index: Index::new(), sources: BTreeMap::new(), resource: None, closed: false };
+        let state = KindState { index: Index::new(), members: BTreeMap::new(), resource: None, closed: false };
         Self { name, definition: Mutex::default(), state: RwLock::new(state), changed: watch::Sender::new(()) }
     }
 
@@ -128,43 +110,45 @@ impl Kind {
         self.read().resource.clone()
     }
 
-    pub fn awaits_a_member(&self) -> bool {
-        self.read().sources.values().any(|source| !source.answered)
+    pub fn has_unanswered_member(&self) -> bool {
+        self.read().members.values().any(|source| !source.has_answered)
     }
 
-    /// Waits briefly for a newly registered kind to get its names.
-    pub async fn resolved(&self) {
+    /// If the kind is newly registered, waits briefly for a member's discovery data.
+    pub async fn wait_for_discovery(&self) {
         self.wait_for_syncing(|state, _| state.resource.is_none()).await;
     }
 
     /// Waits briefly for members that have only just begun to sync.
-    pub async fn settled(&self, scope: &Scope) {
+    pub async fn wait_for_sync(&self, scope: &Scope) {
         self.wait_for_syncing(|_, cluster| scope.has_cluster(cluster)).await;
     }
 
-    async fn wait_for_syncing(&self, matters: impl Fn(&KindState, &str) -> bool) {
-        let (mut changes, limit) = (self.changes(), Instant::now() + SYNC_WAIT);
+    async fn wait_for_syncing(&self, is_awaited: impl Fn(&KindState, &str) -> bool) {
+        let mut changes = self.changes();
+        let limit = Instant::now() + SYNC_WAIT;
         let deadline = || {
             let state = self.read();
-            let awaited = (state.sources.iter())
-                .filter(|(cluster, source)| source.state == RegistryState::Syncing && matters(&state, cluster));
+            let awaited = (state.members.iter())
+                .filter(|(cluster, source)| source.state == RegistryState::Syncing && is_awaited(&state, cluster));
             let latest = awaited.map(|(_, source)| source.started + SYNC_WAIT).max()?;
             Some(latest.min(limit)).filter(|deadline| *deadline > Instant::now())
         };
         while let Some(deadline) = deadline() {
-            drop(tokio::time::timeout_at(deadline, changes.changed()).await);
+            tokio::time::timeout_at(deadline, changes.changed()).await.ok();
         }
     }
 
     /// Why an answer for `scope` may be short or out of date.
     pub fn warnings(&self, scope: &Scope) -> Vec<String> {
-        let (state, kind) = (self.read(), &self.name.kind);
+        let state = self.read();
+        let kind = &self.name.kind;
         let namespace = scope.namespace.as_deref().unwrap_or_default();
-        let (covered, uncovered): (Vec<_>, Vec<_>) = (state.sources.iter())
+        let (covered, uncovered): (Vec<_>, Vec<_>) = (state.members.iter())
             .filter(|(cluster, _)| scope.has_cluster(cluster))
             .partition(|(cluster, _)| state.index.covers(cluster, namespace));
-        let names = |sources: &[(&Arc<str>, &Source)]| {
-            some_of(&Vec::from_iter(sources.iter().map(|(name, _)| name.to_string())))
+        let names = |members: &[(&Arc<str>, &MemberSync)]| {
+            some_of(&Vec::from_iter(members.iter().map(|(name, _)| name.to_string())))
         };
 
         let mut warnings = Vec::from_iter(match (covered.is_empty(), uncovered.is_empty(), &scope.cluster) {
@@ -180,22 +164,26 @@ impl Kind {
         });
         let mut limited = covered.clone();
         limited.retain(|(cluster, source)| match &scope.namespace {
-            Some(namespace) => !source.reaches(namespace),
-            None => state.is_namespaced() && state.index.named_namespaces(cluster).any(|named| !source.reaches(named)),
+            Some(namespace) => !source.allows_namespace(namespace),
+            None => {
+                state.is_namespaced()
+                    && state.index.named_namespaces(cluster).any(|named| !source.allows_namespace(named))
+            }
         });
         if !limited.is_empty() {
             let what =
-                scope.namespace.as_ref().map_or("a registered namespace".into(), |it| format!("namespace '{it}'"));
+                scope.namespace.as_ref().map_or("a registered namespace".into(), |name| format!("namespace '{name}'"));
             let on = names(&limited);
             warnings.push(format!("{what} is not searched on {on}: it is not in spec.namespaces of the MemberCluster"));
         }
-        for (trouble, meaning) in [
+        for (unsynced_state, meaning) in [
             (RegistryState::Stale, "stale, so objects may be out of date or missing; the registry's status says why"),
             (RegistryState::Syncing, "not synced yet, so objects may be missing"),
             (RegistryState::NotServed, "this kind is not served there"),
         ] {
-            let troubled: Vec<_> = covered.iter().filter(|(_, source)| source.state == trouble).copied().collect();
-            match troubled.as_slice() {
+            let affected: Vec<_> =
+                covered.iter().filter(|(_, source)| source.state == unsynced_state).copied().collect();
+            match affected.as_slice() {
                 [] => {}
                 [(cluster, _)] => warnings.push(format!("member {cluster}: {meaning}")),
                 several => warnings.push(format!("members {}: {meaning}", names(several))),

@@ -2,13 +2,13 @@
 
 use percent_encoding::percent_decode_str;
 
-use super::refusal::Refusal;
+use crate::search::api_error::ApiError;
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Route {
     /// The hub namespace.
-    pub fleet: String,
-    /// The one member to read, if not all.
+    pub hub_namespace: String,
+    /// The member to read. `None` reads all members.
     pub cluster: Option<String>,
     pub target: Target,
 }
@@ -16,12 +16,12 @@ pub struct Route {
 #[derive(Debug, PartialEq, Eq)]
 pub enum Target {
     ServerVersion,
-    Discovery(Document),
-    Objects(Objects),
+    Discovery(DiscoveryDocument),
+    ObjectPath(ObjectPath),
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Document {
+pub enum DiscoveryDocument {
     CoreVersions,
     Groups,
     Group(String),
@@ -29,7 +29,7 @@ pub enum Document {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Objects {
+pub struct ObjectPath {
     pub group: String,
     pub version: String,
     pub plural: String,
@@ -41,7 +41,7 @@ pub fn qualified(plural: &str, group: &str) -> String {
     if group.is_empty() { plural.to_owned() } else { format!("{plural}.{group}") }
 }
 
-impl Objects {
+impl ObjectPath {
     /// `pods` or `deployments.apps`: the resource that RBAC rules name.
     pub fn resource(&self) -> String {
         qualified(&self.plural, &self.group)
@@ -51,69 +51,72 @@ impl Objects {
         self.group.is_empty() && self.plural == "namespaces" && self.namespace.is_none() && self.name.is_some()
     }
 
-    /// The member-side namespace that the caller needs a right for. As in Kubernetes, a Namespace lies in itself.
-    pub fn guarded_namespace(&self) -> Option<&str> {
+    /// The member-side namespace that the caller needs a right for. As in Kubernetes, a request for a Namespace counts
+    /// as a request in that namespace.
+    pub fn namespace_to_authorize(&self) -> Option<&str> {
         if self.is_one_namespace_object() { self.name.as_deref() } else { self.namespace.as_deref() }
     }
 }
 
 impl Route {
-    pub fn parse(path: &str) -> Result<Self, Refusal> {
+    pub fn parse(path: &str) -> Result<Self, ApiError> {
         let segments = (path.split('/').filter(|segment| !segment.is_empty()))
             .map(|segment| percent_decode_str(segment).decode_utf8())
             .collect::<Result<Vec<_>, _>>()
-            .map_err(|_| Refusal::bad_request("the path is not UTF-8"))?;
+            .map_err(|_| ApiError::bad_request("the path is not UTF-8"))?;
         let segments: Vec<&str> = segments.iter().map(AsRef::as_ref).collect();
-        let (fleet, cluster, rest) = match segments.as_slice() {
-            ["fleets", fleet, "clusters", cluster, rest @ ..] => (fleet, Some((*cluster).to_owned()), rest),
-            ["fleets", fleet, rest @ ..] => (fleet, None, rest),
+        let (hub_namespace, cluster, rest) = match segments.as_slice() {
+            ["fleets", hub_namespace, "clusters", cluster, rest @ ..] => {
+                (hub_namespace, Some((*cluster).to_owned()), rest)
+            }
+            ["fleets", hub_namespace, rest @ ..] => (hub_namespace, None, rest),
             _ => return Err(unknown_path()),
         };
         let target = match rest {
             ["version"] => Target::ServerVersion,
-            ["api"] => Target::Discovery(Document::CoreVersions),
-            ["apis"] => Target::Discovery(Document::Groups),
-            ["apis", group] => Target::Discovery(Document::Group((*group).to_owned())),
-            ["api", version, rest @ ..] => within("", version, rest)?,
-            ["apis", group, version, rest @ ..] => within(group, version, rest)?,
+            ["api"] => Target::Discovery(DiscoveryDocument::CoreVersions),
+            ["apis"] => Target::Discovery(DiscoveryDocument::Groups),
+            ["apis", group] => Target::Discovery(DiscoveryDocument::Group((*group).to_owned())),
+            ["api", version, rest @ ..] => parse_within_group_version("", version, rest)?,
+            ["apis", group, version, rest @ ..] => parse_within_group_version(group, version, rest)?,
             _ => return Err(unknown_path()),
         };
-        Ok(Self { fleet: (*fleet).to_owned(), cluster, target })
+        Ok(Self { hub_namespace: (*hub_namespace).to_owned(), cluster, target })
     }
 }
 
-fn within(group: &str, version: &str, rest: &[&str]) -> Result<Target, Refusal> {
+fn parse_within_group_version(group: &str, version: &str, rest: &[&str]) -> Result<Target, ApiError> {
     let (group, version) = (group.to_owned(), version.to_owned());
     let (namespace, plural, name) = match *rest {
-        [] => return Ok(Target::Discovery(Document::Resources { group, version })),
+        [] => return Ok(Target::Discovery(DiscoveryDocument::Resources { group, version })),
         [plural] => (None, plural, None),
         [plural, name] => (None, plural, Some(name)),
         ["namespaces", namespace, plural] => (Some(namespace), plural, None),
         ["namespaces", namespace, plural, name] => (Some(namespace), plural, Some(name)),
-        _ => return Err(Refusal::not_found("search serves no subresources, such as logs: ask the member itself")),
+        _ => return Err(ApiError::not_found("search serves no subresources, such as logs: ask the member itself")),
     };
     let (namespace, name) = (namespace.map(str::to_owned), name.map(str::to_owned));
-    Ok(Target::Objects(Objects { group, version, plural: plural.to_owned(), namespace, name }))
+    Ok(Target::ObjectPath(ObjectPath { group, version, plural: plural.to_owned(), namespace, name }))
 }
 
-fn unknown_path() -> Refusal {
-    Refusal::not_found("search serves api, apis and version under /fleets/<hub namespace>/[clusters/<member>/]")
+fn unknown_path() -> ApiError {
+    ApiError::not_found("search serves api, apis and version under /fleets/<hub namespace>/[clusters/<member>/]")
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn objects(path: &str) -> Objects {
+    fn objects(path: &str) -> ObjectPath {
         match Route::parse(path).unwrap().target {
-            Target::Objects(objects) => objects,
+            Target::ObjectPath(objects) => objects,
             other => panic!("{other:?}"),
         }
     }
 
     #[test]
     fn paths_name_the_resource_and_the_namespace_to_authorize() {
-        for (path, resource, guarded, name) in [
+        for (path, resource, authorized, name) in [
             ("/fleets/f/api/v1/pods", "pods", None, None),
             ("/fleets/f//api/v1/namespaces/a/pods/", "pods", Some("a"), None),
             ("/fleets/f/clusters/c/apis/apps/v1/namespaces/a/deployments/d", "deployments.apps", Some("a"), Some("d")),
@@ -124,8 +127,8 @@ mod tests {
         ] {
             let found = objects(path);
             assert_eq!(
-                (&*found.resource(), found.guarded_namespace(), found.name.as_deref()),
-                (resource, guarded, name)
+                (&*found.resource(), found.namespace_to_authorize(), found.name.as_deref()),
+                (resource, authorized, name)
             );
         }
     }
@@ -133,8 +136,8 @@ mod tests {
     #[test]
     fn a_member_in_the_path_narrows_the_route() {
         let route = Route::parse("/fleets/f/clusters/east/apis").unwrap();
-        let target = Target::Discovery(Document::Groups);
-        assert_eq!(route, Route { fleet: "f".into(), cluster: Some("east".into()), target });
+        let target = Target::Discovery(DiscoveryDocument::Groups);
+        assert_eq!(route, Route { hub_namespace: "f".into(), cluster: Some("east".into()), target });
     }
 
     #[test]

@@ -1,17 +1,18 @@
 //! Errors as a Kubernetes client expects them: a `Status` with a code and a reason.
 
 use http::StatusCode;
-use serde_json::{Value, json};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Status;
+use kube::core::response::reason;
 
-/// Why a request gets no objects. The message is for the caller.
+/// Why a request failed. The message is sent to the caller.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
-pub struct Refusal {
+pub struct ApiError {
     pub code: StatusCode,
     message: String,
 }
 
-impl Refusal {
+impl ApiError {
     pub fn new(code: StatusCode, message: impl Into<String>) -> Self {
         Self { code, message: message.into() }
     }
@@ -33,21 +34,20 @@ impl Refusal {
         Self::new(StatusCode::GONE, message)
     }
 
-    pub fn status(&self) -> Value {
+    pub fn status(&self) -> Status {
         let reason = match self.code {
-            StatusCode::GONE => "Expired".to_owned(),
-            StatusCode::INTERNAL_SERVER_ERROR => "InternalError".to_owned(),
+            StatusCode::GONE => reason::EXPIRED.to_owned(),
+            StatusCode::INTERNAL_SERVER_ERROR => reason::INTERNAL_ERROR.to_owned(),
             // The other reasons in use are the codes' names without spaces.
             code => code.canonical_reason().unwrap_or_default().replace(' ', ""),
         };
-        json!({
-            "apiVersion": "v1",
-            "kind": "Status",
-            "metadata": {},
-            "status": "Failure",
-            "code": self.code.as_u16(),
-            "reason": reason,
-            "message": self.message,
-        })
+        // kube's own `Status` is serialised without `apiVersion` and `kind`, which client-go needs.
+        Status {
+            status: Some("Failure".to_owned()),
+            code: Some(self.code.as_u16().into()),
+            reason: Some(reason),
+            message: Some(self.message.clone()),
+            ..Status::default()
+        }
     }
 }

@@ -1,5 +1,18 @@
-//! Connections. Only HTTP/1.1 is spoken: with one request on each, a client that stops reading is cut off alone,
-//! and the limit on connections also limits lists and watches.
+//! The HTTPS server. This module accepts connections, and `endpoint` handles each request.
+//!
+//! Only HTTP/1.1 is served, so a connection has one request at a time. A client that stops reading can then be
+//! disconnected without affecting other requests. The limit on connections also limits lists and watches.
+
+pub mod access;
+mod discovery;
+pub mod endpoint;
+mod fields;
+mod options;
+mod render;
+mod route;
+pub mod tls;
+mod view;
+mod watch;
 
 use std::convert::Infallible;
 use std::io;
@@ -17,8 +30,8 @@ use tokio::task::JoinSet;
 use tokio::time::{MissedTickBehavior, Sleep, sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
-use super::endpoint::Endpoint;
-use super::tls::Tls;
+use self::endpoint::Endpoint;
+use self::tls::Tls;
 
 const MAX_CONNECTIONS: usize = 2048;
 /// Limits both a request's head and what is queued for a slow reader.
@@ -49,7 +62,7 @@ pub async fn serve(listener: TcpListener, mut tls: Tls, endpoint: Arc<Endpoint>)
                     });
                 }
                 Err(error) => {
-                    // Most likely out of descriptors, which trying again at once would not mend.
+                    // The process is probably out of file descriptors, so an immediate retry would fail too.
                     tracing::warn!(%error, "search cannot accept a connection");
                     sleep(Duration::from_secs(1)).await;
                 }
@@ -57,12 +70,13 @@ pub async fn serve(listener: TcpListener, mut tls: Tls, endpoint: Arc<Endpoint>)
         }
     }
     drop(listener);
-    drop(timeout(DRAIN_TIMEOUT, async { while connections.join_next().await.is_some() {} }).await);
+    let drain = async { while connections.join_next().await.is_some() {} };
+    timeout(DRAIN_TIMEOUT, drain).await.ok();
 }
 
 async fn connection(stream: TcpStream, acceptor: TlsAcceptor, endpoint: Arc<Endpoint>) -> io::Result<()> {
     stream.set_nodelay(true)?;
-    let stream = Impatient { stream, patience: STALL_TIMEOUT, stalled: None };
+    let stream = WriteTimeoutStream { stream, write_timeout: STALL_TIMEOUT, stall_timer: None };
     let stream = timeout(HANDSHAKE_TIMEOUT, acceptor.accept(stream)).await??;
     let chain: Arc<[_]> = stream.get_ref().1.peer_certificates().unwrap_or_default().into();
     let service = service_fn(|request: http::Request<_>| {
@@ -79,21 +93,23 @@ async fn connection(stream: TcpStream, acceptor: TlsAcceptor, endpoint: Arc<Endp
     connection.await.map_err(io::Error::other)
 }
 
-/// Fails a write that makes no progress. hyper does not poll a body meanwhile, so the body cannot time itself out.
-struct Impatient<S> {
+/// Fails a write that makes no progress. hyper does not poll the body while a write is blocked, so the timeout cannot
+/// be in the body.
+struct WriteTimeoutStream<S> {
     stream: S,
-    patience: Duration,
-    stalled: Option<Pin<Box<Sleep>>>,
+    write_timeout: Duration,
+    stall_timer: Option<Pin<Box<Sleep>>>,
 }
 
-impl<S: AsyncWrite + Unpin> AsyncWrite for Impatient<S> {
+impl<S: AsyncWrite + Unpin> AsyncWrite for WriteTimeoutStream<S> {
     fn poll_write(mut self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         if let Poll::Ready(result) = Pin::new(&mut self.stream).poll_write(context, bytes) {
-            self.stalled = None;
+            self.stall_timer = None;
             return Poll::Ready(result);
         }
-        let patience = self.patience;
-        ready!(self.stalled.get_or_insert_with(|| Box::pin(sleep(patience))).as_mut().poll(context));
+        let limit = self.write_timeout;
+        let timer = self.stall_timer.get_or_insert_with(|| Box::pin(sleep(limit)));
+        ready!(timer.as_mut().poll(context));
         Poll::Ready(Err(io::Error::new(io::ErrorKind::TimedOut, "the client has stopped reading")))
     }
 
@@ -106,7 +122,7 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Impatient<S> {
     }
 }
 
-impl<S: AsyncRead + Unpin> AsyncRead for Impatient<S> {
+impl<S: AsyncRead + Unpin> AsyncRead for WriteTimeoutStream<S> {
     fn poll_read(mut self: Pin<&mut Self>, context: &mut Context<'_>, into: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         Pin::new(&mut self.stream).poll_read(context, into)
     }
@@ -121,7 +137,7 @@ mod tests {
     #[tokio::test]
     async fn a_write_fails_once_the_reader_has_stopped() {
         let (stream, mut client) = tokio::io::duplex(4);
-        let mut server = Impatient { stream, patience: Duration::from_millis(1), stalled: None };
+        let mut server = WriteTimeoutStream { stream, write_timeout: Duration::from_millis(1), stall_timer: None };
         let mut received = [0; 64];
         let (written, read) = futures::join!(server.write_all(&[1; 64]), client.read_exact(&mut received));
         assert!(written.is_ok() && read.is_ok());

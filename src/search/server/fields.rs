@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::refusal::Refusal;
+use crate::search::api_error::ApiError;
 
 const NAME: &str = "metadata.name";
 const NAMESPACE: &str = "metadata.namespace";
@@ -18,16 +18,23 @@ struct Term {
     value: String,
 }
 
-/// A field selector whose fields the kind has.
+/// A field selector that has been checked against the fields of a kind.
 #[derive(Debug, Default)]
 pub struct FieldFilter {
     identity: Vec<Term>,
-    /// With the JSON pointer to each field, and what it reads as when absent.
-    body: Vec<(Term, String, &'static str)>,
+    body: Vec<BodyTerm>,
+}
+
+/// A term about a field other than the name and the namespace.
+#[derive(Debug)]
+struct BodyTerm {
+    term: Term,
+    pointer: String,
+    value_if_absent: &'static str,
 }
 
 impl FieldSelector {
-    pub fn parse(text: &str) -> Result<Self, Refusal> {
+    pub fn parse(text: &str) -> Result<Self, ApiError> {
         let mut escaped = false;
         let ends_term = |c| {
             let ends = c == ',' && !escaped;
@@ -36,12 +43,12 @@ impl FieldSelector {
         };
         let terms = text.split(ends_term).filter(|text| !text.is_empty()).map(|text| {
             let message = || format!("malformed field selector: {text:?} is not field=value or field!=value");
-            Term::parse(text).ok_or_else(|| Refusal::bad_request(message()))
+            Term::parse(text).ok_or_else(|| ApiError::bad_request(message()))
         });
         terms.collect::<Result<_, _>>().map(Self)
     }
 
-    /// The one name that it lets through, if it is that narrow.
+    /// The name that the selector requires, if it has a term `metadata.name=...`.
     pub fn name(&self) -> Option<&str> {
         self.0.iter().find(|term| term.equal && term.field == NAME).map(|term| term.value.as_str())
     }
@@ -51,7 +58,7 @@ impl FieldSelector {
     }
 
     /// `declared` are the `selectableFields` of the resource's CRD.
-    pub fn for_resource(&self, resource: &str, declared: &[String]) -> Result<FieldFilter, Refusal> {
+    pub fn for_resource(&self, resource: &str, declared: &[String]) -> Result<FieldFilter, ApiError> {
         let declared = declared.iter().map(|path| path.trim_start_matches('.'));
         let known: Vec<_> = built_in(resource).iter().copied().chain(declared).collect();
         let mut filter = FieldFilter::default();
@@ -59,11 +66,10 @@ impl FieldSelector {
             if term.is_identity() {
                 filter.identity.push(term.clone());
             } else if known.contains(&term.field.as_str()) {
-                let (path, absent) = source(resource, &term.field);
-                filter.body.push((term.clone(), format!("/{}", path.replace('.', "/")), absent));
+                filter.body.push(BodyTerm::new(resource, term.clone()));
             } else {
                 let known = [&[NAME, NAMESPACE], known.as_slice()].concat().join(", ");
-                return Err(Refusal::bad_request(format!("{resource} have no field {:?}: use {known}", term.field)));
+                return Err(ApiError::bad_request(format!("{resource} have no field {:?}: use {known}", term.field)));
             }
         }
         Ok(filter)
@@ -115,8 +121,8 @@ impl FieldFilter {
             return true;
         }
         let object: Value = serde_json::from_str(json).unwrap_or_default();
-        self.body.iter().all(|(term, pointer, absent)| match object.pointer(pointer) {
-            None | Some(Value::Null) => term.accepts(absent),
+        self.body.iter().all(|BodyTerm { term, pointer, value_if_absent }| match object.pointer(pointer) {
+            None | Some(Value::Null) => term.accepts(value_if_absent),
             Some(Value::String(text)) => term.accepts(text),
             Some(other) => term.accepts(&other.to_string()),
         })
@@ -159,14 +165,18 @@ fn built_in(resource: &str) -> &'static [&'static str] {
     }
 }
 
-/// Where a selectable field is kept, and what it reads as when absent.
-fn source<'a>(resource: &str, field: &'a str) -> (&'a str, &'static str) {
-    match (resource, field) {
-        ("pods", "spec.hostNetwork") | ("nodes", _) => (field, "false"),
-        ("replicationcontrollers" | "replicasets.apps", _) => (field, "0"),
-        ("jobs.batch", _) => ("status.succeeded", "0"),
-        ("events", "source") => ("source.component", ""),
-        _ => (field, ""),
+impl BodyTerm {
+    fn new(resource: &str, term: Term) -> Self {
+        let field = term.field.as_str();
+        let (path, value_if_absent) = match (resource, field) {
+            ("pods", "spec.hostNetwork") | ("nodes", _) => (field, "false"),
+            ("replicationcontrollers" | "replicasets.apps", _) => (field, "0"),
+            ("jobs.batch", _) => ("status.succeeded", "0"),
+            ("events", "source") => ("source.component", ""),
+            _ => (field, ""),
+        };
+        let pointer = format!("/{}", path.replace('.', "/"));
+        Self { term, pointer, value_if_absent }
     }
 }
 
@@ -174,7 +184,7 @@ fn source<'a>(resource: &str, field: &'a str) -> (&'a str, &'static str) {
 mod tests {
     use super::*;
 
-    fn filter(resource: &str, text: &str) -> Result<FieldFilter, Refusal> {
+    fn filter(resource: &str, text: &str) -> Result<FieldFilter, ApiError> {
         FieldSelector::parse(text)?.for_resource(resource, &[".spec.size".to_owned()])
     }
 

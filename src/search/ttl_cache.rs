@@ -1,4 +1,4 @@
-//! Remembers answers briefly, and asks once however many callers wait.
+//! Caches values for a short time. Concurrent callers with the same key share one fetch.
 
 use std::collections::HashMap;
 use std::hash::Hash;
@@ -10,37 +10,40 @@ use tokio::sync::OnceCell;
 
 const MAX_ENTRIES: usize = 4096;
 
-type Slot<V> = (Instant, Arc<OnceCell<V>>);
+struct Slot<V> {
+    created: Instant,
+    value: Arc<OnceCell<V>>,
+}
 
-pub struct Cache<K, V> {
-    /// Counted from when the question was first asked.
+pub struct TtlCache<K, V> {
+    /// Counted from the start of the fetch.
     lifetime: Duration,
     slots: Mutex<HashMap<K, Slot<V>>>,
 }
 
-impl<K: Eq + Hash, V: Clone> Cache<K, V> {
+impl<K: Eq + Hash, V: Clone> TtlCache<K, V> {
     pub fn new(lifetime: Duration) -> Self {
         Self { lifetime, slots: Mutex::default() }
     }
 
-    pub async fn get(&self, key: K, ask: impl Future<Output = V>) -> V {
-        self.slot(key, Instant::now()).get_or_init(|| ask).await.clone()
+    pub async fn get(&self, key: K, fetch: impl Future<Output = V>) -> V {
+        self.slot(key, Instant::now()).get_or_init(|| fetch).await.clone()
     }
 
     fn slot(&self, key: K, now: Instant) -> Arc<OnceCell<V>> {
-        let fresh = |(asked, _): &Slot<V>| now.duration_since(*asked) < self.lifetime;
+        let is_fresh = |slot: &Slot<V>| now.duration_since(slot.created) < self.lifetime;
         let mut slots = self.slots.lock();
-        if let Some((_, cell)) = slots.get(&key).filter(|slot| fresh(slot)) {
-            return cell.clone();
+        if let Some(slot) = slots.get(&key).filter(|slot| is_fresh(slot)) {
+            return slot.value.clone();
         }
         if slots.len() >= MAX_ENTRIES {
-            slots.retain(|_, slot| fresh(slot));
+            slots.retain(|_, slot| is_fresh(slot));
             if slots.len() > MAX_ENTRIES / 2 {
                 slots.clear();
             }
         }
         let cell = Arc::new(OnceCell::new());
-        slots.insert(key, (now, cell.clone()));
+        slots.insert(key, Slot { created: now, value: cell.clone() });
         cell
     }
 }
@@ -53,7 +56,7 @@ mod tests {
 
     #[tokio::test]
     async fn callers_share_one_answer_until_it_expires() {
-        let cache = Cache::new(HOUR);
+        let cache = TtlCache::new(HOUR);
         let slow = async {
             tokio::task::yield_now().await;
             1
@@ -65,7 +68,7 @@ mod tests {
 
     #[test]
     fn the_number_of_answers_is_bounded() {
-        let cache = Cache::<usize, ()>::new(HOUR);
+        let cache = TtlCache::<usize, ()>::new(HOUR);
         for key in 0..3 * MAX_ENTRIES {
             cache.slot(key, Instant::now());
             assert!(cache.slots.lock().len() <= MAX_ENTRIES);

@@ -1,4 +1,4 @@
-//! Who is asking, and whether they may. The hub decides both; with no answer from it, nothing is served.
+//! Authentication and authorization, both delegated to the hub. If the hub does not answer, nothing is served.
 
 mod certificate;
 
@@ -22,12 +22,12 @@ use sha2::{Digest, Sha256};
 use tokio::sync::Semaphore;
 
 use self::certificate::Authority;
-use super::cache::Cache;
-use super::refusal::Refusal;
 use crate::messages::error_chain;
+use crate::search::api_error::ApiError;
+use crate::search::ttl_cache::TtlCache;
 
-/// How long an answer from the hub is used, and how often a watch asks again.
-pub const ANSWER_LIFETIME: Duration = Duration::from_secs(5);
+/// How long a review from the hub is cached, and how often a watch is authorized again.
+pub const REVIEW_TTL: Duration = Duration::from_secs(5);
 const HUB_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_HUB_REQUESTS: usize = 32;
 const MAX_TOKEN_BYTES: usize = 16 << 10;
@@ -39,17 +39,18 @@ const NEEDS_REVIEWS: &str = "the manager needs to create TokenReviews and Subjec
 const NEEDS_AUTHORITY: &str = "to accept client certificates, the manager needs to get the ConfigMap \
     extension-apiserver-authentication: bind the Role extension-apiserver-authentication-reader in kube-system to it";
 
-/// What a caller presented. It is kept for as long as a watch lasts, and so has no `Debug`.
+/// A caller's token and certificates. A watch keeps them until it ends. There is no `Debug`, so that they cannot be
+/// logged.
 pub struct Credentials {
     token: Option<String>,
     chain: Arc<[CertificateDer<'static>]>,
 }
 
 impl Credentials {
-    pub fn new(headers: &HeaderMap, chain: Arc<[CertificateDer<'static>]>) -> Result<Self, Refusal> {
-        // Ignoring these would answer with more rights than the caller asked to use.
+    pub fn new(headers: &HeaderMap, chain: Arc<[CertificateDer<'static>]>) -> Result<Self, ApiError> {
+        // If impersonation headers were ignored, the request would run with more rights than the caller asked for.
         if headers.keys().any(|name| name.as_str().starts_with("impersonate-")) {
-            return Err(Refusal::bad_request("search does not support impersonation: leave out --as"));
+            return Err(ApiError::bad_request("search does not support impersonation: leave out --as"));
         }
         let token = (headers.get(header::AUTHORIZATION))
             .and_then(|value| value.to_str().ok()?.trim().split_once(' '))
@@ -69,37 +70,37 @@ pub struct User {
 
 #[derive(Clone, Debug, Serialize)]
 pub enum Right {
-    /// To read the hub's version, as on the hub itself.
+    /// The right to read the hub's version, which is checked as on the hub itself.
     ReadVersion,
     Read {
-        fleet: String,
+        hub_namespace: String,
         verb: &'static str,
         resource: String,
         namespace: Option<String>,
     },
 }
 
-pub struct Access {
+pub struct AccessChecker {
     hub: Client,
     requests: Semaphore,
-    authority: Cache<(), Result<Authority, Refusal>>,
+    authority: TtlCache<(), Result<Authority, ApiError>>,
     // Keyed by hashes, so that no token is kept and an entry's size is fixed.
-    users: Cache<[u8; 32], Result<Option<User>, Refusal>>,
-    decisions: Cache<[u8; 32], Result<bool, Refusal>>,
+    users: TtlCache<[u8; 32], Result<Option<User>, ApiError>>,
+    decisions: TtlCache<[u8; 32], Result<bool, ApiError>>,
 }
 
-impl Access {
+impl AccessChecker {
     pub fn new(hub: Client) -> Self {
         Self {
             hub,
             requests: Semaphore::new(MAX_HUB_REQUESTS),
-            authority: Cache::new(ANSWER_LIFETIME),
-            users: Cache::new(ANSWER_LIFETIME),
-            decisions: Cache::new(ANSWER_LIFETIME),
+            authority: TtlCache::new(REVIEW_TTL),
+            users: TtlCache::new(REVIEW_TTL),
+            decisions: TtlCache::new(REVIEW_TTL),
         }
     }
 
-    /// Logs the rights that the manager lacks, so that its operator need not hear of them from a caller.
+    /// Logs the rights that the manager lacks, so that its operator learns of them before a caller does.
     pub async fn check_own_rights(&self) {
         for (group, resource) in
             [("authentication.k8s.io", "tokenreviews"), ("authorization.k8s.io", "subjectaccessreviews")]
@@ -110,12 +111,13 @@ impl Access {
                 tracing::error!(lacks = resource, "search will refuse callers: {NEEDS_REVIEWS}");
             }
         }
-        drop(self.authority().await);
+        // A failure to read the authority is logged where it happens.
+        self.authority().await.ok();
     }
 
-    /// As on the hub, a valid certificate goes before a token.
-    pub async fn authenticate(&self, credentials: &Credentials) -> Result<User, Refusal> {
-        let unauthorized = |message: &str| Refusal::new(StatusCode::UNAUTHORIZED, message);
+    /// As on the hub, a valid certificate takes precedence over a token.
+    pub async fn authenticate(&self, credentials: &Credentials) -> Result<User, ApiError> {
+        let unauthorized = |message: &str| ApiError::new(StatusCode::UNAUTHORIZED, message);
         let by_certificate = match &*credentials.chain {
             [] => Err(unauthorized("send a bearer token or a client certificate that the hub accepts")),
             [leaf, intermediates @ ..] => self.authority().await.and_then(|authority| {
@@ -131,14 +133,14 @@ impl Access {
         }
     }
 
-    pub async fn authorize(&self, user: &User, right: &Right) -> Result<(), Refusal> {
+    pub async fn authorize(&self, user: &User, right: &Right) -> Result<(), ApiError> {
         let key = Sha256::digest(serde_json::json!([user, right]).to_string()).into();
         if self.decisions.get(key, self.review_access(user, right)).await? {
             return Ok(());
         }
         let denied = match right {
             Right::ReadVersion => "get the path \"/api\" on the hub".to_owned(),
-            Right::Read { fleet, verb, resource, namespace } => {
+            Right::Read { hub_namespace, verb, resource, namespace } => {
                 let (place, names) = match namespace {
                     Some(namespace) => {
                         (format!("namespace {namespace:?}"), "no resourceNames, or that namespace among them")
@@ -146,22 +148,22 @@ impl Access {
                     None => ("all namespaces".to_owned(), "no resourceNames"),
                 };
                 format!(
-                    "{verb} {resource:?} in {place} of the members: that takes a rule in hub namespace {fleet:?} \
+                    "{verb} {resource:?} in {place} of the members: that takes a rule in hub namespace {hub_namespace:?} \
                      for API group {GROUP:?} with {names}"
                 )
             }
         };
-        Err(Refusal::new(StatusCode::FORBIDDEN, format!("user {:?} cannot {denied}", user.name)))
+        Err(ApiError::new(StatusCode::FORBIDDEN, format!("user {:?} cannot {denied}", user.name)))
     }
 
-    /// Passes if the user has any one of `rights`. The hub is asked about one at a time, so that a caller
-    /// with none of them does not use up the requests that other callers need.
+    /// Succeeds if the user has at least one of `rights`. The rights are reviewed one at a time, so that a caller with
+    /// none of them does not use up the hub requests that other callers need.
     pub async fn authorize_discovery(
         &self,
         user: &User,
-        fleet: &str,
+        hub_namespace: &str,
         rights: impl FnOnce() -> Vec<Right>,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), ApiError> {
         let has_any = async {
             for right in rights() {
                 if self.review_access(user, &right).await? {
@@ -170,19 +172,19 @@ impl Access {
             }
             Ok(false)
         };
-        let key = Sha256::digest(serde_json::json!([user, "discovery of", fleet]).to_string()).into();
+        let key = Sha256::digest(serde_json::json!([user, "discovery of", hub_namespace]).to_string()).into();
         if self.decisions.get(key, has_any).await? {
             return Ok(());
         }
         let message = format!(
-            "user {:?} cannot see which kinds are searchable: that takes a rule in hub namespace {fleet:?} for API \
+            "user {:?} cannot see which kinds are searchable: that takes a rule in hub namespace {hub_namespace:?} for API \
              group {GROUP:?} that allows reading a registered kind, or get on \"discovery\"",
             user.name
         );
-        Err(Refusal::new(StatusCode::FORBIDDEN, message))
+        Err(ApiError::new(StatusCode::FORBIDDEN, message))
     }
 
-    async fn review_token(&self, token: &str) -> Result<Option<User>, Refusal> {
+    async fn review_token(&self, token: &str) -> Result<Option<User>, ApiError> {
         let spec = TokenReviewSpec { token: token.to_owned().into(), audiences: None };
         let status = self.create(TokenReview { spec, ..TokenReview::default() }).await?.status;
         let user = status.filter(|status| status.authenticated == Some(true)).and_then(|status| status.user);
@@ -194,7 +196,7 @@ impl Access {
         }))
     }
 
-    async fn review_access(&self, user: &User, right: &Right) -> Result<bool, Refusal> {
+    async fn review_access(&self, user: &User, right: &Right) -> Result<bool, ApiError> {
         let User { name, uid, groups, extra } = user.clone();
         let mut spec =
             SubjectAccessReviewSpec { user: Some(name), uid, groups: Some(groups), extra, ..Default::default() };
@@ -203,9 +205,9 @@ impl Access {
                 let attributes = NonResourceAttributes { path: Some("/api".into()), verb: Some("get".into()) };
                 spec.non_resource_attributes = Some(attributes);
             }
-            Right::Read { fleet, verb, resource, namespace: name } => {
+            Right::Read { hub_namespace, verb, resource, namespace: name } => {
                 let attributes =
-                    ResourceAttributes { namespace: Some(fleet), name, ..attributes(verb, GROUP, &resource) };
+                    ResourceAttributes { namespace: Some(hub_namespace), name, ..attributes(verb, GROUP, &resource) };
                 spec.resource_attributes = Some(attributes);
             }
         }
@@ -213,37 +215,41 @@ impl Access {
         Ok(review.status.is_some_and(|status| status.allowed))
     }
 
-    async fn authority(&self) -> Result<Authority, Refusal> {
+    async fn authority(&self) -> Result<Authority, ApiError> {
         let fetch = async {
             let maps = Api::<ConfigMap>::namespaced(self.hub.clone(), "kube-system");
-            let map = self.ask(maps.get_opt("extension-apiserver-authentication"), NEEDS_AUTHORITY).await?;
+            let map = self.request_hub(maps.get_opt("extension-apiserver-authentication"), NEEDS_AUTHORITY).await?;
             Ok(Authority::new(&map.and_then(|map| map.data?.remove("client-ca-file")).unwrap_or_default()))
         };
         self.authority.get((), fetch).await
     }
 
-    async fn create<K>(&self, review: K) -> Result<K, Refusal>
+    async fn create<K>(&self, review: K) -> Result<K, ApiError>
     where
         K: Resource<DynamicType = ()> + Clone + Debug + Serialize + DeserializeOwned,
     {
-        self.ask(Api::all(self.hub.clone()).create(&PostParams::default(), &review), NEEDS_REVIEWS).await
+        self.request_hub(Api::all(self.hub.clone()).create(&PostParams::default(), &review), NEEDS_REVIEWS).await
     }
 
-    async fn ask<T>(&self, request: impl Future<Output = kube::Result<T>>, needed: &str) -> Result<T, Refusal> {
+    async fn request_hub<T>(
+        &self,
+        request: impl Future<Output = kube::Result<T>>,
+        needed: &str,
+    ) -> Result<T, ApiError> {
         let queued = async {
             let _permit = self.requests.acquire().await;
             request.await
         };
-        // The caller is still a stranger, so the hub's own words go only to the log.
-        let (cause, told) = match tokio::time::timeout(HUB_TIMEOUT, queued).await {
+        // The caller is not authorized yet, so the hub's error message goes only to the log.
+        let (cause, for_caller) = match tokio::time::timeout(HUB_TIMEOUT, queued).await {
             Ok(Ok(answer)) => return Ok(answer),
             Ok(Err(kube::Error::Api(status))) if status.is_forbidden() => (status.message, needed),
             Ok(Err(error)) => (error_chain(&error), "the request to the hub failed"),
             Err(elapsed) => (elapsed.to_string(), "the hub did not answer"),
         };
-        let message = format!("search cannot check access: {told}");
+        let message = format!("search cannot check access: {for_caller}");
         tracing::warn!(cause, "{message}");
-        Err(Refusal::unavailable(message))
+        Err(ApiError::unavailable(message))
     }
 }
 

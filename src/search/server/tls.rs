@@ -23,7 +23,7 @@ pub enum Error {
     Read(PathBuf, #[source] io::Error),
     #[error("--search-tls-cert {} holds no PEM certificate", .0.display())]
     NoCertificate(PathBuf),
-    // Without its cause, which may quote the file.
+    // The source is left out, because it can quote the key file.
     #[error("--search-tls-key {} holds no unencrypted PEM private key", .0.display())]
     NoKey(PathBuf),
     #[error("--search-tls-cert and --search-tls-key are not a usable pair")]
@@ -36,7 +36,7 @@ pub struct Tls {
     /// The chain in `config`. A new key always comes with a new chain.
     chain: Vec<CertificateDer<'static>>,
     config: Arc<ServerConfig>,
-    /// The last failure to reload, so that it is logged once.
+    /// The last reload error, so that a repeated error is logged only once.
     failure: Option<String>,
 }
 
@@ -48,7 +48,7 @@ impl Tls {
         let builder = ServerConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()
             .map_err(Error::Pair)?;
-        let verifier = ProofOfKey(builder.crypto_provider().signature_verification_algorithms);
+        let verifier = KeyPossessionVerifier(builder.crypto_provider().signature_verification_algorithms);
         let builder = builder.with_client_cert_verifier(Arc::new(verifier));
         let mut config = builder.with_single_cert(chain.clone(), private).map_err(Error::Pair)?;
         config.alpn_protocols = vec![b"http/1.1".to_vec()];
@@ -59,7 +59,7 @@ impl Tls {
         self.config.clone().into()
     }
 
-    /// Takes up a renewed pair. While the files are broken or half written, the old pair stays in use.
+    /// Loads a renewed certificate and key. While the files are invalid or half written, the old pair stays in use.
     pub async fn reload(&mut self) {
         if read_chain(&self.certificate).await.is_ok_and(|chain| chain == self.chain) {
             return;
@@ -71,8 +71,9 @@ impl Tls {
             }
             Err(error) => {
                 let cause = error_chain(&error);
-                if self.failure.replace(cause.clone()).as_ref() != Some(&cause) {
+                if self.failure.as_ref() != Some(&cause) {
                     tracing::warn!(cause, "search keeps its old serving certificate");
+                    self.failure = Some(cause);
                 }
             }
         }
@@ -97,12 +98,12 @@ async fn read(path: &Path) -> Result<String, Error> {
     Ok(text.into_owned())
 }
 
-/// Checks only that a client holds the key of the certificate it sends. Whether the hub trusts that certificate is
-/// asked for each request, so that expiry and a changed authority also reach connections that are already open.
+/// Checks only that a client holds the private key of its certificate. Whether the hub trusts the certificate is
+/// checked for each request, so that an expiry or a changed authority also affects open connections.
 #[derive(Debug)]
-struct ProofOfKey(WebPkiSupportedAlgorithms);
+struct KeyPossessionVerifier(WebPkiSupportedAlgorithms);
 
-impl ClientCertVerifier for ProofOfKey {
+impl ClientCertVerifier for KeyPossessionVerifier {
     fn client_auth_mandatory(&self) -> bool {
         false
     }
@@ -150,7 +151,7 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn a_renewed_pair_is_taken_up_only_once_both_files_are_written() {
+    async fn a_renewed_pair_is_loaded_only_once_both_files_are_written() {
         let folder = tempfile::tempdir().unwrap();
         let (certificate, key) = (folder.path().join("tls.crt"), folder.path().join("tls.key"));
         let [old, new] = [(); 2].map(|()| rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap());
