@@ -1,7 +1,7 @@
 //! Pieces of messages, for terminals, logs and conditions alike.
 
 use fleetcast_actors::internal::clip_to;
-pub use fleetcast_actors::internal::{error_chain, error_chain as causes};
+pub use fleetcast_actors::internal::error_chain;
 
 /// `text` clipped to `max_bytes`, with a space in place of each control character.
 pub fn one_line(text: &str, max_bytes: usize) -> String {

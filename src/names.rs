@@ -1,7 +1,7 @@
 //! Parsers for command-line values, so that no name reaches a URL unchecked. Also builds the names of generated
 //! objects.
 
-use fleetcast_actors::internal::{is_dns_label, is_dns_subdomain};
+use fleetcast_actors::internal::{is_dns_label, is_dns_subdomain, is_label_value, is_qualified_name};
 use sha2::{Digest, Sha256};
 
 /// Parses a DNS label, such as the name of a namespace.
@@ -31,8 +31,7 @@ pub fn path_segment(text: &str) -> Result<String, String> {
 
 /// The key of a label.
 pub fn label_key(text: &str) -> Result<String, String> {
-    let (prefix, name) = text.split_once('/').map_or((None, text), |(prefix, name)| (Some(prefix), name));
-    if !name.is_empty() && label_value(name).is_ok() && prefix.is_none_or(is_dns_subdomain) {
+    if is_qualified_name(text) {
         return Ok(text.to_owned());
     }
     Err(format!("{text:?} is not a label key, such as env or example.com/tier"))
@@ -40,9 +39,7 @@ pub fn label_key(text: &str) -> Result<String, String> {
 
 /// The value of a label.
 pub fn label_value(text: &str) -> Result<String, String> {
-    let inner = ['-', '_', '.'];
-    let allowed = text.chars().all(|character| character.is_ascii_alphanumeric() || inner.contains(&character));
-    if text.len() <= 63 && allowed && !text.starts_with(inner) && !text.ends_with(inner) {
+    if is_label_value(text) {
         return Ok(text.to_owned());
     }
     Err(format!("{text:?} is not a label value: use at most 63 letters, digits, '-', '_' and '.'"))

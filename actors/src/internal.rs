@@ -2,7 +2,7 @@
 
 pub use crate::{
     api::{
-        names::{is_dns_label, is_dns_subdomain},
+        names::{is_dns_label, is_dns_subdomain, is_label_value, is_qualified_name},
         payload::EncodedPayload,
     },
     object::text::clip_to,

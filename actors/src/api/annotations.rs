@@ -45,6 +45,8 @@ pub(crate) const PRUNE_AFTER_ROLLOUT: &str = "fleetcast.io/prune-after-rollout";
 pub(crate) const ORPHANS: &str = "fleetcast.io/orphans";
 /// On a Work, the Jobs and Pods that it has run.
 pub(crate) const RUNS: &str = "fleetcast.io/runs";
+/// On a Work or WorkSet, the size that its status is trimmed to, after the hub has refused a larger one.
+pub(crate) const STATUS_BUDGET: &str = "fleetcast.io/status-budget";
 
 /// On an object served by search, the member that holds it.
 pub const CLUSTER: &str = "fleetcast.io/cluster";

@@ -1,4 +1,4 @@
-//! Kubernetes' rules for DNS names.
+//! Kubernetes' rules for names.
 
 /// Whether `text` is a DNS label, as the name of a namespace must be.
 pub fn is_dns_label(text: &str) -> bool {
@@ -9,6 +9,19 @@ pub fn is_dns_label(text: &str) -> bool {
 /// and not the length between two dots.
 pub fn is_dns_subdomain(text: &str) -> bool {
     text.len() <= 253 && text.split('.').all(is_dns_part)
+}
+
+/// Whether `text` can be the key of a label or an annotation.
+pub fn is_qualified_name(text: &str) -> bool {
+    let (prefix, name) = text.split_once('/').map_or((None, text), |(prefix, name)| (Some(prefix), name));
+    !name.is_empty() && is_label_value(name) && prefix.is_none_or(is_dns_subdomain)
+}
+
+/// Whether `text` can be the value of a label. It may be empty.
+pub fn is_label_value(text: &str) -> bool {
+    let inner = ['-', '_', '.'];
+    let is_allowed = |character: char| character.is_ascii_alphanumeric() || inner.contains(&character);
+    text.len() <= 63 && text.chars().all(is_allowed) && !text.starts_with(inner) && !text.ends_with(inner)
 }
 
 fn is_dns_part(text: &str) -> bool {

@@ -127,11 +127,11 @@ impl Connection {
     /// probed. If the server has filled its caches, the request is sent again, and only a second denial counts.
     pub(super) async fn start(&self, call: &Call) -> Result<BodyReader, RequestError> {
         match self.start_retrying_if_throttled(call).await {
-            Err(RequestError::Refused(refusal)) if refusal.is_denial() => {}
+            Err(RequestError::Api(refusal)) if refusal.is_denial() => {}
             reply => return reply,
         }
         match Box::pin(self.probe()).await {
-            Err(error) if error.refusal().is_none_or(ApiError::shows_empty_caches) => {
+            Err(error) if error.api_error().is_none_or(ApiError::shows_empty_caches) => {
                 Err(RequestError::not_ready(&error))
             }
             // A hub can serve for days while some other check of `/readyz` fails. That must not hide a missing right.
@@ -223,7 +223,7 @@ impl Connection {
             return Ok(body);
         }
         let body = self.within(deadline, body.read_to_end()).await??;
-        Err(RequestError::Refused(Box::new(ApiError::decode(code.as_u16(), &body))))
+        Err(RequestError::Api(Box::new(ApiError::decode(code.as_u16(), &body))))
     }
 
     async fn send(

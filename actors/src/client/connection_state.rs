@@ -8,6 +8,7 @@ use tokio::{
 };
 
 use super::{Connection, DiscoveryCache, Resource, Unresolved};
+use crate::api::Reason;
 
 #[derive(Clone, Default)]
 pub(crate) enum ConnectionState {
@@ -68,17 +69,11 @@ impl Session {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Outage {
-    pub reason: &'static str,
+    pub reason: Reason,
     pub message: String,
     /// The outage has gone on for `unreachable_after`, or its cause will not pass by itself. Until this is true, the
     /// stored statuses are left as they are.
     pub lasting: bool,
-}
-
-impl Outage {
-    pub fn is_member_not_found(&self) -> bool {
-        self.reason == "NotFound"
-    }
 }
 
 /// How a member's actors ask the connection manager to probe or rediscover before its next scheduled time.

@@ -8,7 +8,7 @@ use crate::object::api_error::ApiError;
 pub(crate) enum RequestError {
     /// The server answered with an error.
     #[error("{0}")]
-    Refused(Box<ApiError>),
+    Api(Box<ApiError>),
     #[error("the API server did not answer in time")]
     TimedOut,
     #[error("{0}")]
@@ -22,15 +22,15 @@ pub(crate) enum RequestError {
 }
 
 impl RequestError {
-    pub fn refusal(&self) -> Option<&ApiError> {
+    pub fn api_error(&self) -> Option<&ApiError> {
         match self {
-            Self::Refused(refusal) => Some(refusal),
+            Self::Api(refusal) => Some(refusal),
             _ => None,
         }
     }
 
     pub fn code(&self) -> Option<u16> {
-        self.refusal().map(|refusal| refusal.code)
+        self.api_error().map(|refusal| refusal.code)
     }
 
     /// No answer came, so a write may or may not have happened.

@@ -84,7 +84,7 @@ impl ListWatch {
         let mut is_resuming = self.resource_version.is_some();
         loop {
             let outcome = self.list_and_watch(connection, report).await;
-            if !outcome.as_ref().is_err_and(|error| error.refusal().is_some_and(ApiError::needs_relist)) {
+            if !outcome.as_ref().is_err_and(|error| error.api_error().is_some_and(ApiError::needs_relist)) {
                 return outcome;
             }
             self.resource_version = None;
@@ -244,7 +244,7 @@ impl ListWatch {
                     report(ListWatchEvent::Watching);
                 }
             }
-            "ERROR" => return Err(RequestError::Refused(Box::new(ApiError::decode(500, object.get().as_bytes())))),
+            "ERROR" => return Err(RequestError::Api(Box::new(ApiError::decode(500, object.get().as_bytes())))),
             _ => return Err(RequestError::Undecodable),
         }
         Ok(())

@@ -52,7 +52,7 @@ impl Resource {
     }
 
     /// The path of the objects in `namespace`. An empty namespace means all namespaces.
-    pub fn collection(&self, namespace: &str) -> String {
+    pub fn collection_path(&self, namespace: &str) -> String {
         let kind = GroupVersionKind::gvk(self.kind.group(), &self.version, self.kind.name());
         let resource = ApiResource::from_gvk_with_plural(&kind, &self.info.plural);
         let is_in_namespace = self.info.namespaced && !namespace.is_empty();
@@ -60,19 +60,19 @@ impl Resource {
     }
 
     /// The path of one object.
-    pub fn object(&self, namespace: &str, name: &str) -> String {
+    pub fn object_path(&self, namespace: &str, name: &str) -> String {
         // kube escapes a name only while it builds a whole request, and gives no path by itself.
-        format!("{}/{}", self.collection(namespace), utf8_percent_encode(name, UNSAFE_IN_NAME))
+        format!("{}/{}", self.collection_path(namespace), utf8_percent_encode(name, UNSAFE_IN_NAME))
     }
 
     /// The path that the CRD of this resource has, if the resource has a CRD.
-    pub fn definition(&self) -> String {
+    pub fn crd_path(&self) -> String {
         let name = format!("{}.{}", self.info.plural, self.kind.group());
-        Self::of::<CustomResourceDefinition>(false).object("", &name)
+        Self::of::<CustomResourceDefinition>(false).object_path("", &name)
     }
 
     /// The path of the OpenAPI document for the resource's group and version.
-    pub fn open_api(&self) -> String {
+    pub fn open_api_path(&self) -> String {
         format!("/openapi/v3{}", group_version_path(self.kind.group(), &self.version))
     }
 }
@@ -90,9 +90,9 @@ mod tests {
     fn a_name_stays_one_segment_of_the_path() {
         let roles = Resource::known("rbac.authorization.k8s.io", "v1", "Role", "roles", true);
         assert_eq!(
-            roles.object("a", "system:x?dryRun=All#/.."),
+            roles.object_path("a", "system:x?dryRun=All#/.."),
             "/apis/rbac.authorization.k8s.io/v1/namespaces/a/roles/system%3Ax%3FdryRun%3DAll%23%2F.."
         );
-        assert_eq!(Resource::known("", "v1", "Node", "nodes", false).collection("a"), "/api/v1/nodes");
+        assert_eq!(Resource::known("", "v1", "Node", "nodes", false).collection_path("a"), "/api/v1/nodes");
     }
 }

@@ -15,6 +15,7 @@ use serde::Deserialize;
 use tokio::time::{Instant, sleep_until};
 
 use crate::{
+    api::Reason,
     client::{Access, Call, Connection, ConnectionState, DiscoveryCache, Outage, RequestError, Session},
     context::MemberContext,
     hub_api::{ConnectionSpec, Credentials},
@@ -30,9 +31,6 @@ const SLOWEST_RECONNECT: Duration = Duration::from_secs(5);
 /// The longest time between two discoveries while an actor waits for a kind.
 const SLOWEST_REDISCOVERY: Duration = Duration::from_secs(3);
 
-const UNREACHABLE: &str = "Unreachable";
-pub(crate) const NOT_FOUND: &str = "NotFound";
-
 /// Keeps the member connected, and publishes the state of the connection.
 ///
 /// The Cluster actor replaces this task when the spec changes. `None` means that the member is not registered.
@@ -40,14 +38,14 @@ pub(super) async fn maintain(member_context: Rc<MemberContext>, connection_spec:
     let publish_lasting = |reason, message| publish_outage(&member_context, Outage { reason, message, lasting: true });
     let Some(connection_spec) = connection_spec else {
         let name = member_context.member_cache.key.name();
-        publish_lasting(NOT_FOUND, format!("there is no member named {name}; register it"));
+        publish_lasting(Reason::MemberNotFound, format!("there is no member named {name}; register it"));
         return;
     };
     match &connection_spec.credentials {
         Credentials::Loading => {
             member_context.member_cache.connection_state.send_replace(ConnectionState::Connecting);
         }
-        Credentials::Unusable(why) => publish_lasting("BadCredentials", why.clone()),
+        Credentials::Unusable(why) => publish_lasting(Reason::BadCredentials, why.clone()),
         Credentials::Ready { access, .. } => {
             member_context.member_cache.connection_state.send_replace(ConnectionState::Connecting);
             let connection_spec = &connection_spec;
@@ -67,7 +65,7 @@ fn publish_outage(member_context: &MemberContext, outage: Outage) {
     member_context.member_cache.connection_state.send_if_modified(|connection_state| {
         let changed = connection_state.outage().is_none_or(|old| **old != outage);
         if changed {
-            tracing::warn!(reason = outage.reason, cause = outage.message, "the member cannot be used");
+            tracing::warn!(reason = outage.reason.as_str(), cause = outage.message, "the member cannot be used");
             *connection_state = ConnectionState::Down(Arc::new(outage));
         }
         changed
@@ -92,10 +90,12 @@ impl Drop for CloseOnDrop {
 impl From<RequestError> for Outage {
     fn from(error: RequestError) -> Self {
         let (reason, message) = match error.code() {
-            Some(401) => ("Unauthorized", "the member does not accept the credentials; give it valid ones".to_owned()),
-            Some(403) => ("Unauthorized", error.to_string()),
-            Some(code) => (UNREACHABLE, format!("the API server is not ready ({code})")),
-            None => (UNREACHABLE, error.to_string()),
+            Some(401) => {
+                (Reason::Unauthorized, "the member does not accept the credentials; give it valid ones".to_owned())
+            }
+            Some(403) => (Reason::Unauthorized, error.to_string()),
+            Some(code) => (Reason::Unreachable, format!("the API server is not ready ({code})")),
+            None => (Reason::Unreachable, error.to_string()),
         };
         Self { reason, message, lasting: false }
     }
@@ -135,7 +135,7 @@ impl ConnectionManager<'_> {
         let budget = runtime.settings.member_concurrency * 2;
         let connection = Connection::open(access, budget, &runtime.metrics, Target::Member).await;
         let connection = connection.map_err(|error| Outage {
-            reason: "BadCredentials",
+            reason: Reason::BadCredentials,
             message: error.to_string(),
             lasting: true,
         })?;
@@ -202,7 +202,7 @@ impl ConnectionManager<'_> {
             Err(error) if matches!(error.code(), Some(403 | 404)) => None,
             Err(error) => return Err(error.into()),
         };
-        if let Some(pinned) = &self.connection_spec.pinned_id
+        if let Some(pinned) = &self.connection_spec.cluster_id
             && cluster_id.as_ref() != Some(pinned)
         {
             let message = match cluster_id {
@@ -211,7 +211,7 @@ impl ConnectionManager<'_> {
                 ),
                 None => "the clusterID cannot be checked; let the credentials get the namespace kube-system".to_owned(),
             };
-            return Err(Outage { reason: "ClusterIDMismatch", message, lasting: true });
+            return Err(Outage { reason: Reason::ClusterIDMismatch, message, lasting: true });
         }
         let last_session = self.last_session.as_ref().filter(|last_session| last_session.cluster_id == cluster_id);
         let last_discovery = last_session.map(|last_session| last_session.discovery.clone()).unwrap_or_default();

@@ -29,7 +29,7 @@ pub(crate) fn start(runtime: Arc<RuntimeContext>, hub: Arc<dyn Hub>, member_cach
         let member_context = MemberContext::new(runtime.clone(), hub.clone(), member_cache.clone());
         ClusterActor {
             span: tracing::info_span!("cluster", cluster = %member_cache.key),
-            unsynced: Some(member_context.informer_context.unclaimed.subscribe()),
+            unsynced: Some(member_context.informer_context.claims_pending.subscribe()),
             work_environment: WorkEnvironment::new(member_context.clone()),
             member_context,
             connection_manager: None,
@@ -129,7 +129,7 @@ impl ClusterActor {
         if synced {
             self.unsynced = None;
         }
-        if member_context.member().is_some_and(|member| member.meta.deleting) {
+        if member_context.source().is_some_and(|member| member.meta.deleting) {
             self.wake_reporter.notify_one();
         }
         for request in member_context.member_cache.take_snapshot_requests() {
@@ -199,7 +199,7 @@ impl ClusterActor {
         let state = match self.member_context.connection_state() {
             ConnectionState::Connecting => "Connecting",
             ConnectionState::Up(_) => "Connected",
-            ConnectionState::Down(outage) => outage.reason,
+            ConnectionState::Down(outage) => outage.reason.as_str(),
         };
         let key = &self.member_context.member_cache.key;
         MemberSnapshot {

@@ -31,7 +31,7 @@ pub(super) async fn report(context: Rc<MemberContext>, wake: Arc<Notify>) {
         if !context.fence.is_open() || !context.runtime.hub_cache.is_synced_in(namespace) {
             continue;
         }
-        let Some(member) = context.member().filter(|member| member.meta.revision >= written_revision) else { continue };
+        let Some(member) = context.source().filter(|member| member.meta.revision >= written_revision) else { continue };
         match Box::pin(reconcile(&context, &member)).await {
             Ok(revision) => {
                 written_revision = revision.unwrap_or(0);
@@ -96,7 +96,7 @@ fn connection_status(state: &ConnectionState, stored: &MemberClusterStatus, gene
         ConnectionState::Up(session) => {
             status.kubernetes_version = session.version.clone().or(status.kubernetes_version);
             status.cluster_id.clone_from(&session.cluster_id);
-            vec![ready(true, Reason::Connected.as_str(), "the API server answers")]
+            vec![ready(true, Reason::Connected, "the API server answers")]
         }
         // A short outage is reported only if the current spec has no `Ready` condition yet.
         ConnectionState::Down(outage) if outage.lasting || !is_stored_current => {
@@ -114,5 +114,5 @@ fn deleting_condition(remaining_works: &[Arc<WorkSource>], generation: i64) -> C
          them, as deleting the Works does; if the member is gone for good, annotate it \
          fleetcast.io/abandon=true: {names}"
     );
-    condition(conditions::DELETING, Some(true), Reason::WorksRemain.as_str(), message, generation)
+    condition(conditions::DELETING, Some(true), Reason::WorksRemain, message, generation)
 }

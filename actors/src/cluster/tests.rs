@@ -54,7 +54,7 @@ impl Hub for SlowHub {
         Box::pin(async { Ok(Published::Unchanged) })
     }
 
-    fn announce<'a>(&'a self, _: &'a WorkSource, _: &'a EventRecord) -> HubFuture<'a, ()> {
+    fn record_event<'a>(&'a self, _: &'a WorkSource, _: &'a EventRecord) -> HubFuture<'a, ()> {
         Box::pin(async { Ok(()) })
     }
 
@@ -69,7 +69,7 @@ fn member_key() -> Key {
 
 fn unusable_member(generation: i64, why: &str) -> MemberSource {
     let connection_spec =
-        ConnectionSpec { credentials: Credentials::Unusable(why.to_owned()), namespaces: Vec::new(), pinned_id: None };
+        ConnectionSpec { credentials: Credentials::Unusable(why.to_owned()), namespaces: Vec::new(), cluster_id: None };
     MemberSource {
         meta: ResourceMeta { generation, ..ResourceMeta::with_finalizer(member_key(), 1) },
         labels: Default::default(),
@@ -112,7 +112,7 @@ async fn a_member_is_called_missing_only_once_the_hub_is_synced() {
         assert_eq!(outage(), None);
         hub.runtime.hub_cache.set_synced("", true);
         sleep(WRITE_TIME).await;
-        assert_eq!(outage(), Some(connect::NOT_FOUND));
+        assert_eq!(outage(), Some(crate::api::Reason::MemberNotFound));
     })
     .await;
 }

@@ -37,7 +37,7 @@ impl MemberContext {
             member: member_cache.key.clone(),
             connection_state: member_cache.connection_state.subscribe(),
             requests: ConnectionRequests::new(),
-            unclaimed: watch::Sender::default(),
+            claims_pending: watch::Sender::default(),
             policy: runtime.policy.clone(),
             metrics: runtime.metrics.clone(),
             cache_sizes: member_cache.cache_sizes.clone(),
@@ -55,7 +55,7 @@ impl MemberContext {
     }
 
     /// The member as the Cluster actor last saw it. The connection is for this version, and the cache may have a newer one.
-    pub fn member(&self) -> Option<Arc<MemberSource>> {
+    pub fn source(&self) -> Option<Arc<MemberSource>> {
         self.member.borrow().clone()
     }
 

@@ -7,10 +7,13 @@ use tokio::sync::oneshot;
 
 use super::{Fleet, Member, Running, actor::FleetActor, member_actors::MemberActors};
 use crate::{
-    api::annotations,
+    api::{
+        annotations,
+        names::{is_label_value, is_qualified_name},
+    },
     context::{HubCache, RuntimeContext, Settings},
     hub::{HubConfig, Started},
-    object::identity::{Kind, is_dns_subdomain},
+    object::identity::Kind,
     rules::{
         dialect::NativeDialect,
         kind_rules::{KindRules, RulesByKind},
@@ -163,22 +166,13 @@ impl FleetBuilder {
     }
 
     fn check(&self) -> Result<(), StartError> {
-        let is_name = |text: &str| {
-            let edge = |c: char| c.is_ascii_alphanumeric();
-            text.len() <= 63
-                && text.starts_with(edge)
-                && text.ends_with(edge)
-                && text.chars().all(|c| edge(c) || "-_.".contains(c))
-        };
-        let is_key = match self.suspend_annotation.split_once('/') {
-            Some((prefix, name)) => is_dns_subdomain(prefix) && is_name(name),
-            None => is_name(&self.suspend_annotation),
-        };
+        let is_hub_id = !self.hub_id.is_empty() && is_label_value(&self.hub_id);
+        let is_key = is_qualified_name(&self.suspend_annotation);
         let is_manager =
             (1..=100).contains(&self.field_manager.len()) && self.field_manager.chars().all(|c| c.is_ascii_graphic());
         let silence = Duration::from_secs(1)..=Duration::from_secs(24 * 3600);
         let checks = [
-            (is_name(&self.hub_id), "the hub id", "1 to 63 letters, digits, dashes, dots and underscores"),
+            (is_hub_id, "the hub id", "1 to 63 letters, digits, dashes, dots and underscores"),
             (is_manager, "the field manager", "1 to 100 printable ASCII characters"),
             (is_key, "the suspend annotation", "a valid annotation key, such as example.com/suspended"),
             (self.settings.status_budget >= SMALLEST_BUDGET, "the status budget", "at least 65536 bytes"),

@@ -12,7 +12,7 @@ use crate::{
     api::{OnDelete, annotations},
     client::{Access, Call, ConnectError, Connection, RequestError, Resource},
     context::RuntimeContext,
-    hub_api::{HubError, ObjectSet, OrphanRequest, ResourceMeta, Runs, WorkRecord},
+    hub_api::{HubError, ObjectSet, OrphanRequest, ResourceMeta, Runs, StatusWrite, WorkRecord},
     object::{
         identity::{Key, Kind, fingerprint},
         metadata::Metadata,
@@ -23,7 +23,7 @@ use crate::{
     runtime::{Leadership, Target},
 };
 
-/// Requests in flight to the hub. None of them ever waits for a member.
+/// Requests in flight to the hub. No such request ever waits for a member.
 const BUDGET: usize = 64;
 
 /// A hub resource, with its spec left as text.
@@ -70,17 +70,20 @@ impl<'a> Stored<'a> {
             unknown_annotation: unknown_annotation.map(|key| key.as_str().into()),
             finalizers: rest.finalizers.into_iter().map(Into::into).collect(),
             status: status.map(Packed::new),
+            lowered_budget: own_annotations
+                .get(annotations::STATUS_BUDGET)
+                .and_then(|json| serde_json::from_str(json).ok()),
             size_without_status: stored_size(json.as_bytes()) - stored_size(status.unwrap_or_default().as_bytes()),
         };
         Self { meta, spec: parts.spec.map_or("{}", RawValue::get), annotations: parts.metadata.annotations }
     }
 
-    /// Of any length, unlike those in [`Metadata`].
+    /// [`Metadata`] leaves out long annotations, and this does not.
     pub fn annotation(&self, key: &str) -> Option<String> {
         serde_json::from_str(self.annotations.get(key)?.get()).ok()
     }
 
-    /// What [`Writer::hold`] has stored.
+    /// What [`Writer::add_finalizer`] has stored.
     pub fn work_record(&self) -> Option<WorkRecord> {
         let kinds = self.annotation(annotations::KINDS)?;
         let kinds: BTreeSet<Kind> =
@@ -97,7 +100,7 @@ impl<'a> Stored<'a> {
 }
 
 pub(super) struct ApiServer {
-    /// It only reads. [`Self::writer`] writes.
+    /// This connection only reads. [`Self::writer`] gives one that writes.
     pub connection: Connection,
     leadership: Arc<Leadership>,
     field_manager: String,
@@ -121,7 +124,7 @@ impl ApiServer {
         }
     }
 
-    /// Writes whoever leads. It is only for letting go, which any number of managers may do at once.
+    /// Writes whether or not this process leads. It is only for removing finalizers, which any manager may do.
     pub fn leaderless_writer(&self) -> Writer<'_> {
         Writer {
             connection: self.connection.fenced(self.leadership.leaderless_fence()),
@@ -141,8 +144,8 @@ impl ApiServer {
         struct List {
             items: Option<Vec<Box<RawValue>>>,
         }
-        let reply = self.connection.find(Call::get(resource.collection(namespace)).metadata_list()).await?;
-        // With the CRD gone, there are none.
+        let reply = self.connection.find(Call::get(resource.collection_path(namespace)).metadata_list()).await?;
+        // If the CRD has gone, so have its objects.
         let Some(reply) = reply else { return Ok(BTreeMap::new()) };
         let list: List = serde_json::from_slice(&reply)?;
         let items = list.items.iter().flatten().filter_map(|item| Metadata::decode(item.get()));
@@ -162,7 +165,7 @@ pub(super) struct Writer<'a> {
 }
 
 fn path(resource: &Resource, meta: &ResourceMeta) -> String {
-    resource.object(meta.key.namespace(), meta.key.name())
+    resource.object_path(meta.key.namespace(), meta.key.name())
 }
 
 impl Writer<'_> {
@@ -173,7 +176,7 @@ impl Writer<'_> {
     }
 
     /// Adds `finalizer` if it is missing, and stores a Work's record in the same request.
-    pub async fn hold(
+    pub async fn add_finalizer(
         &self,
         resource: &Resource,
         meta: &ResourceMeta,
@@ -193,7 +196,7 @@ impl Writer<'_> {
             });
         }
         if !meta.has_finalizer {
-            // The list is replaced whole, so it must be the current one.
+            // The list is replaced whole, so the write must fail if the list has changed.
             metadata["finalizers"] = meta.finalizers.iter().map(|other| &**other).chain([finalizer]).collect();
             metadata["resourceVersion"] = meta.revision.to_string().into();
         }
@@ -202,11 +205,15 @@ impl Writer<'_> {
 
     /// Turns [`OrphanRequest::Finalizer`] into [`OrphanRequest::Annotation`].
     pub async fn store_orphan_request(&self, resource: &Resource, meta: &ResourceMeta) -> Result<u64, HubError> {
-        let metadata = json!({"uid": meta.uid, "annotations": {annotations::ON_DELETE: "Orphan"}});
-        self.write(Call::merge_patch(path(resource, meta), &json!({"metadata": metadata}))).await
+        self.annotate(resource, meta, annotations::ON_DELETE, "Orphan").await
     }
 
-    pub async fn release(&self, resource: &Resource, meta: &ResourceMeta, finalizer: &str) -> Result<(), HubError> {
+    pub async fn remove_finalizer(
+        &self,
+        resource: &Resource,
+        meta: &ResourceMeta,
+        finalizer: &str,
+    ) -> Result<(), HubError> {
         let Some(at) = meta.finalizers.iter().position(|found| &**found == finalizer) else { return Ok(()) };
         let pointer = format!("/metadata/finalizers/{at}");
         let operations = json!([
@@ -215,6 +222,32 @@ impl Writer<'_> {
             {"op": "remove", "path": pointer},
         ]);
         Ok(self.connection.find(Call::json_patch(path(resource, meta), &operations).metadata_only()).await.map(drop)?)
+    }
+
+    /// Carries out a write for a [`Publisher`](crate::hub_api::Publisher).
+    pub async fn publish(
+        &self,
+        resource: &Resource,
+        meta: &ResourceMeta,
+        write: StatusWrite<'_, impl Serialize>,
+    ) -> Result<u64, HubError> {
+        match write {
+            StatusWrite::Status(status) => self.write_status(resource, meta, status).await,
+            StatusWrite::Budget(budget) => {
+                self.annotate(resource, meta, annotations::STATUS_BUDGET, &json!(budget).to_string()).await
+            }
+        }
+    }
+
+    async fn annotate(
+        &self,
+        resource: &Resource,
+        meta: &ResourceMeta,
+        key: &str,
+        value: &str,
+    ) -> Result<u64, HubError> {
+        let metadata = json!({"uid": meta.uid, "annotations": {key: value}});
+        self.write(Call::merge_patch(path(resource, meta), &json!({"metadata": metadata}))).await
     }
 
     /// Replaces the status whole. It has no precondition but the UID, so an edit of labels cannot make it conflict.
@@ -237,7 +270,7 @@ impl Writer<'_> {
         self.write(Call::json_patch(path(resource, meta) + "/status", &operations)).await
     }
 
-    pub async fn announce(
+    pub async fn record_event(
         &self,
         resource: &Resource,
         meta: &ResourceMeta,
@@ -258,6 +291,6 @@ impl Writer<'_> {
             "firstTimestamp": now, "lastTimestamp": now, "count": 1,
         });
         let events = Resource::known("", "v1", "Event", "events", true);
-        self.write(Call::post(events.collection(namespace), &event)).await.map(drop)
+        self.write(Call::post(events.collection_path(namespace), &event)).await.map(drop)
     }
 }

@@ -162,12 +162,12 @@ impl<T> Secrets<T> {
         }
         let resource = Resource::of::<Secret>(true);
         let Some(required_type) = self.required_type else {
-            let reply = connection.find(Call::get(resource.object(secret.namespace(), secret.name()))).await?;
+            let reply = connection.find(Call::get(resource.object_path(secret.namespace(), secret.name()))).await?;
             return Ok(reply.map(|reply| serde_json::from_slice(&reply)).transpose()?);
         };
         let selector = format!("metadata.name={},type={required_type}", secret.name());
         let found: SecretList = connection
-            .decode(Call::get(resource.collection(secret.namespace())).query("fieldSelector", &selector))
+            .decode(Call::get(resource.collection_path(secret.namespace())).query("fieldSelector", &selector))
             .await?;
         Ok(found.items.into_iter().find(|found| found.metadata.name.as_deref() == Some(secret.name())))
     }

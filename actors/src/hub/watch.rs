@@ -63,7 +63,7 @@ impl Watch<'_> {
         mut receive: impl FnMut(WatchEvent),
         on_list_state: impl Fn(ListState),
     ) {
-        let mut list_watch = ListWatch::new(self.resource.collection(self.namespace));
+        let mut list_watch = ListWatch::new(self.resource.collection_path(self.namespace));
         if self.metadata_only {
             list_watch = list_watch.metadata_only();
         }

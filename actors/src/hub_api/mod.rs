@@ -1,4 +1,4 @@
-//! What the actors know of a hub. It gives them Works and members, takes their status, and stores intent durably.
+//! What the actors know of a hub. A hub gives them Works and members, and stores records and statuses.
 
 mod sources;
 mod status_writer;
@@ -10,17 +10,18 @@ pub(crate) use sources::{
     ConnectionSpec, Credentials, MemberSource, OrphanRequest, ResourceMeta, SetListing, SetTemplate, SuspendRequest,
     WorkSource,
 };
-pub(crate) use status_writer::{Published, Publisher, StatusWriter};
+pub(crate) use status_writer::{LoweredBudget, Published, Publisher, StatusWrite, StatusWriter};
 pub(crate) use work_record::{ObjectId, ObjectSet, Run, RunResult, Runs, WorkRecord};
 
 use crate::{
     api::{MemberClusterStatus, WorkStatus},
     client::RequestError,
+    object::api_error::ApiError,
     rules::status::events::EventRecord,
 };
 
 pub(crate) type HubFuture<'a, T> = BoxFuture<'a, Result<T, HubError>>;
-/// If a status was written, with the Events that it deserves.
+/// Whether a status was written, with the Events to record for the change.
 pub(crate) type Publication<'a> = LocalBoxFuture<'a, Result<Published<Vec<EventRecord>>, HubError>>;
 
 #[derive(Debug, thiserror::Error)]
@@ -32,62 +33,62 @@ pub(crate) enum HubError {
 }
 
 impl HubError {
-    fn refusal(&self) -> Option<&crate::object::api_error::ApiError> {
+    fn api_error(&self) -> Option<&ApiError> {
         match self {
-            Self::Request(error) => error.refusal(),
+            Self::Request(error) => error.api_error(),
             Self::Store(_) => None,
         }
     }
 
     pub fn is_too_large(&self) -> bool {
-        self.refusal().is_some_and(crate::object::api_error::ApiError::is_too_large)
+        self.api_error().is_some_and(ApiError::is_too_large)
     }
 
-    /// The hub has changed since it was last heard from, or it is no longer ours to write to. News of that is on its way.
+    /// The resource has changed or gone, or this process no longer leads. A watch event or a change of leader will follow.
     pub fn is_overtaken(&self) -> bool {
         matches!(self, Self::Request(RequestError::NotLeading))
-            || self.refusal().is_some_and(|refusal| refusal.is_stale() || refusal.code == 404)
+            || self.api_error().is_some_and(|refusal| refusal.is_stale() || refusal.code == 404)
     }
 
     /// The hub answered, and asking again is unlikely to help soon.
     pub fn is_final(&self) -> bool {
-        self.refusal().is_some_and(|refusal| refusal.code < 500 && refusal.code != 429) || self.is_too_large()
+        self.api_error().is_some_and(|refusal| refusal.code < 500 && refusal.code != 429) || self.is_too_large()
     }
 }
 
-/// The writes return the revision that they made, so that an older source that is still on its way is not believed.
+/// A write returns the revision that it made, so that the caller can ignore older versions that the watch still delivers.
 pub(crate) trait Hub: Send + Sync {
-    /// Stores the Work's record durably, and holds the Work until it is released.
+    /// Stores the Work's record durably, and adds the finalizer in the same write.
     fn store_record<'a>(&'a self, work: &'a WorkSource, record: &'a WorkRecord) -> HubFuture<'a, u64>;
 
-    /// What the stored status tells an actor that is starting.
+    /// The stored status, translated from the hub's dialect.
     fn stored_status(&self, work: &WorkSource) -> Option<WorkStatus> {
         work.meta.status()
     }
 
-    /// Writes `status` unless the hub has the same. A hub with a dialect of its own compares and trims in that.
+    /// Translates `status` to the hub's dialect, and has `by` trim, compare and write it.
     fn publish_status<'a>(&'a self, work: &'a WorkSource, status: WorkStatus, by: Publisher<'a>) -> Publication<'a>;
 
-    fn announce<'a>(&'a self, work: &'a WorkSource, event: &'a EventRecord) -> HubFuture<'a, ()>;
+    fn record_event<'a>(&'a self, work: &'a WorkSource, event: &'a EventRecord) -> HubFuture<'a, ()>;
 
     /// Whether this is the Work as it is stored now. A hub that no other process writes to is never behind.
     fn is_current<'a>(&'a self, _work: &'a WorkSource) -> HubFuture<'a, bool> {
         Box::pin(async { Ok(true) })
     }
 
-    /// Whether the Work is being deleted only because all that is around it is. The answer must be fresh.
+    /// Whether the Work is being deleted only because its hub namespace or its CRD is. The answer must not be cached.
     fn is_torn_down<'a>(&'a self, _work: &'a WorkSource) -> HubFuture<'a, bool> {
         Box::pin(async { Ok(false) })
     }
 
-    /// Makes an [`OrphanRequest::Finalizer`] durable. A hub that never gives that has nothing to do.
+    /// Makes an [`OrphanRequest::Finalizer`] durable. A hub that has no such finalizer does nothing.
     fn store_orphan_request<'a>(&'a self, _work: &'a WorkSource) -> HubFuture<'a, ()> {
         Box::pin(async { Ok(()) })
     }
 
     fn remove_finalizer<'a>(&'a self, work: &'a WorkSource) -> HubFuture<'a, ()>;
 
-    /// Holds the member until it is released. A hub whose members are not ours to hold shows them as held.
+    /// A hub whose members must not get our finalizer shows them as having it already.
     fn add_member_finalizer<'a>(&'a self, member: &'a MemberSource) -> HubFuture<'a, u64> {
         Box::pin(async { Ok(member.meta.revision) })
     }

@@ -1,11 +1,13 @@
+//! A Work and a member as a hub gives them to the actors, in no hub's dialect.
+
 use std::{collections::BTreeMap, sync::Arc};
 
 use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 
+use super::{LoweredBudget, WorkRecord};
 use crate::{
     client::Access,
-    hub_api::WorkRecord,
     object::{
         identity::{Identity, Key},
         packed::Packed,
@@ -13,7 +15,7 @@ use crate::{
     rules::manifest::Spec,
 };
 
-/// What every stored resource has.
+/// The metadata and status of a resource on the hub.
 #[derive(Clone, Debug)]
 pub(crate) struct ResourceMeta {
     pub key: Key,
@@ -22,22 +24,22 @@ pub(crate) struct ResourceMeta {
     pub revision: u64,
     pub generation: i64,
     pub deleting: bool,
-    /// It stays until we release it.
     pub has_finalizer: bool,
     pub abandoned: bool,
-    /// Whether its deletion must leave all objects on the members.
+    /// Whether the resource's deletion must leave all objects on the members.
     pub orphan_request: OrphanRequest,
-    /// The key of its first annotation that looks like Fleetcast's and is not.
+    /// The key of the first annotation that looks like Fleetcast's and is not.
     pub unknown_annotation: Option<Box<str>>,
-    /// All of them, for a hub that must write the list whole.
+    /// Every finalizer, since a merge patch replaces the whole list.
     pub finalizers: Box<[Box<str>]>,
     pub status: Option<Packed>,
-    /// As the hub stores it.
+    pub lowered_budget: Option<Box<LoweredBudget>>,
+    /// In bytes, as the hub stores the resource.
     pub size_without_status: usize,
 }
 
 impl ResourceMeta {
-    /// Of a new resource that we hold from the start.
+    /// A new resource that has our finalizer from the start.
     pub fn with_finalizer(key: Key, uid: u64) -> Self {
         Self {
             key,
@@ -51,11 +53,12 @@ impl ResourceMeta {
             unknown_annotation: None,
             finalizers: Box::default(),
             status: None,
+            lowered_budget: None,
             size_without_status: 0,
         }
     }
 
-    /// None if there is none, or if it is not one that we could have written.
+    /// `None` if there is no status, or if it does not decode.
     pub fn status<S: DeserializeOwned>(&self) -> Option<S> {
         self.status.as_ref()?.parse().ok()
     }
@@ -68,7 +71,7 @@ impl ResourceMeta {
         }
     }
 
-    /// The generation alone does not tell: after etcd is restored, it can come again with another spec.
+    /// The generation alone does not tell. After etcd is restored, a generation can come again with another spec.
     pub fn has_spec_of(&self, old: &Self) -> bool {
         self.uid == old.uid && self.generation == old.generation && old.revision <= self.revision
     }
@@ -89,7 +92,7 @@ pub(crate) enum OrphanRequest {
 pub(crate) enum SuspendRequest {
     Run,
     Suspend,
-    /// It is reported, and changes nothing.
+    /// The annotation is neither true nor false. That is reported, and changes nothing.
     Invalid,
 }
 
@@ -102,8 +105,8 @@ impl SuspendRequest {
         }
     }
 
-    /// Whether to be suspended. None if the annotation does not say.
-    pub fn wish(self) -> Option<bool> {
+    /// Whether to be suspended. `None` if the annotation is invalid.
+    pub fn is_requested(self) -> Option<bool> {
         (self != Self::Invalid).then_some(self == Self::Suspend)
     }
 }
@@ -114,19 +117,19 @@ pub(crate) struct WorkSource {
     pub member: Key,
     /// A hub passes the same `Arc` for as long as the spec is the same.
     pub spec: Arc<Spec>,
-    /// Some of its manifests are still being fetched, so nobody knows yet what it lists.
+    /// Some manifests are still being fetched, so it is not known yet what the Work lists.
     pub loading: bool,
     pub suspend: SuspendRequest,
     pub record: WorkRecord,
 }
 
 impl WorkSource {
-    /// Whether it is being deleted, and all its objects are to stay.
+    /// Whether the Work is being deleted, and all its objects are to stay.
     pub fn orphans_all(&self) -> bool {
         self.meta.deleting && self.meta.orphan_request != OrphanRequest::None
     }
 
-    /// Whether the two ask for the same, whatever their statuses and labels.
+    /// Whether two versions of a Work have the same spec and requests. Their statuses and labels may differ.
     pub fn asks_the_same(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.spec, &other.spec)
             && self.suspend == other.suspend
@@ -135,7 +138,7 @@ impl WorkSource {
     }
 }
 
-/// What a WorkSet will deliver when each member's turn comes.
+/// What a WorkSet will deliver when its rollout reaches each member.
 pub(crate) trait SetTemplate: Send + Sync {
     /// Whether the set will put `object` on `member`. For the set's own Work the answer is no.
     fn lists(&self, object: &Identity, member: &MemberSource, asking_work: &Key) -> SetListing;
@@ -168,15 +171,15 @@ pub(crate) struct MemberSource {
 pub(crate) struct ConnectionSpec {
     pub credentials: Credentials,
     pub namespaces: Vec<String>,
-    pub pinned_id: Option<String>,
+    pub cluster_id: Option<String>,
 }
 
 #[derive(Clone)]
 pub(crate) enum Credentials {
     Loading,
-    /// Why there are none.
+    /// The text says why.
     Unusable(String),
-    /// Two with the same fingerprint are the same.
+    /// Credentials with the same fingerprint are equal.
     Ready {
         access: Arc<Access>,
         fingerprint: u64,

@@ -2,17 +2,18 @@
 
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use super::{HubError, ResourceMeta, WorkSource};
 use crate::{
     api::{WorkStatus, conditions::STATUS_TRIMMED},
-    object::equality::same_status,
+    object::{equality::same_status, size::stored_size},
     rules::status::{
         events::{EventRecord, events},
         keep_transition_times,
         trim::{
-            Report, {self},
+            TrimmableStatus, {self},
         },
     },
     runtime::Metrics,
@@ -21,14 +22,30 @@ use crate::{
 const SHORTEST_GAP: Duration = Duration::from_millis(500);
 /// Each write stores the whole object, so a large one is written less often.
 const BYTES_PER_SECOND: f64 = 500_000.0;
-/// Ends the `StatusTrimmed` message, before a number. A restarted manager reads it back, so as not to be refused again.
+/// Ends the message of `StatusTrimmed`, before a number.
 const LOWERED: &str = "; the hub refuses large objects, so the budget in bytes was lowered to ";
+
+/// The size for a whole resource that its hub has been found to accept. An edit tries the full budget again.
+///
+/// A stored format, as JSON in an annotation. Without it, each restart would be refused and would write again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct LoweredBudget {
+    pub bytes: usize,
+    pub generation: i64,
+}
+
+/// A write that a [`Publisher`] asks its hub for.
+pub(crate) enum StatusWrite<'a, S> {
+    Status(&'a S),
+    /// Only after the hub has refused a status as too large.
+    Budget(LoweredBudget),
+}
 
 pub(crate) enum Published<S> {
     Unchanged,
-    /// As it was written, trimmed and with its times.
+    /// The status as it was written: trimmed, and with its transition times.
     Written(S),
-    /// It has changed, but it is too soon after the last write. Work it out again at this time.
+    /// The status has changed, but the last write was too recent. Work the status out again at this time.
     Deferred(Instant),
 }
 
@@ -42,13 +59,14 @@ impl<S> Published<S> {
     }
 }
 
-/// One for each object that has a status.
+/// One for each resource that has a status.
 #[derive(Default)]
 pub(crate) struct StatusWriter {
-    /// Our last write and its revision, until the hub's watch has caught up with it.
+    /// The revision and JSON of our last write, until the hub's watch has delivered it.
     written: Option<(u64, Box<str>)>,
     not_before: Option<Instant>,
-    lowered_budget: Option<usize>,
+    /// Newer than the resource's annotation, which the hub's watch may not have delivered yet.
+    lowered_budget: Option<Box<LoweredBudget>>,
     is_trimmed: bool,
 }
 
@@ -64,7 +82,7 @@ impl StatusWriter {
     }
 
     /// What the hub holds now.
-    pub fn stored<S: Report>(&mut self, meta: &ResourceMeta) -> Option<S> {
+    pub fn stored<S: TrimmableStatus>(&mut self, meta: &ResourceMeta) -> Option<S> {
         self.catch_up(meta);
         match &self.written {
             Some((_, json)) => serde_json::from_str(json).ok(),
@@ -72,8 +90,11 @@ impl StatusWriter {
         }
     }
 
-    fn fit<S: Report>(&self, status: &mut S, stored: Option<&S>, meta: &ResourceMeta, budget: usize) -> bool {
-        let Some(lowered) = self.lowered_budget.filter(|lowered| *lowered < budget) else {
+    /// Returns false if the status is too large even with everything cut.
+    fn trim<S: TrimmableStatus>(&self, status: &mut S, stored: Option<&S>, meta: &ResourceMeta, budget: usize) -> bool {
+        let known = [self.lowered_budget.as_deref(), meta.lowered_budget.as_deref()].into_iter().flatten();
+        let lowest = known.filter(|lowered| lowered.generation == meta.generation).map(|lowered| lowered.bytes).min();
+        let Some(lowered) = lowest.filter(|lowered| *lowered < budget) else {
             return trim::fit(status, trim::room(budget, meta.size_without_status), stored);
         };
         let note = format!("{LOWERED}{lowered}");
@@ -85,7 +106,7 @@ impl StatusWriter {
     }
 }
 
-/// A writer at work, within a budget of bytes for the whole object.
+/// A [`StatusWriter`] with what one write needs. `budget` is in bytes, for the whole resource.
 pub(crate) struct Publisher<'a> {
     pub writer: &'a mut StatusWriter,
     pub budget: usize,
@@ -93,35 +114,34 @@ pub(crate) struct Publisher<'a> {
 }
 
 impl Publisher<'_> {
-    /// For a hub that stores a Work's status in Fleetcast's own words.
+    /// For a hub that stores a Work's status as a [`WorkStatus`], and not in a dialect.
     pub async fn publish_work(
         self,
         work: &WorkSource,
         status: WorkStatus,
-        write: impl AsyncFn(&WorkStatus) -> Result<u64, HubError>,
+        write: impl AsyncFn(StatusWrite<'_, WorkStatus>) -> Result<u64, HubError>,
     ) -> Result<Published<Vec<EventRecord>>, HubError> {
         let stored: Option<WorkStatus> = self.writer.stored(&work.meta);
         let published = self.publish(status, stored.as_ref(), &work.meta, write).await?;
         Ok(published.map(|written| events(stored.as_ref(), &written)))
     }
 
-    /// `stored` is what [`StatusWriter::stored`] gave. `write` returns the revision that it made.
-    pub async fn publish<S: Report>(
+    /// Trims `status` to fit, and writes it if it differs from `stored`, which is what [`StatusWriter::stored`] gave.
+    /// `write` returns the revision that it made.
+    pub async fn publish<S: TrimmableStatus>(
         self,
         mut status: S,
         stored: Option<&S>,
         meta: &ResourceMeta,
-        write: impl AsyncFn(&S) -> Result<u64, HubError>,
+        write: impl AsyncFn(StatusWrite<'_, S>) -> Result<u64, HubError>,
     ) -> Result<Published<S>, HubError> {
         let Self { writer, budget, metrics } = self;
-        let current = stored.filter(|stored| stored.observed_generation() == status.observed_generation());
-        writer.lowered_budget = writer.lowered_budget.or_else(|| lowered_budget(current?));
         loop {
-            let fits = writer.fit(&mut status, stored, meta, budget);
+            let fits = writer.trim(&mut status, stored, meta, budget);
             writer.is_trimmed = status.conditions().iter().any(|condition| condition.type_ == STATUS_TRIMMED);
             keep_transition_times(
                 status.conditions_mut(),
-                stored.map_or(&[], Report::conditions),
+                stored.map_or(&[], TrimmableStatus::conditions),
                 jiff::Timestamp::now(),
             );
             if stored.is_some_and(|stored| is_same(&status, stored)) {
@@ -133,8 +153,8 @@ impl Publisher<'_> {
                 return Ok(Published::Deferred(not_before));
             }
             let json = serde_json::to_string(&status).unwrap_or_default();
-            let size = meta.size_without_status + crate::object::size::stored_size(json.as_bytes());
-            match write(&status).await {
+            let size = meta.size_without_status + stored_size(json.as_bytes());
+            match write(StatusWrite::Status(&status)).await {
                 Ok(revision) => {
                     writer.not_before =
                         Some(now + SHORTEST_GAP.max(Duration::from_secs_f64(size as f64 / BYTES_PER_SECOND)));
@@ -145,7 +165,10 @@ impl Publisher<'_> {
                     return Ok(Published::Written(status));
                 }
                 Err(error) if error.is_too_large() && fits => {
-                    writer.lowered_budget = Some(meta.size_without_status + (size - meta.size_without_status) * 2 / 3);
+                    let bytes = meta.size_without_status + (size - meta.size_without_status) * 2 / 3;
+                    let lowered = LoweredBudget { bytes, generation: meta.generation };
+                    write(StatusWrite::Budget(lowered)).await?;
+                    writer.lowered_budget = Some(Box::new(lowered));
                 }
                 Err(error) => return Err(error),
             }
@@ -153,12 +176,7 @@ impl Publisher<'_> {
     }
 }
 
-fn lowered_budget(stored: &impl Report) -> Option<usize> {
-    let condition = stored.conditions().iter().find(|condition| condition.type_ == STATUS_TRIMMED)?;
-    condition.message.rsplit_once(LOWERED)?.1.parse().ok()
-}
-
-fn is_same<S: Report>(status: &S, stored: &S) -> bool {
+fn is_same<S: TrimmableStatus>(status: &S, stored: &S) -> bool {
     status == stored
         || status.observed_generation() == stored.observed_generation()
             && matches!((serde_json::to_value(status), serde_json::to_value(stored)), (Ok(a), Ok(b)) if same_status(&a, &b))

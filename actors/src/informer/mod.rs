@@ -86,7 +86,7 @@ pub(crate) struct InformerContext {
     pub connection_state: watch::Receiver<ConnectionState>,
     pub requests: ConnectionRequests,
     /// Each Work holds a receiver until it has made its claims. No list starts while a receiver exists.
-    pub unclaimed: watch::Sender<()>,
+    pub claims_pending: watch::Sender<()>,
     pub policy: Arc<Policy>,
     pub metrics: Arc<Metrics>,
     pub cache_sizes: Arc<CacheSizes>,
@@ -171,7 +171,7 @@ impl Informer {
 
     /// Decodes the reply to a Work's own request, and stores the object unless an event has brought a newer version.
     /// `sender` is that Work's [`Claimant::owner`].
-    pub fn offer(
+    pub fn store_reply(
         &self,
         reply: &[u8],
         sender: u64,
@@ -185,7 +185,7 @@ impl Informer {
         if object.body.is_none() {
             return Err(RequestError::Undecodable);
         }
-        state.offer(object.clone(), retention, sender);
+        state.store_reply(object.clone(), retention, sender);
         Ok(object)
     }
 

@@ -24,7 +24,7 @@ enum Purpose {
 
 impl Informer {
     /// Watches every namespace, and wakes the Work when an object with the Work's mark changes.
-    pub fn serve(self: &Rc<Self>, work: &Rc<Claimant>) -> Registration {
+    pub fn register_work(self: &Rc<Self>, work: &Rc<Claimant>) -> Registration {
         self.register(|state, number| {
             if state.works.is_empty() {
                 self.request_watch_update();

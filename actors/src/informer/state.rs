@@ -303,7 +303,7 @@ impl InformerState {
     ///
     /// The later event for this version wakes no Work. So this wakes every Work that the object concerns, except for
     /// `sender`.
-    pub fn offer(&mut self, object: Object, retention: Retention, sender: u64) {
+    pub fn store_reply(&mut self, object: Object, retention: Retention, sender: u64) {
         let (key, revision) = (object.metadata.key(), object.metadata.revision());
         let Some(&Watch { list_number, reached, .. }) = self.watch_covering(object.metadata.namespace()) else {
             return;

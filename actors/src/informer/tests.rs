@@ -100,7 +100,7 @@ impl Harness {
 
     /// The reply to a Work's own GET or write.
     fn fetched(&self, name: &str, revision: u64) {
-        self.0.offer(object(name, revision).to_string().as_bytes(), SENDER, |_| Retention::Keep).unwrap();
+        self.0.store_reply(object(name, revision).to_string().as_bytes(), SENDER, |_| Retention::Keep).unwrap();
     }
 
     fn cached(&self, name: &str) -> Cached {
@@ -124,7 +124,7 @@ fn with_informer(test: impl AsyncFnOnce(Harness)) {
             member: key("member"),
             connection_state: connection_state.subscribe(),
             requests: ConnectionRequests::new(),
-            unclaimed: watch::Sender::default(),
+            claims_pending: watch::Sender::default(),
             policy: Arc::new(Policy::sample()),
             metrics: metrics.clone(),
             cache_sizes: Arc::default(),
@@ -309,7 +309,7 @@ fn a_reply_wakes_the_other_works_that_its_event_would_have() {
         let (claimant, mailbox) = work(Some(Retention::Keep));
         let _claim = harness.0.claim(key("x"), &claimant);
         let is_woken_by = async |sender, revision| {
-            harness.0.offer(object("x", revision).to_string().as_bytes(), sender, |_| Retention::Keep).unwrap();
+            harness.0.store_reply(object("x", revision).to_string().as_bytes(), sender, |_| Retention::Keep).unwrap();
             quiesce().await;
             claimant.trigger.acknowledge();
             mailbox.woken.take()

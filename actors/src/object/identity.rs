@@ -5,7 +5,6 @@ use std::{borrow::Borrow, fmt, sync::Arc};
 use sha2::{Digest, Sha256};
 
 use crate::api::ManifestStatus;
-pub(crate) use crate::api::names::{is_dns_label, is_dns_subdomain};
 
 /// A group and a kind, written as `Deployment.apps` or `ConfigMap`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]

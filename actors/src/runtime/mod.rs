@@ -15,7 +15,7 @@ pub use errors::error_chain;
 pub(crate) use metrics::{CacheSizes, Metrics, Role, Target, Traffic};
 pub(crate) use pool::{Pool, Thread};
 pub(crate) use reconcile_loop::{Activity, ReconcileLoop, ReconcilingActor};
-pub(crate) use slots::{ReconcileSlot, ReconcileSlots};
+pub(crate) use slots::{Priority, ReconcileSlot, ReconcileSlots};
 pub(crate) use supervisor::{Child, run_actor, supervise, supervise_task};
 pub(crate) use trigger::{Trigger, Wake, notifications};
 pub(crate) use write_fence::{Leadership, WriteFence, sleep_until_some};

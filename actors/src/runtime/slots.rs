@@ -4,7 +4,16 @@ use std::sync::Arc;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-/// The slots of one member. A pass for a fresh change gets a slot before routine passes do.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub(crate) enum Priority {
+    /// An event from the member, a retry, or a restart.
+    Routine,
+    /// The Work has been edited, suspended, resumed or deleted since its stored status was written. Such a pass goes
+    /// first, and GETs each object instead of waiting for an informer's list.
+    Edit,
+}
+
+/// The slots of one member.
 pub(crate) struct ReconcileSlots {
     all: Arc<Semaphore>,
     /// A routine pass takes one of these permits first. So routine passes never hold or wait for more than half of
@@ -22,8 +31,8 @@ impl ReconcileSlots {
         Self { all: Semaphore::new(at_once).into(), routine: Semaphore::new(at_once.div_ceil(2)).into() }
     }
 
-    pub fn take(&self, fresh: bool) -> impl Future<Output = ReconcileSlot> + use<> {
-        let (all, routine) = (self.all.clone(), (!fresh).then(|| self.routine.clone()));
+    pub fn take(&self, priority: Priority) -> impl Future<Output = ReconcileSlot> + use<> {
+        let (all, routine) = (self.all.clone(), (priority == Priority::Routine).then(|| self.routine.clone()));
         async move {
             let routine = match routine {
                 Some(routine) => routine.acquire_owned().await.ok(),
@@ -41,13 +50,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_fresh_change_passes_queued_routine_work() {
+    fn an_edit_passes_queued_routine_work() {
         let slots = ReconcileSlots::new(2);
-        let _running = slots.take(false).now_or_never().unwrap();
-        let mut queued = Box::pin(slots.take(false));
+        let _running = slots.take(Priority::Routine).now_or_never().unwrap();
+        let mut queued = Box::pin(slots.take(Priority::Routine));
         assert!((&mut queued).now_or_never().is_none());
-        let fresh = slots.take(true).now_or_never();
-        assert!(fresh.is_some());
-        assert!(slots.take(true).now_or_never().is_none());
+        let edit = slots.take(Priority::Edit).now_or_never();
+        assert!(edit.is_some());
+        assert!(slots.take(Priority::Edit).now_or_never().is_none());
     }
 }

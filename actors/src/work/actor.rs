@@ -9,15 +9,15 @@ use actix::{Actor, ActorFutureExt, AsyncContext, Context, Handler, MessageResult
 use tokio::sync::watch;
 use tracing::Instrument;
 
-use super::{
-    WorkEnvironment, context::Priority, reconcile::Reconciler, retention::RetentionFilter, suspend::SuspendState,
-};
+use super::{WorkEnvironment, reconcile::Reconciler, retention::RetentionFilter, suspend::SuspendState};
 use crate::{
     context::{MemberContext, WorkSnapshot},
     hub_api::WorkSource,
     informer::{Claimant, Consult},
     object::identity::{Key, fingerprint},
-    runtime::{Activity, Child, ReconcileLoop, ReconcileSlot, ReconcilingActor, Role, Trigger, Wake, supervise},
+    runtime::{
+        Activity, Child, Priority, ReconcileLoop, ReconcileSlot, ReconcilingActor, Role, Trigger, Wake, supervise,
+    },
 };
 
 /// State shared by the handle and the actor. It survives a restart of the actor.
@@ -50,7 +50,7 @@ impl WorkShared {
             uid: fingerprint(&work.meta.uid),
             owner: member.runtime.policy.marks.owner(&work.meta.key).as_str().into(),
             retention: RetentionFilter::default(),
-            claims_pending: Cell::new(Some(member.informer_context.unclaimed.subscribe())),
+            claims_pending: Cell::new(Some(member.informer_context.claims_pending.subscribe())),
             unconfirmed_revision: Cell::new(may_have_had_another_leader.then_some(work.meta.revision)),
             claimant: RefCell::default(),
             activity: Cell::default(),
@@ -133,7 +133,7 @@ impl WorkActor {
             return;
         }
         self.set_activity(Activity::Busy);
-        let slot = self.shared.environment.slots.take(priority == Priority::Edit).into_actor(self);
+        let slot = self.shared.environment.slots.take(priority).into_actor(self);
         let request = context.spawn(slot.map(|slot, actor, context| actor.run_in(slot, context)));
         if let Some((_, earlier)) = self.slot_request.replace((priority, request)) {
             context.cancel_future(earlier);

@@ -14,6 +14,7 @@ use crate::{
     hub_api::{HubError, WorkRecord, WorkSource},
     informer::{Claimant, Registration},
     rules::{kind_rules::RulePanic, policy::Policy},
+    runtime::Priority,
 };
 
 /// Why a pass ends before it has a status to report.
@@ -64,15 +65,6 @@ impl ObjectError {
             Self::Reconcile(error) => Err(error),
         }
     }
-}
-
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
-pub(super) enum Priority {
-    /// An event from the member, a retry, or a restart.
-    Routine,
-    /// The Work has been edited, suspended, resumed or deleted since its stored status was written. Such a pass goes
-    /// first, and GETs each object instead of waiting for an informer's list.
-    Edit,
 }
 
 /// When a pass wants the next pass to run, if nothing wakes the actor before.

@@ -21,7 +21,7 @@ pub(super) async fn abandon_if_due(
     source: &WorkSource,
     record: &RecordWriter,
 ) -> Result<bool, HubError> {
-    let abandoned_member = member.member().filter(|member| member.meta.abandoned);
+    let abandoned_member = member.source().filter(|member| member.meta.abandoned);
     let is_due = if source.meta.deleting {
         let has_created_nothing = !record.has_finalizer(source);
         has_created_nothing
@@ -50,7 +50,7 @@ pub(super) async fn finish(context: &ReconcileContext<'_>, unrecorded: &[ObjectR
         tracing::warn!(objects, "leaving objects that have the Work's mark and are not in its record");
         let message = format!("the deleted Work had no record of these objects, so they stay on the member: {objects}");
         let event = EventRecord { warning: true, reason: UNRECORDED_OBJECTS.to_owned(), message };
-        hub.announce(context.source, &event).await.ok();
+        hub.record_event(context.source, &event).await.ok();
     }
     tracing::info!("letting go of the Work, which has no objects left");
     Ok(hub.remove_finalizer(context.source).await?)

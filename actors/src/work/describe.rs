@@ -144,7 +144,7 @@ fn describe_past_run(input: &DescribeInput, report: &mut ObjectReport) {
         (Some(entry), _) => report.entry = entry,
         (None, Some(RunResult::Succeeded)) => report.set_health(Health::Ready, None),
         (None, Some(RunResult::Failed)) => {
-            report.set_health(Health::Failed, Some("it failed, and has been removed".to_owned()))
+            report.set_health(Health::Failed, Some("it failed, and has been removed".to_owned()));
         }
         (None, None) => {
             let message = "it vanished before its end was seen; it is not run again until its manifest changes";

@@ -155,7 +155,7 @@ impl MemberApi for ConnectedMember {
 
 impl Request<'_> {
     fn call(self, resource: &Resource) -> Call {
-        let path = |key: &Key| resource.object(key.namespace(), key.name());
+        let path = |key: &Key| resource.object_path(key.namespace(), key.name());
         match self {
             Self::Get(key) => Call::get(path(key)),
             Self::Apply { key, body, field_manager, force, dry_run } => {
@@ -168,7 +168,7 @@ impl Request<'_> {
             }
             Self::Delete { key, uid } => Call::delete(path(key), uid),
             Self::List { query, continue_token } => {
-                let mut call = Call::get(resource.collection(query.namespace));
+                let mut call = Call::get(resource.collection_path(query.namespace));
                 if let Some(selector) = query.field_selector {
                     call = call.query("fieldSelector", selector);
                 }
@@ -177,8 +177,8 @@ impl Request<'_> {
                 }
                 call.query("limit", &query.page_size.to_string()).query("continue", continue_token)
             }
-            Self::GetCrd => Call::get(resource.definition()),
-            Self::GetOpenApi => Call::get(resource.open_api()),
+            Self::GetCrd => Call::get(resource.crd_path()),
+            Self::GetOpenApi => Call::get(resource.open_api_path()),
         }
     }
 }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{
-    context::{ObjectError, Priority, ReconcileContext, ReconcileError},
+    context::{ObjectError, ReconcileContext, ReconcileError},
     member_api::{Reply, Request},
     object_state::ObjectState,
 };
@@ -11,6 +11,7 @@ use crate::{
     client::RequestError,
     informer::{CacheRead, Informer, Object},
     object::{identity::Identity, metadata::Metadata},
+    runtime::Priority,
 };
 
 /// After this many 409s for an object that has not changed, a lost race is ruled out.
@@ -41,7 +42,7 @@ impl ObjectClient<'_> {
 
     /// What a failed request means for the object. The text never quotes a Secret's values.
     pub fn error(&self, error: &RequestError) -> ObjectError {
-        match error.refusal() {
+        match error.api_error() {
             Some(refusal) if refusal.is_stale() => ObjectError::Conflict,
             Some(refusal) if self.identity.kind.is_secret() => ObjectError::Refused(refusal.without_values()),
             _ => ObjectError::Refused(error.to_string()),
@@ -52,7 +53,7 @@ impl ObjectClient<'_> {
     pub fn accept_reply(&self, reply: Reply) -> Result<Object, ObjectError> {
         let body = reply.map_err(|error| self.error(&error))?;
         let retention = |metadata: &Metadata| self.context.work.retention_of(&self.identity.kind, metadata);
-        let object = self.informer.offer(&body, self.context.claimant.owner, retention);
+        let object = self.informer.store_reply(&body, self.context.claimant.owner, retention);
         object.map_err(|error| ObjectError::Refused(error.to_string()))
     }
 

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use super::{
     actor::WorkShared,
     apply::apply,
-    context::{Priority, ReconcileContext, ReconcileError, Requeue},
+    context::{ReconcileContext, ReconcileError, Requeue},
     deletion,
     inventory::Inventory,
     observe::observe,
@@ -24,7 +24,7 @@ use crate::{
     hub_api::{OrphanRequest, WorkSource},
     informer::{Claimant, Registration},
     rules::status::summary::Blocked,
-    runtime::{Retry, error_chain},
+    runtime::{Priority, Retry, error_chain},
 };
 
 /// How long an edit with an unknown kind waits for discovery before the kind is reported as not served.
@@ -63,13 +63,13 @@ impl Reconciler {
 
         // Execute. The record is stored before the member is written to.
         record.store_planned(context, plan.record).await?;
-        let applied = apply(context, context.plan_input(record.stored(source)), inventory, plan.objects).await?;
+        let applied = apply(context, record, inventory, plan.objects).await?;
         if let Some(refusal) = record.refusal() {
             let blocked = Blocked { reason: Reason::IntentNotRecorded, message: refusal.to_owned() };
             let pruned = Pruned { leaving: self.status.unobserved_dropped(source, inventory), ..Pruned::default() };
             return Ok(Some(status::aggregate(context, all_known(applied.reports)?, pruned, Some(blocked))));
         }
-        runs::record_and_remove_finalizers(context, record, inventory, applied.finalized_runs).await?;
+        runs::remove_finalizers(context, inventory, applied.finalized_runs).await?;
 
         // Pruning follows applying, so it waits until the state of every listed object is known.
         let reports = all_known(applied.reports)?;
@@ -227,7 +227,7 @@ impl Reconciler {
                 self.work.suspend_state.set(SuspendState::of(&stored));
             }
         }
-        self.is_suspend_requested = source.suspend.wish().or(self.is_suspend_requested);
+        self.is_suspend_requested = source.suspend.is_requested().or(self.is_suspend_requested);
         self.record.catch_up(source);
         self.status.catch_up(source);
 

@@ -1,13 +1,13 @@
 //! Runs a Job or Pod exactly once for each version of its manifest, whenever the manager dies.
 //!
-//! A note on the hub cannot do that alone. If the note comes first, a crash before the create loses the run. If it comes
-//! second, a crash before the note repeats a run whose object has gone meanwhile. So the create itself carries the proof:
+//! A note on the hub cannot do that alone. If the note comes before the create, a crash between the two loses the run.
+//! If the note comes after, a crash repeats a run whose object has gone meanwhile. So the object itself is the proof of
+//! its run until the record has taken over:
 //!
-//! 1. The object is created with [`RUN_FINALIZER`], so it cannot vanish.
-//! 2. The run is stored in the Work's record.
-//! 3. The finalizer is removed. A Job with a TTL keeps it until the record has its result too.
-//!
-//! At every instant, an object that has been created either exists or is in the record.
+//! 1. The Work's record gets the object's id, as for any object.
+//! 2. The object is created. If Kubernetes can remove it unasked, it has [`RUN_FINALIZER`], so that it stays.
+//! 3. The record gets the run, before any object of another kind is written.
+//! 4. The finalizer is removed. A Job with a TTL keeps it until the record has its result too.
 
 use serde_json::{Value, json};
 
@@ -33,8 +33,13 @@ use crate::{
 };
 
 /// Whether objects of this kind have their runs recorded.
-pub(super) fn is_recorded_kind(policy: &Policy, kind: &Kind) -> bool {
+fn is_recorded_kind(policy: &Policy, kind: &Kind) -> bool {
     kind.runs_once() && !policy.dialect.reruns()
+}
+
+/// A TTL removes a Job, and an eviction or the loss of its node removes a Pod. Only a request removes any other Job.
+pub(super) fn needs_finalizer(policy: &Policy, kind: &Kind, manifest: &Value) -> bool {
+    is_recorded_kind(policy, kind) && (kind.name() == "Pod" || has_ttl(manifest))
 }
 
 /// The record's run of the present manifest on this cluster.
@@ -103,19 +108,23 @@ pub(super) fn can_lose_finalizer(kind: &Kind, live: &Value) -> bool {
     has_finalizer(live) && (!has_ttl(live) || is_terminating(live) || has_finished(kind.group(), kind.name(), live))
 }
 
-/// Steps 2 and 3, for all of the Work's Jobs and Pods with one write to the hub. `finalized` is as
-/// [`Applied`](super::apply::Applied) has it.
-pub(super) async fn record_and_remove_finalizers(
+/// Stores the runs that this actor has seen, unless the record has them.
+pub(super) async fn record(
     context: &ReconcileContext<'_>,
     writer: &mut RecordWriter,
+    inventory: &Inventory,
+) -> Result<(), ReconcileError> {
+    let mut record = writer.stored(context.source).clone();
+    record::add_runs(&mut record, inventory, context.session.cluster_id.as_deref());
+    writer.store(context, record).await
+}
+
+/// Call this only when the record has the runs. `finalized` is as [`Applied`](super::apply::Applied) has it.
+pub(super) async fn remove_finalizers(
+    context: &ReconcileContext<'_>,
     inventory: &mut Inventory,
     finalized: Vec<(usize, Metadata)>,
 ) -> Result<(), ReconcileError> {
-    if inventory.listed.iter().any(|listed| listed.state.run.is_some()) {
-        let mut record = writer.stored(context.source).clone();
-        record::add_runs(&mut record, inventory, context.session.cluster_id.as_deref());
-        writer.store(context, record).await?;
-    }
     for (index, object) in finalized {
         let ListedObject { declared, claim: Some(claim), state } = &mut inventory.listed[index] else { continue };
         let mut client = ObjectClient { context, identity: &declared.identity, informer: &claim.informer, state };

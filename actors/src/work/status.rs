@@ -138,7 +138,7 @@ impl StatusReporter {
             self.recent_events.insert(0, id);
             self.recent_events.truncate(EVENTS_REMEMBERED);
             tracing::info!(reason = event.reason, detail = event.message, "the Work's status has changed");
-            work.member().hub.announce(source, &event).await.ok();
+            work.member().hub.record_event(source, &event).await.ok();
         }
     }
 
@@ -151,7 +151,7 @@ impl StatusReporter {
         is_suspended: bool,
         outage: &Outage,
     ) -> WorkStatus {
-        let (reason, message) = if outage.is_member_not_found() {
+        let (reason, message) = if outage.reason == Reason::MemberNotFound {
             (Reason::MemberNotFound, outage.message.clone())
         } else {
             // The cause is on the MemberCluster. Here, each change of the cause would cost a write to every Work.

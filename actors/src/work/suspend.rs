@@ -141,7 +141,7 @@ pub(super) fn unreachable_condition(
 ) -> Condition {
     match work.step_suspension(is_requested, Evidence::MemberUnreachable) {
         SuspendState::Running => known_condition(work, source, SuspendState::Running, NOT_SUSPENDED.to_owned()),
-        state => condition(SUSPENDED, None, state.reason().as_str(), why.to_owned(), source.meta.generation),
+        state => condition(SUSPENDED, None, state.reason(), why.to_owned(), source.meta.generation),
     }
 }
 
@@ -150,13 +150,7 @@ fn known_condition(work: &WorkShared, source: &WorkSource, state: SuspendState, 
         let key = &work.member().runtime.policy.suspend_key;
         message = format!("the annotation {key} must be \"true\" or \"false\", so it changes nothing; {message}");
     }
-    condition(
-        SUSPENDED,
-        Some(state == SuspendState::Suspended),
-        state.reason().as_str(),
-        message,
-        source.meta.generation,
-    )
+    condition(SUSPENDED, Some(state == SuspendState::Suspended), state.reason(), message, source.meta.generation)
 }
 
 /// Whether any of the Work's objects is suspended. An annotation that is neither true nor false keeps that as it is.
@@ -354,7 +348,7 @@ mod tests {
     #[test]
     fn a_status_gives_back_the_state_that_it_reports() {
         for state in [Running, Suspending, Suspended, Resuming] {
-            let conditions = vec![condition(SUSPENDED, None, state.reason().as_str(), String::new(), 1)];
+            let conditions = vec![condition(SUSPENDED, None, state.reason(), String::new(), 1)];
             assert_eq!(SuspendState::of(&WorkStatus { conditions, ..WorkStatus::default() }), state);
         }
         assert_eq!(SuspendState::of(&WorkStatus::default()), Running);

@@ -172,7 +172,7 @@ impl ObservedWork {
             has_finalizer: meta.has_finalizer,
             abandoned: meta.abandoned,
             orphans: meta.orphan_request == OrphanRequest::Annotation,
-            suspended: suspend.wish(),
+            suspended: suspend.is_requested(),
             paused: spec.paused,
             on_delete: spec.on_delete,
             details,
@@ -189,7 +189,7 @@ impl ObservedWork {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::object::identity::is_dns_subdomain;
+    use crate::api::names::is_dns_subdomain;
 
     #[test]
     fn a_works_name_is_fixed_distinct_and_legal() {

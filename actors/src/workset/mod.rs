@@ -28,7 +28,7 @@ pub(crate) use self::{
 use crate::{
     api::{WorkSetStatus, WorkSpec},
     context::RuntimeContext,
-    hub_api::{HubError, ResourceMeta, WorkSource},
+    hub_api::{HubError, ResourceMeta, StatusWrite, WorkSource},
     object::identity::{Key, Kind},
     rules::status::{combine::Statuses, events::EventRecord},
     runtime::{Activity, Child, ReconcileLoop, ReconcilingActor, Role, Trigger, Wake, supervise},
@@ -58,7 +58,7 @@ pub(crate) trait SetHub: 'static {
     async fn add_finalizer(&self, set: &ResourceMeta) -> Result<u64, HubError>;
     async fn store_orphan_request(&self, set: &ResourceMeta) -> Result<u64, HubError>;
     async fn remove_finalizer(&self, set: &ResourceMeta) -> Result<(), HubError>;
-    async fn write_status(&self, set: &ResourceMeta, status: &WorkSetStatus) -> Result<u64, HubError>;
+    async fn write_status(&self, set: &ResourceMeta, write: StatusWrite<'_, WorkSetStatus>) -> Result<u64, HubError>;
     async fn record_event(&self, set: &ResourceMeta, event: &EventRecord) -> Result<(), HubError>;
 
     async fn create_work(&self, set: &Key, spec: WorkSpec, annotations: &Annotations<'_>) -> Result<u64, HubError>;

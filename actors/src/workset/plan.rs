@@ -162,7 +162,7 @@ impl<'a> SetPlan<'a> {
             set,
             rollout: plan_rollout(set, &targets, state, matches_nothing),
             targets,
-            suspended: set.suspend.wish().unwrap_or_else(any_work_is_suspended),
+            suspended: set.suspend.is_requested().unwrap_or_else(any_work_is_suspended),
             may_be_stopped: state.may_be_stopped,
             spec_error: selectors.members.err(),
             matches_nothing,
@@ -185,7 +185,7 @@ impl<'a> SetPlan<'a> {
         };
         if let Some(work) = target.work {
             let is_going = change.delete || work.deleting;
-            change.suspend = self.set.suspend.wish().filter(|wanted| work.suspended != Some(*wanted));
+            change.suspend = self.set.suspend.is_requested().filter(|wanted| work.suspended != Some(*wanted));
             change.abandon = if work.abandoned {
                 let is_needed_again = target.selected && !work.deleting && !work.details.hand_edits.abandoned;
                 is_needed_again.then_some(false)
@@ -345,7 +345,7 @@ fn state_of_updated_work(set: &WorkSetSource, work: &ObservedWork) -> RolloutSta
     let reason = |type_| status.condition(type_).and_then(Reason::of);
     // An annotation does not raise the generation, so only this condition shows that the Work has seen a suspension.
     let suspended = matches!(reason(SUSPENDED), Some(Reason::Suspending | Reason::Suspended));
-    if !set.spec.settings_match(work) || set.suspend.wish().is_some_and(|wanted| wanted != suspended) {
+    if !set.spec.settings_match(work) || set.suspend.is_requested().is_some_and(|wanted| wanted != suspended) {
         return RolloutState::Unobserved;
     }
     // Drift comes after a delivery, so a drifted Work has been delivered.

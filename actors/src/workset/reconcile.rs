@@ -20,7 +20,7 @@ use super::{
 use crate::{
     api::{WorkSetStatus, WorkSpec, WorkStatus, WorkTemplate, annotations},
     context::RuntimeContext,
-    hub_api::{HubError, OrphanRequest, Published, SetListing, StatusWriter, WorkSource},
+    hub_api::{HubError, OrphanRequest, Published, SetListing, StatusWrite, StatusWriter, WorkSource},
     object::identity::{Identity, Key, fingerprint},
     rules::status::trim,
     runtime::{Retry, error_chain},
@@ -360,7 +360,7 @@ impl<H: SetHub> Reconciler<H> {
     ) -> Result<Option<Instant>, HubError> {
         let meta = &set.meta;
         let stored = self.writer.stored::<WorkSetStatus>(meta);
-        let write = async |status: &WorkSetStatus| self.hub.write_status(meta, status).await;
+        let write = async |write: StatusWrite<'_, _>| self.hub.write_status(meta, write).await;
         match self.runtime.publisher(&mut self.writer).publish(status, stored.as_ref(), meta, write).await? {
             Published::Deferred(until) => return Ok(Some(until)),
             Published::Unchanged => {}

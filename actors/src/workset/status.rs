@@ -82,7 +82,7 @@ pub(super) fn drop_entries_to_fit(status: &mut WorkSetStatus, room: usize) {
     let message = "too many members and objects to list: manifests, the members' messages and any members that do not \
                    fit are left out; read the Works, or split the set";
     let generation = status.observed_generation;
-    let trimmed = condition(STATUS_TRIMMED, Some(true), Reason::Oversized.as_str(), message.to_owned(), generation);
+    let trimmed = condition(STATUS_TRIMMED, Some(true), Reason::Oversized, message.to_owned(), generation);
     status.conditions.retain(|found| found.type_ != STATUS_TRIMMED);
     status.conditions.push(trimmed);
     status.manifests.clear();
@@ -132,7 +132,7 @@ impl<'a> StatusBuilder<'a> {
     }
 
     fn condition(&self, type_: &str, status: Option<bool>, reason: Reason, message: impl Into<String>) -> Condition {
-        condition(type_, status, reason.as_str(), message.into(), self.plan.set.meta.generation)
+        condition(type_, status, reason, message.into(), self.plan.set.meta.generation)
     }
 
     fn has_write_error(&self, target: &MemberTarget<'_>) -> bool {
@@ -385,7 +385,7 @@ impl<'a> StatusBuilder<'a> {
             (true, false) => (Reason::Suspending, format!("waiting for {unconfirmed}")),
             (false, false) => (Reason::Resuming, format!("waiting for {unconfirmed}")),
         };
-        if set.suspend.wish().is_none() {
+        if set.suspend.is_requested().is_none() {
             message =
                 format!("the suspend annotation is neither \"true\" nor \"false\", and changes nothing; {message}");
         }

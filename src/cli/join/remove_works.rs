@@ -74,7 +74,7 @@ impl Removal<'_> {
     async fn explain_stranded_objects(&mut self, works: &[Work]) -> Option<String> {
         let mut titles = Vec::new();
         for entry in works.iter().flat_map(stranded::delivered).filter(|entry| entry.namespace.is_some()) {
-            if self.coverage.strands(entry).await {
+            if self.coverage.is_out_of_reach(entry).await {
                 titles.push(stranded::title(entry));
             }
         }
@@ -205,7 +205,7 @@ impl Removal<'_> {
             work.status.as_ref().filter(|status| Some(status.observed_generation) == work.metadata.generation);
         let Some(status) = current else { return false };
         for entry in &status.manifests {
-            if !self.coverage.strands(entry).await {
+            if !self.coverage.is_out_of_reach(entry).await {
                 return false;
             }
         }

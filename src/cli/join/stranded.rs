@@ -29,7 +29,7 @@ impl<'a> Coverage<'a> {
     }
 
     /// Whether the hub is known to lack the rights to update or delete the object.
-    pub async fn strands(&mut self, entry: &ManifestStatus) -> bool {
+    pub async fn is_out_of_reach(&mut self, entry: &ManifestStatus) -> bool {
         if !self.scope.contains(entry.namespace.as_deref()) {
             return true;
         }
@@ -63,7 +63,7 @@ pub async fn warn(hub: &Server, name: &str, mut coverage: Coverage<'_>) {
     for work in &works {
         let mut stranded = Vec::new();
         for entry in delivered(work) {
-            if coverage.strands(entry).await {
+            if coverage.is_out_of_reach(entry).await {
                 stranded.push(title(entry));
             }
         }

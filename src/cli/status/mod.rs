@@ -48,7 +48,7 @@ pub async fn run(args: StatusArgs) -> Outcome {
         match snapshot {
             Ok(snapshot) => screen.show(frame(snapshot)?)?,
             Err(error) if error.is_denial() => return Err(error.into()),
-            Err(error) => screen.show_error(&crate::messages::causes(&error))?,
+            Err(error) => screen.show_error(&crate::messages::error_chain(&error))?,
         }
     }
     Ok(())

@@ -96,7 +96,7 @@ impl WaitArgs {
                 Some(snapshot) = snapshots.next() => match snapshot {
                     Ok(snapshot) => check(snapshot),
                     Err(error) if error.is_denial() => return Err(Error::Server(error)),
-                    Err(error) => GoalStatus::new(GoalState::Pending, &crate::messages::causes(&error)),
+                    Err(error) => GoalStatus::new(GoalState::Pending, &crate::messages::error_chain(&error)),
                 },
                 () = sleep_until(unchanged_since + FAILURE_GRACE_PERIOD), if last.state == GoalState::Failing => {
                     return Err(Error::Failed(explain(title, &last)));

@@ -9,7 +9,7 @@ const SETTINGS: [&str; 9] =
     [ON_DELETE, ON_CONFLICT, ON_DRIFT, ON_IMMUTABLE, ON_SUSPEND, IGNORE_FIELDS, STATUS_FIELDS, SUSPENDED, ABANDON];
 
 /// The keys that the manager and the command line write. An export from a cluster can have any of them.
-const WRITTEN: [&str; 22] = [
+const WRITTEN: [&str; 23] = [
     OWNER,
     SEAL,
     HASH,
@@ -20,6 +20,7 @@ const WRITTEN: [&str; 22] = [
     PRUNE_AFTER_ROLLOUT,
     ORPHANS,
     RUNS,
+    STATUS_BUDGET,
     SET_BY_WORK_SET,
     FAILED_SPEC,
     CLUSTER,

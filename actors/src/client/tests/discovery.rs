@@ -17,7 +17,7 @@ async fn discover(
 }
 
 fn path_of(discovery: &DiscoveryCache, kind: &str, version: Option<&str>) -> Result<String, Unresolved> {
-    discovery.resolve(&Kind::parse(kind), version).map(|resource| resource.collection("ns"))
+    discovery.resolve(&Kind::parse(kind), version).map(|resource| resource.collection_path("ns"))
 }
 
 /// The aggregated documents of a server with Pods, and with these versions of `example.com`.

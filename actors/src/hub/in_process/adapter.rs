@@ -6,8 +6,8 @@ use futures::{FutureExt, future::LocalBoxFuture};
 
 use super::{
     InProcessError, InProcessHub,
-    intent::{self, Intent},
     state::WorkEdit,
+    stored_work::{self, StoredWork},
     write_through::WriteThrough,
 };
 use crate::{
@@ -15,7 +15,7 @@ use crate::{
     client::{ConnectError, RequestError},
     context::RuntimeContext,
     hub::{Adapter, HubConfig, Started},
-    hub_api::{Hub, HubError, HubFuture, MemberSource, Publication, Publisher, WorkRecord, WorkSource},
+    hub_api::{Hub, HubError, HubFuture, MemberSource, Publication, Publisher, StatusWrite, WorkRecord, WorkSource},
     object::packed::Packed,
     rules::status::events::EventRecord,
     runtime::{Role, WriteFence, supervise_task},
@@ -98,13 +98,13 @@ impl InProcessAdapter {
     fn edit<'a>(
         &'a self,
         work: &'a WorkSource,
-        change: impl FnOnce(Intent) -> WorkEdit + Send + 'static,
+        change: impl FnOnce(StoredWork) -> WorkEdit + Send + 'static,
     ) -> HubFuture<'a, u64> {
         let (uid, fence) = (work.meta.uid.clone(), self.fence.clone());
         let edited = self.hub.edit(work.meta.key.name(), Some(fence.clone()), move |state, name| {
             let entry = state.works.get(name).filter(|entry| entry.has_uid(&uid) && fence.is_open());
             let entry = entry.ok_or(InProcessError::WritesStopped)?;
-            Ok(change(entry.intent.clone()))
+            Ok(change(entry.stored_work.clone()))
         });
         Box::pin(edited.map(|edited| {
             edited.map_err(|error| match error {
@@ -118,25 +118,27 @@ impl InProcessAdapter {
 impl Hub for InProcessAdapter {
     fn store_record<'a>(&'a self, work: &'a WorkSource, record: &'a WorkRecord) -> HubFuture<'a, u64> {
         let record = record.clone();
-        self.edit(work, move |mut intent| {
-            intent.set_record(&record);
-            intent.into()
+        self.edit(work, move |mut stored_work| {
+            stored_work.set_record(&record);
+            stored_work.into()
         })
     }
 
     fn publish_status<'a>(&'a self, work: &'a WorkSource, status: WorkStatus, by: Publisher<'a>) -> Publication<'a> {
-        Box::pin(by.publish_work(work, status, async |status| {
-            let (inventory, status) = (intent::inventory(status.clone()), Packed::of(status));
-            let store = |mut intent: Intent| {
-                intent.inventory = Some(inventory);
-                WorkEdit::Put { intent: Box::new(intent), spec: None, status }
+        Box::pin(by.publish_work(work, status, async |write| {
+            // This hub refuses no status for its size, so it is never asked to store a budget.
+            let StatusWrite::Status(status) = write else { return Ok(work.meta.revision) };
+            let (inventory, status) = (stored_work::inventory(status.clone()), Packed::of(status));
+            let store = |mut stored_work: StoredWork| {
+                stored_work.inventory = Some(inventory);
+                WorkEdit::Put { stored_work: Box::new(stored_work), spec: None, status }
             };
             self.edit(work, store).await
         }))
     }
 
     /// This hub has no object to attach an Event to. The Work actor has already logged the Event.
-    fn announce<'a>(&'a self, _: &'a WorkSource, _: &'a EventRecord) -> HubFuture<'a, ()> {
+    fn record_event<'a>(&'a self, _: &'a WorkSource, _: &'a EventRecord) -> HubFuture<'a, ()> {
         ready(Ok(())).boxed()
     }
 

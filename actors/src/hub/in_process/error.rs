@@ -45,7 +45,7 @@ pub enum InProcessError {
 const LONGEST_NAME: usize = 250;
 
 pub(super) fn check_name(name: &str) -> Result<(), InProcessError> {
-    match name.len() <= LONGEST_NAME && crate::object::identity::is_dns_subdomain(name) {
+    match name.len() <= LONGEST_NAME && crate::api::names::is_dns_subdomain(name) {
         true => Ok(()),
         false => Err(InProcessError::Name(name.chars().take(LONGEST_NAME + 1).collect())),
     }

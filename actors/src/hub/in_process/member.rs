@@ -75,7 +75,7 @@ impl MemberConfig {
         ConnectionSpec {
             credentials: Credentials::Ready { access: Arc::new(config.into()), fingerprint },
             namespaces: self.namespaces,
-            pinned_id: self.cluster_id,
+            cluster_id: self.cluster_id,
         }
     }
 }

@@ -5,10 +5,10 @@ mod adapter;
 mod changes;
 mod error;
 mod file_store;
-mod intent;
 mod member;
 mod state;
 mod store;
+mod stored_work;
 mod write_through;
 
 use std::{sync::Arc, task::Poll};
@@ -25,13 +25,12 @@ pub use store::{IntentStore, MemoryStore, StoreError};
 use self::{
     changes::StatusListener,
     error::check_name,
-    intent::Intent,
     state::{DeletionState, HubState, WorkEdit, WorkEntry},
+    stored_work::StoredWork,
     write_through::WriteThrough,
 };
 use crate::{
-    api::{MemberClusterStatus, WorkSpec, WorkStatus},
-    object::identity::is_dns_label,
+    api::{MemberClusterStatus, WorkSpec, WorkStatus, names::is_dns_label},
     rules::manifest::{Manifest, Spec},
 };
 
@@ -133,9 +132,9 @@ impl InProcessHub {
         // Even if the store fails, the host does not want the objects deleted.
         self.0.state.lock().not_resubmitted.remove(work);
         let decide = |state: &HubState, work: &str| {
-            let mut intent = state.entry(work)?.intent.clone();
-            intent.abandoned = true;
-            Ok(WorkEdit::Abandon(Box::new(intent)))
+            let mut stored_work = state.entry(work)?.stored_work.clone();
+            stored_work.abandoned = true;
+            Ok(WorkEdit::Abandon(Box::new(stored_work)))
         };
         match self.edit(work, decide).await {
             Err(InProcessError::NotFound(_)) => Ok(()),
@@ -206,39 +205,39 @@ impl InProcessHub {
         // Even if this spec is refused, the host still wants the Work.
         self.0.state.lock().not_resubmitted.remove(work);
         let parsed = parse(&spec)?;
-        let hash = intent::hash(&spec);
+        let hash = stored_work::hash(&spec);
         let member = spec.cluster;
         let decide = move |state: &HubState, work: &str| {
             let old = state.works.get(work);
-            let mut intent = old.map_or_else(|| Intent::new(&member), |old| old.intent.clone());
+            let mut stored_work = old.map_or_else(|| StoredWork::new(&member), |old| old.stored_work.clone());
             if old.is_some_and(|old| old.deletion_state != DeletionState::NotDeleted) {
                 return Err(InProcessError::Deleting(work.to_owned()));
             }
-            if intent.member != member {
-                return Err(InProcessError::OtherMember { work: work.to_owned(), member: intent.member });
+            if stored_work.member != member {
+                return Err(InProcessError::OtherMember { work: work.to_owned(), member: stored_work.member });
             }
-            let edited = intent.spec_hash != hash;
-            if edited || suspend && !intent.suspended {
-                intent.generation = intent.generation.saturating_add(1);
+            let edited = stored_work.spec_hash != hash;
+            if edited || suspend && !stored_work.suspended {
+                stored_work.generation = stored_work.generation.saturating_add(1);
             }
-            intent.suspended |= suspend;
-            intent.abandoned = false;
-            intent.spec_hash = hash;
-            intent.on_delete = parsed.on_delete;
+            stored_work.suspended |= suspend;
+            stored_work.abandoned = false;
+            stored_work.spec_hash = hash;
+            stored_work.on_delete = parsed.on_delete;
             let spec = (edited || !old.is_some_and(WorkEntry::has_spec)).then(|| Arc::new(parsed));
-            Ok(WorkEdit::Put { intent: Box::new(intent), spec, status: None })
+            Ok(WorkEdit::Put { stored_work: Box::new(stored_work), spec, status: None })
         };
         self.edit(work, decide).await
     }
 
     async fn set_suspended(&self, work: &str, suspended: bool) -> Result<(), InProcessError> {
         let decide = move |state: &HubState, work: &str| {
-            let mut intent = state.entry(work)?.intent.clone();
-            if intent.suspended != suspended {
-                intent.generation = intent.generation.saturating_add(1);
+            let mut stored_work = state.entry(work)?.stored_work.clone();
+            if stored_work.suspended != suspended {
+                stored_work.generation = stored_work.generation.saturating_add(1);
             }
-            intent.suspended = suspended;
-            Ok(intent.into())
+            stored_work.suspended = suspended;
+            Ok(stored_work.into())
         };
         self.edit(work, decide).await
     }

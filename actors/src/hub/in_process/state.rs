@@ -11,7 +11,7 @@ use tokio::sync::watch;
 use super::{
     InProcessError, InProcessHub, MemberConfig,
     changes::{StatusListener, StatusLookup},
-    intent::Intent,
+    stored_work::StoredWork,
 };
 use crate::{
     api::{MemberClusterStatus, WorkStatus, WorkTemplate},
@@ -34,7 +34,7 @@ pub(super) struct WorkEntry {
     uid: u64,
     revision: u64,
     /// Equal to the store's record, unless `save_is_uncertain`.
-    pub intent: Intent,
+    pub stored_work: StoredWork,
     /// A save is running or has failed, so the store may have either the old record or the new record.
     pub save_is_uncertain: bool,
     spec: Arc<Spec>,
@@ -46,15 +46,15 @@ pub(super) struct WorkEntry {
 }
 
 impl WorkEntry {
-    fn new(uid: u64, intent: Intent) -> Self {
-        let template = WorkTemplate { on_delete: intent.on_delete, ..WorkTemplate::default() };
+    fn new(uid: u64, stored_work: StoredWork) -> Self {
+        let template = WorkTemplate { on_delete: stored_work.on_delete, ..WorkTemplate::default() };
         let spec = Spec::new(&template, Err("the host has not submitted the Work since it started".into()));
         let spec = Arc::new(Spec { lists_only_recorded: true, ..spec });
         let changed = watch::Sender::default();
         Self {
             uid,
             revision: uid,
-            intent,
+            stored_work,
             save_is_uncertain: false,
             spec,
             deletion_state: DeletionState::NotDeleted,
@@ -66,7 +66,7 @@ impl WorkEntry {
     fn generation(&self) -> i64 {
         // As on an API server, a deletion raises the generation.
         let is_deleted = self.deletion_state != DeletionState::NotDeleted;
-        self.intent.generation.saturating_add(is_deleted.into())
+        self.stored_work.generation.saturating_add(is_deleted.into())
     }
 
     pub fn has_spec(&self) -> bool {
@@ -83,24 +83,24 @@ impl WorkEntry {
     }
 
     fn source(&self, name: &str) -> WorkSource {
-        let stored_inventory = || Packed::of(self.intent.inventory.as_ref()?);
+        let stored_inventory = || Packed::of(self.stored_work.inventory.as_ref()?);
         let deleting = self.deletion_state != DeletionState::NotDeleted;
         let meta = ResourceMeta {
             revision: self.revision,
             generation: self.generation(),
             deleting,
             // If the Work has created nothing, its deletion need not wait for the member.
-            abandoned: self.deletion_state == DeletionState::Abandoned || deleting && self.intent.kinds.is_empty(),
+            abandoned: self.deletion_state == DeletionState::Abandoned || deleting && self.stored_work.kinds.is_empty(),
             status: self.status.clone().or_else(stored_inventory),
             ..ResourceMeta::with_finalizer(key(name), self.uid)
         };
         WorkSource {
             meta,
-            member: key(&self.intent.member),
+            member: key(&self.stored_work.member),
             spec: self.spec.clone(),
             loading: false,
-            suspend: if self.intent.suspended { SuspendRequest::Suspend } else { SuspendRequest::Run },
-            record: self.intent.record(),
+            suspend: if self.stored_work.suspended { SuspendRequest::Suspend } else { SuspendRequest::Run },
+            record: self.stored_work.record(),
         }
     }
 }
@@ -111,14 +111,14 @@ fn key(name: &str) -> Key {
 
 /// A change to one Work. The change takes effect once it is stored.
 pub(super) enum WorkEdit {
-    Put { intent: Box<Intent>, spec: Option<Arc<Spec>>, status: Option<Packed> },
-    Abandon(Box<Intent>),
+    Put { stored_work: Box<StoredWork>, spec: Option<Arc<Spec>>, status: Option<Packed> },
+    Abandon(Box<StoredWork>),
     Remove,
 }
 
-impl From<Intent> for WorkEdit {
-    fn from(intent: Intent) -> Self {
-        Self::Put { intent: Box::new(intent), spec: None, status: None }
+impl From<StoredWork> for WorkEdit {
+    fn from(stored_work: StoredWork) -> Self {
+        Self::Put { stored_work: Box::new(stored_work), spec: None, status: None }
     }
 }
 
@@ -145,7 +145,7 @@ impl HubState {
     pub fn from_records(records: BTreeMap<String, String>) -> Result<Self, InProcessError> {
         let mut state = Self::default();
         for (name, record) in records {
-            let entry = WorkEntry::new(state.next_number(), Intent::decode(&name, &record)?);
+            let entry = WorkEntry::new(state.next_number(), StoredWork::decode(&name, &record)?);
             state.not_resubmitted.insert(name.clone());
             state.works.insert(name, entry);
         }
@@ -192,7 +192,7 @@ impl HubState {
     pub fn finish_submitting(&mut self) {
         if !self.all_submitted {
             for name in std::mem::take(&mut self.not_resubmitted) {
-                let abandoned = self.works.get(&name).is_some_and(|entry| entry.intent.abandoned);
+                let abandoned = self.works.get(&name).is_some_and(|entry| entry.stored_work.abandoned);
                 self.mark_deleted(&name, if abandoned { DeletionState::Abandoned } else { DeletionState::Deleted });
             }
             self.all_submitted = true;
@@ -248,23 +248,23 @@ impl HubState {
 
     /// Applies an edit that has been stored. Returns the Work's revision.
     pub fn commit(&mut self, name: &str, edit: WorkEdit) -> u64 {
-        if let WorkEdit::Abandon(intent) = edit {
-            self.commit(name, WorkEdit::Put { intent, spec: None, status: None });
+        if let WorkEdit::Abandon(stored_work) = edit {
+            self.commit(name, WorkEdit::Put { stored_work, spec: None, status: None });
             self.mark_deleted(name, DeletionState::Abandoned);
             return self.counter;
         }
-        let WorkEdit::Put { intent, spec, status } = edit else {
+        let WorkEdit::Put { stored_work, spec, status } = edit else {
             self.works.remove(name);
             self.tell_listeners(|listener| listener.note_removal(name));
             return self.publish(name);
         };
         let uid = self.next_number();
-        let entry = self.works.entry(name.to_owned()).or_insert_with(|| WorkEntry::new(uid, (*intent).clone()));
+        let entry = self.works.entry(name.to_owned()).or_insert_with(|| WorkEntry::new(uid, (*stored_work).clone()));
         entry.save_is_uncertain = false;
-        if entry.intent == *intent && spec.is_none() && status.is_none() {
+        if entry.stored_work == *stored_work && spec.is_none() && status.is_none() {
             return entry.revision;
         }
-        entry.intent = *intent;
+        entry.stored_work = *stored_work;
         if let Some(spec) = spec {
             entry.spec = spec;
         }

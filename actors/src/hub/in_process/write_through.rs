@@ -58,20 +58,20 @@ impl WriteThrough {
     }
 
     async fn store(&self, work: &str, edit: &WorkEdit, fence: Option<WriteFence>) -> Result<(), InProcessError> {
-        let intent = match edit {
-            WorkEdit::Put { intent, .. } | WorkEdit::Abandon(intent) => Some(&**intent),
+        let stored_work = match edit {
+            WorkEdit::Put { stored_work, .. } | WorkEdit::Abandon(stored_work) => Some(&**stored_work),
             WorkEdit::Remove => None,
         };
         {
             let mut state = self.state.lock();
             if let Some(entry) = state.works.get_mut(work) {
-                if !entry.save_is_uncertain && Some(&entry.intent) == intent {
+                if !entry.save_is_uncertain && Some(&entry.stored_work) == stored_work {
                     return Ok(());
                 }
                 entry.save_is_uncertain = true;
             }
         }
-        let record = intent.map(serde_json::to_string).transpose();
+        let record = stored_work.map(serde_json::to_string).transpose();
         let record = record.map_err(|error| InProcessError::Store(error.into()))?;
         let put = with_deadline(async { self.store.put(work, record.as_deref()).await });
         match fence {

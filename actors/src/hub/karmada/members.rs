@@ -120,7 +120,7 @@ impl<'a> Members<'a> {
         }
         self.secrets.set_uses(&key, spec.secret().into_iter().collect());
         let connection_spec =
-            ConnectionSpec { credentials: self.credentials(&spec), namespaces: Vec::new(), pinned_id: None };
+            ConnectionSpec { credentials: self.credentials(&spec), namespaces: Vec::new(), cluster_id: None };
         self.specs.borrow_mut().insert(key.clone(), spec);
 
         // Karmada owns the Cluster's finalizer and status. If a Cluster is being deleted and is not Ready, Karmada

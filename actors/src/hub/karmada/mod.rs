@@ -37,7 +37,7 @@ use crate::{
     api::{MemberClusterStatus, WorkStatus},
     client::{Call, ConnectError, Resource},
     context::{Bundles, RuntimeContext},
-    hub_api::{Hub, HubError, HubFuture, MemberSource, Publication, Publisher, WorkRecord, WorkSource},
+    hub_api::{Hub, HubError, HubFuture, MemberSource, Publication, Publisher, StatusWrite, WorkRecord, WorkSource},
     object::identity::Key,
     rules::{policy::Policy, status::events::EventRecord},
     runtime::{Role, error_chain, supervise_task},
@@ -217,7 +217,7 @@ impl Karmada {
         if events["items"].as_array().into_iter().flatten().any(|event| event["message"] == *message) {
             return Ok(());
         }
-        self.announce(work, &EventRecord { warning: true, reason: INTERPRETER_NOT_RUN.to_owned(), message }).await
+        self.record_event(work, &EventRecord { warning: true, reason: INTERPRETER_NOT_RUN.to_owned(), message }).await
     }
 }
 
@@ -225,7 +225,7 @@ impl Karmada {
 /// a deletion is no mistake.
 impl Hub for Karmada {
     fn store_record<'a>(&'a self, work: &'a WorkSource, record: &'a WorkRecord) -> HubFuture<'a, u64> {
-        async move { self.writer().hold(&self.works, &work.meta, FINALIZER, Some(record)).await }.boxed()
+        async move { self.writer().add_finalizer(&self.works, &work.meta, FINALIZER, Some(record)).await }.boxed()
     }
 
     fn stored_status(&self, work: &WorkSource) -> Option<WorkStatus> {
@@ -237,14 +237,14 @@ impl Hub for Karmada {
             self.warn_of_interpreters(work).await;
             let stored: Status = by.writer.stored(&work.meta).unwrap_or_default();
             let status = Status::translate(&status, &stored, work);
-            let write = async |status: &Status| self.writer().write_status(&self.works, &work.meta, status).await;
+            let write = async |write: StatusWrite<'_, _>| self.writer().publish(&self.works, &work.meta, write).await;
             let published = by.publish(status, Some(&stored), &work.meta, write).await?;
             Ok(published.map(|written| written.events(&stored)))
         })
     }
 
-    fn announce<'a>(&'a self, work: &'a WorkSource, event: &'a EventRecord) -> HubFuture<'a, ()> {
-        async move { self.writer().announce(&self.works, &work.meta, event).await }.boxed()
+    fn record_event<'a>(&'a self, work: &'a WorkSource, event: &'a EventRecord) -> HubFuture<'a, ()> {
+        async move { self.writer().record_event(&self.works, &work.meta, event).await }.boxed()
     }
 
     fn is_current<'a>(&'a self, work: &'a WorkSource) -> HubFuture<'a, bool> {
@@ -256,7 +256,7 @@ impl Hub for Karmada {
     }
 
     fn remove_finalizer<'a>(&'a self, work: &'a WorkSource) -> HubFuture<'a, ()> {
-        async move { self.writer().release(&self.works, &work.meta, FINALIZER).await }.boxed()
+        async move { self.writer().remove_finalizer(&self.works, &work.meta, FINALIZER).await }.boxed()
     }
 
     /// Writes nothing, because Karmada owns a Cluster's status.

@@ -17,7 +17,7 @@ use crate::{
         status::{
             events::EventRecord,
             summary::join,
-            trim::{Entry, Report},
+            trim::{TrimmableEntry, TrimmableStatus},
         },
     },
 };
@@ -86,7 +86,7 @@ pub(super) struct Status {
 }
 
 fn condition(type_: &str, status: bool, reason: KarmadaReason, message: impl Into<String>) -> Condition {
-    crate::rules::status::condition(type_, Some(status), <&str>::from(reason), message.into(), 0)
+    crate::rules::status::condition(type_, Some(status), reason, message.into(), 0)
 }
 
 impl Status {
@@ -146,7 +146,7 @@ impl Status {
             let metadata = json!({"namespace": id.namespace, "name": id.name});
             let named =
                 Manifest::parse(&json!({"apiVersion": api_version, "kind": id.kind, "metadata": metadata}).to_string());
-            named.flaw.is_none().then(|| ManifestStatus {
+            named.invalid.is_none().then(|| ManifestStatus {
                 api_version,
                 kind: id.kind,
                 namespace: Some(id.namespace),
@@ -221,7 +221,7 @@ fn translate_entry((ordinal, entry): (usize, &ManifestStatus)) -> KarmadaManifes
     KarmadaManifestStatus { identifier, reflected: reflected.unwrap_or_default(), trimmed: Vec::new() }
 }
 
-impl Report for Status {
+impl TrimmableStatus for Status {
     fn conditions(&self) -> &[Condition] {
         &self.conditions
     }
@@ -234,10 +234,10 @@ impl Report for Status {
         0
     }
 
-    fn entries(&mut self) -> Vec<Entry<'_>> {
+    fn entries(&mut self) -> Vec<TrimmableEntry<'_>> {
         let entries =
             self.manifest_statuses.iter_mut().map(|KarmadaManifestStatus { identifier: id, reflected, trimmed }| {
-                Entry {
+                TrimmableEntry {
                     identity: [&id.group, &id.kind, &id.namespace, &id.name],
                     diffs: None,
                     status: Some(&mut reflected.status),

@@ -43,12 +43,12 @@ impl<'a> Members<'a> {
                 self.secrets.set_uses(&key, vec![Key::new(key.namespace(), &spec.secret_ref.name)]);
                 let credentials = self.credentials(&key, &spec.secret_ref);
                 self.references.borrow_mut().insert(key, spec.secret_ref);
-                ConnectionSpec { credentials, namespaces: spec.namespaces, pinned_id: spec.cluster_id }
+                ConnectionSpec { credentials, namespaces: spec.namespaces, cluster_id: spec.cluster_id }
             }
             Err(_) => {
                 self.forget_secret(&key);
                 let why = "its spec does not fit the schema; install the current CRDs, and correct it".to_owned();
-                ConnectionSpec { credentials: Credentials::Unusable(why), namespaces: Vec::new(), pinned_id: None }
+                ConnectionSpec { credentials: Credentials::Unusable(why), namespaces: Vec::new(), cluster_id: None }
             }
         };
         let labels = metadata.labels().into_iter().map(|(key, value)| (key.to_owned(), value.to_owned())).collect();

@@ -223,18 +223,18 @@ impl Hub for Native {
     fn store_record<'a>(&'a self, work: &'a WorkSource, record: &'a WorkRecord) -> HubFuture<'a, u64> {
         Box::pin(async move {
             let writer = self.server.writer(work.meta.key.namespace());
-            writer.hold(&self.works, &work.meta, FINALIZER, Some(record)).await
+            writer.add_finalizer(&self.works, &work.meta, FINALIZER, Some(record)).await
         })
     }
 
     fn publish_status<'a>(&'a self, work: &'a WorkSource, status: WorkStatus, by: Publisher<'a>) -> Publication<'a> {
-        Box::pin(by.publish_work(work, status, async |status| {
-            self.server.writer(work.meta.key.namespace()).write_status(&self.works, &work.meta, status).await
+        Box::pin(by.publish_work(work, status, async |write| {
+            self.server.writer(work.meta.key.namespace()).publish(&self.works, &work.meta, write).await
         }))
     }
 
-    fn announce<'a>(&'a self, work: &'a WorkSource, event: &'a EventRecord) -> HubFuture<'a, ()> {
-        async move { self.server.writer(work.meta.key.namespace()).announce(&self.works, &work.meta, event).await }
+    fn record_event<'a>(&'a self, work: &'a WorkSource, event: &'a EventRecord) -> HubFuture<'a, ()> {
+        async move { self.server.writer(work.meta.key.namespace()).record_event(&self.works, &work.meta, event).await }
             .boxed()
     }
 
@@ -254,13 +254,18 @@ impl Hub for Native {
     }
 
     fn remove_finalizer<'a>(&'a self, work: &'a WorkSource) -> HubFuture<'a, ()> {
-        async move { self.server.writer(work.meta.key.namespace()).release(&self.works, &work.meta, FINALIZER).await }
-            .boxed()
+        async move {
+            self.server.writer(work.meta.key.namespace()).remove_finalizer(&self.works, &work.meta, FINALIZER).await
+        }
+        .boxed()
     }
 
     fn add_member_finalizer<'a>(&'a self, member: &'a MemberSource) -> HubFuture<'a, u64> {
         async move {
-            self.server.writer(member.meta.key.namespace()).hold(&self.members, &member.meta, FINALIZER, None).await
+            self.server
+                .writer(member.meta.key.namespace())
+                .add_finalizer(&self.members, &member.meta, FINALIZER, None)
+                .await
         }
         .boxed()
     }
@@ -278,7 +283,10 @@ impl Hub for Native {
 
     fn remove_member_finalizer<'a>(&'a self, member: &'a MemberSource) -> HubFuture<'a, ()> {
         async move {
-            self.server.writer(member.meta.key.namespace()).release(&self.members, &member.meta, FINALIZER).await
+            self.server
+                .writer(member.meta.key.namespace())
+                .remove_finalizer(&self.members, &member.meta, FINALIZER)
+                .await
         }
         .boxed()
     }

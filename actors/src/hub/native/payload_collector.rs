@@ -140,7 +140,7 @@ impl<'a> PayloadCollector<'a> {
                 payload.not_before = now;
             } else if payload.is_due(now) && self.hub.runtime.leadership.fence(key.namespace()).is_open() {
                 payload.not_before = now + RECHECK;
-                let path = secrets.object(key.namespace(), key.name());
+                let path = secrets.object_path(key.namespace(), key.name());
                 let delete = Call::delete_version(path, &payload.uid, &payload.resource_version);
                 due.entry(key.namespace().to_owned()).or_default().push((key.clone(), delete));
             }
@@ -175,7 +175,7 @@ impl<'a> PayloadCollector<'a> {
         let (mut named, mut next_page) = (HashSet::new(), String::new());
         loop {
             let call =
-                Call::get(resource.collection(namespace)).query("limit", PAGE_SIZE).query("continue", &next_page);
+                Call::get(resource.collection_path(namespace)).query("limit", PAGE_SIZE).query("continue", &next_page);
             let page: Page = self.hub.server.connection.decode(call).await?;
             let specs = page
                 .items

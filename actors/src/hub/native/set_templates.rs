@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use super::{
     Native,
     payload_user::SetPayloadUser,
-    works::{Declared, Works},
+    works::{DeclaredSpec, Works},
 };
 use crate::{
     api::{FINALIZER, ManifestPatch, WorkSetSpec, WorkTemplate},
@@ -33,7 +33,7 @@ pub(super) struct SetTemplates<'a> {
 
 struct CachedSet {
     meta: ResourceMeta,
-    declared: Declared,
+    declared: DeclaredSpec,
     targets: Arc<Targets>,
 }
 
@@ -118,7 +118,7 @@ impl CachedSet {
         let inline = std::mem::take(&mut template.manifests);
         let inline = inline.iter().map(|manifest| Manifest::parse(&manifest.to_string())).collect();
         let meta = ResourceMeta { status: None, ..meta };
-        Some(Self { meta, declared: Declared { template, inline }, targets: Arc::new(targets) })
+        Some(Self { meta, declared: DeclaredSpec { template, inline }, targets: Arc::new(targets) })
     }
 }
 

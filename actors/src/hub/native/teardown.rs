@@ -26,20 +26,20 @@ impl Native {
     /// This asks the server. A cache could show the deletion of a Work before it shows the teardown that caused it.
     pub(super) async fn is_torn_down(&self, resource: &Resource, namespace: &str) -> Result<bool, RequestError> {
         let namespaces = Resource::known("", "v1", "Namespace", "namespaces", false);
-        if self.server.is_deleting(namespaces.object("", namespace)).await? {
+        if self.server.is_deleting(namespaces.object_path("", namespace)).await? {
             return Ok(true);
         }
         if self.namespaces.iter().any(String::is_empty) {
-            return self.server.is_deleting(resource.definition()).await;
+            return self.server.is_deleting(resource.crd_path()).await;
         }
         // A namespaced manager may not read CRDs, so it tries a create as a dry run. The server reports a terminating
         // CRD after decoding the object and before validating it, so an invalid object is enough.
         let object = serde_json::json!({
             "apiVersion": resource.api_version(), "kind": resource.kind.name(), "metadata": {"generateName": "trial-"},
         });
-        let dry_run = Call::post(resource.collection(namespace), &object).query("dryRun", "All");
+        let dry_run = Call::post(resource.collection_path(namespace), &object).query("dryRun", "All");
         match self.server.leaderless_writer().connection.call(dry_run).await {
-            Err(error) if error.refusal().is_some_and(|refusal| refusal.mentions("definition is terminating")) => {
+            Err(error) if error.api_error().is_some_and(|refusal| refusal.mentions("definition is terminating")) => {
                 Ok(true)
             }
             Err(error) if !matches!(error.code(), Some(400 | 422)) => Err(error),
@@ -104,7 +104,8 @@ impl<'a> FinalizerSweeper<'a> {
                 };
                 answers.insert((&resource.kind, namespace), torn_down);
                 if torn_down
-                    && let Err(error) = self.hub.server.leaderless_writer().release(resource, meta, FINALIZER).await
+                    && let Err(error) =
+                        self.hub.server.leaderless_writer().remove_finalizer(resource, meta, FINALIZER).await
                 {
                     tracing::debug!(object = meta.key.to_string(), error = error.to_string(), "cannot let go");
                 }

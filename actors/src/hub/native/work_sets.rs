@@ -9,13 +9,13 @@ use super::{
     Native,
     payload_user::SetPayloadUser,
     teardown::FinalizerSweeper,
-    works::{Declared, Works},
+    works::{DeclaredSpec, Works},
 };
 use crate::{
     api::{FINALIZER, OnDelete, WORK_SET_LABEL, Work, WorkSetSpec, WorkSetStatus, WorkSpec, WorkTemplate, annotations},
     client::{Call, RequestError},
     hub::api_server::{Stored, Writer},
-    hub_api::{HubError, MemberSource, ResourceMeta, SuspendRequest, WorkSource},
+    hub_api::{HubError, MemberSource, ResourceMeta, StatusWrite, SuspendRequest, WorkSource},
     object::{identity::Key, metadata::Metadata},
     rules::{
         manifest::{Manifest, Spec},
@@ -106,7 +106,7 @@ impl<'a> WorkSets<'a> {
 
     /// A set needs its manifests only to validate its patches. So a set without patches reads no payload.
     fn parse_spec(&self, key: &Key, spec: Option<WorkSetSpec>) -> ParsedSpec {
-        let mut unpatched = Declared { template: WorkTemplate::default(), inline: Vec::new() };
+        let mut unpatched = DeclaredSpec { template: WorkTemplate::default(), inline: Vec::new() };
         if let Some(WorkSetSpec { template, overrides, .. }) = &spec
             && !(overrides.is_empty() && template.patches.is_empty())
         {
@@ -201,7 +201,7 @@ impl SetHubClient {
     }
 
     fn path(&self, work: WorkRef<'_>) -> String {
-        self.hub.works.object(work.key.namespace(), work.key.name())
+        self.hub.works.object_path(work.key.namespace(), work.key.name())
     }
 
     /// The operation of a JSON patch that sets one annotation and keeps the others.
@@ -254,7 +254,7 @@ impl SetHub for SetHubClient {
         struct ClusterField {
             cluster: String,
         }
-        let call = Call::get(self.hub.works.collection(set.namespace()))
+        let call = Call::get(self.hub.works.collection_path(set.namespace()))
             .query("labelSelector", &format!("{WORK_SET_LABEL}={}", set.name()));
         // If the CRD of Works has been deleted, no Work exists.
         let Some(reply) = self.hub.server.connection.find(call).await? else { return Ok(false) };
@@ -267,7 +267,7 @@ impl SetHub for SetHubClient {
     }
 
     async fn add_finalizer(&self, set: &ResourceMeta) -> Result<u64, HubError> {
-        self.writer(&set.key).hold(&self.hub.work_sets, set, FINALIZER, None).await
+        self.writer(&set.key).add_finalizer(&self.hub.work_sets, set, FINALIZER, None).await
     }
 
     async fn store_orphan_request(&self, set: &ResourceMeta) -> Result<u64, HubError> {
@@ -275,15 +275,15 @@ impl SetHub for SetHubClient {
     }
 
     async fn remove_finalizer(&self, set: &ResourceMeta) -> Result<(), HubError> {
-        self.writer(&set.key).release(&self.hub.work_sets, set, FINALIZER).await
+        self.writer(&set.key).remove_finalizer(&self.hub.work_sets, set, FINALIZER).await
     }
 
-    async fn write_status(&self, set: &ResourceMeta, status: &WorkSetStatus) -> Result<u64, HubError> {
-        self.writer(&set.key).write_status(&self.hub.work_sets, set, status).await
+    async fn write_status(&self, set: &ResourceMeta, write: StatusWrite<'_, WorkSetStatus>) -> Result<u64, HubError> {
+        self.writer(&set.key).publish(&self.hub.work_sets, set, write).await
     }
 
     async fn record_event(&self, set: &ResourceMeta, event: &EventRecord) -> Result<(), HubError> {
-        self.writer(&set.key).announce(&self.hub.work_sets, set, event).await
+        self.writer(&set.key).record_event(&self.hub.work_sets, set, event).await
     }
 
     async fn create_work(&self, set: &Key, spec: WorkSpec, annotations: &Annotations<'_>) -> Result<u64, HubError> {
@@ -291,7 +291,7 @@ impl SetHub for SetHubClient {
         work.metadata.labels = Some([(WORK_SET_LABEL.to_owned(), set.name().to_owned())].into());
         let present = annotations.iter().filter_map(|(key, value)| Some(((*key).to_owned(), (*value)?.to_owned())));
         work.metadata.annotations = Some(present.collect());
-        self.writer(set).write(Call::post(self.hub.works.collection(set.namespace()), &work)).await
+        self.writer(set).write(Call::post(self.hub.works.collection_path(set.namespace()), &work)).await
     }
 
     async fn annotate_work(&self, work: WorkRef<'_>, annotations: &Annotations<'_>) -> Result<u64, HubError> {

@@ -22,13 +22,13 @@ use crate::{
 };
 
 /// A spec with its inline manifests kept as text.
-pub(super) struct Declared {
+pub(super) struct DeclaredSpec {
     /// The settings and patches. Its `manifests` field is empty.
     pub template: WorkTemplate,
     pub inline: Vec<Arc<Manifest>>,
 }
 
-impl Declared {
+impl DeclaredSpec {
     /// Returns the member's name, and the rest of the spec if that fits the schema. The name is useful even if the rest
     /// does not fit.
     fn read(spec: &str) -> (String, Option<Self>) {
@@ -55,7 +55,7 @@ pub(super) struct Works<'a> {
     sweeper: &'a FinalizerSweeper<'a>,
     pub payloads: Secrets<Payload>,
     /// The specs of the Works that have payloads. Such a spec is assembled again when one of its payloads changes.
-    declared: RefCell<HashMap<Key, Declared>>,
+    declared: RefCell<HashMap<Key, DeclaredSpec>>,
     /// The Works that this run of the task has seen. For any other Work, the spec in the hub cache may date from before
     /// a restart of the task, and must not be reused.
     seen: RefCell<BTreeSet<Key>>,
@@ -83,7 +83,7 @@ impl<'a> Works<'a> {
         let (member, (spec, loading)) = match hub_cache.work(&key).filter(same_spec) {
             Some(old) => (old.member.clone(), (old.spec.clone(), old.loading)),
             None => {
-                let (cluster, declared) = Declared::read(spec);
+                let (cluster, declared) = DeclaredSpec::read(spec);
                 (Key::new(key.namespace(), &cluster), self.declare(&key, declared))
             }
         };
@@ -106,7 +106,7 @@ impl<'a> Works<'a> {
         }
     }
 
-    fn declare(&self, key: &Key, declared: Option<Declared>) -> (Arc<Spec>, bool) {
+    fn declare(&self, key: &Key, declared: Option<DeclaredSpec>) -> (Arc<Spec>, bool) {
         self.payloads.set_uses(key, declared.as_ref().map(|declared| declared.payloads(key)).unwrap_or_default());
         self.declared.borrow_mut().remove(key);
         let Some(declared) = declared else {
@@ -123,7 +123,7 @@ impl<'a> Works<'a> {
     }
 
     /// Joins the inline manifests with those from the payloads. The flag is true while a payload is still being read.
-    pub fn assemble(&self, key: &Key, declared: &Declared) -> (Arc<Spec>, bool) {
+    pub fn assemble(&self, key: &Key, declared: &DeclaredSpec) -> (Arc<Spec>, bool) {
         let payloads: Option<Vec<_>> = declared.payloads(key).iter().map(|secret| self.payloads.get(secret)).collect();
         let loading = payloads.is_none();
         let payloads = payloads.unwrap_or_else(|| vec![Err("its Secrets are being read".to_owned())]);

@@ -3,16 +3,16 @@
 pub(crate) mod drift;
 pub(crate) mod managers;
 
-use super::{dialect::SkippedUpdate, policy::Policy};
 use super::{
+    dialect::SkippedUpdate,
     kind_rules::RulePanic,
     manifest::{desired::Desired, options::OnSuspend},
+    policy::Policy,
     suspend::Suspender,
 };
-use crate::object::Live;
 use crate::{
     api::{Diff, OnConflict, OnDrift, annotations},
-    object::pointer,
+    object::{Live, pointer},
 };
 
 /// What the member has under the manifest's name.

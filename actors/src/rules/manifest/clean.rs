@@ -3,13 +3,12 @@
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::Value;
 
-pub(crate) use crate::object::pointer::drop_nulls;
 use crate::{
     api::annotations,
     object::{
         identity::Kind,
         metadata::LAST_APPLIED,
-        pointer::{self, remove, unannotate},
+        pointer::{self, drop_nulls, remove, unannotate},
     },
 };
 
@@ -65,6 +64,10 @@ pub(crate) fn normalize(manifest: &mut Value, kind: &Kind, exported: bool) -> Re
         // In a custom object a null can be data, as in a chart's values.
         Some(metadata) if kind.is_custom() => drop_nulls(metadata),
         _ => drop_nulls(manifest),
+    }
+    // An export of a running Job can have it.
+    if let Some(finalizers) = manifest.pointer_mut("/metadata/finalizers").and_then(Value::as_array_mut) {
+        finalizers.retain(|finalizer| finalizer != crate::api::RUN_FINALIZER);
     }
     match kind.as_str() {
         "Secret" => normalize_secret(manifest, exported)?,

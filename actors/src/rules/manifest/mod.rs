@@ -10,10 +10,14 @@ use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 
-use super::prune::disposal::Requests;
+use super::prune::disposal::OnDeleteRequests;
 use crate::{
-    api::{MAX_MANIFESTS, OnConflict, OnDelete, OnDrift, WorkTemplate, annotations::nearest_to_unknown},
-    object::identity::{Identity, Key, Kind, is_dns_label, is_dns_subdomain},
+    api::{
+        MAX_MANIFESTS, OnConflict, OnDelete, OnDrift, WorkTemplate,
+        annotations::nearest_to_unknown,
+        names::{is_dns_label, is_dns_subdomain},
+    },
+    object::identity::{Identity, Key, Kind},
 };
 
 #[derive(Debug)]
@@ -26,10 +30,10 @@ pub(crate) struct Manifest {
     pub name: Box<str>,
     /// Whether the manifest asks for its object to be kept or deleted. This is read during parsing, so that the request
     /// counts even if the manifest is never applied.
-    pub on_delete: Requests,
+    pub on_delete: OnDeleteRequests,
     pub has_unknown_annotation: bool,
     /// Set if the manifest does not identify an object.
-    pub flaw: Option<InvalidManifest>,
+    pub invalid: Option<InvalidManifest>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -91,7 +95,7 @@ impl Manifest {
         let short = |text: &'_ str| text[..text.floor_char_boundary(320)].to_owned();
         let (short_api_version, short_kind) = (short(api_version), short(kind_name).replace('.', "-"));
         let (kind, version) = Kind::of(&short_api_version, &short_kind);
-        let flaw = if !is_dns_label(&kind_name.to_ascii_lowercase()) {
+        let invalid = if !is_dns_label(&kind_name.to_ascii_lowercase()) {
             Some(InvalidManifest::Kind)
         } else if !is_dns_label(version) || api_version.contains('/') && !is_dns_subdomain(kind.group()) {
             Some(InvalidManifest::ApiVersion)
@@ -113,9 +117,9 @@ impl Manifest {
             kind,
             namespace: short(namespace).into(),
             name: short(name).into(),
-            on_delete: Requests::read(&annotations, &labels),
+            on_delete: OnDeleteRequests::read(&annotations, &labels),
             has_unknown_annotation: annotations.keys().any(|key| nearest_to_unknown(key).is_some()),
-            flaw,
+            invalid,
         })
     }
 
@@ -127,7 +131,7 @@ impl Manifest {
     /// Whether this is the manifest of `object`.
     pub fn names(&self, object: &Identity, default_namespace: &str) -> bool {
         self.kind == object.kind
-            && self.flaw.is_none()
+            && self.invalid.is_none()
             && *self.name == *object.key.name()
             && self.key(!object.key.namespace().is_empty(), default_namespace) == object.key
     }
@@ -228,7 +232,7 @@ mod tests {
     #[test]
     fn a_manifest_that_names_no_object_says_why() {
         let with = |api_version: Value, kind: Value, metadata: Value| {
-            Manifest::parse(&json!({"apiVersion": api_version, "kind": kind, "metadata": metadata}).to_string()).flaw
+            Manifest::parse(&json!({"apiVersion": api_version, "kind": kind, "metadata": metadata}).to_string()).invalid
         };
         let named = |metadata| with(json!("v1"), json!("Secret"), metadata);
         assert_eq!(named(json!({"name": "system:x", "namespace": null, "annotations": 3})), None);
@@ -242,6 +246,6 @@ mod tests {
         assert_eq!(named(json!({"name": "../x"})), Some(InvalidManifest::Name));
         assert_eq!(named(json!({"name": "x", "namespace": "a/b"})), Some(InvalidManifest::Namespace));
         assert_eq!(named(json!({"name": "x", "namespace": 7})), Some(InvalidManifest::Namespace));
-        assert_eq!(Manifest::parse("7").flaw, Some(InvalidManifest::Kind));
+        assert_eq!(Manifest::parse("7").invalid, Some(InvalidManifest::Kind));
     }
 }

@@ -9,12 +9,12 @@ use crate::{
 
 /// Why an object is no longer wanted. Argo CD has a separate option for each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Cause {
+pub(crate) enum RemovalCause {
     ManifestDropped,
     WorkDeleted,
 }
 
-impl Cause {
+impl RemovalCause {
     pub fn of(work_is_deleted: bool) -> Self {
         if work_is_deleted { Self::WorkDeleted } else { Self::ManifestDropped }
     }
@@ -35,7 +35,7 @@ const ARGO_SYNC_OPTIONS: &str = "argocd.argoproj.io/sync-options";
 
 /// What the labels and annotations of one manifest or object ask for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Requests {
+pub(crate) struct OnDeleteRequests {
     /// The request in `fleetcast.io/on-delete`.
     pub own: Option<OnDelete>,
     /// Another tool would keep the object when its manifest is dropped.
@@ -44,7 +44,7 @@ pub(crate) struct Requests {
     kept_when_deleted: bool,
 }
 
-impl Requests {
+impl OnDeleteRequests {
     pub fn read(annotations: &BTreeMap<String, String>, labels: &BTreeMap<&str, &str>) -> Self {
         let asks_to_keep = |(key, keep): &(&str, &str)| {
             let values = [annotations.get(*key).map(String::as_str), labels.get(key).copied()];
@@ -69,15 +69,15 @@ impl Requests {
         Self { own: self.own, ..Self::default() }
     }
 
-    fn other_tool_keeps(self, cause: Cause) -> bool {
+    fn other_tool_keeps(self, cause: RemovalCause) -> bool {
         match cause {
-            Cause::ManifestDropped => self.kept_when_dropped,
-            Cause::WorkDeleted => self.kept_when_deleted,
+            RemovalCause::ManifestDropped => self.kept_when_dropped,
+            RemovalCause::WorkDeleted => self.kept_when_deleted,
         }
     }
 
     /// The request that applies for this cause. Our own annotation wins over those of other tools.
-    pub fn on(self, cause: Cause) -> Option<OnDelete> {
+    pub fn on(self, cause: RemovalCause) -> Option<OnDelete> {
         self.own.or(self.other_tool_keeps(cause).then_some(OnDelete::Orphan))
     }
 }
@@ -131,11 +131,11 @@ pub(crate) enum RetainedFor {
 #[derive(Clone, Copy)]
 pub(crate) struct DisposalInput<'a> {
     pub identity: &'a Identity,
-    pub cause: Cause,
+    pub cause: RemovalCause,
     /// What the object's last manifest asked for. That manifest may never have reached the member.
     pub manifest: Option<OnDelete>,
     /// What the object on the member asks for.
-    pub live: Requests,
+    pub live: OnDeleteRequests,
     pub work: OnDelete,
     /// The Work was deleted with a request to keep every object.
     pub orphan_all: bool,
@@ -167,13 +167,13 @@ mod tests {
     use super::*;
     use crate::object::identity::Key;
 
-    fn annotated(key: &str, value: &str) -> Requests {
-        Requests::read(&[(key.to_owned(), value.to_owned())].into(), &BTreeMap::new())
+    fn annotated(key: &str, value: &str) -> OnDeleteRequests {
+        OnDeleteRequests::read(&[(key.to_owned(), value.to_owned())].into(), &BTreeMap::new())
     }
 
     #[test]
     fn data_is_deleted_only_when_its_own_manifest_asks() {
-        let none = Requests::default();
+        let none = OnDeleteRequests::default();
         let [delete, orphan] = ["Delete", "Orphan"].map(|value| annotated(annotations::ON_DELETE, value));
         let helm = annotated("helm.sh/resource-policy", "keep");
         let cases = [
@@ -192,7 +192,7 @@ mod tests {
         ];
         for (row, (kind, manifest, live, work, expected)) in cases.into_iter().enumerate() {
             let identity = &Identity { kind: Kind::parse(kind), key: Key::new("", "default") };
-            let cause = Cause::WorkDeleted;
+            let cause = RemovalCause::WorkDeleted;
             let input = DisposalInput { identity, cause, manifest, live, work, orphan_all: false, protects_data: true };
             assert_eq!(disposal(input), expected, "row {row}");
             assert_eq!(disposal(DisposalInput { orphan_all: true, ..input }), Disposal::Orphan, "row {row}");
@@ -222,11 +222,12 @@ mod tests {
             ("fleetcast.io/on-drif", "Report", [false, false]),
         ];
         for (key, value, expected) in cases {
-            let kept =
-                [Cause::ManifestDropped, Cause::WorkDeleted].map(|cause| annotated(key, value).on(cause).is_some());
+            let kept = [RemovalCause::ManifestDropped, RemovalCause::WorkDeleted]
+                .map(|cause| annotated(key, value).on(cause).is_some());
             assert_eq!(kept, expected, "{key}: {value}");
         }
-        let labelled = Requests::read(&BTreeMap::new(), &[("kustomize.toolkit.fluxcd.io/prune", "disabled")].into());
-        assert_eq!(labelled.on(Cause::ManifestDropped), Some(Orphan));
+        let labelled =
+            OnDeleteRequests::read(&BTreeMap::new(), &[("kustomize.toolkit.fluxcd.io/prune", "disabled")].into());
+        assert_eq!(labelled.on(RemovalCause::ManifestDropped), Some(Orphan));
     }
 }

@@ -28,7 +28,7 @@ use crate::object::{
 
 /// All that the plan depends on.
 #[derive(Clone, Copy)]
-pub(crate) struct Observed<'a> {
+pub(crate) struct PruneInput<'a> {
     pub dropped: &'a [Dropped],
     /// The manifests that have not reached the member. Any such manifest may replace a dropped object.
     pub unapplied: &'a [Unapplied],
@@ -44,7 +44,7 @@ pub(crate) struct Observed<'a> {
 #[derive(Clone, Debug)]
 pub(crate) struct Dropped {
     pub identity: Identity,
-    pub state: State,
+    pub state: DroppedState,
     pub disposal: Disposal,
     /// Set if the Work may remove none of its objects for now.
     pub hold: Option<WorkHold>,
@@ -54,7 +54,7 @@ pub(crate) struct Dropped {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum State {
+pub(crate) enum DroppedState {
     Present {
         has_finalizers: bool,
     },
@@ -163,7 +163,7 @@ pub(crate) enum Action {
 }
 
 /// One action for each dropped object, with the object's index in `observed.dropped`. Take the actions in this order.
-pub(crate) fn plan(observed: Observed) -> Vec<(usize, Action)> {
+pub(crate) fn plan(observed: PruneInput) -> Vec<(usize, Action)> {
     let planner = Planner::new(observed);
     let mut order: Vec<usize> = (0..observed.dropped.len()).collect();
     order.sort_by_cached_key(|index| Reverse(rank(&observed.dropped[*index].identity.kind)));
@@ -178,7 +178,7 @@ fn wait_if(reason: Option<Wait>) -> Check {
 }
 
 struct Planner<'a> {
-    observed: Observed<'a>,
+    observed: PruneInput<'a>,
     /// The objects that will be deleted, and that may need other dropped objects until then. The highest rank comes
     /// first.
     dependents: Vec<(Rank, &'a Dropped)>,
@@ -192,7 +192,7 @@ struct Planner<'a> {
 }
 
 impl<'a> Planner<'a> {
-    fn new(observed: Observed<'a>) -> Self {
+    fn new(observed: PruneInput<'a>) -> Self {
         let to_delete = || observed.dropped.iter().filter(|object| object.will_be_deleted());
         let ranked = || to_delete().map(|object| (rank(&object.identity.kind), object));
         let mut dependents: Vec<_> = ranked().filter(|(rank, object)| object.may_need_others(*rank)).collect();
@@ -210,11 +210,13 @@ impl<'a> Planner<'a> {
     fn decide(&self, object: &Dropped) -> Action {
         let wait = Action::Wait;
         match &object.state {
-            State::Present { .. } => {}
-            State::Unrecorded => return wait(Wait::Unrecorded),
-            State::Failing(message) => return wait(Wait::Member(message.clone())),
-            State::Terminating { finalizers } => return wait(Wait::Terminating { finalizers: finalizers.clone() }),
-            State::Deleted { uid, is_recent } => {
+            DroppedState::Present { .. } => {}
+            DroppedState::Unrecorded => return wait(Wait::Unrecorded),
+            DroppedState::Failing(message) => return wait(Wait::Member(message.clone())),
+            DroppedState::Terminating { finalizers } => {
+                return wait(Wait::Terminating { finalizers: finalizers.clone() });
+            }
+            DroppedState::Deleted { uid, is_recent } => {
                 return self.check_own_pods(object, uid, *is_recent).err().unwrap_or(Action::Forget);
             }
         }
@@ -269,7 +271,7 @@ impl<'a> Planner<'a> {
     }
 
     fn holds_kept_object(&self, container: &Dropped) -> bool {
-        let is_kept = |object: &&Dropped| object.is_kept_by_request() || object.state == State::Unrecorded;
+        let is_kept = |object: &&Dropped| object.is_kept_by_request() || object.state == DroppedState::Unrecorded;
         let mut kept = self.observed.dropped.iter().filter(is_kept);
         container.others.contents == Some(Contents::Kept)
             || container.is_container() && kept.any(|object| contains(&container.identity, &object.identity))
@@ -287,7 +289,7 @@ impl<'a> Planner<'a> {
     }
 
     fn check_only_dropped_objects_block(&self) -> Check {
-        let Observed { unapplied, dropped, .. } = self.observed;
+        let PruneInput { unapplied, dropped, .. } = self.observed;
         let can_go =
             |blocker: &Identity| dropped.iter().any(|object| object.identity == *blocker && object.will_be_deleted());
         let is_stuck = |manifest: &&Unapplied| match &manifest.cause {
@@ -332,7 +334,7 @@ impl<'a> Planner<'a> {
         if !outer.is_container() && outer.identity.kind.as_str() != API_SERVICE {
             return None;
         }
-        let mut recorded = self.observed.dropped.iter().filter(|other| other.state != State::Unrecorded);
+        let mut recorded = self.observed.dropped.iter().filter(|other| other.state != DroppedState::Unrecorded);
         recorded.find(|other| contains(&outer.identity, &other.identity) || serves(&outer.identity, &other.identity))
     }
 
@@ -383,7 +385,7 @@ impl<'a> Planner<'a> {
 
 impl Dropped {
     fn awaits_disposal(&self) -> bool {
-        matches!(self.state, State::Present { .. } | State::Failing(_))
+        matches!(self.state, DroppedState::Present { .. } | DroppedState::Failing(_))
     }
 
     fn is_kept(&self) -> bool {
@@ -399,9 +401,11 @@ impl Dropped {
 
     fn will_be_deleted(&self) -> bool {
         match self.state {
-            State::Unrecorded => false,
-            State::Terminating { .. } | State::Deleted { .. } => true,
-            State::Present { .. } | State::Failing(_) => !self.is_kept() && self.others.next_owner.is_none(),
+            DroppedState::Unrecorded => false,
+            DroppedState::Terminating { .. } | DroppedState::Deleted { .. } => true,
+            DroppedState::Present { .. } | DroppedState::Failing(_) => {
+                !self.is_kept() && self.others.next_owner.is_none()
+            }
         }
     }
 
@@ -413,7 +417,7 @@ impl Dropped {
     /// its controller, and a webhook needs its server.
     fn may_need_others(&self, rank: Rank) -> bool {
         matches!(rank, Rank::Workload | Rank::Custom | Rank::Interception)
-            || matches!(self.state, State::Present { has_finalizers: true } | State::Terminating { .. })
+            || matches!(self.state, DroppedState::Present { has_finalizers: true } | DroppedState::Terminating { .. })
     }
 }
 

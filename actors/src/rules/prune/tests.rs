@@ -22,7 +22,7 @@ fn id(text: &str) -> Identity {
 fn dropped(text: &str) -> Dropped {
     Dropped {
         identity: id(text),
-        state: State::Present { has_finalizers: false },
+        state: DroppedState::Present { has_finalizers: false },
         disposal: Disposal::Delete,
         hold: None,
         others: OtherBundles::default(),
@@ -30,12 +30,12 @@ fn dropped(text: &str) -> Dropped {
     }
 }
 
-fn in_state(text: &str, state: State) -> Dropped {
+fn in_state(text: &str, state: DroppedState) -> Dropped {
     Dropped { state, ..dropped(text) }
 }
 
 fn terminating(text: &str) -> Dropped {
-    in_state(text, State::Terminating { finalizers: vec!["example.com/hold".into()] })
+    in_state(text, DroppedState::Terminating { finalizers: vec!["example.com/hold".into()] })
 }
 
 fn kept(text: &str, disposal: Disposal) -> Dropped {
@@ -104,7 +104,7 @@ impl World {
 
     fn plan_with(&self, list: Option<PodList>) -> Vec<(usize, Action)> {
         let pods = list.into_iter().map(|list| ("ns".to_owned(), list)).collect();
-        plan(Observed {
+        plan(PruneInput {
             dropped: &self.dropped,
             unapplied: &self.unapplied,
             workloads: &self.workloads,
@@ -169,7 +169,7 @@ fn another_bundle_gets_the_object_or_keeps_it_from_being_deleted() {
         (World::of([listed_by(WEB, NextOwner::Set("site".into()))]), Action::Wait(Wait::NextSet("site".into()))),
         (World::of([with_others(WEB, unreadable)]), Action::Wait(Wait::UnreadableBundle("Work other".into()))),
         (World::of([paused]), Action::Wait(Wait::Work(WorkHold::Paused))),
-        (World::of([in_state(WEB, State::Unrecorded)]), Action::Wait(Wait::Unrecorded)),
+        (World::of([in_state(WEB, DroppedState::Unrecorded)]), Action::Wait(Wait::Unrecorded)),
     ]);
 }
 
@@ -182,8 +182,8 @@ fn an_object_stays_while_a_pod_may_use_it() {
         ..world(std::slice::from_ref(object), pod)
     };
     let referring = ListedWorkload { requires: vec![id(SETTINGS)], ..changed_web(false) };
-    let deleted_web = in_state(WEB, State::Deleted { uid: "web".into(), is_recent: true });
-    let long_deleted_web = in_state(WEB, State::Deleted { uid: "web".into(), is_recent: false });
+    let deleted_web = in_state(WEB, DroppedState::Deleted { uid: "web".into(), is_recent: true });
+    let long_deleted_web = in_state(WEB, DroppedState::Deleted { uid: "web".into(), is_recent: false });
     let old_pods = Action::Wait(Wait::OldPodsOf(id(WEB)));
     assert_first_actions([
         (world(&[dropped(SETTINGS)], Pod::Foreign), Action::Wait(Wait::Pod("pod".into()))),
@@ -252,7 +252,7 @@ fn an_object_goes_after_those_that_need_it() {
         (World::of([dropped(NAMESPACE), orphan.clone()]), Action::Dispose(Disposal::Retain(RetainedFor::Request))),
         (World::of([with_others(NAMESPACE, kept_contents)]), Action::Dispose(Disposal::Retain(RetainedFor::Request))),
         (
-            World::of([orphan.clone(), in_state(NAMESPACE, State::Failing("500".into()))]),
+            World::of([orphan.clone(), in_state(NAMESPACE, DroppedState::Failing("500".into()))]),
             Action::Wait(Wait::Container(id(NAMESPACE))),
         ),
         (World::of([orphan, dropped(NAMESPACE)]), Action::Wait(Wait::Container(id(NAMESPACE)))),
@@ -263,11 +263,11 @@ fn an_object_goes_after_those_that_need_it() {
 fn any_dropped(name: &'static str) -> impl Strategy<Value = Option<Dropped>> {
     let disposals = vec![Disposal::Delete, Disposal::Delete, Disposal::Orphan, Disposal::Retain(RetainedFor::Kind)];
     let states = vec![
-        State::Present { has_finalizers: false },
-        State::Present { has_finalizers: false },
-        State::Present { has_finalizers: true },
-        State::Unrecorded,
-        State::Failing("500".into()),
+        DroppedState::Present { has_finalizers: false },
+        DroppedState::Present { has_finalizers: false },
+        DroppedState::Present { has_finalizers: true },
+        DroppedState::Unrecorded,
+        DroppedState::Failing("500".into()),
     ];
     let next_owners = vec![None, None, None, Some(other_work(false)), Some(NextOwner::Set("site".into()))];
     let parts = (select(states), select(disposals), select(next_owners), any::<bool>());
@@ -298,14 +298,15 @@ impl World {
     /// What would be lost if `object` were deleted now, worked out without the planner.
     fn harm_of_deleting(&self, object: &Dropped) -> Option<&'static str> {
         let is = |name| object.identity == id(name);
-        let remains =
-            |name| self.dropped.iter().find(|other| other.identity == id(name) && other.state != State::Unrecorded);
+        let remains = |name| {
+            self.dropped.iter().find(|other| other.identity == id(name) && other.state != DroppedState::Unrecorded)
+        };
         let is_going =
             |name| remains(name).is_some_and(|it| it.disposal == Disposal::Delete && it.others.next_owner.is_none());
         let is_rolling = self.workloads.iter().flat_map(|it| &it.rollout).any(|rollout| rollout.shows_old_pods);
         let has_contents = self.dropped.iter().any(|other| other.identity.key.namespace() == "ns");
         let harms = [
-            (object.state == State::Unrecorded, "it may be another hub's"),
+            (object.state == DroppedState::Unrecorded, "it may be another hub's"),
             (object.disposal != Disposal::Delete, "it is to be kept"),
             (object.others.next_owner.is_some(), "another bundle lists it"),
             (!is(QUOTA) && !self.unapplied.is_empty(), "its replacement is not applied"),
@@ -323,9 +324,9 @@ impl World {
         let object = &mut self.dropped[index];
         match *action {
             DELETE if object.identity == id(WEB) => {
-                object.state = State::Deleted { uid: "web".into(), is_recent: true }
+                object.state = DroppedState::Deleted { uid: "web".into(), is_recent: true }
             }
-            DELETE if object.state == (State::Present { has_finalizers: true }) => {
+            DELETE if object.state == (DroppedState::Present { has_finalizers: true }) => {
                 object.state = terminating(WEB).state;
             }
             _ => {
@@ -336,14 +337,16 @@ impl World {
 
     /// Ends one outside cause of a wait, such as a finalizer. Returns false if no such cause is left.
     fn end_one_wait(&mut self) -> bool {
-        let is_terminating = |object: &Dropped| matches!(object.state, State::Terminating { .. });
+        let is_terminating = |object: &Dropped| matches!(object.state, DroppedState::Terminating { .. });
         let awaits_owner =
             |object: &&mut Dropped| object.others.next_owner.as_ref().is_some_and(|next| *next != other_work(true));
         let has_deleted_web = self.dropped.iter().all(|object| object.identity != id(WEB) || !object.awaits_disposal());
         if let Some(index) = self.dropped.iter().position(is_terminating) {
             self.dropped.remove(index);
-        } else if let Some(object) = self.dropped.iter_mut().find(|object| matches!(object.state, State::Failing(_))) {
-            object.state = State::Present { has_finalizers: false };
+        } else if let Some(object) =
+            self.dropped.iter_mut().find(|object| matches!(object.state, DroppedState::Failing(_)))
+        {
+            object.state = DroppedState::Present { has_finalizers: false };
         } else if let Some(object) = self.dropped.iter_mut().find(awaits_owner) {
             object.others.next_owner = Some(other_work(true));
         } else {
@@ -380,6 +383,6 @@ proptest! {
                 break;
             }
         }
-        prop_assert!(world.dropped.iter().all(|object| object.state == State::Unrecorded), "deadlock in {:#?}", world);
+        prop_assert!(world.dropped.iter().all(|object| object.state == DroppedState::Unrecorded), "deadlock in {:#?}", world);
     }
 }

@@ -78,7 +78,7 @@ mod tests {
     #[test]
     fn a_failure_of_the_whole_work_gets_one_warning() {
         for reason in [Reason::TooLarge, Reason::ManifestsUnreadable, Reason::IntentNotRecorded] {
-            let unmet = |type_| condition(type_, Some(false), reason.as_str(), String::new(), 1);
+            let unmet = |type_| condition(type_, Some(false), reason, String::new(), 1);
             let status = WorkStatus { conditions: [APPLIED, READY].map(unmet).into(), ..WorkStatus::default() };
             assert_eq!(events(None, &status), [EventRecord::warning(reason.as_str(), &unmet(APPLIED))]);
         }

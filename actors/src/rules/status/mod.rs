@@ -11,14 +11,14 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 pub(crate) fn condition(
     type_: &str,
     status: Option<bool>,
-    reason: &str,
+    reason: impl Into<&'static str>,
     message: String,
     generation: i64,
 ) -> Condition {
     Condition {
         type_: type_.to_owned(),
         status: status.map_or("Unknown", |status| if status { "True" } else { "False" }).to_owned(),
-        reason: reason.to_owned(),
+        reason: reason.into().to_owned(),
         message: crate::object::text::clip(message),
         observed_generation: Some(generation),
         last_transition_time: Time(jiff::Timestamp::UNIX_EPOCH),

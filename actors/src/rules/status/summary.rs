@@ -116,7 +116,7 @@ pub(crate) struct StatusInput {
 
 impl StatusInput {
     fn condition(&self, type_: &str, status: Option<bool>, reason: Reason, message: impl Into<String>) -> Condition {
-        condition(type_, status, reason.as_str(), message.into(), self.generation)
+        condition(type_, status, reason, message.into(), self.generation)
     }
 }
 

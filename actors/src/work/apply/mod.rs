@@ -12,13 +12,15 @@ use super::{
     object_state::Operation,
     observe::{Observation, Observed, inspect, report_inputs},
     plan::{Next, ObjectPlan, PlanError, PlanInput, PlannedObject, Subject, Write, decode, plan_object},
-    suspend,
+    record::RecordWriter,
+    runs, suspend,
 };
 use crate::{
     informer::{CacheRead, Object},
     object::metadata::Metadata,
     rules::{
         apply::Step,
+        manifest::desired::Desired,
         status::summary::{NotAppliedReason, ObjectReport},
     },
 };
@@ -36,14 +38,20 @@ pub(super) struct Applied {
 
 pub(super) async fn apply(
     context: &ReconcileContext<'_>,
-    input: PlanInput<'_>,
+    record: &mut RecordWriter,
     inventory: &mut Inventory,
     objects: Vec<PlannedObject>,
 ) -> Result<Applied, ReconcileError> {
     let mut applied = Applied { reports: vec![None; objects.len()], ..Applied::default() };
+    // Consecutive Jobs share one write of the record. An object of another kind must not delay that write.
+    let mut has_runs_to_record = false;
     for planned in objects {
         let index = planned.index;
-        match apply_listed(context, input, &mut inventory.listed[index], planned).await {
+        if !inventory.listed[index].declared.identity.kind.runs_once() && std::mem::take(&mut has_runs_to_record) {
+            runs::record(context, record, inventory).await?;
+        }
+        let listed = &mut inventory.listed[index];
+        match apply_listed(context, context.plan_input(record.stored(context.source)), listed, planned).await {
             Ok(Finished { report, run_finalizer }) => {
                 applied.reports[index] = Some(report);
                 applied.finalized_runs.extend(run_finalizer.map(|object| (index, object)));
@@ -52,6 +60,10 @@ pub(super) async fn apply(
             Err(ReconcileError::NotKnownYet) => {}
             Err(error) => return Err(error),
         }
+        has_runs_to_record |= listed.state.run.is_some() && record.refusal().is_none();
+    }
+    if has_runs_to_record {
+        runs::record(context, record, inventory).await?;
     }
     Ok(applied)
 }
@@ -166,7 +178,7 @@ async fn converge(
     mut planned: Option<Result<ObjectPlan, PlanError>>,
 ) -> Result<(Description, Observed), ObjectError> {
     let context = client.context;
-    let may_adopt = || subject.desired.is_some_and(|desired| desired.may_adopt());
+    let may_adopt = || subject.desired.is_some_and(Desired::may_adopt);
     let plan_error = |error| match error {
         PlanError::RulePanic(panic) => context.rule_panicked(&panic),
         PlanError::TooDeep => ObjectError::Refused("the object is nested more than 127 deep".to_owned()),

@@ -8,7 +8,7 @@ use crate::{
     object::{Live, api_error::ApiError, pointer},
     rules::{
         apply::{Step, managers},
-        manifest::{clean::drop_nulls, desired::Desired},
+        manifest::desired::Desired,
         suspend::Suspender,
     },
     work::{
@@ -61,7 +61,7 @@ fn body_to_create(
     if write.stops {
         body = suspender.stopped_manifest(body, None).map_err(|panic| client.context.rule_panicked(&panic))?;
     }
-    if runs::is_recorded_kind(client.context.policy(), &client.identity.kind) {
+    if runs::needs_finalizer(client.context.policy(), &client.identity.kind, &body) {
         runs::add_finalizer(&mut body);
     }
     // Apply is an upsert. No object has this version, so the request fails if the object exists.
@@ -131,8 +131,8 @@ async fn send_apply(
     // Set first, since the pass may end while the request is in flight.
     client.state.has_unanswered_write = true;
     let mut reply = client.send(Request::Apply { key, body: &body, field_manager, force, dry_run: false }).await?;
-    if reply.as_ref().is_err_and(|error| error.refusal().is_some_and(ApiError::is_about_null)) {
-        drop_nulls(&mut body);
+    if reply.as_ref().is_err_and(|error| error.api_error().is_some_and(ApiError::is_about_null)) {
+        pointer::drop_nulls(&mut body);
         reply = client.send(Request::Apply { key, body: &body, field_manager, force, dry_run: false }).await?;
     }
     client.state.has_unanswered_write = reply.as_ref().is_err_and(|error| error.code().is_none_or(|code| code == 504));
@@ -147,7 +147,7 @@ async fn send_apply(
     if error.code() == Some(404) && identity.kind.is_custom() {
         requests.rediscover();
     }
-    let is_immutable = step == Step::Update && error.refusal().is_some_and(ApiError::is_immutable);
+    let is_immutable = step == Step::Update && error.api_error().is_some_and(ApiError::is_immutable);
     match client.error(error) {
         ObjectError::Refused(_) if is_immutable && desired.options.recreate => {
             client.state.delivered = None;

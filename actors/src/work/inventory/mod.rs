@@ -21,7 +21,7 @@ use crate::{
             desired::{Desired, ManifestError},
         },
         policy::Policy,
-        prune::disposal::Cause,
+        prune::disposal::RemovalCause,
         status::{
             summary::{Blocked, NotAppliedReason},
             trim,
@@ -194,7 +194,7 @@ impl Inventory {
             discovery: session.as_ref().map_or(&no_discovery, |session| &session.discovery),
             session: session.as_deref(),
             spec: &source.spec,
-            cause: Cause::of(source.meta.deleting),
+            cause: RemovalCause::of(source.meta.deleting),
             member,
             claimant,
         };

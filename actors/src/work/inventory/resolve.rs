@@ -17,7 +17,7 @@ use crate::{
     object::identity::{Identity, Key, Kind},
     rules::{
         manifest::{Manifest, Spec},
-        prune::disposal::Cause,
+        prune::disposal::RemovalCause,
     },
     work::object_state::ObjectState,
 };
@@ -27,7 +27,7 @@ pub(super) struct Resolver<'a> {
     /// `None` if the member has never been connected.
     pub session: Option<&'a Session>,
     pub spec: &'a Spec,
-    pub cause: Cause,
+    pub cause: RemovalCause,
     pub member: &'a MemberContext,
     pub claimant: &'a Rc<Claimant>,
 }
@@ -46,7 +46,7 @@ impl Resolver<'_> {
             let beyond_limits = self.beyond_limits(&identity, resource);
             let resource = resource.filter(|_| beyond_limits.is_none());
 
-            let problem = match (manifest.flaw, exact) {
+            let problem = match (manifest.invalid, exact) {
                 (Some(invalid), _) => Some(ManifestProblem::Invalid(invalid)),
                 _ if !named.insert(identity.clone()) => Some(ManifestProblem::Duplicate),
                 _ if beyond_limits.is_some() => beyond_limits,
@@ -111,7 +111,7 @@ impl Resolver<'_> {
 
     /// The kinds of the listed objects, of the dropped objects, and of the record.
     pub fn kinds_in_use(&self, inventory: &Inventory, recorded: &[Kind]) -> Vec<KindInUse> {
-        let valid = || inventory.listed.iter().filter(|listed| listed.declared.manifest.flaw.is_none());
+        let valid = || inventory.listed.iter().filter(|listed| listed.declared.manifest.invalid.is_none());
         let mut kinds: BTreeSet<&Kind> = recorded.iter().collect();
         kinds.extend(valid().map(|listed| &listed.declared.identity.kind));
         kinds.extend(inventory.dropped.keys().map(|identity| &identity.kind));
@@ -123,13 +123,13 @@ impl Resolver<'_> {
             let served = manifests.find_map(|manifest| self.discovery.resolve(kind, Some(&manifest.version)).ok());
             let resource = served.map_or_else(|| self.discovery.resolve(kind, None), Ok);
             let resource = resource.and_then(|found| self.session.map_or(Ok(found), |session| session.admit(found)));
-            let registration = resource.map(|resource| self.member.informer(resource).serve(self.claimant));
+            let registration = resource.map(|resource| self.member.informer(resource).register_work(self.claimant));
             in_use.push(KindInUse { kind: kind.clone(), registration: registration.map_err(Box::new) });
         }
         // If manifests use a second version of a kind, that version's informer must watch too.
         for informer in valid().filter_map(|listed| listed.claim.as_ref()).map(|claim| &claim.informer) {
             if !in_use.iter().any(|known| known.informer().is_ok_and(|known| Rc::ptr_eq(known, informer))) {
-                let registration = Ok(informer.serve(self.claimant));
+                let registration = Ok(informer.register_work(self.claimant));
                 in_use.push(KindInUse { kind: informer.resource().kind.clone(), registration });
             }
         }

@@ -32,7 +32,7 @@ use crate::{
     hub_api::WorkRecord,
     object::{identity::Kind, text::clip},
     rules::{
-        prune::{Action, Observed, Wait, plan},
+        prune::{Action, PruneInput, Wait, plan},
         status::summary::ObjectReport,
     },
 };
@@ -128,7 +128,7 @@ async fn remove(
         let listings = pod_lists.unexpired();
         let pods = listings.iter().map(|(namespace, list)| (namespace.clone(), list.view(current_since))).collect();
         let pods = context.policy().protects_data.then_some(&pods);
-        let actions = plan(Observed { dropped: &dropped, unapplied: &unapplied, workloads: &workloads, pods });
+        let actions = plan(PruneInput { dropped: &dropped, unapplied: &unapplied, workloads: &workloads, pods });
 
         let waits: Vec<(usize, Wait)> = actions.iter().filter_map(as_wait).collect();
         if waits.len() == actions.len() {
@@ -144,7 +144,7 @@ async fn remove(
                 Action::Wait(_) => {}
                 Action::ListPods(namespace) => pod_lists.refresh(context, &namespace, current_since).await?,
                 Action::DryRunUnapplied => {
-                    execute::dry_run(context, inventory, &search.candidates, &mut unapplied).await?
+                    execute::dry_run(context, inventory, &search.candidates, &mut unapplied).await?;
                 }
                 Action::Forget => search.candidates[index].is_finished = true,
                 Action::Dispose(_) | Action::HandOver(_) => {

@@ -16,8 +16,8 @@ use crate::{
     rules::{
         order::{Rank, rank},
         prune::{
-            Dropped, ListedWorkload, OtherBundles, Rollout, State, Unapplied, UnappliedCause, WorkHold,
-            disposal::{Cause, Disposal, DisposalInput, Requests, disposal},
+            Dropped, DroppedState, ListedWorkload, OtherBundles, Rollout, Unapplied, UnappliedCause, WorkHold,
+            disposal::{Disposal, DisposalInput, OnDeleteRequests, RemovalCause, disposal},
             exclusive::has_exclusive_values,
             usage,
         },
@@ -116,7 +116,7 @@ pub(super) fn dropped(
         let state = state_of(context, candidate, object_state, hold);
         let disposal = disposal_of(context, candidate, object_state, record);
         let others = match state {
-            State::Present { .. } => {
+            DroppedState::Present { .. } => {
                 other_bundles(context, candidate, object_state, disposal).ok_or(ReconcileError::NotKnownYet)?
             }
             _ => OtherBundles::default(),
@@ -127,22 +127,27 @@ pub(super) fn dropped(
     Ok(dropped)
 }
 
-fn state_of(context: &ReconcileContext, candidate: &Candidate, state: &ObjectState, hold: Option<WorkHold>) -> State {
+fn state_of(
+    context: &ReconcileContext,
+    candidate: &Candidate,
+    state: &ObjectState,
+    hold: Option<WorkHold>,
+) -> DroppedState {
     if !candidate.is_recorded {
-        return State::Unrecorded;
+        return DroppedState::Unrecorded;
     }
     if let Some(why) = &candidate.unreadable {
-        return State::Failing(why.clone());
+        return DroppedState::Failing(why.clone());
     }
     let Some(object) = &candidate.object else {
         let is_recent = state.gone_since().is_none_or(|since| since.elapsed() < GARBAGE_COLLECTION_TIME);
-        return State::Deleted { uid: state.uid().unwrap_or_default().to_owned(), is_recent };
+        return DroppedState::Deleted { uid: state.uid().unwrap_or_default().to_owned(), is_recent };
     };
     let rest = object.metadata.rest();
     // An object that is orphaned with the run finalizer could never be deleted.
     let is_finalizer_stuck = candidate.has_run_finalizer() && hold.is_none();
     if rest.deletion_timestamp.is_some() && !is_finalizer_stuck {
-        return State::Terminating { finalizers: rest.finalizers };
+        return DroppedState::Terminating { finalizers: rest.finalizers };
     }
     let operation = if is_finalizer_stuck { Operation::RemoveRunFinalizer } else { Operation::Remove };
     let retry_time = state.retry_time(operation);
@@ -150,9 +155,9 @@ fn state_of(context: &ReconcileContext, candidate: &Candidate, state: &ObjectSta
         context.requeue.at(time);
     }
     match state.failure(operation) {
-        Some(failure) if retry_time.is_some() => State::Failing(failure.message.clone()),
-        _ if is_finalizer_stuck => State::Terminating { finalizers: rest.finalizers },
-        _ => State::Present { has_finalizers: !rest.finalizers.is_empty() },
+        Some(failure) if retry_time.is_some() => DroppedState::Failing(failure.message.clone()),
+        _ if is_finalizer_stuck => DroppedState::Terminating { finalizers: rest.finalizers },
+        _ => DroppedState::Present { has_finalizers: !rest.finalizers.is_empty() },
     }
 }
 
@@ -167,7 +172,7 @@ fn disposal_of(
     let is_recorded_orphan = record.orphans.contains(candidate.id) && !source.spec.names(&candidate.identity);
     disposal(DisposalInput {
         identity: &candidate.identity,
-        cause: Cause::of(source.meta.deleting),
+        cause: RemovalCause::of(source.meta.deleting),
         manifest: if is_recorded_orphan { Some(OnDelete::Orphan) } else { state.on_delete },
         live: candidate.object.as_ref().map(|object| requests_of(context, object)).unwrap_or_default(),
         work: source.spec.on_delete,
@@ -177,8 +182,8 @@ fn disposal_of(
 }
 
 /// Whether the object's own labels and annotations ask to keep it.
-pub(super) fn requests_of(context: &ReconcileContext, object: &Object) -> Requests {
-    let requests = Requests::read(&object.metadata.annotations(), &object.metadata.labels());
+pub(super) fn requests_of(context: &ReconcileContext, object: &Object) -> OnDeleteRequests {
+    let requests = OnDeleteRequests::read(&object.metadata.annotations(), &object.metadata.labels());
     if context.policy().protects_data { requests } else { requests.own_only() }
 }
 
@@ -192,7 +197,7 @@ pub(super) fn hold(context: &ReconcileContext, inventory: &Inventory, identity: 
         None
     } else if inventory.blocked.is_some() {
         Some(WorkHold::ManifestsUnusable)
-    } else if inventory.listed.iter().any(|listed| listed.declared.manifest.flaw.is_some()) {
+    } else if inventory.listed.iter().any(|listed| listed.declared.manifest.invalid.is_some()) {
         Some(WorkHold::ManifestNamesNoObject)
     } else if inventory.listed.iter().any(is_misspelt) {
         Some(WorkHold::KindMisspelt)

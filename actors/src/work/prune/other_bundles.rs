@@ -14,7 +14,7 @@ use crate::{
         order::{Rank, rank},
         prune::{
             Contents, ListedWorkload, NextOwner, OtherBundles, contains,
-            disposal::{Cause, Disposal},
+            disposal::{Disposal, RemovalCause},
             is_container,
         },
     },
@@ -44,7 +44,7 @@ fn find(
 ) -> Option<OtherBundles> {
     let Candidate { identity, id, .. } = candidate;
     let (own_key, protects_data) = (&context.work.key, context.policy().protects_data);
-    let (hub_cache, member) = (&context.member().runtime.hub_cache, context.member().member()?);
+    let (hub_cache, member) = (&context.member().runtime.hub_cache, context.member().source()?);
     if hub_cache.is_listing(member.meta.key.namespace()) {
         return None;
     }
@@ -129,7 +129,7 @@ fn objects_inside(
     };
     let listed = manifests.iter().filter(may_be_inside).map(|manifest| {
         let key = manifest.key(true, &work.spec.default_namespace);
-        (Identity { kind: manifest.kind.clone(), key }, manifest.on_delete.on(Cause::WorkDeleted))
+        (Identity { kind: manifest.kind.clone(), key }, manifest.on_delete.on(RemovalCause::WorkDeleted))
     });
     let mut inside: Vec<_> = listed.filter(|(object, _)| is_inside(object)).collect();
 

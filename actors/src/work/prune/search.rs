@@ -13,11 +13,12 @@ use crate::{
     object::identity::{Identity, Key, Kind, fingerprint},
     rules::{
         order::{Rank, rank},
-        prune::{Wait, WorkHold, disposal::Cause},
+        prune::{Wait, WorkHold, disposal::RemovalCause},
         status::summary::ObjectReport,
     },
+    runtime::Priority,
     work::{
-        context::{Priority, ReconcileContext, ReconcileError},
+        context::{ReconcileContext, ReconcileError},
         describe::identify,
         inventory::{Inventory, KindInUse, ManifestProblem},
         object_client::{ConflictCounter, ObjectClient},
@@ -138,7 +139,7 @@ fn find_unlisted(
     search: &mut Search,
 ) -> Result<BTreeSet<Identity>, ReconcileError> {
     let valid =
-        inventory.listed.iter().map(|listed| &listed.declared).filter(|declared| declared.manifest.flaw.is_none());
+        inventory.listed.iter().map(|listed| &listed.declared).filter(|declared| declared.manifest.invalid.is_none());
     let listed: HashSet<(&Kind, &str)> =
         valid.map(|declared| (&declared.identity.kind, declared.identity.key.as_str())).collect();
     let marks = &context.policy().marks;
@@ -231,7 +232,7 @@ async fn read_candidate(
     };
     if !was_remembered && let Some(object) = &candidate.object {
         // The object has the annotations of the last manifest that was applied.
-        state.on_delete = requests_of(context, object).on(Cause::of(source.meta.deleting));
+        state.on_delete = requests_of(context, object).on(RemovalCause::of(source.meta.deleting));
     }
     candidate.update(context, state);
     Ok(Some(candidate))

@@ -18,8 +18,9 @@ use crate::{
         packed::Packed,
     },
     rules::apply::Step,
+    runtime::Priority,
     work::{
-        context::{Priority, ReconcileContext, Requeue},
+        context::{ReconcileContext, Requeue},
         inventory::Inventory,
         observe::observe,
         plan::{Next, PlannedObject, plan},

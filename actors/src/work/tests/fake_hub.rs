@@ -12,7 +12,7 @@ use crate::{
     api::{MemberClusterStatus, WorkStatus},
     client::RequestError,
     context::RuntimeContext,
-    hub_api::{Hub, HubError, HubFuture, MemberSource, Publication, Publisher, WorkRecord, WorkSource},
+    hub_api::{Hub, HubError, HubFuture, MemberSource, Publication, Publisher, StatusWrite, WorkRecord, WorkSource},
     object::{api_error::ApiError, identity::Key, packed::Packed},
     rules::status::events::EventRecord,
 };
@@ -38,7 +38,7 @@ impl FakeHub {
 
 fn unless(is_refused: &AtomicBool) -> Result<(), HubError> {
     match is_refused.load(Ordering::Relaxed) {
-        true => Err(RequestError::Refused(Box::new(ApiError::decode(403, b""))).into()),
+        true => Err(RequestError::Api(Box::new(ApiError::decode(403, b""))).into()),
         false => Ok(()),
     }
 }
@@ -56,14 +56,16 @@ impl Hub for FakeHub {
     }
 
     fn publish_status<'a>(&'a self, work: &'a WorkSource, status: WorkStatus, by: Publisher<'a>) -> Publication<'a> {
-        Box::pin(by.publish_work(work, status, async |status| {
+        Box::pin(by.publish_work(work, status, async |write| {
+            // This hub refuses no status for its size, so it is never asked to store a budget.
+            let StatusWrite::Status(status) = write else { return Ok(work.meta.revision) };
             unless(&self.refuses_statuses)?;
             let store = || self.edit(&work.meta.key, |work| work.meta.status = Packed::of(status));
             Ok(self.log.write("status".to_owned(), store).await)
         }))
     }
 
-    fn announce<'a>(&'a self, _: &'a WorkSource, _: &'a EventRecord) -> HubFuture<'a, ()> {
+    fn record_event<'a>(&'a self, _: &'a WorkSource, _: &'a EventRecord) -> HubFuture<'a, ()> {
         async { Ok(()) }.boxed()
     }
 

@@ -38,7 +38,7 @@ pub struct FakeMember {
 
 fn refusal(code: u16, details: &Value) -> RequestError {
     let status = json!({"kind": "Status", "message": "the fake member refuses", "details": details});
-    RequestError::Refused(Box::new(ApiError::decode(code, status.to_string().as_bytes())))
+    RequestError::Api(Box::new(ApiError::decode(code, status.to_string().as_bytes())))
 }
 
 fn identity_of(object: &Value) -> Identity {
@@ -174,7 +174,8 @@ impl FakeMember {
 
 impl MemberApi for FakeMember {
     fn cached(&self, _: &Session, informer: &Informer, key: &Key) -> CacheRead<Option<Object>> {
-        let decode = |object: Value| informer.offer(object.to_string().as_bytes(), 0, |_| Retention::Keep).unwrap();
+        let decode =
+            |object: Value| informer.store_reply(object.to_string().as_bytes(), 0, |_| Retention::Keep).unwrap();
         CacheRead::Known(self.find(informer.resource(), key).ok().map(decode))
     }
 

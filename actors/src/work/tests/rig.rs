@@ -122,7 +122,7 @@ impl Rig {
             hub_cache: HubCache::default(),
         });
         let connection_spec =
-            ConnectionSpec { credentials: Credentials::Loading, namespaces: Vec::new(), pinned_id: None };
+            ConnectionSpec { credentials: Credentials::Loading, namespaces: Vec::new(), cluster_id: None };
         let meta = ResourceMeta::with_finalizer(member_key(), 1);
         runtime.hub_cache.put_member(MemberSource { meta, labels: Default::default(), connection_spec });
         runtime.hub_cache.set_synced("", true);
@@ -140,7 +140,7 @@ impl Rig {
         let context = MemberContext::new(runtime, hub.clone(), member_cache.clone());
         context.member.replace(member_cache.member());
         let rig = Self {
-            _claims_pending: context.informer_context.unclaimed.subscribe(),
+            _claims_pending: context.informer_context.claims_pending.subscribe(),
             environment: WorkEnvironment::with_api(context, member.clone()),
             key: Key::new("fleet", "web"),
             running: RefCell::default(),

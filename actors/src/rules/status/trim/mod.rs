@@ -29,18 +29,18 @@ const MAX_STATUS: usize = 512 << 10;
 const DELIVERED_BYTES: usize = 32 + 1 + 36;
 
 /// A status that can be trimmed.
-pub(crate) trait Report: Clone + PartialEq + Serialize + DeserializeOwned {
+pub(crate) trait TrimmableStatus: Clone + PartialEq + Serialize + DeserializeOwned {
     fn conditions(&self) -> &[Condition];
     fn conditions_mut(&mut self) -> &mut Vec<Condition>;
     fn observed_generation(&self) -> i64;
-    fn entries(&mut self) -> Vec<Entry<'_>>;
+    fn entries(&mut self) -> Vec<TrimmableEntry<'_>>;
 
     /// Rewords the `StatusTrimmed` condition for a status of another shape. The condition must not get longer.
     fn explain_cuts(&self, _condition: &mut Condition) {}
 }
 
 /// The fields that may be cut from one entry of a status.
-pub(crate) struct Entry<'a> {
+pub(crate) struct TrimmableEntry<'a> {
     pub identity: [&'a str; 4],
     pub diffs: Option<&'a mut Vec<Diff>>,
     pub status: Option<&'a mut Option<Value>>,
@@ -48,7 +48,7 @@ pub(crate) struct Entry<'a> {
     pub trimmed: &'a mut Vec<Trimmed>,
 }
 
-impl Report for WorkStatus {
+impl TrimmableStatus for WorkStatus {
     fn conditions(&self) -> &[Condition] {
         &self.conditions
     }
@@ -61,8 +61,8 @@ impl Report for WorkStatus {
         self.observed_generation
     }
 
-    fn entries(&mut self) -> Vec<Entry<'_>> {
-        let entries = self.manifests.iter_mut().map(|entry| Entry {
+    fn entries(&mut self) -> Vec<TrimmableEntry<'_>> {
+        let entries = self.manifests.iter_mut().map(|entry| TrimmableEntry {
             identity: [&entry.api_version, &entry.kind, entry.namespace.as_deref().unwrap_or_default(), &entry.name],
             diffs: Some(&mut entry.diffs),
             status: Some(&mut entry.status),
@@ -73,7 +73,7 @@ impl Report for WorkStatus {
     }
 }
 
-impl Report for WorkSetStatus {
+impl TrimmableStatus for WorkSetStatus {
     fn conditions(&self) -> &[Condition] {
         &self.conditions
     }
@@ -86,15 +86,15 @@ impl Report for WorkSetStatus {
         self.observed_generation
     }
 
-    fn entries(&mut self) -> Vec<Entry<'_>> {
-        let members = self.clusters.iter_mut().map(|line| Entry {
+    fn entries(&mut self) -> Vec<TrimmableEntry<'_>> {
+        let members = self.clusters.iter_mut().map(|line| TrimmableEntry {
             identity: ["", "", "", &line.name],
             diffs: None,
             status: None,
             message: Some(&mut line.message),
             trimmed: &mut line.trimmed,
         });
-        let objects = self.manifests.iter_mut().map(|object| Entry {
+        let objects = self.manifests.iter_mut().map(|object| TrimmableEntry {
             identity: [
                 &object.api_version,
                 &object.kind,
@@ -125,7 +125,7 @@ pub(crate) fn inventory_room(budget: usize, object_without_status: usize, entrie
 ///
 /// `previous` is the stored status. A part that was cut there is restored only if 5% of the room stays free, so that a
 /// status near the limit does not flap. If `previous` is this function's own result, the result is the same again.
-pub(crate) fn fit<S: Report>(status: &mut S, room: usize, previous: Option<&S>) -> bool {
+pub(crate) fn fit<S: TrimmableStatus>(status: &mut S, room: usize, previous: Option<&S>) -> bool {
     let was_already_trimmed = !marks(status).is_empty();
     if was_already_trimmed {
         status.conditions_mut().retain(|condition| condition.type_ != STATUS_TRIMMED);
@@ -187,7 +187,7 @@ pub(crate) fn inventory_fits(entries: &[ManifestStatus], room: usize) -> bool {
     size_of(&frame) + 4 * CONDITION_BYTES + 2 * WARNING_BYTES + condition_reserve() + inventory <= room
 }
 
-fn marks(status: &mut impl Report) -> BTreeSet<Trimmed> {
+fn marks(status: &mut impl TrimmableStatus) -> BTreeSet<Trimmed> {
     status.entries().iter().flat_map(|entry| entry.trimmed.iter().copied()).collect()
 }
 

@@ -5,7 +5,7 @@ use std::{cmp::Reverse, collections::HashMap};
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use super::Entry;
+use super::TrimmableEntry;
 use crate::{
     api::{Diff, Trimmed},
     object::size::size_of,
@@ -52,7 +52,7 @@ pub(super) struct TrimPlan {
 type EntryKey = (String, usize);
 
 impl TrimPlan {
-    pub(super) fn new(entries: &[Entry<'_>], size: usize) -> Self {
+    pub(super) fn new(entries: &[TrimmableEntry<'_>], size: usize) -> Self {
         let keys = keys(entries);
         let mut parts: Vec<TrimmableField> =
             entries.iter().enumerate().flat_map(|(index, entry)| parts(index, entry)).collect();
@@ -61,8 +61,8 @@ impl TrimPlan {
     }
 
     /// Starts from the cuts of the stored status. Returns whether any of them still applies.
-    pub(super) fn inherit(&mut self, stored: &[Entry<'_>]) -> bool {
-        let stored: HashMap<EntryKey, &Entry<'_>> = keys(stored).into_iter().zip(stored).collect();
+    pub(super) fn inherit(&mut self, stored: &[TrimmableEntry<'_>]) -> bool {
+        let stored: HashMap<EntryKey, &TrimmableEntry<'_>> = keys(stored).into_iter().zip(stored).collect();
         for index in 0..self.parts.len() {
             let part = &mut self.parts[index];
             let Some(entry) = stored.get(&self.keys[part.entry]) else { continue };
@@ -129,7 +129,7 @@ impl TrimPlan {
         part.depth += 1;
     }
 
-    pub(super) fn apply(&self, entries: &mut [Entry<'_>]) {
+    pub(super) fn apply(&self, entries: &mut [TrimmableEntry<'_>]) {
         for part in self.parts.iter().filter(|part| part.depth > 0) {
             let entry = &mut entries[part.entry];
             let mark = part.cuts[part.depth - 1].mark;
@@ -148,9 +148,9 @@ impl TrimPlan {
     }
 }
 
-fn keys(entries: &[Entry<'_>]) -> Vec<EntryKey> {
+fn keys(entries: &[TrimmableEntry<'_>]) -> Vec<EntryKey> {
     let mut seen = HashMap::new();
-    let key = |entry: &Entry<'_>| {
+    let key = |entry: &TrimmableEntry<'_>| {
         let identity = entry.identity.join(" ");
         let count = seen.entry(identity.clone()).and_modify(|count| *count += 1).or_insert(0);
         (identity, *count)
@@ -158,7 +158,7 @@ fn keys(entries: &[Entry<'_>]) -> Vec<EntryKey> {
     entries.iter().map(key).collect()
 }
 
-fn parts(index: usize, entry: &Entry<'_>) -> Vec<TrimmableField> {
+fn parts(index: usize, entry: &TrimmableEntry<'_>) -> Vec<TrimmableField> {
     let mark_size = |mark: Trimmed| size_of(&mark) + 1;
     let part = |mark: Trimmed, whole: usize, reduced: Option<usize>| {
         let mut cuts = Vec::new();

@@ -15,7 +15,7 @@ const FORMAT: u32 = 1;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Intent {
+pub(super) struct StoredWork {
     format: u32,
     pub member: String,
     /// Rises with each change of the spec or the suspension.
@@ -44,7 +44,7 @@ pub(super) struct Intent {
     pub inventory: Option<WorkStatus>,
 }
 
-impl Intent {
+impl StoredWork {
     pub fn new(member: &str) -> Self {
         Self {
             format: FORMAT,
@@ -82,7 +82,7 @@ impl Intent {
     }
 
     pub fn decode(work: &str, record: &str) -> Result<Self, InProcessError> {
-        let is_sound = |intent: &Self| intent.format == FORMAT && check_name(work).is_ok();
+        let is_sound = |stored_work: &Self| stored_work.format == FORMAT && check_name(work).is_ok();
         serde_json::from_str(record).ok().filter(is_sound).ok_or_else(|| InProcessError::Record(work.to_owned()))
     }
 }
@@ -118,10 +118,10 @@ mod tests {
     fn a_record_of_the_first_format_is_read_and_any_other_is_refused() {
         let mut record = json!({"format": 1, "member": "east", "generation": 3, "specHash": "x", "suspended": true,
             "onDelete": "Orphan", "kinds": ["ConfigMap"], "inventory": null});
-        assert_eq!(json!(Intent::decode("web", &record.to_string()).unwrap()), record);
+        assert_eq!(json!(StoredWork::decode("web", &record.to_string()).unwrap()), record);
         record["format"] = json!(2);
         for text in [&record.to_string(), "", "{}"] {
-            assert!(matches!(Intent::decode("web", text), Err(InProcessError::Record(name)) if name == "web"));
+            assert!(matches!(StoredWork::decode("web", text), Err(InProcessError::Record(name)) if name == "web"));
         }
     }
 
