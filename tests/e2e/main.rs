@@ -33,6 +33,7 @@ mod pruning;
 mod quick_start;
 mod refusals;
 mod roles;
+mod runs;
 mod sandbox;
 mod search;
 mod suspend;

@@ -141,3 +141,15 @@ async fn an_orphan_stays_stopped_and_its_next_owner_resumes_it() {
         assert_eq!(t.a.read(&app(state)).await["spec"]["replicas"], 2, "{state}");
     }
 }
+
+#[tokio::test]
+async fn the_actor_tree_shows_a_works_suspend_state_and_whether_its_status_is_trimmed() {
+    let t = Fixture::builder().flags(&["--status-budget", "100000", "--actors-endpoint"]).start().await;
+    let large = widget(&t.serve_widgets().await, "large", json!({}));
+    t.deliver("app", &[&large]).await;
+    t.a.patch_status(&large, json!({"detail": {"text": "x".repeat(200_000)}})).await;
+    t.set_suspended("app", Some("true")).await;
+    let actor = async || t.cluster_actor("a").await["works"][0].clone();
+    let shows_both = |actor: &Value| actor["suspendState"] == "Suspended" && actor["statusTrimmed"] == true;
+    eventually("the actor to show both", actor, shows_both).await;
+}

@@ -1,0 +1,59 @@
+//! A Job runs once, whenever the manager dies and whatever happens to the Work's status.
+#![cfg(test)]
+
+use serde_json::{Value, json};
+
+use crate::harness::*;
+
+fn job_with_ttl(name: &str) -> Value {
+    merged(job(name), json!({"spec": {"ttlSecondsAfterFinished": 0}}))
+}
+
+#[tokio::test]
+async fn a_job_that_fails_and_expires_while_no_manager_runs_is_reported_as_failed() {
+    let t = Fixture::builder().controllers().start().await;
+    let migrate = merged(job_with_ttl("migrate"), json!({"spec": {"backoffLimit": 0}}));
+    t.deliver("migrate", &[&migrate]).await;
+    let pods = eventually("its Pod", async || t.a.list("v1", "Pod").await, |pods| pods.len() == 1).await;
+    t.a.wait(&pods[0], "to run", |pod| pod["status"]["phase"] == "Running").await;
+    t.manager.kill();
+
+    t.a.patch_status(&pods[0], json!({"phase": "Failed"})).await;
+    let expired = t.a.wait(&migrate, "to expire", |job| job["metadata"]["deletionTimestamp"].is_string()).await;
+    t.start_manager().await;
+    t.a.wait_gone(&migrate).await;
+    t.assert_quiet_across_restart().await;
+    let work = t.hub.read(&work("migrate")).await;
+    assert_eq!(condition(&work, "Ready")["reason"], "Failed");
+    assert_eq!((&entry(&work, "migrate")["uid"], t.a.get(&migrate).await), (&json!(uid(&expired)), None));
+}
+
+#[tokio::test]
+async fn a_work_that_has_lost_its_status_does_not_run_its_jobs_and_pods_again() {
+    let t = Fixture::new().await;
+    let (plain, expiring, bare) = (job("plain"), job_with_ttl("expiring"), pod("bare"));
+    t.deliver("once", &[&plain, &expiring, &bare]).await;
+    for object in [&plain, &expiring, &bare] {
+        t.a.delete(object).await;
+        t.a.wait_gone(object).await;
+    }
+    t.settle().await;
+    t.manager.kill();
+    t.hub.patch_status(&work("once"), Value::Null).await;
+
+    let mark = t.mark();
+    t.start_manager().await;
+    t.wait_entry_says("once", "plain", "vanished before its end").await;
+    t.settle().await;
+    assert_eq!(mark.writes_to("a"), []);
+}
+
+#[tokio::test]
+async fn a_job_with_a_ttl_that_is_pruned_or_orphaned_before_its_end_keeps_no_finalizer() {
+    let t = Fixture::new().await;
+    let (pruned, kept) = (job_with_ttl("pruned"), annotated(job_with_ttl("kept"), "fleetcast.io/on-delete", "Orphan"));
+    t.deliver("jobs", &[&pruned, &kept]).await;
+    assert_eq!(t.a.read(&kept).await["metadata"]["finalizers"], json!(["fleetcast.io/record-run"]));
+    t.remove_work("jobs").await;
+    assert_eq!((t.a.get(&pruned).await, &t.a.read(&kept).await["metadata"]["finalizers"]), (None, &Value::Null));
+}
