@@ -5,7 +5,7 @@
 //! hub adapter ──▶ hub cache ──▶ Fleet ──▶ Cluster (one for each member)
 //!      ▲                                    ├─ Informer (one for each resource) ──▶ subscriptions
 //!      │                                    │     │ Consult, Wake    ▲ claims, replies
-//!      └──────── intent, status ─────────── └─ Work (one for each Work)
+//!      └──────── record, status ─────────── └─ Work (one for each Work)
 //! ```
 //!
 //! The native hub also runs one actor for each WorkSet, which writes Works to the hub and combines their statuses.

@@ -10,7 +10,7 @@ use crate::cli_process::{finish, offline};
 use crate::harness::chart::*;
 use crate::harness::*;
 
-const REGENERATE: &str = "FLEETCAST_REGENERATE=1 cargo test --test e2e chart::the_plain_manifests";
+const REGENERATE: &str = "FLEETCAST_REGENERATE=1 cargo test --workspace --test e2e chart::the_plain_manifests";
 
 fn assert_generated(file: &str, contents: &str) {
     let (path, expected) = (format!("{DEPLOY}/{file}"), format!("# Generated. To update it: {REGENERATE}\n{contents}"));

@@ -25,7 +25,7 @@ use crate::{
 };
 
 /// The members share one thread for each core, up to this number. The hub has one more thread.
-const MOST_MEMBER_THREADS: usize = 4;
+const MAX_MEMBER_THREADS: usize = 4;
 const SMALLEST_BUDGET: usize = 64 << 10;
 
 /// Why a runtime did not start.
@@ -211,7 +211,7 @@ impl FleetBuilder {
             leadership: Leadership::new(self.standby),
             hub_cache: HubCache::default(),
         });
-        let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_MEMBER_THREADS);
+        let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_MEMBER_THREADS);
         let pool = Arc::new(Pool::start(threads).map_err(StartError::Thread)?);
         let actors = Arc::new(self.actors);
         let work_state = adapter.work_state();

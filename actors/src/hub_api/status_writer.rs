@@ -12,11 +12,9 @@ use crate::{
     rules::status::{
         events::{EventRecord, events},
         keep_transition_times,
-        trim::{
-            TrimmableStatus, {self},
-        },
+        trim::{self, TrimmableStatus},
     },
-    runtime::Metrics,
+    runtime::{Metrics, error_chain},
 };
 
 const SHORTEST_GAP: Duration = Duration::from_millis(500);
@@ -136,7 +134,8 @@ impl Publisher<'_> {
         write: impl AsyncFn(StatusWrite<'_, S>) -> Result<u64, HubError>,
     ) -> Result<Published<S>, HubError> {
         let Self { writer, budget, metrics } = self;
-        loop {
+        let budget_before = writer.lowered_budget.as_deref().copied();
+        let published = loop {
             let fits = writer.trim(&mut status, stored, meta, budget);
             writer.is_trimmed = status.conditions().iter().any(|condition| condition.type_ == STATUS_TRIMMED);
             keep_transition_times(
@@ -146,11 +145,11 @@ impl Publisher<'_> {
             );
             if stored.is_some_and(|stored| is_same(&status, stored)) {
                 metrics.hub.writes_skipped.inc();
-                return Ok(Published::Unchanged);
+                break Published::Unchanged;
             }
             let now = Instant::now();
             if let Some(not_before) = writer.not_before.filter(|not_before| *not_before > now) {
-                return Ok(Published::Deferred(not_before));
+                break Published::Deferred(not_before);
             }
             let json = serde_json::to_string(&status).unwrap_or_default();
             let size = meta.size_without_status + stored_size(json.as_bytes());
@@ -162,17 +161,24 @@ impl Publisher<'_> {
                     if writer.is_trimmed {
                         metrics.trims.inc();
                     }
-                    return Ok(Published::Written(status));
+                    break Published::Written(status);
                 }
                 Err(error) if error.is_too_large() && fits => {
                     let bytes = meta.size_without_status + (size - meta.size_without_status) * 2 / 3;
                     let lowered = LoweredBudget { bytes, generation: meta.generation };
-                    write(StatusWrite::Budget(lowered)).await?;
                     writer.lowered_budget = Some(Box::new(lowered));
                 }
                 Err(error) => return Err(error),
             }
+        };
+        // Last, because the hub may have room for the annotation only beside the smaller status. If it is not stored,
+        // the next manager finds the budget again.
+        if let Some(&lowered) = writer.lowered_budget.as_deref().filter(|lowered| Some(**lowered) != budget_before)
+            && let Err(error) = write(StatusWrite::Budget(lowered)).await
+        {
+            tracing::debug!(error = error_chain(&error), "cannot store the lowered status budget");
         }
+        Ok(published)
     }
 }
 

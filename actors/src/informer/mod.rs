@@ -111,8 +111,8 @@ struct InformerShared {
 /// The handle to an informer. Dropping it stops the informer and frees its store.
 pub(crate) struct Informer {
     shared: Rc<InformerShared>,
-    /// What the kind's schema promises of its status, and when the schema was read.
-    pub schema: Cell<Option<(Instant, StatusSchema)>>,
+    /// When the kind's schema was last read, and what it promises of the status. `None` if that read failed.
+    pub schema: Cell<Option<(Instant, Option<StatusSchema>)>>,
     /// When the kind was first found missing from the member's OpenAPI documents.
     pub unpublished_since: Cell<Option<Instant>>,
     _actor: Child,

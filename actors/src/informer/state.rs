@@ -25,7 +25,7 @@ use crate::{
 };
 
 /// For more namespaces than this, one cluster-wide watch costs the server less.
-const MOST_NAMESPACE_WATCHES: usize = 8;
+const MAX_NAMESPACE_WATCHES: usize = 8;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum WatchState {
@@ -95,7 +95,7 @@ impl InformerState {
         named.extend(subscribed().flatten().cloned());
         if self.resource.info.namespaced && !allowed.is_empty() {
             allowed.iter().filter(|namespace| wants_all || named.contains(*namespace)).cloned().collect()
-        } else if wants_all || !self.resource.info.namespaced || named.len() > MOST_NAMESPACE_WATCHES {
+        } else if wants_all || !self.resource.info.namespaced || named.len() > MAX_NAMESPACE_WATCHES {
             BTreeSet::from([String::new()])
         } else {
             named

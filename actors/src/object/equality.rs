@@ -74,7 +74,7 @@ fn same(a: &Value, b: &Value, parent: &str, key: &str) -> bool {
 }
 
 /// Whether two error messages differ only in numbers, such as a port or a time, or in the order of their words.
-pub(crate) fn same_complaint(a: &str, b: &str) -> bool {
+pub(crate) fn is_same_error_message(a: &str, b: &str) -> bool {
     fn words(text: &str) -> Vec<&str> {
         let mut words: Vec<_> = text.split(|c: char| !c.is_alphanumeric()).collect();
         words.retain(|word| !word.is_empty() && !word.contains(|c: char| c.is_ascii_digit()));
@@ -116,7 +116,7 @@ mod tests {
 
     #[test]
     fn a_complaint_is_the_same_with_another_port_or_order() {
-        assert!(same_complaint("dial :4711: a is bad, b is bad", "dial :4712: b is bad, a is bad"));
-        assert!(!same_complaint("a is bad", "b is bad"));
+        assert!(is_same_error_message("dial :4711: a is bad, b is bad", "dial :4712: b is bad, a is bad"));
+        assert!(!is_same_error_message("a is bad", "b is bad"));
     }
 }

@@ -33,7 +33,7 @@ pub(super) async fn abandon_if_due(
     };
     if is_due && source.meta.has_finalizer {
         // Logged first, since the hub's watch may stop the actor before the reply comes.
-        tracing::info!("letting go of the Work without touching its member");
+        tracing::info!("removing the Work's finalizer without touching its member");
         member.hub.remove_finalizer(source).await?;
     }
     Ok(is_due)
@@ -52,6 +52,6 @@ pub(super) async fn finish(context: &ReconcileContext<'_>, unrecorded: &[ObjectR
         let event = EventRecord { warning: true, reason: UNRECORDED_OBJECTS.to_owned(), message };
         hub.record_event(context.source, &event).await.ok();
     }
-    tracing::info!("letting go of the Work, which has no objects left");
+    tracing::info!("removing the finalizer of the Work, which has no objects left");
     Ok(hub.remove_finalizer(context.source).await?)
 }

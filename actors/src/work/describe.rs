@@ -55,7 +55,7 @@ pub(super) fn describe(input: DescribeInput) -> Result<Next, RulePanic> {
     let ours = observed.found.as_ref().filter(|found| found.ownership.is_ours()).zip(live);
     let mut report = ObjectReport::missing();
     if let Some((found, live)) = ours {
-        let Some(schema) = found.schema else { return Ok(Next::AwaitSchema) };
+        let Some(schema) = found.schema else { return Ok(Next::ReadSchema) };
         let fields = subject.desired.map_or(&[][..], |desired| &desired.options.status_fields);
         report.entry.status = policy.dialect.report(&policy.kinds, kind, &live.object, fields)?;
         let assessment = policy.kinds.health(kind, &live.object, schema.reports_health)?;
@@ -138,7 +138,7 @@ fn describe_delivery(input: &DescribeInput, report: &mut ObjectReport) {
 
 /// For a Job or Pod that has run and is gone.
 fn describe_past_run(input: &DescribeInput, report: &mut ObjectReport) {
-    // Without that check, the last entry could be that of an earlier manifest.
+    // Unless this manifest was seen on the member, the last entry may be that of an earlier manifest.
     let final_entry = input.state.final_entry(&input.subject.identity.kind).filter(|_| input.was_seen_delivered);
     match (final_entry, input.recorded_run.and_then(|run| run.result)) {
         (Some(entry), _) => report.entry = entry,

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use crate::{
     api::{Diff, Health, ManifestStatus, OnDelete},
     hub_api::Run,
-    object::{equality::same_complaint, identity::Kind, packed::Packed},
+    object::{equality::is_same_error_message, identity::Kind, packed::Packed},
     rules::{apply::Step, health::has_finished, status::summary::ObjectReport},
     runtime::Retry,
 };
@@ -203,7 +203,7 @@ impl ObjectState {
             self.failures.get_or_insert_default().by_operation.push((operation, failure));
             return;
         };
-        if !same_complaint(&failure.message, &message) {
+        if !is_same_error_message(&failure.message, &message) {
             failure.message = message;
         }
         failure.retry.failed();

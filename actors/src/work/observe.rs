@@ -5,12 +5,12 @@ use super::{
     inventory::{Inventory, ListedObject},
     object_client::{ObjectClient, ObjectRead},
     ownership::{Ownership, is_shareable},
-    schema::status_schema,
+    schema,
     suspend::RemainingPods,
 };
 use crate::{
-    informer::Object,
-    object::identity::fingerprint,
+    informer::{CacheRead, Object, Registration},
+    object::identity::{Identity, fingerprint},
     rules::{health::schema::StatusSchema, status::summary::ObjectReport},
 };
 
@@ -20,6 +20,8 @@ pub(super) enum Observation {
     NotKnownYet,
     /// The manifest names no object that can be asked for.
     NotAddressable,
+    /// Its custom kind cannot be watched, which a CRD in this Work may put right. It is read after that CRD's write.
+    Postponed,
     /// The member refuses to show the object. The text says why.
     Unreadable(String),
     /// Nothing has changed since this report, which needed no write, was made.
@@ -39,7 +41,7 @@ pub(super) struct Found {
     /// It has its body only if the plan may need that.
     pub object: Object,
     pub ownership: Ownership,
-    /// `None` if the object is not the Work's, or if its kind's schema cannot be read now.
+    /// `None` until the kind's schema has been read.
     pub schema: Option<StatusSchema>,
     /// Pods are looked at only when a plan asks for that.
     pub pods: Option<RemainingPods>,
@@ -58,7 +60,12 @@ pub(super) async fn observe(
     reuses_reports: bool,
 ) -> Result<Vec<Observation>, ReconcileError> {
     let mut observations = Vec::with_capacity(inventory.listed.len());
+    let lists_crds = inventory.lists_crds();
     for listed in &mut inventory.listed {
+        if lists_crds && is_unwatched_custom_object(context, listed) {
+            observations.push(Observation::Postponed);
+            continue;
+        }
         let observation = match observe_listed(context, listed, reuses_reports).await {
             Ok(observation) => observation,
             Err(ObjectError::Reconcile(ReconcileError::NotKnownYet)) => Observation::NotKnownYet,
@@ -67,6 +74,15 @@ pub(super) async fn observe(
         observations.push(observation);
     }
     Ok(observations)
+}
+
+/// A kind that is not recorded yet does not count: the plan must know whether it can be read.
+fn is_unwatched_custom_object(context: &ReconcileContext, listed: &ListedObject) -> bool {
+    let Identity { kind, key } = &listed.declared.identity;
+    let is_failing = |claim: &Registration| {
+        matches!(context.api().cached(context.session, &claim.informer, key), CacheRead::Failing(_))
+    };
+    kind.is_custom() && context.source.record.kinds.contains(kind) && listed.claim.as_ref().is_some_and(is_failing)
 }
 
 async fn observe_listed(
@@ -111,7 +127,7 @@ pub(super) async fn inspect(
             object = client.get().await?;
             continue;
         }
-        let schema = if ownership.is_ours() { status_schema(client.context, client.informer).await? } else { None };
+        let schema = schema::cached(client.context, client.informer);
         // The status must not depend on whether a subscriber happens to keep the body.
         let object = if needs_body { current } else { current.without_body() };
         return Ok(Observed { found: Some(Found { object, ownership, schema, pods: None }), watch_error });

@@ -87,8 +87,8 @@ pub(super) enum Next {
     Write(Write),
     /// See whether the workload's Pods have gone, and plan again.
     CheckPods,
-    /// The object's health cannot be judged until its kind's schema can be read.
-    AwaitSchema,
+    /// Read the kind's schema, and plan again. This follows the writes, since one of them may be the kind's CRD.
+    ReadSchema,
     /// Nothing is left to write for now.
     Report(Box<Description>),
 }
@@ -229,7 +229,10 @@ fn plan_listed(
             let subject = Subject { identity: &declared.identity, id: declared.id, desired: desired.as_ref() };
             plan = Some(decode(observed).and_then(|live| plan_object(input, subject, state, observed, live.as_ref())));
         }
-        Observation::NotAddressable | Observation::Unreadable(_) | Observation::Unchanged(_) => {}
+        Observation::NotAddressable
+        | Observation::Postponed
+        | Observation::Unreadable(_)
+        | Observation::Unchanged(_) => {}
     }
     (PlannedObject { index, not_applied, observation, plan }, change)
 }

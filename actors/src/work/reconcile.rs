@@ -69,7 +69,7 @@ impl Reconciler {
             let pruned = Pruned { leaving: self.status.unobserved_dropped(source, inventory), ..Pruned::default() };
             return Ok(Some(status::aggregate(context, all_known(applied.reports)?, pruned, Some(blocked))));
         }
-        runs::remove_finalizers(context, inventory, applied.finalized_runs).await?;
+        runs::remove_finalizers(context, inventory, applied.run_finalizers_to_remove).await?;
 
         // Pruning follows applying, so it waits until the state of every listed object is known.
         let reports = all_known(applied.reports)?;
@@ -253,7 +253,8 @@ impl Reconciler {
         }
     }
 
-    /// Of all that a status has, only a delivery whose object is gone cannot be learnt from the member.
+    /// Takes from a newer stored status which manifests were delivered. If their objects have gone, the member cannot
+    /// show that.
     fn reread_deliveries(&mut self) {
         let member = self.work.member();
         let stored = member.member_cache.work(&self.work.key).and_then(|latest| member.hub.stored_status(&latest));

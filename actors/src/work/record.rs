@@ -3,6 +3,8 @@
 //! The record grows before the member is changed, and shrinks after objects have gone. Its writes are never
 //! rate-limited or trimmed, unlike those of the status. A new Work's record goes in the same request as its finalizer.
 
+use std::borrow::Cow;
+
 use super::{
     context::{ReconcileContext, ReconcileError},
     inventory::{Inventory, ListedObject},
@@ -79,14 +81,17 @@ pub(super) fn shrunk(
     if !pruned.finished_kinds.is_empty() {
         record.kinds = kinds_in_use(inventory, forbidden);
     }
+    let remaining: ObjectSet = inventory.ids().collect();
+    // This does not wait for the pruning of other objects, or a Job that is listed again meanwhile would not run.
+    if inventory.knows_all_listed_objects() {
+        record.runs.retain(|id| remaining.contains(id));
+    }
     if pruned.is_complete {
-        let remaining: ObjectSet = inventory.ids().collect();
         let is_rollout_awaited =
             inventory.dropped.keys().any(|identity| record.rollout.contains(ObjectId::of(identity)));
         record.objects = record.objects.iter().filter(|id| remaining.contains(*id)).collect();
         record.orphans = record.orphans.iter().filter(|id| remaining.contains(*id)).collect();
         record.rollout = record.rollout.iter().filter(|id| is_rollout_awaited && remaining.contains(*id)).collect();
-        record.runs.retain(|id| remaining.contains(id));
     }
     record
 }
@@ -145,7 +150,12 @@ impl RecordWriter {
         }
         // The write replaces the record whole, so it must not be based on an older record than another leader's.
         context.check_hub_cache_is_current().await?;
-        let revision = context.member().hub.store_record(source, &record).await?;
+        let mut source = Cow::Borrowed(source);
+        if self.written.is_some() && !source.meta.has_finalizer {
+            // Adding the finalizer again would be conditional on a revision that our own write has outdated.
+            source.to_mut().meta.has_finalizer = true;
+        }
+        let revision = context.member().hub.store_record(&source, &record).await?;
         self.written = Some(Box::new(Written { revision, record }));
         Ok(())
     }
@@ -161,7 +171,7 @@ impl RecordWriter {
             Ok(()) => None,
             Err(ReconcileError::Hub(error)) if error.is_final() && !error.is_overtaken() => {
                 context.requeue.with_backoff();
-                Some(format!("the hub refused the finalizer, so nothing is applied: {error}").into())
+                Some(format!("the hub refused the finalizer or the record, so nothing is applied: {error}").into())
             }
             Err(error) => return Err(error),
         };

@@ -16,14 +16,14 @@ use super::{
     inventory::{Inventory, ListedObject},
     member_api::Request,
     object_client::ObjectClient,
-    object_state::{ObjectState, Operation},
+    object_state::{ObjectState, Operation, RunState},
     observe::Observed,
     plan::{PlanInput, Subject},
     record::{self, RecordWriter},
 };
 use crate::{
     api::{Health, RUN_FINALIZER},
-    hub_api::{Run, RunResult},
+    hub_api::{Run, RunResult, WorkRecord},
     informer::Object,
     object::{Live, identity::Kind, metadata::Metadata, pointer},
     rules::{
@@ -33,7 +33,7 @@ use crate::{
 };
 
 /// Whether objects of this kind have their runs recorded.
-fn is_recorded_kind(policy: &Policy, kind: &Kind) -> bool {
+pub(super) fn is_recorded_kind(policy: &Policy, kind: &Kind) -> bool {
     kind.runs_once() && !policy.dialect.reruns()
 }
 
@@ -119,13 +119,23 @@ pub(super) async fn record(
     writer.store(context, record).await
 }
 
-/// Call this only when the record has the runs. `finalized` is as [`Applied`](super::apply::Applied) has it.
+/// Whether the object has a run that `record` lacks.
+pub(super) fn is_unrecorded(listed: &ListedObject, record: &WorkRecord, cluster_id: Option<&str>) -> bool {
+    let recorded = record.runs.get(listed.declared.id, cluster_id);
+    match listed.state.run.as_deref() {
+        Some(RunState::Started(run)) => recorded != Some(run),
+        Some(RunState::Replaced) => recorded.is_some(),
+        None => false,
+    }
+}
+
+/// Call this only when the record has the runs. Each object comes with its index in [`Inventory::listed`].
 pub(super) async fn remove_finalizers(
     context: &ReconcileContext<'_>,
     inventory: &mut Inventory,
-    finalized: Vec<(usize, Metadata)>,
+    objects: Vec<(usize, Metadata)>,
 ) -> Result<(), ReconcileError> {
-    for (index, object) in finalized {
+    for (index, object) in objects {
         let ListedObject { declared, claim: Some(claim), state } = &mut inventory.listed[index] else { continue };
         let mut client = ObjectClient { context, identity: &declared.identity, informer: &claim.informer, state };
         if client.state.retry_time(Operation::RemoveRunFinalizer).is_none() {

@@ -16,7 +16,7 @@ use crate::{
             APPLIED, DRIFTED, READY, ROLLED_OUT, STATUS_TRIMMED, SUSPENDED, UNKNOWN_ANNOTATIONS, UNRECORDED_OBJECTS,
         },
     },
-    object::size::size_of,
+    object::{size::size_of, text::clip_to},
     rules::{
         rollout::RolloutState,
         status::{
@@ -458,6 +458,5 @@ fn names<'t>(targets: impl Iterator<Item = &'t MemberTarget<'t>>) -> String {
 
 /// Leaves room in a condition's message for the other members. The member's own entry has the whole text.
 fn shorten(text: &str) -> String {
-    const BYTES: usize = 160;
-    if text.len() > BYTES { format!("{}…", &text[..text.floor_char_boundary(BYTES)]) } else { text.to_owned() }
+    clip_to(text.to_owned(), 160)
 }

@@ -1,4 +1,4 @@
-# Generated. To update it: FLEETCAST_REGENERATE=1 cargo test --test e2e chart::the_plain_manifests
+# Generated. To update it: FLEETCAST_REGENERATE=1 cargo test --workspace --test e2e chart::the_plain_manifests
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:

@@ -229,7 +229,7 @@ impl Hub for Karmada {
     }
 
     fn stored_status(&self, work: &WorkSource) -> Option<WorkStatus> {
-        work.meta.status::<Status>().map(|stored| stored.recall(work.meta.generation))
+        work.meta.status::<Status>().map(|stored| stored.into_work_status(work.meta.generation))
     }
 
     fn publish_status<'a>(&'a self, work: &'a WorkSource, status: WorkStatus, by: Publisher<'a>) -> Publication<'a> {

@@ -140,7 +140,7 @@ impl Status {
     }
 
     /// What a new Work actor needs of the stored status: which objects may exist, and whether they were suspended.
-    pub fn recall(self, generation: i64) -> WorkStatus {
+    pub fn into_work_status(self, generation: i64) -> WorkStatus {
         let entry = |KarmadaManifestStatus { identifier: id, .. }| {
             let api_version = Kind::new(&id.group, &id.kind).api_version(&id.version);
             let metadata = json!({"namespace": id.namespace, "name": id.name});

@@ -107,7 +107,11 @@ impl<'a> FinalizerSweeper<'a> {
                     && let Err(error) =
                         self.hub.server.leaderless_writer().remove_finalizer(resource, meta, FINALIZER).await
                 {
-                    tracing::debug!(object = meta.key.to_string(), error = error.to_string(), "cannot let go");
+                    tracing::debug!(
+                        object = meta.key.to_string(),
+                        error = error.to_string(),
+                        "cannot remove the finalizer"
+                    );
                 }
             }
         }

@@ -8,7 +8,7 @@ mod tests;
 
 use serde_json::Value;
 
-use crate::api::Health;
+use crate::{api::Health, object::text::clip_to};
 
 const MAX_MESSAGE_BYTES: usize = 256;
 
@@ -34,10 +34,7 @@ type Readiness = Result<(), NotReady>;
 pub(crate) fn assess(group: &str, kind: &str, object: &Value, expects_status: bool) -> Assessment {
     match judge(group, kind, object, expects_status) {
         Ok(()) => Assessment { health: Health::Ready, message: None },
-        Err(NotReady { health, mut message }) => {
-            message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
-            Assessment { health, message: Some(message) }
-        }
+        Err(NotReady { health, message }) => Assessment { health, message: Some(clip_to(message, MAX_MESSAGE_BYTES)) },
     }
 }
 

@@ -9,6 +9,7 @@ use crate::api::{
     annotations::nearest_to_unknown,
     conditions::{APPLIED, DRIFTED, READY, UNKNOWN_ANNOTATIONS, UNRECORDED_OBJECTS},
 };
+use crate::object::text::clip_to;
 
 pub(crate) const NAMED_IN_A_MESSAGE: usize = 5;
 
@@ -253,8 +254,7 @@ pub(crate) fn name_and_reason(entry: &ManifestStatus, why: Option<&str>) -> Stri
     let object = format!("{kind} {namespace}{}", entry.name);
     match why {
         // Short enough that a long first reason leaves room to name the others.
-        Some(why) if why.len() > 400 => format!("{object}: {}…", &why[..why.floor_char_boundary(400)]),
-        Some(why) => format!("{object}: {why}"),
+        Some(why) => format!("{object}: {}", clip_to(why.to_owned(), 400)),
         None => object,
     }
 }

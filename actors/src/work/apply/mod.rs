@@ -11,9 +11,9 @@ use super::{
     object_client::{ConflictCounter, ObjectClient, ObjectRead},
     object_state::Operation,
     observe::{Observation, Observed, inspect, report_inputs},
-    plan::{Next, ObjectPlan, PlanError, PlanInput, PlannedObject, Subject, Write, decode, plan_object},
+    plan::{Next, NotApplied, ObjectPlan, PlanError, PlanInput, PlannedObject, Subject, Write, decode, plan_object},
     record::RecordWriter,
-    runs, suspend,
+    runs, schema, suspend,
 };
 use crate::{
     informer::{CacheRead, Object},
@@ -33,7 +33,7 @@ pub(super) struct Applied {
     /// In spec order. `None` for an object whose state is not known yet.
     pub reports: Vec<Option<ObjectReport>>,
     /// The Jobs and Pods whose run finalizer can go, each with its index in [`Inventory::listed`].
-    pub finalized_runs: Vec<(usize, Metadata)>,
+    pub run_finalizers_to_remove: Vec<(usize, Metadata)>,
 }
 
 pub(super) async fn apply(
@@ -54,13 +54,14 @@ pub(super) async fn apply(
         match apply_listed(context, context.plan_input(record.stored(context.source)), listed, planned).await {
             Ok(Finished { report, run_finalizer }) => {
                 applied.reports[index] = Some(report);
-                applied.finalized_runs.extend(run_finalizer.map(|object| (index, object)));
+                applied.run_finalizers_to_remove.extend(run_finalizer.map(|object| (index, object)));
             }
             // The other objects need not wait for this one.
             Err(ReconcileError::NotKnownYet) => {}
             Err(error) => return Err(error),
         }
-        has_runs_to_record |= listed.state.run.is_some() && record.refusal().is_none();
+        has_runs_to_record |= record.refusal().is_none()
+            && runs::is_unrecorded(listed, record.stored(context.source), context.session.cluster_id.as_deref());
     }
     if has_runs_to_record {
         runs::record(context, record, inventory).await?;
@@ -78,7 +79,7 @@ async fn apply_listed(
     context: &ReconcileContext<'_>,
     input: PlanInput<'_>,
     listed: &mut ListedObject,
-    PlannedObject { observation, not_applied, plan, .. }: PlannedObject,
+    PlannedObject { observation, mut not_applied, plan, .. }: PlannedObject,
 ) -> Result<Finished, ReconcileError> {
     let ListedObject { declared, claim, state } = listed;
     let (identity, version) = (&declared.identity, &*declared.manifest.version);
@@ -96,6 +97,16 @@ async fn apply_listed(
             let subject = Subject { identity, id: declared.id, desired: desired.as_ref() };
             let mut client = ObjectClient { context, identity, informer: &claim.informer, state };
             Box::pin(converge(&mut client, input, subject, observed, Some(plan))).await
+        }
+        (Observation::Postponed, _, Some(claim)) => {
+            let desired = declared.desired(input.policy, &input.source.spec);
+            if let (Err(error), None) = (&desired, &not_applied) {
+                not_applied = Some(NotApplied { reason: NotAppliedReason::ApplyFailed, message: error.to_string() });
+            }
+            let desired = desired.ok().filter(|_| not_applied.is_none());
+            let subject = Subject { identity, id: declared.id, desired: desired.as_ref() };
+            let mut client = ObjectClient { context, identity, informer: &claim.informer, state };
+            Box::pin(read_and_converge(&mut client, input, subject)).await
         }
         _ => {
             let mut report = match declared.problem.as_deref().filter(|problem| problem.hides_object()) {
@@ -169,6 +180,16 @@ pub(super) async fn apply_dropped(
     }
 }
 
+async fn read_and_converge(
+    client: &mut ObjectClient<'_>,
+    input: PlanInput<'_>,
+    subject: Subject<'_>,
+) -> Result<(Description, Observed), ObjectError> {
+    let read = client.read().await?;
+    let observed = inspect(client, read, || subject.desired.is_some_and(Desired::may_adopt)).await?;
+    converge(client, input, subject, observed, None).await
+}
+
 /// Writes and plans again until the object needs no write that is not backed off. Returns the object as it is then.
 async fn converge(
     client: &mut ObjectClient<'_>,
@@ -209,9 +230,10 @@ async fn converge(
                 }
                 return Ok((*description, observed));
             }
-            Next::AwaitSchema => {
-                context.requeue.with_backoff();
-                return Err(ReconcileError::NotKnownYet.into());
+            Next::ReadSchema => {
+                if let Some(found) = &mut observed.found {
+                    found.schema = Some(schema::read(context, client.informer).await?);
+                }
             }
             Next::CheckPods => {
                 if let Some(found) = &mut observed.found {

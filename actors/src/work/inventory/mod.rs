@@ -7,9 +7,9 @@ use std::{collections::BTreeMap, rc::Rc, sync::Arc};
 use tokio::time::Instant;
 
 use self::resolve::Resolver;
-use super::{describe::blank_entry, object_state::ObjectState};
+use super::{describe::blank_entry, object_state::ObjectState, runs};
 use crate::{
-    api::{ManifestStatus, Reason},
+    api::{ManifestStatus, OnDelete, Reason},
     client::{DiscoveryCache, Session, Unresolved},
     context::MemberContext,
     hub_api::{ObjectId, WorkRecord, WorkSource},
@@ -155,6 +155,18 @@ impl Inventory {
         self.listed.iter().filter(|listed| listed.declared.names_an_object())
     }
 
+    /// False while some manifest cannot be read, so that the object that it stands for is unknown.
+    pub fn knows_all_listed_objects(&self) -> bool {
+        let is_invalid =
+            |listed: &ListedObject| matches!(listed.declared.problem.as_deref(), Some(ManifestProblem::Invalid(_)));
+        self.blocked.is_none() && !self.listed.iter().any(is_invalid)
+    }
+
+    /// Whether a write of this Work may change how the member serves a custom kind.
+    pub fn lists_crds(&self) -> bool {
+        self.listed.iter().any(|listed| listed.declared.identity.kind.group() == "apiextensions.k8s.io")
+    }
+
     /// The ids of the listed and the dropped objects.
     pub fn ids(&self) -> impl Iterator<Item = ObjectId> {
         self.listed_objects().map(|listed| listed.declared.id).chain(self.dropped.keys().map(ObjectId::of))
@@ -209,7 +221,8 @@ impl Inventory {
         states.retain(|identity, state| {
             state.knows_of_an_object() || state.is_worth_keeping() && record.kinds.contains(&identity.kind)
         });
-        self.dropped = states;
+        // A map that has been emptied keeps its last node, which is larger than the rest of the inventory.
+        self.dropped = if states.is_empty() { BTreeMap::new() } else { states };
         self.kinds = resolver.kinds_in_use(self, &record.kinds);
 
         let is_waiting = session.is_some() && self.awaits_discovery();
@@ -242,8 +255,9 @@ impl Inventory {
         let declared = || self.listed.iter().map(|listed| &listed.declared);
         let entries: Vec<_> =
             declared().map(|declared| blank_entry(&declared.identity, &declared.manifest.version)).collect();
-        let runs = declared().filter(|declared| declared.identity.kind.runs_once()).count();
-        let orphans = self.listed.iter().filter(|listed| listed.state.on_delete.is_some()).count();
+        let policy = &member.runtime.policy;
+        let runs = declared().filter(|declared| runs::is_recorded_kind(policy, &declared.identity.kind)).count();
+        let orphans = self.listed.iter().filter(|listed| listed.state.on_delete == Some(OnDelete::Orphan)).count();
         let size = source.meta.size_without_status + source.record.bytes_to_grow_to(entries.len(), orphans, runs);
         let room = trim::inventory_room(member.runtime.settings.status_budget, size, entries.len());
         let message = "there is no room in the Work for a status entry for each manifest, so nothing is applied; \

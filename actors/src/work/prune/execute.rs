@@ -135,7 +135,7 @@ async fn disown(client: &ObjectClient<'_>, object: &Object, mark: NewMark<'_>) -
         }
     }
     let object = client.patch(&before, &after, &policy.field_manager).await?;
-    tracing::info!(kind = %identity.kind, object = identity.key.to_string(), next_owner, "let go of an object");
+    tracing::info!(kind = %identity.kind, object = identity.key.to_string(), next_owner, "left an object on the member");
     Ok(Some(object))
 }
 

@@ -51,6 +51,8 @@ impl Hub for FakeHub {
         };
         Box::pin(async move {
             unless(&self.refuses_records)?;
+            let revision = self.runtime.hub_cache.work(&work.meta.key).unwrap().meta.revision;
+            assert!(work.meta.has_finalizer || work.meta.revision == revision, "a real hub would answer 409");
             Ok(self.log.write("record".to_owned(), || self.edit(&work.meta.key, store)).await)
         })
     }
