@@ -195,6 +195,9 @@ metadata:
     app.kubernetes.io/name: fleetcast
     app.kubernetes.io/instance: "fleetcast"
     app.kubernetes.io/version: "0.1.0"
+  annotations:
+    # If a Work delivers this chart, a suspension must not stop the manager that has to end it.
+    fleetcast.io/on-suspend: Ignore
 spec:
   replicas: 2
   selector:

@@ -6,5 +6,6 @@ pub use crate::{
         payload::EncodedPayload,
     },
     object::text::clip_to,
+    rules::suspend::request::asks_to_be_suspended,
     runtime::error_chain,
 };

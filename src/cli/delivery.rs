@@ -4,6 +4,7 @@ use std::str::FromStr;
 
 use fleetcast_actors::api::conditions::{READY, SUSPENDED};
 use fleetcast_actors::api::{MemberCluster, Phase, Reason, WORK_SET_LABEL, Work, WorkSet, WorkTemplate, annotations};
+use fleetcast_actors::internal::asks_to_be_suspended;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
@@ -191,14 +192,25 @@ impl Delivery {
         }
     }
 
-    /// Whether a suspension is asked for. The `Suspended` condition says whether the workloads have stopped.
+    /// Whether its own annotation or schedule asks for a suspension. The `Suspended` condition says whether the workloads
+    /// have stopped.
     pub fn is_suspended(&self) -> bool {
-        match self.meta().annotations.as_ref().and_then(|all| all.get(annotations::SUSPENDED)).map(String::as_str) {
-            Some("true") => true,
-            None | Some("false") => false,
-            // An invalid value changes nothing, so the status shows the request that is in force.
-            Some(_) => matches!(self.reason(SUSPENDED), Some(Reason::Suspending | Reason::Suspended)),
-        }
+        // An invalid value changes nothing, so the status shows the request that is in force.
+        asks_to_be_suspended(self.meta(), None).unwrap_or_else(|| self.shows_suspension())
+    }
+
+    pub fn has_suspend_annotation(&self) -> bool {
+        self.meta().annotations.iter().any(|all| all.get(annotations::SUSPENDED).is_some_and(|value| value != "false"))
+    }
+
+    /// Like [`Self::is_suspended`], but the member may ask too.
+    pub fn is_suspended_on(&self, member: &MemberCluster) -> bool {
+        asks_to_be_suspended(self.meta(), Some(&member.metadata)).unwrap_or_else(|| self.shows_suspension())
+    }
+
+    /// Whether the status says that anybody has asked for a suspension.
+    pub fn shows_suspension(&self) -> bool {
+        matches!(self.reason(SUSPENDED), Some(Reason::Suspending | Reason::Suspended))
     }
 
     /// Whether a deletion of this resource must leave every object on the members.

@@ -2,16 +2,18 @@
 
 mod actors;
 mod apply;
+mod delete;
 mod delivery;
 mod files;
 mod join;
 mod kubeconfig;
-mod lifecycle;
 mod output;
 mod sandbox;
+mod selector;
 mod server;
 mod snapshot;
 mod status;
+mod suspend;
 mod table;
 mod wait;
 
@@ -54,12 +56,12 @@ enum Command {
     Apply(apply::ApplyArgs),
     /// Show members and what is delivered to them, or one Work or WorkSet in detail
     Status(status::StatusArgs),
-    /// Stop the workloads of a Work or WorkSet, and keep its objects
-    Suspend(lifecycle::TargetArgs),
+    /// Stop the workloads of a Work, a WorkSet or whole members, and keep their objects
+    Suspend(suspend::SuspendArgs),
     /// Bring suspended workloads back as they were
-    Resume(lifecycle::TargetArgs),
+    Resume(suspend::ResumeArgs),
     /// Delete a Work or WorkSet, and its objects on the members unless --orphan
-    Delete(lifecycle::DeleteArgs),
+    Delete(delete::DeleteArgs),
     /// Show the actors of a running manager
     Actors(actors::ActorsArgs),
     /// Print a kubeconfig with which kubectl reads all members through the search endpoint
@@ -82,9 +84,9 @@ impl Command {
             Self::Unjoin(args) => join::unjoin(args).await?,
             Self::Apply(args) => apply::run(args).await?,
             Self::Status(args) => status::run(args).await?,
-            Self::Suspend(args) => lifecycle::suspend(args).await?,
-            Self::Resume(args) => lifecycle::resume(args).await?,
-            Self::Delete(args) => lifecycle::delete(args).await?,
+            Self::Suspend(args) => suspend::suspend(args).await?,
+            Self::Resume(args) => suspend::resume(args).await?,
+            Self::Delete(args) => delete::run(args).await?,
             Self::Actors(args) => actors::run(args).await?,
             Self::Kubeconfig(args) => args.run()?,
             Self::Crds => {

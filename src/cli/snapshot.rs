@@ -56,8 +56,17 @@ impl Scope {
         }
     }
 
+    /// The members, and every Work, including those of WorkSets.
+    pub fn members_and_works() -> Self {
+        Self { members: Some(ListParams::default()), sets: None, works: Some(ListParams::default()) }
+    }
+
     pub fn member(name: &str) -> Self {
-        Self { members: Some(named(name)), ..Self::default() }
+        Self::default().with_member(name)
+    }
+
+    pub fn with_member(self, name: &str) -> Self {
+        Self { members: Some(named(name)), ..self }
     }
 
     pub async fn read(&self, hub: &Server) -> Result<Snapshot, Error> {

@@ -5,8 +5,13 @@ mod unknown;
 pub(crate) use unknown::is_typo_of;
 pub use unknown::nearest_to_unknown;
 
-/// On a Work or WorkSet, `"true"` stops the workloads. It is copied to the member objects while they are suspended.
+/// On a Work, WorkSet or MemberCluster, `"true"` stops the workloads. It is copied to the member objects while they are
+/// suspended.
 pub const SUSPENDED: &str = "fleetcast.io/suspended";
+/// On a Work, WorkSet or MemberCluster, the hours outside which it is suspended: `Mon-Fri 08:00-20:00 Europe/Berlin`.
+pub const AWAKE: &str = "fleetcast.io/awake";
+/// On a Work, WorkSet or MemberCluster, a time in RFC 3339 until which it runs although it is suspended.
+pub const AWAKE_UNTIL: &str = "fleetcast.io/awake-until";
 /// On a MemberCluster or Work, `"true"` lets deletion finish without reaching the member.
 pub const ABANDON: &str = "fleetcast.io/abandon";
 
@@ -18,8 +23,9 @@ pub(crate) const ON_DRIFT: &str = "fleetcast.io/on-drift";
 pub const ON_DELETE: &str = "fleetcast.io/on-delete";
 /// On a manifest, `Recreate` deletes and creates the object when an immutable field changes.
 pub(crate) const ON_IMMUTABLE: &str = "fleetcast.io/on-immutable";
-/// On a manifest, `Ignore`, `Scale` or `Confirm` says how the object is suspended.
-pub(crate) const ON_SUSPEND: &str = "fleetcast.io/on-suspend";
+/// On a manifest, `Ignore`, `Scale` or `Confirm` says how the object is suspended. On a Work or WorkSet, `Ignore` exempts
+/// it from the suspension of its members.
+pub const ON_SUSPEND: &str = "fleetcast.io/on-suspend";
 /// On a manifest, comma-separated JSON pointers to fields that are set on create and the member's afterwards.
 pub(crate) const IGNORE_FIELDS: &str = "fleetcast.io/ignore-fields";
 /// On a manifest, comma-separated JSON pointers to the only parts of its status to mirror.
@@ -33,6 +39,8 @@ pub(crate) const SEAL: &str = "fleetcast.io/seal";
 pub(crate) const HASH: &str = "fleetcast.io/hash";
 /// On a member object, the values that a suspension replaced.
 pub const RESUME: &str = "fleetcast.io/resume";
+/// On a workload that was edited while it was suspended, the Pod template that it ran.
+pub(crate) const RESUME_TEMPLATE: &str = "fleetcast.io/resume-template";
 /// On a member object that was kept without being orphaned, the [`OWNER`] that may take it back.
 pub(crate) const RETAINED_FROM: &str = "fleetcast.io/retained-from";
 /// On a Work, the kinds that it may have created.

@@ -105,6 +105,8 @@ impl Phase {
             | Reason::Oversized
             | Reason::NoRecord
             | Reason::NotRecognized
+            | Reason::InvalidValue
+            | Reason::NotConfirmed
             | Reason::Connected
             | Reason::Unauthorized
             | Reason::BadCredentials

@@ -66,6 +66,10 @@ pub enum Reason {
     NoRecord,
     /// An annotation looks like Fleetcast's and is not.
     NotRecognized,
+    /// An annotation's value cannot be read.
+    InvalidValue,
+    /// An object of a suspended Work has not been seen to stop.
+    NotConfirmed,
 
     /// Every selected member is done with a WorkSet's current spec.
     Complete,

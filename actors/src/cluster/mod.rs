@@ -152,7 +152,9 @@ impl ClusterActor {
         }
         self.wake_reporter.notify_one();
         let deletion_state = |member: &MemberSource| (member.meta.abandoned, member.meta.deleting);
-        if old.map(deletion_state) != new.map(deletion_state) {
+        if old.map(deletion_state) != new.map(deletion_state)
+            || old.map(MemberSource::suspend_settings) != new.map(MemberSource::suspend_settings)
+        {
             self.works.values().for_each(WorkHandle::wake);
         }
         let connection_spec = new.map(|member| &member.connection_spec);

@@ -10,7 +10,10 @@ use crate::{
     client::ConnectionState,
     context::MemberContext,
     hub_api::{HubError, MemberSource, WorkSource},
-    rules::status::{condition, keep_transition_times, summary::join},
+    rules::status::{
+        condition, keep_transition_times,
+        summary::{invalid_annotations, join},
+    },
     runtime::{Retry, error_chain, sleep_until_some},
 };
 
@@ -69,6 +72,8 @@ async fn reconcile(context: &MemberContext, member: &MemberSource) -> Result<Opt
     if meta.deleting {
         status.conditions.push(deleting_condition(&remaining_works, meta.generation));
     }
+    let problems = member.suspend_settings().problems(&context.runtime.policy.suspend_key);
+    status.conditions.extend(invalid_annotations(problems, meta.generation));
     keep_transition_times(&mut status.conditions, &stored.conditions, jiff::Timestamp::now());
     if status == stored {
         return Ok(None);

@@ -11,10 +11,10 @@ use crate::{
     api::{MemberClusterStatus, WorkStatus, WorkTemplate},
     context::{HubCache, Settings},
     hub_api::{
-        ConnectionSpec, Credentials, HubFuture, Publication, Published, Publisher, ResourceMeta, SuspendRequest,
-        WorkRecord, WorkSource,
+        ConnectionSpec, Credentials, HubFuture, Publication, Published, Publisher, ResourceMeta, WorkRecord, WorkSource,
     },
     informer::{Interest, SyncState},
+    rules::suspend::request::SuspendRequest,
     rules::{manifest::Spec, policy::Policy, status::events::EventRecord},
     runtime::{Leadership, Metrics},
 };
@@ -74,6 +74,7 @@ fn unusable_member(generation: i64, why: &str) -> MemberSource {
         meta: ResourceMeta { generation, ..ResourceMeta::with_finalizer(member_key(), 1) },
         labels: Default::default(),
         connection_spec,
+        suspend: Default::default(),
     }
 }
 

@@ -254,8 +254,9 @@ mod tests {
     use super::*;
     use crate::{
         api::WorkTemplate,
-        hub_api::{ResourceMeta, SuspendRequest},
+        hub_api::ResourceMeta,
         rules::manifest::{Manifest, Spec},
+        rules::suspend::request::SuspendRequest,
     };
 
     #[test]

@@ -19,7 +19,11 @@ use crate::{
         packed::Packed,
         size::stored_size,
     },
-    rules::{prune::disposal::own_request, status::events::EventRecord},
+    rules::{
+        prune::disposal::own_request,
+        status::events::EventRecord,
+        suspend::request::{SuspendOptions, SuspendRequest},
+    },
     runtime::{Leadership, Target},
 };
 
@@ -58,8 +62,10 @@ impl<'a> Stored<'a> {
             _ if rest.finalizers.iter().any(|found| found == "orphan") => OrphanRequest::Finalizer,
             _ => OrphanRequest::None,
         };
+        let annotation = |key: &str| serde_json::from_str(parts.metadata.annotations.get(key)?.get()).ok();
         let meta = ResourceMeta {
             key,
+            suspend_options: SuspendOptions::read(annotation),
             uid: metadata.uid().into(),
             revision: metadata.revision(),
             generation: metadata.generation().unwrap_or_default(),
@@ -81,6 +87,10 @@ impl<'a> Stored<'a> {
     /// [`Metadata`] leaves out long annotations, and this does not.
     pub fn annotation(&self, key: &str) -> Option<String> {
         serde_json::from_str(self.annotations.get(key)?.get()).ok()
+    }
+
+    pub fn suspend_request(&self, suspend_key: &str) -> SuspendRequest {
+        SuspendRequest::read(self.annotation(suspend_key).as_deref())
     }
 
     /// What [`Writer::add_finalizer`] has stored.

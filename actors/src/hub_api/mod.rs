@@ -7,8 +7,7 @@ mod work_record;
 use futures::future::{BoxFuture, LocalBoxFuture};
 
 pub(crate) use sources::{
-    ConnectionSpec, Credentials, MemberSource, OrphanRequest, ResourceMeta, SetListing, SetTemplate, SuspendRequest,
-    WorkSource,
+    ConnectionSpec, Credentials, MemberSource, OrphanRequest, ResourceMeta, SetListing, SetTemplate, WorkSource,
 };
 pub(crate) use status_writer::{LoweredBudget, Published, Publisher, StatusWrite, StatusWriter};
 pub(crate) use work_record::{ObjectId, ObjectSet, Run, RunResult, Runs, WorkRecord};
@@ -73,6 +72,11 @@ pub(crate) trait Hub: Send + Sync {
 
     /// Whether this is the Work as it is stored now. A hub that no other process writes to is never behind.
     fn is_current<'a>(&'a self, _work: &'a WorkSource) -> HubFuture<'a, bool> {
+        Box::pin(async { Ok(true) })
+    }
+
+    /// Like [`Self::is_current`], for a member.
+    fn is_member_current<'a>(&'a self, _member: &'a MemberSource) -> HubFuture<'a, bool> {
         Box::pin(async { Ok(true) })
     }
 

@@ -12,7 +12,10 @@ use crate::{
         identity::{Identity, Key},
         packed::Packed,
     },
-    rules::manifest::Spec,
+    rules::{
+        manifest::Spec,
+        suspend::request::{SuspendOptions, SuspendRequest, SuspendSettings},
+    },
 };
 
 /// The metadata and status of a resource on the hub.
@@ -30,6 +33,7 @@ pub(crate) struct ResourceMeta {
     pub orphan_request: OrphanRequest,
     /// The key of the first annotation that looks like Fleetcast's and is not.
     pub unknown_annotation: Option<Box<str>>,
+    pub suspend_options: SuspendOptions,
     /// Every finalizer, since a merge patch replaces the whole list.
     pub finalizers: Box<[Box<str>]>,
     pub status: Option<Packed>,
@@ -51,6 +55,7 @@ impl ResourceMeta {
             abandoned: false,
             orphan_request: OrphanRequest::None,
             unknown_annotation: None,
+            suspend_options: SuspendOptions::default(),
             finalizers: Box::default(),
             status: None,
             lowered_budget: None,
@@ -88,29 +93,6 @@ pub(crate) enum OrphanRequest {
     Annotation,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum SuspendRequest {
-    Run,
-    Suspend,
-    /// The annotation is neither true nor false. That is reported, and changes nothing.
-    Invalid,
-}
-
-impl SuspendRequest {
-    pub fn read(annotation: Option<&str>) -> Self {
-        match annotation {
-            None | Some("false") => Self::Run,
-            Some("true") => Self::Suspend,
-            Some(_) => Self::Invalid,
-        }
-    }
-
-    /// Whether to be suspended. `None` if the annotation is invalid.
-    pub fn is_requested(self) -> Option<bool> {
-        (self != Self::Invalid).then_some(self == Self::Suspend)
-    }
-}
-
 #[derive(Clone, Debug)]
 pub(crate) struct WorkSource {
     pub meta: ResourceMeta,
@@ -124,6 +106,10 @@ pub(crate) struct WorkSource {
 }
 
 impl WorkSource {
+    pub fn suspend_settings(&self) -> SuspendSettings<'_> {
+        SuspendSettings { request: self.suspend, options: &self.meta.suspend_options }
+    }
+
     /// Whether the Work is being deleted, and all its objects are to stay.
     pub fn orphans_all(&self) -> bool {
         self.meta.deleting && self.meta.orphan_request != OrphanRequest::None
@@ -132,7 +118,7 @@ impl WorkSource {
     /// Whether two versions of a Work have the same spec and requests. Their statuses and labels may differ.
     pub fn asks_the_same(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.spec, &other.spec)
-            && self.suspend == other.suspend
+            && self.suspend_settings() == other.suspend_settings()
             && (self.meta.deleting, self.meta.abandoned) == (other.meta.deleting, other.meta.abandoned)
             && self.meta.orphan_request == other.meta.orphan_request
     }
@@ -164,6 +150,13 @@ pub(crate) struct MemberSource {
     pub meta: ResourceMeta,
     pub labels: BTreeMap<String, String>,
     pub connection_spec: ConnectionSpec,
+    pub suspend: SuspendRequest,
+}
+
+impl MemberSource {
+    pub fn suspend_settings(&self) -> SuspendSettings<'_> {
+        SuspendSettings { request: self.suspend, options: &self.meta.suspend_options }
+    }
 }
 
 /// How to connect to a member. A change starts a new connection.

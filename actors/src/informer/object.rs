@@ -6,6 +6,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 
 use crate::{
+    api::annotations,
     client::Resource,
     object::{Live, metadata::Metadata, packed::Packed},
     rules::{apply::managers, policy::Policy},
@@ -27,6 +28,8 @@ pub(crate) struct Body {
     our_fields: Option<Packed>,
     has_suspender_entry: bool,
     has_predecessor_entry: bool,
+    has_foreign_hash: bool,
+    has_foreign_resume: bool,
 }
 
 #[derive(Deserialize)]
@@ -53,6 +56,13 @@ impl Body {
         };
         let ours = entries.iter().find(|entry| is_by(field_manager, entry) && entry.operation == Some("Apply"));
         let suspender = managers::suspender(field_manager);
+        let is_foreign = |annotation: &str| {
+            let key = format!("\"f:{annotation}\"");
+            let owns = |entry: &&ManagedFieldsEntry| entry.fields.is_some_and(|fields| fields.get().contains(&key));
+            let mut owners = entries.iter().filter(owns).peekable();
+            owners.peek().is_some() && !owners.any(|entry| is_by(field_manager, entry) || is_by(&suspender, entry))
+        };
+        let is_deployment = resource.kind.as_str() == "Deployment.apps";
 
         // In a list of a built-in kind, the items have no `apiVersion` and no `kind`.
         let raw = serde_json::value::to_raw_value;
@@ -66,6 +76,8 @@ impl Body {
             our_fields: ours.and_then(|entry| entry.fields).map(|fields| Packed::new(fields.get())),
             has_suspender_entry: entries.iter().any(|entry| is_by(&suspender, entry)),
             has_predecessor_entry: entries.iter().any(|entry| predecessors.iter().any(|name| is_by(name, entry))),
+            has_foreign_hash: is_deployment && is_foreign(annotations::HASH),
+            has_foreign_resume: is_deployment && is_foreign(annotations::RESUME),
         })
     }
 
@@ -79,6 +91,8 @@ impl Body {
             our_fields: self.our_fields.as_ref().map(Packed::parse).transpose()?,
             has_suspender_entry: self.has_suspender_entry,
             has_predecessor_entry: self.has_predecessor_entry,
+            has_foreign_hash: self.has_foreign_hash,
+            has_foreign_resume: self.has_foreign_resume,
         })
     }
 }

@@ -69,6 +69,11 @@ impl Kind {
         matches!(self.as_str(), "Job.batch" | "Pod")
     }
 
+    /// Whether an edit makes this kind's controller replace its Pods.
+    pub fn rolls_out(&self) -> bool {
+        matches!(self.as_str(), "Deployment.apps" | "StatefulSet.apps" | "DaemonSet.apps")
+    }
+
     pub fn is_secret(&self) -> bool {
         self.as_str() == "Secret"
     }

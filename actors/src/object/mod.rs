@@ -23,4 +23,8 @@ pub(crate) struct Live {
     /// A field manager that we replace, such as Karmada's, has a `managedFields` entry. So we have not taken over its
     /// fields yet, or it has written to the object since.
     pub has_predecessor_entry: bool,
+    /// Another writer has set the `hash` annotation, as `kubectl rollout undo` does when it copies back an old one.
+    pub has_foreign_hash: bool,
+    /// The same, for the `resume` annotation.
+    pub has_foreign_resume: bool,
 }

@@ -9,9 +9,12 @@ use super::{
         options::OnSuspend,
     },
     marks::Marks,
-    suspend::Suspender,
+    suspend::{self, Suspender},
 };
-use crate::object::identity::{Identity, Kind};
+use crate::object::{
+    Live,
+    identity::{Identity, Kind},
+};
 
 pub(crate) struct Policy {
     pub field_manager: String,
@@ -33,16 +36,20 @@ impl Policy {
         spec: &Spec,
         autoscaled: bool,
     ) -> Result<Desired, ManifestError> {
-        Desired::prepare(manifest, identity, spec, &self.suspend_key, |body, options| {
+        let mut desired = Desired::prepare(manifest, identity, spec, &self.suspend_key, |body, options| {
             self.dialect.adjust(body, options);
             if autoscaled {
                 options.ignore_replicas();
             }
-        })
+        })?;
+        suspend::remove_traces(&mut desired.body, &identity.kind);
+        Ok(desired)
     }
 
-    pub fn suspender<'a>(&'a self, kind: &'a Kind, option: OnSuspend) -> Suspender<'a> {
-        Suspender { rules: &self.kinds, suspend_key: &self.suspend_key, kind, option }
+    pub fn suspender<'a>(&'a self, kind: &'a Kind, option: OnSuspend, live: Option<&'a Live>) -> Suspender<'a> {
+        // The annotation would suspend every Work on that member, perhaps even the manager that has to resume them.
+        let option = if kind.as_str() == "MemberCluster.fleetcast.io" { OnSuspend::Ignore } else { option };
+        Suspender { rules: &self.kinds, suspend_key: &self.suspend_key, kind, option, writers: live }
     }
 }
 

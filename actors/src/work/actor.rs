@@ -15,6 +15,7 @@ use crate::{
     hub_api::WorkSource,
     informer::{Claimant, Consult},
     object::identity::{Key, fingerprint},
+    rules::suspend::request::SuspendRequests,
     runtime::{
         Activity, Child, Priority, ReconcileLoop, ReconcileSlot, ReconcilingActor, Role, Trigger, Wake, supervise,
     },
@@ -38,6 +39,8 @@ pub(super) struct WorkShared {
     claimant: RefCell<Option<Rc<Claimant>>>,
     activity: Cell<Activity>,
     pub suspend_state: Cell<SuspendState>,
+    /// An invalid annotation goes on asking what it last asked.
+    pub suspend_requests: Cell<SuspendRequests>,
     pub is_status_trimmed: Cell<bool>,
 }
 
@@ -55,6 +58,7 @@ impl WorkShared {
             claimant: RefCell::default(),
             activity: Cell::default(),
             suspend_state: Cell::default(),
+            suspend_requests: Cell::default(),
             is_status_trimmed: Cell::default(),
             environment,
         })
@@ -179,6 +183,7 @@ impl Drop for WorkActor {
         self.set_activity(Activity::Restarting);
         self.shared.claimant.take();
         self.shared.claims_pending.take();
+        self.shared.environment.stopped_custom_objects.forget(&self.shared.key);
     }
 }
 

@@ -5,15 +5,16 @@ use std::{
     rc::Rc,
 };
 
+use jiff::Timestamp;
 use tokio::time::Instant;
 
-use super::{WorkEnvironment, actor::WorkShared, member_api::MemberApi, plan::PlanInput};
+use super::{WorkEnvironment, actor::WorkShared, member_api::MemberApi, plan::PlanInput, suspend::SuspendState};
 use crate::{
     client::Session,
     context::MemberContext,
-    hub_api::{HubError, WorkRecord, WorkSource},
+    hub_api::{HubError, MemberSource, WorkRecord, WorkSource},
     informer::{Claimant, Registration},
-    rules::{kind_rules::RulePanic, policy::Policy},
+    rules::{kind_rules::RulePanic, policy::Policy, suspend::request::SuspendRequests},
     runtime::Priority,
 };
 
@@ -103,7 +104,11 @@ pub(super) struct ReconcileContext<'a> {
     pub claimant: &'a Rc<Claimant>,
     /// The Work as the hub's cache had it when the pass began.
     pub source: &'a WorkSource,
+    /// The same, for its member.
+    pub member_source: Option<&'a MemberSource>,
     pub session: &'a Session,
+    /// When the pass began, by the wall clock.
+    pub now: Timestamp,
     pub suspended: bool,
     pub priority: Priority,
     pub requeue: &'a Requeue,
@@ -134,8 +139,16 @@ impl<'a> ReconcileContext<'a> {
             source: self.source,
             record,
             cluster_id: self.session.cluster_id.as_deref(),
+            kubernetes_version: self.session.version.as_deref(),
+            now: self.now,
             suspended: self.suspended,
+            stop_hold: None,
         }
+    }
+
+    /// Who asks for another Work of this member to be suspended.
+    pub fn requests_of(&self, work: &WorkSource) -> SuspendRequests {
+        SuspendRequests::at(self.now, work.suspend_settings(), self.member_source.map(MemberSource::suspend_settings))
     }
 
     /// Counts the panic of an embedder's rule, which fails one object.
@@ -147,8 +160,11 @@ impl<'a> ReconcileContext<'a> {
     /// Call this before each write to the member, so that a long pass does not go on with what is no longer asked for.
     pub async fn check_current(&self) -> Result<(), ReconcileError> {
         self.check_hub_cache_is_current().await?;
+        let member = self.member().member_cache.member();
+        let [before, now] =
+            [self.member_source, member.as_deref()].map(|member| member.map(MemberSource::suspend_settings));
         match self.member().member_cache.work(&self.work.key) {
-            Some(latest) if latest.asks_the_same(self.source) => Ok(()),
+            Some(latest) if latest.asks_the_same(self.source) && before == now => Ok(()),
             _ => Err(ReconcileError::Superseded),
         }
     }
@@ -158,6 +174,14 @@ impl<'a> ReconcileContext<'a> {
         let Some(first_revision) = self.work.unconfirmed_revision.get() else { return Ok(()) };
         let latest = self.member().member_cache.work(&self.work.key).ok_or(ReconcileError::Superseded)?;
         if !self.member().hub.is_current(&latest).await? {
+            return Err(ReconcileError::RetryLater);
+        }
+        // The member's annotations matter only to a Work that is being suspended or resumed.
+        let member =
+            self.member().member_cache.member().filter(|_| self.work.suspend_state.get() != SuspendState::Running);
+        if let Some(member) = member
+            && !self.member().hub.is_member_current(&member).await?
+        {
             return Err(ReconcileError::RetryLater);
         }
         self.work.unconfirmed_revision.set(None);

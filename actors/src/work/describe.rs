@@ -76,7 +76,7 @@ pub(super) fn describe(input: DescribeInput) -> Result<Next, RulePanic> {
     let is_other_works = matches!(observed.found, Some(Found { ownership: Ownership::OtherWork(_), .. }));
     let is_unfinished = !input.plan.steps.is_empty()
         || is_other_works && input.plan.sync_status != SyncStatus::Shared
-        || matches!(report.suspension, SuspendProgress::Pending(_))
+        || matches!(report.suspension, SuspendProgress::Pending(_) | SuspendProgress::KeptRunning(_))
         || can_lose_run_finalizer;
     let needs_polling = is_other_works && matches!(input.plan.sync_status, SyncStatus::Conflict(_));
     Ok(Next::Report(Box::new(Description {
@@ -116,6 +116,12 @@ fn describe_delivery(input: &DescribeInput, report: &mut ObjectReport) {
             report.entry.applied = false;
             let message = "a bare Pod cannot be created stopped, so it is created on resume";
             return report.set_health(Health::Suspended, Some(message.to_owned()));
+        }
+        SyncStatus::AwaitsRestoredPods(_) => {
+            let message = "it was edited while suspended; the edit is rolled out once its earlier Pods are available";
+            report.set_not_applied(Pending, message.to_owned());
+            report.entry.health = Health::Progressing;
+            report.suspension = SuspendProgress::Pending(message.to_owned());
         }
         SyncStatus::Conflict(diffs) => {
             report.set_not_applied(Conflict, conflict_message(input.observed, diffs));

@@ -5,6 +5,7 @@ use std::{cell::RefCell, rc::Rc};
 use super::{
     member_api::{ConnectedMember, MemberApi},
     prune::{MarkScan, PodListCache},
+    suspend::{StoppedCustomObjects, WebhookServers},
 };
 use crate::{context::MemberContext, object::identity::Key, runtime::ReconcileSlots};
 
@@ -14,6 +15,8 @@ pub(crate) struct WorkEnvironment {
     pub(super) slots: ReconcileSlots,
     pub(super) pod_lists: PodListCache,
     pub(super) mark_scan: MarkScan,
+    pub(super) webhook_servers: WebhookServers,
+    pub(super) stopped_custom_objects: StoppedCustomObjects,
     /// The receiving Work of each hand-over whose request is in flight.
     hand_overs: RefCell<Vec<Key>>,
 }
@@ -29,6 +32,8 @@ impl WorkEnvironment {
             slots: ReconcileSlots::new(member.runtime.settings.member_concurrency),
             pod_lists: PodListCache::default(),
             mark_scan: MarkScan::default(),
+            webhook_servers: WebhookServers::default(),
+            stopped_custom_objects: StoppedCustomObjects::default(),
             hand_overs: RefCell::default(),
             member,
             api,

@@ -79,7 +79,9 @@ impl From<Step> for Operation {
     fn from(step: Step) -> Self {
         match step {
             Step::Create | Step::Update | Step::Adopt => Self::Apply,
-            Step::Suspend | Step::Resume | Step::RestoreFieldOwners => Self::Suspend,
+            Step::Suspend | Step::RestoreTemplate | Step::Resume | Step::DeleteRevisions | Step::RestoreFieldOwners => {
+                Self::Suspend
+            }
         }
     }
 }

@@ -1,7 +1,10 @@
 //! Whose an object on the member is.
 
+use std::sync::Arc;
+
 use super::{context::ReconcileContext, object_state::ObjectState};
 use crate::{
+    hub_api::{ObjectId, WorkSource},
     object::{
         identity::{Identity, Key},
         metadata::Metadata,
@@ -61,6 +64,10 @@ fn by_mark_or_uid(
     match marks.true_owner(&identity.kind, object) {
         Some(owner) if *owner == *context.work.owner => Some(Ownership::Ours { marked: true }),
         Some(owner) => match marks.work(&owner) {
+            // `kubectl rollout undo` has copied back the mark of the Work that had the object before.
+            Some(work) if state.uid() == Some(object.uid()) && has_dropped(context, &work, identity) => {
+                Some(Ownership::Ours { marked: false })
+            }
             Some(work) if hub_cache.is_synced_in(work.namespace()) && hub_cache.work(&work).is_none() => None,
             Some(work) => Some(Ownership::other_work(&work)),
             None => Some(Ownership::OtherWork(format!("the Work {owner:?} of another hub"))),
@@ -68,6 +75,17 @@ fn by_mark_or_uid(
         None if state.uid() == Some(object.uid()) => Some(Ownership::Ours { marked: false }),
         None => other_work_with_uid(context, identity, object.uid()).map(|work| Ownership::other_work(&work)),
     }
+}
+
+/// Whether `work` has gone, or neither lists the Deployment nor has a record of it.
+fn has_dropped(context: &ReconcileContext, work: &Key, object: &Identity) -> bool {
+    let hub_cache = &context.member().runtime.hub_cache;
+    let has_dropped = |work: Arc<WorkSource>| {
+        !work.loading && !work.spec.names(object) && !work.record.objects.contains(ObjectId::of(object))
+    };
+    object.kind.as_str() == "Deployment.apps"
+        && hub_cache.is_synced_in(work.namespace())
+        && hub_cache.work(work).is_none_or(has_dropped)
 }
 
 /// If someone has removed an object's mark, the Work that has reported the object's UID still owns it.

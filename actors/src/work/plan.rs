@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::{
@@ -27,11 +28,10 @@ use crate::{
         apply::{self, ApplyInput, Existing, Step, SyncStatus},
         kind_rules::RulePanic,
         manifest::{desired::Desired, options::OnSuspend},
-        order::rank,
+        order::{Rank, rank},
         policy::Policy,
-        prune::usage::rolls_out,
         status::summary::NotAppliedReason,
-        suspend::Suspender,
+        suspend::{StopHold, Suspender},
     },
 };
 
@@ -43,7 +43,11 @@ pub(super) struct PlanInput<'a> {
     /// As the hub has it.
     pub record: &'a WorkRecord,
     pub cluster_id: Option<&'a str>,
+    pub kubernetes_version: Option<&'a str>,
+    pub now: Timestamp,
     pub suspended: bool,
+    /// Set for one workload, once the objects before it have been written.
+    pub stop_hold: Option<&'a StopHold>,
 }
 
 /// The new kinds that the member refuses to show, each with the member's message.
@@ -154,7 +158,7 @@ pub(super) fn plan(
         let Declared { identity, id, .. } = &listed.declared;
         let veto = record_refusal.or(forbidden_kinds.get(&identity.kind).map(String::as_str));
         let (planned, changes_manifest) = plan_listed(input, index, listed, observation, veto);
-        if rolls_out(&identity.kind) {
+        if identity.kind.rolls_out() {
             match changes_manifest {
                 ManifestChange::Changed => changed_workloads.iter_mut().for_each(|changed| changed.push(*id)),
                 ManifestChange::NotKnownYet => changed_workloads = None,
@@ -163,7 +167,11 @@ pub(super) fn plan(
         }
         objects.push(planned);
     }
-    objects.sort_by_cached_key(|planned| rank(&inventory.listed[planned.index].declared.identity.kind));
+    objects.sort_by_cached_key(|planned| {
+        let rank = rank(&inventory.listed[planned.index].declared.identity.kind);
+        // A workload may be the operator that has to stop a custom object, so it is stopped after those.
+        (if input.suspended && rank == Rank::Workload { Rank::Custom } else { rank }, rank == Rank::Workload)
+    });
     let record = record::extended(input, inventory, &forbidden_kinds, changed_workloads)?;
     Ok(WorkPlan { record, forbidden_kinds, objects })
 }
@@ -248,12 +256,12 @@ pub(super) struct Subject<'a> {
 
 impl<'a> Subject<'a> {
     /// Without a manifest, the object's own annotation says how it is suspended.
-    pub fn suspender(self, policy: &'a Policy, live: Option<&Live>) -> Suspender<'a> {
+    pub fn suspender(self, policy: &'a Policy, live: Option<&'a Live>) -> Suspender<'a> {
         let option = match self.desired {
             Some(desired) => desired.options.on_suspend,
             None => live.and_then(|live| OnSuspend::read(&live.object).ok()).unwrap_or_default(),
         };
-        policy.suspender(&self.identity.kind, option)
+        policy.suspender(&self.identity.kind, option, live)
     }
 
     /// Names the manifest in the status. A Secret's hash would let whoever reads the Work test guesses of its values.
@@ -295,6 +303,9 @@ pub(super) fn plan_object(
         policy: input.policy,
         suspender: &suspender,
         suspended: input.suspended,
+        stop_hold: input.stop_hold,
+        kubernetes_version: input.kubernetes_version,
+        now: input.now,
         paused: input.source.spec.paused,
         delivered: was_seen_delivered || recorded_run.is_some(),
         accepted: state.accepted_diffs(),
@@ -315,8 +326,11 @@ pub(super) fn plan_object(
         _ => Vec::new(),
     };
 
-    let is_marked_suspended = live.is_some_and(|live| suspender.is_marked(&live.object));
-    let choice = choose_step(&plan, state, is_marked_suspended);
+    let is_stopped = live.is_some_and(|live| suspender.is_stopped(&live.object));
+    let mut choice = choose_step(&plan, state, is_stopped);
+    if let SyncStatus::AwaitsRestoredPods(until) = plan.sync_status {
+        choice.retry_by(Instant::now() + until.duration_since(input.now).unsigned_abs());
+    }
     let next = match choice.write {
         Some(write) => Next::Write(write),
         None => describe(DescribeInput {
@@ -355,20 +369,28 @@ struct Choice {
     is_contested: bool,
 }
 
-fn choose_step(plan: &apply::ApplyPlan, state: &ObjectState, is_marked_suspended: bool) -> Choice {
+impl Choice {
+    fn retry_by(&mut self, time: Instant) {
+        self.retry_at = Some(self.retry_at.map_or(time, |earlier| earlier.min(time)));
+    }
+}
+
+fn choose_step(plan: &apply::ApplyPlan, state: &ObjectState, is_stopped: bool) -> Choice {
     let mut choice = Choice::default();
     for &step in &plan.steps {
         let is_repair = match step {
             Step::Create | Step::Update => matches!(plan.sync_status, SyncStatus::Drifted(_) | SyncStatus::Deleted),
-            Step::Suspend => is_marked_suspended,
-            Step::Adopt | Step::Resume | Step::RestoreFieldOwners => false,
+            Step::Suspend => is_stopped,
+            Step::Adopt | Step::RestoreTemplate | Step::Resume | Step::DeleteRevisions | Step::RestoreFieldOwners => {
+                false
+            }
         };
         let next_repair = state.next_repair_time().filter(|_| is_repair);
         let Some(until) = state.retry_time(step.into()).max(next_repair) else {
             choice.write = Some(Write { step, is_repair, stops: plan.stops });
             break;
         };
-        choice.retry_at = Some(choice.retry_at.map_or(until, |earlier| earlier.min(until)));
+        choice.retry_by(until);
         choice.is_contested |= next_repair.is_some();
     }
     choice

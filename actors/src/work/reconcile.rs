@@ -2,6 +2,7 @@
 
 use std::{rc::Rc, sync::Arc, time::Duration};
 
+use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::{
@@ -38,8 +39,6 @@ pub(super) struct Reconciler {
     record: RecordWriter,
     status: StatusReporter,
     has_read_stored_status: bool,
-    /// The last valid value of the suspend annotation.
-    is_suspend_requested: Option<bool>,
     /// The Work is deleted, and this actor has removed its finalizer.
     is_finished: bool,
     /// Kept only while a workload is stopping.
@@ -94,7 +93,6 @@ impl Reconciler {
             record: RecordWriter::default(),
             status: StatusReporter::default(),
             has_read_stored_status: false,
-            is_suspend_requested: None,
             is_finished: false,
             pod_watches: Vec::new(),
             pod_lists: PodLists::default(),
@@ -114,6 +112,10 @@ impl Reconciler {
     pub async fn run(&mut self) -> Option<Instant> {
         let (began, requeue) = (Instant::now(), Requeue::default());
         let source = self.source()?;
+        // Before the pass reads the clock, so that no boundary of a schedule can fall between the two.
+        if let Some(time) = self.work.next_schedule_check(&source) {
+            requeue.at(time);
+        }
         let result = self.reconcile_and_report(&source, &requeue).await;
         self.work.member().runtime.metrics.pass_latency.observe(began.elapsed().as_secs_f64());
 
@@ -164,7 +166,7 @@ impl Reconciler {
         let status = match self.refresh(source) {
             ConnectionState::Up(session) => self.reconcile_in(&session, source, requeue).await?,
             ConnectionState::Down(outage) if outage.lasting => {
-                let is_suspended = self.is_suspend_requested.unwrap_or(work.suspend_state.get().is_requested());
+                let is_suspended = work.is_suspend_requested().unwrap_or(work.suspend_state.get().is_requested());
                 Some(self.status.unreachable(&work, source, &self.inventory, is_suspended, &outage))
             }
             // The stored status stays through a short outage.
@@ -185,13 +187,22 @@ impl Reconciler {
         requeue: &Requeue,
     ) -> Result<Option<WorkStatus>, ReconcileError> {
         let (work, claimant) = (&self.work.clone(), &self.claimant.clone());
-        let suspended = match self.is_suspend_requested {
-            Some(is_requested) => is_requested,
-            None => suspend::is_shown_on_member(work, claimant, session, &self.inventory)?,
-        };
+        let (member_source, now) = (work.member().member_cache.member(), Timestamp::now());
+        work.read_suspend_requests(source, member_source.as_deref(), now);
+        let suspended = suspend::decide(work, claimant, session, &self.inventory)?;
         work.step_suspension(suspended, Evidence::NotGatheredYet);
-        let (priority, pod_watches) = (self.priority(source), Default::default());
-        let context = ReconcileContext { work, claimant, source, session, suspended, priority, requeue, pod_watches };
+        let context = ReconcileContext {
+            member_source: member_source.as_deref(),
+            priority: self.priority(source),
+            pod_watches: Default::default(),
+            work,
+            claimant,
+            source,
+            session,
+            now,
+            suspended,
+            requeue,
+        };
         let result = self.reconcile(&context).await;
         // A pass that has failed may not have reached the workloads that the old watches are for.
         if matches!(result, Ok(_) | Err(ReconcileError::NotKnownYet)) {
@@ -211,7 +222,7 @@ impl Reconciler {
     }
 
     fn priority(&self, source: &WorkSource) -> Priority {
-        let is_reported = self.status.is_up_to_date(source.meta.generation, self.is_suspend_requested);
+        let is_reported = self.status.is_up_to_date(source.meta.generation, self.work.is_suspend_requested());
         if is_reported && !source.meta.deleting { Priority::Routine } else { Priority::Edit }
     }
 
@@ -227,7 +238,7 @@ impl Reconciler {
                 self.work.suspend_state.set(SuspendState::of(&stored));
             }
         }
-        self.is_suspend_requested = source.suspend.is_requested().or(self.is_suspend_requested);
+        self.work.read_suspend_requests(source, member.member_cache.member().as_deref(), Timestamp::now());
         self.record.catch_up(source);
         self.status.catch_up(source);
 

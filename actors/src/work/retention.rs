@@ -17,7 +17,7 @@ use crate::{
 /// What the answer needs to know beyond the object's own marks. A running pass keeps it up to date.
 #[derive(Default)]
 pub(super) struct RetentionFilter {
-    /// The fingerprints of the UIDs of objects that the Work owns although someone has removed its mark.
+    /// The fingerprints of the UIDs of objects that the Work owns although someone has removed or replaced its mark.
     unmarked_uids: RefCell<Vec<u64>>,
 }
 
@@ -33,10 +33,9 @@ impl RetentionFilter {
 
 impl WorkShared {
     pub fn retention_of(&self, kind: &Kind, object: &Metadata) -> Retention {
-        let is_ours = match self.member().runtime.policy.marks.true_owner(kind, object) {
-            Some(owner) => *owner == *self.owner,
-            None => self.retention.unmarked_uids.borrow().contains(&fingerprint(object.uid())),
-        };
+        let owner = self.member().runtime.policy.marks.true_owner(kind, object);
+        let is_ours = owner.is_some_and(|owner| *owner == *self.owner)
+            || self.retention.unmarked_uids.borrow().contains(&fingerprint(object.uid()));
         if is_ours { Retention::Keep } else { Retention::MetadataOnly }
     }
 }

@@ -50,12 +50,14 @@ pub(super) fn aggregate(
 }
 
 fn status_input(work: &WorkShared, source: &WorkSource, is_suspended: bool) -> StatusInput {
+    let suspend_key = &work.member().runtime.policy.suspend_key;
     StatusInput {
         generation: source.meta.generation,
         is_suspended,
         deleting: source.meta.deleting,
         paused: source.spec.paused,
-        unknown_annotations: unknown_annotations(source, &work.member().runtime.policy.suspend_key),
+        unknown_annotations: unknown_annotations(source, suspend_key),
+        invalid_annotations: source.suspend_settings().problems(suspend_key).collect(),
         ..StatusInput::default()
     }
 }

@@ -1,4 +1,4 @@
-//! Suspension: the Work's state, the writes that stop and restore an object, and how a stop is confirmed.
+//! Suspension: the Work's state, who asks for it, and its condition.
 //!
 //! [`crate::rules::suspend`] knows which fields stop each kind, and [`crate::rules::apply`] orders those writes among an
 //! object's other steps. What a suspension replaces is saved on the object, so resuming needs nothing from this state.
@@ -12,38 +12,37 @@
 //!                                                asked to resume
 //! ```
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
-use serde_json::Value;
+mod confirm;
+mod order;
+mod webhooks;
+mod writes;
 
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use tokio::time::Instant;
+
+pub(super) use self::{
+    confirm::{RemainingPods, StopAssessment, assess, check_pods},
+    order::{StopOrder, StoppedCustomObjects},
+    webhooks::{WebhookServers, webhook_hold},
+    writes::{delete_revisions, restore_field_owners, restore_template, resume, stop},
+};
 use super::{
     actor::WorkShared,
-    context::{ObjectError, ReconcileContext, ReconcileError},
-    describe::{CONTESTED, DescribeInput},
+    context::{ReconcileContext, ReconcileError},
     inventory::Inventory,
-    member_api::Request,
-    object_client::{ObjectClient, resource_version},
-    object_state::Operation,
-    observe::Found,
 };
 use crate::{
-    api::{Health, Reason, WorkStatus, conditions::SUSPENDED},
-    client::{Resource, Session},
-    hub_api::{SuspendRequest, WorkSource},
-    informer::{CacheRead, Claimant, Object},
-    object::{
-        identity::{Key, Kind},
-        metadata::Metadata,
-    },
+    api::{Reason, WorkStatus, annotations::AWAKE, conditions::SUSPENDED},
+    client::Session,
+    hub_api::{MemberSource, WorkSource},
+    informer::{CacheRead, Claimant},
     rules::{
-        apply::{Step, managers},
-        health::{has_finished, schema::StatusSchema},
-        kind_rules::RulePanic,
-        manifest::desired::Desired,
         status::{
             condition,
-            summary::{ObjectReport, SuspendProgress, join, name_and_reason},
+            summary::{ObjectReport, SuspendProgress, join, may_still_run, name_and_reason},
         },
-        suspend::{Stop, Suspender},
+        suspend::request::{Requester, SuspendRequests},
     },
 };
 
@@ -105,6 +104,38 @@ impl WorkShared {
         self.suspend_state.update(|state| state.step(is_requested, evidence));
         self.suspend_state.get()
     }
+
+    pub fn read_suspend_requests(&self, source: &WorkSource, member: Option<&MemberSource>, now: Timestamp) {
+        let requests = SuspendRequests::at(now, source.suspend_settings(), member.map(MemberSource::suspend_settings));
+        self.suspend_requests.update(|earlier| requests.after(earlier));
+    }
+
+    /// `None` if that depends on an annotation that has been invalid since the actor started.
+    pub fn is_suspend_requested(&self) -> Option<bool> {
+        self.suspend_requests.get().is_suspended()
+    }
+
+    /// When a schedule or a `resume --for` may next change what is asked.
+    pub fn next_schedule_check(&self, source: &WorkSource) -> Option<Instant> {
+        let (member, now) = (self.member().member_cache.member(), Timestamp::now());
+        let settings = member.iter().map(|member| member.suspend_settings()).chain([source.suspend_settings()]);
+        Some(Instant::now() + settings.filter_map(|settings| settings.recheck_after(now)).min()?)
+    }
+}
+
+/// Whether this pass suspends the Work. If only an invalid annotation could say, the Work stays as the member has it.
+pub(super) fn decide(
+    work: &WorkShared,
+    claimant: &Claimant,
+    session: &Session,
+    inventory: &Inventory,
+) -> Result<bool, ReconcileError> {
+    if let Some(is_requested) = work.is_suspend_requested() {
+        return Ok(is_requested);
+    }
+    let is_shown = is_shown_on_member(work, claimant, session, inventory)?;
+    work.suspend_requests.update(|requests| requests.assuming(is_shown));
+    Ok(is_shown)
 }
 
 /// Steps the Work's state by what its objects show, and returns the `Suspended` condition.
@@ -116,8 +147,7 @@ pub(super) fn observed_condition<'a>(
         SuspendProgress::Pending(why) => Some(name_and_reason(&report.entry, Some(why))),
         _ => None,
     }));
-    let unconfirmed = reports.filter(|report| report.suspension == SuspendProgress::MayStillRun);
-    let unconfirmed = join(unconfirmed.map(|report| name_and_reason(&report.entry, None)));
+    let unconfirmed = may_still_run(reports);
 
     let evidence = if pending.is_empty() { Evidence::AllDone } else { Evidence::SomePending };
     let state = context.work.step_suspension(context.suspended, evidence);
@@ -145,16 +175,42 @@ pub(super) fn unreachable_condition(
     }
 }
 
-fn known_condition(work: &WorkShared, source: &WorkSource, state: SuspendState, mut message: String) -> Condition {
-    if source.suspend == SuspendRequest::Invalid {
-        let key = &work.member().runtime.policy.suspend_key;
-        message = format!("the annotation {key} must be \"true\" or \"false\", so it changes nothing; {message}");
-    }
-    condition(SUSPENDED, Some(state == SuspendState::Suspended), state.reason(), message, source.meta.generation)
+fn known_condition(work: &WorkShared, source: &WorkSource, state: SuspendState, progress: String) -> Condition {
+    let (member, key) = (work.member().member_cache.member(), &work.member().runtime.policy.suspend_key);
+    let of_member = member.iter().flat_map(|member| member.suspend_settings().problems(key));
+    let mut parts: Vec<String> = source.suspend_settings().problems(key).collect();
+    parts.extend(of_member.map(|problem| format!("on its member, {problem}")));
+    parts.extend(who_asks(work.suspend_requests.get(), source, member.as_deref()));
+    parts.push(progress);
+    condition(
+        SUSPENDED,
+        Some(state == SuspendState::Suspended),
+        state.reason(),
+        parts.join("; "),
+        source.meta.generation,
+    )
 }
 
-/// Whether any of the Work's objects is suspended. An annotation that is neither true nor false keeps that as it is.
-pub(super) fn is_shown_on_member(
+/// `None` if nobody asks, or only the Work's own annotation does.
+fn who_asks(requests: SuspendRequests, source: &WorkSource, member: Option<&MemberSource>) -> Option<String> {
+    if requests.requesters().all(|requester| requester == Requester::Annotation) {
+        let now = Timestamp::now();
+        let of_member = member.filter(|_| requests.is_suspended() == Some(false)).map(MemberSource::suspend_settings);
+        let until = source.suspend_settings().awake_until(now).or_else(|| of_member?.awake_until(now))?;
+        return Some(format!("kept awake until {until:.0}"));
+    }
+    let member_name = source.member.name();
+    let describe = |requester| match requester {
+        Requester::Annotation => "its own annotation".to_owned(),
+        Requester::Schedule => format!("its schedule ({AWAKE})"),
+        Requester::MemberAnnotation => format!("the MemberCluster {member_name}"),
+        Requester::MemberSchedule => format!("the schedule of the MemberCluster {member_name} ({AWAKE})"),
+    };
+    Some(format!("asked by {}", requests.requesters().map(describe).collect::<Vec<_>>().join(" and ")))
+}
+
+/// Whether any of the Work's objects is suspended.
+fn is_shown_on_member(
     work: &WorkShared,
     claimant: &Claimant,
     session: &Session,
@@ -172,151 +228,6 @@ pub(super) fn is_shown_on_member(
         }
     }
     Ok(is_shown)
-}
-
-/// Stops the object, and saves on it what that replaces.
-pub(super) async fn stop(
-    client: &ObjectClient<'_>,
-    suspender: &Suspender<'_>,
-    desired: Option<&Desired>,
-    live: &Value,
-) -> Result<Object, ObjectError> {
-    let stopped = suspender.stopped(live, desired.map(|desired| &desired.body));
-    let stopped = stopped.map_err(|panic| client.context.rule_panicked(&panic))?;
-    client.patch(live, &stopped, &managers::suspender(&client.context.policy().field_manager)).await
-}
-
-pub(super) async fn resume(
-    client: &ObjectClient<'_>,
-    suspender: &Suspender<'_>,
-    live: &Value,
-) -> Result<Object, ObjectError> {
-    let field_manager = managers::suspender(&client.context.policy().field_manager);
-    client.patch(live, &suspender.running(live), &field_manager).await
-}
-
-/// After a resumption, gives the fields that the suspension patched back to the field manager that applies manifests.
-pub(super) async fn restore_field_owners(
-    client: &ObjectClient<'_>,
-    suspender: &Suspender<'_>,
-    desired: &Desired,
-    live: &Value,
-) -> Result<Object, ObjectError> {
-    let field_manager = &client.context.policy().field_manager;
-    let fields = suspender.fields(live).map_err(|panic| client.context.rule_panicked(&panic))?;
-    let pointers: Vec<String> = fields.into_iter().map(|(pointer, _)| pointer).collect();
-    let before = client.get_with_managed_fields(resource_version(live)).await?;
-    let after = managers::hand_back(&before, &desired.enforced(), &pointers, field_manager);
-    client.patch(&before, &after, field_manager).await
-}
-
-#[derive(PartialEq, Eq)]
-pub(super) enum StopAssessment {
-    Complete,
-    /// The workload's status shows nothing running, but it leaves out Pods that are terminating.
-    NeedsPods,
-}
-
-/// Adds to `report` how far the Work's own object has got with stopping or being restored. It makes no request.
-pub(super) fn assess(
-    input: &DescribeInput,
-    found: &Found,
-    live: &Value,
-    schema: StatusSchema,
-    report: &mut ObjectReport,
-) -> Result<StopAssessment, RulePanic> {
-    let DescribeInput { plan, state, suspender, .. } = input;
-    let is_backed_off = plan.steps.iter().any(|step| matches!(step, Step::Suspend | Step::Resume));
-    let failure = state.failure(Operation::Suspend).map_or(CONTESTED, |failure| &failure.message);
-    if let Some(why) = is_backed_off.then_some(failure).or(plan.suspend_refusal) {
-        report.entry.message = Some(why.to_owned());
-        report.suspension = SuspendProgress::Pending(why.to_owned());
-        return Ok(StopAssessment::Complete);
-    }
-    if !plan.stops || has_finished(suspender.kind.group(), suspender.kind.name(), live) {
-        return Ok(StopAssessment::Complete);
-    }
-
-    let were_pods_gone =
-        state.stopped_generation.is_some() && state.stopped_generation == found.object.metadata.generation();
-    let pending = match (suspender.stop(live, schema.reports_suspension)?, &found.pods) {
-        (Stop::NotWaitedFor, _) => return Ok(StopAssessment::Complete),
-        (Stop::MayStillRun, _) => {
-            report.suspension = SuspendProgress::MayStillRun;
-            return Ok(StopAssessment::Complete);
-        }
-        (Stop::Pending(why), _) => Some(why),
-        (Stop::Confirmed, _) | (Stop::OnceItsPodsAreGone, Some(RemainingPods::None)) => None,
-        (Stop::OnceItsPodsAreGone, _) if were_pods_gone => None,
-        (Stop::OnceItsPodsAreGone, Some(RemainingPods::Some)) => Some("waiting for its Pods to stop"),
-        (Stop::OnceItsPodsAreGone, Some(RemainingPods::Unknown(why))) => Some(why.as_str()),
-        (Stop::OnceItsPodsAreGone, None) => return Ok(StopAssessment::NeedsPods),
-    };
-    match pending {
-        Some(why) => {
-            report.set_health(Health::Progressing, Some(why.to_owned()));
-            report.suspension = SuspendProgress::Pending(why.to_owned());
-        }
-        None => report.set_health(Health::Suspended, None),
-    }
-    Ok(StopAssessment::Complete)
-}
-
-/// Whether any Pod of a workload runs or is terminating.
-#[derive(PartialEq, Eq)]
-pub(super) enum RemainingPods {
-    None,
-    Some,
-    /// Pods cannot be watched, for this reason.
-    Unknown(String),
-}
-
-/// Keeps a watch of the workload's Pods for as long as any may remain.
-pub(super) async fn check_pods(
-    client: &mut ObjectClient<'_>,
-    workload: &Metadata,
-) -> Result<RemainingPods, ReconcileError> {
-    let context = client.context;
-    let Ok(resource) = context.session.discovery.resolve(&Kind::parse("Pod"), None) else {
-        return Ok(RemainingPods::None);
-    };
-    let informer = context.member().informer(resource);
-    let cached = context.api().cached_pods_of(context.session, &informer, &client.identity.kind, workload);
-    // Registered before the GETs below, or a Pod that goes meanwhile would wake nobody.
-    let has_none = matches!(&cached, CacheRead::Known(pods) if pods.is_empty());
-    let watch = (!has_none).then(|| informer.watch_pods(workload, context.claimant));
-    let remaining = match cached {
-        CacheRead::Known(pods) if any_unfinished(context, resource, &pods).await? => Ok(RemainingPods::Some),
-        CacheRead::Known(_) => {
-            client.state.stopped_generation = workload.generation();
-            return Ok(RemainingPods::None);
-        }
-        CacheRead::Failing(why) => Ok(RemainingPods::Unknown(why)),
-        CacheRead::Pending | CacheRead::Unsynced => Err(ReconcileError::NotKnownYet),
-    };
-    context.pod_watches.borrow_mut().extend(watch);
-    remaining
-}
-
-/// An evicted Pod is never removed, and its metadata does not tell it from a running Pod.
-async fn any_unfinished(
-    context: &ReconcileContext<'_>,
-    resource: &Resource,
-    pods: &[Metadata],
-) -> Result<bool, ReconcileError> {
-    if pods.iter().any(|pod| pod.rest().deletion_timestamp.is_some()) {
-        return Ok(true);
-    }
-    for pod in pods {
-        let is_finished = match context.send(resource, Request::Get(&Key::parse(pod.key()))).await? {
-            Ok(body) => serde_json::from_slice(&body).is_ok_and(|pod| has_finished("", "Pod", &pod)),
-            Err(error) => error.code() == Some(404),
-        };
-        if !is_finished {
-            return Ok(true);
-        }
-    }
-    Ok(false)
 }
 
 #[cfg(test)]

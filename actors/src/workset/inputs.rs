@@ -10,9 +10,10 @@ use std::{
 use super::hand_edits::{HandEdits, ImmediateSettings};
 use crate::{
     api::{MemberClusterStatus, OnDelete, WorkSetSpec, WorkStatus, WorkTemplate, conditions::READY},
-    hub_api::{MemberSource, OrphanRequest, ResourceMeta, SuspendRequest, WorkSource},
+    hub_api::{MemberSource, OrphanRequest, ResourceMeta, WorkSource},
     object::identity::digest,
     rules::manifest::{Manifest, Spec},
+    rules::suspend::request::{SuspendOptions, SuspendRequest, SuspendSettings},
 };
 
 const MAX_NAME_BYTES: usize = 253;
@@ -100,6 +101,10 @@ pub(crate) struct WorkSetSource {
 }
 
 impl WorkSetSource {
+    pub(super) fn suspend_settings(&self) -> SuspendSettings<'_> {
+        SuspendSettings { request: self.suspend, options: &self.meta.suspend_options }
+    }
+
     /// Whether each Work that the set deletes must leave its objects on its member.
     pub(super) fn orphans(&self) -> bool {
         match self.meta.orphan_request {
@@ -116,6 +121,8 @@ pub(super) struct ObservedMember {
     pub deleting: bool,
     /// The message of the member's `Ready` condition, if that is false.
     pub unreachable: Option<String>,
+    pub suspend: SuspendRequest,
+    pub suspend_options: SuspendOptions,
 }
 
 impl ObservedMember {
@@ -123,7 +130,12 @@ impl ObservedMember {
         let conditions = member.meta.status::<MemberClusterStatus>().unwrap_or_default().conditions;
         let ready = conditions.into_iter().find(|found| found.type_ == READY);
         let unreachable = ready.filter(|ready| ready.status == "False").map(|ready| ready.message);
-        Self { labels: member.labels.clone(), deleting: member.meta.deleting, unreachable }
+        let (suspend, suspend_options) = (member.suspend, member.meta.suspend_options.clone());
+        Self { labels: member.labels.clone(), deleting: member.meta.deleting, unreachable, suspend, suspend_options }
+    }
+
+    pub fn suspend_settings(&self) -> SuspendSettings<'_> {
+        SuspendSettings { request: self.suspend, options: &self.suspend_options }
     }
 }
 
@@ -154,6 +166,7 @@ pub(super) struct ObservedWork {
     pub orphans: bool,
     /// `None` if the suspend annotation is neither true nor false.
     pub suspended: Option<bool>,
+    pub suspend_options: SuspendOptions,
     pub paused: bool,
     pub on_delete: OnDelete,
     pub details: WorkDetails,
@@ -173,6 +186,7 @@ impl ObservedWork {
             abandoned: meta.abandoned,
             orphans: meta.orphan_request == OrphanRequest::Annotation,
             suspended: suspend.is_requested(),
+            suspend_options: meta.suspend_options.clone(),
             paused: spec.paused,
             on_delete: spec.on_delete,
             details,

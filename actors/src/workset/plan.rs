@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use jiff::Timestamp;
 use kube::core::{Selector, SelectorExt};
 
 use super::{
@@ -13,7 +14,10 @@ use crate::{
         Phase, Reason, WorkStatus,
         conditions::{APPLIED, READY, SUSPENDED},
     },
-    rules::rollout::{self, RolloutLimits, RolloutMember, RolloutPlan, RolloutState},
+    rules::{
+        rollout::{self, RolloutLimits, RolloutMember, RolloutPlan, RolloutState},
+        suspend::request::{SuspendOptions, SuspendRequest, SuspendRequests, SuspendSettings},
+    },
 };
 
 /// A member that is selected, or that still has a Work of the set.
@@ -32,6 +36,8 @@ pub(super) struct MemberTarget<'a> {
     pub failed_spec: Option<&'a str>,
     /// `state` is `Failed` only because of `failed_spec`. The Work's status no longer shows the failure.
     pub failed_earlier: bool,
+    /// Whether the set or the member asks for the Work to be suspended. `None` if that depends on an invalid annotation.
+    pub is_asked_to_suspend: Option<bool>,
 }
 
 pub(super) struct SetPlan<'a> {
@@ -40,7 +46,7 @@ pub(super) struct SetPlan<'a> {
     pub targets: Vec<MemberTarget<'a>>,
     /// Its indices refer to `targets`.
     pub rollout: RolloutPlan,
-    /// Whether a suspension is in force.
+    /// Whether the set's own annotation or schedule suspends it.
     pub suspended: bool,
     /// Some member may still be stopped by an earlier suspension.
     pub may_be_stopped: bool,
@@ -58,6 +64,8 @@ pub(super) struct WorkChange {
     pub uid: Option<String>,
     /// Set or remove the suspend annotation.
     pub suspend: Option<bool>,
+    /// Give the Work the set's schedule and exemption.
+    pub suspend_options: Option<SuspendOptions>,
     /// Write `deliveryPaused` and `onDelete`, which differ from the set's.
     pub write_settings: bool,
     /// Write the template, with the overrides at these indices.
@@ -130,7 +138,7 @@ impl<'a> SetPlan<'a> {
     /// `is_name_taken` is given a member. It says whether any Work has the name that the set's Work there would have.
     pub fn new(inputs: Inputs<'a>, state: &ReconcilerState, is_name_taken: impl Fn(&str) -> bool) -> Self {
         let Inputs { set, members, works } = inputs;
-        let selectors = Selectors::parse(set);
+        let (selectors, now) = (Selectors::parse(set), Timestamp::now());
         let override_error = selectors.override_error();
         let matches_nothing = !set.meta.deleting && !members.values().any(|member| selectors.matches(member));
         let selected_names = members.iter().filter(|(_, member)| selectors.selects(member)).map(|(name, _)| name);
@@ -138,6 +146,7 @@ impl<'a> SetPlan<'a> {
         let mut targets = Vec::new();
         for name in selected_names.chain(works.keys()).collect::<BTreeSet<_>>() {
             let mut target = MemberTarget::unselected(name, members.get(name), works.get(name));
+            target.is_asked_to_suspend = target.suspend_requests(set, now).is_suspended();
             let selected_member = target.member.filter(|member| selectors.selects(member));
             target.selected = selected_member.is_some();
             let awaits_member = !set.meta.deleting && target.awaits_member();
@@ -156,13 +165,18 @@ impl<'a> SetPlan<'a> {
             targets.push(target);
         }
 
-        // An invalid suspend annotation changes nothing, so the Works show the request that is in force.
-        let any_work_is_suspended = || works.values().any(|work| work.suspended == Some(true));
+        // An invalid annotation changes nothing, so the Works show the request that is in force.
+        let is_asked_of = |work: &ObservedWork| {
+            let request = if work.suspended == Some(true) { SuspendRequest::Suspend } else { SuspendRequest::Run };
+            let settings = SuspendSettings { request, options: &work.suspend_options };
+            SuspendRequests::at(now, settings, None).is_suspended() == Some(true)
+        };
+        let own_request = SuspendRequests::at(now, set.suspend_settings(), None).is_suspended();
         Self {
             set,
             rollout: plan_rollout(set, &targets, state, matches_nothing),
             targets,
-            suspended: set.suspend.is_requested().unwrap_or_else(any_work_is_suspended),
+            suspended: own_request.unwrap_or_else(|| works.values().any(is_asked_of)),
             may_be_stopped: state.may_be_stopped,
             spec_error: selectors.members.err(),
             matches_nothing,
@@ -186,6 +200,8 @@ impl<'a> SetPlan<'a> {
         if let Some(work) = target.work {
             let is_going = change.delete || work.deleting;
             change.suspend = self.set.suspend.is_requested().filter(|wanted| work.suspended != Some(*wanted));
+            let options = self.set.meta.suspend_options.or_if_invalid(&work.suspend_options);
+            change.suspend_options = (options != work.suspend_options).then_some(options);
             change.abandon = if work.abandoned {
                 let is_needed_again = target.selected && !work.deleting && !work.details.hand_edits.abandoned;
                 is_needed_again.then_some(false)
@@ -203,7 +219,14 @@ impl<'a> SetPlan<'a> {
             }
             change.write_settings = !self.set.spec.settings_match(work);
         } else if starts {
-            change.suspend = self.suspended.then_some(true);
+            // In place of an invalid annotation, a new Work gets what the other Works have.
+            let others = || self.targets.iter().filter_map(|other| other.work);
+            let is_annotated = self.set.suspend.is_requested();
+            change.suspend =
+                is_annotated.unwrap_or_else(|| others().any(|other| other.suspended == Some(true))).then_some(true);
+            let of_others = others().next().map(|other| other.suspend_options.clone()).unwrap_or_default();
+            let options = self.set.meta.suspend_options.or_if_invalid(&of_others);
+            change.suspend_options = (options != SuspendOptions::default()).then_some(options);
         }
         if change == WorkChange::default() {
             return None;
@@ -224,7 +247,21 @@ impl<'a> MemberTarget<'a> {
             blocked_by: None,
             failed_spec: None,
             failed_earlier: false,
+            is_asked_to_suspend: None,
         }
+    }
+
+    /// What the Work will be asked once it has the set's annotations.
+    fn suspend_requests(&self, set: &WorkSetSource, now: Timestamp) -> SuspendRequests {
+        let options = self.work.map(|work| set.meta.suspend_options.or_if_invalid(&work.suspend_options));
+        let settings =
+            SuspendSettings { request: set.suspend, options: options.as_ref().unwrap_or(&set.meta.suspend_options) };
+        SuspendRequests::at(now, settings, self.member.map(ObservedMember::suspend_settings))
+    }
+
+    /// Whether the Work is meant to be stopped. If an invalid annotation leaves that open, the Work's status says.
+    pub fn is_meant_to_stop(&self) -> bool {
+        self.is_asked_to_suspend.unwrap_or_else(|| self.status().is_some_and(shows_suspend_request))
     }
 
     /// Whether the Work has our finalizer and its MemberCluster is missing. A MemberCluster is normally removed only
@@ -243,7 +280,7 @@ impl<'a> MemberTarget<'a> {
         let variant = set.spec.variant(&self.overrides);
         let updated_work = self.work.filter(|work| override_error.is_none() && work.details.digest == variant.digest);
         if let Some(work) = updated_work {
-            self.state = state_of_updated_work(set, work);
+            self.state = state_of_updated_work(set, work, self.is_asked_to_suspend);
             return;
         }
         self.blocked_by = if self.work.is_none() && is_name_taken(self.name) {
@@ -339,13 +376,17 @@ fn plan_rollout(
     rollout::plan(&members.collect::<Vec<_>>(), limits)
 }
 
+fn shows_suspend_request(status: &WorkStatus) -> bool {
+    matches!(status.condition(SUSPENDED).and_then(Reason::of), Some(Reason::Suspending | Reason::Suspended))
+}
+
 /// The state of a member whose Work has the current spec.
-fn state_of_updated_work(set: &WorkSetSource, work: &ObservedWork) -> RolloutState {
+fn state_of_updated_work(set: &WorkSetSource, work: &ObservedWork, is_asked_to_suspend: Option<bool>) -> RolloutState {
     let Some(status) = work.fresh_status() else { return RolloutState::Unobserved };
     let reason = |type_| status.condition(type_).and_then(Reason::of);
     // An annotation does not raise the generation, so only this condition shows that the Work has seen a suspension.
-    let suspended = matches!(reason(SUSPENDED), Some(Reason::Suspending | Reason::Suspended));
-    if !set.spec.settings_match(work) || set.suspend.is_requested().is_some_and(|wanted| wanted != suspended) {
+    let suspended = shows_suspend_request(status);
+    if !set.spec.settings_match(work) || is_asked_to_suspend.is_some_and(|wanted| wanted != suspended) {
         return RolloutState::Unobserved;
     }
     // Drift comes after a delivery, so a drifted Work has been delivered.

@@ -23,6 +23,7 @@ use crate::{
     hub_api::{HubError, OrphanRequest, Published, SetListing, StatusWrite, StatusWriter, WorkSource},
     object::identity::{Identity, Key, fingerprint},
     rules::status::trim,
+    rules::suspend::request::SuspendOptions,
     runtime::{Retry, error_chain},
 };
 
@@ -159,6 +160,8 @@ impl<H: SetHub> Reconciler<H> {
         }
 
         let planned_at = Instant::now();
+        let schedule_check =
+            set.suspend_settings().recheck_after(jiff::Timestamp::now()).map(|after| planned_at + after);
         let members = self.observe_members(meta.key.namespace());
         let works = self.observe_works(&meta.key);
         let is_name_taken = |member: &str| self.runtime.hub_cache.work(&work_key(set, member)).is_some();
@@ -186,7 +189,12 @@ impl<H: SetHub> Reconciler<H> {
 
         let write_retries =
             self.attempts.values().map(|attempts| attempts.retry.pending().unwrap_or_else(Instant::now));
-        let other_times = [status_deferred_until, self.state.next_retry(planned_at), is_slot_freed.then(Instant::now)];
+        let other_times = [
+            status_deferred_until,
+            schedule_check,
+            self.state.next_retry(planned_at),
+            is_slot_freed.then(Instant::now),
+        ];
         Ok(write_retries.chain(other_times.into_iter().flatten()).min())
     }
 
@@ -306,6 +314,7 @@ impl<H: SetHub> Reconciler<H> {
         }
         let Some(work) = work else {
             let spec = spec(change.write_spec.as_deref().unwrap_or_default());
+            prerequisites.retain(|_, value| value.is_some());
             return hub.create_work(&set.meta.key, spec, &prerequisites).await.map(written);
         };
         let work = WorkRef { key: &key, uid: &work.uid, revision: work.revision };
@@ -384,6 +393,9 @@ fn prerequisite_annotations<'a>(change: &'a WorkChange, suspend_key: &'a str) ->
     let mut prerequisites = Annotations::new();
     if change.suspend == Some(true) {
         prerequisites.insert(suspend_key, Some("true"));
+    }
+    if let Some(options) = &change.suspend_options {
+        prerequisites.extend(SuspendOptions::KEYS.map(|key| (key, options.get(key))));
     }
     if let Some(abandon) = change.abandon {
         prerequisites.insert(annotations::ABANDON, abandon.then_some("true"));

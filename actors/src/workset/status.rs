@@ -10,10 +10,12 @@ use super::{
     plan::{MemberTarget, SetPlan},
 };
 use crate::{
+    api::annotations::AWAKE,
     api::{
         Health, MemberReport, MemberState, OnDelete, Phase, Reason, WorkSetStatus, WorkSetSummary, WorkStatus,
         conditions::{
-            APPLIED, DRIFTED, READY, ROLLED_OUT, STATUS_TRIMMED, SUSPENDED, UNKNOWN_ANNOTATIONS, UNRECORDED_OBJECTS,
+            APPLIED, DRIFTED, MAY_STILL_RUN, READY, ROLLED_OUT, STATUS_TRIMMED, SUSPENDED, UNKNOWN_ANNOTATIONS,
+            UNRECORDED_OBJECTS,
         },
     },
     object::{size::size_of, text::clip_to},
@@ -27,6 +29,7 @@ use crate::{
             trim,
         },
     },
+    rules::{status::summary::invalid_annotations, suspend::request::SuspendRequest},
 };
 
 /// By member, the error of the last write to its Work.
@@ -58,6 +61,8 @@ pub(super) fn build<'a>(
         "a Work keeps objects that it has no record of on",
     ));
     conditions.extend(builder.unknown_annotations());
+    conditions
+        .extend(invalid_annotations(plan.set.suspend_settings().problems("for suspension"), plan.set.meta.generation));
     WorkSetStatus {
         observed_generation: plan.set.meta.generation,
         conditions,
@@ -207,7 +212,11 @@ impl<'a> StatusBuilder<'a> {
         } else if awaited().any(is_stuck) {
             (Reason::Progressing, skip_advice)
         } else if awaited().any(MemberTarget::is_done_without_running) {
-            (Reason::Suspended, " (a suspended member has not run the spec; to go on, resume the set)")
+            let advice = match self.plan.suspended {
+                true => " (a suspended member has not run the spec; to go on, resume the set)",
+                false => " (a suspended member has not run the spec; to go on, resume the member)",
+            };
+            (Reason::Suspended, advice)
         } else {
             return Clause { reason: Reason::Progressing, preface, members: names(awaited()) };
         };
@@ -308,6 +317,11 @@ impl<'a> StatusBuilder<'a> {
         if self.plan.suspended && Reason::of(&ready) == Some(Reason::Progressing) {
             return self.condition(READY, Some(false), Reason::Suspended, "the WorkSet is suspended");
         }
+        let unready = self.selected().filter(|target| !target.is_ready());
+        let is_asleep = |target: &MemberTarget<'_>| target.is_done_without_running() && target.is_meant_to_stop();
+        if Reason::of(&ready) == Some(Reason::Progressing) && unready.clone().all(is_asleep) {
+            return self.condition(READY, Some(false), Reason::Suspended, format!("suspended on {}", names(unready)));
+        }
         ready
     }
 
@@ -375,16 +389,26 @@ impl<'a> StatusBuilder<'a> {
             let confirmed = match (suspended, target.work) {
                 (true, Some(_)) => is_suspended(target),
                 (true, None) => !rollout.start.contains(&index) || self.has_write_error(target),
-                (false, _) => has_resumed(target),
+                (false, _) => target.is_meant_to_stop() || has_resumed(target),
             };
             (!confirmed).then_some(target)
         }));
+        let running = join(targets.iter().filter_map(|target| {
+            let objects = &target.status()?.condition(MAY_STILL_RUN)?.message;
+            Some(format!("on {}, {}", target.name, shorten(objects)))
+        }));
         let (reason, mut message) = match (suspended, unconfirmed.is_empty()) {
-            (true, true) => (Reason::Suspended, "every member has confirmed".to_owned()),
+            (true, true) if running.is_empty() => (Reason::Suspended, "every member has confirmed".to_owned()),
+            (true, true) => {
+                (Reason::Suspended, format!("the workloads have stopped, but these may still run: {running}"))
+            }
             (false, true) => (Reason::Running, "the WorkSet is not suspended".to_owned()),
             (true, false) => (Reason::Suspending, format!("waiting for {unconfirmed}")),
             (false, false) => (Reason::Resuming, format!("waiting for {unconfirmed}")),
         };
+        if *suspended && set.suspend == SuspendRequest::Run {
+            message = format!("asked by its schedule ({AWAKE}); {message}");
+        }
         if set.suspend.is_requested().is_none() {
             message =
                 format!("the suspend annotation is neither \"true\" nor \"false\", and changes nothing; {message}");
@@ -428,7 +452,7 @@ fn has_drifted(target: &MemberTarget<'_>) -> bool {
 
 fn is_suspended(target: &MemberTarget<'_>) -> bool {
     let confirms = |status: &WorkStatus| status.is_true(SUSPENDED);
-    target.work.is_some_and(|work| work.suspended == Some(true) && work.fresh_status().is_some_and(confirms))
+    target.is_meant_to_stop() && target.work.is_some_and(|work| work.fresh_status().is_some_and(confirms))
 }
 
 /// Whether the Work says that its member is unreachable. The Work may say so before the MemberCluster does.

@@ -11,8 +11,9 @@ use super::{
 };
 use crate::{
     api::{Health, MemberState, Phase, Reason, conditions::*},
-    hub_api::{OrphanRequest, SuspendRequest},
+    hub_api::OrphanRequest,
     rules::status::trim,
+    rules::suspend::request::SuspendRequest,
 };
 
 /// A set whose members each have a Ready Work with the set's first spec.

@@ -2,6 +2,9 @@ apiVersion: apps/v1
 kind: Deployment
 metadata:
   {{- include "fleetcast.metadata" (list . "") | nindent 2 }}
+  annotations:
+    # If a Work delivers this chart, a suspension must not stop the manager that has to end it.
+    fleetcast.io/on-suspend: Ignore
 spec:
   replicas: {{ .Values.replicas }}
   selector:

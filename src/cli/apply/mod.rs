@@ -2,7 +2,6 @@
 
 mod key;
 mod payloads;
-mod selector;
 mod settings;
 mod upload;
 
@@ -57,7 +56,7 @@ pub struct ApplyArgs {
     #[arg(long, group = "members", value_name = "MEMBER", value_parser = names::subdomain)]
     cluster: Option<String>,
     /// Deliver to the members with these labels, such as env=prod, with a WorkSet
-    #[arg(short = 'l', long, group = "members", value_name = "LABELS", value_parser = selector::parse)]
+    #[arg(short = 'l', long, group = "members", value_name = "LABELS", value_parser = super::selector::parse)]
     selector: Option<LabelSelector>,
     /// Deliver to every member, with a WorkSet
     #[arg(long, group = "members")]
@@ -212,12 +211,21 @@ fn note_namespace(lacking_namespace: &[String], delivery: &Delivery) {
 /// be listed.
 async fn warn_if_idle(hub: &Server, delivery: &Delivery) {
     if delivery.is_suspended() {
-        output::hint(&format!("it stays suspended until `fleetcast resume {}`", delivery.name()));
+        let or_schedule =
+            if delivery.has_suspend_annotation() { "`" } else { " --for 2h`, or until its schedule wakes it" };
+        output::hint(&format!("it stays suspended until `fleetcast resume {}{or_schedule}", delivery.name()));
     }
     if delivery.template().delivery_paused {
         output::hint("delivery is paused; --paused=false lifts this pause, but not one that was put on a set's Work");
     }
     let Ok(members) = hub.objects::<MemberCluster>().list(ListParams::default()).await else { return };
+    let is_suspended = |member: &&MemberCluster| delivery.targets(member) && delivery.is_suspended_on(member);
+    if let Some(member) = members.iter().find(is_suspended).filter(|_| !delivery.is_suspended()) {
+        output::hint(&format!(
+            "its workloads do not start on members that are suspended, such as {}",
+            member.name_any()
+        ));
+    }
     if !members.iter().any(|member| delivery.targets(member)) {
         let names: Vec<String> = members.iter().map(ResourceExt::name_any).collect();
         output::warn(&format!("no member matches yet; namespace {:?} has {}", hub.namespace, some_of(&names)));

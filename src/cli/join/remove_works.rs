@@ -9,6 +9,7 @@ use std::time::Duration;
 use fleetcast_actors::api::annotations::{ABANDON, FAILED_SPEC, ON_DELETE, RESUME};
 use fleetcast_actors::api::conditions::{APPLIED, DELETING, READY, ROLLED_OUT, SUSPENDED};
 use fleetcast_actors::api::{FINALIZER, MemberCluster, OnDelete, Reason, WORK_SET_LABEL, Work, WorkSet};
+use fleetcast_actors::internal::asks_to_be_suspended;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::ResourceExt;
 use serde_json::json;
@@ -44,11 +45,11 @@ impl Removal<'_> {
     /// Warns of outcomes that the user may not expect, and refuses a drain that cannot finish. The refusal must come
     /// before the MemberCluster is deleted, because until then `join` can repair the member's access.
     pub async fn check(&mut self, works: &[Work]) -> Result<(), Error> {
-        let titles = |predicate: fn(Delivery) -> bool| -> Vec<String> {
+        let titles = |predicate: &dyn Fn(Delivery) -> bool| -> Vec<String> {
             works.iter().filter(|work| predicate(Work::clone(work).into())).map(owner_title).collect()
         };
         if self.objects == Objects::Keep {
-            let suspended = titles(|work| work.is_suspended());
+            let suspended = titles(&|work| work.is_suspended_on(self.registered));
             if !suspended.is_empty() {
                 output::warn(&format!(
                     "the suspended workloads of {} stay stopped; their annotation {RESUME} has the values to restore",
@@ -62,7 +63,7 @@ impl Removal<'_> {
         {
             return Err(Error::CannotDrain { name: self.registered.name_any(), why: safe(&why) });
         }
-        let orphaning = titles(|work| work.keeps_objects() || work.template().on_delete == OnDelete::Orphan);
+        let orphaning = titles(&|work| work.keeps_objects() || work.template().on_delete == OnDelete::Orphan);
         if !orphaning.is_empty() {
             output::warn(&format!("objects of {} stay on the member, because of Orphan", some_of(&orphaning)));
         }
@@ -181,7 +182,7 @@ impl Removal<'_> {
             if member.is_some_and(|member| condition(member, DELETING).is_none()) {
                 return Ok(NO_STATUS.to_owned());
             }
-            if keeps && outage.is_none() && is_resuming(work) {
+            if keeps && outage.is_none() && is_resuming(work, member.unwrap_or(self.registered)) {
                 return Ok("waiting for its workloads to resume".to_owned());
             }
             works.delete(work).await?;
@@ -271,11 +272,10 @@ pub async fn refuse_to_lift_a_halt(hub: &Server, works: &[Work]) -> Result<(), E
 
 /// Whether a suspension has been lifted and the workloads are not restored yet. Orphaning the Work at that point would
 /// leave them stopped.
-fn is_resuming(work: &Work) -> bool {
+fn is_resuming(work: &Work, member: &MemberCluster) -> bool {
     let reason = work.status.as_ref().and_then(|status| status.condition(SUSPENDED)).and_then(Reason::of);
     let is_stopped = matches!(reason, Some(Reason::Suspending | Reason::Suspended | Reason::Resuming));
-    let request = work.annotations().get(fleetcast_actors::api::annotations::SUSPENDED);
-    is_stopped && request.is_none_or(|value| value == "false")
+    is_stopped && asks_to_be_suspended(&work.metadata, Some(&member.metadata)) == Some(false)
 }
 
 fn condition<'a>(member: &'a MemberCluster, type_: &str) -> Option<&'a Condition> {

@@ -35,7 +35,13 @@ pub async fn run(args: StatusArgs) -> Outcome {
         Some(name) => Some(name.find(&hub).await?),
         None => None,
     };
-    let scope = subject.as_ref().map_or_else(Scope::overview, Scope::delivery);
+    let mut scope = subject.as_ref().map_or_else(Scope::overview, Scope::delivery);
+    // The member may be what suspends the Work. The user may have no right to read it.
+    if let Some(Delivery::Work(work)) = &subject
+        && Scope::member(&work.spec.cluster).read(&hub).await.is_ok()
+    {
+        scope = scope.with_member(&work.spec.cluster);
+    }
     let frame = |snapshot: Snapshot| frame(&snapshot, &hub.namespace, subject.as_ref(), args.output);
     let first = frame(scope.read(&hub).await?)?;
     if !args.watch {
@@ -70,7 +76,7 @@ fn frame(
         (Some(_), Some(delivery), Some(format)) => return format.encode(delivery),
         (Some(_), None, Some(_)) => Vec::new(),
         (None, _, None) => view::overview(namespace, members, deliveries),
-        (Some(_), Some(delivery), None) => view::detail(delivery, kept),
+        (Some(_), Some(delivery), None) => view::detail(delivery, kept, members),
         (Some(subject), None, None) => vec![format!("{} is deleted", subject.title())],
     };
     Ok(lines.into_iter().map(|line| line + "\n").collect())

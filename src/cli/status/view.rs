@@ -2,11 +2,13 @@
 
 use console::{style, truncate_str};
 use fleetcast_actors::api::conditions::{
-    APPLIED, DRIFTED, READY, ROLLED_OUT, STATUS_TRIMMED, SUSPENDED, UNKNOWN_ANNOTATIONS, UNRECORDED_OBJECTS,
+    APPLIED, DRIFTED, INVALID_ANNOTATIONS, READY, ROLLED_OUT, STATUS_TRIMMED, SUSPENDED, UNKNOWN_ANNOTATIONS,
+    UNRECORDED_OBJECTS,
 };
 use fleetcast_actors::api::{
     Health, ManifestStatus, MemberCluster, MemberState, Phase, Reason, Work, WorkSetStatus, WorkStatus,
 };
+use fleetcast_actors::internal::asks_to_be_suspended;
 use kube::ResourceExt;
 use kube::core::Selector;
 use serde_json::Value;
@@ -22,7 +24,7 @@ const MAX_MESSAGE_WIDTH: usize = 80;
 /// A namespace's members, and what is delivered to them.
 pub fn overview(namespace: &str, members: &[MemberCluster], deliveries: &[Delivery]) -> Vec<String> {
     let member_rows: Vec<_> = members.iter().map(member_row).collect();
-    let delivery_rows: Vec<_> = deliveries.iter().map(delivery_row).collect();
+    let delivery_rows: Vec<_> = deliveries.iter().map(|delivery| delivery_row(delivery, members)).collect();
     let mut lines = match members {
         [] => vec![format!("Namespace {namespace:?} has no members. Add one with `fleetcast join NAME`.")],
         _ => table::lines(["MEMBER", "STATE", "VERSION", "LABELS", "MESSAGE"], &member_rows),
@@ -36,13 +38,13 @@ pub fn overview(namespace: &str, members: &[MemberCluster], deliveries: &[Delive
 }
 
 /// One Work, or one set with the Works that it keeps.
-pub fn detail(delivery: &Delivery, kept: &[Work]) -> Vec<String> {
-    let title = style(delivery.title()).bold();
-    let state = table::paint(DisplayState::of(delivery).word());
-    let headline = format!("{title} on {}: {state}   {}", safe(&target(delivery)), readiness(delivery));
+pub fn detail(delivery: &Delivery, kept: &[Work], members: &[MemberCluster]) -> Vec<String> {
+    let (title, state) = (style(delivery.title()).bold(), DisplayState::of(delivery, members));
+    let word = table::paint(state.word());
+    let headline = format!("{title} on {}: {word}   {}", safe(&target(delivery)), readiness(delivery));
     let mut head = vec![headline.trim_end().to_owned()];
     let drift_message = delivery.condition(DRIFTED).map(explanation);
-    let message = message(delivery);
+    let message = message(delivery, state);
     // The message of `Drifted` is printed with the warnings.
     if !message.is_empty() && Some(&message) != drift_message.as_ref() {
         head.push(safe(&message));
@@ -50,7 +52,7 @@ pub fn detail(delivery: &Delivery, kept: &[Work]) -> Vec<String> {
     if delivery.template().delivery_paused {
         head.push("Delivery is paused.".to_owned());
     }
-    let warnings = [DRIFTED, STATUS_TRIMMED, UNRECORDED_OBJECTS, UNKNOWN_ANNOTATIONS];
+    let warnings = [DRIFTED, STATUS_TRIMMED, UNRECORDED_OBJECTS, UNKNOWN_ANNOTATIONS, INVALID_ANNOTATIONS];
     let raised = warnings.into_iter().filter_map(|type_| delivery.condition(type_));
     head.extend(raised.map(|found| format!("{}: {}", style(&found.type_).yellow(), safe(&explanation(found)))));
 
@@ -69,14 +71,15 @@ pub fn detail(delivery: &Delivery, kept: &[Work]) -> Vec<String> {
     blocks.join(&String::new())
 }
 
-fn delivery_row(delivery: &Delivery) -> [String; 6] {
+fn delivery_row(delivery: &Delivery, members: &[MemberCluster]) -> [String; 6] {
+    let state = DisplayState::of(delivery, members);
     [
         delivery.title(),
         target(delivery),
-        DisplayState::of(delivery).word().into(),
+        state.word().into(),
         readiness(delivery),
         flags(delivery).join(","),
-        truncate_str(&safe(&message(delivery)), MAX_MESSAGE_WIDTH, "…").into(),
+        truncate_str(&safe(&message(delivery, state)), MAX_MESSAGE_WIDTH, "…").into(),
     ]
 }
 
@@ -86,8 +89,11 @@ fn member_row(member: &MemberCluster) -> [String; 5] {
         _ if member.metadata.deletion_timestamp.is_some() => "Deleting",
         None => "Pending",
         Some(_) if message.is_some() => "NotReady",
+        Some(_) if asks_to_be_suspended(&member.metadata, None) == Some(true) => "Suspended",
         Some(_) => "Ready",
     };
+    let mut conditions = member.status.iter().flat_map(|status| &status.conditions);
+    let message = message.or_else(|| conditions.find(|found| found.type_ == INVALID_ANNOTATIONS).map(explanation));
     let version = member.status.as_ref().and_then(|status| status.kubernetes_version.clone());
     let labels: Vec<String> = member.labels().iter().map(|(key, value)| format!("{key}={value}")).collect();
     [member.name_any(), state.to_owned(), version.unwrap_or_default(), labels.join(","), message.unwrap_or_default()]
@@ -115,7 +121,13 @@ enum DisplayState {
 }
 
 impl DisplayState {
-    fn of(delivery: &Delivery) -> Self {
+    /// `members` may be empty, if they cannot be read.
+    fn of(delivery: &Delivery, members: &[MemberCluster]) -> Self {
+        let is_suspended = match (delivery, members.iter().find(|member| delivery.targets(member))) {
+            (Delivery::Work(_), Some(member)) => delivery.is_suspended_on(member),
+            (Delivery::Work(_), None) => delivery.is_suspended() || delivery.shows_suspension(),
+            (Delivery::Set(_), _) => delivery.is_suspended(),
+        };
         let phase = delivery.phase();
         let was_suspended =
             matches!(delivery.reason(SUSPENDED), Some(Reason::Suspending | Reason::Suspended | Reason::Resuming));
@@ -123,7 +135,7 @@ impl DisplayState {
             Self::Phase(phase)
         } else if delivery.conditions().is_none() {
             Self::Pending
-        } else if delivery.is_suspended() {
+        } else if is_suspended {
             if delivery.is_true(SUSPENDED) { Self::Phase(Phase::Suspended) } else { Self::Suspending }
         } else if was_suspended {
             Self::Resuming
@@ -168,13 +180,13 @@ fn flags(delivery: &Delivery) -> Vec<&'static str> {
         (delivery.is_true(STATUS_TRIMMED), "trimmed"),
         (delivery.is_true(UNRECORDED_OBJECTS), "unrecorded"),
         (delivery.is_true(UNKNOWN_ANNOTATIONS), "misspelt"),
+        (delivery.is_true(INVALID_ANNOTATIONS), "invalid"),
     ];
     all.into_iter().filter_map(|(is_raised, flag)| is_raised.then_some(flag)).collect()
 }
 
 /// Why the delivery has not reached the state that its spec asks for. Empty if it has.
-fn message(delivery: &Delivery) -> String {
-    let state = DisplayState::of(delivery);
+fn message(delivery: &Delivery, state: DisplayState) -> String {
     // A progressing set's conditions only name members. The entry of such a member says why it is not done.
     if let (Delivery::Set(set), DisplayState::Phase(Phase::Progressing)) = (delivery, state) {
         let members = set.status.iter().flat_map(|status| &status.clusters);
@@ -186,6 +198,11 @@ fn message(delivery: &Delivery) -> String {
     let types: &[&str] = match state {
         DisplayState::Pending => return NO_STATUS.to_owned(),
         DisplayState::Suspending | DisplayState::Resuming => &[SUSPENDED],
+        // Its own annotation needs no explaining. A schedule or a member does.
+        DisplayState::Phase(Phase::Suspended) if delivery.is_true(APPLIED) && !delivery.has_suspend_annotation() => {
+            let type_ = if delivery.is_true(SUSPENDED) { SUSPENDED } else { READY };
+            return delivery.condition(type_).map(explanation).unwrap_or_default();
+        }
         DisplayState::Phase(Phase::Suspended) => &[APPLIED],
         DisplayState::Phase(_) => &[ROLLED_OUT, APPLIED, READY],
     };

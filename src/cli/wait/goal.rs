@@ -66,9 +66,8 @@ impl Goal {
             }
             Self::Resumed if now.is_suspended() => failed("someone has suspended it again"),
             // The annotation does not raise the generation, so the status may be older than the annotation.
-            Self::Suspended if suspension == Some(Reason::Running) => GoalStatus::new(GoalState::Pending, NO_STATUS),
             Self::Resumed if suspension == Some(Reason::Suspended) => GoalStatus::new(GoalState::Pending, NO_STATUS),
-            Self::Suspended => pending_on(now, SUSPENDED),
+            Self::Suspended => Self::suspension_progress(now),
             Self::Resumed if suspension != Some(Reason::Running) => pending_on(now, SUSPENDED),
             Self::Resumed if now.template().delivery_paused => GoalStatus::new(GoalState::Done, "is resumed"),
             _ if now.phase() == Phase::Deleting => failed("it is being deleted"),
@@ -76,6 +75,14 @@ impl Goal {
                 failed("someone has changed it since")
             }
             Self::Delivered | Self::Resumed => delivered(now, set_works),
+        }
+    }
+
+    /// For a resource that is asked to suspend, and has not confirmed. Its status may be older than the request.
+    pub fn suspension_progress(now: &Delivery) -> GoalStatus {
+        match now.reason(SUSPENDED) {
+            Some(Reason::Running) => GoalStatus::new(GoalState::Pending, NO_STATUS),
+            _ => pending_on(now, SUSPENDED),
         }
     }
 }
@@ -91,7 +98,11 @@ fn delivered(now: &Delivery, set_works: &[Work]) -> GoalStatus {
         return no_status;
     }
     let done = |target: &str| {
-        let state = if now.is_suspended() { "applied and suspended" } else { "ready" };
+        let state = match now {
+            _ if now.is_suspended() || now.shows_suspension() => "applied and suspended",
+            _ if now.phase() == Phase::Suspended => "ready or suspended",
+            _ => "ready",
+        };
         GoalStatus::new(GoalState::Done, &format!("is {state} on {target}"))
     };
     let progress = match now {
@@ -115,7 +126,11 @@ fn delivered(now: &Delivery, set_works: &[Work]) -> GoalStatus {
 /// Suspended workloads cannot become Ready, so under a suspension it is enough that everything is applied.
 fn is_delivered(now: &Delivery) -> bool {
     let is_applied_everywhere = now.is_true(APPLIED) && (matches!(now, Delivery::Work(_)) || now.is_true(ROLLED_OUT));
-    now.phase() == Phase::Ready || now.is_suspended() && is_applied_everywhere
+    let is_member_suspended = match now {
+        Delivery::Work(_) => now.shows_suspension(),
+        Delivery::Set(_) => now.reason(READY) == Some(Reason::Suspended),
+    };
+    now.phase() == Phase::Ready || (now.is_suspended() || is_member_suspended) && is_applied_everywhere
 }
 
 /// Whether the manager cannot reach the goal from this phase by itself.

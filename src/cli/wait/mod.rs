@@ -1,6 +1,7 @@
 //! `--wait`: follows an object until a goal is reached, or clearly will not be.
 
 mod goal;
+mod members;
 pub mod progress;
 
 use std::pin::pin;
@@ -74,6 +75,19 @@ impl WaitArgs {
         let name = written.name_any();
         let check = |snapshot: Snapshot| check(snapshot.members.iter().find(|now| now.uid() == written.uid()));
         self.follow(hub, Scope::member(&name), &format!("membercluster/{name}"), check).await
+    }
+
+    /// Waits until the Works on the members with these names are suspended, or are resumed and ready.
+    pub async fn until_members_are(&self, hub: &Server, names: &[String], suspended: bool) -> Result<(), Error> {
+        let check = |snapshot: Snapshot| {
+            let named: Vec<_> = snapshot.members.iter().filter(|member| names.contains(&member.name_any())).collect();
+            members::check(&named, &snapshot.deliveries, suspended)
+        };
+        let title = match names {
+            [name] => format!("membercluster/{name}"),
+            _ => output::count(names.len(), "member"),
+        };
+        self.follow(hub, Scope::members_and_works(), &title, check).await
     }
 
     async fn follow(

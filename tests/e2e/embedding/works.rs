@@ -1,5 +1,7 @@
 //! Members and Works as values.
 
+use std::time::Duration;
+
 use fleetcast_actors::api::conditions::{APPLIED, READY, SUSPENDED};
 use fleetcast_actors::api::{ManifestsSource, WorkSpec, WorkTemplate};
 use fleetcast_actors::{Fleet, InProcessError, InProcessHub, MemberConfig, MemoryStore};
@@ -8,6 +10,7 @@ use serde_json::json;
 
 use super::{Host, in_time, one_member};
 use crate::harness::{config_map, deployment, eventually};
+use crate::suspend_environments::asleep_now;
 
 #[tokio::test]
 async fn a_work_is_delivered_edited_and_deleted_and_its_status_is_never_out_of_date() {
@@ -133,4 +136,30 @@ async fn bad_input_is_refused_with_its_cause_and_leaves_nothing_behind() {
         let error = MemberConfig::from_file(folder.path().join(name)).await.err().unwrap().to_string();
         assert!(error.contains(name) && !error.contains("hunter2"), "{error}");
     }
+}
+
+#[tokio::test]
+async fn a_work_follows_its_member_its_schedule_and_a_timed_resumption() {
+    let t = one_member().await;
+    let host = Host::new(&t).await;
+    let web = deployment("web", 3);
+    let wait_replicas = async |replicas: u32| {
+        t.a.wait(&web, &format!("to have {replicas} replicas"), |live| live["spec"]["replicas"] == replicas).await;
+    };
+    let member = || MemberConfig::from(t.a.manager_access().config().unwrap());
+    host.deliver("web", &[&web]).await;
+
+    host.hub.add_member("a", member().suspended(true)).unwrap();
+    wait_replicas(0).await;
+    host.hub.exempt_from_member_suspension("web", true).await.unwrap();
+    wait_replicas(3).await;
+    host.hub.set_awake("web", Some(&asleep_now())).await.unwrap();
+    wait_replicas(0).await;
+    host.hub.resume_for("web", Duration::from_secs(3600)).await.unwrap();
+    wait_replicas(3).await;
+    host.hub.suspend("web").await.unwrap();
+    wait_replicas(0).await;
+
+    assert!(matches!(host.hub.set_awake("web", Some("weekdays")).await, Err(InProcessError::Schedule(_))));
+    assert!(matches!(member().awake("weekdays"), Err(InProcessError::Schedule(_))));
 }

@@ -5,6 +5,7 @@ mod join_real_clusters;
 mod recover_from_a_lost_hub;
 mod rename_or_split_a_bundle;
 mod retire_a_cluster;
+mod stop_staging_at_night;
 mod take_over_a_helm_release;
 
 use std::collections::BTreeMap;

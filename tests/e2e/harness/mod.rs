@@ -19,6 +19,7 @@ mod members;
 pub mod payloads;
 pub mod progress;
 mod requests;
+pub mod rollouts;
 mod second_hub;
 mod servers;
 mod site;

@@ -1,9 +1,11 @@
 //! Works on a fixture's hub.
 
+use fleetcast_actors::api::WORK_SET_LABEL;
 use serde_json::{Value, json};
 
 use super::Fixture;
 use super::manifests::{merged, work};
+use super::wait::eventually;
 
 impl Fixture {
     /// The Work with this spec, for member `a` and the test's namespace unless the spec says otherwise.
@@ -25,6 +27,20 @@ impl Fixture {
     pub async fn deliver(&self, name: &str, manifests: &[&Value]) -> Value {
         self.create_work(name, json!({"manifests": manifests})).await;
         self.wait_condition(name, "Applied", "True").await
+    }
+
+    /// Replaces the Work's manifests, and waits until they are applied.
+    pub async fn redeliver(&self, name: &str, manifests: &[&Value]) -> Value {
+        self.edit_work(name, json!({"manifests": manifests})).await;
+        self.wait_condition(name, "Applied", "True").await
+    }
+
+    /// Waits until the WorkSet has a Work for member `a`, and returns that Work's name.
+    pub async fn work_of_set(&self, set: &str) -> String {
+        let is_it = |work: &Value| work["metadata"]["labels"][WORK_SET_LABEL] == set && work["spec"]["cluster"] == "a";
+        let find = async || self.hub.list("fleetcast.io/v1alpha1", "Work").await.into_iter().find(is_it);
+        let work = eventually(&format!("a Work of the set {set}"), find, Option::is_some).await.expect("a Work");
+        work["metadata"]["name"].as_str().expect("a name").to_owned()
     }
 
     /// Deletes the Work, and waits until it has gone.

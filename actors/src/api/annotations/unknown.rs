@@ -5,15 +5,27 @@ use super::*;
 const DOMAIN: &str = "fleetcast.io";
 
 /// The keys that users set.
-const SETTINGS: [&str; 9] =
-    [ON_DELETE, ON_CONFLICT, ON_DRIFT, ON_IMMUTABLE, ON_SUSPEND, IGNORE_FIELDS, STATUS_FIELDS, SUSPENDED, ABANDON];
+const SETTINGS: [&str; 11] = [
+    ON_DELETE,
+    ON_CONFLICT,
+    ON_DRIFT,
+    ON_IMMUTABLE,
+    ON_SUSPEND,
+    IGNORE_FIELDS,
+    STATUS_FIELDS,
+    SUSPENDED,
+    AWAKE,
+    AWAKE_UNTIL,
+    ABANDON,
+];
 
 /// The keys that the manager and the command line write. An export from a cluster can have any of them.
-const WRITTEN: [&str; 23] = [
+const WRITTEN: [&str; 24] = [
     OWNER,
     SEAL,
     HASH,
     RESUME,
+    RESUME_TEMPLATE,
     RETAINED_FROM,
     KINDS,
     OBJECTS,

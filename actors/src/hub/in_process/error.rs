@@ -19,6 +19,9 @@ pub enum InProcessError {
     /// The Work of this name is being deleted.
     #[error("the Work {0} is being deleted; wait until it has gone, and submit it again")]
     Deleting(String),
+    /// A schedule cannot be read. The text says why.
+    #[error("the schedule is invalid: {0}")]
+    Schedule(String),
     /// A Work cannot move to another member.
     #[error("the Work {work} belongs to the member {member}; delete it first, or use another name")]
     #[non_exhaustive]

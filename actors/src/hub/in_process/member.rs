@@ -6,10 +6,17 @@ use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 
 use super::InProcessError;
 use crate::{
+    api::annotations::AWAKE,
     client::{Allowances, read_kubeconfig},
     hub_api::{ConnectionSpec, Credentials},
     object::identity::fingerprint,
+    rules::suspend::request::{SuspendOptions, SuspendRequest},
 };
+
+pub(super) fn checked_schedule(schedule: &str) -> Result<SuspendOptions, InProcessError> {
+    let options = SuspendOptions::read(|key| (key == AWAKE).then(|| schedule.to_owned()));
+    options.problem(AWAKE).map_or(Ok(options), |why| Err(InProcessError::Schedule(why)))
+}
 
 /// How to reach a member. A [`kube::Config`] converts into one.
 #[derive(Clone)]
@@ -17,13 +24,22 @@ use crate::{
 pub struct MemberConfig {
     config: kube::Config,
     pub(super) labels: BTreeMap<String, String>,
+    pub(super) suspend: SuspendRequest,
+    pub(super) suspend_options: SuspendOptions,
     namespaces: Vec<String>,
     cluster_id: Option<String>,
 }
 
 impl From<kube::Config> for MemberConfig {
     fn from(config: kube::Config) -> Self {
-        Self { config, labels: BTreeMap::new(), namespaces: Vec::new(), cluster_id: None }
+        Self {
+            config,
+            labels: BTreeMap::new(),
+            suspend: SuspendRequest::Run,
+            suspend_options: SuspendOptions::default(),
+            namespaces: Vec::new(),
+            cluster_id: None,
+        }
     }
 }
 
@@ -65,6 +81,16 @@ impl MemberConfig {
     /// Refuses any cluster whose namespace `kube-system` has another UID.
     pub fn cluster_id(self, uid: impl Into<String>) -> Self {
         Self { cluster_id: Some(uid.into()), ..self }
+    }
+
+    /// Suspends every Work on the member that is not [exempt](super::InProcessHub::exempt_from_member_suspension).
+    pub fn suspended(self, is_suspended: bool) -> Self {
+        Self { suspend: if is_suspended { SuspendRequest::Suspend } else { SuspendRequest::Run }, ..self }
+    }
+
+    /// Suspends the member outside these hours, such as `Mon-Fri 08:00-20:00 Europe/Berlin`.
+    pub fn awake(self, schedule: &str) -> Result<Self, InProcessError> {
+        Ok(Self { suspend_options: checked_schedule(schedule)?, ..self })
     }
 
     pub(super) fn into_connection_spec(self) -> ConnectionSpec {

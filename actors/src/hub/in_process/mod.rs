@@ -11,9 +11,10 @@ mod store;
 mod stored_work;
 mod write_through;
 
-use std::{sync::Arc, task::Poll};
+use std::{sync::Arc, task::Poll, time::Duration};
 
 use futures::Stream;
+use jiff::Timestamp;
 use parking_lot::Mutex;
 
 pub use changes::StatusChange;
@@ -30,7 +31,11 @@ use self::{
     write_through::WriteThrough,
 };
 use crate::{
-    api::{MemberClusterStatus, WorkSpec, WorkStatus, names::is_dns_label},
+    api::{
+        MemberClusterStatus, WorkSpec, WorkStatus,
+        annotations::{AWAKE, AWAKE_UNTIL, ON_SUSPEND},
+        names::is_dns_label,
+    },
     rules::manifest::{Manifest, Spec},
 };
 
@@ -112,12 +117,33 @@ impl InProcessHub {
     /// Stops the Work's workloads until [`resume`](Self::resume), even across restarts. The Work's condition
     /// `Suspended` is true once the workloads have stopped.
     pub async fn suspend(&self, work: &str) -> Result<(), InProcessError> {
-        self.set_suspended(work, true).await
+        self.edit_suspension(work, |stored_work| {
+            stored_work.suspended = true;
+            stored_work.suspend_options.remove(AWAKE_UNTIL);
+        })
+        .await
     }
 
     /// Undoes [`suspend`](Self::suspend). It does nothing to a Work that is not suspended.
     pub async fn resume(&self, work: &str) -> Result<(), InProcessError> {
-        self.set_suspended(work, false).await
+        self.edit_suspension(work, |stored_work| stored_work.suspended = false).await
+    }
+
+    /// Lets the Work run for this long, whatever suspends it. [`suspend`](Self::suspend) ends that early.
+    pub async fn resume_for(&self, work: &str, duration: Duration) -> Result<(), InProcessError> {
+        let until = Timestamp::now().checked_add(duration).unwrap_or(Timestamp::MAX);
+        self.set_suspend_option(work, AWAKE_UNTIL, Some(until.to_string())).await
+    }
+
+    /// Suspends the Work outside these hours, such as `Mon-Fri 08:00-20:00 Europe/Berlin`. `None` removes its schedule.
+    pub async fn set_awake(&self, work: &str, schedule: Option<&str>) -> Result<(), InProcessError> {
+        schedule.map(member::checked_schedule).transpose()?;
+        self.set_suspend_option(work, AWAKE, schedule.map(str::to_owned)).await
+    }
+
+    /// Whether the Work keeps running while its member is [suspended](MemberConfig::suspended) or outside its hours.
+    pub async fn exempt_from_member_suspension(&self, work: &str, is_exempt: bool) -> Result<(), InProcessError> {
+        self.set_suspend_option(work, ON_SUSPEND, is_exempt.then(|| "Ignore".to_owned())).await
     }
 
     /// Begins to remove the Work and its objects, if it exists. [`wait_deleted`](Self::wait_deleted) awaits the end.
@@ -230,13 +256,31 @@ impl InProcessHub {
         self.edit(work, decide).await
     }
 
-    async fn set_suspended(&self, work: &str, suspended: bool) -> Result<(), InProcessError> {
+    async fn set_suspend_option(
+        &self,
+        work: &str,
+        key: &'static str,
+        value: Option<String>,
+    ) -> Result<(), InProcessError> {
+        self.edit_suspension(work, move |stored_work| {
+            stored_work.suspend_options.remove(key);
+            stored_work.suspend_options.extend(value.map(|value| (key.to_owned(), value)));
+        })
+        .await
+    }
+
+    async fn edit_suspension(
+        &self,
+        work: &str,
+        change: impl FnOnce(&mut StoredWork) + Send + 'static,
+    ) -> Result<(), InProcessError> {
         let decide = move |state: &HubState, work: &str| {
-            let mut stored_work = state.entry(work)?.stored_work.clone();
-            if stored_work.suspended != suspended {
+            let old = &state.entry(work)?.stored_work;
+            let mut stored_work = old.clone();
+            change(&mut stored_work);
+            if stored_work != *old {
                 stored_work.generation = stored_work.generation.saturating_add(1);
             }
-            stored_work.suspended = suspended;
             Ok(stored_work.into())
         };
         self.edit(work, decide).await

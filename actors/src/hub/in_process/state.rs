@@ -16,9 +16,10 @@ use super::{
 use crate::{
     api::{MemberClusterStatus, WorkStatus, WorkTemplate},
     context::RuntimeContext,
-    hub_api::{MemberSource, ResourceMeta, SuspendRequest, WorkSource},
+    hub_api::{MemberSource, ResourceMeta, WorkSource},
     object::{identity::Key, packed::Packed},
     rules::manifest::Spec,
+    rules::suspend::request::{SuspendOptions, SuspendRequest},
     runtime::WriteFence,
 };
 
@@ -91,6 +92,7 @@ impl WorkEntry {
             deleting,
             // If the Work has created nothing, its deletion need not wait for the member.
             abandoned: self.deletion_state == DeletionState::Abandoned || deleting && self.stored_work.kinds.is_empty(),
+            suspend_options: SuspendOptions::read(|key| self.stored_work.suspend_options.get(key).cloned()),
             status: self.status.clone().or_else(stored_inventory),
             ..ResourceMeta::with_finalizer(key(name), self.uid)
         };
@@ -276,13 +278,19 @@ impl HubState {
     }
 
     pub fn put_member(&mut self, name: &str, config: MemberConfig) {
+        let (suspend, suspend_options) = (config.suspend, config.suspend_options.clone());
         let (labels, connection_spec) = (config.labels.clone(), config.into_connection_spec());
         let meta = match self.members.get(name) {
             Some(old) if old.connection_spec == connection_spec => old.meta.clone(),
             Some(old) => ResourceMeta { generation: old.meta.generation + 1, status: None, ..old.meta.clone() },
             None => ResourceMeta::with_finalizer(key(name), self.next_number()),
         };
-        self.publish_member(MemberSource { meta, labels, connection_spec });
+        self.publish_member(MemberSource {
+            meta: ResourceMeta { suspend_options, ..meta },
+            labels,
+            connection_spec,
+            suspend,
+        });
     }
 
     /// Returns the member's new revision. Returns `None` if the member's UID or generation no longer matches `about`.

@@ -1,5 +1,7 @@
 //! What outlives the host of each Work. It is a stored format.
 
+use std::collections::BTreeMap;
+
 use base64::{Engine, engine::general_purpose::STANDARD_NO_PAD};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -22,6 +24,9 @@ pub(super) struct StoredWork {
     pub generation: i64,
     pub spec_hash: String,
     pub suspended: bool,
+    /// The annotations that a Work on another hub would have for its schedule and its exemption.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub suspend_options: BTreeMap<String, String>,
     /// The host has given the Work up, and its objects are to stay.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub abandoned: bool,
@@ -52,6 +57,7 @@ impl StoredWork {
             generation: 0,
             spec_hash: String::new(),
             suspended: false,
+            suspend_options: BTreeMap::new(),
             abandoned: false,
             on_delete: OnDelete::default(),
             kinds: Vec::new(),

@@ -21,6 +21,7 @@ use crate::{
         identity::{Key, fingerprint},
         metadata::Metadata,
     },
+    rules::suspend::request::SuspendRequest,
 };
 
 type SecretData = BTreeMap<String, ByteString>;
@@ -128,7 +129,8 @@ impl<'a> Members<'a> {
         let abandoned = meta.abandoned || meta.deleting && !is_ready(&meta);
         let meta = ResourceMeta { abandoned, has_finalizer: true, deleting: false, status: None, ..meta };
         let labels = metadata.labels().into_iter().map(|(key, value)| (key.to_owned(), value.to_owned())).collect();
-        self.hub.runtime.hub_cache.put_member(MemberSource { meta, labels, connection_spec });
+        let suspend = SuspendRequest::read(metadata.annotation(&self.hub.runtime.policy.suspend_key).as_deref());
+        self.hub.runtime.hub_cache.put_member(MemberSource { meta, labels, connection_spec, suspend });
         self.works.activate(&key);
     }
 

@@ -10,8 +10,9 @@ use crate::{
         ManifestStatus, Reason, Trimmed, WorkStatus, annotations,
         conditions::{APPLIED, DELETING, READY, STATUS_TRIMMED, SUSPENDED},
     },
-    hub_api::{SuspendRequest, WorkSource},
+    hub_api::WorkSource,
     object::identity::Kind,
+    rules::suspend::request::SuspendRequest,
     rules::{
         manifest::Manifest,
         status::{
@@ -111,7 +112,9 @@ impl Status {
         };
         // A running Work has no `Suspended` condition, unless the condition must report an invalid annotation.
         let is_shown = |suspended: &&Condition| {
-            Reason::of(suspended) != Some(Reason::Running) || work.suspend == SuspendRequest::Invalid
+            Reason::of(suspended) != Some(Reason::Running)
+                || work.suspend == SuspendRequest::Invalid
+                || work.meta.suspend_options.problems().next().is_some()
         };
         let suspended = native.condition(SUSPENDED).filter(is_shown).cloned();
         let waiting = native.condition(APPLIED).filter(|_| work.meta.deleting);

@@ -9,9 +9,10 @@ use super::{FINALIZER, Karmada, marks::WORK_NAME};
 use crate::{
     api::{OnDelete, WorkTemplate},
     hub::api_server::Stored,
-    hub_api::{SuspendRequest, WorkRecord, WorkSource},
+    hub_api::{WorkRecord, WorkSource},
     object::{identity::Key, metadata::Metadata},
     rules::manifest::{Manifest, Spec},
+    rules::suspend::request::SuspendRequest,
 };
 
 /// A Cluster's Works are in the namespace that has this prefix and the Cluster's name.

@@ -36,7 +36,9 @@ impl<'a> Members<'a> {
     }
 
     pub fn put(&self, key: Key, metadata: &Metadata, json: &str) {
-        let Stored { meta, spec, .. } = Stored::read(key.clone(), metadata, json, FINALIZER);
+        let stored = Stored::read(key.clone(), metadata, json, FINALIZER);
+        let suspend = stored.suspend_request(&self.hub.runtime.policy.suspend_key);
+        let Stored { meta, spec, .. } = stored;
         self.sweeper.note(&self.hub.members, &meta);
         let connection_spec = match serde_json::from_str::<MemberClusterSpec>(spec) {
             Ok(spec) => {
@@ -52,7 +54,7 @@ impl<'a> Members<'a> {
             }
         };
         let labels = metadata.labels().into_iter().map(|(key, value)| (key.to_owned(), value.to_owned())).collect();
-        self.hub.runtime.hub_cache.put_member(MemberSource { meta, labels, connection_spec });
+        self.hub.runtime.hub_cache.put_member(MemberSource { meta, labels, connection_spec, suspend });
     }
 
     pub fn remove(&self, key: &Key) {

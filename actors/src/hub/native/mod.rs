@@ -242,6 +242,10 @@ impl Hub for Native {
         self.server.is_current(&self.works, &work.meta).boxed()
     }
 
+    fn is_member_current<'a>(&'a self, member: &'a MemberSource) -> HubFuture<'a, bool> {
+        self.server.is_current(&self.members, &member.meta).boxed()
+    }
+
     fn is_torn_down<'a>(&'a self, work: &'a WorkSource) -> HubFuture<'a, bool> {
         async move { Ok(self.is_torn_down(&self.works, work.meta.key.namespace()).await?) }.boxed()
     }

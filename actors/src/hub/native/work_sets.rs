@@ -15,7 +15,7 @@ use crate::{
     api::{FINALIZER, OnDelete, WORK_SET_LABEL, Work, WorkSetSpec, WorkSetStatus, WorkSpec, WorkTemplate, annotations},
     client::{Call, RequestError},
     hub::api_server::{Stored, Writer},
-    hub_api::{HubError, MemberSource, ResourceMeta, StatusWrite, SuspendRequest, WorkSource},
+    hub_api::{HubError, MemberSource, ResourceMeta, StatusWrite, WorkSource},
     object::{identity::Key, metadata::Metadata},
     rules::{
         manifest::{Manifest, Spec},
@@ -65,7 +65,7 @@ impl<'a> WorkSets<'a> {
     pub fn put(&self, key: Key, metadata: &Metadata, json: &str) {
         let hub = self.hub;
         let stored = Stored::read(key.clone(), metadata, json, FINALIZER);
-        let suspend = SuspendRequest::read(stored.annotation(&hub.runtime.policy.suspend_key).as_deref());
+        let suspend = stored.suspend_request(&hub.runtime.policy.suspend_key);
         let Stored { mut meta, spec, .. } = stored;
         self.sweeper.note(&hub.work_sets, &meta);
 

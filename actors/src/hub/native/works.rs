@@ -16,7 +16,7 @@ use super::{
 use crate::{
     api::{FINALIZER, MANIFESTS_SECRET_TYPE, WorkTemplate},
     hub::{api_server::Stored, secrets::Secrets},
-    hub_api::{SuspendRequest, WorkSource},
+    hub_api::WorkSource,
     object::{identity::Key, metadata::Metadata},
     rules::manifest::{Manifest, Spec},
 };
@@ -71,7 +71,7 @@ impl<'a> Works<'a> {
         let hub_cache = &self.hub.runtime.hub_cache;
         let stored = Stored::read(key.clone(), metadata, json, FINALIZER);
         self.sweeper.note(&self.hub.works, &stored.meta);
-        let suspend = SuspendRequest::read(stored.annotation(&self.hub.runtime.policy.suspend_key).as_deref());
+        let suspend = stored.suspend_request(&self.hub.runtime.policy.suspend_key);
         let record = stored.work_record().unwrap_or_default();
 
         let Stored { mut meta, spec, .. } = stored;

@@ -3,12 +3,15 @@
 pub(crate) mod drift;
 pub(crate) mod managers;
 
+use jiff::Timestamp;
+use serde_json::Value;
+
 use super::{
     dialect::SkippedUpdate,
     kind_rules::RulePanic,
     manifest::{desired::Desired, options::OnSuspend},
     policy::Policy,
-    suspend::Suspender,
+    suspend::{StopHold, Suspender, saved},
 };
 use crate::{
     api::{Diff, OnConflict, OnDrift, annotations},
@@ -41,6 +44,9 @@ pub(crate) struct ApplyInput<'a> {
     pub policy: &'a Policy,
     pub suspender: &'a Suspender<'a>,
     pub suspended: bool,
+    pub stop_hold: Option<&'a StopHold>,
+    pub kubernetes_version: Option<&'a str>,
+    pub now: Timestamp,
     pub paused: bool,
     /// This version of the manifest has been on this cluster before.
     pub delivered: bool,
@@ -54,7 +60,11 @@ pub(crate) enum Step {
     Update,
     Adopt,
     Suspend,
+    /// Before a resumption, put back the Pod template that the workload ran.
+    RestoreTemplate,
     Resume,
+    /// Delete the ControllerRevisions that a suspension made.
+    DeleteRevisions,
     /// Undo what a suspension did to `managedFields`.
     RestoreFieldOwners,
 }
@@ -62,6 +72,11 @@ pub(crate) enum Step {
 impl Step {
     pub fn applies_manifest(self) -> bool {
         matches!(self, Self::Create | Self::Update | Self::Adopt)
+    }
+
+    /// Whether a suspension or a resumption is unfinished while this step is due.
+    pub fn is_of_suspension(self) -> bool {
+        matches!(self, Self::Suspend | Self::RestoreTemplate | Self::Resume | Self::DeleteRevisions)
     }
 }
 
@@ -80,6 +95,8 @@ pub(crate) enum SyncStatus {
     Ran,
     /// A bare Pod waits for the Work to be resumed, since it cannot be created stopped.
     Deferred,
+    /// A resumed workload is starting the Pod template that it ran. Its manifest follows by this time.
+    AwaitsRestoredPods(Timestamp),
     /// The object is someone else's. Any diffs are what keeps it from being adopted or shared.
     Conflict(Vec<Diff>),
     Terminating,
@@ -94,8 +111,8 @@ pub(crate) struct ApplyPlan {
     pub steps: Vec<Step>,
     /// Whether the object is meant to be stopped. It is not if it opts out, or if stopping it is refused.
     pub stops: bool,
-    /// Why stopping the object would destroy data.
-    pub suspend_refusal: Option<&'static str>,
+    /// Set if the object is not stopped although it is asked to.
+    pub stop_hold: Option<StopHold>,
 }
 
 impl ApplyPlan {
@@ -106,43 +123,82 @@ impl ApplyPlan {
 
 pub(crate) fn plan(input: &ApplyInput) -> Result<ApplyPlan, RulePanic> {
     let ApplyInput { desired, suspender, .. } = *input;
-    let manifest = desired.map(|desired| &desired.body);
-    let mut stops = input.suspended && suspender.option != OnSuspend::Ignore;
-    let (sync_status, delivery) =
-        desired.map_or((SyncStatus::Undelivered, None), |desired| deliver(input, desired, stops));
-    let is_update = |_: &&Desired| matches!(delivery, Some(Step::Update | Step::Adopt));
     let ours = match input.existing {
         Existing::Ours { live, .. } => Some(live),
         _ => None,
     };
-    let skipped =
-        desired.filter(is_update).and_then(|desired| input.policy.dialect.skip_update(suspender.kind, desired, ours));
-    let (sync_status, delivery) = match skipped {
-        Some(SkippedUpdate::AlreadyDelivered) => (SyncStatus::InSync, None),
-        Some(SkippedUpdate::Withheld(why)) => (SyncStatus::Withheld(why), None),
-        None => (sync_status, delivery),
+    let changeable = ours.filter(|live| !is_terminating(live));
+    let is_asked_to_stop = input.suspended && suspender.option != OnSuspend::Ignore;
+    let stop_hold = if is_asked_to_stop { stop_hold(input, changeable) } else { None };
+    let stops = is_asked_to_stop && stop_hold.is_none();
+
+    let (sync_status, delivery) = match (desired, changeable) {
+        (None, _) => (SyncStatus::Undelivered, None),
+        (Some(_), Some(Live { object, .. })) if saved::template_restored_at(object).is_some() => {
+            match suspender.wait_for_restored_pods(object, input.now).filter(|_| !stops) {
+                Some(until) => (SyncStatus::AwaitsRestoredPods(until), None),
+                None => (SyncStatus::Undelivered, Some(Step::Update)),
+            }
+        }
+        (Some(desired), _) => deliver_in_dialect(input, desired, ours, stops),
     };
     let mut steps: Vec<Step> = delivery.into_iter().filter(|_| !input.paused).collect();
-    let mut refusal = None;
 
-    if let Existing::Ours { live: live @ Live { object, has_suspender_entry, .. }, .. } = input.existing
-        && !is_terminating(live)
-    {
-        refusal = suspender.refusal(object, manifest).filter(|_| stops);
-        stops &= refusal.is_none();
+    if let Some(Live { object, has_suspender_entry, .. }) = changeable {
         if stops {
             // First, so that a manifest which no longer applies cannot defeat it.
-            if suspender.stopped(object, manifest)? != *object {
+            if suspender.stopped(object, desired.map(|desired| &desired.body))? != *object {
                 steps.insert(0, Step::Suspend);
             }
         } else if suspender.is_marked(object) {
-            // Last, so that what starts is the newest manifest.
-            steps.push(Step::Resume);
+            // Last, so that the object has the newest manifest when it starts.
+            steps.extend(resumption_step(input, object, &sync_status));
         } else if *has_suspender_entry && desired.is_some() {
             steps.insert(0, Step::RestoreFieldOwners);
         }
     }
-    Ok(ApplyPlan { sync_status, steps, stops, suspend_refusal: refusal })
+    Ok(ApplyPlan { sync_status, steps, stops, stop_hold })
+}
+
+fn stop_hold(input: &ApplyInput, ours: Option<&Live>) -> Option<StopHold> {
+    if let Some(StopHold::ServesWebhook(_)) = input.stop_hold {
+        return input.stop_hold.cloned();
+    }
+    // An object that does not exist yet is created stopped, and loses nothing.
+    let (suspender, live) = (input.suspender, &ours?.object);
+    let wait = |why: &str| StopHold::Wait(why.to_owned());
+    match suspender.refusal(live, input.desired.map(|desired| &desired.body)) {
+        Some(why) => Some(wait(why)),
+        None if suspender.is_stopped(live) => None,
+        None => suspender.reason_to_keep_running(live, input.kubernetes_version).map(wait).or(input.stop_hold.cloned()),
+    }
+}
+
+fn resumption_step(input: &ApplyInput, live: &Value, sync_status: &SyncStatus) -> Option<Step> {
+    let suspender = input.suspender;
+    match sync_status {
+        _ if suspender.has_revisions_to_delete(live) => Some(Step::DeleteRevisions),
+        SyncStatus::InSync if !input.paused && suspender.template_to_restore(live).is_some() => {
+            Some(Step::RestoreTemplate)
+        }
+        SyncStatus::AwaitsRestoredPods(_) if suspender.must_be_observed_before_it_starts(live) => None,
+        _ => Some(Step::Resume),
+    }
+}
+
+fn deliver_in_dialect(
+    input: &ApplyInput,
+    desired: &Desired,
+    ours: Option<&Live>,
+    stops: bool,
+) -> (SyncStatus, Option<Step>) {
+    let (sync_status, delivery) = deliver(input, desired, stops);
+    let is_update = matches!(delivery, Some(Step::Update | Step::Adopt));
+    match is_update.then(|| input.policy.dialect.skip_update(input.suspender.kind, desired, ours)).flatten() {
+        Some(SkippedUpdate::AlreadyDelivered) => (SyncStatus::InSync, None),
+        Some(SkippedUpdate::Withheld(why)) => (SyncStatus::Withheld(why), None),
+        None => (sync_status, delivery),
+    }
 }
 
 fn is_terminating(live: &Live) -> bool {
@@ -205,14 +261,16 @@ fn deliver(input: &ApplyInput, desired: &Desired, stops: bool) -> (SyncStatus, O
         Existing::Ours { live, .. } if live.has_predecessor_entry => (SyncStatus::Undelivered, Some(Step::Adopt)),
         Existing::Ours { live, marked } => {
             let hash = policy.marks.hash(&live.object);
-            let has_our_hash = hash == Some(&desired.hash);
+            // A hash that an undo has brought back does not show that its manifest is applied.
+            let has_our_hash = hash == Some(&desired.hash) && (input.delivered || !live.has_foreign_hash);
+            let has_lost_hash = hash.is_none() || live.has_foreign_hash;
             // If another hub's Work of the same name applies its own manifest, that is drift, and repairs are backed off.
-            let was_overwritten = hash.is_none() || desired.options.on_drift == OnDrift::Correct;
+            let was_overwritten = has_lost_hash || desired.options.on_drift == OnDrift::Correct;
             if !(has_our_hash || input.delivered && was_overwritten) {
                 return (SyncStatus::Undelivered, Some(Step::Update));
             }
             // That hub has our field manager's name too, so the entry shows only whose manifest was applied last.
-            let our_fields = live.our_fields.as_ref().filter(|_| has_our_hash || hash.is_none());
+            let our_fields = live.our_fields.as_ref().filter(|_| has_our_hash || has_lost_hash);
             let mut diffs = diffs(live, our_fields);
             diffs.retain(|diff| !input.accepted.contains(diff));
             if !marked || !has_our_hash {
@@ -281,7 +339,7 @@ mod tests {
             "apiVersion": kind.api_version("v1"), "kind": kind.name(), "spec": {"replicas": 2},
             "metadata": {"name": "x", "annotations": {world.annotation.0: world.annotation.1}},
         }));
-        let suspender = policy.suspender(&kind, desired.options.on_suspend);
+        let suspender = policy.suspender(&kind, desired.options.on_suspend, None);
         let mut object = desired.body.clone();
         pointer::annotate(&mut object, annotations::HASH, if world.edited { "older" } else { &desired.hash });
         object["spec"]["replicas"] = json!(if world.drifted { 5 } else { 2 });
@@ -302,6 +360,9 @@ mod tests {
             policy: &policy,
             suspender: &suspender,
             suspended,
+            stop_hold: None,
+            kubernetes_version: None,
+            now: Timestamp::UNIX_EPOCH,
             paused,
             delivered: delivered && !world.edited,
             accepted: &[],
@@ -311,7 +372,9 @@ mod tests {
             Step::Update => "update",
             Step::Adopt => "adopt",
             Step::Suspend => "suspend",
+            Step::RestoreTemplate => "restore template",
             Step::Resume => "resume",
+            Step::DeleteRevisions => "delete revisions",
             Step::RestoreFieldOwners => "restore field owners",
         };
         plan(&input).unwrap().steps.iter().map(name).collect()

@@ -204,7 +204,7 @@ fn by_convention(object: &Value, expects_status: bool) -> Readiness {
 }
 
 /// Whether `part`, a status or a condition, says that it is about an older generation of `object`.
-pub(super) fn is_stale(object: &Value, part: &Value) -> bool {
+pub(crate) fn is_stale(object: &Value, part: &Value) -> bool {
     let observed = &part["observedGeneration"];
     // Some operators write the number as a string.
     let observed = observed.as_i64().or_else(|| observed.as_str()?.parse().ok());

@@ -50,7 +50,7 @@ pub(crate) fn strip(manifest: &mut Value, suspend_key: &str) {
         metadata.retain(|field, _| !SET_BY_SERVER.contains(&field.as_str()) && field != "namespace");
     }
     let marks = [annotations::OWNER, annotations::SEAL, annotations::HASH, annotations::RETAINED_FROM];
-    for key in marks.into_iter().chain([LAST_APPLIED, annotations::RESUME, suspend_key]) {
+    for key in marks.into_iter().chain([LAST_APPLIED, annotations::RESUME, annotations::RESUME_TEMPLATE, suspend_key]) {
         unannotate(manifest, key);
     }
     if manifest.pointer("/metadata/annotations").is_some_and(pointer::is_empty) {

@@ -124,6 +124,8 @@ pub(crate) struct ListedWorkload {
     pub identity: Identity,
     /// The objects that the workload's Pod template requires.
     pub requires: Vec<Identity>,
+    /// The objects that the Pod template requires with which the suspended workload will resume.
+    pub requires_to_resume: Vec<Identity>,
     /// Set if the workload is on the member, and was changed by an edit that also dropped objects.
     pub rollout: Option<Rollout>,
 }
@@ -131,7 +133,7 @@ pub(crate) struct ListedWorkload {
 impl ListedWorkload {
     pub fn new(identity: Identity, manifest: &str, rollout: Option<Rollout>) -> Self {
         let requires = usage::required_by_workload(&identity, &serde_json::from_str(manifest).unwrap_or_default());
-        Self { identity, requires, rollout }
+        Self { identity, requires, requires_to_resume: Vec::new(), rollout }
     }
 }
 
@@ -344,6 +346,9 @@ impl<'a> Planner<'a> {
         }
         let listed = self.observed.workloads.iter().find(|workload| workload.requires.contains(&object.identity));
         wait_if(listed.map(|workload| Wait::ListedWorkload(workload.identity.clone())))?;
+        let edited =
+            self.observed.workloads.iter().find(|workload| workload.requires_to_resume.contains(&object.identity));
+        wait_if(edited.map(|workload| Wait::Resumption(workload.identity.clone())))?;
         // If the object's Namespace will be deleted, the object does not wait for Pods. Otherwise the Pods would keep
         // the object, and the object would keep the Namespace, for ever.
         let deletes_its_pods = |container: &&Dropped| {

@@ -62,6 +62,7 @@ fn changed_web(shows_old_pods: bool) -> ListedWorkload {
     ListedWorkload {
         identity: id(WEB),
         requires: Vec::new(),
+        requires_to_resume: Vec::new(),
         rollout: Some(Rollout { uid: "web".into(), shows_old_pods }),
     }
 }

@@ -76,11 +76,6 @@ pub(crate) fn required_by_workload(workload: &Identity, manifest: &Value) -> Vec
     required_by_pod(spec, workload.key.namespace())
 }
 
-/// Whether an edit makes this kind's controller replace its Pods.
-pub(crate) fn rolls_out(kind: &Kind) -> bool {
-    matches!(kind.as_str(), "Deployment.apps" | "StatefulSet.apps" | "DaemonSet.apps")
-}
-
 /// Whether the status shows Pods that the controller has yet to replace.
 ///
 /// The controller never replaces Pods under `OnDelete` or below a partition. Those Pods do not count, since the wait

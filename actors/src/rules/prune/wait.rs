@@ -31,6 +31,8 @@ pub(crate) enum Wait {
         object: Identity,
     },
     ListedWorkload(Identity),
+    /// This suspended workload will resume with an earlier Pod template, which requires the object.
+    Resumption(Identity),
     /// The named Pod requires the object.
     Pod(String),
     /// The workload has been deleted, but its Pod with this name still exists.
@@ -75,6 +77,7 @@ impl fmt::Display for Wait {
             Self::Container(object) => write!(f, "it will be left on the member after {object}, which holds it"),
             Self::Contents { work, object } => write!(f, "it is kept while the Work {work} has {object}"),
             Self::ListedWorkload(workload) => write!(f, "it is kept while the manifest of {workload} refers to it"),
+            Self::Resumption(workload) => write!(f, "it is kept for the Pods that {workload} will resume with"),
             Self::Pod(pod) => write!(f, "it is kept while the Pod {pod} uses it"),
             Self::OwnPod(pod) => write!(f, "it is deleted, and its Pod {pod} has not gone yet"),
             Self::PodsUnknown(message) => {

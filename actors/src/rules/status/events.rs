@@ -4,7 +4,10 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 
 use crate::api::{
     Phase, Reason, WorkStatus,
-    conditions::{APPLIED, DRIFTED, READY, STATUS_TRIMMED, SUSPENDED, UNKNOWN_ANNOTATIONS, UNRECORDED_OBJECTS},
+    conditions::{
+        APPLIED, DRIFTED, INVALID_ANNOTATIONS, READY, STATUS_TRIMMED, SUSPENDED, UNKNOWN_ANNOTATIONS,
+        UNRECORDED_OBJECTS,
+    },
 };
 
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -37,7 +40,7 @@ pub(crate) fn events(before: Option<&WorkStatus>, after: &WorkStatus) -> Vec<Eve
             (READY, _) if is_failing && after.is_true(APPLIED) => {
                 Some(EventRecord::warning(&condition.reason, condition))
             }
-            (DRIFTED | STATUS_TRIMMED | UNRECORDED_OBJECTS | UNKNOWN_ANNOTATIONS, _) => {
+            (DRIFTED | STATUS_TRIMMED | UNRECORDED_OBJECTS | UNKNOWN_ANNOTATIONS | INVALID_ANNOTATIONS, _) => {
                 Some(EventRecord::warning(&condition.type_, condition))
             }
             (SUSPENDED, Some(Reason::Suspended)) => Some(EventRecord::normal("Suspended", condition)),

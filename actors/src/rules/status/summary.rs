@@ -7,7 +7,9 @@ use super::condition;
 use crate::api::{
     Health, ManifestStatus, Reason, WorkStatus, WorkSummary,
     annotations::nearest_to_unknown,
-    conditions::{APPLIED, DRIFTED, READY, UNKNOWN_ANNOTATIONS, UNRECORDED_OBJECTS},
+    conditions::{
+        APPLIED, DRIFTED, INVALID_ANNOTATIONS, MAY_STILL_RUN, READY, UNKNOWN_ANNOTATIONS, UNRECORDED_OBJECTS,
+    },
 };
 use crate::object::text::clip_to;
 
@@ -45,6 +47,8 @@ pub(crate) enum SuspendProgress {
     Pending(String),
     /// The object has been asked to stop, and does not say whether it has.
     MayStillRun,
+    /// The object is not stopped, for this reason, and the Work does not wait for it.
+    KeptRunning(String),
 }
 
 /// One object's status entry, with what the Work's conditions need to know of it.
@@ -64,10 +68,10 @@ pub(crate) struct ObjectReport {
     /// The Work can be Ready without the object, which is a Job or Pod that has run.
     #[serde(skip_serializing_if = "is_default")]
     pub may_be_missing: bool,
-    /// The object is dropped, and stays until another WorkSet reaches the member. The Work counts as Applied meanwhile,
-    /// or the rollouts of two sets could wait for each other.
+    /// The object is dropped, and stays until another WorkSet reaches the member, or until the Work is resumed. The Work
+    /// counts as Applied meanwhile, or a rollout would wait for that too.
     #[serde(skip)]
-    pub awaits_set: bool,
+    pub leaves_work_applied: bool,
 }
 
 /// A Work actor keeps each object's last report as JSON, so a usual value takes no room.
@@ -113,6 +117,8 @@ pub(crate) struct StatusInput {
     pub unrecorded: Vec<ObjectReport>,
     /// A line for each annotation that looks like Fleetcast's and is not.
     pub unknown_annotations: Vec<String>,
+    /// A sentence for each of the Work's annotations about suspension that cannot be read.
+    pub invalid_annotations: Vec<String>,
 }
 
 impl StatusInput {
@@ -138,10 +144,15 @@ pub(crate) fn summarize(
         }),
         drifted: count(|report| report.is_drifted),
     };
+    let is_suspended = suspended.status == "True";
     let mut conditions = vec![applied(&listed, &leaving, work), ready(&listed, work), suspended];
     if summary.drifted > 0 {
         let reason = if listed.iter().any(|report| report.is_contested) { Reason::Contested } else { Reason::Differs };
         conditions.push(work.condition(DRIFTED, Some(true), reason, explain(&listed, |report| report.is_drifted)));
+    }
+    let running = may_still_run(listed.iter().chain(&leaving));
+    if is_suspended && !running.is_empty() {
+        conditions.push(work.condition(MAY_STILL_RUN, Some(true), Reason::NotConfirmed, running));
     }
     conditions.extend(warnings(work));
     let reports = listed.into_iter().chain(leaving).chain(work.unrecorded.iter().cloned());
@@ -165,7 +176,23 @@ fn warnings(work: &StatusInput) -> Vec<Condition> {
         let message = join(work.unknown_annotations.iter().cloned());
         warnings.push(work.condition(UNKNOWN_ANNOTATIONS, Some(true), Reason::NotRecognized, message));
     }
+    warnings.extend(invalid_annotations(work.invalid_annotations.iter().cloned(), work.generation));
     warnings
+}
+
+/// The condition of a Work, WorkSet or MemberCluster whose annotations have these problems, if there are any.
+pub(crate) fn invalid_annotations(problems: impl Iterator<Item = String>, generation: i64) -> Option<Condition> {
+    let message = Some(join(problems)).filter(|message| !message.is_empty())?;
+    Some(condition(INVALID_ANNOTATIONS, Some(true), Reason::InvalidValue, message, generation))
+}
+
+/// Names the first few objects that a suspension does not wait for, although they may run.
+pub(crate) fn may_still_run<'a>(reports: impl Iterator<Item = &'a ObjectReport>) -> String {
+    join(reports.filter_map(|report| match &report.suspension {
+        SuspendProgress::MayStillRun => Some(name_and_reason(&report.entry, None)),
+        SuspendProgress::KeptRunning(why) => Some(name_and_reason(&report.entry, Some(why))),
+        SuspendProgress::Done | SuspendProgress::Pending(_) => None,
+    }))
 }
 
 /// What to say if `holder` has an annotation that looks like Fleetcast's and is not.
@@ -209,7 +236,7 @@ fn applied(listed: &[ObjectReport], leaving: &[ObjectReport], work: &StatusInput
     if let Some(reason) = listed.iter().filter_map(|report| report.not_applied).min() {
         return not_applied(reason.into(), explain(listed, |report| report.not_applied == Some(reason)));
     }
-    if leaving.iter().any(|report| !report.awaits_set) || !work.unsearched.is_empty() {
+    if leaving.iter().any(|report| !report.leaves_work_applied) || !work.unsearched.is_empty() {
         let reason = if work.paused { Reason::DeliveryPaused } else { Reason::Pruning };
         return not_applied(reason, format!("still to remove: {}", removals()));
     }

@@ -13,7 +13,8 @@ use super::{
     observe::{Observation, Observed, inspect, report_inputs},
     plan::{Next, NotApplied, ObjectPlan, PlanError, PlanInput, PlannedObject, Subject, Write, decode, plan_object},
     record::RecordWriter,
-    runs, schema, suspend,
+    runs, schema,
+    suspend::{self, StopOrder},
 };
 use crate::{
     informer::{CacheRead, Object},
@@ -45,13 +46,16 @@ pub(super) async fn apply(
     let mut applied = Applied { reports: vec![None; objects.len()], ..Applied::default() };
     // Consecutive Jobs share one write of the record. An object of another kind must not delay that write.
     let mut has_runs_to_record = false;
+    let mut stop_order = StopOrder::new(context);
     for planned in objects {
         let index = planned.index;
         if !inventory.listed[index].declared.identity.kind.runs_once() && std::mem::take(&mut has_runs_to_record) {
             runs::record(context, record, inventory).await?;
         }
+        let stop_hold = stop_order.hold_for(inventory, &planned, &applied.reports);
+        let input = PlanInput { stop_hold: stop_hold.as_ref(), ..context.plan_input(record.stored(context.source)) };
         let listed = &mut inventory.listed[index];
-        match apply_listed(context, context.plan_input(record.stored(context.source)), listed, planned).await {
+        match apply_listed(context, input, listed, planned).await {
             Ok(Finished { report, run_finalizer }) => {
                 applied.reports[index] = Some(report);
                 applied.run_finalizers_to_remove.extend(run_finalizer.map(|object| (index, object)));
@@ -63,6 +67,7 @@ pub(super) async fn apply(
         has_runs_to_record |= record.refusal().is_none()
             && runs::is_unrecorded(listed, record.stored(context.source), context.session.cluster_id.as_deref());
     }
+    stop_order.announce(inventory, &applied.reports);
     if has_runs_to_record {
         runs::record(context, record, inventory).await?;
     }
@@ -92,7 +97,8 @@ async fn apply_listed(
         (Observation::Unreadable(why), ..) => Err(ObjectError::Refused(why)),
         (Observation::Read(observed), Some(plan), Some(claim)) => {
             // The plan keeps no decoded manifest, and an object that needs no write needs none here.
-            let needs_manifest = not_applied.is_none() && !matches!(plan, Ok(ObjectPlan { next: Next::Report(_), .. }));
+            let is_settled = !input.suspended && matches!(plan, Ok(ObjectPlan { next: Next::Report(_), .. }));
+            let needs_manifest = not_applied.is_none() && !is_settled;
             let desired = needs_manifest.then(|| declared.desired(input.policy, &input.source.spec).ok()).flatten();
             let subject = Subject { identity, id: declared.id, desired: desired.as_ref() };
             let mut client = ObjectClient { context, identity, informer: &claim.informer, state };
@@ -210,6 +216,10 @@ async fn converge(
         observed = inspect(client, newer, may_adopt).await?;
         planned = None;
     }
+
+    let webhook_hold = Box::pin(suspend::webhook_hold(context, subject, &observed)).await?;
+    let input = PlanInput { stop_hold: webhook_hold.as_ref().or(input.stop_hold), ..input };
+    planned.take_if(|_| input.stop_hold.is_some());
 
     let (mut was_just_applied, mut conflicts) = (false, ConflictCounter::default());
     for _ in 0..MAX_PLANS_PER_OBJECT {

@@ -44,6 +44,10 @@ pub(super) async fn execute(
         }
         (Step::Suspend, desired, Some(live)) => suspend::stop(client, &suspender, desired, live).await.map(Some),
         (Step::Resume, _, Some(live)) => suspend::resume(client, &suspender, live).await.map(Some),
+        (Step::RestoreTemplate, Some(desired), Some(live)) => {
+            suspend::restore_template(client, &suspender, desired, live).await.map(Some)
+        }
+        (Step::DeleteRevisions, _, Some(live)) => suspend::delete_revisions(client, &suspender, live).await.map(Some),
         (Step::RestoreFieldOwners, Some(desired), Some(live)) => {
             suspend::restore_field_owners(client, &suspender, desired, live).await.map(Some)
         }
@@ -59,7 +63,7 @@ fn body_to_create(
 ) -> Result<Value, ObjectError> {
     let mut body = desired.body.clone();
     if write.stops {
-        body = suspender.stopped_manifest(body, None).map_err(|panic| client.context.rule_panicked(&panic))?;
+        body = suspender.stopped_manifest(body, None, true).map_err(|panic| client.context.rule_panicked(&panic))?;
     }
     if runs::needs_finalizer(client.context.policy(), &client.identity.kind, &body) {
         runs::add_finalizer(&mut body);
@@ -79,13 +83,13 @@ fn body_to_update(
 ) -> Result<Value, ObjectError> {
     let panicked = |panic| client.context.rule_panicked(&panic);
     let mut body = desired.over(&suspender.running(live));
-    let stays_stopped = (write.stops || suspender.is_marked(live)) && suspender.refusal(live, Some(&body)).is_none();
+    let stays_stopped = (write.stops || suspender.is_stopped(live)) && suspender.refusal(live, Some(&body)).is_none();
     if stays_stopped {
         if let Some(why) = suspender.reason_to_wait(live, &body) {
             return Err(ObjectError::Refused(why.to_owned()));
         }
         let stopped = suspender.stopped(live, Some(&desired.body)).map_err(panicked)?;
-        body = suspender.stopped_manifest(body, Some(&stopped)).map_err(panicked)?;
+        body = suspender.stopped_manifest(body, Some(&stopped), !write.is_repair).map_err(panicked)?;
     }
     // An apply without the finalizer would remove it.
     if runs::has_finalizer(live) {

@@ -181,7 +181,8 @@ async fn report_waits(
     for (candidate, wait) in waits {
         let mut report = report_wait(context, inventory, record, &candidate, &wait).await?;
         // An object that is to be handed over keeps the objects that it uses, and its Namespace.
-        report.awaits_set = any_awaits_set && matches!(wait, Wait::NextSet(_) | Wait::Pod(_) | Wait::Contents { .. });
+        let awaits_set = any_awaits_set && matches!(wait, Wait::NextSet(_) | Wait::Pod(_) | Wait::Contents { .. });
+        report.leaves_work_applied = awaits_set || matches!(wait, Wait::Resumption(_));
         match wait {
             Wait::Unrecorded if pruned.unrecorded.len() >= MAX_UNRECORDED_ENTRIES => {}
             Wait::Unrecorded => pruned.unrecorded.push(report),

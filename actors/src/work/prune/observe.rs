@@ -21,11 +21,12 @@ use crate::{
             exclusive::has_exclusive_values,
             usage,
         },
-        status::summary::{NotAppliedReason, ObjectReport},
+        status::summary::{NotAppliedReason, ObjectReport, SuspendProgress},
+        suspend::saved,
     },
     work::{
         context::{ReconcileContext, ReconcileError},
-        inventory::{Inventory, ListedObject, ManifestProblem},
+        inventory::{Declared, Inventory, ListedObject, ManifestProblem},
         object_client::ObjectClient,
         object_state::{ObjectState, Operation},
     },
@@ -67,14 +68,19 @@ pub(super) async fn workloads(
         if rank(kind) != Rank::Workload || has_run {
             continue;
         }
-        let is_awaited = usage::rolls_out(kind) && record.rollout.contains(listed.declared.id);
-        let live = if is_awaited { read_whole(context, listed).await? } else { None };
-        let declared = &listed.declared;
-        let rollout = live.map(|live| Rollout {
+        let is_awaited = kind.rolls_out() && record.rollout.contains(listed.declared.id);
+        let may_be_stopped = kind.rolls_out() && (context.suspended || report.suspension != SuspendProgress::Done);
+        let live = if is_awaited || may_be_stopped { read_whole(context, listed).await? } else { None };
+        let Declared { identity, manifest, .. } = &listed.declared;
+        let rollout = live.as_ref().filter(|_| is_awaited).map(|live| Rollout {
             uid: live["metadata"]["uid"].as_str().unwrap_or_default().to_owned(),
-            shows_old_pods: usage::shows_old_pods(&declared.identity.kind, &live),
+            shows_old_pods: usage::shows_old_pods(&identity.kind, live),
         });
-        workloads.push(ListedWorkload::new(declared.identity.clone(), &declared.manifest.json, rollout));
+        let mut workload = ListedWorkload::new(identity.clone(), &manifest.json, rollout);
+        if let Some(template) = live.as_ref().and_then(saved::template) {
+            workload.requires_to_resume = usage::required_by_pod(&template["spec"], identity.key.namespace());
+        }
+        workloads.push(workload);
     }
     let usable = candidates.iter().filter(|found| found.is_recorded && usage::pods_can_name(&found.identity.kind));
     let namespaces: BTreeSet<&str> = usable.map(|candidate| candidate.identity.key.namespace()).collect();

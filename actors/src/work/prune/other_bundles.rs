@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use super::search::Candidate;
 use crate::{
     api::OnDelete,
-    hub_api::{OrphanRequest, SetListing, SuspendRequest, WorkSource},
+    hub_api::{OrphanRequest, SetListing, WorkSource},
     object::identity::Identity,
     rules::{
         manifest::Manifest,
@@ -157,8 +157,9 @@ pub(super) fn idle_workloads_of_others(context: &ReconcileContext, namespaces: &
         if work.meta.deleting || work.meta.key == context.work.key {
             continue;
         }
+        let is_suspended = context.requests_of(&work).is_suspended() != Some(false);
         let is_idle = |manifest: &&Arc<Manifest>| {
-            let is_stopped = work.suspend == SuspendRequest::Suspend && !manifest.kind.runs_once();
+            let is_stopped = is_suspended && !manifest.kind.runs_once();
             (manifest.kind.as_str() == "CronJob.batch" || is_stopped && rank(&manifest.kind) == Rank::Workload)
                 && namespaces.contains(manifest.namespace_or(&work.spec.default_namespace))
         };

@@ -19,9 +19,10 @@ use crate::{
     api::{Reason, WorkStatus, WorkTemplate},
     client::{Access, Connection, ConnectionState, DiscoveryCache, Resource, Session},
     context::{HubCache, MemberContext, RuntimeContext, Settings},
-    hub_api::{ConnectionSpec, Credentials, MemberSource, ResourceMeta, SuspendRequest, WorkSource},
+    hub_api::{ConnectionSpec, Credentials, MemberSource, ResourceMeta, WorkSource},
     informer::{Claimant, Consult, Retention},
     object::identity::Key,
+    rules::suspend::request::SuspendRequest,
     rules::{
         manifest::{Manifest, Spec},
         policy::Policy,
@@ -124,7 +125,12 @@ impl Rig {
         let connection_spec =
             ConnectionSpec { credentials: Credentials::Loading, namespaces: Vec::new(), cluster_id: None };
         let meta = ResourceMeta::with_finalizer(member_key(), 1);
-        runtime.hub_cache.put_member(MemberSource { meta, labels: Default::default(), connection_spec });
+        runtime.hub_cache.put_member(MemberSource {
+            meta,
+            labels: Default::default(),
+            connection_spec,
+            suspend: Default::default(),
+        });
         runtime.hub_cache.set_synced("", true);
         let member_cache = runtime.hub_cache.member_cache(&member_key()).unwrap();
         member_cache.connection_state.send_replace(session("first cluster", 1, &runtime.metrics).await);

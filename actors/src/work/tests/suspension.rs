@@ -4,7 +4,7 @@ use super::{
     deployment,
     rig::{Rig, with_each_crash, with_rig},
 };
-use crate::{api::conditions::SUSPENDED, hub_api::SuspendRequest, work::suspend::SuspendState};
+use crate::{api::conditions::SUSPENDED, rules::suspend::request::SuspendRequest, work::suspend::SuspendState};
 
 /// Settles, and checks that the actor and the status agree on the state.
 async fn settled_state(rig: &Rig) -> SuspendState {

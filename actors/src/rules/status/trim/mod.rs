@@ -161,7 +161,8 @@ pub(crate) fn inventory_fits(entries: &[ManifestStatus], room: usize) -> bool {
     const UID_BYTES: usize = 36;
     // A message of 1,024 bytes that are all escaped, and the other fields.
     const CONDITION_BYTES: usize = 6 * 1024 + 256;
-    // The two warnings quote only names and keys, which need no escapes.
+    // The three warnings quote only names, keys and single words. `MayStillRun` needs no room of its own, because
+    // `Suspended` is then far below its own worst case.
     const WARNING_BYTES: usize = 1024 + 256;
 
     let most = u32::MAX;
@@ -184,7 +185,7 @@ pub(crate) fn inventory_fits(entries: &[ManifestStatus], room: usize) -> bool {
         ..ManifestStatus::default()
     };
     let inventory: usize = entries.iter().map(|entry| size_of(&largest(entry)) + 1).sum();
-    size_of(&frame) + 4 * CONDITION_BYTES + 2 * WARNING_BYTES + condition_reserve() + inventory <= room
+    size_of(&frame) + 4 * CONDITION_BYTES + 3 * WARNING_BYTES + condition_reserve() + inventory <= room
 }
 
 fn marks(status: &mut impl TrimmableStatus) -> BTreeSet<Trimmed> {

@@ -7,7 +7,7 @@ use crate::labels::{self, Operator, Requirement};
 pub fn parse(text: &str) -> Result<LabelSelector, String> {
     // An unset shell variable must not send a bundle to the whole fleet.
     if text.trim().is_empty() {
-        return Err("the selector is empty; use --all for every member".to_owned());
+        return Err("the selector is empty; name a label, or use --all with apply".to_owned());
     }
     let mut selector = LabelSelector::default();
     for Requirement { key, operator } in labels::LabelSelector::parse(text)?.0 {

@@ -1,6 +1,6 @@
-//! `fleetcast suspend`, `resume` and `delete`.
+//! `fleetcast delete`.
 
-use fleetcast_actors::api::annotations::{ON_DELETE, SUSPENDED};
+use fleetcast_actors::api::annotations::ON_DELETE;
 use serde_json::json;
 
 use super::delivery::{self, Delivery, Name};
@@ -10,7 +10,13 @@ use super::{Outcome, output};
 use crate::connection::ConnectionArgs;
 
 #[derive(clap::Args)]
-pub struct TargetArgs {
+pub struct DeleteArgs {
+    /// Succeed if there is nothing of this name
+    #[arg(long)]
+    ignore_not_found: bool,
+    /// Keep its objects on the members, even if it is already being deleted
+    #[arg(long)]
+    orphan: bool,
     /// A Work or WorkSet: NAME, work/NAME or workset/NAME
     name: Name,
     #[command(flatten)]
@@ -19,38 +25,9 @@ pub struct TargetArgs {
     connection: ConnectionArgs,
 }
 
-#[derive(clap::Args)]
-pub struct DeleteArgs {
-    /// Succeed if there is nothing of this name
-    #[arg(long)]
-    ignore_not_found: bool,
-    /// Keep its objects on the members, even if it is already being deleted
-    #[arg(long)]
-    orphan: bool,
-    #[command(flatten)]
-    target: TargetArgs,
-}
-
-pub async fn suspend(args: TargetArgs) -> Outcome {
-    annotate(args, Some("true"), "suspending", Goal::Suspended).await
-}
-
-pub async fn resume(args: TargetArgs) -> Outcome {
-    annotate(args, None, "resuming", Goal::Resumed).await
-}
-
-async fn annotate(args: TargetArgs, value: Option<&str>, change: &str, goal: Goal) -> Outcome {
-    let hub = Server::new(args.connection.config().await?)?;
-    let before = args.name.find(&hub).await?.editable()?;
-    let after = before.merge(&hub, json!({"metadata": {"annotations": {SUSPENDED: value}}})).await?;
-    let change = if before.is_suspended() == after.is_suspended() { "unchanged" } else { change };
-    output::report(&format!("{} {change}", after.title()));
-    Ok(args.wait.until(&hub, &after, goal).await?)
-}
-
-pub async fn delete(DeleteArgs { ignore_not_found, orphan, target }: DeleteArgs) -> Outcome {
-    let hub = Server::new(target.connection.config().await?)?;
-    let mut delivery = match target.name.find(&hub).await {
+pub async fn run(DeleteArgs { ignore_not_found, orphan, name, wait, connection }: DeleteArgs) -> Outcome {
+    let hub = Server::new(connection.config().await?)?;
+    let mut delivery = match name.find(&hub).await {
         Err(delivery::Error::NotFound { .. }) if ignore_not_found => return Ok(()),
         found => found?.editable()?,
     };
@@ -70,5 +47,5 @@ pub async fn delete(DeleteArgs { ignore_not_found, orphan, target }: DeleteArgs)
     }
     let objects = if delivery.keeps_objects() { "; its objects stay" } else { "" };
     output::report(&format!("{} deleting{objects}", delivery.title()));
-    Ok(target.wait.until(&hub, &delivery, Goal::Deleted).await?)
+    Ok(wait.until(&hub, &delivery, Goal::Deleted).await?)
 }

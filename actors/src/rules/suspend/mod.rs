@@ -1,0 +1,502 @@
+//! Suspension as an overlay on an object. What it replaces is saved on the object itself, so that resuming needs
+//! neither the manifest nor any memory.
+
+mod blockers;
+pub(crate) mod request;
+pub(crate) mod saved;
+mod schedule;
+pub(crate) mod template;
+pub(crate) mod webhooks;
+
+use std::borrow::Cow;
+
+use serde_json::{Value, json};
+
+use self::saved::{RESTORED_LABEL, ResumeState, STATE_LABEL, SavedField, SavedFields, remove_entry};
+use super::{
+    kind_rules::{RulePanic, RulesByKind},
+    manifest::options::OnSuspend,
+};
+use crate::{
+    api::annotations::{RESUME, RESUME_TEMPLATE},
+    object::{Live, identity::Kind, pointer},
+};
+
+/// A node label that no node has.
+const NO_NODE: &str = "fleetcast.io/suspended-no-node";
+const NO_NODE_SELECTOR: &str = "/spec/template/spec/nodeSelector/fleetcast.io~1suspended-no-node";
+const REPLICAS: &str = "/spec/replicas";
+/// The `resume` annotation of a DaemonSet that runs again, until the revisions of its suspension are deleted.
+const ONLY_REVISIONS_LEFT: &str = "{}";
+/// Kubernetes' limit for all of an object's annotations, less room for the owner's marks.
+const MAX_ANNOTATION_BYTES: usize = 256 * 1024 - 1024;
+
+/// How one object is suspended.
+pub(crate) struct Suspender<'a> {
+    pub rules: &'a RulesByKind,
+    /// The annotation that shows on an object that it is suspended.
+    pub suspend_key: &'a str,
+    pub kind: &'a Kind,
+    pub option: OnSuspend,
+    /// Who has written the object's fields. `None` if the object does not exist.
+    pub writers: Option<&'a Live>,
+}
+
+/// Why a workload is not stopped although its Work is suspended, as other objects on the member show.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum StopHold {
+    /// It is stopped later. The text says after what.
+    Wait(String),
+    /// It serves the named webhook, without which nothing could be resumed. It runs throughout.
+    ServesWebhook(String),
+}
+
+/// What the member shows of a suspended object.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Stop {
+    /// It runs nothing, or nothing that we can know of.
+    NotWaitedFor,
+    /// Only the annotation asks it to stop, and it does not say whether it has.
+    MayStillRun,
+    Pending(&'static str),
+    /// Its status shows nothing running, but leaves out Pods that are terminating.
+    OnceItsPodsAreGone,
+    Confirmed,
+}
+
+impl Suspender<'_> {
+    /// Whether the object has any trace of a suspension, even of a past one.
+    pub fn is_marked(&self, object: &Value) -> bool {
+        [RESUME, RESUME_TEMPLATE].iter().any(|key| pointer::annotation(object, key).is_some())
+            || pointer::annotation(object, self.suspend_key) == Some("true")
+            || object.pointer(STATE_LABEL).is_some()
+            || selects_no_node(self.kind, object)
+    }
+
+    /// Whether a suspension has stopped the object, and no resumption has followed.
+    pub fn is_stopped(&self, object: &Value) -> bool {
+        let is_annotated = pointer::annotation(object, RESUME).is_some_and(|saved| saved != ONLY_REVISIONS_LEFT)
+            || pointer::annotation(object, self.suspend_key) == Some("true");
+        object.pointer(STATE_LABEL).is_some() || is_annotated && !self.has_copied_annotations(object)
+    }
+
+    /// Whether the annotations are those of a past suspension, which `kubectl rollout undo` has copied back.
+    fn has_copied_annotations(&self, object: &Value) -> bool {
+        self.kind.as_str() == "Deployment.apps"
+            && self.writers.is_some_and(|live| live.has_foreign_resume)
+            && self.is_built_in_rollout(object)
+    }
+
+    /// Whether Kubernetes rolls this kind out, and no embedder's rule stops it in another way.
+    fn is_built_in_rollout(&self, object: &Value) -> bool {
+        self.kind.rolls_out() && matches!(self.rules.ask(self.kind, |rules| rules.suspend(object)), Ok(None))
+    }
+
+    fn saved_fields(&self, object: &Value) -> SavedFields {
+        match ResumeState::of(object).and_then(|state| state.replicas) {
+            Some(replicas) => [(REPLICAS.to_owned(), replicas)].into(),
+            None if self.has_copied_annotations(object) => SavedFields::new(),
+            None => saved::annotated_fields(object),
+        }
+    }
+
+    /// The fields that stop `running`, and their values.
+    pub fn fields(&self, running: &Value) -> Result<Vec<(String, Value)>, RulePanic> {
+        if let Some(fields) = self.rules.ask(self.kind, |rules| rules.suspend(running))? {
+            return Ok(fields);
+        }
+        let (path, value) = match self.kind.as_str() {
+            "Job.batch" | "CronJob.batch" => ("/spec/suspend", json!(true)),
+            "DaemonSet.apps" => {
+                let path = "/spec/template/spec/nodeSelector";
+                let mut selector = running.pointer(path).and_then(Value::as_object).cloned().unwrap_or_default();
+                selector.insert(NO_NODE.into(), "true".into());
+                (path, selector.into())
+            }
+            _ if has_replicas(self.kind) || self.kind.is_custom() && self.option == OnSuspend::Scale => {
+                (REPLICAS, json!(0))
+            }
+            _ => return Ok(Vec::new()),
+        };
+        Ok(vec![(path.to_owned(), value)])
+    }
+
+    /// `live` as it would be had it never been suspended.
+    pub fn running<'v>(&self, live: &'v Value) -> Cow<'v, Value> {
+        if !self.is_marked(live) {
+            return Cow::Borrowed(live);
+        }
+        let mut running = live.clone();
+        for (path, saved) in self.saved_fields(live) {
+            match saved.value {
+                Some(value) => pointer::set(&mut running, &path, value),
+                None => drop(pointer::remove(&mut running, &path)),
+            }
+        }
+        for key in [RESUME, RESUME_TEMPLATE, self.suspend_key] {
+            pointer::unannotate(&mut running, key);
+        }
+        remove_entry(&mut running, STATE_LABEL);
+        if selects_no_node(self.kind, &running) {
+            remove_entry(&mut running, NO_NODE_SELECTOR);
+        }
+        Cow::Owned(running)
+    }
+
+    /// What a resumption makes of `live`. See [`Self::has_revisions_to_delete`] for what may follow.
+    pub fn resumed(&self, live: &Value) -> Value {
+        let mut resumed = self.running(live).into_owned();
+        if selects_no_node(self.kind, live) {
+            pointer::annotate(&mut resumed, RESUME, ONLY_REVISIONS_LEFT);
+        }
+        resumed
+    }
+
+    /// Stopping a DaemonSet makes a revision. If that stayed, `kubectl rollout undo` would go back to it.
+    pub fn has_revisions_to_delete(&self, live: &Value) -> bool {
+        pointer::annotation(live, RESUME) == Some(ONLY_REVISIONS_LEFT) && !selects_no_node(self.kind, live)
+    }
+
+    /// `live`, stopped. What an earlier suspension saved stays saved, whatever someone has set the field to since.
+    pub fn stopped(&self, live: &Value, manifest: Option<&Value>) -> Result<Value, RulePanic> {
+        let earlier = self.saved_fields(live);
+        let is_declared = |path: &str| match earlier.get(path) {
+            Some(saved) => saved.declared,
+            None => manifest.is_some_and(|manifest| manifest.pointer(path).is_some()),
+        };
+        let running = self.running(live).into_owned();
+        let mut stopped = self.overlay(running, is_declared, self.was_serving(live), saved::template_json(live))?;
+        // Release 0.1.0 set no label, and an upgrade writes to no object.
+        if self.is_stopped(live) && live.pointer(STATE_LABEL).is_none() {
+            remove_entry(&mut stopped, STATE_LABEL);
+        }
+        Ok(stopped)
+    }
+
+    /// The body to apply so that the object is or stays stopped, and resumes to what `body` declares.
+    ///
+    /// `is_edit` is false if the apply only undoes someone's change.
+    pub fn stopped_manifest(&self, body: Value, live: Option<&Value>, is_edit: bool) -> Result<Value, RulePanic> {
+        let template = live.and_then(|live| match saved::template_json(live) {
+            Some(json) => Some(json.to_owned()),
+            None => (is_edit && self.was_serving(live)).then(|| self.running(live)["spec"]["template"].to_string()),
+        });
+        self.stopped_body(body, live, template.as_deref())
+    }
+
+    fn stopped_body(&self, mut body: Value, live: Option<&Value>, template: Option<&str>) -> Result<Value, RulePanic> {
+        let declared = body.clone();
+        for (path, saved) in live.map(|live| self.saved_fields(live)).unwrap_or_default() {
+            if let SavedField { value: Some(value), declared: false } = saved
+                && body.pointer(&path).is_none()
+            {
+                pointer::set(&mut body, &path, value);
+            }
+        }
+        let was_serving = live.is_some_and(|live| self.was_serving(live));
+        self.overlay(body, |path| declared.pointer(path).is_some(), was_serving, template)
+    }
+
+    fn was_serving(&self, live: &Value) -> bool {
+        if self.is_stopped(live) {
+            return ResumeState::of(live).is_some_and(|state| state.was_serving);
+        }
+        count(live, "readyReplicas") > 0 || count(live, "numberReady") > 0 || live.pointer(RESTORED_LABEL).is_some()
+    }
+
+    fn overlay(
+        &self,
+        mut object: Value,
+        is_declared: impl Fn(&str) -> bool,
+        was_serving: bool,
+        template: Option<&str>,
+    ) -> Result<Value, RulePanic> {
+        let is_built_in_rollout = self.is_built_in_rollout(&object);
+        let mut fields = SavedFields::new();
+        for (path, value) in self.fields(&object)? {
+            let saved = SavedField { value: object.pointer(&path).cloned(), declared: is_declared(&path) };
+            pointer::set(&mut object, &path, value);
+            fields.insert(path, saved);
+        }
+        if fields.is_empty() && !self.kind.is_custom() && !self.has_room_for_annotation(&object) {
+            // It runs nothing, and the annotation would make the server refuse its manifest.
+            return Ok(object);
+        }
+        if !fields.is_empty() {
+            pointer::annotate(&mut object, RESUME, json!(fields).to_string());
+        }
+        pointer::annotate(&mut object, self.suspend_key, "true");
+        if is_built_in_rollout {
+            let is_count = |saved: &SavedField| saved.value.as_ref().is_none_or(Value::is_u64);
+            let replicas = fields.remove(REPLICAS).filter(|saved| self.kind.name() == "Deployment" && is_count(saved));
+            let state = ResumeState { replicas, was_serving, template_digest: template.map(saved::template_digest) };
+            if state != ResumeState::default() {
+                pointer::set(&mut object, STATE_LABEL, state.to_string().into());
+            }
+            template.into_iter().for_each(|json| pointer::annotate(&mut object, RESUME_TEMPLATE, json));
+        }
+        Ok(object)
+    }
+
+    fn has_room_for_annotation(&self, object: &Value) -> bool {
+        let annotations = object["metadata"]["annotations"].as_object().into_iter().flatten();
+        let size: usize = annotations.map(|(key, value)| key.len() + value.as_str().map_or(0, str::len)).sum();
+        size + self.suspend_key.len() < MAX_ANNOTATION_BYTES
+    }
+
+    /// Whether the object has no workload to stop, as a ConfigMap has none.
+    pub fn runs_nothing(&self, live: &Value) -> Result<bool, RulePanic> {
+        Ok(self.fields(live)?.is_empty() && self.stop(live, false)? == Stop::NotWaitedFor)
+    }
+
+    /// `schema_confirms` says that the kind's CRD has `status.suspended`.
+    pub fn stop(&self, live: &Value, schema_confirms: bool) -> Result<Stop, RulePanic> {
+        let unless = |pending: bool, why, otherwise| if pending { Stop::Pending(why) } else { otherwise };
+        if let Some(stopped) = self.rules.ask(self.kind, |rules| rules.has_stopped(live))? {
+            return Ok(unless(!stopped, "waiting for it to stop", Stop::Confirmed));
+        }
+        let status = &live["status"];
+        let any = |counters: &[&str]| counters.iter().any(|counter| count(live, counter) > 0);
+        let unobserved = super::health::is_stale(live, status);
+        let pods = "waiting for its Pods to stop";
+        Ok(match self.kind.as_str() {
+            "Job.batch" => unless(any(&["active", "terminating"]), pods, Stop::Confirmed),
+            "CronJob.batch" => {
+                unless(!pointer::is_empty(&status["active"]), "waiting for its active Jobs to end", Stop::Confirmed)
+            }
+            "DaemonSet.apps" => unless(
+                unobserved || any(&["currentNumberScheduled", "numberMisscheduled"]),
+                pods,
+                Stop::OnceItsPodsAreGone,
+            ),
+            "Pod" if matches!(status["phase"].as_str(), Some("Succeeded" | "Failed")) => Stop::NotWaitedFor,
+            "Pod" => Stop::MayStillRun,
+            "StatefulSet.apps" if !unobserved && is_scale_down_blocked(live) => Stop::Pending(
+                "under podManagementPolicy: OrderedReady, Kubernetes removes no Pod while two are not ready; \
+                 delete the Pods that are not ready",
+            ),
+            _ if has_replicas(self.kind) => unless(unobserved || any(&["replicas"]), pods, Stop::OnceItsPodsAreGone),
+            _ if self.kind.is_custom() => {
+                let condition =
+                    status["conditions"].as_array().into_iter().flatten().find(|found| found["type"] == "Suspended");
+                let confirms = schema_confirms || self.option == OnSuspend::Confirm || condition.is_some();
+                // Its operator may have been created stopped too, and has then started nothing.
+                let was_created_stopped = self.writers.is_some_and(|live| !live.has_suspender_entry);
+                if status["suspended"] == true
+                    || condition.is_some_and(|condition| condition["status"] == "True")
+                    || confirms && was_created_stopped && pointer::is_empty(status)
+                {
+                    Stop::Confirmed
+                } else if confirms {
+                    Stop::Pending("waiting for its operator to set status.suspended or the condition Suspended")
+                } else if self.option == OnSuspend::Scale {
+                    unless(
+                        unobserved || any(&["replicas"]),
+                        "waiting for status.replicas to reach zero",
+                        Stop::Confirmed,
+                    )
+                } else {
+                    Stop::MayStillRun
+                }
+            }
+            _ => Stop::NotWaitedFor,
+        })
+    }
+}
+
+/// Removes from a manifest what an export of a suspended object has, besides its annotations.
+pub(crate) fn remove_traces(manifest: &mut Value, kind: &Kind) {
+    remove_entry(manifest, STATE_LABEL);
+    remove_entry(manifest, RESTORED_LABEL);
+    if selects_no_node(kind, manifest) {
+        remove_entry(manifest, NO_NODE_SELECTOR);
+    }
+}
+
+fn selects_no_node(kind: &Kind, object: &Value) -> bool {
+    kind.as_str() == "DaemonSet.apps" && object.pointer(NO_NODE_SELECTOR).is_some()
+}
+
+/// Whether a suspension made this ControllerRevision of the DaemonSet with this UID.
+pub(crate) fn is_revision_of_suspension(revision: &Value, daemon_set: &Value) -> bool {
+    revision["metadata"]["ownerReferences"][0]["uid"] == daemon_set["metadata"]["uid"]
+        && revision["data"].pointer(NO_NODE_SELECTOR).is_some()
+}
+
+fn is_scale_down_blocked(stateful_set: &Value) -> bool {
+    stateful_set["spec"]["podManagementPolicy"] != "Parallel"
+        && count(stateful_set, "replicas") - count(stateful_set, "readyReplicas") >= 2
+}
+
+/// A counter in a workload's status.
+fn count(workload: &Value, field: &str) -> i64 {
+    workload["status"][field].as_i64().unwrap_or(0).max(0)
+}
+
+/// Whether the kind's Pods run until they are stopped, as those of an operator or a webhook's server do.
+pub(crate) fn can_be_server(kind: &Kind) -> bool {
+    has_replicas(kind) || kind.rolls_out()
+}
+
+fn has_replicas(kind: &Kind) -> bool {
+    matches!(kind.as_str(), "Deployment.apps" | "StatefulSet.apps" | "ReplicaSet.apps" | "ReplicationController")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::annotations::SUSPENDED;
+
+    pub(super) fn with<T>(kind: &str, option: OnSuspend, test: impl FnOnce(Suspender) -> T) -> T {
+        test(Suspender {
+            rules: &RulesByKind::default(),
+            suspend_key: SUSPENDED,
+            kind: &Kind::parse(kind),
+            option,
+            writers: None,
+        })
+    }
+
+    fn object(spec: &Value) -> Value {
+        json!({"metadata": {"annotations": {"kept": "yes"}, "generation": 2}, "spec": spec})
+    }
+
+    #[test]
+    fn each_kind_stops_by_its_own_field_and_resumes_exactly() {
+        let selector = |selector| json!({"template": {"spec": {"nodeSelector": selector}}});
+        let cases = [
+            ("Deployment.apps", OnSuspend::ByKind, json!({"replicas": 7}), json!({"replicas": 0})),
+            ("Job.batch", OnSuspend::ByKind, json!({}), json!({"suspend": true})),
+            ("CronJob.batch", OnSuspend::ByKind, json!({"suspend": true}), json!({"suspend": true})),
+            (
+                "DaemonSet.apps",
+                OnSuspend::ByKind,
+                selector(json!({"os": "x"})),
+                selector(json!({"os": "x", NO_NODE: "true"})),
+            ),
+            ("Db.example.com", OnSuspend::ByKind, json!({"replicas": 3}), json!({"replicas": 3})),
+            ("Db.example.com", OnSuspend::Scale, json!({"replicas": 3}), json!({"replicas": 0})),
+        ];
+        for (kind, option, running, expected) in cases {
+            with(kind, option, |suspender| {
+                let running = object(&running);
+                let stopped = suspender.stopped(&running, None).unwrap();
+                assert_eq!(
+                    (&stopped["spec"], pointer::annotation(&stopped, SUSPENDED)),
+                    (&expected, Some("true")),
+                    "{kind}"
+                );
+                assert_eq!(suspender.stopped(&stopped, None).unwrap(), stopped, "{kind}");
+                assert_eq!(*suspender.running(&stopped), running, "{kind}");
+            });
+        }
+    }
+
+    #[test]
+    fn what_is_saved_has_a_fixed_format_and_survives_someone_scaling_up() {
+        with("Deployment.apps", OnSuspend::ByKind, |suspender| {
+            let running = object(&json!({"replicas": 7}));
+            let stopped = suspender.stopped(&running, Some(&running)).unwrap();
+            assert_eq!(
+                pointer::annotation(&stopped, RESUME),
+                Some(r#"{"/spec/replicas":{"declared":true,"value":7}}"#)
+            );
+            let mut scaled = stopped.clone();
+            scaled["spec"]["replicas"] = json!(2);
+            assert_eq!(suspender.stopped(&scaled, None).unwrap(), stopped);
+        });
+    }
+
+    #[test]
+    fn an_edit_while_suspended_resumes_as_it_would_have_run() {
+        let (seven, omitted) = (object(&json!({"replicas": 7})), object(&json!({})));
+        let cases = [
+            (&seven, object(&json!({"replicas": 3})), json!(3)),
+            (&seven, omitted.clone(), json!(null)),
+            (&omitted, omitted.clone(), json!(7)),
+        ];
+        for (first_manifest, edited, expected) in cases {
+            with("Deployment.apps", OnSuspend::ByKind, |suspender| {
+                let live = suspender.stopped(&seven, Some(first_manifest)).unwrap();
+                let applied = suspender.stopped_manifest(edited, Some(&live), true).unwrap();
+                assert_eq!(applied["spec"]["replicas"], 0);
+                assert_eq!(suspender.running(&applied)["spec"]["replicas"], expected);
+            });
+        }
+    }
+
+    #[test]
+    fn an_undo_neither_loses_what_is_saved_nor_brings_back_what_was() {
+        with("Deployment.apps", OnSuspend::ByKind, |suspender| {
+            let earlier = suspender.stopped(&object(&json!({"replicas": 2})), None).unwrap();
+            let undone = Live { has_foreign_resume: true, ..Live::default() };
+            let suspender = Suspender { writers: Some(&undone), ..suspender };
+            let running = object(&json!({"replicas": 5}));
+            let stopped = suspender.stopped(&running, None).unwrap();
+            assert_eq!(stopped.pointer(STATE_LABEL).unwrap(), "5");
+            for (mut live, is_stopped) in [(stopped, true), (running.clone(), false)] {
+                for annotations in [&running, &earlier].map(|object| &object["metadata"]["annotations"]) {
+                    live["metadata"]["annotations"] = annotations.clone();
+                    assert_eq!((&*suspender.running(&live), suspender.is_stopped(&live)), (&running, is_stopped));
+                }
+            }
+        });
+        with("DaemonSet.apps", OnSuspend::ByKind, |suspender| {
+            let running = object(&json!({"template": {"spec": {"hostPID": true}}}));
+            let undone = object(&suspender.stopped(&running, None).unwrap()["spec"]);
+            assert!(!suspender.is_stopped(&undone));
+            let resumed = suspender.resumed(&undone);
+            assert!(suspender.has_revisions_to_delete(&resumed) && !suspender.is_stopped(&resumed));
+            assert_eq!(*suspender.running(&resumed), running);
+        });
+    }
+
+    #[test]
+    fn the_template_that_served_is_saved_by_the_first_edit_and_by_no_other() {
+        let version = |image: &str| object(&json!({"replicas": 2, "template": {"image": image}}));
+        with("Deployment.apps", OnSuspend::ByKind, |suspender| {
+            let mut serving = version("1");
+            serving["status"] = json!({"readyReplicas": 2});
+            let mut live = suspender.stopped(&serving, Some(&serving)).unwrap();
+            assert_eq!(live.pointer(STATE_LABEL).unwrap(), "2.declared.serving");
+            for (image, expected) in [("2", Some("1")), ("3", Some("1")), ("1", None), ("4", Some("1"))] {
+                live = suspender.stopped_manifest(version(image), Some(&live), true).unwrap();
+                assert_eq!(suspender.template_to_restore(&live), expected.map(|image| json!({"image": image})));
+                assert_eq!(suspender.stopped(&live, None).unwrap(), live);
+            }
+            pointer::annotate(&mut live, RESUME_TEMPLATE, r#"{"image":"of a past suspension"}"#);
+            assert_eq!(suspender.template_to_restore(&live), None);
+
+            let idle = suspender.stopped(&version("1"), None).unwrap();
+            let edited = suspender.stopped_manifest(version("2"), Some(&idle), true).unwrap();
+            assert_eq!(suspender.template_to_restore(&edited), None);
+        });
+    }
+
+    #[test]
+    fn only_the_members_status_confirms_a_stop() {
+        let stop = |kind, option, status: Value| {
+            let live = json!({"metadata": {"generation": 2}, "status": status});
+            with(kind, option, |suspender| suspender.stop(&live, false).unwrap())
+        };
+        let condition = |status| json!({"conditions": [{"type": "Suspended", "status": status}]});
+        let pending = [
+            ("Deployment.apps", OnSuspend::ByKind, json!({"observedGeneration": 1})),
+            ("StatefulSet.apps", OnSuspend::ByKind, json!({"observedGeneration": 2, "replicas": 1})),
+            ("Job.batch", OnSuspend::ByKind, json!({"terminating": 1})),
+            ("CronJob.batch", OnSuspend::ByKind, json!({"active": [{}]})),
+            ("Db.example.com", OnSuspend::Confirm, json!({})),
+            ("Db.example.com", OnSuspend::ByKind, condition("False")),
+        ];
+        for (kind, option, status) in pending {
+            assert!(matches!(stop(kind, option, status), Stop::Pending(_)), "{kind}");
+        }
+        assert_eq!(
+            stop("Deployment.apps", OnSuspend::ByKind, json!({"observedGeneration": 2})),
+            Stop::OnceItsPodsAreGone
+        );
+        assert_eq!(stop("Db.example.com", OnSuspend::ByKind, condition("True")), Stop::Confirmed);
+        assert_eq!(stop("Db.example.com", OnSuspend::ByKind, json!({})), Stop::MayStillRun);
+        assert_eq!(stop("ConfigMap", OnSuspend::ByKind, json!(null)), Stop::NotWaitedFor);
+    }
+}

@@ -1,0 +1,112 @@
+//! What a suspension saves on an object. All of it is a stored format.
+//!
+//! The Deployment controller copies a Deployment's annotations to its ReplicaSets, and `kubectl rollout undo` copies
+//! them back. So an annotation can vanish, or return from an earlier suspension. Labels are never copied, and whatever a
+//! decision depends on is in a label too.
+
+use std::{collections::BTreeMap, fmt};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{
+    api::annotations::{RESUME, RESUME_TEMPLATE},
+    object::{identity::digest, pointer},
+};
+
+/// The label that holds a [`ResumeState`].
+pub(super) const STATE_LABEL: &str = "/metadata/labels/fleetcast.io~1resume-state";
+/// The label with the time, in Unix seconds, at which a workload got back the Pod template that it ran.
+pub(super) const RESTORED_LABEL: &str = "/metadata/labels/fleetcast.io~1template-restored-at";
+
+/// The `resume` annotation maps each JSON pointer to one of these.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct SavedField {
+    /// None if the field was absent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub value: Option<Value>,
+    /// Whether the value came from the manifest, so that it goes if the manifest drops the field.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub declared: bool,
+}
+
+pub(super) type SavedFields = BTreeMap<String, SavedField>;
+
+pub(super) fn annotated_fields(object: &Value) -> SavedFields {
+    pointer::annotation(object, RESUME).and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
+}
+
+/// Words joined by dots, such as `7.declared.serving.t0123456789ab`.
+#[derive(Debug, Default, PartialEq)]
+pub(super) struct ResumeState {
+    /// A Deployment's replicas: a number or `default`, and then perhaps `declared`.
+    pub replicas: Option<SavedField>,
+    /// `serving`: the workload had ready Pods when it was stopped.
+    pub was_serving: bool,
+    /// `t` and a digest of the `resume-template` annotation that belongs to this suspension.
+    pub template_digest: Option<String>,
+}
+
+impl ResumeState {
+    pub fn of(object: &Value) -> Option<Self> {
+        let mut state = Self::default();
+        for word in object.pointer(STATE_LABEL)?.as_str()?.split('.') {
+            match word {
+                "default" => state.replicas = Some(SavedField::default()),
+                "declared" => state.replicas.iter_mut().for_each(|replicas| replicas.declared = true),
+                "serving" => state.was_serving = true,
+                _ if let Ok(count) = word.parse::<u32>() => {
+                    state.replicas = Some(SavedField { value: Some(count.into()), declared: false });
+                }
+                _ if let Some(digest) = word.strip_prefix('t') => state.template_digest = Some(digest.to_owned()),
+                _ => {}
+            }
+        }
+        Some(state)
+    }
+}
+
+impl fmt::Display for ResumeState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let replicas = self.replicas.as_ref();
+        let words = [
+            replicas.map(|saved| saved.value.as_ref().map_or_else(|| "default".to_owned(), Value::to_string)),
+            replicas.is_some_and(|saved| saved.declared).then(|| "declared".to_owned()),
+            self.was_serving.then(|| "serving".to_owned()),
+            self.template_digest.as_ref().map(|digest| format!("t{digest}")),
+        ];
+        f.write_str(&words.into_iter().flatten().collect::<Vec<_>>().join("."))
+    }
+}
+
+pub(super) fn template_digest(json: &str) -> String {
+    digest(json)[..12].to_owned()
+}
+
+/// The JSON of the Pod template that the workload ran, if it has been edited during this suspension.
+pub(super) fn template_json(object: &Value) -> Option<&str> {
+    let expected = ResumeState::of(object)?.template_digest?;
+    pointer::annotation(object, RESUME_TEMPLATE).filter(|json| template_digest(json) == expected)
+}
+
+pub(crate) fn template(object: &Value) -> Option<Value> {
+    serde_json::from_str(template_json(object)?).ok()
+}
+
+/// Set while a workload has the Pod template that it ran, in place of its manifest's.
+pub(crate) fn template_restored_at(object: &Value) -> Option<Timestamp> {
+    let seconds = object.pointer(RESTORED_LABEL)?.as_str()?.parse().ok();
+    Some(seconds.and_then(|seconds| Timestamp::from_second(seconds).ok()).unwrap_or_default())
+}
+
+/// Removes a key, and its map if that has no other.
+pub(super) fn remove_entry(object: &mut Value, path: &str) {
+    if pointer::remove(object, path).is_some()
+        && let Some((map, _)) = path.rsplit_once('/')
+        && object.pointer(map).is_some_and(pointer::is_empty)
+    {
+        pointer::remove(object, map);
+    }
+}

@@ -1,0 +1,184 @@
+//! Whether the member shows that an object has stopped, or has been restored.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use crate::{
+    api::Health,
+    client::Resource,
+    informer::CacheRead,
+    object::{
+        identity::{Key, Kind},
+        metadata::Metadata,
+    },
+    rules::{
+        health::{has_finished, schema::StatusSchema},
+        kind_rules::RulePanic,
+        status::summary::{ObjectReport, SuspendProgress},
+        suspend::{Stop, StopHold},
+    },
+    work::{
+        context::{ReconcileContext, ReconcileError},
+        describe::{CONTESTED, DescribeInput},
+        member_api::Request,
+        object_client::ObjectClient,
+        object_state::Operation,
+        observe::Found,
+    },
+};
+
+#[derive(PartialEq, Eq)]
+pub(in crate::work) enum StopAssessment {
+    Complete,
+    /// The workload's status shows nothing running, but it leaves out Pods that are terminating.
+    NeedsPods,
+}
+
+/// Adds to `report` how far the Work's own object has got with stopping or being restored. It makes no request.
+pub(in crate::work) fn assess(
+    input: &DescribeInput,
+    found: &Found,
+    live: &Value,
+    schema: StatusSchema,
+    report: &mut ObjectReport,
+) -> Result<StopAssessment, RulePanic> {
+    let DescribeInput { plan, state, suspender, .. } = input;
+    let is_backed_off = plan.steps.iter().any(|step| step.is_of_suspension());
+    let failure = state.failure(Operation::Suspend).map_or(CONTESTED, |failure| &failure.message);
+    let why_pending = match &plan.stop_hold {
+        _ if is_backed_off => Some(failure),
+        Some(StopHold::Wait(why)) => Some(why.as_str()),
+        Some(StopHold::ServesWebhook(webhook)) => {
+            let why = format!("it is kept running, since nothing could be resumed without its webhook {webhook}");
+            report.entry.message.get_or_insert_with(|| why.clone());
+            report.suspension = SuspendProgress::KeptRunning(why);
+            None
+        }
+        None => None,
+    };
+    if let Some(why) = why_pending {
+        report.entry.message = Some(why.to_owned());
+        // The annotation only informs on an object that runs nothing, so the Work does not wait for it.
+        if !(plan.stops && suspender.runs_nothing(live)?) {
+            report.suspension = SuspendProgress::Pending(why.to_owned());
+        }
+        return Ok(StopAssessment::Complete);
+    }
+    if !plan.stops || has_finished(suspender.kind.group(), suspender.kind.name(), live) {
+        return Ok(StopAssessment::Complete);
+    }
+
+    let were_pods_gone =
+        state.stopped_generation.is_some() && state.stopped_generation == found.object.metadata.generation();
+    let pending = match (suspender.stop(live, schema.reports_suspension)?, &found.pods) {
+        (Stop::NotWaitedFor, _) => return Ok(StopAssessment::Complete),
+        (Stop::MayStillRun, _) => {
+            report.suspension = SuspendProgress::MayStillRun;
+            return Ok(StopAssessment::Complete);
+        }
+        (Stop::Pending(why), _) => Some(why),
+        (Stop::Confirmed, _) | (Stop::OnceItsPodsAreGone, Some(RemainingPods::None)) => None,
+        (Stop::OnceItsPodsAreGone, _) if were_pods_gone => None,
+        (Stop::OnceItsPodsAreGone, Some(RemainingPods::Some)) => Some("waiting for its Pods to stop"),
+        (Stop::OnceItsPodsAreGone, Some(RemainingPods::Unknown(why))) => Some(why.as_str()),
+        (Stop::OnceItsPodsAreGone, None) => return Ok(StopAssessment::NeedsPods),
+    };
+    match pending {
+        Some(why) => {
+            report.set_health(Health::Progressing, Some(why.to_owned()));
+            report.suspension = SuspendProgress::Pending(why.to_owned());
+        }
+        None => report.set_health(Health::Suspended, None),
+    }
+    Ok(StopAssessment::Complete)
+}
+
+/// Whether any Pod of a workload runs or is terminating.
+#[derive(PartialEq, Eq)]
+pub(in crate::work) enum RemainingPods {
+    None,
+    Some,
+    /// Pods cannot be watched, for this reason.
+    Unknown(String),
+}
+
+/// Keeps a watch of the workload's Pods for as long as any may remain.
+pub(in crate::work) async fn check_pods(
+    client: &mut ObjectClient<'_>,
+    workload: &Metadata,
+) -> Result<RemainingPods, ReconcileError> {
+    let context = client.context;
+    let Ok(resource) = context.session.discovery.resolve(&Kind::parse("Pod"), None) else {
+        return Ok(RemainingPods::None);
+    };
+    let informer = context.member().informer(resource);
+    let cached = context.api().cached_pods_of(context.session, &informer, &client.identity.kind, workload);
+    // Registered before the GETs below, or a Pod that goes meanwhile would wake nobody.
+    let has_none = matches!(&cached, CacheRead::Known(pods) if pods.is_empty());
+    let watch = (!has_none).then(|| informer.watch_pods(workload, context.claimant));
+    let cached = match cached {
+        CacheRead::Known(pods) if client.identity.kind.name() == "Deployment" => {
+            CacheRead::Known(without_pods_of_others(context, workload, pods).await?)
+        }
+        cached => cached,
+    };
+    let remaining = match cached {
+        CacheRead::Known(pods) if any_unfinished(context, resource, &pods).await? => Ok(RemainingPods::Some),
+        CacheRead::Known(_) => {
+            client.state.stopped_generation = workload.generation();
+            return Ok(RemainingPods::None);
+        }
+        CacheRead::Failing(why) => Ok(RemainingPods::Unknown(why)),
+        CacheRead::Pending | CacheRead::Unsynced => Err(ReconcileError::NotKnownYet),
+    };
+    context.pod_watches.borrow_mut().extend(watch);
+    remaining
+}
+
+/// An evicted Pod is never removed, and its metadata does not tell it from a running Pod.
+async fn any_unfinished(
+    context: &ReconcileContext<'_>,
+    resource: &Resource,
+    pods: &[Metadata],
+) -> Result<bool, ReconcileError> {
+    if pods.iter().any(|pod| pod.rest().deletion_timestamp.is_some()) {
+        return Ok(true);
+    }
+    for pod in pods {
+        let is_finished = match context.send(resource, Request::Get(&Key::parse(pod.key()))).await? {
+            Ok(body) => serde_json::from_slice(&body).is_ok_and(|pod| has_finished("", "Pod", &pod)),
+            Err(error) => error.code() == Some(404),
+        };
+        if !is_finished {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// A Deployment's Pods are matched by the name of their ReplicaSet, which another workload may have too.
+async fn without_pods_of_others(
+    context: &ReconcileContext<'_>,
+    deployment: &Metadata,
+    pods: Vec<Metadata>,
+) -> Result<Vec<Metadata>, ReconcileError> {
+    let Ok(resource) = context.session.discovery.resolve(&Kind::parse("ReplicaSet.apps"), None) else {
+        return Ok(pods);
+    };
+    let mut by_replica_set = BTreeMap::<String, Vec<Metadata>>::new();
+    for pod in pods {
+        let owner = pod.rest().owner_references.into_iter().find(|owner| owner.kind == "ReplicaSet");
+        by_replica_set.entry(owner.map(|owner| owner.name).unwrap_or_default()).or_default().push(pod);
+    }
+    let mut own = Vec::new();
+    for (name, pods) in by_replica_set {
+        let reply = context.send(resource, Request::Get(&Key::new(deployment.namespace(), &name))).await?;
+        // A ReplicaSet that has gone, or that cannot be read, may be the Deployment's.
+        let owners = reply.ok().and_then(|body| Metadata::of_reply(&body)).map(|found| found.rest().owner_references);
+        if owners.is_none_or(|owners| owners.iter().any(|owner| owner.uid == deployment.uid())) {
+            own.extend(pods);
+        }
+    }
+    Ok(own)
+}

@@ -1,0 +1,144 @@
+//! An operator is stopped only after its custom objects have stopped, since it has to stop them and to say so.
+//!
+//! Nothing tells which workload is an operator. So a Work's workloads wait for all its own custom objects. If the Work
+//! lists a CRD or a role for an API group, they also wait for that group's objects in the member's other suspended Works.
+
+use std::{
+    cell::RefCell,
+    collections::{BTreeSet, HashMap, HashSet},
+    rc::{Rc, Weak},
+    sync::Arc,
+};
+
+use serde_json::Value;
+
+use crate::{
+    hub_api::WorkSource,
+    informer::Claimant,
+    object::identity::Key,
+    rules::{
+        manifest::Manifest,
+        status::summary::{ObjectReport, SuspendProgress},
+        suspend::{StopHold, can_be_server},
+    },
+    work::{
+        context::ReconcileContext,
+        inventory::{Inventory, ListedObject},
+        observe::Observation,
+        plan::PlannedObject,
+    },
+};
+
+/// Which of a member's suspended Works have no custom object left to stop.
+#[derive(Default)]
+pub(in crate::work) struct StoppedCustomObjects {
+    works: RefCell<HashSet<Key>>,
+    /// By the Work that waits.
+    waiters: RefCell<HashMap<Key, Weak<Claimant>>>,
+}
+
+impl StoppedCustomObjects {
+    pub fn forget(&self, work: &Key) {
+        self.works.borrow_mut().remove(work);
+    }
+
+    fn add(&self, work: &Key) {
+        if self.works.borrow_mut().insert(work.clone()) {
+            self.waiters.take().values().filter_map(Weak::upgrade).for_each(|waiter| waiter.trigger.fire());
+        }
+    }
+}
+
+/// For one pass. The plan of a suspended Work has its workloads after its custom objects.
+pub(in crate::work) struct StopOrder<'a> {
+    context: &'a ReconcileContext<'a>,
+    /// What all the workloads wait for, once the first has asked.
+    hold: Option<Option<StopHold>>,
+}
+
+impl<'a> StopOrder<'a> {
+    pub fn new(context: &'a ReconcileContext<'a>) -> Self {
+        Self { context, hold: None }
+    }
+
+    /// `reports` has those of the objects that the pass has dealt with so far.
+    pub fn hold_for(
+        &mut self,
+        inventory: &Inventory,
+        planned: &PlannedObject,
+        reports: &[Option<ObjectReport>],
+    ) -> Option<StopHold> {
+        let context = self.context;
+        let kind = &inventory.listed[planned.index].declared.identity.kind;
+        if !context.suspended || !can_be_server(kind) || !matches!(planned.observation, Observation::Read(_)) {
+            return None;
+        }
+        let find = || {
+            let own = first_running(inventory, reports).map(|listed| listed.declared.identity.to_string());
+            let awaited = own.or_else(|| in_other_works(context))?;
+            Some(StopHold::Wait(format!("it may be an operator, so it is stopped after {awaited}")))
+        };
+        self.hold.get_or_insert_with(find).clone()
+    }
+
+    /// Tells the member's other Works whether they must wait for this one.
+    pub fn announce(self, inventory: &Inventory, reports: &[Option<ObjectReport>]) {
+        let Self { context, .. } = self;
+        let stopped = &context.environment().stopped_custom_objects;
+        let has_custom_objects = || context.source.spec.readable().iter().any(|manifest| manifest.kind.is_custom());
+        if context.suspended && has_custom_objects() && first_running(inventory, reports).is_none() {
+            stopped.add(&context.work.key);
+        } else {
+            stopped.forget(&context.work.key);
+        }
+    }
+}
+
+/// The first custom object that has yet to stop, or whose state is not known.
+fn first_running<'a>(inventory: &'a Inventory, reports: &[Option<ObjectReport>]) -> Option<&'a ListedObject> {
+    let is_awaited = |report: &Option<ObjectReport>| {
+        report.as_ref().is_none_or(|report| matches!(report.suspension, SuspendProgress::Pending(_)))
+    };
+    let mut objects = inventory.listed.iter().zip(reports);
+    objects
+        .find(|(listed, report)| listed.declared.identity.kind.is_custom() && is_awaited(report))
+        .map(|(listed, _)| listed)
+}
+
+/// Names the other Work to wait for, if there is one, and has this Work woken when that may have changed.
+fn in_other_works(context: &ReconcileContext) -> Option<String> {
+    let groups: BTreeSet<String> =
+        context.source.spec.readable().iter().flat_map(|manifest| operated_groups(manifest)).collect();
+    if groups.is_empty() {
+        return None;
+    }
+    let stopped = &context.environment().stopped_custom_objects;
+    let is_operated = |manifest: &Arc<Manifest>| manifest.kind.is_custom() && groups.contains(manifest.kind.group());
+    let is_awaited = |work: &Arc<WorkSource>| {
+        work.meta.key != context.work.key
+            && !work.meta.deleting
+            && work.spec.readable().iter().any(is_operated)
+            && !stopped.works.borrow().contains(&work.meta.key)
+            && context.requests_of(work).is_suspended() == Some(true)
+    };
+    let awaited =
+        context.member().member_cache.works().into_iter().filter(is_awaited).map(|work| work.meta.key.clone()).min()?;
+    stopped.waiters.borrow_mut().insert(context.work.key.clone(), Rc::downgrade(context.claimant));
+    // That Work may be resumed or deleted instead, which wakes nobody.
+    context.requeue.with_backoff();
+    Some(format!("the custom objects of the Work {}", awaited.name()))
+}
+
+/// The API groups that a CRD defines, or that a role gives rights in.
+fn operated_groups(manifest: &Manifest) -> Vec<String> {
+    if manifest.kind.is_crd() {
+        return Vec::from_iter(manifest.name.split_once('.').map(|(_, group)| group.to_owned()));
+    }
+    if !matches!(manifest.kind.as_str(), "Role.rbac.authorization.k8s.io" | "ClusterRole.rbac.authorization.k8s.io") {
+        return Vec::new();
+    }
+    let role: Value = serde_json::from_str(&manifest.json).unwrap_or_default();
+    let rules = role["rules"].as_array().into_iter().flatten();
+    let groups = rules.filter_map(|rule| rule["apiGroups"].as_array()).flatten().filter_map(Value::as_str);
+    groups.filter(|group| group.contains('.')).map(str::to_owned).collect()
+}

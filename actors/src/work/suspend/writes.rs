@@ -1,0 +1,127 @@
+//! The requests that stop an object, and that bring it back.
+
+use serde_json::Value;
+
+use crate::{
+    informer::Object,
+    object::{
+        identity::{Key, Kind},
+        pointer,
+    },
+    rules::{
+        apply::managers,
+        health::is_stale,
+        manifest::desired::Desired,
+        suspend::{Suspender, is_revision_of_suspension, template},
+    },
+    work::{
+        context::ObjectError,
+        member_api::{ListQuery, Request},
+        object_client::{ObjectClient, resource_version},
+    },
+};
+
+/// Stops the object, and saves on it what that replaces.
+pub(in crate::work) async fn stop(
+    client: &ObjectClient<'_>,
+    suspender: &Suspender<'_>,
+    desired: Option<&Desired>,
+    live: &Value,
+) -> Result<Object, ObjectError> {
+    let stopped = suspender.stopped(live, desired.map(|desired| &desired.body));
+    let stopped = stopped.map_err(|panic| client.context.rule_panicked(&panic))?;
+    client.patch(live, &stopped, &managers::suspender(&client.context.policy().field_manager)).await
+}
+
+pub(in crate::work) async fn resume(
+    client: &ObjectClient<'_>,
+    suspender: &Suspender<'_>,
+    live: &Value,
+) -> Result<Object, ObjectError> {
+    let field_manager = managers::suspender(&client.context.policy().field_manager);
+    client.patch(live, &suspender.resumed(live), &field_manager).await
+}
+
+/// After a resumption, gives the fields that the suspension patched back to the field manager that applies manifests.
+pub(in crate::work) async fn restore_field_owners(
+    client: &ObjectClient<'_>,
+    suspender: &Suspender<'_>,
+    desired: &Desired,
+    live: &Value,
+) -> Result<Object, ObjectError> {
+    let field_manager = &client.context.policy().field_manager;
+    let fields = suspender.fields(live).map_err(|panic| client.context.rule_panicked(&panic))?;
+    let pointers: Vec<String> = fields.into_iter().map(|(pointer, _)| pointer).collect();
+    let before = client.get_with_managed_fields(resource_version(live)).await?;
+    let manifest = template::as_applied(desired.enforced().into_owned(), live);
+    let after = managers::hand_back(&before, &manifest, &pointers, field_manager);
+    client.patch(&before, &after, field_manager).await
+}
+
+/// Gives a stopped workload the Pod template that it ran.
+pub(in crate::work) async fn restore_template(
+    client: &ObjectClient<'_>,
+    suspender: &Suspender<'_>,
+    desired: &Desired,
+    live: &Value,
+) -> Result<Object, ObjectError> {
+    let (context, policy) = (client.context, client.context.policy());
+    let template = suspender.template_to_restore(live).ok_or(ObjectError::Conflict)?;
+    let body = suspender.with_restored_template(desired.over(&suspender.running(live)), live, template, context.now);
+    let mut body = body.map_err(|panic| context.rule_panicked(&panic))?;
+    policy.marks.stamp(&mut body, client.identity, &context.work.owner);
+    policy.marks.stamp_hash(&mut body, &desired.hash);
+    pointer::set(&mut body, "/metadata/uid", live["metadata"]["uid"].clone());
+    pointer::set(&mut body, "/metadata/resourceVersion", resource_version(live).into());
+
+    let (key, field_manager) = (&client.identity.key, &*policy.field_manager);
+    match client.send(Request::Apply { key, body: &body, field_manager, force: true, dry_run: false }).await? {
+        // A policy may have come to forbid the old template. That must not keep the workload stopped.
+        Err(error) if matches!(error.code(), Some(400 | 403 | 422)) => {
+            tracing::warn!(
+                object = key.to_string(),
+                "the member refuses the Pod template that ran, so the edit starts at once"
+            );
+            resume(client, suspender, live).await
+        }
+        reply => client.accept_reply(reply),
+    }
+}
+
+/// Deletes the revisions that a suspension made of a DaemonSet, and then the annotation that asks for that.
+pub(in crate::work) async fn delete_revisions(
+    client: &ObjectClient<'_>,
+    suspender: &Suspender<'_>,
+    live: &Value,
+) -> Result<Object, ObjectError> {
+    let (context, namespace) = (client.context, client.identity.key.namespace());
+    let Ok(resource) = context.session.discovery.resolve(&Kind::parse("ControllerRevision.apps"), None) else {
+        return resume(client, suspender, live).await;
+    };
+    let mut revisions = Vec::new();
+    let query = ListQuery { namespace, field_selector: None, page_size: 100, metadata_only: false };
+    let mut outcome = context
+        .list(resource, query, |json| {
+            let revision: Value = serde_json::from_str(json).unwrap_or_default();
+            if is_revision_of_suspension(&revision, live) {
+                revisions.push(
+                    ["name", "uid"].map(|field| revision["metadata"][field].as_str().unwrap_or_default().to_owned()),
+                );
+            }
+            Ok(())
+        })
+        .await?;
+    if !revisions.is_empty() && is_stale(live, &live["status"]) {
+        // The controller would make the revision again.
+        return Err(ObjectError::Refused("waiting for its controller to see the resumption".to_owned()));
+    }
+    for [name, uid] in &revisions {
+        let deleted = context.send(resource, Request::Delete { key: &Key::new(namespace, name), uid }).await?;
+        outcome = outcome.and(deleted.map(drop));
+    }
+    match outcome {
+        // Without the right to delete it, the revision stays. If an undo goes back to it, the selector is removed again.
+        Err(error) if !matches!(error.code(), Some(403 | 404 | 409)) => Err(client.error(&error)),
+        _ => resume(client, suspender, live).await,
+    }
+}

@@ -1,0 +1,167 @@
+//! `fleetcast suspend` and `resume`, for a Work, a WorkSet or whole members.
+
+use std::time::Duration;
+
+use fleetcast_actors::api::MemberCluster;
+use fleetcast_actors::api::annotations::{AWAKE, AWAKE_UNTIL, SUSPENDED};
+use fleetcast_actors::internal::asks_to_be_suspended;
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use kube::ResourceExt;
+use kube::api::ListParams;
+use kube::core::{Selector, SelectorExt};
+use serde_json::{Value, json};
+
+use super::delivery::{Delivery, Name};
+use super::server::Server;
+use super::wait::{Goal, WaitArgs};
+use super::{Outcome, output, selector};
+use crate::connection::ConnectionArgs;
+use crate::names;
+
+#[derive(Debug, thiserror::Error)]
+enum Error {
+    #[error("namespace {namespace:?} has no member {wanted}; `fleetcast status` lists its members")]
+    NoMember { namespace: String, wanted: String },
+    #[error("{0} stays suspended outside the hours in its annotation {AWAKE}; to wake it now, add --for 2h")]
+    Asleep(String),
+    #[error(
+        "{title} stays suspended with its member; run `fleetcast resume --cluster {member}`, or add --for 2h to wake \
+         only this Work"
+    )]
+    MemberSuspended { title: String, member: String },
+}
+
+#[derive(clap::Args)]
+#[command(group(clap::ArgGroup::new("subject").required(true)))]
+pub struct SuspendArgs {
+    /// A Work or WorkSet: NAME, work/NAME or workset/NAME
+    #[arg(group = "subject")]
+    name: Option<Name>,
+    /// Every Work on this member
+    #[arg(long, group = "subject", value_name = "MEMBER", value_parser = names::subdomain)]
+    cluster: Option<String>,
+    /// Every Work on the members with these labels, such as env=staging
+    #[arg(short = 'l', long, group = "subject", value_name = "LABELS", value_parser = selector::parse)]
+    selector: Option<LabelSelector>,
+    #[command(flatten)]
+    wait: WaitArgs,
+    #[command(flatten)]
+    connection: ConnectionArgs,
+}
+
+#[derive(clap::Args)]
+pub struct ResumeArgs {
+    #[command(flatten)]
+    subject: SuspendArgs,
+    /// Wake it only for this long, such as 2h. Its annotation and its schedule then apply again
+    #[arg(long = "for", value_name = "DURATION", value_parser = names::duration)]
+    duration: Option<Duration>,
+}
+
+struct Request {
+    /// A merge patch of the annotations.
+    annotations: Value,
+    change: String,
+    suspends: bool,
+    /// The request ends by itself, so it changes something even for what runs now.
+    is_timed: bool,
+}
+
+pub async fn suspend(args: SuspendArgs) -> Outcome {
+    let annotations = json!({SUSPENDED: "true", AWAKE_UNTIL: null});
+    send(args, Request { annotations, change: "suspending".to_owned(), suspends: true, is_timed: false }).await
+}
+
+pub async fn resume(ResumeArgs { subject, duration }: ResumeArgs) -> Outcome {
+    let (annotations, change) = match duration {
+        Some(duration) => {
+            let until = format!("{:.0}", Timestamp::now().checked_add(duration).unwrap_or(Timestamp::MAX));
+            (json!({AWAKE_UNTIL: until}), format!("awake until {until}"))
+        }
+        None => (json!({SUSPENDED: null}), "resuming".to_owned()),
+    };
+    send(subject, Request { annotations, change, suspends: false, is_timed: duration.is_some() }).await
+}
+
+impl Request {
+    fn patch(&self) -> Value {
+        json!({"metadata": {"annotations": self.annotations}})
+    }
+
+    fn report(&self, title: &str, was_suspended: bool, is_suspended: bool) {
+        let change = if was_suspended == is_suspended && !self.is_timed { "unchanged" } else { &self.change };
+        output::report(&format!("{title} {change}"));
+    }
+}
+
+async fn send(args: SuspendArgs, request: Request) -> Outcome {
+    let hub = Server::new(args.connection.config().await?)?;
+    match &args.name {
+        Some(name) => send_to_delivery(&hub, name, &request, &args.wait).await,
+        None => send_to_members(&hub, find_members(&hub, &args).await?, &request, &args.wait).await,
+    }
+}
+
+async fn send_to_delivery(hub: &Server, name: &Name, request: &Request, wait: &WaitArgs) -> Outcome {
+    let before = name.find(hub).await?.editable()?;
+    let after = before.merge(hub, request.patch()).await?;
+    if !request.suspends {
+        check_that_it_runs(hub, &after).await?;
+    }
+    request.report(&after.title(), before.is_suspended(), after.is_suspended());
+    Ok(wait.until(hub, &after, if request.suspends { Goal::Suspended } else { Goal::Resumed }).await?)
+}
+
+/// Says what else keeps a resumed Work or WorkSet suspended. Members that cannot be listed are not checked.
+async fn check_that_it_runs(hub: &Server, delivery: &Delivery) -> Result<(), Error> {
+    if asks_to_be_suspended(delivery.meta(), None) == Some(true) {
+        return Err(Error::Asleep(delivery.title()));
+    }
+    let members = hub.objects::<MemberCluster>().list(ListParams::default()).await.unwrap_or_default();
+    let mut suspended = members.iter().filter(|member| delivery.targets(member) && delivery.is_suspended_on(member));
+    match (delivery, suspended.next().map(ResourceExt::name_any)) {
+        (_, None) => {}
+        (Delivery::Work(_), Some(member)) => return Err(Error::MemberSuspended { title: delivery.title(), member }),
+        (Delivery::Set(_), Some(member)) => {
+            output::hint(&format!("it stays stopped on members that are suspended, such as {member}"));
+        }
+    }
+    Ok(())
+}
+
+async fn find_members(hub: &Server, args: &SuspendArgs) -> Outcome<Vec<MemberCluster>> {
+    let (members, wanted) = match &args.cluster {
+        Some(name) => (Vec::from_iter(hub.objects::<MemberCluster>().get(name).await?), format!("{name:?}")),
+        None => {
+            let selector = Selector::try_from(args.selector.clone().unwrap_or_default())?;
+            let mut members = hub.objects::<MemberCluster>().list(ListParams::default()).await?;
+            members.retain(|member| selector.matches(member.labels()));
+            (members, format!("with the labels {selector}"))
+        }
+    };
+    if members.is_empty() {
+        return Err(Error::NoMember { namespace: hub.namespace.clone(), wanted }.into());
+    }
+    Ok(members)
+}
+
+async fn send_to_members(hub: &Server, members: Vec<MemberCluster>, request: &Request, wait: &WaitArgs) -> Outcome {
+    let is_suspended = |member: &MemberCluster| asks_to_be_suspended(&member.metadata, None) == Some(true);
+    let (mut names, mut asleep) = (Vec::new(), None);
+    for before in members {
+        let Some(after) = hub.objects::<MemberCluster>().merge(&before.name_any(), request.patch()).await? else {
+            continue;
+        };
+        let title = format!("membercluster/{}", after.name_any());
+        request.report(&title, is_suspended(&before), is_suspended(&after));
+        if !request.suspends && is_suspended(&after) {
+            asleep.get_or_insert(Error::Asleep(title));
+        }
+        names.push(after.name_any());
+    }
+    match asleep {
+        Some(error) => Err(error.into()),
+        None => Ok(wait.until_members_are(hub, &names, request.suspends).await?),
+    }
+}

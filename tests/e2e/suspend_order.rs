@@ -1,0 +1,102 @@
+//! What a suspension or a resumption depends on is stopped last, or not at all.
+
+use fleetcast_actors::api::annotations::SUSPENDED;
+use serde_json::{Value, json};
+
+use crate::harness::*;
+
+async fn replicas(t: &Fixture, object: &Value) -> Value {
+    t.a.read(object).await["spec"]["replicas"].take()
+}
+
+/// Its selector matches no object, so the API server never calls it.
+fn webhook(t: &Fixture, service: &str, resource: &str, failure_policy: &str) -> Value {
+    let name = format!("{service}.{}", t.group());
+    let webhook = json!({
+        "name": name, "admissionReviewVersions": ["v1"], "sideEffects": "None", "failurePolicy": failure_policy,
+        "clientConfig": {"service": {"namespace": t.namespace, "name": service}},
+        "objectSelector": {"matchLabels": {"example.com/on-no-object": "true"}},
+        "rules": [{"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["CREATE", "UPDATE"], "resources": [resource]}],
+    });
+    merged(
+        reference("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", &name),
+        json!({"webhooks": [webhook]}),
+    )
+}
+
+fn service_of(name: &str) -> Value {
+    merged(service(name), json!({"spec": {"selector": {"app": name}}}))
+}
+
+#[tokio::test]
+async fn an_operator_stops_after_it_has_confirmed_and_starts_first() {
+    let t = Fixture::new().await;
+    let group = t.serve_widgets().await;
+    let (operator, database) =
+        (deployment("operator", 1), annotated(widget(&group, "db", json!({})), ON_SUSPEND, "Confirm"));
+    t.deliver("app", &[&operator, &database]).await;
+
+    t.set_suspended("app", Some("true")).await;
+    t.wait_verdict("app", "Suspended", "Suspending", "it is stopped after Widget").await;
+    assert_eq!(t.a.read(&database).await["metadata"]["annotations"][SUSPENDED], "true");
+    assert_eq!(replicas(&t, &operator).await, 1);
+    t.a.patch_status(&database, json!({"suspended": true})).await;
+    t.wait_state("app", "Suspended").await;
+    assert_eq!(replicas(&t, &operator).await, 0);
+
+    // No operator runs that could confirm for this one, and none has started anything for it.
+    let added = annotated(widget(&group, "added", json!({})), ON_SUSPEND, "Confirm");
+    t.redeliver("app", &[&operator, &database, &added]).await;
+    t.wait_entry_for("app", &added, |entry| entry["health"] == "Suspended").await;
+
+    let mark = t.mark();
+    t.resume_work("app").await;
+    assert_eq!(mark.writes_to("a")[0].resource, "deployments");
+}
+
+#[tokio::test]
+async fn an_operator_waits_for_its_objects_in_the_other_works_of_a_suspended_member() {
+    let t = Fixture::new().await;
+    let (operator, crd) = (deployment("operator", 1), widget_crd(&t.group()));
+    let database = annotated(widget(&t.group(), "db", json!({})), ON_SUSPEND, "Confirm");
+    t.deliver("operator", &[&operator, &crd]).await;
+    t.deliver("data", &[&database]).await;
+
+    t.hub.patch(&member_cluster("a"), json!({"metadata": {"annotations": {SUSPENDED: "true"}}})).await;
+    t.wait_verdict("operator", "Suspended", "Suspending", "after the custom objects of the Work data").await;
+    assert_eq!(replicas(&t, &operator).await, 1);
+    t.a.patch_status(&database, json!({"suspended": true})).await;
+    t.wait_state("operator", "Suspended").await;
+    assert_eq!(replicas(&t, &operator).await, 0);
+}
+
+#[tokio::test]
+async fn the_server_of_a_webhook_that_a_resumption_needs_is_kept_running() {
+    let t = Fixture::new().await;
+    let hooks = [("guard", "deployments", "Fail"), ("lenient", "pods", "Ignore"), ("routes", "ingresses", "Fail")];
+    let mut manifests = vec![deployment("web", 1)];
+    for (name, resource, policy) in hooks {
+        t.a.create(&webhook(&t, name, resource, policy)).await;
+        t.a.create(&service_of(name)).await;
+        manifests.push(deployment(name, 1));
+    }
+    t.deliver("app", &manifests.iter().collect::<Vec<_>>()).await;
+
+    let suspended = t.suspend_until("app", "Suspended").await;
+    assert!(says(condition(&suspended, "MayStillRun"), "guard: it is kept running"), "{suspended}");
+    for (name, expected) in [("web", 0), ("guard", 1), ("lenient", 0), ("routes", 0)] {
+        assert_eq!(replicas(&t, &deployment(name, 1)).await, expected, "{name}");
+    }
+    let resumed = t.resume_work("app").await;
+    assert_eq!(condition(&resumed, "MayStillRun"), &Value::Null);
+}
+
+#[tokio::test]
+async fn such_a_server_starts_even_if_its_work_is_created_suspended() {
+    let t = Fixture::new().await;
+    let server = deployment("injector", 1);
+    let manifests = [server.clone(), service_of("injector"), webhook(&t, "injector", "pods", "Fail")];
+    t.hub.create(&annotated(t.new_work("app", json!({"manifests": manifests})), SUSPENDED, "true")).await;
+    t.wait_verdict("app", "Suspended", "Suspended", "injector: it is kept running").await;
+    assert_eq!(replicas(&t, &server).await, 1);
+}
