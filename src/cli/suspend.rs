@@ -8,7 +8,7 @@ use fleetcast_actors::internal::asks_to_be_suspended;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::ResourceExt;
-use kube::api::ListParams;
+use kube::api::{ListParams, ObjectMeta};
 use kube::core::{Selector, SelectorExt};
 use serde_json::{Value, json};
 
@@ -89,8 +89,14 @@ impl Request {
         json!({"metadata": {"annotations": self.annotations}})
     }
 
-    fn report(&self, title: &str, was_suspended: bool, is_suspended: bool) {
-        let change = if was_suspended == is_suspended && !self.is_timed { "unchanged" } else { &self.change };
+    fn report(&self, title: &str, before: &ObjectMeta, after: &ObjectMeta) {
+        // The annotation outlasts what a schedule asks for now, so its change counts by itself.
+        let state = |meta: &ObjectMeta| {
+            let is_annotated =
+                meta.annotations.iter().any(|all| all.get(SUSPENDED).is_some_and(|value| value == "true"));
+            (is_annotated, asks_to_be_suspended(meta, None))
+        };
+        let change = if state(before) == state(after) && !self.is_timed { "unchanged" } else { &self.change };
         output::report(&format!("{title} {change}"));
     }
 }
@@ -109,7 +115,7 @@ async fn send_to_delivery(hub: &Server, name: &Name, request: &Request, wait: &W
     if !request.suspends {
         check_that_it_runs(hub, &after).await?;
     }
-    request.report(&after.title(), before.is_suspended(), after.is_suspended());
+    request.report(&after.title(), before.meta(), after.meta());
     Ok(wait.until(hub, &after, if request.suspends { Goal::Suspended } else { Goal::Resumed }).await?)
 }
 
@@ -154,7 +160,7 @@ async fn send_to_members(hub: &Server, members: Vec<MemberCluster>, request: &Re
             continue;
         };
         let title = format!("membercluster/{}", after.name_any());
-        request.report(&title, is_suspended(&before), is_suspended(&after));
+        request.report(&title, &before.metadata, &after.metadata);
         if !request.suspends && is_suspended(&after) {
             asleep.get_or_insert(Error::Asleep(title));
         }

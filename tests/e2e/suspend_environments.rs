@@ -108,6 +108,45 @@ async fn a_schedule_on_a_member_a_set_or_a_work_is_compared_with_the_present() {
 }
 
 #[tokio::test]
+async fn later_members_wait_for_a_suspended_member_only_if_it_has_not_run_the_spec() {
+    let t = Fixture::builder().two_members().start().await;
+    let spec = |version: &str| {
+        let template = json!({"defaultNamespace": t.namespace, "manifests": [config_map("settings", json!({"version": version}))]});
+        json!({"spec": {"clusterSelector": {"matchExpressions": [{"key": "wave", "operator": "Exists"}]}, "template": template, "rollout": {"orderByLabel": "wave"}}})
+    };
+    let label = async |member, wave| {
+        t.hub.patch(&member_cluster(member), json!({"metadata": {"labels": {"wave": wave}}})).await
+    };
+    label("a", "1").await;
+    t.hub.create(&merged(work_set("web"), spec("1"))).await;
+    t.hub.wait(&work_set("web"), "to be Ready", |set| condition(set, "Ready")["status"] == "True").await;
+    annotate(&t, &member_cluster("a"), SUSPENDED, Some("true")).await;
+    t.hub.wait(&work_set("web"), "to notice", |set| condition(set, "Ready")["reason"] == "Suspended").await;
+
+    t.restart_manager().await;
+    label("b", "2").await;
+    let settings = t.b().wait_exists(&config_map("settings", json!({}))).await;
+
+    t.hub.patch(&work_set("web"), spec("2")).await;
+    t.hub.wait(&work_set("web"), "to wait", |set| says(condition(set, "RolledOut"), "resume the member")).await;
+    assert_eq!(t.b().read(&settings).await["data"]["version"], "1");
+    annotate(&t, &member_cluster("a"), SUSPENDED, None).await;
+    t.b().wait(&settings, "to get the edit", |live| live["data"]["version"] == "2").await;
+}
+
+#[tokio::test]
+async fn a_rollout_halts_on_a_suspended_member_whose_running_workload_fails() {
+    let t = Fixture::new().await;
+    annotate(&t, &member_cluster("a"), SUSPENDED, Some("true")).await;
+    let server = annotated(deployment("server", 1), ON_SUSPEND, "Ignore");
+    create_set(&t, "web", std::slice::from_ref(&server)).await;
+    t.a.wait_exists(&server).await;
+    let stuck = json!([{"type": "Progressing", "status": "False", "reason": "ProgressDeadlineExceeded"}]);
+    t.a.patch_status(&server, json!({"observedGeneration": 1, "conditions": stuck})).await;
+    t.hub.wait(&work_set("web"), "to fail", |set| condition(set, "RolledOut")["reason"] == "Failed").await;
+}
+
+#[tokio::test]
 async fn a_work_that_is_woken_for_a_while_stops_again_by_itself() {
     let t = Fixture::new().await;
     t.deliver("app", &[&deployment("app", 2)]).await;

@@ -78,6 +78,41 @@ async fn a_broken_edit_during_a_suspension_does_not_replace_the_revision_that_se
 }
 
 #[tokio::test]
+async fn the_revision_that_served_comes_back_after_an_undo_a_pause_or_a_refused_edit() {
+    let t = Fixture::builder().controllers().start().await;
+    let with_old_setting = |web: Value| merged(web, json!({"spec": {"template": {"spec": {"hostname": "old"}}}}));
+    for name in ["undone", "paused", "refused"] {
+        let (serving, edited) = (with_old_setting(deployment(name, 2)), broken(deployment(name, 2), "app:2"));
+        t.deliver(name, &[&serving]).await;
+        t.wait_condition(name, "Ready", "True").await;
+        t.suspend_until(name, "Suspended").await;
+        t.redeliver(name, &[&edited]).await;
+        let is_observed = |live: &Value| live["status"]["observedGeneration"] == live["metadata"]["generation"];
+        t.a.wait(&edited, "to have its new revision", is_observed).await;
+        match name {
+            "undone" => t.a.undo(&edited).await,
+            "paused" => drop(t.edit_work(name, json!({"deliveryPaused": true})).await),
+            _ => drop(
+                t.edit_work(
+                    name,
+                    json!({"manifests": [merged(edited.clone(), json!({"spec": {"minReadySeconds": -1}}))]}),
+                )
+                .await,
+            ),
+        }
+        t.set_suspended(name, None).await;
+        if name != "undone" {
+            t.a.wait_census(&serving, &[("app:1", 2)]).await;
+            t.edit_work(name, json!({"deliveryPaused": false, "manifests": [edited]})).await;
+        }
+        t.a.wait_census(&serving, &[("app:1", 2), ("app:2!", 1)]).await;
+        // kubectl owns what its undo has put back.
+        let has_old_setting = !t.a.read(&serving).await["spec"]["template"]["spec"]["hostname"].is_null();
+        assert_eq!(has_old_setting, name == "undone");
+    }
+}
+
+#[tokio::test]
 async fn pods_below_a_partition_come_back_at_the_revision_that_they_had() {
     let t = Fixture::builder().controllers().start().await;
     let spec = json!({"replicas": 3, "updateStrategy": {"rollingUpdate": {"partition": 2}}});

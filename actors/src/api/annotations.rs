@@ -71,3 +71,5 @@ pub(crate) const COLLECT_LATER: &str = "later";
 pub(crate) const SET_BY_WORK_SET: &str = "fleetcast.io/set-by-work-set";
 /// On a set's Work, a digest of its spec, from when that fails until it is Ready. It keeps a rollout halted.
 pub const FAILED_SPEC: &str = "fleetcast.io/failed-spec";
+/// On a set's Work, a digest of its spec, while its member is suspended after that spec was Ready there.
+pub(crate) const PASSED_SPEC: &str = "fleetcast.io/passed-spec";

@@ -148,13 +148,25 @@ impl ApiServer {
         Ok(stored.is_some_and(|stored| stored.revision() == meta.revision))
     }
 
+    /// Like [`Self::is_current`], for a resource that the manager may list but not get.
+    pub async fn is_listed_as_current(&self, resource: &Resource, meta: &ResourceMeta) -> Result<bool, HubError> {
+        let call = Call::get(resource.collection_path(meta.key.namespace()));
+        let stored =
+            self.list_revisions(call.query("fieldSelector", &format!("metadata.name={}", meta.key.name()))).await?;
+        Ok(stored.get(&meta.key) == Some(&meta.revision))
+    }
+
     /// The revision of each object in `namespace`, as it is stored now.
     pub async fn revisions(&self, resource: &Resource, namespace: &str) -> Result<BTreeMap<Key, u64>, RequestError> {
+        self.list_revisions(Call::get(resource.collection_path(namespace))).await
+    }
+
+    async fn list_revisions(&self, call: Call) -> Result<BTreeMap<Key, u64>, RequestError> {
         #[derive(Deserialize)]
         struct List {
             items: Option<Vec<Box<RawValue>>>,
         }
-        let reply = self.connection.find(Call::get(resource.collection_path(namespace)).metadata_list()).await?;
+        let reply = self.connection.find(call.metadata_list()).await?;
         // If the CRD has gone, so have its objects.
         let Some(reply) = reply else { return Ok(BTreeMap::new()) };
         let list: List = serde_json::from_slice(&reply)?;

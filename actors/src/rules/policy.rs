@@ -49,7 +49,14 @@ impl Policy {
     pub fn suspender<'a>(&'a self, kind: &'a Kind, option: OnSuspend, live: Option<&'a Live>) -> Suspender<'a> {
         // The annotation would suspend every Work on that member, perhaps even the manager that has to resume them.
         let option = if kind.as_str() == "MemberCluster.fleetcast.io" { OnSuspend::Ignore } else { option };
-        Suspender { rules: &self.kinds, suspend_key: &self.suspend_key, kind, option, writers: live }
+        Suspender {
+            rules: &self.kinds,
+            marks: &*self.marks,
+            suspend_key: &self.suspend_key,
+            kind,
+            option,
+            writers: live,
+        }
     }
 }
 

@@ -112,6 +112,11 @@ impl ObjectClient<'_> {
 
     /// Changes just what differs between `from` and `to`, if the object still has the version of `from`.
     pub async fn patch(&self, from: &Value, to: &Value, field_manager: &str) -> Result<Object, ObjectError> {
+        self.accept_reply(self.try_patch(from, to, field_manager).await?)
+    }
+
+    /// Like [`Self::patch`], for a caller that tells the member's refusals apart.
+    pub async fn try_patch(&self, from: &Value, to: &Value, field_manager: &str) -> Result<Reply, ObjectError> {
         let precondition =
             json!({"op": "replace", "path": "/metadata/resourceVersion", "value": resource_version(from)});
         let mut operations: Vec<Value> = json_patch::diff(from, to).iter().map(|operation| json!(operation)).collect();
@@ -121,9 +126,9 @@ impl ObjectClient<'_> {
             Err(error) if error.code() == Some(422) => {
                 // An operation whose target has gone fails before the server checks the precondition.
                 self.get_with_managed_fields(resource_version(from)).await?;
-                Err(self.error(&error))
+                Ok(Err(error))
             }
-            reply => self.accept_reply(reply),
+            reply => Ok(reply),
         }
     }
 

@@ -25,7 +25,7 @@ pub(super) use self::{
     confirm::{RemainingPods, StopAssessment, assess, check_pods},
     order::{StopOrder, StoppedCustomObjects},
     webhooks::{WebhookServers, webhook_hold},
-    writes::{delete_revisions, restore_field_owners, restore_template, resume, stop},
+    writes::{claim_template, delete_revisions, restore_field_owners, restore_template, resume, stop},
 };
 use super::{
     actor::WorkShared,

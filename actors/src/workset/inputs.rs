@@ -149,6 +149,8 @@ pub(crate) struct WorkDetails {
     pub has_settings_annotation: bool,
     /// The digest of a spec that has failed, from the Work's annotation.
     pub failed_spec: Option<String>,
+    /// The same, for a spec that was Ready before the member was suspended.
+    pub passed_spec: Option<String>,
 }
 
 #[derive(Default)]

@@ -11,9 +11,10 @@ use super::{
 };
 use crate::{
     api::{
-        Phase, Reason, WorkStatus,
+        Health, ManifestStatus, Phase, Reason, WorkStatus,
         conditions::{APPLIED, READY, SUSPENDED},
     },
+    object::identity::Kind,
     rules::{
         rollout::{self, RolloutLimits, RolloutMember, RolloutPlan, RolloutState},
         suspend::request::{SuspendOptions, SuspendRequest, SuspendRequests, SuspendSettings},
@@ -34,6 +35,8 @@ pub(super) struct MemberTarget<'a> {
     pub blocked_by: Option<String>,
     /// The digest of the Work's spec, if that spec has failed and has not been Ready since.
     pub failed_spec: Option<&'a str>,
+    /// The digest of the Work's spec, if that was Ready when the member was suspended, and later members wait for this.
+    pub passed_spec: Option<&'a str>,
     /// `state` is `Failed` only because of `failed_spec`. The Work's status no longer shows the failure.
     pub failed_earlier: bool,
     /// Whether the set or the member asks for the Work to be suspended. `None` if that depends on an invalid annotation.
@@ -77,16 +80,29 @@ pub(super) struct WorkChange {
     /// Add the annotation that lists the set's own settings, to a Work that is paused by hand. Without the annotation
     /// only `managedFields` tells who paused the Work, and a restore from a backup can falsify that.
     pub add_settings_annotation: bool,
-    pub failed_spec: Option<FailedSpecChange>,
+    pub failed_spec: Option<DigestChange>,
+    pub passed_spec: Option<DigestChange>,
     pub delete: bool,
 }
 
-/// A change to the annotation that keeps a rollout halted.
+/// A change to an annotation that has the digest of a spec.
 #[derive(Debug, PartialEq, Eq, Hash)]
-pub(super) enum FailedSpecChange {
-    /// The spec with this digest has failed.
+pub(super) enum DigestChange {
     Set(String),
     Remove,
+}
+
+impl DigestChange {
+    fn between(stored: Option<&str>, wanted: Option<&str>) -> Option<Self> {
+        (stored != wanted).then(|| wanted.map_or(Self::Remove, |digest| Self::Set(digest.to_owned())))
+    }
+
+    pub fn value(&self) -> Option<&str> {
+        match self {
+            Self::Set(digest) => Some(digest),
+            Self::Remove => None,
+        }
+    }
 }
 
 /// The parsed selectors of a set.
@@ -139,6 +155,7 @@ impl<'a> SetPlan<'a> {
     pub fn new(inputs: Inputs<'a>, state: &ReconcilerState, is_name_taken: impl Fn(&str) -> bool) -> Self {
         let Inputs { set, members, works } = inputs;
         let (selectors, now) = (Selectors::parse(set), Timestamp::now());
+        let own_request = SuspendRequests::at(now, set.suspend_settings(), None).is_suspended();
         let override_error = selectors.override_error();
         let matches_nothing = !set.meta.deleting && !members.values().any(|member| selectors.matches(member));
         let selected_names = members.iter().filter(|(_, member)| selectors.selects(member)).map(|(name, _)| name);
@@ -162,6 +179,9 @@ impl<'a> SetPlan<'a> {
             if target.selected || awaits_member || matches_nothing {
                 target.keep_failure(set, state);
             }
+            if own_request == Some(false) {
+                target.keep_success(set, state);
+            }
             targets.push(target);
         }
 
@@ -171,7 +191,6 @@ impl<'a> SetPlan<'a> {
             let settings = SuspendSettings { request, options: &work.suspend_options };
             SuspendRequests::at(now, settings, None).is_suspended() == Some(true)
         };
-        let own_request = SuspendRequests::at(now, set.suspend_settings(), None).is_suspended();
         Self {
             set,
             rollout: plan_rollout(set, &targets, state, matches_nothing),
@@ -211,11 +230,9 @@ impl<'a> SetPlan<'a> {
             };
             change.orphan = self.set.orphans() && !work.orphans && is_going;
             change.add_settings_annotation = target.is_paused_by_hand() && !work.details.has_settings_annotation;
-            if !starts && !work.deleting && target.failed_spec != work.details.failed_spec.as_deref() {
-                change.failed_spec = Some(match target.failed_spec {
-                    Some(digest) => FailedSpecChange::Set(digest.to_owned()),
-                    None => FailedSpecChange::Remove,
-                });
+            if !starts && !work.deleting {
+                change.failed_spec = DigestChange::between(work.details.failed_spec.as_deref(), target.failed_spec);
+                change.passed_spec = DigestChange::between(work.details.passed_spec.as_deref(), target.passed_spec);
             }
             change.write_settings = !self.set.spec.settings_match(work);
         } else if starts {
@@ -246,6 +263,7 @@ impl<'a> MemberTarget<'a> {
             overrides: Vec::new(),
             blocked_by: None,
             failed_spec: None,
+            passed_spec: None,
             failed_earlier: false,
             is_asked_to_suspend: None,
         }
@@ -309,6 +327,18 @@ impl<'a> MemberTarget<'a> {
         }
     }
 
+    /// Remembers that a suspended member has run the spec, so that later members do not wait until it is resumed.
+    fn keep_success(&mut self, set: &WorkSetSource, state: &ReconcilerState) {
+        let is_ordered = set.spec.declared.rollout.as_ref().is_some_and(|rollout| rollout.order_by_label.is_some());
+        let Some(work) = self.work.filter(|_| is_ordered && self.has_current_spec() && self.is_meant_to_stop()) else {
+            return;
+        };
+        let recorded = [work.details.passed_spec.as_ref(), state.ready_specs.get(self.name)];
+        if recorded.contains(&Some(&work.details.digest)) && self.failed_spec.is_none() {
+            self.passed_spec = Some(&work.details.digest);
+        }
+    }
+
     /// A member that has not been probed yet counts as reachable, so that the rollout does not skip it.
     pub fn is_reachable(&self) -> bool {
         self.member.is_none_or(|member| member.unreachable.is_none())
@@ -363,7 +393,7 @@ fn plan_rollout(
             selected: target.selected,
             reachable: target.is_reachable(),
             paused: target.is_paused_by_hand() && !set.meta.deleting,
-            suspended: target.is_done_without_running(),
+            suspended: target.is_done_without_running() && target.passed_spec.is_none(),
             state: if awaits_other_set { RolloutState::Retained } else { target.state },
             backoff: state.write_backoff(target.name, set.meta.generation),
         }
@@ -393,8 +423,15 @@ fn state_of_updated_work(set: &WorkSetSource, work: &ObservedWork, is_asked_to_s
     let delivered = status.is_true(APPLIED) || reason(APPLIED) == Some(Reason::Drifted);
     // Under a pause by hand the member still runs an earlier spec, whose health says nothing about the current spec.
     let runs_earlier_spec = work.details.hand_edits.paused && reason(APPLIED) == Some(Reason::DeliveryPaused);
+    // A suspension leaves some workloads running, and the new spec is rolled out to those at once.
+    let has_workload = |health| {
+        let is_workload = |entry: &ManifestStatus| Kind::of(&entry.api_version, &entry.kind).0.rolls_out();
+        status.manifests.iter().any(|entry| entry.health == health && is_workload(entry))
+    };
     match status.phase() {
         Phase::Ready => RolloutState::Done,
+        _ if delivered && suspended && has_workload(Health::Failed) => RolloutState::Failed,
+        _ if delivered && status.is_true(SUSPENDED) && has_workload(Health::Progressing) => RolloutState::Updating,
         _ if delivered && suspended => RolloutState::Done,
         Phase::Drifted if status.is_true(READY) => RolloutState::Done,
         Phase::Failing if !runs_earlier_spec => RolloutState::Failed,

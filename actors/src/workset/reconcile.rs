@@ -13,7 +13,7 @@ use tokio::time::Instant;
 use super::{
     Annotations, ImmediateSettings, SetHub, WorkRef, custom_rules,
     inputs::{Inputs, ObservedMember, ObservedWork, WorkSetSource, work_name},
-    plan::{FailedSpecChange, SetPlan, WorkChange},
+    plan::{SetPlan, WorkChange},
     state::ReconcilerState,
     status::{self, WriteErrors},
 };
@@ -403,12 +403,10 @@ fn prerequisite_annotations<'a>(change: &'a WorkChange, suspend_key: &'a str) ->
     if change.orphan {
         prerequisites.insert(annotations::ON_DELETE, Some("Orphan"));
     }
-    if let Some(failed_spec) = &change.failed_spec {
-        let digest = match failed_spec {
-            FailedSpecChange::Set(digest) => Some(digest.as_str()),
-            FailedSpecChange::Remove => None,
-        };
-        prerequisites.insert(annotations::FAILED_SPEC, digest);
+    for (key, digest) in
+        [(annotations::FAILED_SPEC, &change.failed_spec), (annotations::PASSED_SPEC, &change.passed_spec)]
+    {
+        prerequisites.extend(digest.as_ref().map(|digest| (key, digest.value())));
     }
     prerequisites
 }

@@ -16,6 +16,9 @@ pub(super) struct ReconcilerState {
     /// By member, the digest of a spec that failed there and has not been Ready since. The durable copy is an
     /// annotation on the Work. This copy counts until the annotation is written.
     pub failed_specs: BTreeMap<String, String>,
+    /// By member, the digest of the spec that was Ready there in the last plan, or when the member was suspended. A
+    /// suspended member's Work has a durable copy.
+    pub ready_specs: BTreeMap<String, String>,
     /// Some member may still be stopped by a suspension.
     pub may_be_stopped: bool,
     /// By member, the rollout's last write or deletion, if the hub rejected it.
@@ -47,6 +50,10 @@ impl ReconcilerState {
         self.failed_specs = targets
             .clone()
             .filter_map(|target| Some((target.name.to_owned(), target.failed_spec?.to_owned())))
+            .collect();
+        let was_ready = targets.clone().filter(|target| target.is_ready() || target.passed_spec.is_some());
+        self.ready_specs = was_ready
+            .filter_map(|target| Some((target.name.to_owned(), target.work?.details.digest.clone())))
             .collect();
         self.may_be_stopped |= plan.suspended;
 

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::{
     inputs::{Inputs, ObservedMember, ObservedWork},
-    plan::{FailedSpecChange, SetPlan, WorkChange},
+    plan::{DigestChange, SetPlan, WorkChange},
     state::ReconcilerState,
     status::WriteErrors,
     *,
@@ -75,8 +75,8 @@ impl Hub {
     fn publish(&mut self, type_: &str) -> String {
         for change in self.plan().changes() {
             match change.failed_spec {
-                Some(FailedSpecChange::Set(digest)) => self.work(&change.member).details.failed_spec = Some(digest),
-                Some(FailedSpecChange::Remove) => self.work(&change.member).details.failed_spec = None,
+                Some(DigestChange::Set(digest)) => self.work(&change.member).details.failed_spec = Some(digest),
+                Some(DigestChange::Remove) => self.work(&change.member).details.failed_spec = None,
                 None => {}
             }
         }
@@ -239,7 +239,7 @@ fn a_halt_that_only_the_status_holds_is_stored_on_the_work() {
     let mut hub = Hub::halted();
     let digest = hub.work("a").details.failed_spec.take().unwrap();
     hub.make_unreachable("a");
-    assert_eq!(hub.plan().changes(), [WorkChange { failed_spec: Some(FailedSpecChange::Set(digest)), ..change("a") }]);
+    assert_eq!(hub.plan().changes(), [WorkChange { failed_spec: Some(DigestChange::Set(digest)), ..change("a") }]);
 }
 
 #[test]

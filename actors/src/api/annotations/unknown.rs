@@ -20,7 +20,7 @@ const SETTINGS: [&str; 11] = [
 ];
 
 /// The keys that the manager and the command line write. An export from a cluster can have any of them.
-const WRITTEN: [&str; 24] = [
+const WRITTEN: [&str; 25] = [
     OWNER,
     SEAL,
     HASH,
@@ -35,6 +35,7 @@ const WRITTEN: [&str; 24] = [
     STATUS_BUDGET,
     SET_BY_WORK_SET,
     FAILED_SPEC,
+    PASSED_SPEC,
     CLUSTER,
     COLLECT,
     "fleetcast.io/account",

@@ -243,7 +243,7 @@ impl Hub for Native {
     }
 
     fn is_member_current<'a>(&'a self, member: &'a MemberSource) -> HubFuture<'a, bool> {
-        self.server.is_current(&self.members, &member.meta).boxed()
+        self.server.is_listed_as_current(&self.members, &member.meta).boxed()
     }
 
     fn is_torn_down<'a>(&'a self, work: &'a WorkSource) -> HubFuture<'a, bool> {

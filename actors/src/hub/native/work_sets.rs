@@ -143,6 +143,7 @@ impl<'a> WorkSets<'a> {
                 hand_edits: if is_protected { HandEdits::read(json, field_manager) } else { HandEdits::default() },
                 has_settings_annotation: metadata.annotation(annotations::SET_BY_WORK_SET).is_some(),
                 failed_spec: metadata.annotation(annotations::FAILED_SPEC),
+                passed_spec: metadata.annotation(annotations::PASSED_SPEC),
             };
             let has_annotations = details.has_settings_annotation || has_annotations(json);
             let owned = OwnedWork { set: (*set).to_owned(), spec: work.spec.clone(), details, has_annotations };

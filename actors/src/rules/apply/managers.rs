@@ -108,6 +108,22 @@ pub(crate) fn release(live: &Value, field_manager: &str) -> Value {
     released
 }
 
+/// `live` with the Pod template's fields that the suspending manager has set moved into our entry. The next apply then
+/// removes those that the manifest does not have.
+pub(crate) fn claim_template(live: &Value, field_manager: &str) -> Value {
+    const TEMPLATE: &str = "/fieldsV1/f:spec/f:template";
+    let (suspender, mut live) = (suspender(field_manager), live.clone());
+    let entries = live.pointer_mut(MANAGED_FIELDS).and_then(Value::as_array_mut).into_iter().flatten();
+    let claimed: Vec<Value> = entries
+        .filter(|entry| entry["manager"] == suspender)
+        .filter_map(|entry| pointer::remove(entry, TEMPLATE))
+        .collect();
+    let extend = |ours: &mut Value| {
+        claimed.iter().for_each(|template| merge_fields(ours, &json!({"f:spec": {"f:template": template}})));
+    };
+    rewrite(&live, field_manager, |_| true, extend)
+}
+
 /// `live` without the entry of the suspending manager, for after a resume. A field at `pointers` becomes ours again if
 /// `manifest` declares its current value. Otherwise the field has no owner.
 pub(crate) fn hand_back(live: &Value, manifest: &Value, pointers: &[String], field_manager: &str) -> Value {

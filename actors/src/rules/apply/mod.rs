@@ -11,7 +11,7 @@ use super::{
     kind_rules::RulePanic,
     manifest::{desired::Desired, options::OnSuspend},
     policy::Policy,
-    suspend::{StopHold, Suspender, saved},
+    suspend::{StopHold, Suspender, can_be_server},
 };
 use crate::{
     api::{Diff, OnConflict, OnDrift, annotations},
@@ -132,10 +132,11 @@ pub(crate) fn plan(input: &ApplyInput) -> Result<ApplyPlan, RulePanic> {
     let stop_hold = if is_asked_to_stop { stop_hold(input, changeable) } else { None };
     let stops = is_asked_to_stop && stop_hold.is_none();
 
+    let is_restored = changeable.is_some_and(|live| suspender.template_restored_at(&live.object).is_some());
     let (sync_status, delivery) = match (desired, changeable) {
         (None, _) => (SyncStatus::Undelivered, None),
-        (Some(_), Some(Live { object, .. })) if saved::template_restored_at(object).is_some() => {
-            match suspender.wait_for_restored_pods(object, input.now).filter(|_| !stops) {
+        (Some(_), Some(Live { object, .. })) if is_restored => {
+            match suspender.wait_for_restored_pods(object, input.now).filter(|_| !stops && !input.paused) {
                 Some(until) => (SyncStatus::AwaitsRestoredPods(until), None),
                 None => (SyncStatus::Undelivered, Some(Step::Update)),
             }
@@ -153,7 +154,7 @@ pub(crate) fn plan(input: &ApplyInput) -> Result<ApplyPlan, RulePanic> {
         } else if suspender.is_marked(object) {
             // Last, so that the object has the newest manifest when it starts.
             steps.extend(resumption_step(input, object, &sync_status));
-        } else if *has_suspender_entry && desired.is_some() {
+        } else if *has_suspender_entry && desired.is_some() && !is_restored {
             steps.insert(0, Step::RestoreFieldOwners);
         }
     }
@@ -170,19 +171,22 @@ fn stop_hold(input: &ApplyInput, ours: Option<&Live>) -> Option<StopHold> {
     match suspender.refusal(live, input.desired.map(|desired| &desired.body)) {
         Some(why) => Some(wait(why)),
         None if suspender.is_stopped(live) => None,
+        None if suspender.option == OnSuspend::Scale && can_be_server(suspender.kind) => None,
         None => suspender.reason_to_keep_running(live, input.kubernetes_version).map(wait).or(input.stop_hold.cloned()),
     }
 }
 
 fn resumption_step(input: &ApplyInput, live: &Value, sync_status: &SyncStatus) -> Option<Step> {
     let suspender = input.suspender;
-    match sync_status {
-        _ if suspender.has_revisions_to_delete(live) => Some(Step::DeleteRevisions),
-        SyncStatus::InSync if !input.paused && suspender.template_to_restore(live).is_some() => {
-            Some(Step::RestoreTemplate)
-        }
-        SyncStatus::AwaitsRestoredPods(_) if suspender.must_be_observed_before_it_starts(live) => None,
-        _ => Some(Step::Resume),
+    // Under `onDrift: Report`, a template that someone has set on the member is left alone.
+    let is_set_on_member = matches!(sync_status, SyncStatus::Drifted(diffs) if diffs.iter().any(|diff| diff.path.starts_with("/spec/template")))
+        && input.desired.is_some_and(|desired| desired.options.on_drift == OnDrift::Report);
+    if suspender.has_revisions_to_delete(live) {
+        Some(Step::DeleteRevisions)
+    } else if !is_set_on_member && suspender.template_to_restore(live).is_some() {
+        Some(Step::RestoreTemplate)
+    } else {
+        (!suspender.must_be_observed_before_it_starts(live, input.now)).then_some(Step::Resume)
     }
 }
 

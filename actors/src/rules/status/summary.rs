@@ -69,7 +69,7 @@ pub(crate) struct ObjectReport {
     #[serde(skip_serializing_if = "is_default")]
     pub may_be_missing: bool,
     /// The object is dropped, and stays until another WorkSet reaches the member, or until the Work is resumed. The Work
-    /// counts as Applied meanwhile, or a rollout would wait for that too.
+    /// counts as Applied meanwhile, so that a WorkSet's rollout goes on.
     #[serde(skip)]
     pub leaves_work_applied: bool,
 }

@@ -3,11 +3,13 @@
 use serde_json::Value;
 
 use super::{Suspender, count};
+use crate::object::pointer;
 use crate::rules::{
     health::{has_finished, is_stale},
     manifest::options::OnSuspend,
 };
 
+pub(super) const DEPLOYMENT_REVISION: &str = "deployment.kubernetes.io/revision";
 /// The Kubernetes releases that reject a resumed Job's status, so that the Job never ends: each minor version, with the
 /// patch that fixed it.
 const JOB_RESUMPTION_FIXED_IN: [(u32, u32); 3] = [(32, 10), (33, 6), (34, 2)];
@@ -55,22 +57,33 @@ impl Suspender<'_> {
 
     /// Why `live`, which runs, would not come back as it is. That may pass by itself.
     pub fn reason_to_keep_running(&self, live: &Value, kubernetes_version: Option<&str>) -> Option<&'static str> {
-        let (all, updated) = match self.kind.as_str() {
-            "Deployment.apps" => ("replicas", "updatedReplicas"),
-            // `updatedReplicas` counts the Pods of `updateRevision`, and says nothing without it.
-            "StatefulSet.apps" if !live["status"]["updateRevision"].is_null() => ("replicas", "updatedReplicas"),
-            "DaemonSet.apps" => ("currentNumberScheduled", "updatedNumberScheduled"),
-            "Job.batch" => {
-                let is_under_way = !live["status"]["startTime"].is_null()
-                    && live["spec"]["suspend"] != true
-                    && !has_finished("batch", "Job", live);
-                return (is_under_way && kubernetes_version.is_some_and(cannot_resume_jobs)).then_some(
-                    "it is left to finish, since this version of Kubernetes cannot resume a Job that has started",
-                );
-            }
-            _ => return None,
+        if self.kind.as_str() == "Job.batch" {
+            let is_under_way = !live["status"]["startTime"].is_null()
+                && live["spec"]["suspend"] != true
+                && !has_finished("batch", "Job", live);
+            return (is_under_way && kubernetes_version.is_some_and(cannot_resume_jobs)).then_some(
+                "it is left to finish, since this version of Kubernetes cannot resume a Job that has started",
+            );
+        }
+        self.why_revisions_may_differ(live)
+    }
+
+    /// Whether the workload's controller has made a revision of it. Until then, no Pod is of an older or a newer one.
+    pub(super) fn has_revision(&self, live: &Value) -> bool {
+        match self.kind.as_str() {
+            "Deployment.apps" => pointer::annotation(live, DEPLOYMENT_REVISION).is_some(),
+            "StatefulSet.apps" => !live["status"]["updateRevision"].is_null(),
+            kind => kind == "DaemonSet.apps",
+        }
+    }
+
+    /// Set unless all the workload's Pods are known to have its present template.
+    pub(super) fn why_revisions_may_differ(&self, live: &Value) -> Option<&'static str> {
+        let (all, updated) = match self.kind.name() {
+            "DaemonSet" => ("currentNumberScheduled", "updatedNumberScheduled"),
+            _ => ("replicas", "updatedReplicas"),
         };
-        if self.option == OnSuspend::Scale || live["spec"]["replicas"] == 0 || count(live, all) == 0 {
+        if !self.has_revision(live) || live["spec"]["replicas"] == 0 || count(live, all) == 0 {
             None
         } else if is_stale(live, &live["status"]) {
             Some("waiting for its controller to say which revisions its Pods have")
@@ -131,42 +144,25 @@ mod tests {
         let complete =
             json!({"startTime": "2026-01-05T12:00:00Z", "conditions": [{"type": "Complete", "status": "True"}]});
         let cases = [
-            ("Deployment.apps", OnSuspend::ByKind, &stuck, "", true),
-            ("Deployment.apps", OnSuspend::Scale, &stuck, "", false),
-            ("StatefulSet.apps", OnSuspend::ByKind, &stuck, "", true),
-            (
-                "Deployment.apps",
-                OnSuspend::ByKind,
-                &json!({"observedGeneration": 2, "replicas": 3, "updatedReplicas": 3}),
-                "",
-                false,
-            ),
-            (
-                "Deployment.apps",
-                OnSuspend::ByKind,
-                &json!({"observedGeneration": 1, "replicas": 3, "updatedReplicas": 3}),
-                "",
-                true,
-            ),
-            ("Deployment.apps", OnSuspend::ByKind, &json!({"observedGeneration": 1}), "", false),
-            (
-                "DaemonSet.apps",
-                OnSuspend::ByKind,
-                &json!({"currentNumberScheduled": 2, "updatedNumberScheduled": 1}),
-                "",
-                true,
-            ),
-            ("Job.batch", OnSuspend::ByKind, &started, "v1.33.5-eks-113cf36", true),
-            ("Job.batch", OnSuspend::ByKind, &started, "v1.32.9+k3s1", true),
-            ("Job.batch", OnSuspend::ByKind, &started, "v1.34.2", false),
-            ("Job.batch", OnSuspend::ByKind, &started, "v1.31.0", false),
-            ("Job.batch", OnSuspend::ByKind, &started, "v1.35.0", false),
-            ("Job.batch", OnSuspend::ByKind, &complete, "v1.33.0", false),
-            ("Job.batch", OnSuspend::ByKind, &json!({}), "v1.33.0", false),
+            ("Deployment.apps", &stuck, "", true),
+            ("StatefulSet.apps", &stuck, "", true),
+            ("Deployment.apps", &json!({"observedGeneration": 2, "replicas": 3, "updatedReplicas": 3}), "", false),
+            ("Deployment.apps", &json!({"observedGeneration": 1, "replicas": 3, "updatedReplicas": 3}), "", true),
+            ("Deployment.apps", &json!({"observedGeneration": 1}), "", false),
+            ("DaemonSet.apps", &json!({"currentNumberScheduled": 2, "updatedNumberScheduled": 1}), "", true),
+            ("Job.batch", &started, "v1.33.5-eks-113cf36", true),
+            ("Job.batch", &started, "v1.32.9+k3s1", true),
+            ("Job.batch", &started, "v1.34.2", false),
+            ("Job.batch", &started, "v1.31.0", false),
+            ("Job.batch", &started, "v1.35.0", false),
+            ("Job.batch", &complete, "v1.33.0", false),
+            ("Job.batch", &json!({}), "v1.33.0", false),
         ];
-        for (kind, option, status, version, keeps_running) in cases {
-            let live = json!({"metadata": {"generation": 2}, "status": status});
-            let reason = with(kind, option, |suspender| suspender.reason_to_keep_running(&live, Some(version)));
+        for (kind, status, version, keeps_running) in cases {
+            let live =
+                json!({"metadata": {"generation": 2, "annotations": {DEPLOYMENT_REVISION: "2"}}, "status": status});
+            let reason =
+                with(kind, OnSuspend::ByKind, |suspender| suspender.reason_to_keep_running(&live, Some(version)));
             assert_eq!(reason.is_some(), keeps_running, "{kind} {status} {version}");
         }
     }

@@ -16,6 +16,7 @@ use self::saved::{RESTORED_LABEL, ResumeState, STATE_LABEL, SavedField, SavedFie
 use super::{
     kind_rules::{RulePanic, RulesByKind},
     manifest::options::OnSuspend,
+    marks::Marks,
 };
 use crate::{
     api::annotations::{RESUME, RESUME_TEMPLATE},
@@ -34,6 +35,7 @@ const MAX_ANNOTATION_BYTES: usize = 256 * 1024 - 1024;
 /// How one object is suspended.
 pub(crate) struct Suspender<'a> {
     pub rules: &'a RulesByKind,
+    pub marks: &'a dyn Marks,
     /// The annotation that shows on an object that it is suspended.
     pub suspend_key: &'a str,
     pub kind: &'a Kind,
@@ -70,6 +72,7 @@ impl Suspender<'_> {
         [RESUME, RESUME_TEMPLATE].iter().any(|key| pointer::annotation(object, key).is_some())
             || pointer::annotation(object, self.suspend_key) == Some("true")
             || object.pointer(STATE_LABEL).is_some()
+            || object.pointer(RESTORED_LABEL).is_some() && self.template_restored_at(object).is_none()
             || selects_no_node(self.kind, object)
     }
 
@@ -137,6 +140,9 @@ impl Suspender<'_> {
             pointer::unannotate(&mut running, key);
         }
         remove_entry(&mut running, STATE_LABEL);
+        if self.template_restored_at(live).is_none() {
+            remove_entry(&mut running, RESTORED_LABEL);
+        }
         if selects_no_node(self.kind, &running) {
             remove_entry(&mut running, NO_NODE_SELECTOR);
         }
@@ -165,7 +171,8 @@ impl Suspender<'_> {
             None => manifest.is_some_and(|manifest| manifest.pointer(path).is_some()),
         };
         let running = self.running(live).into_owned();
-        let mut stopped = self.overlay(running, is_declared, self.was_serving(live), saved::template_json(live))?;
+        let mut stopped =
+            self.overlay(running, is_declared, self.was_serving(live), saved::template_json(live).as_deref())?;
         // Release 0.1.0 set no label, and an upgrade writes to no object.
         if self.is_stopped(live) && live.pointer(STATE_LABEL).is_none() {
             remove_entry(&mut stopped, STATE_LABEL);
@@ -176,15 +183,7 @@ impl Suspender<'_> {
     /// The body to apply so that the object is or stays stopped, and resumes to what `body` declares.
     ///
     /// `is_edit` is false if the apply only undoes someone's change.
-    pub fn stopped_manifest(&self, body: Value, live: Option<&Value>, is_edit: bool) -> Result<Value, RulePanic> {
-        let template = live.and_then(|live| match saved::template_json(live) {
-            Some(json) => Some(json.to_owned()),
-            None => (is_edit && self.was_serving(live)).then(|| self.running(live)["spec"]["template"].to_string()),
-        });
-        self.stopped_body(body, live, template.as_deref())
-    }
-
-    fn stopped_body(&self, mut body: Value, live: Option<&Value>, template: Option<&str>) -> Result<Value, RulePanic> {
+    pub fn stopped_manifest(&self, mut body: Value, live: Option<&Value>, is_edit: bool) -> Result<Value, RulePanic> {
         let declared = body.clone();
         for (path, saved) in live.map(|live| self.saved_fields(live)).unwrap_or_default() {
             if let SavedField { value: Some(value), declared: false } = saved
@@ -193,15 +192,21 @@ impl Suspender<'_> {
                 pointer::set(&mut body, &path, value);
             }
         }
-        let was_serving = live.is_some_and(|live| self.was_serving(live));
-        self.overlay(body, |path| declared.pointer(path).is_some(), was_serving, template)
+        let serving = live.filter(|live| self.was_serving(live));
+        let template = serving.and_then(|live| {
+            saved::template_json(live).or_else(|| is_edit.then(|| self.running(live)["spec"]["template"].to_string()))
+        });
+        self.overlay(body, |path| declared.pointer(path).is_some(), serving.is_some(), template.as_deref())
     }
 
+    /// Whether the workload's present template had ready Pods, and no other template had any Pod, when it was stopped.
     fn was_serving(&self, live: &Value) -> bool {
         if self.is_stopped(live) {
             return ResumeState::of(live).is_some_and(|state| state.was_serving);
         }
-        count(live, "readyReplicas") > 0 || count(live, "numberReady") > 0 || live.pointer(RESTORED_LABEL).is_some()
+        let has_ready_pods = count(live, "readyReplicas") > 0 || count(live, "numberReady") > 0;
+        let has_one_revision = self.has_revision(live) && self.why_revisions_may_differ(live).is_none();
+        has_ready_pods && has_one_revision || self.template_restored_at(live).is_some()
     }
 
     fn overlay(
@@ -272,8 +277,8 @@ impl Suspender<'_> {
             "Pod" if matches!(status["phase"].as_str(), Some("Succeeded" | "Failed")) => Stop::NotWaitedFor,
             "Pod" => Stop::MayStillRun,
             "StatefulSet.apps" if !unobserved && is_scale_down_blocked(live) => Stop::Pending(
-                "under podManagementPolicy: OrderedReady, Kubernetes removes no Pod while two are not ready; \
-                 delete the Pods that are not ready",
+                "waiting for its Pods to stop; under podManagementPolicy: OrderedReady, Kubernetes removes no Pod \
+                 while two are not ready, so delete the Pods that are not ready",
             ),
             _ if has_replicas(self.kind) => unless(unobserved || any(&["replicas"]), pods, Stop::OnceItsPodsAreGone),
             _ if self.kind.is_custom() => {
@@ -317,7 +322,7 @@ fn selects_no_node(kind: &Kind, object: &Value) -> bool {
     kind.as_str() == "DaemonSet.apps" && object.pointer(NO_NODE_SELECTOR).is_some()
 }
 
-/// Whether a suspension made this ControllerRevision of the DaemonSet with this UID.
+/// Whether a suspension made this ControllerRevision, and it belongs to this DaemonSet.
 pub(crate) fn is_revision_of_suspension(revision: &Value, daemon_set: &Value) -> bool {
     revision["metadata"]["ownerReferences"][0]["uid"] == daemon_set["metadata"]["uid"]
         && revision["data"].pointer(NO_NODE_SELECTOR).is_some()
@@ -350,6 +355,7 @@ mod tests {
     pub(super) fn with<T>(kind: &str, option: OnSuspend, test: impl FnOnce(Suspender) -> T) -> T {
         test(Suspender {
             rules: &RulesByKind::default(),
+            marks: &crate::rules::marks::SealedMarks { hub_id: String::new() },
             suspend_key: SUSPENDED,
             kind: &Kind::parse(kind),
             option,
@@ -457,6 +463,7 @@ mod tests {
         with("Deployment.apps", OnSuspend::ByKind, |suspender| {
             let mut serving = version("1");
             serving["status"] = json!({"readyReplicas": 2});
+            pointer::annotate(&mut serving, blockers::DEPLOYMENT_REVISION, "1");
             let mut live = suspender.stopped(&serving, Some(&serving)).unwrap();
             assert_eq!(live.pointer(STATE_LABEL).unwrap(), "2.declared.serving");
             for (image, expected) in [("2", Some("1")), ("3", Some("1")), ("1", None), ("4", Some("1"))] {
@@ -464,6 +471,12 @@ mod tests {
                 assert_eq!(suspender.template_to_restore(&live), expected.map(|image| json!({"image": image})));
                 assert_eq!(suspender.stopped(&live, None).unwrap(), live);
             }
+            let mut undone = live.clone();
+            undone["metadata"]["annotations"] = json!({});
+            undone["spec"]["template"] = json!({"image": "1"});
+            let repaired = suspender.stopped_manifest(version("4"), Some(&undone), false).unwrap();
+            assert_eq!(suspender.template_to_restore(&repaired), Some(json!({"image": "1"})));
+
             pointer::annotate(&mut live, RESUME_TEMPLATE, r#"{"image":"of a past suspension"}"#);
             assert_eq!(suspender.template_to_restore(&live), None);
 

@@ -166,7 +166,7 @@ impl SuspendRequests {
     /// Each invalid annotation goes on asking what it asked in `earlier`.
     pub fn after(self, earlier: Self) -> Self {
         let known = Self(std::array::from_fn(|index| self.0[index].or(earlier.0[index])));
-        // Another requester explains the suspension, and must be able to end it.
+        // An invalid annotation of unknown effect must not keep the Work suspended after the valid one stops asking.
         if known.is_suspended() == Some(true) { known.assuming(false) } else { known }
     }
 
@@ -180,7 +180,7 @@ impl SuspendRequests {
     }
 }
 
-/// What a resource's own annotations ask for now. `None` if that depends on an invalid one.
+/// Whether the annotations of `resource`, or of its `member`, ask for a suspension now. `None` if that depends on an invalid one.
 pub fn asks_to_be_suspended(resource: &kube::api::ObjectMeta, member: Option<&kube::api::ObjectMeta>) -> Option<bool> {
     let read = |meta: &kube::api::ObjectMeta| {
         let annotation = |key: &str| meta.annotations.as_ref()?.get(key).cloned();

@@ -6,7 +6,6 @@
 
 use std::{collections::BTreeMap, fmt};
 
-use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -86,19 +85,16 @@ pub(super) fn template_digest(json: &str) -> String {
 }
 
 /// The JSON of the Pod template that the workload ran, if it has been edited during this suspension.
-pub(super) fn template_json(object: &Value) -> Option<&str> {
+pub(super) fn template_json(object: &Value) -> Option<String> {
     let expected = ResumeState::of(object)?.template_digest?;
-    pointer::annotation(object, RESUME_TEMPLATE).filter(|json| template_digest(json) == expected)
+    // An undo that goes back to that template also removes the annotation.
+    let candidates =
+        [pointer::annotation(object, RESUME_TEMPLATE).map(str::to_owned), Some(object["spec"]["template"].to_string())];
+    candidates.into_iter().flatten().find(|json| template_digest(json) == expected)
 }
 
 pub(crate) fn template(object: &Value) -> Option<Value> {
-    serde_json::from_str(template_json(object)?).ok()
-}
-
-/// Set while a workload has the Pod template that it ran, in place of its manifest's.
-pub(crate) fn template_restored_at(object: &Value) -> Option<Timestamp> {
-    let seconds = object.pointer(RESTORED_LABEL)?.as_str()?.parse().ok();
-    Some(seconds.and_then(|seconds| Timestamp::from_second(seconds).ok()).unwrap_or_default())
+    serde_json::from_str(&template_json(object)?).ok()
 }
 
 /// Removes a key, and its map if that has no other.

@@ -19,6 +19,8 @@ use crate::{
 };
 
 const TEMPLATE: &str = "/spec/template";
+/// In place of a manifest's hash, so that the next apply ends the restored state in the same request.
+const RESTORED_HASH: &str = "restored-template";
 /// The old Pods may never become available, and the edit may be what repairs them.
 const MAX_WAIT_FOR_OLD_PODS: SignedDuration = SignedDuration::from_mins(5);
 
@@ -28,22 +30,28 @@ impl Suspender<'_> {
         saved::template(live).filter(|ran| self.running(live).pointer(TEMPLATE) != Some(ran))
     }
 
-    /// The body to apply so that `live` stays stopped, and resumes with `template` in place of the one in `body`.
-    pub fn with_restored_template(
-        &self,
-        mut body: Value,
-        live: &Value,
-        template: Value,
-        now: Timestamp,
-    ) -> Result<Value, RulePanic> {
-        pointer::set(&mut body, TEMPLATE, template);
-        pointer::set(&mut body, RESTORED_LABEL, now.as_second().to_string().into());
-        self.stopped_body(body, Some(live), None)
+    /// `live`, still stopped, with `template`. This needs no manifest, so it works whatever the Work now lists.
+    pub fn with_restored_template(&self, live: &Value, template: Value, now: Timestamp) -> Result<Value, RulePanic> {
+        let mut restored = self.running(live).into_owned();
+        pointer::set(&mut restored, TEMPLATE, template);
+        pointer::set(&mut restored, RESTORED_LABEL, now.as_second().to_string().into());
+        self.marks.stamp_hash(&mut restored, RESTORED_HASH);
+        let fields = self.saved_fields(live);
+        let is_declared =
+            |path: &str| path.starts_with(TEMPLATE) || fields.get(path).is_some_and(|saved| saved.declared);
+        self.overlay(restored, is_declared, true, None)
+    }
+
+    /// Set while a workload has the Pod template that it ran, in place of its manifest's.
+    pub fn template_restored_at(&self, live: &Value) -> Option<Timestamp> {
+        let label = live.pointer(RESTORED_LABEL).filter(|_| self.marks.hash(live) == Some(RESTORED_HASH))?;
+        let seconds = label.as_str().and_then(|seconds| seconds.parse().ok());
+        Some(seconds.and_then(|seconds| Timestamp::from_second(seconds).ok()).unwrap_or_default())
     }
 
     /// Set while the manifest must wait for the Pods of the restored template. It is the time at which to stop waiting.
     pub fn wait_for_restored_pods(&self, live: &Value, now: Timestamp) -> Option<Timestamp> {
-        let restored_at = saved::template_restored_at(live)?;
+        let restored_at = self.template_restored_at(live)?;
         let (available, wanted) = match self.kind.name() {
             "DaemonSet" => (count(live, "numberAvailable"), count(live, "desiredNumberScheduled")),
             _ => (count(live, "availableReplicas"), live["spec"]["replicas"].as_i64().unwrap_or(1)),
@@ -55,15 +63,9 @@ impl Suspender<'_> {
 
     /// Below its partition a StatefulSet starts Pods of its current revision. That is the restored one only after its
     /// controller has seen it with no replicas.
-    pub fn must_be_observed_before_it_starts(&self, live: &Value) -> bool {
-        self.kind.name() == "StatefulSet" && is_stale(live, &live["status"])
+    pub fn must_be_observed_before_it_starts(&self, live: &Value, now: Timestamp) -> bool {
+        self.kind.name() == "StatefulSet"
+            && is_stale(live, &live["status"])
+            && self.wait_for_restored_pods(live, now).is_some()
     }
-}
-
-/// `manifest` as it was last applied to `live`.
-pub(crate) fn as_applied(mut manifest: Value, live: &Value) -> Value {
-    if saved::template_restored_at(live).is_some() {
-        pointer::set(&mut manifest, TEMPLATE, live["spec"]["template"].clone());
-    }
-    manifest
 }

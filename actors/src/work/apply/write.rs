@@ -37,6 +37,7 @@ pub(super) async fn execute(
         (Step::Update | Step::Adopt, Some(desired), Some(live)) => {
             let version = match write.step {
                 Step::Adopt => take_over_fields(client, desired, live).await?,
+                _ if suspender.template_restored_at(live).is_some() => suspend::claim_template(client, live).await?,
                 _ => resource_version(live).to_owned(),
             };
             let body = body_to_update(client, desired, &suspender, write, live, &version)?;
@@ -44,9 +45,7 @@ pub(super) async fn execute(
         }
         (Step::Suspend, desired, Some(live)) => suspend::stop(client, &suspender, desired, live).await.map(Some),
         (Step::Resume, _, Some(live)) => suspend::resume(client, &suspender, live).await.map(Some),
-        (Step::RestoreTemplate, Some(desired), Some(live)) => {
-            suspend::restore_template(client, &suspender, desired, live).await.map(Some)
-        }
+        (Step::RestoreTemplate, _, Some(live)) => suspend::restore_template(client, &suspender, live).await.map(Some),
         (Step::DeleteRevisions, _, Some(live)) => suspend::delete_revisions(client, &suspender, live).await.map(Some),
         (Step::RestoreFieldOwners, Some(desired), Some(live)) => {
             suspend::restore_field_owners(client, &suspender, desired, live).await.map(Some)

@@ -60,7 +60,7 @@ pub(in crate::work) fn assess(
     if let Some(why) = why_pending {
         report.entry.message = Some(why.to_owned());
         // The annotation only informs on an object that runs nothing, so the Work does not wait for it.
-        if !(plan.stops && suspender.runs_nothing(live)?) {
+        if !suspender.runs_nothing(live)? {
             report.suspension = SuspendProgress::Pending(why.to_owned());
         }
         return Ok(StopAssessment::Complete);

@@ -1,7 +1,7 @@
 //! An operator is stopped only after its custom objects have stopped, since it has to stop them and to say so.
 //!
-//! Nothing tells which workload is an operator. So a Work's workloads wait for all its own custom objects. If the Work
-//! lists a CRD or a role for an API group, they also wait for that group's objects in the member's other suspended Works.
+//! Nothing tells which workload is an operator. So a Work's workloads wait for all its own objects that have to confirm.
+//! If the Work lists a CRD or a role for an API group, they wait for that group's objects in all suspended Works.
 
 use std::{
     cell::RefCell,
@@ -17,13 +17,13 @@ use crate::{
     informer::Claimant,
     object::identity::Key,
     rules::{
-        manifest::Manifest,
+        manifest::{Manifest, options::OnSuspend},
         status::summary::{ObjectReport, SuspendProgress},
         suspend::{StopHold, can_be_server},
     },
     work::{
         context::ReconcileContext,
-        inventory::{Inventory, ListedObject},
+        inventory::{Declared, Inventory},
         observe::Observation,
         plan::PlannedObject,
     },
@@ -74,8 +74,16 @@ impl<'a> StopOrder<'a> {
             return None;
         }
         let find = || {
-            let own = first_running(inventory, reports).map(|listed| listed.declared.identity.to_string());
-            let awaited = own.or_else(|| in_other_works(context))?;
+            let groups: BTreeSet<String> =
+                context.source.spec.readable().iter().flat_map(|manifest| operated_groups(manifest)).collect();
+            // `Scale` is for kinds such as a Rollout, whose controller usually comes with another bundle.
+            let may_be_operated = |declared: &&Declared| {
+                let option =
+                    declared.desired(context.policy(), &context.source.spec).map(|desired| desired.options.on_suspend);
+                groups.contains(declared.identity.kind.group()) || !matches!(option, Ok(OnSuspend::Scale))
+            };
+            let own = running(inventory, reports).find(may_be_operated).map(|declared| declared.identity.to_string());
+            let awaited = own.or_else(|| in_other_works(context, &groups))?;
             Some(StopHold::Wait(format!("it may be an operator, so it is stopped after {awaited}")))
         };
         self.hold.get_or_insert_with(find).clone()
@@ -86,7 +94,7 @@ impl<'a> StopOrder<'a> {
         let Self { context, .. } = self;
         let stopped = &context.environment().stopped_custom_objects;
         let has_custom_objects = || context.source.spec.readable().iter().any(|manifest| manifest.kind.is_custom());
-        if context.suspended && has_custom_objects() && first_running(inventory, reports).is_none() {
+        if context.suspended && has_custom_objects() && running(inventory, reports).next().is_none() {
             stopped.add(&context.work.key);
         } else {
             stopped.forget(&context.work.key);
@@ -94,21 +102,16 @@ impl<'a> StopOrder<'a> {
     }
 }
 
-/// The first custom object that has yet to stop, or whose state is not known.
-fn first_running<'a>(inventory: &'a Inventory, reports: &[Option<ObjectReport>]) -> Option<&'a ListedObject> {
-    let is_awaited = |report: &Option<ObjectReport>| {
-        report.as_ref().is_none_or(|report| matches!(report.suspension, SuspendProgress::Pending(_)))
-    };
-    let mut objects = inventory.listed.iter().zip(reports);
-    objects
-        .find(|(listed, report)| listed.declared.identity.kind.is_custom() && is_awaited(report))
-        .map(|(listed, _)| listed)
+/// The custom objects that have yet to stop, or whose state is not known.
+fn running<'a>(inventory: &'a Inventory, reports: &[Option<ObjectReport>]) -> impl Iterator<Item = &'a Declared> {
+    inventory.listed.iter().zip(reports).filter_map(|(listed, report)| {
+        let is_awaited = report.as_ref().is_none_or(|report| matches!(report.suspension, SuspendProgress::Pending(_)));
+        (listed.declared.identity.kind.is_custom() && is_awaited).then_some(&listed.declared)
+    })
 }
 
 /// Names the other Work to wait for, if there is one, and has this Work woken when that may have changed.
-fn in_other_works(context: &ReconcileContext) -> Option<String> {
-    let groups: BTreeSet<String> =
-        context.source.spec.readable().iter().flat_map(|manifest| operated_groups(manifest)).collect();
+fn in_other_works(context: &ReconcileContext, groups: &BTreeSet<String>) -> Option<String> {
     if groups.is_empty() {
         return None;
     }

@@ -4,15 +4,12 @@ use serde_json::Value;
 
 use crate::{
     informer::Object,
-    object::{
-        identity::{Key, Kind},
-        pointer,
-    },
+    object::identity::{Key, Kind},
     rules::{
         apply::managers,
         health::is_stale,
         manifest::desired::Desired,
-        suspend::{Suspender, is_revision_of_suspension, template},
+        suspend::{Suspender, is_revision_of_suspension},
     },
     work::{
         context::ObjectError,
@@ -53,8 +50,7 @@ pub(in crate::work) async fn restore_field_owners(
     let fields = suspender.fields(live).map_err(|panic| client.context.rule_panicked(&panic))?;
     let pointers: Vec<String> = fields.into_iter().map(|(pointer, _)| pointer).collect();
     let before = client.get_with_managed_fields(resource_version(live)).await?;
-    let manifest = template::as_applied(desired.enforced().into_owned(), live);
-    let after = managers::hand_back(&before, &manifest, &pointers, field_manager);
+    let after = managers::hand_back(&before, &desired.enforced(), &pointers, field_manager);
     client.patch(&before, &after, field_manager).await
 }
 
@@ -62,30 +58,32 @@ pub(in crate::work) async fn restore_field_owners(
 pub(in crate::work) async fn restore_template(
     client: &ObjectClient<'_>,
     suspender: &Suspender<'_>,
-    desired: &Desired,
     live: &Value,
 ) -> Result<Object, ObjectError> {
-    let (context, policy) = (client.context, client.context.policy());
+    let context = client.context;
     let template = suspender.template_to_restore(live).ok_or(ObjectError::Conflict)?;
-    let body = suspender.with_restored_template(desired.over(&suspender.running(live)), live, template, context.now);
-    let mut body = body.map_err(|panic| context.rule_panicked(&panic))?;
-    policy.marks.stamp(&mut body, client.identity, &context.work.owner);
-    policy.marks.stamp_hash(&mut body, &desired.hash);
-    pointer::set(&mut body, "/metadata/uid", live["metadata"]["uid"].clone());
-    pointer::set(&mut body, "/metadata/resourceVersion", resource_version(live).into());
-
-    let (key, field_manager) = (&client.identity.key, &*policy.field_manager);
-    match client.send(Request::Apply { key, body: &body, field_manager, force: true, dry_run: false }).await? {
+    let restored = suspender.with_restored_template(live, template, context.now);
+    let restored = restored.map_err(|panic| context.rule_panicked(&panic))?;
+    match client.try_patch(live, &restored, &managers::suspender(&context.policy().field_manager)).await? {
         // A policy may have come to forbid the old template. That must not keep the workload stopped.
         Err(error) if matches!(error.code(), Some(400 | 403 | 422)) => {
-            tracing::warn!(
-                object = key.to_string(),
-                "the member refuses the Pod template that ran, so the edit starts at once"
-            );
+            let object = client.identity.to_string();
+            tracing::warn!(object, "the member refuses the Pod template that ran, so the edit starts at once");
             resume(client, suspender, live).await
         }
         reply => client.accept_reply(reply),
     }
+}
+
+/// Before the manifest is applied over a restored template. Returns the object's new version.
+pub(in crate::work) async fn claim_template(client: &ObjectClient<'_>, live: &Value) -> Result<String, ObjectError> {
+    let field_manager = &client.context.policy().field_manager;
+    let before = client.get_with_managed_fields(resource_version(live)).await?;
+    let after = managers::claim_template(&before, field_manager);
+    if after == before {
+        return Ok(resource_version(live).to_owned());
+    }
+    Ok(client.patch(&before, &after, field_manager).await?.resource_version().to_owned())
 }
 
 /// Deletes the revisions that a suspension made of a DaemonSet, and then the annotation that asks for that.
