@@ -52,7 +52,7 @@ impl Seen {
 
     /// Whether the controller has nothing left to do.
     fn is_settled(&self) -> bool {
-        let image = image_of(&self.live).as_str().unwrap();
+        let image = image_of(&self.live).as_str().expect("an image");
         let wanted = self.live["spec"]["replicas"].as_u64().unwrap_or(2) as usize;
         let surge = usize::from(self.is_stuck() && self.live["kind"] == "Deployment");
         let not_running: Vec<_> = self.pods.iter().filter(|(image, _)| image.ends_with('!')).collect();
@@ -120,7 +120,7 @@ impl Twins {
 
     /// Returns false if the action does not apply now.
     async fn play(&mut self, action: Action, index: usize, random: &mut Rng) -> bool {
-        let subject = self.see("subject", index).await.unwrap();
+        let subject = self.see("subject", index).await.expect("a workload");
         let (is_stopped, workload) = (subject.is_stopped(), self.workloads[index]);
         match action {
             Action::SuspendOrResume => {
@@ -146,7 +146,9 @@ impl Twins {
                     self.t.a.undo(&self.manifest(work, index)).await;
                 }
             }
-            Action::Scale if !self.is_suspended && !self.see("twin", AUTOSCALED).await.unwrap().is_stuck() => {
+            Action::Scale
+                if !self.is_suspended && !self.see("twin", AUTOSCALED).await.expect("a workload").is_stuck() =>
+            {
                 let replicas = random.u32(1..5);
                 for work in WORKS {
                     self.t.a.scale(&self.manifest(work, AUTOSCALED), replicas).await;
