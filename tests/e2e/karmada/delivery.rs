@@ -120,7 +120,7 @@ async fn a_pull_cluster_is_left_alone_until_it_is_in_push_mode() {
 }
 
 #[tokio::test]
-async fn the_suspend_annotation_acts_from_a_template_and_from_a_work() {
+async fn the_suspend_annotation_acts_from_a_template_a_work_and_a_cluster() {
     let t = Stand::new().await;
     t.start_manager().await;
     let (web, key) = (deployment("web", 3), "fleetcast.io/suspended");
@@ -132,6 +132,12 @@ async fn the_suspend_annotation_acts_from_a_template_and_from_a_work() {
         t.put(&t.bound(&web)).await;
         t.a.wait(&web, "to resume", |web| web["spec"]["replicas"] == 3).await;
         t.hub.wait(&work, "to run", |work| timeless(work)["conditions"] == applied_conditions()).await;
+    }
+    for (key, value) in [(key, "true"), ("fleetcast.io/awake", &crate::suspend_environments::asleep_now())] {
+        for (value, replicas) in [(Some(value), 0), (None, 3)] {
+            t.hub.patch(&t.cluster(), json!({"metadata": {"annotations": {key: value}}})).await;
+            t.a.wait(&web, "to follow its Cluster", |web| web["spec"]["replicas"] == replicas).await;
+        }
     }
 }
 
