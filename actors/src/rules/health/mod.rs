@@ -38,6 +38,14 @@ pub(crate) fn assess(group: &str, kind: &str, object: &Value, expects_status: bo
     }
 }
 
+/// The two counters in a workload's status: of all its Pods, and of those that have its present template.
+pub(crate) fn pod_counters(kind: &str) -> [&'static str; 2] {
+    match kind {
+        "DaemonSet" => ["currentNumberScheduled", "updatedNumberScheduled"],
+        _ => ["replicas", "updatedReplicas"],
+    }
+}
+
 /// Whether a Job or Pod has succeeded or failed.
 pub(crate) fn has_finished(group: &str, kind: &str, object: &Value) -> bool {
     match (group, kind) {

@@ -11,7 +11,7 @@ use crate::{
         metadata::Metadata,
         pod_owners::is_pod_of,
     },
-    rules::health::is_stale,
+    rules::health::{is_stale, pod_counters},
 };
 
 /// If a Pod still exists this long after its grace period, its containers have stopped or its Node is lost.
@@ -82,11 +82,7 @@ pub(crate) fn required_by_workload(workload: &Identity, manifest: &Value) -> Vec
 /// would never end.
 pub(crate) fn shows_old_pods(kind: &Kind, workload: &Value) -> bool {
     let (status, strategy) = (&workload["status"], &workload["spec"]["updateStrategy"]);
-    let (all, updated) = match kind.name() {
-        "DaemonSet" => ("currentNumberScheduled", "updatedNumberScheduled"),
-        _ => ("replicas", "updatedReplicas"),
-    };
-    let [all, updated] = [all, updated].map(|field| status[field].as_i64().unwrap_or(0));
+    let [all, updated] = pod_counters(kind.name()).map(|field| status[field].as_i64().unwrap_or(0));
     let updated = if is_stale(workload, status) { 0 } else { updated };
     let never_replaced = strategy["rollingUpdate"]["partition"].as_i64().unwrap_or(0);
     strategy["type"] != "OnDelete" && all.saturating_sub(never_replaced) > updated

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::{Suspender, count};
 use crate::object::pointer;
 use crate::rules::{
-    health::{has_finished, is_stale},
+    health::{has_finished, is_stale, pod_counters},
     manifest::options::OnSuspend,
 };
 
@@ -77,12 +77,9 @@ impl Suspender<'_> {
         }
     }
 
-    /// Set unless all the workload's Pods are known to have its present template.
+    /// `None` if the workload has no Pod, has no revision yet, or has only Pods of its present template.
     pub(super) fn why_revisions_may_differ(&self, live: &Value) -> Option<&'static str> {
-        let (all, updated) = match self.kind.name() {
-            "DaemonSet" => ("currentNumberScheduled", "updatedNumberScheduled"),
-            _ => ("replicas", "updatedReplicas"),
-        };
+        let [all, updated] = pod_counters(self.kind.name());
         if !self.has_revision(live) || live["spec"]["replicas"] == 0 || count(live, all) == 0 {
             None
         } else if is_stale(live, &live["status"]) {

@@ -5,7 +5,7 @@ mod blockers;
 pub(crate) mod request;
 pub(crate) mod saved;
 mod schedule;
-pub(crate) mod template;
+mod template;
 #[cfg(test)]
 mod tests;
 pub(crate) mod webhooks;
@@ -42,11 +42,11 @@ pub(crate) struct Suspender<'a> {
     pub suspend_key: &'a str,
     pub kind: &'a Kind,
     pub option: OnSuspend,
-    /// Who has written the object's fields. `None` if the object does not exist.
+    /// The live object, for what its `managedFields` say about who wrote it. `None` if the object does not exist.
     pub writers: Option<&'a Live>,
 }
 
-/// Why a workload is not stopped although its Work is suspended, as other objects on the member show.
+/// Why a workload is not stopped although its Work is suspended.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum StopHold {
     /// It is stopped later. The text says after what.
@@ -287,7 +287,7 @@ impl Suspender<'_> {
                 let condition =
                     status["conditions"].as_array().into_iter().flatten().find(|found| found["type"] == "Suspended");
                 let confirms = schema_confirms || self.option == OnSuspend::Confirm || condition.is_some();
-                // Its operator may have been created stopped too, and has then started nothing.
+                // An object that was created suspended has no Pods to stop, and its operator may not run to confirm that.
                 let was_created_stopped = self.writers.is_some_and(|live| !live.has_suspender_entry);
                 if status["suspended"] == true
                     || condition.is_some_and(|condition| condition["status"] == "True")

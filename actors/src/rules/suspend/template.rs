@@ -19,7 +19,7 @@ use crate::{
 };
 
 const TEMPLATE: &str = "/spec/template";
-/// In place of a manifest's hash, so that the next apply ends the restored state in the same request.
+/// Stands in the `hash` mark while the old template is restored. The next apply overwrites it, which ends that state.
 const RESTORED_HASH: &str = "restored-template";
 /// The old Pods may never become available, and the edit may be what repairs them.
 const MAX_WAIT_FOR_OLD_PODS: SignedDuration = SignedDuration::from_mins(5);

@@ -23,6 +23,7 @@ use crate::{
         apply::Step,
         manifest::desired::Desired,
         status::summary::{NotAppliedReason, ObjectReport},
+        suspend::can_be_server,
     },
 };
 
@@ -96,8 +97,9 @@ async fn apply_listed(
         }
         (Observation::Unreadable(why), ..) => Err(ObjectError::Refused(why)),
         (Observation::Read(observed), Some(plan), Some(claim)) => {
-            // The plan keeps no decoded manifest, and an object that needs no write needs none here.
-            let is_settled = !input.suspended && matches!(plan, Ok(ObjectPlan { next: Next::Report(_), .. }));
+            // The plan keeps no decoded manifest. One is needed for a write, or to decide whether a workload may stop.
+            let may_be_held = input.suspended && can_be_server(&identity.kind);
+            let is_settled = !may_be_held && matches!(plan, Ok(ObjectPlan { next: Next::Report(_), .. }));
             let needs_manifest = not_applied.is_none() && !is_settled;
             let desired = needs_manifest.then(|| declared.desired(input.policy, &input.source.spec).ok()).flatten();
             let subject = Subject { identity, id: declared.id, desired: desired.as_ref() };
