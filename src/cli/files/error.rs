@@ -75,6 +75,14 @@ pub enum LineError {
     #[error("a lone - inside [ ] or {{ }} needs quotes; write \"-\"")]
     BareDash,
     #[error(
+        "a value inside [ ] or {{ }} ends in a colon; put it in quotes, or put a space after the colon to make it a key"
+    )]
+    TrailingColon,
+    #[error("a value inside [ ] or {{ }} begins with a question mark; put it in quotes")]
+    LeadingQuestionMark,
+    #[error("a tag inside [ ] or {{ }} has no value; write \"\" after it")]
+    TagWithoutValue,
+    #[error(
         "the double-quoted text that starts here has an unknown escape; write \\' as ', and a literal backslash as \\\\"
     )]
     UnknownEscape,

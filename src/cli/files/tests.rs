@@ -36,6 +36,8 @@ fn values_mean_what_they_do_to_kubectl() {
         ("|\n  no line end\n  --- inside", json!("no line end\n--- inside\n")),
         ("\"it's \\\\'\" #comment", json!("it's \\'")),
         ("[cat, '-', {0.00001: '-'}]", json!(["cat", "-", {"1e-05": "-"}])),
+        ("{a: , 'b':, c: d:e, 'f:': '?g'}", json!({"a": null, "b": null, "c": "d:e", "f:": "?g"})),
+        ("\n- ?a\n- b:,", json!(["?a", "b:,"])),
         ("[\na,\nb\n]", json!(["a", "b"])),
     ];
     for (yaml, expected) in cases {
@@ -159,6 +161,11 @@ fn yaml_that_only_kubectl_reads_gives_the_line_and_the_fix() {
         ("\"a\"#comment", "put a space before the #"),
         ("[cat, -]", "write \"-\""),
         ("{a: -}", "write \"-\""),
+        ("[a:]", "ends in a colon"),
+        ("{a:, b}", "ends in a colon"),
+        ("[x, {c:}]", "ends in a colon"),
+        ("[?a]", "begins with a question mark"),
+        ("[!t, a]", "has no value"),
         ("\"it\\'s\"", "write \\' as '"),
     ] {
         let message = error_message(format!("{HEAD}v: {yaml}\n"));

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use serde_json::{Map, Value};
-use serde_saphyr::granit_parser::{ErrorKind, Event, Parser, ScalarStyle, ScanError, Tag, options};
+use serde_saphyr::granit_parser::{ErrorKind, Event, Parser, ScalarStyle, ScanError, StructureStyle, Tag, options};
 
 use super::error::{Error, LineError, Origin};
 use super::text::{Document, Section};
@@ -106,6 +106,7 @@ struct Node {
 /// A list or mapping whose end event has not come yet.
 struct OpenCollection {
     node: Node,
+    style: StructureStyle,
     anchor: usize,
     /// In a mapping, the key whose value comes next.
     key: Option<PendingKey>,
@@ -154,6 +155,7 @@ impl<'a> DocumentBuilder<'a> {
             match next {
                 Ok((event, span)) => {
                     self.move_to_line(span.start.line());
+                    self.check_flow_scalar(&event, span.end.byte_offset())?;
                     self.handle(event)?;
                 }
                 Err(error) => {
@@ -170,14 +172,34 @@ impl<'a> DocumentBuilder<'a> {
         self.position.line = self.section.origin.line + line.saturating_sub(1);
     }
 
+    /// Refuses the unquoted forms inside `[ ]` or `{ }` that YAML 1.2 reads in one way and kubectl in another. `end` is
+    /// the offset at which the event's text ends.
+    fn check_flow_scalar(&self, event: &Event, end: Option<usize>) -> Result<(), LineError> {
+        let Event::Scalar(text, ScalarStyle::Plain, _, tag) = event else { return Ok(()) };
+        if !self.open.last().is_some_and(|parent| parent.style == StructureStyle::Flow) {
+            return Ok(());
+        }
+        let after = end.and_then(|end| self.section.text.get(end..)).unwrap_or_default();
+        let after_colon = after.trim_start_matches([' ', '\t']).strip_prefix(':');
+        if text.is_empty() && tag.is_some() {
+            Err(LineError::TagWithoutValue)
+        } else if text.starts_with('?') {
+            Err(LineError::LeadingQuestionMark)
+        } else if !text.is_empty() && after_colon.is_some_and(|rest| rest.starts_with([',', ']', '}'])) {
+            Err(LineError::TrailingColon)
+        } else {
+            Ok(())
+        }
+    }
+
     fn handle(&mut self, event: Event) -> Result<(), LineError> {
         if event.is_node() {
             self.record_origin()?;
         }
         match event {
             Event::Scalar(text, style, anchor, tag) => self.scalar(&text, style, anchor, tag.as_deref()),
-            Event::SequenceStart(_, anchor, _) => self.begin(Value::Array(Vec::new()), anchor),
-            Event::MappingStart(_, anchor, _) => self.begin(Value::Object(Map::new()), anchor),
+            Event::SequenceStart(style, anchor, _) => self.begin(Value::Array(Vec::new()), style, anchor),
+            Event::MappingStart(style, anchor, _) => self.begin(Value::Object(Map::new()), style, anchor),
             Event::SequenceEnd | Event::MappingEnd => match self.open.pop() {
                 Some(OpenCollection { node, anchor, .. }) => self.finish(node, anchor),
                 None => Ok(()),
@@ -229,12 +251,12 @@ impl<'a> DocumentBuilder<'a> {
         self.finish(Node { value, bytes: BYTES_PER_VALUE + text.len(), depth: 0 }, anchor)
     }
 
-    fn begin(&mut self, value: Value, anchor: usize) -> Result<(), LineError> {
+    fn begin(&mut self, value: Value, style: StructureStyle, anchor: usize) -> Result<(), LineError> {
         if self.open.len() == MAX_DEPTH {
             return Err(LineError::TooDeep);
         }
         let node = Node { value, bytes: BYTES_PER_VALUE, depth: 1 };
-        self.open.push(OpenCollection { node, anchor, key: None, explicit_keys: HashSet::new() });
+        self.open.push(OpenCollection { node, style, anchor, key: None, explicit_keys: HashSet::new() });
         Ok(())
     }
 
