@@ -57,3 +57,31 @@ async fn a_job_with_a_ttl_that_is_pruned_or_orphaned_before_its_end_keeps_no_fin
     t.remove_work("jobs").await;
     assert_eq!((t.a.get(&pruned).await, &t.a.read(&kept).await["metadata"]["finalizers"]), (None, &Value::Null));
 }
+
+#[tokio::test]
+async fn a_job_with_a_ttl_whose_work_is_abandoned_keeps_no_finalizer() {
+    let t = Fixture::new().await;
+    let migrate = job_with_ttl("migrate");
+    t.deliver("jobs", &[&migrate]).await;
+    t.manager.kill();
+    t.hub.patch(&work("jobs"), json!({"metadata": {"annotations": {"fleetcast.io/abandon": "true"}}})).await;
+    t.hub.delete(&work("jobs")).await;
+    t.start_manager().await;
+    t.hub.wait_gone(&work("jobs")).await;
+    assert_eq!(t.a.read(&migrate).await["metadata"]["finalizers"], Value::Null);
+}
+
+#[tokio::test]
+async fn a_job_that_is_newer_than_the_hubs_backup_can_be_deleted() {
+    let t = Fixture::new().await;
+    let (older, newer) = (job("older"), job_with_ttl("newer"));
+    t.deliver("jobs", &[&older, &newer]).await;
+    t.manager.kill();
+    t.hub.patch(&work("jobs"), json!({"metadata": {"finalizers": null}})).await;
+    t.remove_work("jobs").await;
+    t.create_work("jobs", json!({"manifests": [older]})).await;
+    t.start_manager().await;
+    t.wait_condition("jobs", "UnrecordedObjects", "True").await;
+    t.a.delete(&newer).await;
+    t.a.wait_gone(&newer).await;
+}

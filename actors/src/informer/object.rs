@@ -1,6 +1,10 @@
 //! An object as informers and subscriptions hold it.
 
-use std::{collections::BTreeMap, fmt, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    fmt,
+    sync::{Arc, OnceLock},
+};
 
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
@@ -23,13 +27,37 @@ pub struct Object {
 /// A whole object as JSON text, which takes a fraction of the memory of a `Value`.
 pub(crate) struct Body {
     /// Without `managedFields`.
-    json: Box<str>,
+    json: Json,
     /// The `fieldsV1` of our own `managedFields` entry.
     our_fields: Option<Packed>,
     has_suspender_entry: bool,
+    has_suspender_replicas: bool,
     has_predecessor_entry: bool,
     has_foreign_hash: bool,
     has_foreign_resume: bool,
+}
+
+enum Json {
+    /// For subscribers, which borrow the text.
+    Plain(Box<str>),
+    /// For a Work, which reads the object only when it changes. The text is kept too if a later subscriber asks for it.
+    Packed(Packed, OnceLock<Box<str>>),
+}
+
+impl Json {
+    fn text(&self) -> &str {
+        match self {
+            Self::Plain(text) => text,
+            Self::Packed(packed, text) => text.get_or_init(|| packed.text().into()),
+        }
+    }
+
+    fn parse<T: DeserializeOwned>(&self) -> serde_json::Result<T> {
+        match self {
+            Self::Plain(text) => serde_json::from_str(text),
+            Self::Packed(packed, _) => packed.parse(),
+        }
+    }
 }
 
 #[derive(Deserialize)]
@@ -43,7 +71,12 @@ struct ManagedFieldsEntry<'a> {
 
 impl Body {
     /// `json` is the object as it was served.
-    pub(super) fn new(json: &str, resource: &Resource, policy: &Policy) -> serde_json::Result<Self> {
+    pub(super) fn new(
+        json: &str,
+        resource: &Resource,
+        policy: &Policy,
+        is_subscribed: bool,
+    ) -> serde_json::Result<Self> {
         let (field_manager, predecessors) = (&*policy.field_manager, policy.dialect.predecessors());
         let mut fields: BTreeMap<String, &RawValue> = serde_json::from_str(json)?;
         let mut metadata: BTreeMap<&str, &RawValue> =
@@ -69,10 +102,19 @@ impl Body {
         let (api_version, kind) = (raw(&resource.api_version())?, raw(&resource.kind.name().to_owned())?);
         let metadata = serde_json::value::to_raw_value(&metadata)?;
         fields.extend([("apiVersion".into(), &*api_version), ("kind".into(), &*kind), ("metadata".into(), &*metadata)]);
+        let text = serde_json::to_string(&fields)?;
+        let stopped_replicas = |entry: &ManagedFieldsEntry| {
+            is_by(&suspender, entry) && entry.fields.is_some_and(|fields| fields.get().contains("\"f:replicas\""))
+        };
         Ok(Self {
             // Copy into an allocation of the exact size. Shrinking in place would leave a gap in the heap after each
             // object.
-            json: serde_json::to_string(&fields)?.as_str().into(),
+            json: if is_subscribed {
+                Json::Plain(text.as_str().into())
+            } else {
+                Json::Packed(Packed::new(&text), OnceLock::new())
+            },
+            has_suspender_replicas: is_deployment && entries.iter().any(stopped_replicas),
             our_fields: ours.and_then(|entry| entry.fields).map(|fields| Packed::new(fields.get())),
             has_suspender_entry: entries.iter().any(|entry| is_by(&suspender, entry)),
             has_predecessor_entry: entries.iter().any(|entry| predecessors.iter().any(|name| is_by(name, entry))),
@@ -82,14 +124,19 @@ impl Body {
     }
 
     pub fn size(&self) -> usize {
-        self.json.len() + self.our_fields.as_ref().map_or(0, Packed::size)
+        let json = match &self.json {
+            Json::Plain(text) => text.len(),
+            Json::Packed(packed, _) => packed.size(),
+        };
+        json + self.our_fields.as_ref().map_or(0, Packed::size)
     }
 
     pub fn decode(&self) -> serde_json::Result<Live> {
         Ok(Live {
-            object: serde_json::from_str(&self.json)?,
+            object: self.json.parse()?,
             our_fields: self.our_fields.as_ref().map(Packed::parse).transpose()?,
             has_suspender_entry: self.has_suspender_entry,
+            has_suspender_replicas: self.has_suspender_replicas,
             has_predecessor_entry: self.has_predecessor_entry,
             has_foreign_hash: self.has_foreign_hash,
             has_foreign_resume: self.has_foreign_resume,
@@ -128,14 +175,14 @@ impl Object {
 
     /// The whole object without `managedFields`, or `None` if only its metadata was asked for.
     pub fn json(&self) -> Option<&str> {
-        self.body.as_ref().map(|body| &*body.json)
+        self.body.as_ref().map(|body| body.json.text())
     }
 
     /// Decodes the whole object, or `{"metadata": …}` if only its metadata was asked for. That metadata lacks
     /// `managedFields`, kubectl's last-applied annotation and annotation values over 1 KiB.
     pub fn parse<K: DeserializeOwned>(&self) -> serde_json::Result<K> {
-        match self.json() {
-            Some(json) => serde_json::from_str(json),
+        match &self.body {
+            Some(body) => body.json.parse(),
             None => serde_json::from_value(serde_json::json!({"metadata": self.metadata.to_value()})),
         }
     }

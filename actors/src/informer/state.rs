@@ -281,7 +281,7 @@ impl InformerState {
                 return same.clone();
             }
         }
-        let body = Body::new(json, &self.resource, &self.policy);
+        let body = Body::new(json, &self.resource, &self.policy, self.wants_in_full(metadata.namespace()));
         Object { metadata, body: body.ok().map(Arc::new) }
     }
 

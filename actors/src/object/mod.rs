@@ -20,6 +20,8 @@ pub(crate) struct Live {
     pub our_fields: Option<Value>,
     /// The field manager that suspends objects still has a `managedFields` entry.
     pub has_suspender_entry: bool,
+    /// That field manager has set a Deployment's present `replicas`.
+    pub has_suspender_replicas: bool,
     /// A field manager that we replace, such as Karmada's, has a `managedFields` entry. So we have not taken over its
     /// fields yet, or it has written to the object since.
     pub has_predecessor_entry: bool,

@@ -5,8 +5,19 @@ use lz4_flex::block::{compress_prepend_size_with_dict, decompress_size_prepended
 use serde::{Serialize, de::DeserializeOwned};
 
 /// The compression dictionary. Most values are too short to repeat themselves, but they contain these phrases from a
-/// workload's `fieldsV1`, a Work's status and the outcome for one object. An outdated phrase only costs memory.
+/// workload, its `fieldsV1`, a Work's status and the outcome for one object. An outdated phrase only costs memory.
 const PHRASES: &str = concat!(
+    r#"{"apiVersion":"apps/v1","kind":"Deployment","metadata":{"annotations":{"deployment.kubernetes.io/revision":"1","#,
+    r#""fleetcast.io/hash":"","fleetcast.io/owner":"fleetcast/","fleetcast.io/seal":""},"creationTimestamp":"20Z","#,
+    r#""generation":1,"labels":{"app":"","resourceVersion":""},"spec":{"replicas":1,"selector":{"matchLabels":{"#,
+    r#""template":{"metadata":{"labels":{"spec":{"containers":[{"name":"","image":"","ports":[{"containerPort":80,"#,
+    r#""protocol":"TCP"}],"env":[{"name":"","value":""}],"resources":{"limits":{"memory":"Mi"},"requests":{"cpu":"#,
+    r#""readinessProbe":{"httpGet":{"path":"/","port":80,"scheme":"HTTP"},"timeoutSeconds":1,"periodSeconds":10,"#,
+    r#""successThreshold":1,"failureThreshold":3},"terminationMessagePath":"/dev/termination-log","#,
+    r#""terminationMessagePolicy":"File","imagePullPolicy":"IfNotPresent"}],"restartPolicy":"Always","#,
+    r#""terminationGracePeriodSeconds":30,"dnsPolicy":"ClusterFirst","securityContext":{},"#,
+    r#""schedulerName":"default-scheduler"}},"strategy":{"type":"RollingUpdate","rollingUpdate":{"#,
+    r#""maxUnavailable":"25%","maxSurge":"25%"}},"revisionHistoryLimit":10,"progressDeadlineSeconds":600},"status":{"#,
     r#"{"f:data":{"f:"#,
     r#"{"f:metadata":{"f:annotations":{"f:fleetcast.io/hash":{},"f:fleetcast.io/owner":{},"f:fleetcast.io/seal":{}},"#,
     r#""f:labels":{"f:app":{},"f:app.kubernetes.io/name":{}}},"f:spec":{"f:replicas":{},"f:selector":{},"#,
@@ -45,6 +56,10 @@ impl Packed {
 
     fn unpack(&self) -> Vec<u8> {
         decompress_size_prepended_with_dict(&self.0, PHRASES.as_bytes()).expect("what we compressed to decompress")
+    }
+
+    pub fn text(&self) -> String {
+        String::from_utf8(self.unpack()).expect("what we compressed to be text")
     }
 
     pub fn parse<T: DeserializeOwned>(&self) -> serde_json::Result<T> {

@@ -1,11 +1,17 @@
 //! When the finalizer of a Work is removed. [`prune`](super::prune) removes a deleted Work's objects.
 
+use std::time::Duration;
+
 use super::{
+    actor::WorkShared,
     context::{ReconcileContext, ReconcileError},
+    inventory::Inventory,
     record::RecordWriter,
+    runs,
 };
 use crate::{
     api::conditions::UNRECORDED_OBJECTS,
+    client::ConnectionState,
     context::MemberContext,
     hub_api::{HubError, WorkSource},
     object::identity::Identity,
@@ -15,8 +21,11 @@ use crate::{
     },
 };
 
-/// Returns whether the Work is to leave its member alone. In that case its finalizer has been removed.
-pub(super) async fn abandon_if_due(
+/// A Work is often abandoned because its member hangs, so the member gets no longer than this to answer.
+const RELEASE_DEADLINE: Duration = Duration::from_secs(10);
+
+/// Whether the Work is to leave its objects on the member, and to stop managing them.
+pub(super) async fn is_abandoned(
     member: &MemberContext,
     source: &WorkSource,
     record: &RecordWriter,
@@ -31,12 +40,30 @@ pub(super) async fn abandon_if_due(
     } else {
         abandoned_member.is_some_and(|member| member.meta.deleting)
     };
-    if is_due && source.meta.has_finalizer {
-        // Logged first, since the hub's watch may stop the actor before the reply comes.
-        tracing::info!("removing the Work's finalizer without touching its member");
-        member.hub.remove_finalizer(source).await?;
-    }
     Ok(is_due)
+}
+
+/// Removes the finalizer of an abandoned Work, after those of its Jobs and Pods if the member answers.
+pub(super) async fn abandon(
+    work: &WorkShared,
+    source: &WorkSource,
+    connection: &ConnectionState,
+    inventory: &Inventory,
+) -> Result<(), ReconcileError> {
+    if runs::may_have_finalizers(&work.member().runtime.policy, &source.record) {
+        match connection {
+            ConnectionState::Connecting => return Err(ReconcileError::NotKnownYet),
+            ConnectionState::Up(session) => {
+                tokio::time::timeout(RELEASE_DEADLINE, Box::pin(runs::release_all(work, session, inventory)))
+                    .await
+                    .ok();
+            }
+            ConnectionState::Down(_) => {}
+        }
+    }
+    // Logged first, since the hub's watch may stop the actor before the reply comes.
+    tracing::info!("removing the Work's finalizer, and leaving its objects on the member");
+    Ok(work.member().hub.remove_finalizer(source).await?)
 }
 
 /// Removes the finalizer of a deleted Work that has no objects left.

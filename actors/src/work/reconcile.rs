@@ -146,9 +146,12 @@ impl Reconciler {
     /// Handles what needs no member, runs [`Self::reconcile`] if the member is connected, and writes the status.
     async fn reconcile_and_report(&mut self, source: &WorkSource, requeue: &Requeue) -> Result<(), ReconcileError> {
         let work = self.work.clone();
-        self.refresh(source);
-        if deletion::abandon_if_due(work.member(), source, &self.record).await? {
-            self.is_finished = source.meta.deleting && source.meta.has_finalizer;
+        let connection = self.refresh(source);
+        if deletion::is_abandoned(work.member(), source, &self.record).await? {
+            if source.meta.has_finalizer {
+                deletion::abandon(&work, source, &connection, &self.inventory).await?;
+                self.is_finished = source.meta.deleting;
+            }
             return Ok(());
         }
         if source.meta.deleting {

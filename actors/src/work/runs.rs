@@ -12,6 +12,7 @@
 use serde_json::{Value, json};
 
 use super::{
+    actor::WorkShared,
     context::{ObjectError, ReconcileContext, ReconcileError},
     inventory::{Inventory, ListedObject},
     member_api::Request,
@@ -23,9 +24,15 @@ use super::{
 };
 use crate::{
     api::{Health, RUN_FINALIZER},
+    client::Session,
     hub_api::{Run, RunResult, WorkRecord},
     informer::Object,
-    object::{Live, identity::Kind, metadata::Metadata, pointer},
+    object::{
+        Live,
+        identity::{Identity, Kind},
+        metadata::Metadata,
+        pointer,
+    },
     rules::{
         health::{assess, has_finished},
         policy::Policy,
@@ -150,20 +157,49 @@ pub(super) async fn remove_finalizers(
     Ok(())
 }
 
+/// The JSON patch that removes the finalizer, if the object has it.
+fn finalizer_removal(object: &Metadata) -> Option<[Value; 3]> {
+    let index = object.rest().finalizers.iter().position(|found| found == RUN_FINALIZER)?;
+    let path = format!("/metadata/finalizers/{index}");
+    // A new Job's status changes at once, so a precondition on the resourceVersion would nearly always fail.
+    Some([
+        json!({"op": "test", "path": "/metadata/uid", "value": object.uid()}),
+        json!({"op": "test", "path": path, "value": RUN_FINALIZER}),
+        json!({"op": "remove", "path": path}),
+    ])
+}
+
+/// Whether any of the Work's objects can have the finalizer.
+pub(super) fn may_have_finalizers(policy: &Policy, record: &WorkRecord) -> bool {
+    record.kinds.iter().any(|kind| is_recorded_kind(policy, kind))
+}
+
+/// For a Work that is about to stop managing its objects, after which nobody would remove their finalizers.
+pub(super) async fn release_all(work: &WorkShared, session: &Session, inventory: &Inventory) {
+    let (api, policy) = (&work.environment.api, &work.member().runtime.policy);
+    let listed = inventory.listed_objects().map(|listed| &listed.declared.identity);
+    for Identity { kind, key } in listed.chain(inventory.dropped.keys()) {
+        let is_reached = is_recorded_kind(policy, kind) && session.reaches(key.namespace());
+        let Some(resource) = session.discovery.resolve(kind, None).ok().filter(|_| is_reached) else { continue };
+        let Ok(Ok(reply)) = api.send(session, resource, Request::Get(key)).await else { continue };
+        let is_ours = |object: &Metadata| policy.marks.true_owner(kind, object).as_deref() == Some(&*work.owner);
+        let Some(operations) = Metadata::of_reply(&reply).filter(is_ours).as_ref().and_then(finalizer_removal) else {
+            continue;
+        };
+        let request = Request::JsonPatch { key, operations: &operations, field_manager: &policy.field_manager };
+        if !matches!(api.send(session, resource, request).await, Ok(Ok(_))) {
+            tracing::warn!(%kind, object = key.to_string(), finalizer = RUN_FINALIZER, "cannot remove a finalizer");
+        }
+    }
+}
+
 /// Returns the object if the finalizer was removed. Otherwise the object's state has the failure.
 pub(super) async fn remove_finalizer(
     client: &mut ObjectClient<'_>,
     object: &Metadata,
 ) -> Result<Option<Object>, ReconcileError> {
     client.context.check_current().await?;
-    let Some(index) = object.rest().finalizers.iter().position(|found| found == RUN_FINALIZER) else { return Ok(None) };
-    let path = format!("/metadata/finalizers/{index}");
-    // A new Job's status changes at once, so a precondition on the resourceVersion would nearly always fail.
-    let operations = [
-        json!({"op": "test", "path": "/metadata/uid", "value": object.uid()}),
-        json!({"op": "test", "path": path, "value": RUN_FINALIZER}),
-        json!({"op": "remove", "path": path}),
-    ];
+    let Some(operations) = finalizer_removal(object) else { return Ok(None) };
     let field_manager = &client.context.policy().field_manager;
     let reply =
         client.send(Request::JsonPatch { key: &client.identity.key, operations: &operations, field_manager }).await?;

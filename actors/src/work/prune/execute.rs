@@ -28,7 +28,7 @@ use crate::{
         inventory::{Inventory, ListedObject},
         member_api::Request,
         object_client::ObjectClient,
-        object_state::Operation,
+        object_state::{ObjectState, Operation},
         runs,
     },
 };
@@ -48,9 +48,9 @@ pub(super) async fn remove_run_finalizers(
 ) -> Result<(), ReconcileError> {
     for candidate in search.candidates.iter_mut().filter(|candidate| candidate.has_run_finalizer()) {
         let Candidate { identity, informer: Some(informer), object: Some(object), .. } = &*candidate else { continue };
-        let is_held = observe::hold(context, inventory, identity).is_some();
-        let Some(state) = inventory.dropped.get_mut(identity).filter(|_| !is_held) else { continue };
-        if state.retry_time(Operation::RemoveRunFinalizer).is_some() {
+        let (is_held, mut unrecorded) = (observe::hold(context, inventory, identity).is_some(), ObjectState::default());
+        let state = inventory.dropped.get_mut(identity).unwrap_or(&mut unrecorded);
+        if is_held || state.retry_time(Operation::RemoveRunFinalizer).is_some() {
             continue;
         }
         let mut client = ObjectClient { context, identity, informer, state };

@@ -49,9 +49,12 @@ pub(super) struct Candidate {
 
 impl Candidate {
     pub fn has_run_finalizer(&self) -> bool {
-        self.is_recorded
-            && self.identity.kind.runs_once()
-            && self.object.as_ref().is_some_and(|object| runs::metadata_has_finalizer(&object.metadata))
+        // An object that is not in the record may be another hub's, so its finalizer goes only once it blocks a deletion.
+        let can_lose_it = |object: &Object| {
+            runs::metadata_has_finalizer(&object.metadata)
+                && (self.is_recorded || object.metadata.rest().deletion_timestamp.is_some())
+        };
+        self.identity.kind.runs_once() && self.object.as_ref().is_some_and(can_lose_it)
     }
 
     /// Call this after `object` has changed, to work out `is_finished`.
