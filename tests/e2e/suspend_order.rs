@@ -100,3 +100,16 @@ async fn such_a_server_starts_even_if_its_work_is_created_suspended() {
     t.wait_verdict("app", "Suspended", "Suspended", "injector: it is kept running").await;
     assert_eq!(replicas(&t, &server).await, 1);
 }
+
+#[tokio::test]
+async fn such_a_webhook_is_not_delivered_while_its_server_is_stopped() {
+    let t = Fixture::new().await;
+    t.deliver("server", &[&deployment("late", 1), &service_of("late")]).await;
+    t.suspend_until("server", "Suspended").await;
+    let hook = webhook(&t, "late", "pods", "Fail");
+    t.create_work("hook", json!({"manifests": [hook]})).await;
+    t.wait_verdict("hook", "Applied", "ApplyFailed", "its server late is suspended").await;
+    assert_eq!(t.a.get(&hook).await, None);
+    t.resume_work("server").await;
+    t.wait_condition("hook", "Applied", "True").await;
+}

@@ -236,3 +236,40 @@ async fn what_a_work_does_not_run_does_not_keep_it_suspending() {
     t.resume_work("app").await;
     t.a.wait_census(&web, &[("app:1", 1)]).await;
 }
+
+#[tokio::test]
+async fn a_replica_set_comes_back_with_the_template_that_its_pods_had() {
+    let t = Fixture::builder().controllers().start().await;
+    let serving = merged(workload("ReplicaSet", "web"), json!({"spec": {"replicas": 2}}));
+    let edited = running_image(serving.clone(), "app:2");
+    deliver_until_ready(&t, &[&serving]).await;
+    t.redeliver("app", &[&edited]).await;
+    t.set_suspended("app", Some("true")).await;
+    t.wait_verdict("app", "MayStillRun", "NotConfirmed", "Pods of an older revision").await;
+    t.a.wait_census(&serving, &[("app:1", 2)]).await;
+
+    t.redeliver("app", &[&serving]).await;
+    t.wait_state("app", "Suspended").await;
+    t.redeliver("app", &[&edited]).await;
+    t.resume_work("app").await;
+    t.a.wait(&edited, "to have its edit", |live| image_of(live) == "app:2").await;
+    t.a.wait_census(&serving, &[("app:1", 2)]).await;
+}
+
+#[tokio::test]
+async fn an_undo_does_not_lose_the_replicas_that_release_0_1_0_saved() {
+    let t = Fixture::builder().controllers().start().await;
+    let web = workload("Deployment", "web");
+    deliver_until_ready(&t, &[&web]).await;
+    t.redeliver("app", &[&running_image(web.clone(), "app:2")]).await;
+    t.a.scale(&web, 3).await;
+    t.a.wait_census(&web, &[("app:2", 3)]).await;
+    t.suspend_until("app", "Suspended").await;
+    t.manager.kill();
+
+    t.a.patch(&web, json!({"metadata": {"labels": {"fleetcast.io/resume-state": null}}})).await;
+    t.a.undo(&web).await;
+    t.set_suspended("app", None).await;
+    t.start_manager().await;
+    t.a.wait_census(&web, &[("app:2", 3)]).await;
+}

@@ -76,7 +76,7 @@ pub(super) fn describe(input: DescribeInput) -> Result<Next, RulePanic> {
     let is_other_works = matches!(observed.found, Some(Found { ownership: Ownership::OtherWork(_), .. }));
     let is_unfinished = !input.plan.steps.is_empty()
         || is_other_works && input.plan.sync_status != SyncStatus::Shared
-        || matches!(report.suspension, SuspendProgress::Pending(_) | SuspendProgress::KeptRunning(_))
+        || !matches!(report.suspension, SuspendProgress::Done | SuspendProgress::MayStillRun)
         || can_lose_run_finalizer;
     let needs_polling = is_other_works && matches!(input.plan.sync_status, SyncStatus::Conflict(_));
     Ok(Next::Report(Box::new(Description {
@@ -188,7 +188,7 @@ pub(super) fn unreadable(state: &ObjectState, suspended: bool, why: &str) -> Obj
 /// An object that is not watched can change unseen, so nothing is claimed of its health.
 pub(super) fn mark_unwatched(report: &mut ObjectReport, watch_error: String) {
     report.entry.status = None;
-    if report.entry.health == Health::Suspended || matches!(report.suspension, SuspendProgress::Pending(_)) {
+    if report.entry.health == Health::Suspended || report.suspension.awaited().is_some() {
         report.suspension = SuspendProgress::Pending(watch_error.clone());
     }
     if report.not_applied.is_none() {

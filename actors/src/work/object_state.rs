@@ -79,9 +79,12 @@ impl From<Step> for Operation {
     fn from(step: Step) -> Self {
         match step {
             Step::Create | Step::Update | Step::Adopt => Self::Apply,
-            Step::Suspend | Step::RestoreTemplate | Step::Resume | Step::DeleteRevisions | Step::RestoreFieldOwners => {
-                Self::Suspend
-            }
+            Step::Suspend
+            | Step::RecoverReplicas
+            | Step::RestoreTemplate
+            | Step::Resume
+            | Step::DeleteRevisions
+            | Step::RestoreFieldOwners => Self::Suspend,
         }
     }
 }

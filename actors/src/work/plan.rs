@@ -381,9 +381,12 @@ fn choose_step(plan: &apply::ApplyPlan, state: &ObjectState, is_stopped: bool) -
         let is_repair = match step {
             Step::Create | Step::Update => matches!(plan.sync_status, SyncStatus::Drifted(_) | SyncStatus::Deleted),
             Step::Suspend => is_stopped,
-            Step::Adopt | Step::RestoreTemplate | Step::Resume | Step::DeleteRevisions | Step::RestoreFieldOwners => {
-                false
-            }
+            Step::Adopt
+            | Step::RecoverReplicas
+            | Step::RestoreTemplate
+            | Step::Resume
+            | Step::DeleteRevisions
+            | Step::RestoreFieldOwners => false,
         };
         let next_repair = state.next_repair_time().filter(|_| is_repair);
         let Some(until) = state.retry_time(step.into()).max(next_repair) else {

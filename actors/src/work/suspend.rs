@@ -22,10 +22,12 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use tokio::time::Instant;
 
 pub(super) use self::{
-    confirm::{RemainingPods, StopAssessment, assess, check_pods},
+    confirm::{RemainingPods, StopAssessment, assess, check_pods, older_pods_hold},
     order::{StopOrder, StoppedCustomObjects},
-    webhooks::{WebhookServers, webhook_hold},
-    writes::{claim_template, delete_revisions, restore_field_owners, restore_template, resume, stop},
+    webhooks::{WebhookServers, check_servers_run, webhook_hold},
+    writes::{
+        claim_template, delete_revisions, recover_replicas, restore_field_owners, restore_template, resume, stop,
+    },
 };
 use super::{
     actor::WorkShared,
@@ -40,7 +42,7 @@ use crate::{
     rules::{
         status::{
             condition,
-            summary::{ObjectReport, SuspendProgress, join, may_still_run, name_and_reason},
+            summary::{ObjectReport, join, may_still_run, name_and_reason},
         },
         suspend::request::{Requester, SuspendRequests},
     },
@@ -143,10 +145,8 @@ pub(super) fn observed_condition<'a>(
     context: &ReconcileContext,
     reports: impl Iterator<Item = &'a ObjectReport> + Clone,
 ) -> Condition {
-    let pending = join(reports.clone().filter_map(|report| match &report.suspension {
-        SuspendProgress::Pending(why) => Some(name_and_reason(&report.entry, Some(why))),
-        _ => None,
-    }));
+    let awaited = |report: &ObjectReport| Some(name_and_reason(&report.entry, Some(report.suspension.awaited()?)));
+    let pending = join(reports.clone().filter_map(awaited));
     let unconfirmed = may_still_run(reports);
 
     let evidence = if pending.is_empty() { Evidence::AllDone } else { Evidence::SomePending };

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     api::{
         Health, ManifestStatus, Phase, Reason, WorkStatus,
-        conditions::{APPLIED, READY, SUSPENDED},
+        conditions::{APPLIED, MAY_STILL_RUN, READY, SUSPENDED},
     },
     object::identity::Kind,
     rules::{
@@ -424,6 +424,7 @@ fn state_of_updated_work(set: &WorkSetSource, work: &ObservedWork, is_asked_to_s
     // Under a pause by hand the member still runs an earlier spec, whose health says nothing about the current spec.
     let runs_earlier_spec = work.details.hand_edits.paused && reason(APPLIED) == Some(Reason::DeliveryPaused);
     // A suspension leaves some workloads running, and the new spec is rolled out to those at once.
+    let leaves_some_running = status.is_true(SUSPENDED) || status.is_true(MAY_STILL_RUN);
     let has_workload = |health| {
         let is_workload = |entry: &ManifestStatus| Kind::of(&entry.api_version, &entry.kind).0.rolls_out();
         status.manifests.iter().any(|entry| entry.health == health && is_workload(entry))
@@ -431,7 +432,7 @@ fn state_of_updated_work(set: &WorkSetSource, work: &ObservedWork, is_asked_to_s
     match status.phase() {
         Phase::Ready => RolloutState::Done,
         _ if delivered && suspended && has_workload(Health::Failed) => RolloutState::Failed,
-        _ if delivered && status.is_true(SUSPENDED) && has_workload(Health::Progressing) => RolloutState::Updating,
+        _ if delivered && leaves_some_running && has_workload(Health::Progressing) => RolloutState::Updating,
         _ if delivered && suspended => RolloutState::Done,
         Phase::Drifted if status.is_true(READY) => RolloutState::Done,
         Phase::Failing if !runs_earlier_spec => RolloutState::Failed,

@@ -171,6 +171,19 @@ async fn a_suspended_set_rolls_on_once_each_member_has_applied() {
     }
 }
 
+#[tokio::test]
+async fn a_member_whose_rollout_is_under_way_keeps_its_slot_when_it_is_asked_to_suspend() {
+    let t = mid_rollout(1).await;
+    let is_updated = |live: &Value| live["spec"]["template"]["metadata"]["annotations"]["version"] == "2";
+    let live = t.a.wait(&deployment("web", 1), "to be updated", is_updated).await;
+    let live = t.a.patch(&live, json!({"metadata": {"annotations": {"deployment.kubernetes.io/revision": "2"}}})).await;
+    let stuck = json!({"observedGeneration": live["metadata"]["generation"], "replicas": 2, "updatedReplicas": 1});
+    t.a.patch_status(&live, stuck).await;
+    t.hub.patch(&member_cluster("a"), json!({"metadata": {"annotations": {SUSPENDED: "true"}}})).await;
+    t.wait_state(&t.work_of_set("web").await, "Suspending").await;
+    t.assert_states_hold("a=Updated b=Waiting c=Waiting").await;
+}
+
 /// Version 1 of the settings is everywhere, `a` is in wave 0, and the others are in wave 1.
 async fn in_waves() -> Trio {
     let t = Trio::delivered().await;

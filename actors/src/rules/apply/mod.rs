@@ -60,6 +60,8 @@ pub(crate) enum Step {
     Update,
     Adopt,
     Suspend,
+    /// Get back the saved replicas that `kubectl rollout undo` has removed.
+    RecoverReplicas,
     /// Before a resumption, put back the Pod template that the workload ran.
     RestoreTemplate,
     Resume,
@@ -76,7 +78,10 @@ impl Step {
 
     /// Whether a suspension or a resumption is unfinished while this step is due.
     pub fn is_of_suspension(self) -> bool {
-        matches!(self, Self::Suspend | Self::RestoreTemplate | Self::Resume | Self::DeleteRevisions)
+        matches!(
+            self,
+            Self::Suspend | Self::RecoverReplicas | Self::RestoreTemplate | Self::Resume | Self::DeleteRevisions
+        )
     }
 }
 
@@ -146,7 +151,9 @@ pub(crate) fn plan(input: &ApplyInput) -> Result<ApplyPlan, RulePanic> {
     let mut steps: Vec<Step> = delivery.into_iter().filter(|_| !input.paused).collect();
 
     if let Some(Live { object, has_suspender_entry, .. }) = changeable {
-        if stops {
+        if suspender.has_lost_saved_replicas(object) {
+            steps = vec![Step::RecoverReplicas];
+        } else if stops {
             // First, so that a manifest which no longer applies cannot defeat it.
             if suspender.stopped(object, desired.map(|desired| &desired.body))? != *object {
                 steps.insert(0, Step::Suspend);
@@ -376,6 +383,7 @@ mod tests {
             Step::Update => "update",
             Step::Adopt => "adopt",
             Step::Suspend => "suspend",
+            Step::RecoverReplicas => "recover replicas",
             Step::RestoreTemplate => "restore template",
             Step::Resume => "resume",
             Step::DeleteRevisions => "delete revisions",

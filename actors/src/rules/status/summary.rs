@@ -45,10 +45,22 @@ pub(crate) enum SuspendProgress {
     Done,
     /// The object has yet to stop or to be restored, for this reason.
     Pending(String),
+    /// The workload runs on, and is stopped when this reason has passed.
+    Held(String),
     /// The object has been asked to stop, and does not say whether it has.
     MayStillRun,
     /// The object is not stopped, for this reason, and the Work does not wait for it.
     KeptRunning(String),
+}
+
+impl SuspendProgress {
+    /// Why the Work waits for the object, if it does.
+    pub fn awaited(&self) -> Option<&str> {
+        match self {
+            Self::Pending(why) | Self::Held(why) => Some(why),
+            Self::Done | Self::MayStillRun | Self::KeptRunning(_) => None,
+        }
+    }
 }
 
 /// One object's status entry, with what the Work's conditions need to know of it.
@@ -151,7 +163,8 @@ pub(crate) fn summarize(
         conditions.push(work.condition(DRIFTED, Some(true), reason, explain(&listed, |report| report.is_drifted)));
     }
     let running = may_still_run(listed.iter().chain(&leaving));
-    if is_suspended && !running.is_empty() {
+    let is_any_held = listed.iter().any(|report| matches!(report.suspension, SuspendProgress::Held(_)));
+    if (is_suspended || is_any_held) && !running.is_empty() {
         conditions.push(work.condition(MAY_STILL_RUN, Some(true), Reason::NotConfirmed, running));
     }
     conditions.extend(warnings(work));
@@ -186,11 +199,13 @@ pub(crate) fn invalid_annotations(problems: impl Iterator<Item = String>, genera
     Some(condition(INVALID_ANNOTATIONS, Some(true), Reason::InvalidValue, message, generation))
 }
 
-/// Names the first few objects that a suspension does not wait for, although they may run.
+/// Names the first few objects that a suspension has not stopped, or that do not say whether they have stopped.
 pub(crate) fn may_still_run<'a>(reports: impl Iterator<Item = &'a ObjectReport>) -> String {
     join(reports.filter_map(|report| match &report.suspension {
         SuspendProgress::MayStillRun => Some(name_and_reason(&report.entry, None)),
-        SuspendProgress::KeptRunning(why) => Some(name_and_reason(&report.entry, Some(why))),
+        SuspendProgress::KeptRunning(why) | SuspendProgress::Held(why) => {
+            Some(name_and_reason(&report.entry, Some(why)))
+        }
         SuspendProgress::Done | SuspendProgress::Pending(_) => None,
     }))
 }

@@ -2,9 +2,10 @@
 
 use serde_json::Value;
 
-use super::{Suspender, count};
+use super::{Suspender, can_be_server, count};
 use crate::object::pointer;
 use crate::rules::{
+    apply::drift,
     health::{has_finished, is_stale, pod_counters},
     manifest::options::OnSuspend,
 };
@@ -13,6 +14,9 @@ pub(super) const DEPLOYMENT_REVISION: &str = "deployment.kubernetes.io/revision"
 /// The Kubernetes releases that reject a resumed Job's status, so that the Job never ends: each minor version, with the
 /// patch that fixed it.
 const JOB_RESUMPTION_FIXED_IN: [(u32, u32); 3] = [(32, 10), (33, 6), (34, 2)];
+
+pub(crate) const OLDER_PODS: &str = "it has Pods of an older revision, which a resumption could not bring back; finish or \
+    revert its rollout, or annotate it fleetcast.io/on-suspend: Scale to stop it anyway";
 
 impl Suspender<'_> {
     /// Why stopping `live` would destroy data.
@@ -73,24 +77,38 @@ impl Suspender<'_> {
         match self.kind.as_str() {
             "Deployment.apps" => pointer::annotation(live, DEPLOYMENT_REVISION).is_some(),
             "StatefulSet.apps" => !live["status"]["updateRevision"].is_null(),
-            kind => kind == "DaemonSet.apps",
+            _ => can_be_server(self.kind),
         }
     }
 
-    /// `None` if the workload has no Pod, has no revision yet, or has only Pods of its present template.
+    /// `None` if the workload has no Pod, has no revision yet, or has only Pods of its present template. The status of a
+    /// ReplicaSet does not tell, so [`is_of_older_template`] is asked about each of its Pods.
     pub(super) fn why_revisions_may_differ(&self, live: &Value) -> Option<&'static str> {
         let [all, updated] = pod_counters(self.kind.name());
-        if !self.has_revision(live) || live["spec"]["replicas"] == 0 || count(live, all) == 0 {
+        if !self.kind.rolls_out() || !self.has_revision(live) || live["spec"]["replicas"] == 0 || count(live, all) == 0
+        {
             None
         } else if is_stale(live, &live["status"]) {
             Some("waiting for its controller to say which revisions its Pods have")
         } else {
-            (count(live, all) > count(live, updated)).then_some(
-                "it has Pods of an older revision, which a resumption could not bring back; finish or revert its \
-                 rollout, or annotate it fleetcast.io/on-suspend: Scale to stop it anyway",
-            )
+            (count(live, all) > count(live, updated)).then_some(OLDER_PODS)
         }
     }
+}
+
+/// Whether `pod` runs for `workload`, and differs from the workload's Pod template. What admission has added to the Pod
+/// is no difference.
+pub(crate) fn is_of_older_template(pod: &Value, workload: &Value) -> bool {
+    let runs = pod["metadata"]["ownerReferences"][0]["uid"] == workload["metadata"]["uid"]
+        && pod["metadata"]["deletionTimestamp"].is_null()
+        && !has_finished("", "Pod", pod);
+    let mut template = workload["spec"]["template"].clone();
+    // Admission appends to this list, which is otherwise compared whole.
+    pointer::remove(&mut template, "/spec/tolerations");
+    for not_copied in ["/metadata/name", "/metadata/namespace", "/metadata/creationTimestamp"] {
+        pointer::remove(&mut template, not_copied);
+    }
+    runs && !drift::diffs(&template, pod, None, true).is_empty()
 }
 
 fn has_when_scaled_delete(object: &Value) -> bool {

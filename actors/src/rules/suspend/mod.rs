@@ -14,6 +14,7 @@ use std::borrow::Cow;
 
 use serde_json::{Value, json};
 
+pub(crate) use self::blockers::{OLDER_PODS, is_of_older_template};
 use self::saved::{RESTORED_LABEL, ResumeState, STATE_LABEL, SavedField, SavedFields, remove_entry};
 use super::{
     kind_rules::{RulePanic, RulesByKind},
@@ -89,12 +90,32 @@ impl Suspender<'_> {
     fn has_copied_annotations(&self, object: &Value) -> bool {
         self.kind.as_str() == "Deployment.apps"
             && self.writers.is_some_and(|live| live.has_foreign_resume)
-            && self.is_built_in_rollout(object)
+            && self.is_built_in_server(object)
     }
 
-    /// Whether Kubernetes rolls this kind out, and no embedder's rule stops it in another way.
-    fn is_built_in_rollout(&self, object: &Value) -> bool {
-        self.kind.rolls_out() && matches!(self.rules.ask(self.kind, |rules| rules.suspend(object)), Ok(None))
+    /// Whether an undo has replaced the annotations of a stopped Deployment that has no label, as release 0.1.0 set none.
+    pub fn has_lost_saved_replicas(&self, live: &Value) -> bool {
+        self.writers.is_some_and(|live| live.has_suspender_replicas)
+            && live["spec"]["replicas"] == 0
+            && !self.is_stopped(live)
+    }
+
+    /// `live` with the saved replicas that its controller had copied to the newest of `replica_sets`.
+    pub fn with_recovered_replicas(&self, live: &Value, replica_sets: &[Value]) -> Value {
+        let is_own = |set: &&Value| set["metadata"]["ownerReferences"][0]["uid"] == live["metadata"]["uid"];
+        let copies = replica_sets.iter().filter(is_own).filter_map(|set| {
+            Some((set["metadata"]["creationTimestamp"].as_str(), saved::annotated_fields(set).remove(REPLICAS)?))
+        });
+        let replicas = copies.max_by_key(|(created, _)| *created).map(|(_, saved)| saved).unwrap_or_default();
+        let mut recovered = live.clone();
+        let state = ResumeState { replicas: Some(replicas), ..ResumeState::default() };
+        pointer::set(&mut recovered, STATE_LABEL, state.to_string().into());
+        recovered
+    }
+
+    /// Whether Kubernetes keeps this kind's Pods running, and no embedder's rule stops it in another way.
+    fn is_built_in_server(&self, object: &Value) -> bool {
+        can_be_server(self.kind) && matches!(self.rules.ask(self.kind, |rules| rules.suspend(object)), Ok(None))
     }
 
     fn saved_fields(&self, object: &Value) -> SavedFields {
@@ -218,7 +239,7 @@ impl Suspender<'_> {
         was_serving: bool,
         template: Option<&str>,
     ) -> Result<Value, RulePanic> {
-        let is_built_in_rollout = self.is_built_in_rollout(&object);
+        let is_built_in_server = self.is_built_in_server(&object);
         let mut fields = SavedFields::new();
         for (path, value) in self.fields(&object)? {
             let saved = SavedField { value: object.pointer(&path).cloned(), declared: is_declared(&path) };
@@ -233,7 +254,7 @@ impl Suspender<'_> {
             pointer::annotate(&mut object, RESUME, json!(fields).to_string());
         }
         pointer::annotate(&mut object, self.suspend_key, "true");
-        if is_built_in_rollout {
+        if is_built_in_server {
             let is_count = |saved: &SavedField| saved.value.as_ref().is_none_or(Value::is_u64);
             let replicas = fields.remove(REPLICAS).filter(|saved| self.kind.name() == "Deployment" && is_count(saved));
             let state = ResumeState { replicas, was_serving, template_digest: template.map(saved::template_digest) };

@@ -219,8 +219,11 @@ async fn converge(
         planned = None;
     }
 
-    let webhook_hold = Box::pin(suspend::webhook_hold(context, subject, &observed)).await?;
-    let input = PlanInput { stop_hold: webhook_hold.as_ref().or(input.stop_hold), ..input };
+    let own_hold = match Box::pin(suspend::webhook_hold(context, subject, &observed)).await? {
+        None => Box::pin(suspend::older_pods_hold(context, subject.identity, &observed)).await?,
+        hold => hold,
+    };
+    let input = PlanInput { stop_hold: own_hold.as_ref().or(input.stop_hold), ..input };
     planned.take_if(|_| input.stop_hold.is_some());
 
     let (mut was_just_applied, mut conflicts) = (false, ConflictCounter::default());

@@ -29,6 +29,9 @@ pub(super) async fn execute(
     live: Option<&Live>,
 ) -> Result<Option<Object>, ObjectError> {
     let suspender = subject.suspender(client.context.policy(), live);
+    if let Some(desired) = subject.desired.filter(|_| write.step.applies_manifest()) {
+        Box::pin(suspend::check_servers_run(client.context, &client.identity.kind, &desired.body)).await?;
+    }
     match (write.step, subject.desired, live.map(|live| &live.object)) {
         (Step::Create, Some(desired), _) => {
             let body = body_to_create(client, desired, &suspender, write)?;
@@ -44,6 +47,7 @@ pub(super) async fn execute(
             send_apply(client, write.step, desired, body).await
         }
         (Step::Suspend, desired, Some(live)) => suspend::stop(client, &suspender, desired, live).await.map(Some),
+        (Step::RecoverReplicas, _, Some(live)) => suspend::recover_replicas(client, &suspender, live).await.map(Some),
         (Step::Resume, _, Some(live)) => suspend::resume(client, &suspender, live).await.map(Some),
         (Step::RestoreTemplate, _, Some(live)) => suspend::restore_template(client, &suspender, live).await.map(Some),
         (Step::DeleteRevisions, _, Some(live)) => suspend::delete_revisions(client, &suspender, live).await.map(Some),

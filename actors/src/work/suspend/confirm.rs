@@ -9,22 +9,22 @@ use crate::{
     client::Resource,
     informer::CacheRead,
     object::{
-        identity::{Key, Kind},
+        identity::{Identity, Key, Kind},
         metadata::Metadata,
     },
     rules::{
         health::{has_finished, schema::StatusSchema},
         kind_rules::RulePanic,
         status::summary::{ObjectReport, SuspendProgress},
-        suspend::{Stop, StopHold},
+        suspend::{OLDER_PODS, Stop, StopHold, can_be_server, is_of_older_template},
     },
     work::{
         context::{ReconcileContext, ReconcileError},
         describe::{CONTESTED, DescribeInput},
-        member_api::Request,
+        member_api::{ListQuery, Request},
         object_client::ObjectClient,
         object_state::Operation,
-        observe::Found,
+        observe::{Found, Observed},
     },
 };
 
@@ -61,7 +61,8 @@ pub(in crate::work) fn assess(
         report.entry.message = Some(why.to_owned());
         // The annotation only informs on an object that runs nothing, so the Work does not wait for it.
         if !suspender.runs_nothing(live)? {
-            report.suspension = SuspendProgress::Pending(why.to_owned());
+            let progress = if is_backed_off { SuspendProgress::Pending } else { SuspendProgress::Held };
+            report.suspension = progress(why.to_owned());
         }
         return Ok(StopAssessment::Complete);
     }
@@ -134,6 +135,34 @@ pub(in crate::work) async fn check_pods(
     };
     context.pod_watches.borrow_mut().extend(watch);
     remaining
+}
+
+/// Set if the workload is a ReplicaSet or ReplicationController that may have Pods of an earlier template.
+pub(in crate::work) async fn older_pods_hold(
+    context: &ReconcileContext<'_>,
+    identity: &Identity,
+    observed: &Observed,
+) -> Result<Option<StopHold>, ReconcileError> {
+    let keeps_old_pods = context.suspended && can_be_server(&identity.kind) && !identity.kind.rolls_out();
+    let live = observed.object().filter(|_| keeps_old_pods).and_then(|object| object.parse::<Value>().ok());
+    let live = live.filter(|live| live["metadata"]["generation"] != 1 && live["spec"]["replicas"] != 0);
+    let (Some(live), Ok(pods)) = (live, context.session.discovery.resolve(&Kind::parse("Pod"), None)) else {
+        return Ok(None);
+    };
+    let mut has_older = false;
+    let query =
+        ListQuery { namespace: identity.key.namespace(), field_selector: None, page_size: 100, metadata_only: false };
+    let check = |json: &str| {
+        has_older |= is_of_older_template(&serde_json::from_str(json)?, &live);
+        Ok(())
+    };
+    let why = match context.list(pods, query, check).await? {
+        Ok(()) if !has_older => return Ok(None),
+        Ok(()) => OLDER_PODS.to_owned(),
+        Err(error) => format!("cannot tell which template its Pods have: {error}"),
+    };
+    context.requeue.with_backoff();
+    Ok(Some(StopHold::Wait(why)))
 }
 
 /// An evicted Pod is never removed, and its metadata does not tell it from a running Pod.

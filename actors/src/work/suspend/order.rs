@@ -18,7 +18,7 @@ use crate::{
     object::identity::Key,
     rules::{
         manifest::{Manifest, options::OnSuspend},
-        status::summary::{ObjectReport, SuspendProgress},
+        status::summary::ObjectReport,
         suspend::{StopHold, can_be_server},
     },
     work::{
@@ -105,7 +105,7 @@ impl<'a> StopOrder<'a> {
 /// The custom objects that have yet to stop, or whose state is not known.
 fn running<'a>(inventory: &'a Inventory, reports: &[Option<ObjectReport>]) -> impl Iterator<Item = &'a Declared> {
     inventory.listed.iter().zip(reports).filter_map(|(listed, report)| {
-        let is_awaited = report.as_ref().is_none_or(|report| matches!(report.suspension, SuspendProgress::Pending(_)));
+        let is_awaited = report.as_ref().is_none_or(|report| report.suspension.awaited().is_some());
         (listed.declared.identity.kind.is_custom() && is_awaited).then_some(&listed.declared)
     })
 }

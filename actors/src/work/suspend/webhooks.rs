@@ -7,7 +7,11 @@ use tokio::{sync::Mutex, time::Instant};
 
 use crate::{
     client::RequestError,
-    object::identity::{Key, Kind},
+    informer::CacheRead,
+    object::{
+        identity::{Key, Kind},
+        pointer,
+    },
     rules::{
         manifest::options::OnSuspend,
         suspend::{
@@ -16,7 +20,7 @@ use crate::{
         },
     },
     work::{
-        context::{ReconcileContext, ReconcileError},
+        context::{ObjectError, ReconcileContext, ReconcileError},
         member_api::{ListQuery, Request},
         observe::Observed,
         plan::Subject,
@@ -94,6 +98,13 @@ async fn search(context: &ReconcileContext<'_>) -> Result<Search, ReconcileError
         }
     }
 
+    servers_of(context, webhooks).await
+}
+
+async fn servers_of(
+    context: &ReconcileContext<'_>,
+    webhooks: impl IntoIterator<Item = BlockingWebhook>,
+) -> Result<Search, ReconcileError> {
     let (mut servers, kind) = (Vec::new(), Kind::parse("Service"));
     for webhook in webhooks.into_iter().filter(|webhook| context.session.reaches(webhook.service.namespace())) {
         let mut services = manifests(context, &kind, Some(&webhook.service));
@@ -108,6 +119,54 @@ async fn search(context: &ReconcileContext<'_>) -> Result<Search, ReconcileError
         servers.extend(selectors.map(|selector| WebhookServer { webhook: webhook.clone(), selector }));
     }
     Ok(Ok(servers))
+}
+
+/// Refuses the manifest of a webhook that a resumption needs, if a suspension has stopped that webhook's server.
+pub(in crate::work) async fn check_servers_run(
+    context: &ReconcileContext<'_>,
+    kind: &Kind,
+    manifest: &Value,
+) -> Result<(), ObjectError> {
+    if !CONFIGURATIONS.contains(&kind.as_str()) {
+        return Ok(());
+    }
+    for webhook in blocking_webhooks(manifest) {
+        let stopped = stopped_workloads(context, webhook.service.namespace()).await?;
+        if stopped.is_empty() {
+            continue;
+        }
+        let servers = servers_of(context, [webhook]).await?.map_err(|error| ObjectError::Refused(error.to_string()))?;
+        let is_served = |workload: &&Value| servers.iter().any(|server| selects(&server.selector, workload));
+        if let Some(name) = stopped.iter().find(is_served).and_then(|workload| workload["metadata"]["name"].as_str()) {
+            return Err(ObjectError::Refused(format!(
+                "its server {name} is suspended, and could not be resumed once this webhook exists; resume it first"
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// The workloads in `namespace` that a Work of this member lists, and that a suspension has stopped.
+async fn stopped_workloads(context: &ReconcileContext<'_>, namespace: &str) -> Result<Vec<Value>, ReconcileError> {
+    let mut stopped = Vec::new();
+    for work in context.member().member_cache.works() {
+        for manifest in work.spec.readable().iter().filter(|manifest| can_be_server(&manifest.kind)) {
+            let key = manifest.key(true, &work.spec.default_namespace);
+            let resource = context.session.discovery.resolve(&manifest.kind, None);
+            let Some(resource) = resource.ok().filter(|_| key.namespace() == namespace) else { continue };
+            let live = match context.api().cached(context.session, &context.member().informer(resource), &key) {
+                CacheRead::Known(object) => object.and_then(|object| object.parse::<Value>().ok()),
+                _ => context
+                    .send(resource, Request::Get(&key))
+                    .await?
+                    .ok()
+                    .and_then(|body| serde_json::from_slice(&body).ok()),
+            };
+            let suspend_key = &context.policy().suspend_key;
+            stopped.extend(live.filter(|live| pointer::annotation(live, suspend_key) == Some("true")));
+        }
+    }
+    Ok(stopped)
 }
 
 /// The manifests of this kind in all the member's Works. With `key`, only those of that namespaced object.

@@ -54,6 +54,25 @@ pub(in crate::work) async fn restore_field_owners(
     client.patch(&before, &after, field_manager).await
 }
 
+pub(in crate::work) async fn recover_replicas(
+    client: &ObjectClient<'_>,
+    suspender: &Suspender<'_>,
+    live: &Value,
+) -> Result<Object, ObjectError> {
+    let (context, mut replica_sets) = (client.context, Vec::new());
+    if let Ok(resource) = context.session.discovery.resolve(&Kind::parse("ReplicaSet.apps"), None) {
+        let namespace = client.identity.key.namespace();
+        let query = ListQuery { namespace, field_selector: None, page_size: 100, metadata_only: true };
+        let keep = |json: &str| {
+            replica_sets.push(serde_json::from_str(json)?);
+            Ok(())
+        };
+        context.list(resource, query, keep).await?.map_err(|error| client.error(&error))?;
+    }
+    let recovered = suspender.with_recovered_replicas(live, &replica_sets);
+    client.patch(live, &recovered, &managers::suspender(&context.policy().field_manager)).await
+}
+
 /// Gives a stopped workload the Pod template that it ran.
 pub(in crate::work) async fn restore_template(
     client: &ObjectClient<'_>,
