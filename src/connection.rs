@@ -2,7 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use kube::config::{InClusterError, KubeConfigOptions, Kubeconfig, KubeconfigError};
+use fleetcast_actors::internal::{ConnectError, config_of_context};
+use kube::config::{InClusterError, Kubeconfig, KubeconfigError};
 
 use crate::names;
 
@@ -21,7 +22,7 @@ pub enum Error {
     Context {
         name: String,
         #[source]
-        source: Box<KubeconfigError>,
+        source: ConnectError,
     },
     #[error("cannot use this Pod's service account")]
     InCluster(#[source] InClusterError),
@@ -52,8 +53,8 @@ pub struct ConnectionArgs {
 
 impl ConnectionArgs {
     /// The settings for a client, with the chosen namespace as `default_namespace`.
-    pub async fn config(&self) -> Result<kube::Config, Error> {
-        let mut config = self.cluster.config().await?;
+    pub fn config(&self) -> Result<kube::Config, Error> {
+        let mut config = self.cluster.config()?;
         if let Some(namespace) = &self.namespace {
             config.default_namespace.clone_from(namespace);
         }
@@ -63,7 +64,7 @@ impl ConnectionArgs {
 
 impl ClusterArgs {
     /// The settings for a client. In a Pod with no kubeconfig, the client uses the Pod's service account.
-    pub async fn config(&self) -> Result<kube::Config, Error> {
+    pub fn config(&self) -> Result<kube::Config, Error> {
         let Some(kubeconfig) = self.kubeconfig()? else {
             let in_pod = std::env::var_os("KUBERNETES_SERVICE_HOST").is_some();
             if in_pod && self.context.is_none() {
@@ -72,9 +73,7 @@ impl ClusterArgs {
             return Err(Error::NoKubeconfig);
         };
         let name = self.context_name(&kubeconfig)?;
-        let options = KubeConfigOptions { context: Some(name.clone()), ..KubeConfigOptions::default() };
-        let config = kube::Config::from_custom_kubeconfig(kubeconfig, &options).await;
-        config.map_err(|source| Error::Context { name, source: source.into() })
+        config_of_context(&kubeconfig, &name).map_err(|source| Error::Context { name, source })
     }
 
     /// Merges the chosen kubeconfig files. Returns `None` if there is no file.

@@ -14,7 +14,7 @@ jobs:
     outputs:
       image: ${{ steps.name.outputs.image }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
       - name: Check that the tag is the version of the crate and the chart
         run: |
           grep -Fx "version = \"${GITHUB_REF_NAME#v}\"" Cargo.toml
@@ -28,16 +28,18 @@ jobs:
     strategy:
       matrix:
         include:
-          - {runner: ubuntu-22.04, platform: linux-amd64}
-          - {runner: ubuntu-22.04-arm, platform: linux-arm64}
-          - {runner: macos-14, platform: darwin-arm64}
+          # The container has an older glibc than the runner, so that the binary also runs on older systems.
+          - {runner: ubuntu-24.04, container: "rust:1-bookworm", platform: linux-amd64}
+          - {runner: ubuntu-24.04-arm, container: "rust:1-bookworm", platform: linux-arm64}
+          - {runner: macos-15, container: "", platform: darwin-arm64}
     runs-on: ${{ matrix.runner }}
+    container: ${{ matrix.container }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
       - run: rustup toolchain install stable --profile minimal
-      - run: cargo build --release --locked --bin fleetcast
+      - run: cargo +stable build --release --locked --bin fleetcast
       - run: tar -czf "fleetcast-$GITHUB_REF_NAME-${{ matrix.platform }}.tar.gz" LICENSE -C target/release fleetcast
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: ${{ matrix.platform }}
           path: "*.tar.gz"
@@ -57,7 +59,7 @@ jobs:
       IMAGE: ${{ needs.version.outputs.image }}
       ARCH: ${{ matrix.arch }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
       - run: docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<< "$TOKEN"
         env:
           TOKEN: ${{ github.token }}
@@ -73,8 +75,8 @@ jobs:
       IMAGE: ${{ needs.version.outputs.image }}
       GH_TOKEN: ${{ github.token }}
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/download-artifact@v4
+      - uses: actions/checkout@v6
+      - uses: actions/download-artifact@v8
         with:
           path: dist
           merge-multiple: true

@@ -4,8 +4,13 @@ pub use crate::{
     api::{
         names::{is_dns_label, is_dns_subdomain, is_label_value, is_qualified_name},
         payload::EncodedPayload,
+        versions::FleetRole,
     },
-    object::text::clip_to,
+    client::{ConnectError, config_of_context, kube_client, proxy_from_environment},
+    object::{
+        extent::{Extent, Oversized},
+        text::clip_to,
+    },
     rules::suspend::request::asks_to_be_suspended,
     runtime::error_chain,
 };

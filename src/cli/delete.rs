@@ -26,7 +26,7 @@ pub struct DeleteArgs {
 }
 
 pub async fn run(DeleteArgs { ignore_not_found, orphan, name, wait, connection }: DeleteArgs) -> Outcome {
-    let hub = Server::new(connection.config().await?)?;
+    let hub = Server::new(connection.config()?).await?;
     let mut delivery = match name.find(&hub).await {
         Err(delivery::Error::NotFound { .. }) if ignore_not_found => return Ok(()),
         found => found?.editable()?,

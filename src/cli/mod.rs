@@ -18,6 +18,7 @@ mod table;
 mod wait;
 
 use std::error::Error;
+use std::ffi::OsString;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
@@ -106,7 +107,7 @@ impl Command {
 
 /// Runs the command in the process's arguments. The exit code is 0 on success, 1 on failure and 2 on wrong usage.
 pub fn main() -> ExitCode {
-    match run(Cli::parse().command) {
+    match run(Cli::parse_from(with_command_first(std::env::args_os().collect())).command) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if matches!(error.downcast_ref(), Some(output::Error::Closed)) => ExitCode::SUCCESS,
         Err(error) => {
@@ -114,6 +115,23 @@ pub fn main() -> ExitCode {
             ExitCode::FAILURE
         }
     }
+}
+
+/// kubectl takes the flags that choose a cluster before the command too. Here each command declares its own, so those
+/// flags are moved after it.
+fn with_command_first(mut args: Vec<OsString>) -> Vec<OsString> {
+    let mut command = 1;
+    while let Some(arg) = args.get(command).map(|arg| arg.to_string_lossy()) {
+        command += match arg.split_once('=').map_or((&*arg, 2), |(flag, _)| (flag, 1)) {
+            ("--kubeconfig" | "--context" | "--namespace" | "-n", words) => words,
+            (flag, _) if flag.starts_with("-n") => 1,
+            _ => break,
+        };
+    }
+    if let Some(moved) = args.get_mut(1..=command) {
+        moved.rotate_right(1);
+    }
+    args
 }
 
 fn run(command: Command) -> Outcome {

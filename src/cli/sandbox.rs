@@ -87,7 +87,7 @@ async fn serve(args: &SandboxArgs) -> Outcome {
     let _link = KubeconfigSymlink::new(&write_kubeconfig(&sandbox)?, &path)?;
 
     progress.show("Starting the manager", &[]);
-    let hub = Server::new(sandbox.cluster(HUB)?.admin().config()?)?;
+    let hub = Server::new(sandbox.cluster(HUB)?.admin().config()?).await?;
     install_definitions(&hub).await?;
     let mut manager = ManagerProcess::start(&sandbox)?;
     let members: Vec<Cluster> = sandbox.clusters().into_iter().filter(|cluster| cluster.name() != HUB).collect();

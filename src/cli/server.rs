@@ -3,6 +3,7 @@
 use std::fmt::Debug;
 use std::time::Duration;
 
+use fleetcast_actors::internal::{ConnectError, FleetRole, kube_client};
 use k8s_openapi::NamespaceResourceScope;
 use kube::api::{DeleteParams, GroupVersionKind, ListParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::core::Status;
@@ -25,6 +26,14 @@ pub enum Error {
         #[source]
         source: Box<kube::Error>,
     },
+    #[error("cannot get credentials at {url}")]
+    Credentials {
+        url: String,
+        #[source]
+        source: ConnectError,
+    },
+    #[error("{url}: {why}")]
+    TooOld { url: String, why: String },
     #[error("cannot {action}: {url} did not answer within {} s", DEADLINE.as_secs())]
     Timeout { action: String, url: String },
     #[error(
@@ -84,14 +93,19 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn new(config: kube::Config) -> Result<Self, Error> {
+    pub async fn new(config: kube::Config) -> Result<Self, Error> {
         let url = config.cluster_url.to_string().trim_end_matches('/').to_owned();
         let namespace = config.default_namespace.clone();
         let authorities = config.root_cert.clone().unwrap_or_default();
-        match Client::try_from(config) {
+        match kube_client(config).await {
             Ok(client) => Ok(Self { client, url, authorities, namespace }),
-            Err(source) => Err(Error::Request { action: "get credentials".to_owned(), url, source: source.into() }),
+            Err(source) => Err(Error::Credentials { url, source }),
         }
+    }
+
+    /// Fails if the server says that its release of Kubernetes is too old for `role`.
+    pub async fn check_version(&self, role: FleetRole) -> Result<(), Error> {
+        check_version(&self.client, &self.url, role).await
     }
 
     /// The objects of a kind in the namespace.
@@ -189,12 +203,19 @@ impl<K: Object> Objects<K> {
                     && K::group(&()) == "fleetcast.io"
                     && status.details.as_ref().is_none_or(|details| details.name.is_empty()) =>
             {
+                check_version(&self.api.clone().into_client(), &url, FleetRole::Hub).await?;
                 Err(Error::NotAHub { url })
             }
             Ok(Err(source)) => Err(Error::Request { action, url, source: source.into() }),
             Err(_) => Err(Error::Timeout { action, url }),
         }
     }
+}
+
+async fn check_version(client: &Client, url: &str, role: FleetRole) -> Result<(), Error> {
+    let version = tokio::time::timeout(DEADLINE, client.apiserver_version()).await.ok().and_then(Result::ok);
+    let why = version.and_then(|version| role.why_too_old(&version.git_version));
+    why.map_or(Ok(()), |why| Err(Error::TooOld { url: url.to_owned(), why }))
 }
 
 fn ignore_not_found<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {

@@ -102,7 +102,7 @@ impl Request {
 }
 
 async fn send(args: SuspendArgs, request: Request) -> Outcome {
-    let hub = Server::new(args.connection.config().await?)?;
+    let hub = Server::new(args.connection.config()?).await?;
     match &args.name {
         Some(name) => send_to_delivery(&hub, name, &request, &args.wait).await,
         None => send_to_members(&hub, find_members(&hub, &args).await?, &request, &args.wait).await,

@@ -22,6 +22,9 @@ pub async fn serve(listener: TcpListener, fleet: Fleet, registry: Registry, acto
     let ready = {
         let fleet = fleet.clone();
         async move || match fleet.is_synced() {
+            _ if fleet.is_locked_out() => {
+                (StatusCode::SERVICE_UNAVAILABLE, "the hub refuses the credentials; see the log\n")
+            }
             true => (StatusCode::OK, "ok\n"),
             false => (StatusCode::SERVICE_UNAVAILABLE, "the hub has not been listed yet; see the log\n"),
         }

@@ -1,10 +1,13 @@
 //! Which hub the manager serves.
 
+use std::time::Duration;
+
+use fleetcast_actors::internal::{FleetRole, kube_client};
 use fleetcast_actors::{HubConfig, KarmadaHub, NativeHub};
 
 use crate::names;
 
-/// Why the flags do not go together.
+/// Why the flags do not go together, or do not fit the hub.
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum Error {
     #[error("--namespace needs --api=native, since one leader serves all of Karmada's Works; remove it")]
@@ -13,6 +16,8 @@ pub enum Error {
     Search,
     #[error("--ignore-retain-rules needs --api=karmada")]
     RetainRules,
+    #[error("{0}")]
+    TooOld(String),
 }
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
@@ -57,6 +62,23 @@ impl HubArgs {
             Api::Karmada if has_search => Err(Error::Search),
             _ => Ok(()),
         }
+    }
+
+    /// Ends only if the hub says that it cannot serve Fleetcast's resources. The hub may be down when the manager starts.
+    pub async fn until_found_too_old(&self, config: kube::Config) -> Error {
+        const RETRY: Duration = Duration::from_secs(10);
+        let ask = async || kube_client(config.clone()).await.ok()?.apiserver_version().await.ok();
+        while matches!(self.api, Api::Native) {
+            let Ok(Some(version)) = tokio::time::timeout(RETRY, ask()).await else {
+                tokio::time::sleep(RETRY).await;
+                continue;
+            };
+            match FleetRole::Hub.why_too_old(&version.git_version) {
+                Some(why) => return Error::TooOld(why),
+                None => break,
+            }
+        }
+        std::future::pending().await
     }
 
     /// Returns `native`, or a Karmada hub if `--api=karmada` is given.

@@ -103,7 +103,7 @@ pub async fn run(args: RunArgs) -> Result<(), Error> {
     let address = args.http_addr;
     let listener = tokio::net::TcpListener::bind(address).await.map_err(|source| Error::Listen { address, source })?;
 
-    let config = args.cluster.config().await?;
+    let config = args.cluster.config()?;
     let search = args.search.bind(&config).await?;
 
     let native = NativeHub::new(config.clone())
@@ -124,6 +124,7 @@ pub async fn run(args: RunArgs) -> Result<(), Error> {
 
     let namespaces = namespaces_to_lead(fleet.clone(), args.namespaces, search.namespaces());
     let scope = ElectionScope { hub_id: args.hub_id, api: args.hub.api(), namespaces: namespaces.clone() };
+    let too_old = args.hub.until_found_too_old(config.clone());
     let mut election = Election::start(args.election, config, fleet.clone(), scope)?;
     let registry = metrics::registry(&fleet, namespaces, election.failures.clone());
     tokio::spawn(http::serve(listener, fleet.clone(), registry, args.actors_endpoint));
@@ -131,6 +132,7 @@ pub async fn run(args: RunArgs) -> Result<(), Error> {
     let outcome = tokio::select! {
         error = election.failed() => return Err(error.into()),
         error = search.failed() => Err(error.into()),
+        error = too_old => Err(error.into()),
         () = signals.next() => Ok(()),
     };
     tracing::info!("shutting down");

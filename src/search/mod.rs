@@ -18,6 +18,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use fleetcast_actors::Fleet;
+use fleetcast_actors::internal::{ConnectError, kube_client};
 use tokio::net::TcpListener;
 use tokio::sync::watch::Receiver;
 use tokio::task::{JoinError, JoinSet};
@@ -38,7 +39,7 @@ pub enum Error {
     #[error("cannot load the certificate for search")]
     Tls(#[source] tls::Error),
     #[error("cannot create search's client for the hub")]
-    Client(#[source] Box<kube::Error>),
+    Client(#[source] ConnectError),
     #[error("the search endpoint has stopped")]
     Stopped(#[source] Option<JoinError>),
 }
@@ -93,7 +94,7 @@ impl SearchArgs {
         };
         let mut hub = hub.clone();
         hub.default_retry = false;
-        let hub = kube::Client::try_from(hub).map_err(|error| Error::Client(error.into()))?;
+        let hub = kube_client(hub).await.map_err(Error::Client)?;
         let tls = Tls::load(certificate, key).await.map_err(Error::Tls)?;
         let listener = TcpListener::bind(address).await.map_err(|error| Error::Listen(address, error))?;
         tracing::info!(address = %listener.local_addr().unwrap_or(address), "serving search");

@@ -57,7 +57,8 @@ async fn objects_that_no_status_ever_named_are_found_after_a_crash() {
     t.manager.kill();
     t.hub.relay.restore();
 
-    assert_eq!(t.edit_work("edited", json!({"manifests": [kept]})).await["status"], Value::Null);
+    let unreported = t.edit_work("edited", json!({"manifests": [kept]})).await["status"].take();
+    assert_eq!((&unreported["observedGeneration"], &unreported["manifests"]), (&json!(-1), &Value::Null));
     t.hub.delete(&work("deleted")).await;
     t.start_manager().await;
     t.hub.wait_gone(&work("deleted")).await;

@@ -106,14 +106,14 @@ async fn a_fight_with_another_writer_is_backed_off_and_reported() {
 }
 
 #[tokio::test]
-async fn a_port_that_was_edited_by_hand_is_never_called_applied() {
+async fn drift_that_the_member_refuses_to_repair_is_never_called_applied() {
     let t = Fixture::new().await;
-    let web = service("web");
-    t.deliver("app", &[&web]).await;
-    t.a.patch(&web, json!({"spec": {"ports": [{"name": "http", "port": 81}]}})).await;
-    // An apply merges ports by number, so it would leave two ports with the same name.
-    let failing = t.wait_verdict("app", "Applied", "ApplyFailed", "Duplicate value").await;
-    assert_eq!(entry_for(&failing, &web)["diffs"], json!([{"path": "/spec/ports/0/port", "desired": 80, "live": 81}]));
+    let settings = config_map("settings", json!({"mode": "fast"}));
+    t.deliver("app", &[&settings]).await;
+    t.a.patch(&settings, json!({"data": {"mode": "slow"}, "immutable": true})).await;
+    let failing = t.wait_verdict("app", "Applied", "ApplyFailed", "immutable").await;
+    let diffs = json!([{"path": "/data/mode", "desired": "fast", "live": "slow"}]);
+    assert_eq!(entry_for(&failing, &settings)["diffs"], diffs);
 
     t.settle().await;
     let mark = t.mark();
@@ -122,7 +122,7 @@ async fn a_port_that_was_edited_by_hand_is_never_called_applied() {
     t.settle().await;
     assert_eq!(mark.writes_to("hub"), []);
 
-    t.a.patch(&web, json!({"spec": {"ports": web["spec"]["ports"]}})).await;
+    t.a.delete(&settings).await;
     t.wait_condition("app", "Applied", "True").await;
 }
 

@@ -3,12 +3,14 @@
 mod harness;
 
 mod adoption;
+mod apply_traps;
 mod bundles;
 mod chart;
 mod cli;
 mod cli_join;
 mod cli_payloads;
 mod cli_process;
+mod connecting;
 mod deletion;
 mod delivery;
 mod drift;
@@ -36,6 +38,7 @@ mod roles;
 mod runs;
 mod sandbox;
 mod search;
+mod seeing;
 mod suspend;
 mod suspend_environments;
 mod suspend_order;

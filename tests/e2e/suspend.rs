@@ -302,6 +302,6 @@ async fn a_resumed_object_is_what_it_would_have_been_without_the_suspension() {
     assert_eq!(fields, touched_fields("control").await);
     assert_eq!(
         [&fields[0][0], &fields[1][0], &fields[4][0], &fields[5][2]],
-        [&json!(7), &json!(7), &json!(1), &Value::Null]
+        [&json!(7), &json!(7), &json!(5), &Value::Null]
     );
 }

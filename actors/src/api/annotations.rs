@@ -37,6 +37,8 @@ pub(crate) const OWNER: &str = "fleetcast.io/owner";
 pub(crate) const SEAL: &str = "fleetcast.io/seal";
 /// On a member object, a hash of the manifest that was applied.
 pub(crate) const HASH: &str = "fleetcast.io/hash";
+/// On a member object, the fields that an edit dropped from its manifest and that have stayed.
+pub(crate) const KEPT_FIELDS: &str = "fleetcast.io/kept-fields";
 /// On a member object, the values that a suspension replaced.
 pub const RESUME: &str = "fleetcast.io/resume";
 /// On a workload that was edited while it was suspended, the Pod template that it ran.

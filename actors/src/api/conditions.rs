@@ -22,3 +22,6 @@ pub const UNKNOWN_ANNOTATIONS: &str = "UnknownAnnotations";
 pub const INVALID_ANNOTATIONS: &str = "InvalidAnnotations";
 /// Some objects of a suspended Work are kept running, or do not say whether they have stopped. Present only while true.
 pub const MAY_STILL_RUN: &str = "MayStillRun";
+/// A Work or WorkSet is suspended, and will not become Ready by itself. Tools that follow kstatus, such as Flux, stop
+/// waiting when they see it. Present only while true.
+pub const STALLED: &str = "Stalled";

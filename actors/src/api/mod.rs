@@ -11,6 +11,7 @@ mod phase;
 mod reason;
 mod resource_registry;
 mod schema;
+pub(crate) mod versions;
 mod work;
 mod work_set;
 mod work_status;

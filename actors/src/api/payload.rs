@@ -8,7 +8,7 @@ use flate2::{Compression, read::MultiGzDecoder, write::GzEncoder};
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::api::ObjectMeta;
 use serde::de::{Deserializer, Error, SeqAccess, Visitor};
-use serde_json::{Value, value::RawValue};
+use serde_json::value::RawValue;
 
 use super::{MANIFESTS_SECRET_KEY, MANIFESTS_SECRET_TYPE, MAX_MANIFESTS, MAX_UNPACKED_BYTES, PAYLOAD_LABEL};
 
@@ -20,7 +20,7 @@ pub struct EncodedPayload {
 
 impl EncodedPayload {
     /// Serialises and compresses `manifests`.
-    pub fn new(manifests: &[&Value]) -> io::Result<Self> {
+    pub fn new(manifests: &[impl serde::Serialize]) -> io::Result<Self> {
         let json = serde_json::to_vec(manifests)?;
         let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
         encoder.write_all(&json)?;

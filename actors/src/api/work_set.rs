@@ -100,6 +100,8 @@ impl Default for Rollout {
 #[serde(rename_all = "camelCase", default)]
 // The status has one writer, so a record of who owns each field would only make the WorkSet larger.
 #[schemars(extend("x-kubernetes-map-type" = "atomic"))]
+// Flux and Helm take an object with no status for one that is done.
+#[schemars(extend("default" = {"observedGeneration": -1}))]
 #[non_exhaustive]
 pub struct WorkSetStatus {
     /// The generation of the WorkSet that this status describes.

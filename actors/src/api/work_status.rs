@@ -10,6 +10,8 @@ use super::{OnDelete, schema};
 #[serde(rename_all = "camelCase")]
 // It has one writer, so a record of who owns each field would only make every Work larger.
 #[schemars(extend("x-kubernetes-map-type" = "atomic"))]
+// Flux and Helm take an object with no status for one that is done.
+#[schemars(extend("default" = {"observedGeneration": -1}))]
 #[non_exhaustive]
 pub struct WorkStatus {
     /// The generation of the Work that this status describes.

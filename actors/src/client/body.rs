@@ -5,7 +5,7 @@ use std::{ops::Range, time::Duration};
 use http_body_util::BodyExt;
 use serde::de::IgnoredAny;
 
-use super::{Connection, RequestError, transport::ResponseBody};
+use super::{Connection, RequestError, pool::ResponseBody};
 
 /// The size limit for a reply, for an item of a list, and for a line of a watch.
 pub(super) const MAX_BYTES: usize = 16 << 20;
@@ -93,6 +93,8 @@ impl BodyReader {
                     let value = self.consume(values.byte_offset());
                     return Ok(&self.buffer[value]);
                 }
+                // serde_json calls a number invalid if the buffer ends after its point, its `e` or a sign.
+                Some(Err(_)) if self.unread().last().is_some_and(|last| b".eE+-".contains(last)) => {}
                 Some(Err(error)) if !error.is_eof() => return Err(RequestError::Undecodable),
                 _ => {}
             }

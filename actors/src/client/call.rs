@@ -40,7 +40,9 @@ impl Call {
     }
 
     pub fn apply(path: String, object: &impl Serialize) -> Self {
-        Self::with_body(Method::PATCH, path, "application/apply-patch+yaml", object)
+        let mut call = Self::with_body(Method::PATCH, path, "application/apply-patch+yaml", object);
+        call.body = escape_for_yaml(call.body);
+        call
     }
 
     pub fn json_patch(path: String, operations: &impl Serialize) -> Self {
@@ -97,4 +99,20 @@ impl Call {
         }
         request.body(self.body.clone().into()).map_err(|error| RequestError::from_transport(&error))
     }
+}
+
+/// The server reads an apply as YAML, which refuses or changes some characters that JSON takes unescaped.
+fn escape_for_yaml(json: Bytes) -> Bytes {
+    let needs_escape =
+        |c: char| matches!(c, '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}');
+    let Some(text) = str::from_utf8(&json).ok().filter(|text| text.contains(needs_escape)) else { return json };
+    let mut escaped = String::with_capacity(text.len());
+    for character in text.chars() {
+        if needs_escape(character) {
+            escaped += &format!("\\u{:04x}", u32::from(character));
+        } else {
+            escaped.push(character);
+        }
+    }
+    escaped.into()
 }

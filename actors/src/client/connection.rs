@@ -13,13 +13,13 @@ use kube::client::Body;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tokio::{sync::Semaphore, time::Instant};
-use tokio_util::sync::CancellationToken;
 use tower::{BoxError, ServiceExt};
 
 use super::{
     Access, Call, ConnectError, RequestError,
     body::BodyReader,
-    transport::{self, Executor, ResponseBody, Transport},
+    pool::ResponseBody,
+    transport::{Authenticator, Executor, Protocols, Transport},
 };
 use crate::{
     object::api_error::ApiError,
@@ -30,6 +30,8 @@ use crate::{
 pub(super) const DEADLINE: Duration = Duration::from_secs(30);
 const PROBE_DEADLINE: Duration = Duration::from_secs(5);
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(120);
+/// If a resource asks for a longer pause, the request fails, so that it does not keep its share of the budget.
+const LONGEST_WAIT_FOR_ONE_RESOURCE: Duration = Duration::from_secs(2);
 const TRIES_WHEN_THROTTLED: usize = 3;
 const USER_AGENT: &str = concat!("fleetcast/", env!("CARGO_PKG_VERSION"));
 
@@ -38,7 +40,7 @@ struct ConnectionInner {
     executor: Executor,
     /// Limits the requests in flight.
     budget: Semaphore,
-    /// Set by a 429. Until this time every request to the server waits, and not only the request that was refused.
+    /// Set by a 429 that is about the whole server. Until this time every request to the server waits, and not only the request that was refused.
     throttled_until: Mutex<Instant>,
     /// Rises whenever the server sends anything, so that the probe can tell a slow server from a silent server.
     progress: AtomicU64,
@@ -62,15 +64,10 @@ pub(crate) struct Connection {
 impl Connection {
     /// Opens no socket yet. The sockets will belong to the calling thread.
     pub async fn open(access: &Access, budget: usize, metrics: &Metrics, to: Target) -> Result<Self, ConnectError> {
-        let executor = Executor { runtime: tokio::runtime::Handle::current(), closed: CancellationToken::new() };
-        let transport = if access.config.auth_info.exec.is_some() || access.config.auth_info.auth_provider.is_some() {
-            let (access, executor) = (access.clone(), executor.clone());
-            let building = tokio::task::spawn_blocking(move || transport::build(&access, executor));
-            let built = tokio::time::timeout(DEADLINE, building).await.map_err(|_| ConnectError::PluginTimedOut)?;
-            built.map_err(|_| ConnectError::Credentials)??
-        } else {
-            transport::build(access, executor.clone())?
-        };
+        let executor = Executor::current();
+        let authenticator = Authenticator::new(access.clone(), Protocols::Http1AndHttp2, executor.clone());
+        authenticator.check().await?;
+        let transport = authenticator.into_transport()?;
         let inner = ConnectionInner {
             transport,
             executor,
@@ -90,6 +87,10 @@ impl Connection {
     /// Ends every request and watch, and closes the sockets.
     pub fn close(&self) {
         self.inner.executor.closed.cancel();
+    }
+
+    pub(super) fn is_closed(&self) -> bool {
+        self.inner.executor.closed.is_cancelled()
     }
 
     pub async fn call(&self, call: Call) -> Result<Vec<u8>, RequestError> {
@@ -147,8 +148,12 @@ impl Connection {
             let reply = self.exchange(call, DEADLINE).await;
             self.inner.traffic.latency.observe(sent.elapsed().as_secs_f64());
             tries += 1;
-            if tries == TRIES_WHEN_THROTTLED || !reply.as_ref().is_err_and(|error| error.code() == Some(429)) {
-                return reply;
+            let refusal = reply.as_ref().err().and_then(RequestError::api_error).filter(|refusal| refusal.code == 429);
+            match refusal.map(|refusal| refusal.retry_after) {
+                Some(delay) if tries < TRIES_WHEN_THROTTLED && delay <= LONGEST_WAIT_FOR_ONE_RESOURCE => {
+                    tokio::time::sleep(delay).await;
+                }
+                _ => return reply,
             }
         }
     }
@@ -233,16 +238,32 @@ impl Connection {
     ) -> Result<Response<ResponseBody>, RequestError> {
         request.headers_mut().entry(header::USER_AGENT).or_insert(header::HeaderValue::from_static(USER_AGENT));
         let response = self.within(deadline, self.inner.transport.clone().oneshot(request)).await?;
-        let response = response.map_err(|error| RequestError::from_transport(&*error))?;
-        if response.status() == 429 {
-            let seconds =
-                response.headers().get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
-            let until = Instant::now() + Duration::from_secs(seconds.unwrap_or(1)).min(LONGEST_RETRY_AFTER);
-            let mut throttled_until = self.inner.throttled_until.lock();
-            *throttled_until = until.max(*throttled_until);
-            self.inner.traffic.throttled.inc();
+        let response = response.map_err(|error| RequestError::from_transport(&*error));
+        match &response {
+            Ok(response) => {
+                self.inner.traffic.locked_out.set((response.status() == 401).into());
+                if response.status() == 429 {
+                    self.note_throttling(response.headers());
+                }
+            }
+            Err(RequestError::Credentials(_)) => drop(self.inner.traffic.locked_out.set(1)),
+            Err(_) => {}
         }
-        Ok(response)
+        response
+    }
+
+    /// An overloaded server answers in plain text. A 429 with a Status comes from one resource, such as a kind whose
+    /// conversion webhook is down, and must not pause the others.
+    fn note_throttling(&self, headers: &http::HeaderMap) {
+        self.inner.traffic.throttled.inc();
+        let text = |name| headers.get(name).and_then(|value| value.to_str().ok());
+        if text(header::CONTENT_TYPE).is_some_and(|media| media.starts_with("application/json")) {
+            return;
+        }
+        let seconds = text(header::RETRY_AFTER).and_then(|seconds| seconds.parse().ok());
+        let until = Instant::now() + Duration::from_secs(seconds.unwrap_or(1)).min(LONGEST_RETRY_AFTER);
+        let mut throttled_until = self.inner.throttled_until.lock();
+        *throttled_until = until.max(*throttled_until);
     }
 
     /// Waits for the server, until the deadline or until the connection is closed.

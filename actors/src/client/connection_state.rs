@@ -42,7 +42,7 @@ pub(crate) struct Session {
     pub discovery: Arc<DiscoveryCache>,
     /// Changes with each new connection.
     pub serial: u64,
-    /// Changes when the server may be another cluster. Nothing learnt under an earlier incarnation can be trusted.
+    /// Changes when the server may be another cluster, or may have been restored. Nothing learnt under an earlier incarnation can be trusted.
     pub incarnation: u64,
     /// The member's `spec.namespaces`. If this is not empty, Works may have objects only there, whatever the
     /// credentials allow.
@@ -65,6 +65,17 @@ impl Session {
             Err(Unresolved::ClusterScoped(resource.kind.clone()))
         }
     }
+}
+
+/// The session that was published last. If the next connection leads to the same cluster, the next session inherits its
+/// discovery and its incarnation, so that new credentials cost no list.
+#[derive(Clone)]
+pub(crate) struct LastSession {
+    pub session: Session,
+    pub server: http::Uri,
+    pub answered_at: Instant,
+    /// The server has been unreachable since.
+    pub may_have_been_restored: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -119,7 +119,12 @@ impl DiscoveryCache {
                 self.failed_groups.insert(group);
                 continue;
             };
+            let scalable: Vec<String> = resources
+                .iter()
+                .filter_map(|resource| Some(resource.name.strip_suffix("/scale")?.to_owned()))
+                .collect();
             for resource in resources {
+                let has_scale = scalable.contains(&resource.name);
                 let info = ResourceInfo {
                     plural: resource.name,
                     singular: resource.singular_name,
@@ -128,7 +133,7 @@ impl DiscoveryCache {
                     categories: resource.categories.unwrap_or_default(),
                 };
                 let kind = Kind::new(&group, &resource.kind);
-                self.add(Resource { kind, version: version.clone(), info }, &resource.verbs);
+                self.add(Resource { kind, version: version.clone(), info, has_scale }, &resource.verbs);
             }
         }
     }
@@ -141,6 +146,7 @@ impl DiscoveryCache {
             }
             let version_name = version.version.unwrap_or_default();
             for resource in version.resources {
+                let has_scale = resource.subresources.iter().any(|found| found.subresource.as_deref() == Some("scale"));
                 let info = ResourceInfo {
                     plural: resource.resource.unwrap_or_default(),
                     singular: resource.singular_resource.unwrap_or_default(),
@@ -150,7 +156,7 @@ impl DiscoveryCache {
                 };
                 let kind_name = resource.response_kind.and_then(|response| response.kind).unwrap_or_default();
                 let kind = Kind::new(&group_name, &kind_name);
-                self.add(Resource { kind, version: version_name.clone(), info }, &resource.verbs);
+                self.add(Resource { kind, version: version_name.clone(), info, has_scale }, &resource.verbs);
             }
         }
     }

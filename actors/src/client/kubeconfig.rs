@@ -1,10 +1,10 @@
 //! Checks a kubeconfig from a Secret, which is a tenant's input. An unchecked kubeconfig could run a program in the
 //! manager, or send out the manager's files.
 
-use futures::FutureExt;
-use kube::config::{AuthInfo, Cluster, Context, KubeConfigOptions, Kubeconfig};
+use kube::config::{Cluster, Context, Kubeconfig};
 use serde_json::Value;
 
+use super::{ConnectError, config_of_context};
 use crate::object::text::clip_to;
 
 const MAX_BYTES: usize = 256 << 10;
@@ -41,8 +41,8 @@ pub(crate) enum KubeconfigError {
         "it uses `{0}`, and only an inline CA, token, client certificate and key are allowed; try `kubectl config view --minify --flatten`"
     )]
     Forbidden(String),
-    #[error("its CA, certificate or key is not base64-encoded PEM, or its proxy is not a URL")]
-    Contents,
+    #[error(transparent)]
+    Contents(ConnectError),
 }
 
 pub(crate) fn read_kubeconfig(file: &[u8], allowed: Allowances) -> Result<kube::Config, KubeconfigError> {
@@ -61,9 +61,9 @@ pub(crate) fn read_kubeconfig(file: &[u8], allowed: Allowances) -> Result<kube::
     kubeconfig.contexts.truncate(1);
     let named = kubeconfig.contexts.first().ok_or(KubeconfigError::NoContext)?;
     let Context { cluster, user, .. } = named.context.clone().ok_or(KubeconfigError::NoContext)?;
-    kubeconfig.current_context = Some(named.name.clone());
+    let name = named.name.clone();
 
-    // Remove the other clusters and users, so that kube loads only entries that are checked below.
+    // Remove the other clusters and users, so that only entries that are checked below can be loaded.
     kubeconfig.clusters.retain(|named| named.name == cluster);
     kubeconfig.auth_infos.retain(|named| Some(&named.name) == user.as_ref());
     if kubeconfig.clusters.is_empty() {
@@ -72,12 +72,11 @@ pub(crate) fn read_kubeconfig(file: &[u8], allowed: Allowances) -> Result<kube::
     for cluster in kubeconfig.clusters.iter().filter_map(|named| named.cluster.as_ref()) {
         check_cluster(cluster, allowed)?;
     }
-    for user in kubeconfig.auth_infos.iter_mut().filter_map(|named| named.auth_info.as_mut()) {
-        check_user(user, allowed)?;
+    for user in kubeconfig.auth_infos.iter().filter_map(|named| named.auth_info.as_ref()) {
+        let exec = OptInField { name: "exec", flag: "--allow-exec-plugins", is_allowed: allowed.exec };
+        check_fields(serde_json::to_value(user), &USER_FIELDS, &[exec])?;
     }
-    // With inline data, this future is ready at its first poll.
-    let config = kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).now_or_never();
-    config.and_then(Result::ok).ok_or(KubeconfigError::Contents)
+    config_of_context(&kubeconfig, &name).map_err(KubeconfigError::Contents)
 }
 
 fn check_cluster(cluster: &Cluster, allowed: Allowances) -> Result<(), KubeconfigError> {
@@ -91,16 +90,6 @@ fn check_cluster(cluster: &Cluster, allowed: Allowances) -> Result<(), Kubeconfi
         OptInField { name: "insecure-skip-tls-verify", flag: "--allow-insecure-tls", is_allowed: allowed.insecure },
     ];
     check_fields(serde_json::to_value(cluster), &CLUSTER_FIELDS, &opt_in)
-}
-
-fn check_user(user: &mut AuthInfo, allowed: Allowances) -> Result<(), KubeconfigError> {
-    let fields = serde_json::to_value(&*user);
-    // A token in a YAML block ends in a newline.
-    if let Some(token) = fields.as_ref().ok().and_then(|fields| fields["token"].as_str()) {
-        user.token = Some(token.trim().into());
-    }
-    let exec = OptInField { name: "exec", flag: "--allow-exec-plugins", is_allowed: allowed.exec };
-    check_fields(fields, &USER_FIELDS, &[exec])
 }
 
 /// A field that is allowed only if the manager runs with `flag`.

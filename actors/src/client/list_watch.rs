@@ -1,5 +1,12 @@
 //! Lists a resource and then watches it, as client-go's Reflector does. Unlike kube's watcher, this decodes only
 //! metadata, resumes on a new connection, and skips an object that cannot be decoded.
+//!
+//! After etcd is restored from a snapshot, a server accepts a watch from a revision of the lost history, and misses
+//! changes without an error. So a watch is resumed only while nothing suggests a restore:
+//!
+//! - If the server cannot be reached, the next attempt lists. A restore takes the API servers down.
+//! - After a cut, the next watch starts just before the last event, and lists unless that event comes again.
+//! - If a watch sends no bookmark, the server is asked whether it has reached the watch's revision.
 
 use std::time::Duration;
 
@@ -12,6 +19,7 @@ use super::{Call, Connection, RequestError, body::BodyReader, connection::DEADLI
 use crate::{
     object::{
         api_error::ApiError,
+        identity::fingerprint,
         metadata::{Metadata, as_text, revision},
     },
     runtime::{Backoff, jitter},
@@ -19,8 +27,13 @@ use crate::{
 
 const PAGE_SIZE: &str = "500";
 const WATCH_TIMEOUT: Duration = Duration::from_secs(480);
-/// A watch that has lasted this long resets the back-off, however the watch ends.
-const HEALTHY_AFTER: Duration = Duration::from_secs(10);
+/// A watch that has lasted this long resets the back-off, and its end is routine. Proxies cut streams that are idle.
+const HEALTHY_AFTER: Duration = Duration::from_millis(900);
+/// Servers send a bookmark about once a minute.
+const LONGEST_SILENCE: Duration = Duration::from_secs(150);
+/// How long the server may take to send the last event again.
+const REPLAY_DEADLINE: Duration = Duration::from_secs(5);
+const LONGEST_DELAY: Duration = Duration::from_secs(30);
 
 pub(crate) enum ListWatchEvent<'a> {
     /// Every object follows as `Applied`. An object that has not come by `ListEnded` no longer exists.
@@ -55,14 +68,29 @@ pub(crate) struct ListWatch {
     metadata_only: bool,
     /// The resourceVersion at which the next watch resumes. `None` means that a list must come first.
     resource_version: Option<String>,
+    /// The revision of the last event, and the fingerprint of its object's UID.
+    last_event: Option<(u64, u64)>,
+    /// The last watch ended before its time, so the next one must see `last_event` again.
+    must_replay: bool,
     try_streaming_list: bool,
     backoff: Backoff,
+    /// What the server asked for when it refused the last attempt.
+    retry_after: Duration,
 }
 
 impl ListWatch {
     pub fn new(path: String) -> Self {
         let backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(15));
-        Self { path, metadata_only: false, resource_version: None, try_streaming_list: true, backoff }
+        Self {
+            path,
+            metadata_only: false,
+            resource_version: None,
+            last_event: None,
+            must_replay: false,
+            try_streaming_list: true,
+            backoff,
+            retry_after: Duration::ZERO,
+        }
     }
 
     /// Asks the server for only the metadata of each object.
@@ -72,7 +100,7 @@ impl ListWatch {
 
     /// How long to wait before the next call to [`Self::run`].
     pub fn next_delay(&mut self) -> Duration {
-        self.backoff.next_delay()
+        self.backoff.next_delay().max(std::mem::take(&mut self.retry_after).min(LONGEST_DELAY))
     }
 
     /// Lists if there is no resourceVersion to resume at, and then watches until the server ends the watch.
@@ -84,7 +112,9 @@ impl ListWatch {
         let mut is_resuming = self.resource_version.is_some();
         loop {
             let outcome = self.list_and_watch(connection, report).await;
-            if !outcome.as_ref().is_err_and(|error| error.api_error().is_some_and(ApiError::needs_relist)) {
+            let refusal = outcome.as_ref().err().and_then(RequestError::api_error);
+            self.retry_after = refusal.map(|refusal| refusal.retry_after).unwrap_or_default();
+            if !refusal.is_some_and(ApiError::needs_relist) {
                 return outcome;
             }
             self.resource_version = None;
@@ -114,7 +144,19 @@ impl ListWatch {
         if self.resource_version.is_none() {
             Box::pin(self.list(connection, report)).await?;
         }
-        self.watch(connection, report).await
+        let is_replay = self.event_to_replay().is_some();
+        match self.watch(connection, report).await {
+            // The server no longer has the last event, because it has had many others in other namespaces since.
+            Err(error) if is_replay && self.event_to_replay().is_some() && error.code() == Some(410) => {
+                self.last_event = None;
+                self.watch(connection, report).await
+            }
+            outcome => outcome,
+        }
+    }
+
+    fn event_to_replay(&self) -> Option<(u64, u64)> {
+        self.last_event.filter(|_| self.must_replay && self.resource_version.is_some())
     }
 
     async fn list(
@@ -144,6 +186,7 @@ impl ListWatch {
     fn end_list(&mut self, resource_version: String, report: &mut impl FnMut(ListWatchEvent)) {
         report(ListWatchEvent::ListEnded { revision: revision(&resource_version) });
         self.resource_version = Some(resource_version);
+        self.last_event = None;
     }
 
     async fn read_page(
@@ -189,19 +232,28 @@ impl ListWatch {
             .query("watch", "true")
             .query("allowWatchBookmarks", "true")
             .query("timeoutSeconds", &timeout.as_secs().to_string());
-        call = match &self.resource_version {
-            Some(resource_version) => call.query("resourceVersion", resource_version),
-            None => call.query("sendInitialEvents", "true").query("resourceVersionMatch", "NotOlderThan"),
+        call = match (self.event_to_replay(), &self.resource_version) {
+            (Some((revision, _)), _) => call.query("resourceVersion", &(revision - 1).to_string()),
+            (None, Some(resource_version)) => call.query("resourceVersion", resource_version),
+            (None, None) => call.query("sendInitialEvents", "true").query("resourceVersionMatch", "NotOlderThan"),
         };
         if self.metadata_only {
             call = call.metadata_only();
         }
-        let mut body = Box::pin(connection.start(&call)).await?;
+        let mut body = Box::pin(connection.start(&call)).await.inspect_err(|error| {
+            let is_down =
+                matches!(error, RequestError::TimedOut | RequestError::Unreachable(_)) || error.code() >= Some(500);
+            self.resource_version.take_if(|_| is_down && !connection.is_closed());
+        })?;
+        if let Some(event) = self.event_to_replay() {
+            Box::pin(expect_again(&mut body, event)).await?;
+        }
+        self.must_replay = false;
         report(if self.resource_version.is_some() { ListWatchEvent::Watching } else { ListWatchEvent::ListBegan });
 
         let began = Instant::now();
         let outcome = loop {
-            body.set_idle_timeout(if self.resource_version.is_some() { timeout + DEADLINE } else { DEADLINE });
+            body.set_idle_timeout(if self.resource_version.is_some() { LONGEST_SILENCE } else { DEADLINE });
             let handled = match body.next_line().await {
                 Ok(Some(line)) => self.on_line(line, report),
                 Ok(None) => break Ok(()),
@@ -211,10 +263,24 @@ impl ListWatch {
                 break handled;
             }
         };
-        if began.elapsed() > HEALTHY_AFTER {
-            self.backoff.reset();
+        drop(body);
+        self.must_replay = began.elapsed() + Duration::from_secs(1) < timeout;
+        let Some(resource_version) = self.resource_version.as_ref().filter(|_| began.elapsed() > HEALTHY_AFTER) else {
+            return outcome;
+        };
+        self.backoff.reset();
+        match outcome {
+            Err(RequestError::Unreachable(_)) if !connection.is_closed() => Ok(()),
+            Err(RequestError::TimedOut) => {
+                let check = Call::get(&self.path).query("limit", "1").query("resourceVersion", resource_version);
+                let check = check.query("resourceVersionMatch", "NotOlderThan").metadata_list();
+                match Box::pin(connection.start(&check)).await {
+                    Err(error) if error.api_error().is_some_and(ApiError::needs_relist) => Err(error),
+                    _ => Ok(()),
+                }
+            }
+            outcome => outcome,
         }
-        outcome
     }
 
     fn on_line(&mut self, line: &[u8], report: &mut impl FnMut(ListWatchEvent)) -> Result<(), RequestError> {
@@ -228,6 +294,7 @@ impl ListWatch {
                 let Some(metadata) = self.decode(object.get()) else { return Ok(()) };
                 if let Some(resource_version) = &mut self.resource_version {
                     metadata.resource_version().clone_into(resource_version);
+                    self.last_event = Some(event_id(&metadata)).filter(|(revision, _)| *revision > 1);
                 }
                 report(if type_ == "DELETED" {
                     ListWatchEvent::Deleted(metadata)
@@ -257,6 +324,27 @@ impl ListWatch {
         }
         metadata
     }
+}
+
+fn event_id(object: &Metadata) -> (u64, u64) {
+    (object.revision(), fingerprint(object.uid()))
+}
+
+/// Reads the first event of a watch that starts just before `event`. Any other first event shows another history.
+async fn expect_again(body: &mut BodyReader, event: (u64, u64)) -> Result<(), RequestError> {
+    body.set_idle_timeout(REPLAY_DEADLINE);
+    let line = match body.next_line().await {
+        Ok(Some(line)) => as_text(line),
+        Ok(None) | Err(RequestError::TimedOut) => return Err(RequestError::Api(Box::new(ApiError::history_lost()))),
+        Err(error) => return Err(error),
+    };
+    let RawEvent { type_, object } = serde_json::from_str(&line)?;
+    let refusal = match Metadata::decode(object.get()) {
+        Some(object) if event_id(&object) == event => return Ok(()),
+        _ if type_ == "ERROR" => ApiError::decode(500, object.get().as_bytes()),
+        _ => ApiError::history_lost(),
+    };
+    Err(RequestError::Api(Box::new(refusal)))
 }
 
 fn require(found: bool) -> Result<(), RequestError> {

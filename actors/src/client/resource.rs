@@ -33,13 +33,15 @@ pub(crate) struct Resource {
     pub kind: Kind,
     pub version: String,
     pub info: ResourceInfo,
+    /// Whether an autoscaler can set its replicas.
+    pub has_scale: bool,
 }
 
 impl Resource {
     /// A resource that needs no discovery.
     pub fn known(group: &str, version: &str, kind: &str, plural: &str, namespaced: bool) -> Self {
         let info = ResourceInfo { plural: plural.into(), namespaced, ..ResourceInfo::default() };
-        Self { kind: Kind::new(group, kind), version: version.into(), info }
+        Self { kind: Kind::new(group, kind), version: version.into(), info, has_scale: false }
     }
 
     /// A built-in or Fleetcast type.

@@ -1,72 +1,61 @@
 //! The HTTP stack. kube's stack speaks only HTTP/1.1, which costs a socket and a TLS session for each watch.
 
-use std::{io, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use bytes::Bytes;
-use futures::FutureExt;
-use http::{HeaderMap, HeaderValue, Request, Response, Uri};
-use http_body_util::{BodyExt, combinators::BoxBody};
+use http::{HeaderMap, HeaderValue, Request, Response, StatusCode, Uri, header};
+use http_body_util::Full;
 use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder, MaybeHttpsStream};
 use hyper_util::{
-    client::legacy::{
-        Client,
-        connect::{
-            HttpConnector,
-            proxy::{SocksV5, Tunnel},
-        },
+    client::legacy::connect::{
+        HttpConnector,
+        proxy::{SocksV5, Tunnel},
     },
-    rt::{TokioIo, TokioTimer},
+    rt::TokioIo,
 };
-use kube::client::{Body, ConfigExt};
+use kube::client::{Body, ConfigExt, retry::RetryPolicy};
 use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
 use tokio::{net::TcpStream, runtime::Handle};
 use tokio_util::sync::CancellationToken;
-use tower::{BoxError, ServiceBuilder, ServiceExt, util::BoxCloneSyncService};
+use tower::{BoxError, ServiceBuilder, ServiceExt, retry::RetryLayer, util::BoxCloneSyncService};
 
-const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
+use super::{
+    ConnectError,
+    credentials::{Credential, CredentialCache},
+    pool::{Pool, ResponseBody},
+    tls::{self, ClientIdentity},
+};
+
 /// The interval and the timeout of HTTP/2 pings. A connection that silently loses all bytes is closed after twice this
 /// time.
-const PING: Duration = Duration::from_secs(10);
-/// API servers allow 100 streams on a connection. A further request would have to wait until a watch ends.
-const STREAMS_PER_CONNECTION: usize = 90;
-/// The most bytes of one reply that the server may send before we have read them.
-const STREAM_WINDOW: u32 = 512 << 10;
+pub(super) const PING: Duration = Duration::from_secs(10);
 
-pub(super) type ResponseBody = BoxBody<Bytes, hyper::Error>;
 pub(super) type Transport = BoxCloneSyncService<Request<Body>, Response<ResponseBody>, BoxError>;
 type Socket = MaybeHttpsStream<TokioIo<TcpStream>>;
 type Connector<S> = BoxCloneSyncService<Uri, S, BoxError>;
-/// A client with one HTTP/2 connection.
-type Http2Client = Client<Connector<MaybeHttpsStream<Socket>>, Body>;
+pub(super) type TlsConnector = Connector<MaybeHttpsStream<Socket>>;
 
 /// The address, credentials and proxy settings for one API server.
 #[derive(Clone)]
 pub(crate) struct Access {
     pub config: kube::Config,
     pub proxy_headers: HeaderMap,
+    /// It outlives the connections, so that reconnecting runs no plugin.
+    pub credentials: Arc<CredentialCache>,
 }
 
 impl From<kube::Config> for Access {
     fn from(config: kube::Config) -> Self {
-        Self { config, proxy_headers: HeaderMap::new() }
+        Self { credentials: CredentialCache::of(&config), config, proxy_headers: HeaderMap::new() }
     }
 }
 
-/// Why a client cannot be built. The cause is left out, because it can quote a key or a plugin's output.
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum ConnectError {
-    #[error("the CA, client certificate or key is not valid PEM, or they do not belong together")]
-    Tls,
-    #[error("the TLS server name is not a valid host name")]
-    ServerName,
-    #[error("the token is not valid in a header, or the exec plugin failed")]
-    Credentials,
-    #[error("the exec plugin did not finish in time")]
-    PluginTimedOut,
-    #[error("the proxy URL must begin with http://, https:// or socks5://")]
-    Proxy,
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Protocols {
+    /// A request that times out takes its socket with it, so a dead connection costs no later request.
+    Http1,
+    Http1AndHttp2,
 }
 
 /// Runs a connection's tasks on the thread that opened the connection, until the connection is closed.
@@ -82,65 +71,98 @@ impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for Executo
     }
 }
 
-/// Blocks while an exec plugin runs.
-pub(super) fn build(access: &Access, executor: Executor) -> Result<Transport, ConnectError> {
-    let config = &access.config;
-    let auth = config.auth_layer().map_err(|_| ConnectError::Credentials)?;
-    let headers = config.extra_headers_layer().map_err(|_| ConnectError::Credentials)?;
-    let connector = tls_connector(config, socket_connector(access)?, executor.runtime.clone())?;
-    let mut builder = Client::builder(executor);
-    builder
-        .timer(TokioTimer::new())
-        .pool_idle_timeout(None)
-        .pool_max_idle_per_host(8)
-        .http2_keep_alive_interval(PING)
-        .http2_keep_alive_timeout(PING)
-        .http2_keep_alive_while_idle(true)
-        .http2_initial_stream_window_size(STREAM_WINDOW)
-        .http2_initial_connection_window_size(STREAM_WINDOW * 8);
-
-    // Each open request holds a reference to its client, so the reference count is the number of streams in use.
-    let clients = Arc::new(Mutex::new(Vec::<Arc<Http2Client>>::new()));
-    let send = tower::service_fn(move |request: Request<Body>| {
-        let mut clients = clients.lock();
-        let free = clients.iter().find(|client| Arc::strong_count(client) <= STREAMS_PER_CONNECTION).cloned();
-        let client = free.unwrap_or_else(|| {
-            let client = Arc::new(builder.build(connector.clone()));
-            clients.push(client.clone());
-            client
-        });
-        async move {
-            let response = client.request(request).await?;
-            // The closure keeps the reference for as long as the body exists.
-            let hold_client = move |error| {
-                let _ = &client;
-                error
-            };
-            Ok::<_, BoxError>(response.map(|body| BoxBody::new(body.map_err(hold_client))))
-        }
-    });
-    let stack = ServiceBuilder::new().layer(config.base_uri_layer()).option_layer(auth).layer(headers).service(send);
-    Ok(BoxCloneSyncService::new(stack))
+impl Executor {
+    pub fn current() -> Self {
+        Self { runtime: Handle::current(), closed: CancellationToken::new() }
+    }
 }
 
-fn tls_connector(
-    config: &kube::Config,
-    sockets: Connector<Socket>,
-    runtime: Handle,
-) -> Result<Connector<MaybeHttpsStream<Socket>>, ConnectError> {
-    let tls = config.rustls_client_config().map_err(|_| ConnectError::Tls)?;
-    let mut builder = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http();
-    if let Some(name) = &config.tls_server_name {
-        let name = name.clone().try_into().map_err(|_| ConnectError::ServerName)?;
-        builder = builder.with_server_name_resolver(FixedServerNameResolver::new(name));
+/// Sends each request with the present credential.
+pub(super) struct Authenticator {
+    access: Access,
+    protocols: Protocols,
+    executor: Executor,
+    /// The sockets that were opened with the present client certificate.
+    pool: Mutex<Option<(Option<ClientIdentity>, Arc<Pool>)>>,
+}
+
+impl Authenticator {
+    pub fn new(access: Access, protocols: Protocols, executor: Executor) -> Arc<Self> {
+        Arc::new(Self { access, protocols, executor, pool: Mutex::default() })
     }
-    let connector = builder.enable_http1().enable_http2().wrap_connector(sockets);
-    Ok(BoxCloneSyncService::new(tower::service_fn(move |uri: Uri| {
-        // A socket belongs to the tokio runtime that opens it. The caller's runtime may end before the connection does.
-        let connecting = connector.clone().oneshot(uri).boxed();
-        let connecting = runtime.spawn(async move { tokio::time::timeout(CONNECT_DEADLINE, connecting).await });
-        async move { connecting.await?.map_err(|_| io::Error::from(io::ErrorKind::TimedOut))? }
-    })))
+
+    /// Fails if the credentials cannot be had or used.
+    pub async fn check(&self) -> Result<(), ConnectError> {
+        self.pool_for(&*self.access.credentials.get(None).await?).map(drop)
+    }
+
+    /// Blocks while an `auth-provider` runs its command.
+    pub fn into_transport(self: Arc<Self>) -> Result<Transport, ConnectError> {
+        let config = &self.access.config;
+        let provider = if config.auth_info.auth_provider.is_some() { config.auth_layer() } else { Ok(None) };
+        let provider = provider.map_err(|_| ConnectError::AuthProvider)?;
+        let headers = config.extra_headers_layer().map_err(|_| ConnectError::Impersonation)?;
+        let layers = ServiceBuilder::new().layer(config.base_uri_layer()).option_layer(provider).layer(headers);
+        Ok(BoxCloneSyncService::new(layers.service_fn(move |request| self.clone().send(request))))
+    }
+
+    async fn send(self: Arc<Self>, request: Request<Body>) -> Result<Response<ResponseBody>, BoxError> {
+        let (head, body) = request.into_parts();
+        let mut request = Request::from_parts(head, Full::new(body.collect_bytes().await?));
+        let credential = self.access.credentials.get(None).await?;
+        let response = self.send_as(&credential, &mut request).await?;
+        if response.status() != StatusCode::UNAUTHORIZED {
+            return Ok(response);
+        }
+        let renewed = self.access.credentials.get(Some(&credential)).await?;
+        if (&renewed.authorization, &renewed.identity) == (&credential.authorization, &credential.identity) {
+            return Ok(response);
+        }
+        self.send_as(&renewed, &mut request).await
+    }
+
+    async fn send_as(
+        &self,
+        credential: &Credential,
+        request: &mut Request<Full<bytes::Bytes>>,
+    ) -> Result<Response<ResponseBody>, BoxError> {
+        if let Some(authorization) = &credential.authorization {
+            request.headers_mut().insert(header::AUTHORIZATION, authorization.clone());
+        }
+        self.pool_for(credential)?.send(request).await
+    }
+
+    fn pool_for(&self, credential: &Credential) -> Result<Arc<Pool>, ConnectError> {
+        let mut current = self.pool.lock();
+        if let Some((_, pool)) = current.as_ref().filter(|(identity, _)| *identity == credential.identity) {
+            return Ok(pool.clone());
+        }
+        let config = &self.access.config;
+        let tls = tls::client_config(config, credential.identity.as_ref())?;
+        let mut builder = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http();
+        if let Some(name) = &config.tls_server_name {
+            let name = name.clone().try_into().map_err(|_| ConnectError::ServerName)?;
+            builder = builder.with_server_name_resolver(FixedServerNameResolver::new(name));
+        }
+        let (builder, sockets) = (builder.enable_http1(), socket_connector(&self.access)?);
+        let connector = match self.protocols {
+            Protocols::Http1 => builder.wrap_connector(sockets),
+            Protocols::Http1AndHttp2 => builder.enable_http2().wrap_connector(sockets),
+        };
+        let pool = Arc::new(Pool::new(BoxCloneSyncService::new(connector), self.executor.clone()));
+        *current = Some((credential.identity.clone(), pool.clone()));
+        Ok(pool)
+    }
+}
+
+/// A kube client with this crate's rules for credentials, certificates and proxies. It fetches the credentials now, since
+/// a plugin may wait for a login for longer than a request may take.
+pub async fn kube_client(config: kube::Config) -> Result<kube::Client, ConnectError> {
+    let (namespace, retries) = (config.default_namespace.clone(), config.default_retry);
+    let authenticator = Authenticator::new(config.into(), Protocols::Http1, Executor::current());
+    authenticator.check().await?;
+    let retry = retries.then(|| RetryLayer::new(RetryPolicy::server_retry()));
+    Ok(kube::Client::new(ServiceBuilder::new().option_layer(retry).service(authenticator.into_transport()?), namespace))
 }
 
 fn socket_connector(access: &Access) -> Result<Connector<Socket>, ConnectError> {
@@ -164,9 +186,8 @@ fn socket_connector(access: &Access) -> Result<Connector<Socket>, ConnectError> 
             Ok(BoxCloneSyncService::new(socks.map_response(Socket::Http).map_err(BoxError::from)))
         }
         Some("http" | "https") => {
-            let mut config = access.config.clone();
-            config.tls_server_name = None;
-            let to_proxy = config.rustls_https_connector_with_connector(tcp).map_err(|_| ConnectError::Tls)?;
+            let to_proxy = HttpsConnectorBuilder::new().with_tls_config(tls::client_config(&access.config, None)?);
+            let to_proxy = to_proxy.https_or_http().enable_http1().wrap_connector(tcp);
             let mut tunnel = Tunnel::new(proxy, to_proxy).with_headers(access.proxy_headers.clone());
             if let Some([user, password]) = login {
                 let basic = format!("Basic {}", STANDARD.encode(format!("{user}:{password}")));

@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep_until};
 
 use crate::{
     api::Reason,
-    client::{Access, Call, Connection, ConnectionState, DiscoveryCache, Outage, RequestError, Session},
+    client::{Access, Call, Connection, ConnectionState, DiscoveryCache, LastSession, Outage, RequestError, Session},
     context::MemberContext,
     hub_api::{ConnectionSpec, Credentials},
     object::metadata::Metadata,
@@ -30,6 +30,9 @@ const SHORTEST_PAUSE: Duration = Duration::from_millis(200);
 const SLOWEST_RECONNECT: Duration = Duration::from_secs(5);
 /// The longest time between two discoveries while an actor waits for a kind.
 const SLOWEST_REDISCOVERY: Duration = Duration::from_secs(3);
+
+/// After a longer time without a probe, the member's etcd may have been restored unseen.
+const LONGEST_GAP_TO_RESUME: Duration = Duration::from_secs(60);
 
 /// Keeps the member connected, and publishes the state of the connection.
 ///
@@ -52,8 +55,8 @@ pub(super) async fn maintain(member_context: Rc<MemberContext>, connection_spec:
             ConnectionManager {
                 member_context: &member_context,
                 connection_spec,
+                server: &access.config.cluster_url,
                 last_answer: Instant::now(),
-                last_session: None,
             }
             .run(access)
             .await;
@@ -95,6 +98,7 @@ impl From<RequestError> for Outage {
             }
             Some(403) => (Reason::Unauthorized, error.to_string()),
             Some(code) => (Reason::Unreachable, format!("the API server is not ready ({code})")),
+            None if matches!(error, RequestError::Credentials(_)) => (Reason::BadCredentials, error.to_string()),
             None => (Reason::Unreachable, error.to_string()),
         };
         Self { reason, message, lasting: false }
@@ -105,9 +109,7 @@ struct ConnectionManager<'a> {
     member_context: &'a MemberContext,
     connection_spec: &'a ConnectionSpec,
     last_answer: Instant,
-    /// The session that was published last. If the next connection leads to the same cluster, the next session inherits
-    /// its discovery and incarnation.
-    last_session: Option<Session>,
+    server: &'a http::Uri,
 }
 
 impl ConnectionManager<'_> {
@@ -120,6 +122,9 @@ impl ConnectionManager<'_> {
                 backoff.reset();
             }
             let unreachable_at = self.last_answer + self.member_context.runtime.settings.unreachable_after;
+            if let Some(last) = &mut *self.member_context.last_session.borrow_mut() {
+                last.may_have_been_restored |= outage.reason == Reason::Unreachable;
+            }
             outage.lasting |= unreachable_at <= Instant::now();
             let retry = Instant::now() + backoff.next_delay();
             let retry = if outage.lasting { retry } else { retry.min(unreachable_at) };
@@ -156,7 +161,11 @@ impl ConnectionManager<'_> {
             // The next probe also answers the requests that came during the pause.
             informer_context.requests.probe_wanted.notified().now_or_never();
 
-            Box::pin(connection.0.probe()).await?;
+            match Box::pin(connection.0.probe()).await {
+                // A proxy may have cut an idle connection just then.
+                Err(RequestError::Unreachable(_)) => Box::pin(connection.0.probe()).await?,
+                probed => probed?,
+            }
             let is_discovery_wanted = informer_context.requests.discovery_wanted.take();
             if is_discovery_wanted {
                 rediscovery.reset();
@@ -186,12 +195,15 @@ impl ConnectionManager<'_> {
                 && last_session.version == session.version
                 && Arc::ptr_eq(&last_session.discovery, &session.discovery)
         };
-        if !self.last_session.as_ref().is_some_and(same) {
-            self.last_session = Some(session.clone());
-            self.member_context
-                .member_cache
-                .connection_state
-                .send_replace(ConnectionState::Up(Arc::new(session.clone())));
+        let last = LastSession {
+            session: session.clone(),
+            server: self.server.clone(),
+            answered_at: self.last_answer,
+            may_have_been_restored: false,
+        };
+        if !self.member_context.last_session.replace(Some(last)).is_some_and(|last| same(&last.session)) {
+            let state = ConnectionState::Up(Arc::new(session.clone()));
+            self.member_context.member_cache.connection_state.send_replace(state);
         }
     }
 
@@ -213,8 +225,14 @@ impl ConnectionManager<'_> {
             };
             return Err(Outage { reason: Reason::ClusterIDMismatch, message, lasting: true });
         }
-        let last_session = self.last_session.as_ref().filter(|last_session| last_session.cluster_id == cluster_id);
-        let last_discovery = last_session.map(|last_session| last_session.discovery.clone()).unwrap_or_default();
+        let last = self.member_context.last_session.borrow().clone();
+        let last = last.filter(|last| last.server == *self.server && last.session.cluster_id == cluster_id);
+        let last_discovery = last.as_ref().map(|last| last.session.discovery.clone()).unwrap_or_default();
+        let resumable = last.filter(|last| {
+            !last.may_have_been_restored
+                && last.answered_at.elapsed() < LONGEST_GAP_TO_RESUME
+                && last.session.namespaces == self.connection_spec.namespaces
+        });
         let (discovery, version) =
             tokio::join!(DiscoveryCache::discover(connection, &last_discovery), read_version(connection));
         let discovery = discovery?;
@@ -222,7 +240,7 @@ impl ConnectionManager<'_> {
             connection: connection.clone(),
             discovery: if discovery == *last_discovery { last_discovery } else { Arc::new(discovery) },
             serial: unique_number(),
-            incarnation: last_session.map_or_else(unique_number, |last_session| last_session.incarnation),
+            incarnation: resumable.map_or_else(unique_number, |last| last.session.incarnation),
             namespaces: self.connection_spec.namespaces.clone(),
             cluster_id,
             version,

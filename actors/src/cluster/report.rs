@@ -6,10 +6,11 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use tokio::sync::Notify;
 
 use crate::{
+    api::versions::FleetRole,
     api::{MemberClusterStatus, Reason, conditions},
     client::ConnectionState,
     context::MemberContext,
-    hub_api::{HubError, MemberSource, WorkSource},
+    hub_api::{HubError, MemberSource, OwnWrite, WorkSource},
     rules::status::{
         condition, keep_transition_times,
         summary::{invalid_annotations, join},
@@ -24,7 +25,7 @@ pub(super) async fn report(context: Rc<MemberContext>, wake: Arc<Notify>) {
     let mut retry = Retry::default();
     let mut retry_at = None;
     // Until the hub's watch shows our last write, the cached MemberCluster is older than the stored one.
-    let mut written_revision = 0;
+    let mut last_write: Option<OwnWrite> = None;
     loop {
         tokio::select! {
             () = wake.notified() => {}
@@ -34,10 +35,12 @@ pub(super) async fn report(context: Rc<MemberContext>, wake: Arc<Notify>) {
         if !context.fence.is_open() || !context.runtime.hub_cache.is_synced_in(namespace) {
             continue;
         }
-        let Some(member) = context.source().filter(|member| member.meta.revision >= written_revision) else { continue };
+        let is_current =
+            |member: &Arc<MemberSource>| !last_write.is_some_and(|write| write.is_newer_than(&member.meta));
+        let Some(member) = context.source().filter(is_current) else { continue };
         match Box::pin(reconcile(&context, &member)).await {
             Ok(revision) => {
-                written_revision = revision.unwrap_or(0);
+                last_write = revision.map(OwnWrite::new);
                 retry.reset();
             }
             Err(error) => {
@@ -101,7 +104,9 @@ fn connection_status(state: &ConnectionState, stored: &MemberClusterStatus, gene
         ConnectionState::Up(session) => {
             status.kubernetes_version = session.version.clone().or(status.kubernetes_version);
             status.cluster_id.clone_from(&session.cluster_id);
-            vec![ready(true, Reason::Connected, "the API server answers")]
+            let too_old = session.version.as_deref().and_then(|version| FleetRole::Member.why_too_old(version));
+            let message = too_old.map(|why| format!(", but {why}")).unwrap_or_default();
+            vec![ready(true, Reason::Connected, &format!("the API server answers{message}"))]
         }
         // A short outage is reported only if the current spec has no `Ready` condition yet.
         ConnectionState::Down(outage) if outage.lasting || !is_stored_current => {

@@ -86,6 +86,7 @@ async fn with_cluster(test: impl AsyncFnOnce(&SlowHub, &MemberCache)) {
         metrics: Arc::new(Metrics::new()),
         leadership: Leadership::new(false),
         hub_cache: HubCache::default(),
+        hub_progress: Default::default(),
     });
     runtime.hub_cache.put_work(WorkSource {
         meta: ResourceMeta::with_finalizer(Key::new("fleet", "web"), 2),

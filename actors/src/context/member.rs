@@ -11,7 +11,7 @@ use tokio::sync::watch;
 
 use super::{MemberCache, RuntimeContext};
 use crate::{
-    client::{ConnectionRequests, ConnectionState, Resource},
+    client::{ConnectionRequests, ConnectionState, LastSession, Resource},
     hub_api::{Hub, MemberSource},
     informer::{Informer, InformerContext},
     object::identity::{Key, Kind},
@@ -28,6 +28,7 @@ pub(crate) struct MemberContext {
     /// The Works that wait for another Work, or for a WorkSet, to change.
     pub waiting_for_hub: RefCell<HashSet<Key>>,
     pub member: RefCell<Option<Arc<MemberSource>>>,
+    pub last_session: RefCell<Option<LastSession>>,
     informers: RefCell<HashMap<(Kind, String), Weak<Informer>>>,
 }
 
@@ -47,6 +48,7 @@ impl MemberContext {
             informer_context: Rc::new(informer_context),
             waiting_for_hub: RefCell::default(),
             member: RefCell::default(),
+            last_session: RefCell::default(),
             informers: RefCell::default(),
             runtime,
             hub,

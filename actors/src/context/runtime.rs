@@ -6,7 +6,7 @@ use super::HubCache;
 use crate::{
     hub_api::{Publisher, StatusWriter},
     rules::policy::Policy,
-    runtime::{Leadership, Metrics},
+    runtime::{HubProgress, Leadership, Metrics},
 };
 
 /// The limits that `FleetBuilder` sets.
@@ -23,6 +23,7 @@ pub(crate) struct RuntimeContext {
     pub metrics: Arc<Metrics>,
     pub leadership: Arc<Leadership>,
     pub hub_cache: HubCache,
+    pub hub_progress: HubProgress,
 }
 
 impl RuntimeContext {

@@ -210,6 +210,7 @@ impl FleetBuilder {
             metrics: Arc::new(Metrics::new()),
             leadership: Leadership::new(self.standby),
             hub_cache: HubCache::default(),
+            hub_progress: Default::default(),
         });
         let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_MEMBER_THREADS);
         let pool = Arc::new(Pool::start(threads).map_err(StartError::Thread)?);

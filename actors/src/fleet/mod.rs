@@ -114,6 +114,11 @@ impl Fleet {
         self.0.runtime.hub_cache.is_synced()
     }
 
+    /// Whether the hub refuses this runtime's credentials, even after they were renewed.
+    pub fn is_locked_out(&self) -> bool {
+        self.0.runtime.metrics.hub.locked_out.get() != 0
+    }
+
     /// The hub namespaces that have a member, a Work or a WorkSet.
     pub fn namespaces(&self) -> BTreeSet<String> {
         let hub_cache = &self.0.runtime.hub_cache;

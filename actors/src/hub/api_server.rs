@@ -3,10 +3,12 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
+    time::Duration,
 };
 
 use serde::{Deserialize, Serialize};
 use serde_json::{json, value::RawValue};
+use tokio::time::Instant;
 
 use crate::{
     api::{OnDelete, annotations},
@@ -14,6 +16,7 @@ use crate::{
     context::RuntimeContext,
     hub_api::{HubError, ObjectSet, OrphanRequest, ResourceMeta, Runs, StatusWrite, WorkRecord},
     object::{
+        extent::cut_below,
         identity::{Key, Kind, fingerprint},
         metadata::Metadata,
         packed::Packed,
@@ -21,10 +24,10 @@ use crate::{
     },
     rules::{
         prune::disposal::own_request,
-        status::events::EventRecord,
+        status::{events::EventRecord, trim::MAX_MIRRORED_DEPTH},
         suspend::request::{SuspendOptions, SuspendRequest},
     },
-    runtime::{Leadership, Target},
+    runtime::{Child, Leadership, Metrics, Role, Target, supervise_task},
 };
 
 /// Requests in flight to the hub. No such request ever waits for a member.
@@ -68,6 +71,8 @@ impl<'a> Stored<'a> {
             suspend_options: SuspendOptions::read(annotation),
             uid: metadata.uid().into(),
             revision: metadata.revision(),
+            received: Some(Instant::now()),
+            spec_fingerprint: fingerprint(parts.spec.map(RawValue::get)),
             generation: metadata.generation().unwrap_or_default(),
             deleting: rest.deletion_timestamp.is_some(),
             has_finalizer: rest.finalizers.iter().any(|found| found == finalizer),
@@ -75,7 +80,8 @@ impl<'a> Stored<'a> {
             orphan_request,
             unknown_annotation: unknown_annotation.map(|key| key.as_str().into()),
             finalizers: rest.finalizers.into_iter().map(Into::into).collect(),
-            status: status.map(Packed::new),
+            // An earlier release may have stored a mirrored status that is too deep to decode.
+            status: status.map(|json| Packed::new(&cut_below(json, MAX_MIRRORED_DEPTH + 10))),
             lowered_budget: own_annotations
                 .get(annotations::STATUS_BUDGET)
                 .and_then(|json| serde_json::from_str(json).ok()),
@@ -114,12 +120,26 @@ pub(super) struct ApiServer {
     pub connection: Connection,
     leadership: Arc<Leadership>,
     field_manager: String,
+    _lockout_check: Child,
+}
+
+/// Without this, only some later request would show that the hub accepts the credentials again.
+async fn probe_while_locked_out(connection: Connection, metrics: Arc<Metrics>) {
+    loop {
+        tokio::time::sleep(Duration::from_secs(2)).await;
+        if metrics.hub.locked_out.get() != 0 {
+            connection.probe().await.ok();
+        }
+    }
 }
 
 impl ApiServer {
     pub async fn open(config: kube::Config, runtime: &RuntimeContext) -> Result<Self, ConnectError> {
         let connection = Connection::open(&Access::from(config), BUDGET, &runtime.metrics, Target::Hub).await?;
+        let (probing, metrics) = (connection.clone(), runtime.metrics.clone());
+        let check = move || probe_while_locked_out(probing.clone(), metrics.clone());
         Ok(Self {
+            _lockout_check: supervise_task(runtime.metrics.restarts(Role::Hub), "hub credentials", check),
             connection,
             leadership: runtime.leadership.clone(),
             field_manager: runtime.policy.field_manager.clone(),

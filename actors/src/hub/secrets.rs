@@ -130,6 +130,14 @@ impl<T> Secrets<T> {
         }
     }
 
+    /// Treats the Secret as being read for the first time, for a user that knows of a version that the cache may lack.
+    pub fn read_anew(&self, secret: &Key) {
+        if let Some(cached) = self.named.borrow_mut().get_mut(secret) {
+            (cached.contents, cached.revision) = (None, None);
+            self.mark_outdated(secret);
+        }
+    }
+
     fn mark_outdated(&self, secret: &Key) {
         self.outdated.borrow_mut().insert(secret.clone());
         self.wake.notify_one();

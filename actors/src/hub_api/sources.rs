@@ -1,6 +1,6 @@
 //! A Work and a member as a hub gives them to the actors, in no hub's dialect.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use serde::de::DeserializeOwned;
 use tokio::time::Instant;
@@ -25,7 +25,10 @@ pub(crate) struct ResourceMeta {
     pub uid: Box<str>,
     /// Rises with each write.
     pub revision: u64,
+    /// When the hub's watch delivered this version. `None` for a hub that has no watch.
+    pub received: Option<Instant>,
     pub generation: i64,
+    pub spec_fingerprint: u64,
     pub deleting: bool,
     pub has_finalizer: bool,
     pub abandoned: bool,
@@ -49,7 +52,9 @@ impl ResourceMeta {
             key,
             uid: uid.to_string().into(),
             revision: uid,
+            received: None,
             generation: 1,
+            spec_fingerprint: 0,
             deleting: false,
             has_finalizer: true,
             abandoned: false,
@@ -78,7 +83,33 @@ impl ResourceMeta {
 
     /// The generation alone does not tell. After etcd is restored, a generation can come again with another spec.
     pub fn has_spec_of(&self, old: &Self) -> bool {
-        self.uid == old.uid && self.generation == old.generation && old.revision <= self.revision
+        self.uid == old.uid && self.generation == old.generation && self.spec_fingerprint == old.spec_fingerprint
+    }
+}
+
+/// A write of ours to a resource on the hub, which the hub's watch may not have delivered yet.
+#[derive(Clone, Copy)]
+pub(crate) struct OwnWrite {
+    revision: u64,
+    answered: Instant,
+}
+
+impl OwnWrite {
+    /// An older version that arrives later than this shows that a restore of etcd has undone the write.
+    const LONGEST_LAG: Duration = Duration::from_secs(2);
+
+    pub fn new(revision: u64) -> Self {
+        Self { revision, answered: Instant::now() }
+    }
+
+    /// A write after which the resource is gone.
+    pub fn last() -> Self {
+        Self::new(u64::MAX)
+    }
+
+    pub fn is_newer_than(self, meta: &ResourceMeta) -> bool {
+        self.revision > meta.revision
+            && meta.received.is_none_or(|received| received < self.answered + Self::LONGEST_LAG)
     }
 }
 

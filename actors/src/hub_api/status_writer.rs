@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-use super::{HubError, ResourceMeta, WorkSource};
+use super::{HubError, OwnWrite, ResourceMeta, WorkSource};
 use crate::{
     api::{WorkStatus, conditions::STATUS_TRIMMED},
     object::{equality::same_status, size::stored_size},
@@ -14,7 +14,7 @@ use crate::{
         keep_transition_times,
         trim::{self, TrimmableStatus},
     },
-    runtime::{Metrics, error_chain},
+    runtime::{Metrics, Retry, error_chain},
 };
 
 const SHORTEST_GAP: Duration = Duration::from_millis(500);
@@ -23,7 +23,8 @@ const BYTES_PER_SECOND: f64 = 500_000.0;
 /// Ends the message of `StatusTrimmed`, before a number.
 const LOWERED: &str = "; the hub refuses large objects, so the budget in bytes was lowered to ";
 
-/// The size for a whole resource that its hub has been found to accept. An edit tries the full budget again.
+/// The size for a whole resource that its hub has been found to accept. An edit tries the full budget again, and so
+/// does a change of a status that is trimmed to this size.
 ///
 /// A stored format, as JSON in an annotation. Without it, each restart would be refused and would write again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -35,7 +36,7 @@ pub(crate) struct LoweredBudget {
 /// A write that a [`Publisher`] asks its hub for.
 pub(crate) enum StatusWrite<'a, S> {
     Status(&'a S),
-    /// Only after the hub has refused a status as too large.
+    /// Only after the hub has refused a status as too large, or has taken a larger one again.
     Budget(LoweredBudget),
 }
 
@@ -60,18 +61,20 @@ impl<S> Published<S> {
 /// One for each resource that has a status.
 #[derive(Default)]
 pub(crate) struct StatusWriter {
-    /// The revision and JSON of our last write, until the hub's watch has delivered it.
-    written: Option<(u64, Box<str>)>,
+    /// Our last write and its JSON, until the hub's watch has delivered it.
+    written: Option<Box<(OwnWrite, String)>>,
     not_before: Option<Instant>,
     /// Newer than the resource's annotation, which the hub's watch may not have delivered yet.
     lowered_budget: Option<Box<LoweredBudget>>,
+    /// When to try the full budget again.
+    full_budget_retry: Retry,
     is_trimmed: bool,
 }
 
 impl StatusWriter {
     /// Drops the copy of our last write, once the hub's watch has brought its own.
     pub fn catch_up(&mut self, meta: &ResourceMeta) {
-        self.written.take_if(|(revision, _)| *revision <= meta.revision);
+        self.written.take_if(|written| !written.0.is_newer_than(meta));
     }
 
     /// Whether detail was cut from the last status that was published.
@@ -83,25 +86,39 @@ impl StatusWriter {
     pub fn stored<S: TrimmableStatus>(&mut self, meta: &ResourceMeta) -> Option<S> {
         self.catch_up(meta);
         match &self.written {
-            Some((_, json)) => serde_json::from_str(json).ok(),
+            Some(written) => serde_json::from_str(&written.1).ok(),
             None => meta.status(),
         }
     }
 
-    /// Returns false if the status is too large even with everything cut.
-    fn trim<S: TrimmableStatus>(&self, status: &mut S, stored: Option<&S>, meta: &ResourceMeta, budget: usize) -> bool {
-        let known = [self.lowered_budget.as_deref(), meta.lowered_budget.as_deref()].into_iter().flatten();
-        let lowest = known.filter(|lowered| lowered.generation == meta.generation).map(|lowered| lowered.bytes).min();
-        let Some(lowered) = lowest.filter(|lowered| *lowered < budget) else {
-            return trim::fit(status, trim::room(budget, meta.size_without_status), stored);
-        };
-        let note = format!("{LOWERED}{lowered}");
-        let fits = trim::fit(status, trim::room(lowered, meta.size_without_status + note.len()), stored);
-        for condition in status.conditions_mut().iter_mut().filter(|condition| condition.type_ == STATUS_TRIMMED) {
-            condition.message.push_str(&note);
-        }
-        fits
+    /// The size that the hub has been found to accept, if that is below `budget`.
+    fn lowered(&self, meta: &ResourceMeta, budget: usize) -> Option<usize> {
+        let mut known = [self.lowered_budget.as_deref(), meta.lowered_budget.as_deref()].into_iter().flatten();
+        let latest = known.find(|lowered| lowered.generation == meta.generation)?;
+        Some(latest.bytes).filter(|bytes| *bytes < budget)
     }
+}
+
+/// Trims `status` to `lowered` bytes, or else to `budget`. Returns false if it is too large even with everything cut.
+fn trim<S: TrimmableStatus>(
+    status: &mut S,
+    stored: Option<&S>,
+    meta: &ResourceMeta,
+    budget: usize,
+    lowered: Option<usize>,
+) -> bool {
+    let note = lowered.map(|lowered| format!("{LOWERED}{lowered}")).unwrap_or_default();
+    let fits = trim::fit(status, trim::room(lowered.unwrap_or(budget), meta.size_without_status + note.len()), stored);
+    for condition in status.conditions_mut().iter_mut().filter(|condition| condition.type_ == STATUS_TRIMMED) {
+        condition.message.push_str(&note);
+    }
+    let stored_conditions = stored.map_or(&[][..], TrimmableStatus::conditions);
+    keep_transition_times(status.conditions_mut(), stored_conditions, jiff::Timestamp::now());
+    fits
+}
+
+fn is_trimmed(status: &impl TrimmableStatus) -> bool {
+    status.conditions().iter().any(|condition| condition.type_ == STATUS_TRIMMED)
 }
 
 /// A [`StatusWriter`] with what one write needs. `budget` is in bytes, for the whole resource.
@@ -135,14 +152,11 @@ impl Publisher<'_> {
     ) -> Result<Published<S>, HubError> {
         let Self { writer, budget, metrics } = self;
         let budget_before = writer.lowered_budget.as_deref().copied();
+        let may_rise = writer.lowered(meta, budget).is_some() && writer.full_budget_retry.pending().is_none();
+        let mut untrimmed = may_rise.then(|| status.clone());
         let published = loop {
-            let fits = writer.trim(&mut status, stored, meta, budget);
-            writer.is_trimmed = status.conditions().iter().any(|condition| condition.type_ == STATUS_TRIMMED);
-            keep_transition_times(
-                status.conditions_mut(),
-                stored.map_or(&[], TrimmableStatus::conditions),
-                jiff::Timestamp::now(),
-            );
+            let fits = trim(&mut status, stored, meta, budget, writer.lowered(meta, budget));
+            writer.is_trimmed = is_trimmed(&status);
             if stored.is_some_and(|stored| is_same(&status, stored)) {
                 metrics.hub.writes_skipped.inc();
                 break Published::Unchanged;
@@ -151,22 +165,35 @@ impl Publisher<'_> {
             if let Some(not_before) = writer.not_before.filter(|not_before| *not_before > now) {
                 break Published::Deferred(not_before);
             }
-            let json = serde_json::to_string(&status).unwrap_or_default();
+            // Only a write shows whether the hub has come to take more, and one is due anyway.
+            let mut larger = untrimmed.take().filter(|_| writer.is_trimmed);
+            if let Some(larger) = &mut larger {
+                trim(larger, stored, meta, budget, None);
+            }
+            let json = serde_json::to_string(larger.as_ref().unwrap_or(&status)).unwrap_or_default();
             let size = meta.size_without_status + stored_size(json.as_bytes());
-            match write(StatusWrite::Status(&status)).await {
+            match write(StatusWrite::Status(larger.as_ref().unwrap_or(&status))).await {
                 Ok(revision) => {
                     writer.not_before =
                         Some(now + SHORTEST_GAP.max(Duration::from_secs_f64(size as f64 / BYTES_PER_SECOND)));
-                    writer.written = Some((revision, json.into()));
+                    writer.written = Some(Box::new((OwnWrite::new(revision), json)));
+                    if let Some(larger) = larger {
+                        writer.lowered_budget =
+                            Some(Box::new(LoweredBudget { bytes: budget, generation: meta.generation }));
+                        writer.is_trimmed = is_trimmed(&larger);
+                        status = larger;
+                    }
                     if writer.is_trimmed {
                         metrics.trims.inc();
                     }
                     break Published::Written(status);
                 }
+                Err(error) if error.is_too_large() && larger.is_some() => drop(writer.full_budget_retry.failed()),
                 Err(error) if error.is_too_large() && fits => {
                     let bytes = meta.size_without_status + (size - meta.size_without_status) * 2 / 3;
                     let lowered = LoweredBudget { bytes, generation: meta.generation };
                     writer.lowered_budget = Some(Box::new(lowered));
+                    writer.full_budget_retry.failed();
                 }
                 Err(error) => return Err(error),
             }

@@ -13,7 +13,10 @@ use crate::{
     api::annotations,
     client::Resource,
     object::{Live, metadata::Metadata, packed::Packed},
-    rules::{apply::managers, policy::Policy},
+    rules::{
+        apply::{fields, managers},
+        policy::Policy,
+    },
 };
 
 /// An object on a member. It always has its metadata, and has its body if whole objects were asked for. Clones share
@@ -28,8 +31,9 @@ pub struct Object {
 pub(crate) struct Body {
     /// Without `managedFields`.
     json: Json,
-    /// The `fieldsV1` of our own `managedFields` entry.
+    /// The `fieldsV1` of our own `managedFields` entries.
     our_fields: Option<Packed>,
+    is_rewritten: bool,
     has_suspender_entry: bool,
     has_suspender_replicas: bool,
     has_predecessor_entry: bool,
@@ -87,7 +91,20 @@ impl Body {
         let is_by = |manager: &str, entry: &ManagedFieldsEntry| {
             entry.manager.as_deref() == Some(manager) && entry.subresource.is_none()
         };
-        let ours = entries.iter().find(|entry| is_by(field_manager, entry) && entry.operation == Some("Apply"));
+        let our_entry = |operation| {
+            let entry = entries.iter().find(|entry| is_by(field_manager, entry) && entry.operation == Some(operation));
+            entry?.fields.map(RawValue::get)
+        };
+        let rewritten =
+            our_entry("Update").and_then(|json| serde_json::from_str(json).ok()).filter(managers::is_rewrite);
+        let is_rewritten = rewritten.is_some();
+        let our_fields = match rewritten {
+            Some(mut all) => {
+                fields::add(&mut all, &serde_json::from_str(our_entry("Apply").unwrap_or("{}"))?);
+                Packed::of(&all)
+            }
+            None => our_entry("Apply").map(Packed::new),
+        };
         let suspender = managers::suspender(field_manager);
         let is_foreign = |annotation: &str| {
             let key = format!("\"f:{annotation}\"");
@@ -115,7 +132,8 @@ impl Body {
                 Json::Packed(Packed::new(&text), OnceLock::new())
             },
             has_suspender_replicas: is_deployment && entries.iter().any(stopped_replicas),
-            our_fields: ours.and_then(|entry| entry.fields).map(|fields| Packed::new(fields.get())),
+            our_fields,
+            is_rewritten,
             has_suspender_entry: entries.iter().any(|entry| is_by(&suspender, entry)),
             has_predecessor_entry: entries.iter().any(|entry| predecessors.iter().any(|name| is_by(name, entry))),
             has_foreign_hash: is_deployment && is_foreign(annotations::HASH),
@@ -135,6 +153,7 @@ impl Body {
         Ok(Live {
             object: self.json.parse()?,
             our_fields: self.our_fields.as_ref().map(Packed::parse).transpose()?,
+            is_rewritten: self.is_rewritten,
             has_suspender_entry: self.has_suspender_entry,
             has_suspender_replicas: self.has_suspender_replicas,
             has_predecessor_entry: self.has_predecessor_entry,
@@ -179,7 +198,8 @@ impl Object {
     }
 
     /// Decodes the whole object, or `{"metadata": …}` if only its metadata was asked for. That metadata lacks
-    /// `managedFields`, kubectl's last-applied annotation and annotation values over 1 KiB.
+    /// `managedFields`, kubectl's last-applied annotation and annotation values over 1 KiB. Of an object that no Work
+    /// owns, it has at most 4 KiB each of annotations, finalizers and owner references.
     pub fn parse<K: DeserializeOwned>(&self) -> serde_json::Result<K> {
         match &self.body {
             Some(body) => body.json.parse(),

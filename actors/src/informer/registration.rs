@@ -62,7 +62,11 @@ impl Informer {
             if subscriber.interest.full {
                 self.relist_for_bodies(state, &wanted.namespaces);
             }
-            state.replay(subscriber);
+            if state.has_capped_labels.take() {
+                self.shared.relist.borrow_mut().push(String::new());
+            } else {
+                state.replay(subscriber);
+            }
             state.subscribers.insert(number, AttachedSubscriber { subscriber: subscriber.clone(), wanted });
             Purpose::Subscriber
         })

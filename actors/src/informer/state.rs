@@ -1,6 +1,7 @@
 //! All that an informer knows, and how each event changes that. This file does no I/O.
 
 use std::{
+    cell::Cell,
     collections::{BTreeMap, BTreeSet, HashMap},
     rc::Rc,
     sync::Arc,
@@ -67,6 +68,8 @@ pub(super) struct InformerState {
     pub pod_watches: BTreeMap<(Key, u64), Rc<Claimant>>,
     /// By registration number.
     pub subscribers: BTreeMap<u64, AttachedSubscriber>,
+    /// Some object was stored without all its labels, so a subscriber needs a new list.
+    pub has_capped_labels: Cell<bool>,
 }
 
 impl InformerState {
@@ -83,6 +86,7 @@ impl InformerState {
             works: BTreeMap::new(),
             pod_watches: BTreeMap::new(),
             subscribers: BTreeMap::new(),
+            has_capped_labels: Cell::new(false),
         }
     }
 
@@ -251,7 +255,7 @@ impl InformerState {
         let object = match echoed {
             Some(cached) => cached.object.clone(),
             None if is_wanted_in_full || claimed.is_some() => self.with_body(metadata, json),
-            None => Object { metadata, body: None },
+            None => self.metadata_only(metadata),
         };
         for attached in self.subscribers.values() {
             attached.subscriber.put(&object);
@@ -295,7 +299,19 @@ impl InformerState {
 
     fn apply_retention(&self, object: Object, retention: Retention) -> Object {
         let keep = retention == Retention::Keep && self.claims.contains_key(object.metadata.key());
-        if keep || self.wants_in_full(object.metadata.namespace()) { object } else { object.without_body() }
+        if keep || self.wants_in_full(object.metadata.namespace()) {
+            object
+        } else {
+            self.metadata_only(object.metadata)
+        }
+    }
+
+    /// Caps the size of an object that no Work owns. Subscribers select by labels, so those stay whole while there is one.
+    fn metadata_only(&self, metadata: Metadata) -> Object {
+        let is_owned = metadata.is_over_cap() && self.policy.marks.true_owner(&self.resource.kind, &metadata).is_some();
+        let caps_labels = !is_owned && self.subscribers.is_empty() && metadata.has_many_labels();
+        self.has_capped_labels.update(|has_capped| has_capped || caps_labels);
+        Object { metadata: if is_owned { metadata } else { metadata.capped(caps_labels) }, body: None }
     }
 
     /// Stores the reply to a Work's own request, so that the Work reads its own writes. Does nothing if an event has
@@ -342,7 +358,7 @@ impl InformerState {
                 continue;
             }
             if !self.claims.contains_key(&key) {
-                self.store.put(cached.without_body());
+                self.store.put(cached.with_object(self.metadata_only(cached.object.metadata.clone())));
             } else if !cached.ahead_of_watch
                 && self.consults.waiting(key.as_str()).is_none()
                 && self.watch_covering(key.namespace()).is_some_and(|watch| watch.list_number == cached.list_number)

@@ -29,8 +29,9 @@ impl CachedObject {
         Self { object, key_length, ahead_of_watch: false, list_number }
     }
 
-    pub fn without_body(&self) -> Self {
-        Self { object: self.object.without_body(), ..*self }
+    /// `object` must have the same key.
+    pub fn with_object(&self, object: Object) -> Self {
+        Self { object, ..*self }
     }
 
     pub fn key(&self) -> &str {

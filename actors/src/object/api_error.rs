@@ -1,14 +1,21 @@
 //! The error that an API server answered with, and what that error means to us.
 
-use std::fmt;
+use std::{fmt, time::Duration};
 
 use kube::core::{Status, response::StatusCause};
 use serde::Deserialize;
 
 use super::text::clip;
 
-/// The ways in which servers say that a field cannot change.
-const IMMUTABLE_MESSAGES: [&str; 6] = [
+const REVISION_TOO_LARGE: &str = "ResourceVersionTooLarge";
+
+/// How the server says that it cannot read a manifest or an object as server-side apply needs to.
+const UNMERGEABLE_MESSAGES: [&str; 4] =
+    ["failed to create typed", "failed to create manager", "failed to convert", "error decoding YAML"];
+
+/// The usual ways in which servers say that a field cannot change.
+const IMMUTABLE_MESSAGES: [&str; 7] = [
+    "are forbidden",
     "immutable",
     "may not change once set",
     "cannot change roleRef",
@@ -34,6 +41,8 @@ const MESSAGES_WITHOUT_VALUES: [&str; 6] = [
 #[derive(Clone, Debug, Default)]
 pub(crate) struct ApiError {
     pub code: u16,
+    /// How long the Status asks the client to wait.
+    pub retry_after: Duration,
     message: String,
     causes: Vec<StatusCause>,
     /// The body is the plain text of `/readyz`, and shows that the check `informer-sync` has failed.
@@ -57,15 +66,25 @@ impl ApiError {
         let status = decode_status(body).unwrap_or_default();
         Self {
             code: if status.code == 0 { http_code } else { status.code },
+            retry_after: Duration::from_secs(
+                status.details.as_ref().map_or(0, |details| details.retry_after_seconds).into(),
+            ),
             message: status.message,
             causes: status.details.map(|details| details.causes).unwrap_or_default(),
             informers_unsynced: body.split(|byte| *byte == b'\n').any(|line| line.starts_with(b"[-]informer-sync ")),
         }
     }
 
+    /// What a server would answer if it noticed that a watch's revision dates from before a restore of etcd.
+    pub fn history_lost() -> Self {
+        let cause = StatusCause { reason: REVISION_TOO_LARGE.to_owned(), message: String::new(), field: String::new() };
+        let message = "the server no longer has the history that the watch has seen".to_owned();
+        Self { code: 504, message, causes: vec![cause], ..Self::default() }
+    }
+
     /// The resourceVersion or continue token is too old, or dates from before a restore of etcd.
     pub fn needs_relist(&self) -> bool {
-        self.code == 410 || self.causes.iter().any(|cause| cause.reason == "ResourceVersionTooLarge")
+        self.code == 410 || self.causes.iter().any(|cause| cause.reason == REVISION_TOO_LARGE)
     }
 
     /// A precondition failed: the object has been replaced or changed since the request was made.
@@ -90,7 +109,44 @@ impl ApiError {
                 && ["request is too large", "larger than max"].iter().any(|text| self.message.contains(text))
     }
 
-    /// Whether every cause of the refusal is a change to an immutable field.
+    /// Whether the server's own validation has refused the object.
+    pub fn is_invalid_object(&self) -> bool {
+        self.code == 422 && !self.is_stale() && !self.is_from_admission() && !self.causes.is_empty()
+    }
+
+    /// The paths that validation names, such as `spec.ports[1].name`.
+    pub fn invalid_fields(&self) -> Vec<&str> {
+        // The server adds this cause to any other, if the schema has CEL rules.
+        let causes = self.causes.iter().filter(|cause| !cause.message.contains("validation rules were not checked"));
+        causes.map(|cause| cause.field.as_str()).collect()
+    }
+
+    /// Whether an admission webhook or policy has refused the request.
+    pub fn is_from_admission(&self) -> bool {
+        (400..429).contains(&self.code)
+            && (self.message.starts_with("admission webhook \"") || self.mentions("ValidatingAdmissionPolicy '"))
+    }
+
+    /// Whether only server-side apply refuses the manifest, as it does for a repeated list key. Every request refuses
+    /// an unknown field.
+    pub fn is_beyond_server_side_apply(&self) -> bool {
+        matches!(self.code, 400 | 500)
+            && UNMERGEABLE_MESSAGES.iter().any(|text| self.mentions(text))
+            && !self.mentions("field not declared in schema")
+    }
+
+    /// Whether a quota on the number of objects is just full, so that an object fits once another has gone.
+    pub fn is_over_count_quota_by_one(&self) -> bool {
+        let amounts = || {
+            let (requested, rest) = self.message.split_once(", requested: ")?.1.split_once(", used: ")?;
+            Some((requested, rest.split_once(", limited: ")?))
+        };
+        amounts().is_some_and(|(requested, (used, limit))| {
+            used == limit && requested.split(',').all(|amount| amount.ends_with("=1") && !amount.contains("cpu"))
+        })
+    }
+
+    /// Whether every cause is worded as a change to an immutable field. This is only for advice.
     pub fn is_immutable(&self) -> bool {
         // A message begins by quoting the user's value, and that value may contain the word "immutable".
         let is_about_immutability = |cause: &StatusCause| {

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::pointer::is_empty;
 
-/// Maps whose values are quantities. Elsewhere `1000m` and `1` are different texts.
+/// Maps in which the value of a resource is a quantity. Elsewhere `1000m` and `1` are different texts.
 const QUANTITY_MAPS: [&str; 12] = [
     "limits",
     "requests",
@@ -19,10 +19,40 @@ const QUANTITY_MAPS: [&str; 12] = [
     "defaultRequest",
     "maxLimitRequestRatio",
 ];
-const QUANTITY_FIELDS: [&str; 3] = ["sizeLimit", "averageValue", "divisor"];
+/// The other quantities, each with the name of its parent.
+const QUANTITY_FIELDS: [(&str, &str); 4] = [
+    ("emptyDir", "sizeLimit"),
+    ("target", "averageValue"),
+    ("current", "averageValue"),
+    ("resourceFieldRef", "divisor"),
+];
+/// How the names of resources and quotas begin. An extended resource has a slash in its name.
+const RESOURCE_PREFIXES: [&str; 13] = [
+    "cpu",
+    "memory",
+    "storage",
+    "ephemeral-storage",
+    "hugepages-",
+    "requests.",
+    "limits.",
+    "pods",
+    "services",
+    "secrets",
+    "configmaps",
+    "persistentvolumeclaims",
+    "replicationcontrollers",
+];
+/// Writers renew these times although nothing has changed.
+const HEARTBEATS: [&str; 2] = ["lastTransitionTime", "lastHeartbeatTime"];
+/// The same, but only in a condition.
+const CONDITION_HEARTBEATS: [&str; 2] = ["lastProbeTime", "lastUpdateTime"];
 
 pub(crate) fn holds_quantity(parent: &str, key: &str) -> bool {
-    QUANTITY_MAPS.contains(&parent) || QUANTITY_FIELDS.contains(&key)
+    let is_resource = || {
+        let is_named_by = |prefix: &&str| key == *prefix || prefix.ends_with(['-', '.']) && key.starts_with(prefix);
+        key.contains('/') || key.starts_with("services.") || RESOURCE_PREFIXES.iter().any(is_named_by)
+    };
+    QUANTITY_MAPS.contains(&parent) && is_resource() || QUANTITY_FIELDS.contains(&(parent, key))
 }
 
 pub(crate) fn same_scalar(a: &Value, b: &Value, is_quantity: bool) -> bool {
@@ -54,8 +84,8 @@ fn nanos(quantity: &str) -> Option<i128> {
     if exponent >= 0 { digits.checked_mul(scale) } else { Some(digits / scale + (digits % scale).signum()) }
 }
 
-/// Whether two statuses mean the same. Key order, the spelling of quantities, empty fields and transition times are
-/// ignored.
+/// Whether two statuses mean the same. Key order, the spelling of quantities, empty fields, and the order and the
+/// times of conditions are ignored.
 pub(crate) fn same_status(a: &Value, b: &Value) -> bool {
     same(a, b, "", "")
 }
@@ -64,9 +94,18 @@ fn same(a: &Value, b: &Value, parent: &str, key: &str) -> bool {
     match (a, b) {
         (Value::Object(left), Value::Object(right)) => {
             let names = left.keys().chain(right.keys().filter(|name| !left.contains_key(*name)));
-            names.filter(|name| *name != "lastTransitionTime").all(|name| same(&a[name], &b[name], key, name))
+            let is_heartbeat =
+                |name: &str| HEARTBEATS.contains(&name) || key == "conditions" && CONDITION_HEARTBEATS.contains(&name);
+            names.filter(|name| !is_heartbeat(name)).all(|name| same(&a[name], &b[name], key, name))
         }
         (Value::Array(a), Value::Array(b)) => {
+            let [a, b] = [a, b].map(|items| {
+                let mut items: Vec<&Value> = items.iter().collect();
+                if key == "conditions" {
+                    items.sort_by_key(|condition| condition["type"].as_str());
+                }
+                items
+            });
             a.len() == b.len() && a.iter().zip(b).all(|(a, b)| same(a, b, parent, key))
         }
         _ => is_empty(a) && is_empty(b) || same_scalar(a, b, holds_quantity(parent, key)),
@@ -112,6 +151,34 @@ mod tests {
         for other in [json!({"n": 1}), json!({"used": {"cpu": "1"}, "conditions": [{"type": "B"}], "n": 1})] {
             assert!(!same_status(&stored, &other) && !same_status(&other, &stored));
         }
+    }
+
+    #[test]
+    fn text_is_a_quantity_only_as_the_amount_of_a_resource() {
+        for (parent, key, is_quantity) in [
+            ("limits", "cpu", true),
+            ("hard", "requests.storage", true),
+            ("capacity", "example.com/gpu", true),
+            ("emptyDir", "sizeLimit", true),
+            ("default", "version", false),
+            ("min", "storageVersion", false),
+            ("data", "divisor", false),
+        ] {
+            assert_eq!(
+                same_status(&json!({parent: {key: "1.1"}}), &json!({parent: {key: "1.10"}})),
+                is_quantity,
+                "{key}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_heartbeat_or_another_order_of_conditions_is_no_change() {
+        let condition = |type_, status, time| json!({"type": type_, "status": status, "lastHeartbeatTime": time, "lastUpdateTime": time});
+        let stored = json!({"conditions": [condition("A", "True", 1), condition("B", "False", 1)]});
+        assert!(same_status(&stored, &json!({"conditions": [condition("B", "False", 2), condition("A", "True", 2)]})));
+        assert!(!same_status(&stored, &json!({"conditions": [condition("B", "True", 1), condition("A", "False", 1)]})));
+        assert!(!same_status(&json!({"lastUpdateTime": 1}), &json!({"lastUpdateTime": 2})));
     }
 
     #[test]

@@ -10,6 +10,8 @@ use super::identity::namespace_of;
 /// kubectl keeps a copy of the whole object in this annotation.
 pub(crate) const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 const MAX_ANNOTATION_BYTES: usize = 1024;
+/// The most that [`Metadata::capped`] keeps of the annotations, of the labels, and of each list.
+const MAX_PART_BYTES: usize = 4096;
 /// Separates the packed fields. JSON text never contains this character unescaped.
 const SEPARATOR: char = '\0';
 
@@ -112,6 +114,43 @@ impl Metadata {
         Some(Self(packed.into()))
     }
 
+    /// This metadata with only as many annotations, finalizers and owners as fit in 4 KiB each. With `caps_labels`, the
+    /// same goes for labels. The keys of Fleetcast and Karmada come first, since they say whose the object is.
+    pub fn capped(self, caps_labels: bool) -> Self {
+        if !self.is_over_cap() {
+            return self;
+        }
+        let mut fields: Vec<String> = self.0.split(SEPARATOR).map(str::to_owned).collect();
+        for map in [Field::Annotations].into_iter().chain(caps_labels.then_some(Field::Labels)) {
+            let entries: BTreeMap<&str, &RawValue> = serde_json::from_str(self.field(map)).unwrap_or_default();
+            let mut entries: Vec<_> = entries.into_iter().collect();
+            entries.sort_by_key(|(key, _)| !(key.contains("fleetcast.io/") || key.contains("karmada.io/")));
+            fields[map as usize].clear();
+            push_map(
+                &mut fields[map as usize],
+                fitting(entries, |(key, value)| key.len() + value.get().len() + 4).into_iter(),
+            );
+        }
+        let mut rest: BTreeMap<&str, Box<RawValue>> = serde_json::from_str(self.field(Field::Rest)).unwrap_or_default();
+        for value in rest.values_mut().filter(|value| value.get().len() > MAX_PART_BYTES) {
+            let items: Vec<&RawValue> = serde_json::from_str(value.get()).unwrap_or_default();
+            *value = serde_json::value::to_raw_value(&fitting(items, |item| item.get().len() + 1)).unwrap_or_default();
+        }
+        fields[Field::Rest as usize].clear();
+        push_map(&mut fields[Field::Rest as usize], rest.iter().map(|(key, value)| (*key, &**value)));
+        Self(fields.join(&SEPARATOR.to_string()).into())
+    }
+
+    /// Whether [`Self::capped`] may leave anything out.
+    pub fn is_over_cap(&self) -> bool {
+        self.size() > MAX_PART_BYTES
+    }
+
+    /// Whether [`Self::capped`] may leave out labels.
+    pub fn has_many_labels(&self) -> bool {
+        self.is_over_cap() && self.field(Field::Labels).len() >= MAX_PART_BYTES
+    }
+
     fn field(&self, field: Field) -> &str {
         self.0.split(SEPARATOR).nth(field as usize).unwrap_or_default()
     }
@@ -205,6 +244,16 @@ impl fmt::Debug for Metadata {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}@{}", self.key(), self.resource_version())
     }
+}
+
+/// The first of `items` that fit in [`MAX_PART_BYTES`] together.
+fn fitting<T>(mut items: Vec<T>, size: impl Fn(&T) -> usize) -> Vec<T> {
+    let mut total = 0;
+    items.retain(|item| {
+        total += size(item);
+        total <= MAX_PART_BYTES
+    });
+    items
 }
 
 fn is_small(json_string: &RawValue) -> bool {

@@ -2,6 +2,7 @@
 
 pub(crate) mod api_error;
 pub(crate) mod equality;
+pub(crate) mod extent;
 pub(crate) mod identity;
 pub(crate) mod metadata;
 pub(crate) mod packed;
@@ -16,8 +17,10 @@ use serde_json::Value;
 #[derive(Debug, Default)]
 pub(crate) struct Live {
     pub object: Value,
-    /// The `fieldsV1` of our `managedFields` entry.
+    /// The `fieldsV1` of our `managedFields` entries.
     pub our_fields: Option<Value>,
+    /// We have written the manifest by a plain create or patch, so some of our fields are in an `Update` entry.
+    pub is_rewritten: bool,
     /// The field manager that suspends objects still has a `managedFields` entry.
     pub has_suspender_entry: bool,
     /// That field manager has set a Deployment's present `replicas`.

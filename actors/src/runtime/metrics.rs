@@ -6,6 +6,7 @@ use prometheus_client::{
     metrics::{
         counter::Counter,
         family::Family,
+        gauge::Gauge,
         histogram::{Histogram, exponential_buckets},
     },
     registry::{Registry, Unit},
@@ -58,6 +59,8 @@ pub(crate) struct Traffic {
     pub writes_skipped: Counter,
     pub throttled: Counter,
     pub latency: Histogram,
+    /// 1 if the last request was answered with 401, or had no credentials. Only the hub's is of use.
+    pub locked_out: Gauge,
 }
 
 pub(crate) struct Metrics {
@@ -92,6 +95,7 @@ impl Metrics {
             writes_failed: writes.get_or_create_owned(&[("target", target), ("outcome", "failed")]),
             writes_skipped: writes.get_or_create_owned(&[("target", target), ("outcome", "skipped")]),
             throttled: throttled.get_or_create_owned(&[("target", target)]),
+            locked_out: Gauge::default(),
             latency: request_latency.get_or_create_owned(&[("target", target)]),
         };
         let metrics = Self {
@@ -135,6 +139,7 @@ impl Metrics {
         registry.register("consults", "Questions from informers to Work actors, by answer", self.consults.clone());
         registry.register("writes", "Write requests made, failed, or skipped as needless", self.writes.clone());
         registry.register("throttled_requests", "Requests that were answered with 429", self.throttled.clone());
+        registry.register("hub_locked_out", "Whether the hub refuses the credentials", self.hub.locked_out.clone());
         registry.register("status_trims", "Statuses that were written trimmed", self.trims.clone());
         registry.register("rule_panics", "Panics in an embedder's rules for a kind", self.rule_panics.clone());
         let (requests, passes) = (self.request_latency.clone(), self.pass_latency.clone());

@@ -2,6 +2,7 @@
 
 mod backoff;
 mod errors;
+mod hub_progress;
 mod metrics;
 mod pool;
 mod reconcile_loop;
@@ -12,6 +13,7 @@ mod write_fence;
 
 pub(crate) use backoff::{Backoff, Retry, jitter};
 pub use errors::error_chain;
+pub(crate) use hub_progress::HubProgress;
 pub(crate) use metrics::{CacheSizes, Metrics, Role, Target, Traffic};
 pub(crate) use pool::{Pool, Thread};
 pub(crate) use reconcile_loop::{Activity, ReconcileLoop, ReconcilingActor};

@@ -25,17 +25,31 @@ pub struct ClusterOptions {
     name: String,
     controllers: bool,
     audit: bool,
+    release: Option<String>,
+    flags: Vec<String>,
 }
 
 impl ClusterOptions {
     /// A cluster with this name: 1 to 63 lower-case letters, digits and hyphens.
     pub fn new(name: impl Into<String>) -> Self {
-        Self { name: name.into(), controllers: false, audit: true }
+        Self { name: name.into(), controllers: false, audit: true, release: None, flags: Vec::new() }
     }
 
     /// Also runs `kube-controller-manager`, with two Nodes on which Pods are marked running. No container runs.
     pub fn controllers(mut self) -> Self {
         self.controllers = true;
+        self
+    }
+
+    /// Runs this release of Kubernetes, such as `1.30.3`, which is installed on first use.
+    pub fn kubernetes_version(mut self, version: impl Into<String>) -> Self {
+        self.release = Some(version.into());
+        self
+    }
+
+    /// Gives the API server one more flag, such as `--goaway-chance=0.02`.
+    pub fn api_server_flag(mut self, flag: impl Into<String>) -> Self {
+        self.flags.push(flag.into());
         self
     }
 
@@ -200,9 +214,11 @@ impl Cluster {
         let mut flags = option_flags(options.controllers, options.audit);
         flags.extend(etcd.flags(&options.name));
         flags.push(format!("--secure-port={}", port.addr().port()));
-        let mut servers = Servers::start(host, dir, &credentials.authority, &credentials.admin, flags).await?;
+        flags.extend_from_slice(&options.flags);
+        let release = options.release.as_deref();
+        let mut servers = Servers::start(host, dir, &credentials.authority, &credentials.admin, release, flags).await?;
         if options.controllers {
-            servers.start_controllers(host, dir, self.user("system:kube-controller-manager", ADMINS)?).await?;
+            servers.start_controllers(host, release, dir, self.user("system:kube-controller-manager", ADMINS)?).await?;
         }
         *self.0.servers.lock() = Some(servers);
         Ok(())

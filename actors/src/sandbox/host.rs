@@ -86,9 +86,18 @@ impl Host {
         stop.drop_guard()
     }
 
-    /// Starts a server in `dir`, with its log there.
-    pub(super) async fn serve(&self, tool: Tool, dir: &Path, args: &[String]) -> Result<Server, Error> {
-        let program = tool.path().await?;
+    /// Starts a server in `dir`, with its log there. `release` is a version of Kubernetes other than the usual one.
+    pub(super) async fn serve(
+        &self,
+        tool: Tool,
+        release: Option<&str>,
+        dir: &Path,
+        args: &[String],
+    ) -> Result<Server, Error> {
+        let program = match release {
+            Some(version) => tool.path_of_release(version).await?,
+            None => tool.path().await?,
+        };
         let log = dir.join(format!("{tool}.log"));
         let open = || File::options().create(true).append(true).open(&log).map_err(cannot(format!("open {log:?}")));
         let mut command = Command::new(program);

@@ -45,6 +45,7 @@ pub use self::{
     audit::{AuditEvent, AuditLog, AuditStage},
     cluster::{Cluster, ClusterOptions},
     error::Error,
+    etcd::Snapshot,
     install::Tool,
     relay::Relay,
 };
@@ -88,6 +89,20 @@ impl Sandbox {
     /// An API server still resumes watches from its own watch cache. [`Cluster::restart`] empties that cache.
     pub async fn compact(&self) -> Result<(), Error> {
         self.etcd.compact().await
+    }
+
+    /// Copies etcd's data, for [`Self::restore`].
+    pub fn snapshot(&self) -> Result<Snapshot, Error> {
+        self.etcd.snapshot()
+    }
+
+    /// Puts every cluster back to a snapshot, and restarts it. Revisions go back too, as with a plain `etcdutl snapshot
+    /// restore`.
+    pub async fn restore(&self, snapshot: &Snapshot) -> Result<(), Error> {
+        let clusters = self.clusters();
+        clusters.iter().try_for_each(Cluster::stop)?;
+        self.etcd.restore(&self.host, snapshot).await?;
+        try_join_all(clusters.iter().map(Cluster::restart)).await.map(drop)
     }
 
     /// The private folder with the servers' logs and data. Files put there are removed with the sandbox.

@@ -13,7 +13,7 @@ use tokio::{
         TcpListener, TcpStream,
         tcp::{ReadHalf, WriteHalf},
     },
-    sync::watch,
+    sync::{Notify, watch},
 };
 use tokio_util::sync::DropGuard;
 
@@ -44,6 +44,7 @@ struct State {
     dropped_below: u64,
     swallowed_below: u64,
     open: usize,
+    idle_limit: Option<Duration>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -94,10 +95,17 @@ impl Relay {
         self.state.send_modify(|state| state.dropped_below = state.accepted);
     }
 
+    /// Closes each connection that has been silent for `limit`, as a load balancer does, until
+    /// [`restore`](Self::restore).
+    pub fn cut_idle_after(&self, limit: Duration) {
+        self.state.send_modify(|state| state.idle_limit = Some(limit));
+    }
+
     /// Ends every fault. Held traffic is delivered, and connections that were swallowed are closed.
     pub fn restore(&self) {
         self.state.send_modify(|state| {
             state.mode = Mode::Forward;
+            state.idle_limit = None;
             state.dropped_below = state.dropped_below.max(state.swallowed_below);
         });
     }
@@ -146,8 +154,18 @@ async fn forward(mut client: TcpStream, server: SocketAddr, id: u64, state: &wat
     client.set_nodelay(true)?;
     server.set_nodelay(true)?;
     let ((from_client, to_client), (from_server, to_server)) = (client.split(), server.split());
+    let traffic = Notify::new();
+    let idleness = async {
+        loop {
+            until(state, |state| state.idle_limit.is_some()).await;
+            let limit = state.borrow().idle_limit.unwrap_or_default();
+            if tokio::time::timeout(limit, traffic.notified()).await.is_err() && state.borrow().idle_limit.is_some() {
+                return;
+            }
+        }
+    };
     let replies = async {
-        pump(from_server, to_client, id, state).await;
+        pump(from_server, to_client, id, state, &traffic).await;
         // On a swallowed connection the client must not even learn that the server has gone.
         if id < state.borrow().swallowed_below {
             std::future::pending::<()>().await;
@@ -155,17 +173,19 @@ async fn forward(mut client: TcpStream, server: SocketAddr, id: u64, state: &wat
     };
     tokio::select! {
         () = until(state, |state| id < state.dropped_below) => {}
-        () = pump(from_client, to_server, id, state) => {}
+        () = pump(from_client, to_server, id, state, &traffic) => {}
+        () = idleness => {}
         () = replies => {}
     }
     Ok(())
 }
 
 /// Copies one direction until it ends.
-async fn pump(mut from: ReadHalf<'_>, mut to: WriteHalf<'_>, id: u64, state: &watch::Sender<State>) {
+async fn pump(mut from: ReadHalf<'_>, mut to: WriteHalf<'_>, id: u64, state: &watch::Sender<State>, traffic: &Notify) {
     let mut buffer = vec![0; BUFFER_BYTES];
     loop {
         let length = from.read(&mut buffer).await.unwrap_or(0);
+        traffic.notify_waiters();
         until(state, |state| state.mode != Mode::Hold).await;
         let passes = {
             let state = state.borrow();

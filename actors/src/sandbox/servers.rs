@@ -68,26 +68,33 @@ impl Servers {
         dir: &Path,
         authority: &CertificateAuthority,
         admin: &Access,
+        release: Option<&str>,
         mut flags: Vec<String>,
     ) -> Result<Self, Error> {
         let (ca, identity) = (authority.pem(), authority.server()?);
         write_file(&dir.join("ca.crt"), &ca)?;
         write_file(&dir.join("server.crt"), &identity.certificate)?;
         write_file(&dir.join("server.key"), &identity.key)?;
-        flags.extend(API_SERVER_FLAGS.iter().map(ToString::to_string));
+        flags.splice(..0, API_SERVER_FLAGS.iter().map(ToString::to_string));
 
         let client = admin.client()?;
-        let mut api_server = host.serve(Tool::KubeApiServer, dir, &flags).await?;
+        let mut api_server = host.serve(Tool::KubeApiServer, release, dir, &flags).await?;
         api_server.ready(|| is_serving(admin, &client, &ca)).await?;
         Ok(Self { controllers: None, api_server })
     }
 
-    pub(super) async fn start_controllers(&mut self, host: &Host, dir: &Path, access: Access) -> Result<(), Error> {
+    pub(super) async fn start_controllers(
+        &mut self,
+        host: &Host,
+        release: Option<&str>,
+        dir: &Path,
+        access: Access,
+    ) -> Result<(), Error> {
         access.write(dir.join("controllers.kubeconfig"))?;
         let client = access.client()?;
         kubelet::register_nodes(&client).await?;
         let flags: Vec<_> = CONTROLLER_MANAGER_FLAGS.iter().map(ToString::to_string).collect();
-        let mut server = host.serve(Tool::KubeControllerManager, dir, &flags).await?;
+        let mut server = host.serve(Tool::KubeControllerManager, release, dir, &flags).await?;
         let accounts = Api::<ServiceAccount>::namespaced(client, "default");
         server.ready(|| async { Ok(accounts.get("default").await.map(drop)?) }).await?;
         self.controllers = Some((host.run(kubelet::run(access)), server));

@@ -12,7 +12,7 @@ use tracing::Instrument;
 use super::{WorkEnvironment, reconcile::Reconciler, retention::RetentionFilter, suspend::SuspendState};
 use crate::{
     context::{MemberContext, WorkSnapshot},
-    hub_api::WorkSource,
+    hub_api::{HubError, HubFuture, WorkSource},
     informer::{Claimant, Consult},
     object::identity::{Key, fingerprint},
     rules::suspend::request::SuspendRequests,
@@ -42,6 +42,8 @@ pub(super) struct WorkShared {
     /// An invalid annotation goes on asking what it last asked.
     pub suspend_requests: Cell<SuspendRequests>,
     pub is_status_trimmed: Cell<bool>,
+    /// Set during a pass, unless the pass waits for a hub that hangs.
+    slot: Cell<Option<ReconcileSlot>>,
 }
 
 impl WorkShared {
@@ -60,6 +62,7 @@ impl WorkShared {
             suspend_state: Cell::default(),
             suspend_requests: Cell::default(),
             is_status_trimmed: Cell::default(),
+            slot: Cell::default(),
             environment,
         })
     }
@@ -70,6 +73,22 @@ impl WorkShared {
 
     pub fn is_for(&self, work: &WorkSource) -> bool {
         self.uid == fingerprint(&work.meta.uid)
+    }
+
+    /// Waits for a request to the hub. If the hub hangs, the pass gives up its slot, which other Works need for repairs.
+    pub async fn call_hub<T>(&self, mut call: HubFuture<'_, T>) -> Result<T, HubError> {
+        let progress = &self.member().runtime.hub_progress;
+        if let Some(answer) = progress.unless_hung(&mut call).await {
+            return answer;
+        }
+        self.slot.take();
+        progress.finish(call).await
+    }
+
+    pub fn wake(&self) {
+        if let Some(claimant) = &*self.claimant.borrow() {
+            claimant.trigger.fire();
+        }
     }
 
     /// The addresses at which informers reach an actor of this Work.
@@ -99,9 +118,7 @@ impl WorkHandle {
     }
 
     pub fn wake(&self) {
-        if let Some(claimant) = &*self.shared.claimant.borrow() {
-            claimant.trigger.fire();
-        }
+        self.shared.wake();
     }
 
     pub fn snapshot(&self, key: &Key) -> WorkSnapshot {
@@ -151,9 +168,12 @@ impl WorkActor {
         }
         let cluster = &self.shared.member().member_cache.key;
         let span = tracing::info_span!("work", %cluster, work = self.shared.key.name());
+        let shared = self.shared.clone();
         self.start_pass(context, async move |reconciler| {
-            let _slot = slot;
-            reconciler.run().instrument(span).await
+            shared.slot.set(Some(slot));
+            let next_pass = reconciler.run().instrument(span).await;
+            shared.slot.take();
+            next_pass
         });
     }
 }
@@ -182,6 +202,7 @@ impl Drop for WorkActor {
     fn drop(&mut self) {
         self.set_activity(Activity::Restarting);
         self.shared.claimant.take();
+        self.shared.slot.take();
         self.shared.claims_pending.take();
         self.shared.environment.stopped_custom_objects.forget(&self.shared.key);
     }

@@ -173,14 +173,14 @@ impl<'a> ReconcileContext<'a> {
     pub async fn check_hub_cache_is_current(&self) -> Result<(), ReconcileError> {
         let Some(first_revision) = self.work.unconfirmed_revision.get() else { return Ok(()) };
         let latest = self.member().member_cache.work(&self.work.key).ok_or(ReconcileError::Superseded)?;
-        if !self.member().hub.is_current(&latest).await? {
+        if !self.work.call_hub(self.member().hub.is_current(&latest)).await? {
             return Err(ReconcileError::RetryLater);
         }
         // The member's annotations matter only to a Work that is being suspended or resumed.
         let member =
             self.member().member_cache.member().filter(|_| self.work.suspend_state.get() != SuspendState::Running);
         if let Some(member) = member
-            && !self.member().hub.is_member_current(&member).await?
+            && !self.work.call_hub(self.member().hub.is_member_current(&member)).await?
         {
             return Err(ReconcileError::RetryLater);
         }

@@ -12,7 +12,6 @@ use super::{
 use crate::{
     api::conditions::UNRECORDED_OBJECTS,
     client::ConnectionState,
-    context::MemberContext,
     hub_api::{HubError, WorkSource},
     object::identity::Identity,
     rules::status::{
@@ -26,17 +25,17 @@ const RELEASE_DEADLINE: Duration = Duration::from_secs(10);
 
 /// Whether the Work is to leave its objects on the member, and to stop managing them.
 pub(super) async fn is_abandoned(
-    member: &MemberContext,
+    work: &WorkShared,
     source: &WorkSource,
     record: &RecordWriter,
 ) -> Result<bool, HubError> {
-    let abandoned_member = member.source().filter(|member| member.meta.abandoned);
+    let abandoned_member = work.member().source().filter(|member| member.meta.abandoned);
     let is_due = if source.meta.deleting {
         let has_created_nothing = !record.has_finalizer(source);
         has_created_nothing
             || source.meta.abandoned
             || abandoned_member.is_some()
-            || member.hub.is_torn_down(source).await?
+            || work.call_hub(work.member().hub.is_torn_down(source)).await?
     } else {
         abandoned_member.is_some_and(|member| member.meta.deleting)
     };
@@ -63,7 +62,7 @@ pub(super) async fn abandon(
     }
     // Logged first, since the hub's watch may stop the actor before the reply comes.
     tracing::info!("removing the Work's finalizer, and leaving its objects on the member");
-    Ok(work.member().hub.remove_finalizer(source).await?)
+    Ok(work.call_hub(work.member().hub.remove_finalizer(source)).await?)
 }
 
 /// Removes the finalizer of a deleted Work that has no objects left.
@@ -77,8 +76,8 @@ pub(super) async fn finish(context: &ReconcileContext<'_>, unrecorded: &[ObjectR
         tracing::warn!(objects, "leaving objects that have the Work's mark and are not in its record");
         let message = format!("the deleted Work had no record of these objects, so they stay on the member: {objects}");
         let event = EventRecord { warning: true, reason: UNRECORDED_OBJECTS.to_owned(), message };
-        hub.record_event(context.source, &event).await.ok();
+        context.work.call_hub(hub.record_event(context.source, &event)).await.ok();
     }
     tracing::info!("removing the finalizer of the Work, which has no objects left");
-    Ok(hub.remove_finalizer(context.source).await?)
+    Ok(context.work.call_hub(hub.remove_finalizer(context.source)).await?)
 }

@@ -13,7 +13,10 @@ use crate::{
     hub_api::{Run, RunResult},
     object::{Live, identity::Identity, text::clip},
     rules::{
-        apply::{ApplyPlan, SyncStatus},
+        apply::{
+            ApplyPlan, SyncStatus,
+            kept::{KeptBy, KeptFields},
+        },
         kind_rules::RulePanic,
         policy::Policy,
         status::summary::{NotAppliedReason, ObjectReport, SuspendProgress},
@@ -92,7 +95,15 @@ fn describe_delivery(input: &DescribeInput, report: &mut ObjectReport) {
     let unless_contested = |message: String| if input.is_contested { CONTESTED.to_owned() } else { message };
     report.entry.applied = true;
     match &input.plan.sync_status {
-        SyncStatus::InSync | SyncStatus::Shared => {}
+        SyncStatus::Shared => {}
+        SyncStatus::InSync => match input.live.and_then(|live| KeptFields::of(&live.object).explain()) {
+            Some((KeptBy::Server, why)) => report.set_not_applied(ApplyFailed, why),
+            Some((KeptBy::OtherManager | KeptBy::Allocation, why)) => {
+                let earlier = report.entry.message.take().map(|message| message + "; ");
+                report.entry.message = Some(earlier.unwrap_or_default() + &why);
+            }
+            None => {}
+        },
         SyncStatus::Undelivered => {
             report.set_not_applied(DeliveryPaused, "delivery is paused, so the manifest is not applied yet".to_owned());
             if input.observed.found.is_some() {

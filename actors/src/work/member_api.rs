@@ -23,20 +23,34 @@ const MAX_PAGES: usize = 2000;
 /// The member's answer to one request: the body, or why this one request has failed.
 pub(super) type Reply = Result<Vec<u8>, RequestError>;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum WriteMode {
+    Store,
+    DryRun,
+}
+
 #[derive(Clone, Copy)]
 pub(super) enum Request<'a> {
     Get(&'a Key),
+    /// A plain create, for a manifest that server-side apply does not take.
+    Create {
+        key: &'a Key,
+        body: &'a Value,
+        field_manager: &'a str,
+        mode: WriteMode,
+    },
     Apply {
         key: &'a Key,
         body: &'a Value,
         field_manager: &'a str,
         force: bool,
-        dry_run: bool,
+        mode: WriteMode,
     },
     JsonPatch {
         key: &'a Key,
         operations: &'a [Value],
         field_manager: &'a str,
+        mode: WriteMode,
     },
     /// Fails unless the object still has this UID.
     Delete {
@@ -156,15 +170,24 @@ impl MemberApi for ConnectedMember {
 impl Request<'_> {
     fn call(self, resource: &Resource) -> Call {
         let path = |key: &Key| resource.object_path(key.namespace(), key.name());
+        let write = |call: Call, field_manager, mode| match mode {
+            WriteMode::Store => call.query("fieldManager", field_manager),
+            WriteMode::DryRun => call.query("fieldManager", field_manager).query("dryRun", "All"),
+        };
+        // Otherwise the server would silently drop an unknown field. An apply is always strict.
+        let strict = |call: Call| call.query("fieldValidation", "Strict");
         match self {
             Self::Get(key) => Call::get(path(key)),
-            Self::Apply { key, body, field_manager, force, dry_run } => {
-                let call = Call::apply(path(key), body).query("fieldManager", field_manager);
-                let call = call.query("force", if force { "true" } else { "false" });
-                if dry_run { call.query("dryRun", "All") } else { call }
+            Self::Create { key, body, field_manager, mode } => {
+                strict(write(Call::post(resource.collection_path(key.namespace()), body), field_manager, mode))
             }
-            Self::JsonPatch { key, operations, field_manager } => {
-                Call::json_patch(path(key), &operations).query("fieldManager", field_manager)
+            Self::Apply { key, body, field_manager, force, mode } => write(
+                Call::apply(path(key), body).query("force", if force { "true" } else { "false" }),
+                field_manager,
+                mode,
+            ),
+            Self::JsonPatch { key, operations, field_manager, mode } => {
+                strict(write(Call::json_patch(path(key), &operations), field_manager, mode))
             }
             Self::Delete { key, uid } => Call::delete(path(key), uid),
             Self::List { query, continue_token } => {

@@ -4,18 +4,20 @@ use serde_json::{Value, json};
 
 use super::{
     context::{ObjectError, ReconcileContext, ReconcileError},
-    member_api::{Reply, Request},
+    member_api::{Reply, Request, WriteMode},
     object_state::ObjectState,
 };
 use crate::{
     client::RequestError,
     informer::{CacheRead, Informer, Object},
-    object::{identity::Identity, metadata::Metadata},
+    object::{api_error::ApiError, identity::Identity, metadata::Metadata, pointer},
     runtime::Priority,
 };
 
 /// After this many 409s for an object that has not changed, a lost race is ruled out.
 const MAX_CONFLICTS_WITHOUT_CHANGE: u32 = 2;
+/// After this many lost races in one pass, the write is backed off and reported.
+pub(super) const MAX_CONFLICTS: u32 = 10;
 
 pub(super) struct ObjectClient<'a> {
     pub context: &'a ReconcileContext<'a>,
@@ -102,28 +104,68 @@ impl ObjectClient<'_> {
 
     /// The object with all its `managedFields`, which the informer does not keep, if it still has this version.
     pub async fn get_with_managed_fields(&self, version: &str) -> Result<Value, ObjectError> {
+        self.get_matching(&json!({"metadata": {"resourceVersion": version}})).await
+    }
+
+    /// Like [`Self::get_with_managed_fields`], if the object has the UID and the resourceVersion that `body` names.
+    pub async fn get_matching(&self, body: &Value) -> Result<Value, ObjectError> {
         let object = match self.send(Request::Get(&self.identity.key)).await? {
             Ok(body) => serde_json::from_slice(&body).ok(),
             Err(error) if error.code() == Some(404) => None,
             Err(error) => return Err(self.error(&error)),
         };
-        object.filter(|object| resource_version(object) == version).ok_or(ObjectError::Conflict)
+        let matches = |object: &Value| {
+            let is_met = |field| body["metadata"].get(field).is_none_or(|wanted| *wanted == object["metadata"][field]);
+            is_met("uid") && is_met("resourceVersion")
+        };
+        object.filter(matches).ok_or(ObjectError::Conflict)
+    }
+
+    /// Creates an object of `body`, without its preconditions.
+    pub async fn create(&self, body: &Value, mode: WriteMode) -> Result<Reply, ReconcileError> {
+        let mut body = body.clone();
+        pointer::remove(&mut body, "/metadata/uid");
+        pointer::remove(&mut body, "/metadata/resourceVersion");
+        let field_manager = &self.context.policy().field_manager;
+        self.send(Request::Create { key: &self.identity.key, body: &body, field_manager, mode }).await
+    }
+
+    pub async fn send_patch(
+        &self,
+        operations: &[Value],
+        field_manager: &str,
+        mode: WriteMode,
+    ) -> Result<Reply, ReconcileError> {
+        self.send(Request::JsonPatch { key: &self.identity.key, operations, field_manager, mode }).await
     }
 
     /// Changes just what differs between `from` and `to`, if the object still has the version of `from`.
     pub async fn patch(&self, from: &Value, to: &Value, field_manager: &str) -> Result<Object, ObjectError> {
-        self.accept_reply(self.try_patch(from, to, field_manager).await?)
+        self.accept_reply(self.try_patch(from, to, field_manager, WriteMode::Store).await?)
+    }
+
+    /// Like [`Self::patch`], for a change that is right whatever else has happened to the object since.
+    pub async fn patch_same_object(&self, from: &Value, to: &Value) -> Result<Object, ObjectError> {
+        let mut operations = vec![json!({"op": "test", "path": "/metadata/uid", "value": from["metadata"]["uid"]})];
+        operations.extend(json_patch::diff(from, to).iter().map(|operation| json!(operation)));
+        self.accept_reply(self.send_patch(&operations, &self.context.policy().field_manager, WriteMode::Store).await?)
     }
 
     /// Like [`Self::patch`], for a caller that tells the member's refusals apart.
-    pub async fn try_patch(&self, from: &Value, to: &Value, field_manager: &str) -> Result<Reply, ObjectError> {
+    pub async fn try_patch(
+        &self,
+        from: &Value,
+        to: &Value,
+        field_manager: &str,
+        mode: WriteMode,
+    ) -> Result<Reply, ObjectError> {
         let precondition =
             json!({"op": "replace", "path": "/metadata/resourceVersion", "value": resource_version(from)});
         let mut operations: Vec<Value> = json_patch::diff(from, to).iter().map(|operation| json!(operation)).collect();
         operations.push(precondition);
-        match self.send(Request::JsonPatch { key: &self.identity.key, operations: &operations, field_manager }).await? {
+        match self.send_patch(&operations, field_manager, mode).await? {
             Err(error) if error.code() == Some(404) => Err(ObjectError::Conflict),
-            Err(error) if error.code() == Some(422) => {
+            Err(error) if error.code() == Some(422) && !error.api_error().is_some_and(ApiError::is_invalid_object) => {
                 // An operation whose target has gone fails before the server checks the precondition.
                 self.get_with_managed_fields(resource_version(from)).await?;
                 Ok(Err(error))
@@ -151,16 +193,25 @@ impl ObjectClient<'_> {
 
 /// Tells a lost race from a member that answers 409 for another reason. Retrying the latter would delay the whole Work.
 #[derive(Clone, Default)]
-pub(super) struct ConflictCounter(u32);
+pub(super) struct ConflictCounter {
+    all: u32,
+    without_change: u32,
+}
 
 impl ConflictCounter {
     /// Takes the object from before and after a 409. Returns a message if the write should be backed off.
     pub fn count(&mut self, before: Option<&Object>, after: Option<&Object>) -> Option<String> {
+        self.all += 1;
         if before.map(|object| &object.metadata) == after.map(|object| &object.metadata) {
-            self.0 += 1;
+            self.without_change += 1;
         }
-        let message =
-            "the member answers 409 Conflict although the object has not changed; check its admission webhooks";
-        (self.0 >= MAX_CONFLICTS_WITHOUT_CHANGE).then(|| message.to_owned())
+        let message = if self.without_change >= MAX_CONFLICTS_WITHOUT_CHANGE {
+            "the member answers 409 Conflict although the object has not changed; check its admission webhooks"
+        } else if self.all >= MAX_CONFLICTS {
+            "another writer changes the object so often that each write finds a newer version"
+        } else {
+            return None;
+        };
+        Some(message.to_owned())
     }
 }

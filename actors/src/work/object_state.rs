@@ -174,10 +174,11 @@ impl ObjectState {
     }
 
     /// After an edit or a reconnection, the object is planned anew and nothing is backed off.
-    pub fn reset_backoff_and_report(&mut self) {
+    pub fn reset_backoff_and_report(&mut self, has_reconnected: bool) {
         self.failures = None;
         self.report_inputs = None;
-        // After a reconnection, the member may be another cluster.
+        // After a reconnection, the member may be another cluster, or a restored one that has the deleted object again.
+        self.deleted_uid.take_if(|_| has_reconnected);
         self.run.take_if(|run| matches!(**run, RunState::Started(_)));
     }
 

@@ -22,7 +22,7 @@ use super::{
 use crate::{
     api::{Reason, WorkStatus},
     client::{ConnectionState, Session},
-    hub_api::{OrphanRequest, WorkSource},
+    hub_api::{OrphanRequest, OwnWrite, WorkSource},
     informer::{Claimant, Registration},
     rules::status::summary::Blocked,
     runtime::{Priority, Retry, error_chain},
@@ -39,8 +39,8 @@ pub(super) struct Reconciler {
     record: RecordWriter,
     status: StatusReporter,
     has_read_stored_status: bool,
-    /// The Work is deleted, and this actor has removed its finalizer.
-    is_finished: bool,
+    /// Set once the Work is deleted, and this actor has removed its finalizer.
+    finalizer_removal: Option<Box<OwnWrite>>,
     /// Kept only while a workload is stopping.
     pod_watches: Vec<Registration>,
     /// Kept only while a dropped object waits for Pods.
@@ -77,7 +77,7 @@ impl Reconciler {
         record.store(context, record::shrunk(record.stored(source), inventory, &plan.forbidden_kinds, &pruned)).await?;
         if source.meta.deleting && !pruned.is_waiting() {
             deletion::finish(context, &pruned.unrecorded).await?;
-            self.is_finished = true;
+            self.finalizer_removal = Some(OwnWrite::last().into());
             return Ok(None);
         }
 
@@ -93,7 +93,7 @@ impl Reconciler {
             record: RecordWriter::default(),
             status: StatusReporter::default(),
             has_read_stored_status: false,
-            is_finished: false,
+            finalizer_removal: None,
             pod_watches: Vec::new(),
             pod_lists: PodLists::default(),
             retry: Retry::default(),
@@ -119,7 +119,7 @@ impl Reconciler {
         let result = self.reconcile_and_report(&source, &requeue).await;
         self.work.member().runtime.metrics.pass_latency.observe(began.elapsed().as_secs_f64());
 
-        let needs_polling = requeue.wants_backoff() && !self.is_finished;
+        let needs_polling = requeue.wants_backoff() && self.finalizer_removal.is_none();
         match result {
             Ok(()) | Err(ReconcileError::NotKnownYet) if !needs_polling => self.retry.reset(),
             Err(ReconcileError::Superseded) => {}
@@ -144,13 +144,17 @@ impl Reconciler {
     }
 
     /// Handles what needs no member, runs [`Self::reconcile`] if the member is connected, and writes the status.
-    async fn reconcile_and_report(&mut self, source: &WorkSource, requeue: &Requeue) -> Result<(), ReconcileError> {
+    async fn reconcile_and_report(
+        &mut self,
+        source: &Arc<WorkSource>,
+        requeue: &Requeue,
+    ) -> Result<(), ReconcileError> {
         let work = self.work.clone();
         let connection = self.refresh(source);
-        if deletion::is_abandoned(work.member(), source, &self.record).await? {
+        if deletion::is_abandoned(&work, source, &self.record).await? {
             if source.meta.has_finalizer {
                 deletion::abandon(&work, source, &connection, &self.inventory).await?;
-                self.is_finished = source.meta.deleting;
+                self.finalizer_removal = source.meta.deleting.then(|| OwnWrite::last().into());
             }
             return Ok(());
         }
@@ -159,7 +163,7 @@ impl Reconciler {
             requeue.with_backoff();
             if source.meta.orphan_request == OrphanRequest::Finalizer {
                 // The hub's watch then delivers the annotation, which wakes the actor.
-                return Ok(work.member().hub.store_orphan_request(source).await?);
+                return Ok(work.call_hub(work.member().hub.store_orphan_request(source)).await?);
             }
         }
         if self.inventory.lacks_kinds() && self.priority(source) == Priority::Edit {
@@ -217,7 +221,10 @@ impl Reconciler {
     /// The Work as the hub's cache has it, unless it has gone or its manifests are still being fetched.
     fn source(&self) -> Option<Arc<WorkSource>> {
         let source = self.work.member().member_cache.work(&self.work.key);
-        let source = source.filter(|source| self.work.is_for(source) && !self.is_finished);
+        let is_finished = |source: &WorkSource| {
+            self.finalizer_removal.as_ref().is_some_and(|write| write.is_newer_than(&source.meta))
+        };
+        let source = source.filter(|source| self.work.is_for(source) && !is_finished(source));
         if source.is_none() {
             self.work.claims_pending.take();
         }
@@ -242,6 +249,8 @@ impl Reconciler {
             }
         }
         self.work.read_suspend_requests(source, member.member_cache.member().as_deref(), Timestamp::now());
+        // Only a restore of the hub's etcd brings a finished Work here again.
+        self.finalizer_removal = None;
         self.record.catch_up(source);
         self.status.catch_up(source);
 

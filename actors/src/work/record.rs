@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     api::{OnDelete, WorkStatus},
-    hub_api::{ObjectId, ObjectSet, WorkRecord, WorkSource},
+    hub_api::{ObjectId, ObjectSet, OwnWrite, WorkRecord, WorkSource},
     object::identity::Kind,
 };
 
@@ -114,7 +114,7 @@ pub(super) struct RecordWriter {
 }
 
 struct Written {
-    revision: u64,
+    write: OwnWrite,
     record: WorkRecord,
 }
 
@@ -125,7 +125,7 @@ impl RecordWriter {
     }
 
     pub fn catch_up(&mut self, source: &WorkSource) {
-        self.written.take_if(|written| written.revision <= source.meta.revision);
+        self.written.take_if(|written| !written.write.is_newer_than(&source.meta));
         self.refusal.take_if(|_| source.meta.deleting);
     }
 
@@ -155,8 +155,8 @@ impl RecordWriter {
             // Adding the finalizer again would be conditional on a revision that our own write has outdated.
             source.to_mut().meta.has_finalizer = true;
         }
-        let revision = context.member().hub.store_record(&source, &record).await?;
-        self.written = Some(Box::new(Written { revision, record }));
+        let revision = context.work.call_hub(context.member().hub.store_record(&source, &record)).await?;
+        self.written = Some(Box::new(Written { write: OwnWrite::new(revision), record }));
         Ok(())
     }
 

@@ -15,7 +15,7 @@ use super::{
     actor::WorkShared,
     context::{ObjectError, ReconcileContext, ReconcileError},
     inventory::{Inventory, ListedObject},
-    member_api::Request,
+    member_api::{Request, WriteMode},
     object_client::ObjectClient,
     object_state::{ObjectState, Operation, RunState},
     observe::Observed,
@@ -186,7 +186,12 @@ pub(super) async fn release_all(work: &WorkShared, session: &Session, inventory:
         let Some(operations) = Metadata::of_reply(&reply).filter(is_ours).as_ref().and_then(finalizer_removal) else {
             continue;
         };
-        let request = Request::JsonPatch { key, operations: &operations, field_manager: &policy.field_manager };
+        let request = Request::JsonPatch {
+            key,
+            operations: &operations,
+            field_manager: &policy.field_manager,
+            mode: WriteMode::Store,
+        };
         if !matches!(api.send(session, resource, request).await, Ok(Ok(_))) {
             tracing::warn!(%kind, object = key.to_string(), finalizer = RUN_FINALIZER, "cannot remove a finalizer");
         }
@@ -200,9 +205,7 @@ pub(super) async fn remove_finalizer(
 ) -> Result<Option<Object>, ReconcileError> {
     client.context.check_current().await?;
     let Some(operations) = finalizer_removal(object) else { return Ok(None) };
-    let field_manager = &client.context.policy().field_manager;
-    let reply =
-        client.send(Request::JsonPatch { key: &client.identity.key, operations: &operations, field_manager }).await?;
+    let reply = client.send_patch(&operations, &client.context.policy().field_manager, WriteMode::Store).await?;
     let why = match client.accept_reply(reply) {
         Ok(object) => {
             client.state.clear_failure(Operation::RemoveRunFinalizer);

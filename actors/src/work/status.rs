@@ -5,7 +5,12 @@
 //! 3. [`Publisher::publish`](crate::hub_api::Publisher::publish) trims it by [`crate::rules::status::trim`], and writes
 //!    it if it has changed by meaning and the last write is long enough ago.
 
+use std::{rc::Rc, sync::Arc};
+
+use futures::FutureExt;
 use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
+use tracing::Instrument;
 
 use super::{
     actor::WorkShared,
@@ -89,46 +94,43 @@ impl Reported {
 
 #[derive(Default)]
 pub(super) struct StatusReporter {
-    writer: StatusWriter,
     /// `None` while the Work has no status.
     stored: Option<Reported>,
+    /// It has its default value while `hung_write` has the real one.
+    sender: StatusSender,
+    /// A write that the hub has not answered. It goes on beside the passes, so that repairs do not wait for the hub.
+    hung_write: Option<AbortOnDropHandle<Sent>>,
+}
+
+#[derive(Default)]
+struct StatusSender {
+    writer: StatusWriter,
     /// Fingerprints, newest first.
     recent_events: Vec<u64>,
 }
 
-impl StatusReporter {
-    pub fn start_from(&mut self, stored: &WorkStatus) {
-        self.stored = Some(Reported::by(stored));
-    }
+struct Sent {
+    sender: StatusSender,
+    reported: Reported,
+    /// When to try again, if it was too soon to write.
+    outcome: Result<Option<Instant>, HubError>,
+}
 
-    pub fn catch_up(&mut self, source: &WorkSource) {
-        self.writer.catch_up(&source.meta);
-    }
-
-    /// Whether the stored status is about this generation and this request to suspend, if the request is known.
-    pub fn is_up_to_date(&self, generation: i64, is_suspended: Option<bool>) -> bool {
-        self.stored.is_some_and(|stored| {
-            stored.generation == generation && is_suspended.is_none_or(|requested| requested == stored.is_suspended)
-        })
-    }
-
-    /// Trims the status to fit, and writes it if it has changed. If it is too soon to write, returns when to try again.
-    pub async fn write(
-        &mut self,
-        work: &WorkShared,
-        source: &WorkSource,
-        status: WorkStatus,
-    ) -> Result<Option<Instant>, HubError> {
+impl StatusSender {
+    async fn send(mut self, work: Rc<WorkShared>, source: Arc<WorkSource>, status: WorkStatus) -> Sent {
         let (member, reported) = (work.member(), Reported::by(&status));
-        let published = member.hub.publish_status(source, status, member.runtime.publisher(&mut self.writer)).await?;
+        let published = member.hub.publish_status(&source, status, member.runtime.publisher(&mut self.writer)).await;
         work.is_status_trimmed.set(self.writer.is_trimmed());
-        match published {
-            Published::Deferred(until) => return Ok(Some(until)),
-            Published::Unchanged => {}
-            Published::Written(events) => self.record_events(work, source, events).await,
-        }
-        self.stored = Some(reported);
-        Ok(None)
+        let outcome = match published {
+            Ok(Published::Deferred(until)) => Ok(Some(until)),
+            Ok(Published::Unchanged) => Ok(None),
+            Ok(Published::Written(events)) => {
+                self.record_events(&work, &source, events).await;
+                Ok(None)
+            }
+            Err(error) => Err(error),
+        };
+        Sent { sender: self, reported, outcome }
     }
 
     async fn record_events(&mut self, work: &WorkShared, source: &WorkSource, events: Vec<EventRecord>) {
@@ -142,6 +144,58 @@ impl StatusReporter {
             tracing::info!(reason = event.reason, detail = event.message, "the Work's status has changed");
             work.member().hub.record_event(source, &event).await.ok();
         }
+    }
+}
+
+impl StatusReporter {
+    pub fn start_from(&mut self, stored: &WorkStatus) {
+        self.stored = Some(Reported::by(stored));
+    }
+
+    pub fn catch_up(&mut self, source: &WorkSource) {
+        self.sender.writer.catch_up(&source.meta);
+    }
+
+    /// Whether the stored status is about this generation and this request to suspend, if the request is known.
+    pub fn is_up_to_date(&self, generation: i64, is_suspended: Option<bool>) -> bool {
+        self.stored.is_some_and(|stored| {
+            stored.generation == generation && is_suspended.is_none_or(|requested| requested == stored.is_suspended)
+        })
+    }
+
+    /// Trims the status to fit, and writes it if it has changed. If it is too soon to write, returns when to try again.
+    pub async fn write(
+        &mut self,
+        work: &Rc<WorkShared>,
+        source: &Arc<WorkSource>,
+        status: WorkStatus,
+    ) -> Result<Option<Instant>, HubError> {
+        if let Some(hung_write) = &mut self.hung_write {
+            // Its end wakes the actor.
+            let Some(ended) = hung_write.now_or_never() else { return Ok(None) };
+            self.hung_write = None;
+            ended.map_or(Ok(None), |sent| self.note(sent))?;
+        }
+        let mut sending = Box::pin(std::mem::take(&mut self.sender).send(work.clone(), source.clone(), status));
+        if let Some(sent) = work.member().runtime.hub_progress.unless_hung(&mut sending).await {
+            return self.note(sent);
+        }
+        let work = work.clone();
+        let finish = async move {
+            let sent = work.member().runtime.hub_progress.finish(sending).await;
+            work.wake();
+            sent
+        };
+        self.hung_write = Some(AbortOnDropHandle::new(tokio::task::spawn_local(finish.in_current_span())));
+        Ok(None)
+    }
+
+    fn note(&mut self, Sent { sender, reported, outcome }: Sent) -> Result<Option<Instant>, HubError> {
+        self.sender = sender;
+        if matches!(outcome, Ok(None)) {
+            self.stored = Some(reported);
+        }
+        outcome
     }
 
     /// The status while the member is unreachable. It claims nothing of any object.
@@ -177,7 +231,7 @@ impl StatusReporter {
 
     /// Entries for the dropped objects, for a pass that does not get as far as pruning.
     pub fn unobserved_dropped(&mut self, source: &WorkSource, inventory: &Inventory) -> Vec<ObjectReport> {
-        let stored: WorkStatus = self.writer.stored(&source.meta).unwrap_or_default();
+        let stored: WorkStatus = self.sender.writer.stored(&source.meta).unwrap_or_default();
         let stored_version = |identity: &Identity| {
             let mut same_name = stored.manifests.iter().filter(|entry| entry.name == identity.key.name());
             let entry = same_name.find(|entry| Identity::of_entry(entry) == *identity);

@@ -25,9 +25,7 @@ pub(super) use self::{
     confirm::{RemainingPods, StopAssessment, assess, check_pods, older_pods_hold},
     order::{StopOrder, StoppedCustomObjects},
     webhooks::{WebhookServers, check_servers_run, webhook_hold},
-    writes::{
-        claim_template, delete_revisions, recover_replicas, restore_field_owners, restore_template, resume, stop,
-    },
+    writes::{delete_revisions, recover_replicas, restore_field_owners, restore_template, resume, stop},
 };
 use super::{
     actor::WorkShared,

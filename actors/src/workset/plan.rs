@@ -118,7 +118,7 @@ impl Selectors {
     fn parse(set: &WorkSetSource) -> Self {
         let declared = &set.spec.declared;
         let members = if set.spec.unreadable {
-            Err("the spec does not fit the schema, or is nested too deeply".to_owned())
+            Err("the spec does not fit the schema, is nested too deeply, or has over 40,000 maps; move its manifests to manifestsFrom".to_owned())
         } else {
             Selector::try_from(declared.cluster_selector.clone())
                 .map_err(|error| format!("clusterSelector is invalid: {error}"))

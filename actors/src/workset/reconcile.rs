@@ -20,7 +20,7 @@ use super::{
 use crate::{
     api::{WorkSetStatus, WorkSpec, WorkStatus, WorkTemplate, annotations},
     context::RuntimeContext,
-    hub_api::{HubError, OrphanRequest, Published, SetListing, StatusWrite, StatusWriter, WorkSource},
+    hub_api::{HubError, OrphanRequest, OwnWrite, Published, SetListing, StatusWrite, StatusWriter, WorkSource},
     object::identity::{Identity, Key, fingerprint},
     rules::status::trim,
     rules::suspend::request::SuspendOptions,
@@ -66,9 +66,8 @@ pub(super) struct Reconciler<H> {
     expectations: Vec<Expectation>,
     expectations_expire_at: Instant,
     idle_until: Instant,
-    /// The revision at which we added the finalizer.
-    finalizer_added_at: u64,
-    is_finalizer_removed: bool,
+    finalizer_write: Option<OwnWrite>,
+    finalizer_removal: Option<OwnWrite>,
 }
 
 impl<H: SetHub> Reconciler<H> {
@@ -84,8 +83,8 @@ impl<H: SetHub> Reconciler<H> {
             expectations: Vec::new(),
             expectations_expire_at: Instant::now(),
             idle_until: Instant::now(),
-            finalizer_added_at: 0,
-            is_finalizer_removed: false,
+            finalizer_write: None,
+            finalizer_removal: None,
         }
     }
 
@@ -96,7 +95,8 @@ impl<H: SetHub> Reconciler<H> {
             self.is_state_restored = false;
             return None;
         }
-        let is_finalized = self.is_finalizer_removed || set.meta.deleting && !set.meta.has_finalizer;
+        let is_finalized = self.finalizer_removal.is_some_and(|write| write.is_newer_than(&set.meta))
+            || set.meta.deleting && !set.meta.has_finalizer;
         if set.loading || is_finalized {
             return None;
         }
@@ -146,8 +146,8 @@ impl<H: SetHub> Reconciler<H> {
         if may_be_behind && !self.hub.is_current(meta).await? {
             return Ok(None);
         }
-        if !meta.has_finalizer && meta.revision >= self.finalizer_added_at {
-            self.finalizer_added_at = self.hub.add_finalizer(meta).await?;
+        if !meta.has_finalizer && !self.finalizer_write.is_some_and(|write| write.is_newer_than(meta)) {
+            self.finalizer_write = Some(OwnWrite::new(self.hub.add_finalizer(meta).await?));
         }
         if meta.deleting && meta.orphan_request == OrphanRequest::Finalizer {
             self.hub.store_orphan_request(meta).await?;
@@ -172,7 +172,7 @@ impl<H: SetHub> Reconciler<H> {
 
         if meta.deleting && self.can_remove_finalizer(set, &works, &changes).await? {
             self.hub.remove_finalizer(meta).await?;
-            self.is_finalizer_removed = true;
+            self.finalizer_removal = Some(OwnWrite::last());
             return Ok(None);
         }
         let is_slot_freed = self.write_changes(set, &works, changes).await;

@@ -29,7 +29,10 @@ use crate::{
             trim,
         },
     },
-    rules::{status::summary::invalid_annotations, suspend::request::SuspendRequest},
+    rules::{
+        status::summary::{invalid_annotations, stalled},
+        suspend::request::SuspendRequest,
+    },
 };
 
 /// By member, the error of the last write to its Work.
@@ -53,6 +56,7 @@ pub(super) fn build<'a>(
         })
         .collect();
     let mut conditions = vec![builder.applied(), builder.ready(), builder.rolled_out(), builder.suspended()];
+    conditions.extend(stalled(&conditions, plan.set.meta.generation));
     conditions.extend(builder.on_any_work(DRIFTED, Reason::Differs, "objects differ from their manifests on"));
     conditions.extend(builder.on_any_work(STATUS_TRIMMED, Reason::Oversized, "the status of a Work is trimmed on"));
     conditions.extend(builder.on_any_work(

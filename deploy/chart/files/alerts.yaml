@@ -26,6 +26,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} keeps failing to take or renew Leases."
+      - alert: FleetcastLockedOut
+        expr: fleetcast_hub_locked_out == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "The hub refuses the credentials of {{ $labels.instance }}. Its log has the hub's answer."
       - alert: FleetcastMemberDown
         expr: max by (hub_namespace, cluster) (fleetcast_member_up) == 0
         for: 5m

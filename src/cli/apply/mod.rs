@@ -96,7 +96,7 @@ pub async fn run(args: ApplyArgs) -> Outcome {
         return args.print_objects(&packed, &payload_names, &delivery);
     }
 
-    let hub = Server::new(args.connection.config().await?)?;
+    let hub = Server::new(args.connection.config()?).await?;
     let (delivery, change) = args.send(&hub, &packed).await?;
     note_namespace(&lacking_namespace, &delivery);
     match args.output {

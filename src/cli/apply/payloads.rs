@@ -35,13 +35,13 @@ pub struct Packed {
 pub fn pack(manifests: Vec<Manifest>) -> Result<Packed, Error> {
     let (secrets, others): (Vec<_>, Vec<_>) =
         manifests.into_iter().partition(|manifest| manifest.group().is_empty() && manifest.kind() == "Secret");
-    let other_bytes = json_bytes(&others)?;
-    if other_bytes + json_bytes(&secrets)? > MAX_UNPACKED_BYTES {
+    let other_bytes = json_bytes(&others);
+    if other_bytes + json_bytes(&secrets) > MAX_UNPACKED_BYTES {
         return Err(Error::BundleTooLarge);
     }
     let mut packed = Packed { inline: Vec::new(), payloads: Vec::new(), has_secrets: !secrets.is_empty() };
     if other_bytes <= MAX_INLINE_BYTES {
-        packed.inline = others.into_iter().map(|manifest| manifest.value).collect();
+        packed.inline = others.iter().map(Manifest::value).collect();
     } else {
         split(&others, &mut packed.payloads)?;
     }
@@ -51,18 +51,15 @@ pub fn pack(manifests: Vec<Manifest>) -> Result<Packed, Error> {
     Ok(packed)
 }
 
-fn values(manifests: &[Manifest]) -> Vec<&Value> {
-    manifests.iter().map(|manifest| &manifest.value).collect()
-}
-
-fn json_bytes(manifests: &[Manifest]) -> Result<usize, Error> {
-    let json = serde_json::to_vec(&values(manifests)).map_err(|error| Error::Pack(error.into()))?;
-    Ok(json.len())
+/// The size of the manifests as a JSON array.
+fn json_bytes(manifests: &[Manifest]) -> usize {
+    1 + manifests.iter().map(|manifest| manifest.json.get().len() + 1).sum::<usize>().max(1)
 }
 
 /// Halves `manifests` until each part fits a Secret.
 fn split(manifests: &[Manifest], payloads: &mut Vec<EncodedPayload>) -> Result<(), Error> {
-    let payload = EncodedPayload::new(&values(manifests)).map_err(Error::Pack)?;
+    let texts: Vec<_> = manifests.iter().map(|manifest| &manifest.json).collect();
+    let payload = EncodedPayload::new(&texts).map_err(Error::Pack)?;
     match manifests {
         _ if payload.compressed_bytes() <= MAX_SECRET_BYTES => payloads.push(payload),
         [only] => return Err(Error::ObjectTooLarge { origin: only.origin.clone(), object: only.title() }),
@@ -85,7 +82,7 @@ mod tests {
 
     fn manifest(kind: &str, name: &str, data: &str) -> Manifest {
         let value = json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": name}, "data": {"key": data}});
-        Manifest { value, origin: Origin { file: "app.yaml".into(), line: 1 } }
+        Manifest::new(&value, Origin { file: "app.yaml".into(), line: 1 }).unwrap()
     }
 
     fn noise(seed: u64, bytes: usize) -> String {
@@ -105,7 +102,7 @@ mod tests {
     fn only_secrets_leave_a_small_bundle() {
         let pack = |data| pack(vec![manifest("Secret", "a", data), manifest("ConfigMap", "b", "")]).unwrap();
         let packed = pack("one");
-        assert_eq!(packed.inline, [manifest("ConfigMap", "b", "").value]);
+        assert_eq!(packed.inline, [manifest("ConfigMap", "b", "").value()]);
         assert_eq!(packed.payloads.iter().map(names_in).collect::<Vec<_>>(), [["a"]]);
         assert_eq!(packed.payloads[0].secret("web"), pack("one").payloads[0].secret("web"));
         assert_ne!(packed.payloads[0].json(), pack("two").payloads[0].json());
@@ -123,7 +120,7 @@ mod tests {
     fn an_oversized_object_or_bundle_is_refused() {
         let object = pack(vec![manifest("ConfigMap", "a", &noise(1, 1_500_000))]);
         assert!(matches!(object, Err(Error::ObjectTooLarge { object, .. }) if object == "ConfigMap/a"));
-        let bundle = pack(vec![manifest("ConfigMap", "a", &"a".repeat(MAX_UNPACKED_BYTES))]);
+        let bundle = pack((0..16).map(|_| manifest("ConfigMap", "a", &"a".repeat(MAX_UNPACKED_BYTES / 16))).collect());
         assert!(matches!(bundle, Err(Error::BundleTooLarge)));
     }
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use fleetcast_actors::api::MAX_MANIFESTS;
+use fleetcast_actors::{api::MAX_MANIFESTS, internal::Oversized};
 
 use super::{MAX_ALIAS_BYTES, MAX_DEPTH, MAX_INPUT_BYTES};
 
@@ -102,6 +102,8 @@ pub enum LineError {
     RunOnObjects,
     #[error("values are nested more than {MAX_DEPTH} deep")]
     TooDeep,
+    #[error("the object is {0}; make it smaller")]
+    Oversized(Oversized),
     #[error("anchors and aliases expand past their limit of {} MiB", MAX_ALIAS_BYTES >> 20)]
     AliasExpansion,
     #[error("this alias is inside its own anchor")]

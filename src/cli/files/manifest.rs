@@ -2,10 +2,12 @@
 
 use std::collections::HashSet;
 
+use fleetcast_actors::internal::Extent;
 use serde_json::Value;
+use serde_json::value::{RawValue, to_raw_value};
 
 use super::error::{Error, LineError, Origin};
-use super::text::Document;
+use super::text::{self, Document};
 
 /// The Helm hooks that run at some time other than an install or upgrade.
 const UNDELIVERED_HOOKS: &str = "test test-success test-failure pre-delete post-delete pre-rollback post-rollback";
@@ -18,14 +20,46 @@ const CLUSTER_KINDS: &str = "APIService CSIDriver CSINode CertificateSigningRequ
     PriorityLevelConfiguration ResourceSlice RuntimeClass ServiceCIDR StorageClass ValidatingAdmissionPolicy \
     ValidatingAdmissionPolicyBinding ValidatingWebhookConfiguration VolumeAttachment VolumeAttributesClass";
 
+/// All that the command reads of an object. The rest stays text, since a decoded value takes many times its size.
+const DECODED_FIELDS: [&str; 7] = [
+    "/apiVersion",
+    "/kind",
+    "/metadata/name",
+    "/metadata/namespace",
+    "/metadata/annotations/helm.sh~1hook",
+    "/spec/scope",
+    "/spec/names/kind",
+];
+
 /// An object that has an apiVersion, a kind and a name.
 #[derive(Debug)]
 pub struct Manifest {
-    pub value: Value,
+    /// Compact, with sorted keys.
+    pub json: Box<RawValue>,
     pub origin: Origin,
+    /// The values of the [`DECODED_FIELDS`].
+    fields: [String; DECODED_FIELDS.len()],
+    annotation_keys: Vec<String>,
 }
 
 impl Manifest {
+    pub fn new(value: &Value, origin: Origin) -> Result<Self, Error> {
+        let json = to_raw_value(value).map_err(|error| origin.error(LineError::Json(error.to_string())))?;
+        Extent::of(json.get()).check().map_err(|limit| origin.error(LineError::Oversized(limit)))?;
+        let fields =
+            DECODED_FIELDS.map(|field| value.pointer(field).and_then(Value::as_str).unwrap_or_default().to_owned());
+        let annotations = value["metadata"]["annotations"].as_object().into_iter().flatten();
+        Ok(Self { json, origin, fields, annotation_keys: annotations.map(|(key, _)| key.clone()).collect() })
+    }
+
+    pub fn value(&self) -> Value {
+        serde_json::from_str(self.json.get()).unwrap_or_default()
+    }
+
+    pub fn annotation_keys(&self) -> &[String] {
+        &self.annotation_keys
+    }
+
     pub fn kind(&self) -> &str {
         self.text("/kind")
     }
@@ -55,7 +89,7 @@ impl Manifest {
     }
 
     fn text(&self, pointer: &str) -> &str {
-        self.value.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
+        DECODED_FIELDS.iter().position(|field| *field == pointer).map_or("", |index| &self.fields[index])
     }
 }
 
@@ -73,23 +107,29 @@ pub fn without_namespace(manifests: &[Manifest]) -> Vec<&Manifest> {
 
 /// Adds the object in `document` to `found`. If the document is a list, adds its items.
 pub fn collect(document: Document, found: &mut Vec<Manifest>) -> Result<(), Error> {
-    let Document { mut value, origin, item_origins } = document;
+    let Document { mut value, origin, items } = document;
     if value.is_null() {
         return Ok(());
     }
     let kind = value["kind"].as_str().unwrap_or_default().to_owned();
     let item_kind = kind.strip_suffix("List");
-    let items = match value.get_mut("items") {
-        Some(Value::Array(items)) if item_kind.is_some() => std::mem::take(items),
+    let decoded_items = match value.get_mut("items") {
+        Some(Value::Array(decoded)) if item_kind.is_some() => std::mem::take(decoded),
         Some(Value::Null) if item_kind.is_some() => Vec::new(),
         _ => {
             check(&value).map_err(|cause| origin.error(cause))?;
-            found.push(Manifest { value, origin });
+            if !items.is_empty() {
+                let texts: Vec<&str> = items.iter().map(|(_, json)| json.as_str()).collect();
+                value["items"] = text::decode(&format!("[{}]", texts.join(",")), &origin)?;
+            }
+            found.push(Manifest::new(&value, origin)?);
             return Ok(());
         }
     };
-    let mut item_origins = item_origins.into_iter();
-    for mut item in items {
+    let decoded_items = decoded_items.into_iter().map(|item| Ok((item, origin.clone())));
+    for item in items.into_iter().map(|(origin, json)| Ok((text::decode(&json, &origin)?, origin))).chain(decoded_items)
+    {
+        let (mut item, origin) = item?;
         // The API server leaves the type out of the items of a typed list.
         if let Value::Object(fields) = &mut item
             && !fields.contains_key("kind")
@@ -98,8 +138,7 @@ pub fn collect(document: Document, found: &mut Vec<Manifest>) -> Result<(), Erro
             fields.insert("kind".to_owned(), item_kind.into());
             fields.insert("apiVersion".to_owned(), value["apiVersion"].clone());
         }
-        let origin = item_origins.next().unwrap_or_else(|| origin.clone());
-        collect(Document { value: item, origin, item_origins: Vec::new() }, found)?;
+        collect(Document { value: item, origin, items: Vec::new() }, found)?;
     }
     Ok(())
 }

@@ -26,6 +26,8 @@ use text::FileText;
 const MAX_INPUT_BYTES: usize = 64 << 20;
 /// The deepest nesting in a document. serde_json decodes 128 levels, and the Work around a manifest needs some of them.
 const MAX_DEPTH: usize = 100;
+/// The most elements of a top-level `items`. That need not be a list of objects, so this is the limit on values.
+const MAX_ITEMS: usize = 400_000;
 /// The limit on the bytes that anchors and aliases copy.
 const MAX_ALIAS_BYTES: usize = 32 << 20;
 
@@ -112,9 +114,7 @@ impl Reader {
         }
         for section in FileText::decode(&bytes).sections(Origin { file: name.into(), line: 1 }) {
             let mut found = Vec::new();
-            for document in section.documents(&mut self.yaml)? {
-                manifest::collect(document, &mut found)?;
-            }
+            section.read(&mut self.yaml, |document| manifest::collect(document, &mut found))?;
             for (origin, key) in self.yaml.repeated_keys.drain(..) {
                 self.bundle.warnings.push(format!("{origin}: the key {key:?} is repeated; its last value counts"));
             }
@@ -130,7 +130,7 @@ impl Reader {
             warnings.push(format!("{origin}: skipped {object}, a Helm {hooks} hook"));
             return Ok(());
         }
-        for key in manifest.value["metadata"]["annotations"].as_object().into_iter().flat_map(|all| all.keys()) {
+        for key in manifest.annotation_keys() {
             if let Some(nearest) = nearest_to_unknown(key) {
                 warnings.push(format!(
                     "{origin}: {object} has the unknown annotation {key:?}, which is most like {nearest}"
@@ -141,7 +141,7 @@ impl Reader {
         match self.positions.entry(identity.map(str::to_owned)) {
             Entry::Occupied(position) => {
                 let first = &manifests[*position.get()];
-                if first.value != manifest.value {
+                if first.json.get() != manifest.json.get() {
                     return Err(origin.error(LineError::Duplicate { object, first: first.origin.clone() }));
                 }
                 warnings.push(format!("{origin}: skipped {object}, a copy of the one at {}", first.origin));

@@ -13,7 +13,7 @@ fn try_read(bytes: impl AsRef<[u8]>) -> Result<Bundle, Error> {
 }
 
 fn value_of(yaml: &str) -> Value {
-    try_read(format!("{HEAD}v: {yaml}")).unwrap().manifests[0].value["v"].clone()
+    try_read(format!("{HEAD}v: {yaml}")).unwrap().manifests[0].value()["v"].clone()
 }
 
 fn error_message(bytes: impl AsRef<[u8]>) -> String {
@@ -61,7 +61,7 @@ fn a_file_reads_the_same_however_it_was_saved() {
     for form in forms {
         let bundle = try_read(form).unwrap();
         assert_eq!(lines_and_titles(&bundle), ["2 Thing/a", "9 Other/a"]);
-        assert_eq!(bundle.manifests[0].value["v"], "é\n😀\n");
+        assert_eq!(bundle.manifests[0].value()["v"], "é\n😀\n");
     }
 }
 
@@ -81,7 +81,7 @@ fn json_documents_may_follow_one_another() {
             {"apiVersion": "v1", "kind": "B", "metadata": {"name": "b"}}]}"#;
     let bundle = try_read(text).unwrap();
     assert_eq!(lines_and_titles(&bundle), ["1 A/a", "3 B/b"]);
-    assert_eq!(bundle.manifests[0].value["v"], json!([1, "😀/"]));
+    assert_eq!(bundle.manifests[0].value()["v"], json!([1, "😀/"]));
 }
 
 #[test]
@@ -101,7 +101,7 @@ fn only_hooks_outside_install_and_upgrade_are_skipped() {
 #[test]
 fn a_repeated_key_or_an_identical_object_is_a_warning() {
     let bundle = try_read(format!("{HEAD}v: 1\nv: 2\n---\n{HEAD}v: 2\n")).unwrap();
-    assert_eq!(bundle.manifests[0].value["v"], 2);
+    assert_eq!(bundle.manifests[0].value()["v"], 2);
     let expected = [
         "app.yaml:5: the key \"v\" is repeated; its last value counts",
         "app.yaml:7: skipped Thing/a, a copy of the one at app.yaml:1",
@@ -202,6 +202,22 @@ fn input_past_a_limit_is_refused() {
 }
 
 #[test]
+fn the_limits_of_size_hold_for_each_object_and_not_for_a_list() {
+    let object = |name: &str, maps: usize| json!({"apiVersion": "v1", "kind": "A", "metadata": {"name": name}, "items": vec![json!({"a": 1}); maps]});
+    let list = |items: &[Value]| json!({"apiVersion": "v1", "kind": "List", "items": items});
+    let fitting = [object("a", 25_000), object("b", 25_000)];
+    for as_text in [Value::to_string, |value: &Value| format!("# YAML\n{value}")] {
+        let read: Vec<Value> =
+            try_read(as_text(&list(&fitting))).unwrap().manifests.iter().map(Manifest::value).collect();
+        assert!(read == fitting);
+        assert!(try_read(as_text(&fitting[0])).unwrap().manifests[0].value() == fitting[0]);
+        for oversized in [object("a", 40_001), list(&[object("a", 40_001)])] {
+            assert!(error_message(as_text(&oversized)).contains("over the limit of 40000 maps"));
+        }
+    }
+}
+
+#[test]
 fn a_folder_is_read_in_order_and_subfolders_only_if_recursive() {
     let folder = tempfile::tempdir().unwrap();
     fs::create_dir(folder.path().join("b")).unwrap();
@@ -227,7 +243,7 @@ proptest! {
     ) {
         let object = json!({"apiVersion": "v1", "kind": "A", "metadata": {"name": "a"}, "v": [{&text: text}, [text]]});
         let printed = output::yaml(&[&object]).unwrap();
-        prop_assert_eq!(&try_read(&printed).unwrap().manifests[0].value, &object, "{}", printed);
+        prop_assert_eq!(&try_read(&printed).unwrap().manifests[0].value(), &object, "{}", printed);
     }
 
     #[test]

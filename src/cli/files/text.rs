@@ -1,18 +1,28 @@
 //! From a file's bytes to its documents.
 
+use fleetcast_actors::internal::Extent;
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::error::{Error, LineError, Origin};
-use super::{MAX_DEPTH, scalar, yaml};
+use super::{MAX_DEPTH, MAX_ITEMS, scalar, yaml};
 
-/// One YAML or JSON document.
+/// One YAML or JSON document, within the limits of one object.
 pub struct Document {
     pub value: Value,
     pub origin: Origin,
-    /// Where each element of a top-level `items` list starts.
-    pub item_origins: Vec<Origin>,
+    /// The elements of a top-level `items` list, which is then empty in `value`. They stay text until each is needed,
+    /// since a decoded value takes many times its size.
+    pub items: Vec<(Origin, String)>,
+}
+
+/// Decodes one object, and writes its numbers as kubectl would.
+pub fn decode(json: &str, origin: &Origin) -> Result<Value, Error> {
+    Extent::of(json).check().map_err(|limit| origin.error(LineError::Oversized(limit)))?;
+    let mut value = serde_json::from_str(json).map_err(|error| json_error(origin, &error))?;
+    canonicalize(&mut value, 0).map_err(|cause| origin.error(cause))?;
+    Ok(value)
 }
 
 /// A file's text, with `\n` for every line end. Malformed bytes become U+FFFD, and are an error unless they are in a
@@ -61,29 +71,27 @@ pub struct Section<'a> {
 }
 
 impl Section<'_> {
-    pub fn documents(&self, yaml: &mut yaml::Reader) -> Result<Vec<Document>, Error> {
+    /// Calls `receive` with one document at a time.
+    pub fn read(
+        &self,
+        yaml: &mut yaml::Reader,
+        mut receive: impl FnMut(Document) -> Result<(), Error>,
+    ) -> Result<(), Error> {
         if !self.text.trim_start().starts_with('{') {
-            return Ok(yaml.read(self)?.into_iter().collect());
+            return yaml.read(self)?.map_or(Ok(()), receive);
         }
         // Text that starts with `{` may also be YAML in flow style. If both parsers fail, a quoted first key selects
         // the JSON error.
-        self.json().or_else(|json_error| match yaml.read(self) {
-            Ok(document) => Ok(document.into_iter().collect()),
-            Err(_) if self.text.trim_start()[1..].trim_start().starts_with('"') => Err(json_error),
-            Err(yaml_error) => Err(yaml_error),
-        })
-    }
-
-    fn json(&self) -> Result<Vec<Document>, Error> {
-        #[derive(Deserialize)]
-        struct List<'a> {
-            #[serde(borrow)]
-            items: Vec<&'a RawValue>,
-        }
-
-        if let Some(offset) = self.text.find(char::REPLACEMENT_CHARACTER).filter(|_| self.has_malformed_bytes) {
-            return Err(self.origin.within(self.text, offset).error(LineError::Encoding));
-        }
+        let documents = match self.json_documents() {
+            Ok(documents) => documents,
+            Err(json_error) => {
+                return match yaml.read(self) {
+                    Ok(document) => document.map_or(Ok(()), receive),
+                    Err(_) if self.text.trim_start()[1..].trim_start().starts_with('"') => Err(json_error),
+                    Err(yaml_error) => Err(yaml_error),
+                };
+            }
+        };
         // Values come in the order of the text, so each line count continues from the previous value.
         let mut last_offset = 0;
         let mut last_origin = self.origin.clone();
@@ -93,17 +101,41 @@ impl Section<'_> {
             last_offset = offset;
             last_origin.clone()
         };
-        let mut documents = Vec::new();
-        for raw in serde_json::Deserializer::from_str(self.text).into_iter::<&RawValue>() {
-            let raw = raw.map_err(|error| json_error(&self.origin, &error))?;
-            let origin = origin_of(raw);
-            let mut value = serde_json::from_str(raw.get()).map_err(|error| json_error(&origin, &error))?;
-            canonicalize(&mut value, 0).map_err(|cause| origin.error(cause))?;
-            let items = serde_json::from_str::<List>(raw.get()).map(|list| list.items).unwrap_or_default();
-            documents.push(Document { value, origin, item_origins: items.into_iter().map(&mut origin_of).collect() });
-        }
-        Ok(documents)
+        documents.into_iter().try_for_each(|raw| receive(json_document(raw, &mut origin_of)?))
     }
+
+    fn json_documents(&self) -> Result<Vec<&RawValue>, Error> {
+        if let Some(offset) = self.text.find(char::REPLACEMENT_CHARACTER).filter(|_| self.has_malformed_bytes) {
+            return Err(self.origin.within(self.text, offset).error(LineError::Encoding));
+        }
+        let documents = serde_json::Deserializer::from_str(self.text).into_iter::<&RawValue>();
+        documents.collect::<Result<_, _>>().map_err(|error| json_error(&self.origin, &error))
+    }
+}
+
+fn json_document(raw: &RawValue, origin_of: &mut impl FnMut(&RawValue) -> Origin) -> Result<Document, Error> {
+    #[derive(Deserialize)]
+    struct List<'a> {
+        #[serde(borrow)]
+        items: &'a RawValue,
+    }
+
+    let (json, origin) = (raw.get(), origin_of(raw));
+    let list = serde_json::from_str::<List>(json).ok().map(|list| list.items.get());
+    let Some((list, items)) = list.and_then(|list| Some((list, serde_json::from_str::<Vec<&RawValue>>(list).ok()?)))
+    else {
+        return Ok(Document { value: decode(json, &origin)?, origin, items: Vec::new() });
+    };
+    if items.len() > MAX_ITEMS {
+        return Err(origin.error(LineError::TooManyObjects));
+    }
+    let start = list.as_ptr().addr() - json.as_ptr().addr();
+    let value = decode(&[&json[..start], "[]", &json[start + list.len()..]].concat(), &origin)?;
+    Ok(Document {
+        value,
+        origin,
+        items: items.into_iter().map(|item| (origin_of(item), item.get().to_owned())).collect(),
+    })
 }
 
 fn json_error(start: &Origin, error: &serde_json::Error) -> Error {

@@ -2,12 +2,13 @@
 
 use std::collections::{HashMap, HashSet};
 
+use fleetcast_actors::internal::Extent;
 use serde_json::{Map, Value};
 use serde_saphyr::granit_parser::{ErrorKind, Event, Parser, ScalarStyle, ScanError, StructureStyle, Tag, options};
 
 use super::error::{Error, LineError, Origin};
 use super::text::{Document, Section};
-use super::{MAX_ALIAS_BYTES, MAX_DEPTH, scalar};
+use super::{MAX_ALIAS_BYTES, MAX_DEPTH, MAX_ITEMS, scalar};
 
 /// What a value counts towards [`MAX_ALIAS_BYTES`], besides its text.
 const BYTES_PER_VALUE: usize = 64;
@@ -126,7 +127,12 @@ struct DocumentBuilder<'a> {
     open: Vec<OpenCollection>,
     anchors: HashMap<usize, Node>,
     copied_bytes: usize,
-    item_origins: Vec<Origin>,
+    /// See [`Document::items`].
+    items: Vec<(Origin, String)>,
+    /// Where the element of `items` starts that is being read.
+    item_start: Option<Origin>,
+    /// What is decoded at present. Its bytes are checked when the object is complete.
+    extent: Extent,
     repeated_keys: Vec<(Origin, String)>,
     /// Which of the top-level keys `kind` and `metadata` came twice.
     repeated_identity: HashSet<String>,
@@ -142,7 +148,9 @@ impl<'a> DocumentBuilder<'a> {
             open: Vec::new(),
             anchors: HashMap::new(),
             copied_bytes,
-            item_origins: Vec::new(),
+            items: Vec::new(),
+            item_start: None,
+            extent: Extent::default(),
             repeated_keys: Vec::new(),
             repeated_identity: HashSet::new(),
             document: None,
@@ -155,7 +163,7 @@ impl<'a> DocumentBuilder<'a> {
             match next {
                 Ok((event, span)) => {
                     self.move_to_line(span.start.line());
-                    self.check_flow_scalar(&event, span.end.byte_offset())?;
+                    self.check_flow_scalar(&event, span.end.byte_offset().filter(|_| !span.is_empty()))?;
                     self.handle(event)?;
                 }
                 Err(error) => {
@@ -173,7 +181,7 @@ impl<'a> DocumentBuilder<'a> {
     }
 
     /// Refuses the unquoted forms inside `[ ]` or `{ }` that YAML 1.2 reads in one way and kubectl in another. `end` is
-    /// the offset at which the event's text ends.
+    /// the offset at which the event's text ends, if it has any.
     fn check_flow_scalar(&self, event: &Event, end: Option<usize>) -> Result<(), LineError> {
         let Event::Scalar(text, ScalarStyle::Plain, _, tag) = event else { return Ok(()) };
         if !self.open.last().is_some_and(|parent| parent.style == StructureStyle::Flow) {
@@ -185,7 +193,7 @@ impl<'a> DocumentBuilder<'a> {
             Err(LineError::TagWithoutValue)
         } else if text.starts_with('?') {
             Err(LineError::LeadingQuestionMark)
-        } else if !text.is_empty() && after_colon.is_some_and(|rest| rest.starts_with([',', ']', '}'])) {
+        } else if after_colon.is_some_and(|rest| rest.starts_with([',', ']', '}'])) {
             Err(LineError::TrailingColon)
         } else {
             Ok(())
@@ -207,6 +215,7 @@ impl<'a> DocumentBuilder<'a> {
             Event::Alias(anchor) => {
                 let node = self.anchors.get(&anchor).ok_or(LineError::AliasCycle)?;
                 let node = copy(node, &mut self.copied_bytes)?;
+                self.extent += Extent { bytes: 0, ..Extent::of(&node.value.to_string()) };
                 self.finish(node, NO_ANCHOR)
             }
             _ => Ok(()),
@@ -218,8 +227,12 @@ impl<'a> DocumentBuilder<'a> {
             // kubectl would silently drop an object that follows a `...` line.
             [] if self.document.is_some() => return Err(LineError::MissingSeparator),
             [] => self.start = Some(self.position.clone()),
-            [OpenCollection { key: Some(PendingKey::Name(key)), .. }, _] if key == "items" => {
-                self.item_origins.push(self.position.clone());
+            // A repeated key replaces the earlier list.
+            [OpenCollection { key: Some(PendingKey::Name(key)), .. }] if key == "items" => self.items.clear(),
+            [OpenCollection { key: Some(PendingKey::Name(key)), .. }, list]
+                if key == "items" && list.node.value.is_array() && list.anchor == NO_ANCHOR =>
+            {
+                self.item_start = Some(self.position.clone());
             }
             _ => {}
         }
@@ -267,11 +280,19 @@ impl<'a> DocumentBuilder<'a> {
         if anchor != NO_ANCHOR {
             self.anchors.insert(anchor, copy(&node, &mut self.copied_bytes)?);
         }
+        if let Some(origin) = self.item_start.take_if(|_| self.open.len() == 2) {
+            self.items.push((origin, node.value.to_string()));
+            self.extent = Extent::default();
+            return if self.items.len() > MAX_ITEMS { Err(LineError::TooManyObjects) } else { Ok(()) };
+        }
+        self.extent.maps += usize::from(node.value.as_object().is_some_and(|fields| !fields.is_empty()));
+        let is_key = self.open.last().is_some_and(|parent| parent.node.value.is_object() && parent.key.is_none());
+        self.extent.values += usize::from(!is_key && !self.open.is_empty());
+        self.extent.check().map_err(LineError::Oversized)?;
         let is_top_level = self.open.len() == 1;
         let Some(parent) = self.open.last_mut() else {
             let origin = self.start.take().unwrap_or_else(|| self.position.clone());
-            self.document =
-                Some(Document { value: node.value, origin, item_origins: std::mem::take(&mut self.item_origins) });
+            self.document = Some(Document { value: node.value, origin, items: std::mem::take(&mut self.items) });
             return Ok(());
         };
         parent.node.bytes += node.bytes;

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use fleetcast_actors::api::MemberCluster;
+use fleetcast_actors::internal::{config_of_context, proxy_from_environment};
 use k8s_openapi::ByteString;
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::config::Kubeconfig;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
@@ -20,7 +21,15 @@ const DEFAULT_KEY: &str = "kubeconfig";
 /// How long a cluster may take to accept a new token.
 const TOKEN_ACCEPT_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// A kubeconfig with nothing but an address, an authority and the account's token, all inline.
+/// The context's own `proxy-url`, if the hub is to reach the member at the context's address. A proxy from this machine's
+/// environment says nothing about the hub's way there.
+pub fn proxy<'a>(url: &str, context: &'a kube::Config) -> Option<&'a http::Uri> {
+    let is_same_address = url.parse::<http::Uri>().is_ok_and(|url| url == context.cluster_url);
+    let of_environment = proxy_from_environment(&context.cluster_url).ok().flatten();
+    context.proxy_url.as_ref().filter(|proxy| is_same_address && Some(*proxy) != of_environment.as_ref())
+}
+
+/// A kubeconfig with nothing but an address, an authority, a proxy and the account's token, all inline.
 pub fn kubeconfig(url: &str, context: &kube::Config, token: &Token) -> String {
     let authority = match &context.root_cert {
         Some(certificates) => Some(certificates.iter().map(|der| pem(der)).collect::<String>().into_bytes()),
@@ -36,6 +45,9 @@ pub fn kubeconfig(url: &str, context: &kube::Config, token: &Token) -> String {
     if let Some(name) = &context.tls_server_name {
         cluster["tls-server-name"] = json!(name);
     }
+    if let Some(proxy) = proxy(url, context) {
+        cluster["proxy-url"] = json!(proxy.to_string().trim_end_matches('/'));
+    }
     let kubeconfig = json!({
         "apiVersion": "v1",
         "kind": "Config",
@@ -48,15 +60,9 @@ pub fn kubeconfig(url: &str, context: &kube::Config, token: &Token) -> String {
 }
 
 /// Connects with the hub's new kubeconfig from this machine, and returns the ID of the cluster that answers.
-pub async fn check(kubeconfig: &str, context: &kube::Config) -> Result<String, Error> {
-    let load = async {
-        kube::Config::from_custom_kubeconfig(Kubeconfig::from_yaml(kubeconfig)?, &KubeConfigOptions::default()).await
-    };
-    let mut config = load.await.map_err(|error| Error::Kubeconfig(error.into()))?;
-    if config.cluster_url == context.cluster_url {
-        config.proxy_url.clone_from(&context.proxy_url);
-    }
-    let member = Server::new(config)?;
+pub async fn check(kubeconfig: &str) -> Result<String, Error> {
+    let kubeconfig = Kubeconfig::from_yaml(kubeconfig).unwrap_or_default();
+    let member = Server::new(config_of_context(&kubeconfig, "member").map_err(Error::Kubeconfig)?).await?;
     let deadline = Instant::now() + TOKEN_ACCEPT_TIMEOUT;
     loop {
         match account::cluster_id(&member).await {

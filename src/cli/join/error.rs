@@ -79,7 +79,7 @@ pub enum Error {
     #[error("{0} has no kube-system namespace to tell it by")]
     NoClusterId(String),
     #[error("cannot load the member's new kubeconfig")]
-    Kubeconfig(#[source] Box<kube::config::KubeconfigError>),
+    Kubeconfig(#[source] fleetcast_actors::internal::ConnectError),
     #[error("the new credentials do not work")]
     Check(#[source] Box<Error>),
     #[error(transparent)]

@@ -44,13 +44,13 @@ struct MemberArgs {
 }
 
 impl MemberArgs {
-    async fn config(&self, hub: &ClusterArgs) -> Result<kube::Config, Error> {
+    fn config(&self, hub: &ClusterArgs) -> Result<kube::Config, Error> {
         let by_name = self.member_kubeconfig.is_none().then(|| self.name.clone());
         let chosen = ClusterArgs {
             kubeconfig: self.member_kubeconfig.clone().or_else(|| hub.kubeconfig.clone()),
             context: self.member_context.clone().or(by_name),
         };
-        chosen.config().await.map_err(Error::NoContext)
+        chosen.config().map_err(Error::NoContext)
     }
 
     /// The command line that revokes `account`. It repeats the flags that chose the two clusters.
@@ -68,9 +68,9 @@ impl MemberArgs {
     }
 }
 
-fn connect(mut context: kube::Config) -> Result<Server, server::Error> {
+async fn connect(mut context: kube::Config) -> Result<Server, server::Error> {
     account::NAMESPACE.clone_into(&mut context.default_namespace);
-    Server::new(context)
+    Server::new(context).await
 }
 
 fn account_of(member: &MemberCluster) -> Result<String, Error> {
@@ -86,5 +86,15 @@ fn confirm_cluster(member: &MemberCluster, cluster_id: &str, url: &str) -> Resul
 }
 
 async fn works_of(hub: &Server, member: &str) -> Result<Vec<Work>, server::Error> {
-    hub.objects::<Work>().list(ListParams::default().fields(&format!("spec.cluster={member}"))).await
+    let works = hub.objects::<Work>();
+    match works.list(ListParams::default().fields(&format!("spec.cluster={member}"))).await {
+        // Kubernetes 1.30 has no field selectors for custom resources.
+        Err(error) if error.code() == Some(400) => Ok(works
+            .list(ListParams::default())
+            .await?
+            .into_iter()
+            .filter(|work| work.spec.cluster == member)
+            .collect()),
+        listed => listed,
+    }
 }

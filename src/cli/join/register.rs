@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use fleetcast_actors::api::{MemberCluster, MemberClusterSpec};
+use fleetcast_actors::internal::FleetRole;
 use k8s_openapi::api::core::v1::{Namespace, Secret};
 use k8s_openapi::api::rbac::v1::ClusterRole;
 use kube::ResourceExt;
@@ -47,10 +48,10 @@ pub struct JoinArgs {
 }
 
 pub async fn join(args: JoinArgs) -> Outcome {
-    let hub = Server::new(args.connection.config().await?)?;
+    let hub = Server::new(args.connection.config()?).await?;
     let request = Request {
         name: args.member.name.clone(),
-        context: args.member.config(&args.connection.cluster).await?,
+        context: args.member.config(&args.connection.cluster)?,
         labels: args.labels.into_iter().collect(),
         server: args.server,
         role: args.role,
@@ -63,6 +64,11 @@ pub async fn join(args: JoinArgs) -> Outcome {
         hub.namespace
     ));
     warn_if_namespace_limit_is_weak(&rights);
+    if credentials::proxy(&url, &request.context).is_some() {
+        output::warn(
+            "the hub reaches the member through the context's proxy-url, so the manager needs the flag --allow-proxy",
+        );
+    }
     let revoke_command = |account: &str| args.member.revoke_command(&args.connection.cluster, account);
     if let Err(error) = other_accounts::report(&hub, &member, &account, revoke_command).await {
         output::warn(&format!("cannot tell whether other hubs have accounts on the member: {}", error_chain(&error)));
@@ -115,11 +121,14 @@ struct JoinPlan<'a> {
 impl Request {
     /// Registers the member. After a failure, restores the earlier state of the member and the hub.
     pub async fn send(&self, hub: &Server) -> Result<Joined, Error> {
-        let member = connect(self.context.clone())?;
+        let member = connect(self.context.clone()).await?;
         let url = self.server.clone().unwrap_or_else(|| member.url.clone());
         names::https_url(&url).map_err(|_| Error::NotHttps(url.clone()))?;
         let current = hub.objects::<MemberCluster>().get(&self.name).await?;
         let cluster_id = account::cluster_id(&member).await?;
+        if current.is_none() {
+            member.check_version(FleetRole::Member).await?;
+        }
         let owner = AccountOwner::new(hub, &self.name);
         let name = match &current {
             Some(current) if current.metadata.deletion_timestamp.is_some() => {
@@ -171,7 +180,7 @@ impl Request {
         let JoinPlan { account, url, .. } = plan;
         let token = account.grant(&plan.owner, &plan.rights).await?;
         let kubeconfig = credentials::kubeconfig(url, &self.context, &token);
-        match credentials::check(&kubeconfig, &self.context).await {
+        match credentials::check(&kubeconfig).await {
             Ok(found) if found == plan.cluster_id => {}
             Ok(_) => return Err(Error::OtherCluster { name: self.name.clone(), url: (*url).to_owned() }),
             // Perhaps only the hub can reach the address in --server.

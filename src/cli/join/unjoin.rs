@@ -53,11 +53,11 @@ pub struct UnjoinArgs {
 /// The MemberCluster is removed last, so that an interrupted command can be run again.
 pub async fn unjoin(args: UnjoinArgs) -> Outcome {
     if let Some(name) = &args.revoke {
-        let member = connect(args.member.config(&args.connection.cluster).await?)?;
-        let hub = args.connection.config().await.ok().and_then(|config| Server::new(config).ok());
+        let member = connect(args.member.config(&args.connection.cluster)?).await?;
+        let hub = async { Server::new(args.connection.config().ok()?).await.ok() }.await;
         return Ok(other_accounts::revoke(hub.as_ref(), &Account { member: &member, name }).await?);
     }
-    let hub = Server::new(args.connection.config().await?)?;
+    let hub = Server::new(args.connection.config()?).await?;
     let members = hub.objects::<MemberCluster>();
     let name = &args.member.name;
     let missing = || Error::NoSuchMember { name: name.clone(), namespace: hub.namespace.clone() };
@@ -100,7 +100,7 @@ impl UnjoinArgs {
         if registered.metadata.deletion_timestamp.is_none() {
             refuse_to_lift_a_halt(hub, &works).await?;
         }
-        let member = connect(self.member.config(&self.connection.cluster).await?)?;
+        let member = connect(self.member.config(&self.connection.cluster)?).await?;
         confirm_cluster(registered, &account::cluster_id(&member).await?, &member.url)?;
         let account = Account { member: &member, name: account };
         let stored = account.read_for(&AccountOwner::new(hub, name)).await?;

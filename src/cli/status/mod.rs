@@ -30,7 +30,7 @@ pub struct StatusArgs {
 }
 
 pub async fn run(args: StatusArgs) -> Outcome {
-    let hub = Server::new(args.connection.config().await?)?;
+    let hub = Server::new(args.connection.config()?).await?;
     let subject = match &args.name {
         Some(name) => Some(name.find(&hub).await?),
         None => None,

@@ -14,6 +14,7 @@ use std::{
 };
 
 use fleetcast_actors::Fleet;
+use fleetcast_actors::internal::{ConnectError, kube_client};
 use futures::{StreamExt, stream::FuturesUnordered};
 use prometheus_client::metrics::counter::Counter;
 use tokio::sync::{Semaphore, oneshot};
@@ -38,7 +39,7 @@ pub enum Error {
     #[error("cannot start the thread that renews Leases")]
     Thread(#[source] std::io::Error),
     #[error("cannot create the client that renews Leases")]
-    Client(#[source] Box<kube::Error>),
+    Client(#[source] ConnectError),
     #[error("the thread that renews Leases has stopped")]
     Stopped,
 }
@@ -117,7 +118,7 @@ impl Election {
         tracing::info!(identity = candidate.identity, "standing for election");
         hub.default_retry = false;
         let run = async move {
-            let client = kube::Client::try_from(hub).map_err(|error| Error::Client(error.into()))?;
+            let client = kube_client(hub).await.map_err(Error::Client)?;
             let requests = Semaphore::new(MAX_CONCURRENT_REQUESTS);
             let context = Arc::new(ElectorContext { fleet, client, candidate, timing, requests, failures });
             run_lease_loops(context, namespaces, stop).await;

@@ -72,6 +72,7 @@ impl Checker {
             let replicas =
                 if *suspended && manifest["kind"] == "Deployment" { &json!(0) } else { &manifest["spec"]["replicas"] };
             let right = ["data", "automountServiceAccountToken"].iter().all(|field| object[field] == manifest[field])
+                && object["metadata"]["labels"]["lost"].is_null()
                 && object["spec"]["replicas"] == *replicas
                 && (object["metadata"]["annotations"]["fleetcast.io/suspended"] == "true") == *suspended;
             require(right, || {

@@ -33,12 +33,15 @@ enum Action {
     CutRelay,
     HoldRelay,
     DropConnections,
+    CutIdleConnections,
     Compact,
+    /// Takes a snapshot, edits some Works, and restores the snapshot.
+    RestoreEtcd,
     Heal,
 }
 
 /// Each round plays all of these, shuffled.
-const DECK: [(Action, usize); 20] = [
+const DECK: [(Action, usize); 22] = [
     (Action::Change(Change::Ordinary), 64),
     (Action::Change(Change::RenameObject), 6),
     (Action::Change(Change::RenameWork), 6),
@@ -57,7 +60,9 @@ const DECK: [(Action, usize); 20] = [
     (Action::CutRelay, 3),
     (Action::HoldRelay, 2),
     (Action::DropConnections, 3),
+    (Action::CutIdleConnections, 3),
     (Action::Compact, 2),
+    (Action::RestoreEtcd, 1),
     (Action::Heal, 14),
 ];
 
@@ -117,6 +122,16 @@ impl World {
             Action::HoldRelay => self.site(site).relay.hold(),
             Action::DropConnections => self.site(site).relay.drop_connections(),
             Action::Compact => self.t.sandbox().compact().await.unwrap(),
+            Action::CutIdleConnections => {
+                self.site(site).relay.cut_idle_after(Duration::from_millis(random.u64(500..3000)))
+            }
+            Action::RestoreEtcd => {
+                let snapshot = self.t.sandbox().snapshot().unwrap();
+                model.make_edits_to_lose(&self.t.hub).await;
+                tokio::time::sleep(Duration::from_millis(random.u64(..2000))).await;
+                self.t.sandbox().restore(&snapshot).await.unwrap();
+                self.hubs().into_iter().chain([&self.t.a, self.t.b(), &self.c]).for_each(Site::reconnect);
+            }
             Action::Heal => self.heal(site),
         }
     }

@@ -133,6 +133,16 @@ impl Model {
         self.replaceable.extend(before.into_keys().filter(|member_object| !after.contains_key(member_object)));
     }
 
+    /// Labels every manifest on the hub, and leaves the model as it is.
+    pub async fn make_edits_to_lose(&self, hub: &Site) {
+        for (slot, bundle) in &self.bundles {
+            let label = |manifest: &Value| merged(manifest.clone(), json!({"metadata": {"labels": {"lost": "true"}}}));
+            if !bundle.is_refused {
+                self.put_manifests(hub, *slot, &bundle.manifests.iter().map(label).collect::<Vec<_>>()).await;
+            }
+        }
+    }
+
     /// Reverts each refused edit. The check then shows whether such an edit caused an object to be deleted.
     pub async fn mend(&mut self, hub: &Site) {
         let refused: Vec<usize> = self.bundles.iter().filter(|(_, it)| it.is_refused).map(|(slot, _)| *slot).collect();

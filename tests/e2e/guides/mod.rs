@@ -2,6 +2,7 @@
 
 mod give_a_team_its_own_namespaces;
 mod join_real_clusters;
+mod leave_replicas_to_an_autoscaler;
 mod recover_from_a_lost_hub;
 mod rename_or_split_a_bundle;
 mod retire_a_cluster;

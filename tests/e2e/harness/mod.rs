@@ -18,6 +18,7 @@ pub mod manifests;
 mod members;
 pub mod payloads;
 pub mod progress;
+pub mod proxy;
 mod requests;
 pub mod rollouts;
 mod second_hub;

@@ -75,6 +75,15 @@ impl Mark {
         self.requests().into_iter().filter(is_get).collect()
     }
 
+    /// The lists that the manager has begun on members, including those that go on as watches.
+    pub fn lists(&self) -> Vec<AuditEvent> {
+        let events = self.0.iter().skip(1).flat_map(|(_, log)| log.clone().read().expect("read the audit log"));
+        let is_list = |event: &AuditEvent| {
+            event.verb == "list" || event.stage != AuditStage::Complete && event.uri.contains("sendInitialEvents=true")
+        };
+        events.filter(is_list).collect()
+    }
+
     #[track_caller]
     pub fn assert_no_writes(&self) {
         let writes = self.writes();

@@ -20,7 +20,8 @@ const SETTINGS: [&str; 11] = [
 ];
 
 /// The keys that the manager and the command line write. An export from a cluster can have any of them.
-const WRITTEN: [&str; 25] = [
+const WRITTEN: [&str; 26] = [
+    KEPT_FIELDS,
     OWNER,
     SEAL,
     HASH,

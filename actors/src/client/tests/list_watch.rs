@@ -70,11 +70,36 @@ const LIST: &str = "/things?limit=500";
 #[tokio::test]
 async fn a_streaming_list_goes_on_as_a_watch_that_resumes_where_it_stopped() {
     let first = events(&[("ADDED", item("a", 7)), ("ADDED", item("b", 3)), end_of_list(8), ("DELETED", item("a", 9))]);
-    let mut script = Script::new([first, events(&[("BOOKMARK", item("", 20))]), events(&[])]).await;
+    let mut script = Script::new([
+        first,
+        events(&[("DELETED", item("a", 9)), ("BOOKMARK", item("", 20))]),
+        events(&[("ERROR", status(410))]),
+        events(&[]),
+    ])
+    .await;
     assert_eq!(script.changes().await, "[ +a +b ]8 watching -a");
     assert_eq!(script.changes().await, "watching");
     script.changes().await;
-    assert_eq!(script.requests(), ["stream", "watch from 9", "watch from 20"]);
+    assert_eq!(script.requests(), ["stream", "watch from 8", "watch from 8", "watch from 20"]);
+}
+
+#[tokio::test]
+async fn a_server_that_has_lost_the_last_event_or_was_down_is_listed_again() {
+    let first = events(&[end_of_list(8), ("ADDED", item("a", 9))]);
+    for after_restore in
+        [events(&[("ADDED", item("b", 12))]), events(&[("BOOKMARK", item("", 12))]), events(&[]), refused(502)]
+    {
+        let mut script = Script::new([first.clone(), after_restore, events(&[end_of_list(12)])]).await;
+        script.changes().await;
+        let seen = match script.run().await {
+            (seen, Ok(())) => seen,
+            (_, Err(_)) => script.changes().await,
+        };
+        assert_eq!(
+            (seen.as_str(), script.requests()),
+            ("[ ]12 watching", ["stream", "watch from 8", "stream"].map(String::from).into())
+        );
+    }
 }
 
 #[tokio::test]
@@ -128,6 +153,16 @@ async fn a_list_that_breaks_off_never_ends_and_starts_over() {
         assert!(outcome.is_err() && !seen.contains(']'), "{seen}");
         assert_eq!(script.changes().await, "[ ]6 watching");
         assert_eq!(script.requests(), ["stream", LIST, "page next", LIST, "watch from 6"]);
+    }
+}
+
+#[tokio::test]
+async fn a_list_is_read_wherever_its_frames_end_within_a_number() {
+    let mut large = item("numbers", 1);
+    large["data"] = json!(vec![-1.5e-300; 50_000]);
+    for padding in 0..10 {
+        let listed = page(&[item(&"a".repeat(1 + padding), 1), large.clone()], 2, "");
+        assert!(Script::new([refused(400), listed, events(&[])]).await.changes().await.contains("+numbers ]2"));
     }
 }
 

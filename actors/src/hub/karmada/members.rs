@@ -85,7 +85,7 @@ impl ClusterSpec {
             }
         }
         let fingerprint = fingerprint((&kubeconfig, &self.proxy_header));
-        Ok(Credentials::Ready { access: Arc::new(Access { config, proxy_headers }), fingerprint })
+        Ok(Credentials::Ready { access: Arc::new(Access { proxy_headers, ..config.into() }), fingerprint })
     }
 }
 
@@ -184,7 +184,7 @@ mod tests {
             "apiEndpoint": "https://127.0.0.1:1", "insecureSkipTLSVerification": true,
             "proxyURL": "http://127.0.0.1:2", "proxyHeader": {"X-Route": "a,b"},
         });
-        let Access { config, proxy_headers } = &*access(&spec, &["token"]).unwrap();
+        let Access { config, proxy_headers, .. } = &*access(&spec, &["token"]).unwrap();
         assert!(config.accept_invalid_certs && config.auth_info.token.is_some());
         assert_eq!(config.proxy_url.as_ref().and_then(http::Uri::port_u16), Some(2));
         assert_eq!(proxy_headers.get_all("x-route").iter().collect::<Vec<_>>(), ["a", "b"]);

@@ -42,7 +42,12 @@ impl<'a> Members<'a> {
         self.sweeper.note(&self.hub.members, &meta);
         let connection_spec = match serde_json::from_str::<MemberClusterSpec>(spec) {
             Ok(spec) => {
-                self.secrets.set_uses(&key, vec![Key::new(key.namespace(), &spec.secret_ref.name)]);
+                let secret = Key::new(key.namespace(), &spec.secret_ref.name);
+                // The Secret gets its new key just before the MemberCluster names it, and their watches are not ordered.
+                if self.references.borrow().get(&key).is_some_and(|old| old.key != spec.secret_ref.key) {
+                    self.secrets.read_anew(&secret);
+                }
+                self.secrets.set_uses(&key, vec![secret]);
                 let credentials = self.credentials(&key, &spec.secret_ref);
                 self.references.borrow_mut().insert(key, spec.secret_ref);
                 ConnectionSpec { credentials, namespaces: spec.namespaces, cluster_id: spec.cluster_id }

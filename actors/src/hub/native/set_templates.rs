@@ -17,6 +17,7 @@ use crate::{
     api::{FINALIZER, ManifestPatch, WorkSetSpec, WorkTemplate},
     hub::api_server::Stored,
     hub_api::{MemberSource, ResourceMeta, SetListing, SetTemplate},
+    object::extent::decode_if_small,
     object::{
         identity::{Identity, Key, fingerprint},
         metadata::Metadata,
@@ -60,7 +61,7 @@ impl<'a> SetTemplates<'a> {
         if !meta.deleting && self.sets.borrow().get(key).is_some_and(|old| meta.has_spec_of(&old.meta)) {
             return;
         }
-        let spec = serde_json::from_str(spec).ok().filter(|_| !meta.deleting);
+        let spec = decode_if_small(spec).filter(|_| !meta.deleting);
         let Some(set) = spec.and_then(|spec| CachedSet::new(meta, spec)) else {
             self.remove(key);
             return;

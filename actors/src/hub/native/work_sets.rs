@@ -16,6 +16,7 @@ use crate::{
     client::{Call, RequestError},
     hub::api_server::{Stored, Writer},
     hub_api::{HubError, MemberSource, ResourceMeta, StatusWrite, WorkSource},
+    object::extent::decode_if_small,
     object::{identity::Key, metadata::Metadata},
     rules::{
         manifest::{Manifest, Spec},
@@ -76,7 +77,7 @@ impl<'a> WorkSets<'a> {
         }
         let ParsedSpec { spec, loading } = match running.map(SetHandle::set).filter(|old| meta.has_spec_of(&old.meta)) {
             Some(old) => ParsedSpec { spec: old.spec.clone(), loading: old.loading },
-            None => self.parse_spec(&key, serde_json::from_str(spec).ok()),
+            None => self.parse_spec(&key, decode_if_small(spec)),
         };
         let set = WorkSetSource { meta, suspend, spec, loading };
         match running {
@@ -121,10 +122,6 @@ impl<'a> WorkSets<'a> {
 
     /// Call this after the hub's cache has the Work.
     pub fn put_work(&self, key: &Key, metadata: &Metadata, json: &str) {
-        #[derive(Deserialize)]
-        struct SpecField {
-            spec: WorkSpec,
-        }
         let earlier = self.client.owned.borrow_mut().remove(key);
         if let Some(set) = metadata.labels().get(WORK_SET_LABEL)
             && let Some(work) = self.hub.runtime.hub_cache.work(key)
@@ -132,8 +129,8 @@ impl<'a> WorkSets<'a> {
         {
             let digest = match earlier.filter(|earlier| Arc::ptr_eq(&earlier.spec, &work.spec)) {
                 Some(earlier) => earlier.details.digest,
-                None => serde_json::from_str(json)
-                    .map(|SpecField { spec }| rollout_digest(spec.template))
+                None => decode_if_small(Stored::read(key.clone(), metadata, json, FINALIZER).spec)
+                    .map(|spec: WorkSpec| rollout_digest(spec.template))
                     .unwrap_or_default(),
             };
             let is_protected = work.spec.paused || work.spec.on_delete == OnDelete::Orphan || work.meta.abandoned;

@@ -17,7 +17,7 @@ use crate::{
     api::{FINALIZER, MANIFESTS_SECRET_TYPE, WorkTemplate},
     hub::{api_server::Stored, secrets::Secrets},
     hub_api::WorkSource,
-    object::{identity::Key, metadata::Metadata},
+    object::{extent::decode_if_small, identity::Key, metadata::Metadata},
     rules::manifest::{Manifest, Spec},
 };
 
@@ -37,8 +37,8 @@ impl DeclaredSpec {
         let inline = fields
             .remove("manifests")
             .map_or(Ok(Vec::new()), |list| serde_json::from_str::<Vec<&RawValue>>(list.get()));
-        let template = serde_json::to_string(&fields).and_then(|settings| serde_json::from_str(&settings));
-        let declared = inline.ok().zip(template.ok()).map(|(inline, template)| Self {
+        let template = serde_json::to_string(&fields).ok().and_then(|settings| decode_if_small(&settings));
+        let declared = inline.ok().zip(template).map(|(inline, template)| Self {
             inline: inline.into_iter().map(|manifest| Manifest::parse(manifest.get())).collect(),
             template,
         });
@@ -112,7 +112,7 @@ impl<'a> Works<'a> {
         let Some(declared) = declared else {
             // The Work's `onDelete` cannot be read either, so the safe choice is to keep the objects.
             let template = WorkTemplate { on_delete: crate::api::OnDelete::Orphan, ..WorkTemplate::default() };
-            let why = "the spec does not fit the schema; install the current CRDs, and correct it".to_owned();
+            let why = "the spec does not fit the schema, or its patches have too many values; install the current CRDs, and correct it".to_owned();
             return (Arc::new(Spec::new(&template, Err(why))), false);
         };
         let assembled = self.assemble(key, &declared);

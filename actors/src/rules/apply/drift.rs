@@ -6,6 +6,7 @@
 
 use serde_json::{Map, Value};
 
+use super::fields::{self, Segment, has_key};
 use crate::{
     api::Diff,
     object::{
@@ -16,7 +17,7 @@ use crate::{
 
 /// The built-in lists that merge item by item. If such a list is empty, it declares nothing, and never appears in our
 /// entry.
-const MERGED_LISTS: [&str; 17] = [
+pub(super) const MERGED_LISTS: [&str; 17] = [
     "claims",
     "containers",
     "env",
@@ -39,8 +40,24 @@ const MERGED_LISTS: [&str; 17] = [
 /// `entry` is the `fieldsV1` of our `managedFields` entry, if we have an entry. If `secret` is true, the diffs have
 /// paths and no values.
 pub(crate) fn diffs(manifest: &Value, live: &Value, entry: Option<&Value>, secret: bool) -> Vec<Diff> {
+    let root = FieldContext { exact_empties: entry.is_some(), ..FieldContext::default() };
+    compare_objects(manifest, live, entry, root, secret)
+}
+
+/// Like [`diffs`], for an entry that a plain create or patch has made. That entry lacks the empty and zero values that
+/// the server does not store, and it still names a list after other managers have taken all its items.
+pub(crate) fn diffs_after_rewrite(manifest: &Value, live: &Value, entry: Option<&Value>, secret: bool) -> Vec<Diff> {
+    compare_objects(manifest, live, entry, FieldContext { rewritten: true, ..FieldContext::default() }, secret)
+}
+
+fn compare_objects(
+    manifest: &Value,
+    live: &Value,
+    entry: Option<&Value>,
+    root: FieldContext,
+    secret: bool,
+) -> Vec<Diff> {
     let mut comparison = Comparison { path: String::new(), diffs: Vec::new(), secret };
-    let root = FieldContext { parent: "", key: "", exact_empties: entry.is_some(), in_atomic_list: false };
     for (key, wanted) in manifest.as_object().into_iter().flatten() {
         let entry = field_entry(entry, key);
         match key.as_str() {
@@ -52,7 +69,7 @@ pub(crate) fn diffs(manifest: &Value, live: &Value, entry: Option<&Value>, secre
 }
 
 /// Where in the object a compared value is.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 struct FieldContext<'a> {
     parent: &'a str,
     key: &'a str,
@@ -60,11 +77,17 @@ struct FieldContext<'a> {
     /// if the entry lacks the value, someone has removed it.
     exact_empties: bool,
     in_atomic_list: bool,
+    /// See [`diffs_after_rewrite`].
+    rewritten: bool,
 }
 
 impl<'a> FieldContext<'a> {
     fn below(self, key: &'a str) -> Self {
         Self { parent: self.key, key, ..self }
+    }
+
+    fn is_merged_list(self) -> bool {
+        !self.in_atomic_list && MERGED_LISTS.contains(&self.key)
     }
 }
 
@@ -97,10 +120,10 @@ impl Comparison {
             Value::Array(items) if entry.is_some_and(|entry| !is_empty(entry)) => {
                 self.compare_merged_list(items, live, entry, context);
             }
-            _ if entry.is_some() => {}
-            Value::Array(items) if !context.in_atomic_list && MERGED_LISTS.contains(&context.key) => {
+            Value::Array(items) if context.is_merged_list() && (entry.is_none() || context.rewritten) => {
                 self.compare_merged_list(items, live, None, context);
             }
+            _ if entry.is_some() => {}
             Value::Array(items) => self.compare_atomic_list(wanted, items, live, context),
             _ if live.is_null() => {
                 let is_zero = is_empty(wanted) || *wanted == false || *wanted == 0 || *wanted == "";
@@ -160,8 +183,18 @@ impl Comparison {
         for (index, item) in items.iter().enumerate().filter(|(_, item)| !item.is_null()) {
             self.descend(&index.to_string(), |comparison| {
                 if let Some((key, entry)) = keyed.iter().find(|(key, _)| has_key(item, key)) {
-                    let live = live_items.iter().find(|live| has_key(live, key));
-                    return comparison.compare(item, live.unwrap_or(&Value::Null), Some(entry), context);
+                    let live: Vec<&Value> = live_items.iter().filter(|live| has_key(live, key)).collect();
+                    let repeats = |items: &[Value]| items.iter().filter(|other| has_key(other, key)).count();
+                    return match (repeats(items), &live[..]) {
+                        (1, []) => comparison.compare(item, &Value::Null, Some(entry), context),
+                        (1, [live]) => comparison.compare(item, live, Some(entry), context),
+                        // An entry does not tell apart items that share a key, so those are compared in their order.
+                        (count, live) if count == live.len() => {
+                            let context = FieldContext { exact_empties: false, ..context };
+                            comparison.compare(item, live[repeats(&items[..index])], None, context);
+                        }
+                        (_, live) => comparison.add_diff(item, live.last().unwrap_or(&&Value::Null)),
+                    };
                 }
                 // The item has left our entry, so the fields that identify the item are unknown and must be guessed.
                 let context = FieldContext { exact_empties: false, ..context };
@@ -185,23 +218,16 @@ fn field_entry<'a>(entry: Option<&'a Value>, key: &str) -> Option<&'a Value> {
     entry?.get(["f:", key].concat())
 }
 
-fn is_selector(key: &str) -> bool {
+pub(super) fn is_selector(key: &str) -> bool {
     key == "selector" || key.ends_with("Selector")
 }
 
 /// For each list item in our entry, the fields that identify the item, and the item's own part of the entry.
 fn item_keys(entry: Option<&Value>) -> Vec<(Map<String, Value>, &Value)> {
-    let items = entry.and_then(Value::as_object).into_iter().flatten();
-    items.filter_map(|(key, entry)| Some((serde_json::from_str(key.strip_prefix("k:")?).ok()?, entry))).collect()
-}
-
-/// Whether `item` has this key. A key also has defaulted fields, such as `protocol`, which the manifest may leave out.
-fn has_key(item: &Value, key: &Map<String, Value>) -> bool {
-    let matches = |(field, value): (&String, &Value)| match item.get(field) {
-        Some(found) => found == value,
-        None => field != "protocol" || value == "TCP",
-    };
-    key.iter().all(matches) && key.keys().any(|field| item.get(field).is_some())
+    let items = entry.into_iter().flat_map(fields::children);
+    items
+        .filter_map(|(_, segment, entry)| if let Segment::Item(key) = segment { Some((key, entry)) } else { None })
+        .collect()
 }
 
 #[cfg(test)]

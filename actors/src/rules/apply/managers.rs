@@ -3,7 +3,7 @@
 
 use serde_json::{Value, json};
 
-use super::drift;
+use super::{drift, fields};
 use crate::object::pointer;
 
 const MANAGED_FIELDS: &str = "/metadata/managedFields";
@@ -11,6 +11,47 @@ const MANAGED_FIELDS: &str = "/metadata/managedFields";
 /// The field manager of the patches that suspend and resume.
 pub(crate) fn suspender(field_manager: &str) -> String {
     format!("{field_manager}-suspend")
+}
+
+fn entries(live: &Value) -> impl Iterator<Item = &Value> {
+    live.pointer(MANAGED_FIELDS).and_then(Value::as_array).into_iter().flatten()
+}
+
+/// Whether the fields of our `Update` entry come from writing a manifest, and not only from patching a mark.
+pub(crate) fn is_rewrite(fields: &Value) -> bool {
+    let has_hash = !fields["f:metadata"]["f:annotations"][format!("f:{}", crate::api::annotations::HASH)].is_null();
+    has_hash || fields.as_object().is_some_and(|fields| fields.keys().any(|key| key != "f:metadata"))
+}
+
+fn is_our_update(entry: &Value, field_manager: &str) -> bool {
+    entry["manager"] == field_manager && entry["operation"] == "Update" && entry["subresource"].is_null()
+}
+
+fn union<'a>(entries: impl Iterator<Item = &'a Value>) -> Value {
+    let mut all = json!({});
+    entries.for_each(|entry| fields::add(&mut all, &entry["fieldsV1"]));
+    all
+}
+
+/// All that we have set by applying or rewriting manifests.
+pub(crate) fn our_fields(live: &Value, field_manager: &str) -> Option<Value> {
+    let ours = entries(live).filter(|entry| is_ours(entry, field_manager) || is_our_update(entry, field_manager));
+    Some(union(ours)).filter(|fields| !pointer::is_empty(fields))
+}
+
+pub(crate) fn fields_of_others(live: &Value, field_manager: &str) -> Value {
+    let suspender = suspender(field_manager);
+    union(entries(live).filter(|entry| entry["manager"] != field_manager && entry["manager"] != suspender))
+}
+
+/// `live` with the fields of a rewrite moved into our `Apply` entry, so that the next apply can remove them.
+pub(crate) fn claim_rewritten(live: &Value, field_manager: &str) -> Value {
+    let is_rewritten = |entry: &Value| is_our_update(entry, field_manager) && is_rewrite(&entry["fieldsV1"]);
+    let rewritten = union(entries(live).filter(|entry| is_rewritten(entry)));
+    if pointer::is_empty(&rewritten) {
+        return live.clone();
+    }
+    with_entries(live, field_manager, |entry| !is_rewritten(entry), |ours| fields::add(ours, &rewritten))
 }
 
 fn is_ours(entry: &Value, field_manager: &str) -> bool {
@@ -21,8 +62,13 @@ fn is_ours(entry: &Value, field_manager: &str) -> bool {
 ///
 /// Our entry is created if it is missing. If an object has no entry at all, the server adds an entry that owns every
 /// field.
-fn rewrite(live: &Value, field_manager: &str, keep: impl Fn(&Value) -> bool, extend: impl FnOnce(&mut Value)) -> Value {
-    let entries = live.pointer(MANAGED_FIELDS).and_then(Value::as_array).into_iter().flatten();
+fn with_entries(
+    live: &Value,
+    field_manager: &str,
+    keep: impl Fn(&Value) -> bool,
+    extend: impl FnOnce(&mut Value),
+) -> Value {
+    let entries = entries(live);
     let mut entries: Vec<Value> =
         entries.filter(|entry| is_ours(entry, field_manager) || keep(entry)).cloned().collect();
     if !entries.iter().any(|entry| is_ours(entry, field_manager)) {
@@ -41,11 +87,13 @@ fn rewrite(live: &Value, field_manager: &str, keep: impl Fn(&Value) -> bool, ext
     edited
 }
 
-/// `live` without the managers that wrote any field that `manifest` declares. If the manifest later drops such a field,
-/// the field is then really removed. The other fields of those managers stay, with no owner.
+/// `live` without the managers that wrote any field that `manifest` declares. Those fields become ours, so that one is
+/// really removed if the manifest later drops it. The other fields of those managers stay, with no owner.
 pub(crate) fn take_over(live: &Value, manifest: &Value, field_manager: &str) -> Value {
     let keep = |entry: &Value| !entry["subresource"].is_null() || !overlaps(&entry["fieldsV1"], manifest);
-    rewrite(live, field_manager, keep, |_| {})
+    let replaced = entries(live).filter(|entry| !keep(entry) && entry["apiVersion"] == live["apiVersion"]);
+    let declared = fields::declared_part(&union(replaced), manifest);
+    with_entries(live, field_manager, keep, |ours| fields::add(ours, &declared))
 }
 
 /// Whether this is a predecessor's entry for the object itself, and not for its status or scale.
@@ -56,7 +104,7 @@ fn is_inherited(entry: &Value, predecessors: &[&str]) -> bool {
 /// `live` with all the fields of `predecessors` moved into our entry. The next apply then removes the fields that the
 /// manifest does not have.
 pub(crate) fn inherit(live: &Value, predecessors: &[&str], field_manager: &str) -> Value {
-    let entries = live.pointer(MANAGED_FIELDS).and_then(Value::as_array).into_iter().flatten();
+    let entries = entries(live);
     let inherited: Vec<&Value> = entries.filter(|entry| is_inherited(entry, predecessors)).collect();
     if inherited.is_empty() {
         return live.clone();
@@ -64,20 +112,13 @@ pub(crate) fn inherit(live: &Value, predecessors: &[&str], field_manager: &str) 
     let fold = |ours: &mut Value| {
         // A field of another API version may have another meaning, so such a field is left with no owner.
         for entry in inherited.iter().filter(|entry| entry["apiVersion"] == live["apiVersion"]) {
-            merge_fields(ours, &entry["fieldsV1"]);
+            fields::add(ours, &entry["fieldsV1"]);
         }
         for set_on_member in ["/f:metadata/f:finalizers", "/f:metadata/f:ownerReferences"] {
             pointer::remove(ours, set_on_member);
         }
     };
-    rewrite(live, field_manager, |entry| !is_inherited(entry, predecessors), fold)
-}
-
-fn merge_fields(fields: &mut Value, more: &Value) {
-    let (Value::Object(fields), Value::Object(more)) = (fields, more) else { return };
-    for (key, below) in more {
-        merge_fields(fields.entry(key).or_insert_with(|| json!({})), below);
-    }
+    with_entries(live, field_manager, |entry| !is_inherited(entry, predecessors), fold)
 }
 
 fn overlaps(fields: &Value, manifest: &Value) -> bool {
@@ -92,7 +133,7 @@ fn overlaps(fields: &Value, manifest: &Value) -> bool {
 /// conflict.
 pub(crate) fn release(live: &Value, field_manager: &str) -> Value {
     let suspender = suspender(field_manager);
-    let entries = live.pointer(MANAGED_FIELDS).and_then(Value::as_array).into_iter().flatten();
+    let entries = entries(live);
     let is_of_another_manager = |entry: &&Value| entry["manager"] != field_manager && entry["manager"] != suspender;
     let mut entries: Vec<Value> = entries.filter(is_of_another_manager).cloned().collect();
     if entries.is_empty() {
@@ -119,9 +160,9 @@ pub(crate) fn claim_template(live: &Value, field_manager: &str) -> Value {
         .filter_map(|entry| pointer::remove(entry, TEMPLATE))
         .collect();
     let extend = |ours: &mut Value| {
-        claimed.iter().for_each(|template| merge_fields(ours, &json!({"f:spec": {"f:template": template}})));
+        claimed.iter().for_each(|template| fields::add(ours, &json!({"f:spec": {"f:template": template}})));
     };
-    rewrite(&live, field_manager, |_| true, extend)
+    with_entries(&live, field_manager, |_| true, extend)
 }
 
 /// `live` without the entry of the suspending manager, for after a resume. A field at `pointers` becomes ours again if
@@ -138,7 +179,7 @@ pub(crate) fn hand_back(live: &Value, manifest: &Value, pointers: &[String], fie
             }
         }
     };
-    rewrite(live, field_manager, |entry| entry["manager"] != suspender, reclaim)
+    with_entries(live, field_manager, |entry| entry["manager"] != suspender, reclaim)
 }
 
 #[cfg(test)]

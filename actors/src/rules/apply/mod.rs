@@ -1,7 +1,10 @@
 //! What to do about one object: `(desired, observed) -> plan`.
 
 pub(crate) mod drift;
+pub(crate) mod fields;
+pub(crate) mod kept;
 pub(crate) mod managers;
+pub(crate) mod merge;
 
 use jiff::Timestamp;
 use serde_json::Value;
@@ -220,12 +223,8 @@ fn deliver(input: &ApplyInput, desired: &Desired, stops: bool) -> (SyncStatus, O
     let (kind, policy) = (input.suspender.kind, input.policy);
     let repair = |step| (desired.options.on_drift == OnDrift::Correct).then_some(step);
     let diffs = |live: &Live, entry| {
-        drift::diffs(
-            &desired.enforced_on(&live.object),
-            &input.suspender.running(&live.object),
-            entry,
-            kind.is_secret(),
-        )
+        let compare = if live.is_rewritten { drift::diffs_after_rewrite } else { drift::diffs };
+        compare(&desired.enforced_on(&live.object), &input.suspender.running(&live.object), entry, kind.is_secret())
     };
     // Our own settings cannot be on an object that is not ours.
     let diffs_from_unowned = |live| {

@@ -10,6 +10,7 @@ use super::{
     options::{OptionError, Options},
 };
 use crate::object::{
+    extent::Oversized,
     identity::{Identity, digest},
     metadata::LAST_APPLIED,
     pointer,
@@ -19,6 +20,8 @@ use crate::object::{
 pub(crate) enum ManifestError {
     #[error("the manifest is nested more than 127 deep")]
     TooDeep,
+    #[error("the manifest is {0}; make it smaller")]
+    Oversized(Oversized),
     #[error("metadata.annotations must be a map of strings")]
     Annotations,
     #[error(transparent)]
@@ -44,6 +47,9 @@ impl Desired {
         suspend_key: &str,
         adjust: impl FnOnce(&Value, &mut Options),
     ) -> Result<Self, ManifestError> {
+        if let Some(oversized) = manifest.oversized {
+            return Err(ManifestError::Oversized(oversized));
+        }
         let mut body: Value = serde_json::from_str(&manifest.json).map_err(|_| ManifestError::TooDeep)?;
         if !matches!(body["metadata"]["annotations"], Value::Null | Value::Object(_)) {
             return Err(ManifestError::Annotations);

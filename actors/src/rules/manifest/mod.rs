@@ -10,6 +10,7 @@ use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 
+use self::overrides::Patcher;
 use super::prune::disposal::OnDeleteRequests;
 use crate::{
     api::{
@@ -17,12 +18,17 @@ use crate::{
         annotations::nearest_to_unknown,
         names::{is_dns_label, is_dns_subdomain},
     },
-    object::identity::{Identity, Key, Kind},
+    object::{
+        extent::{Extent, Oversized},
+        identity::{Identity, Key, Kind},
+    },
 };
 
 #[derive(Debug)]
 pub(crate) struct Manifest {
+    /// `{}` if the manifest is `oversized`, so that nothing decodes it.
     pub json: Box<str>,
+    pub oversized: Option<Oversized>,
     pub kind: Kind,
     pub version: Box<str>,
     /// Empty if the manifest has no namespace.
@@ -55,8 +61,8 @@ pub(crate) enum InvalidManifest {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct ManifestHead<'a> {
-    api_version: Value,
-    kind: Value,
+    api_version: Option<&'a RawValue>,
+    kind: Option<&'a RawValue>,
     #[serde(borrow)]
     metadata: Option<&'a RawValue>,
 }
@@ -64,8 +70,8 @@ struct ManifestHead<'a> {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct MetadataHead<'a> {
-    name: Value,
-    namespace: Value,
+    name: Option<&'a RawValue>,
+    namespace: Option<&'a RawValue>,
     #[serde(borrow)]
     annotations: Option<&'a RawValue>,
     #[serde(borrow)]
@@ -74,6 +80,7 @@ struct MetadataHead<'a> {
 
 /// Decodes labels or annotations. A value that is not a string becomes the empty string.
 fn text_map(json: Option<&RawValue>) -> BTreeMap<String, String> {
+    let json = json.filter(|json| Extent::of(json.get()).check().is_ok());
     let entries: BTreeMap<String, &RawValue> = decode_or_default(json);
     entries.into_iter().map(|(key, value)| (key, decode_or_default(Some(value)))).collect()
 }
@@ -89,8 +96,8 @@ impl Manifest {
         let (annotations, labels) = (text_map(names.annotations), text_map(names.labels));
         let labels = labels.iter().map(|(key, value)| (key.as_str(), value.as_str())).collect();
 
-        let [api_version, kind_name, namespace, name] = [&head.api_version, &head.kind, &names.namespace, &names.name]
-            .map(|field| field.as_str().unwrap_or_default());
+        let texts = [head.api_version, head.kind, names.namespace, names.name].map(decode_or_default::<String>);
+        let [api_version, kind_name, namespace, name] = texts.each_ref().map(String::as_str);
         // An invalid field is still shown in the status, so its length must be limited.
         let short = |text: &'_ str| text[..text.floor_char_boundary(320)].to_owned();
         let (short_api_version, short_kind) = (short(api_version), short(kind_name).replace('.', "-"));
@@ -106,13 +113,15 @@ impl Manifest {
             || name.contains(|c: char| "/%".contains(c) || c.is_control())
         {
             Some(InvalidManifest::Name)
-        } else if !(names.namespace.is_null() || names.namespace == "" || is_dns_label(namespace)) {
+        } else if !(names.namespace.is_none_or(|json| json.get() == r#""""#) || is_dns_label(namespace)) {
             Some(InvalidManifest::Namespace)
         } else {
             None
         };
+        let oversized = Extent::of(json).check().err();
         Arc::new(Self {
-            json: json.into(),
+            json: if oversized.is_some() { "{}" } else { json }.into(),
+            oversized,
             version: version.into(),
             kind,
             namespace: short(namespace).into(),
@@ -211,16 +220,18 @@ fn patch(manifests: &mut [Arc<Manifest>], template: &WorkTemplate) -> Result<(),
             target.kind == manifest.kind.name() && target.name.as_deref().is_none_or(|name| name == &*manifest.name)
         })
     };
-    let candidates: Vec<_> = manifests.iter_mut().filter(|manifest| is_candidate(manifest)).collect();
-    let values: Vec<Value> =
-        candidates.iter().map(|manifest| serde_json::from_str(&manifest.json).unwrap_or_default()).collect();
-    let patched = overrides::patch_all(&values, &template.patches, template.default_namespace.as_deref());
-    for (manifest, value) in candidates.into_iter().zip(patched.map_err(|error| error.to_string())?) {
-        if let Cow::Owned(value) = value {
-            *manifest = Manifest::parse(&value.to_string());
+    let mut patcher = Patcher::new(&template.patches, template.default_namespace.as_deref());
+    // One at a time, since a decoded manifest takes many times its size.
+    for manifest in manifests.iter_mut().filter(|manifest| is_candidate(manifest)) {
+        if let Some(oversized) = manifest.oversized {
+            return Err(format!("{} {} is {oversized}; make it smaller", manifest.kind.name(), manifest.name));
+        }
+        let written = serde_json::from_str(&manifest.json).unwrap_or_default();
+        if let Cow::Owned(patched) = patcher.patch(&written).map_err(|error| error.to_string())? {
+            *manifest = Manifest::parse(&patched.to_string());
         }
     }
-    Ok(())
+    patcher.finish().map_err(|error| error.to_string())
 }
 
 #[cfg(test)]

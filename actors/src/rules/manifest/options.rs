@@ -82,7 +82,8 @@ impl Options {
         // People start these pointers at the object's root as often as at its status, so both forms are accepted.
         let within_status = |text: &String| {
             let mut path: Vec<String> = pointer::segments(text).map(String::from).collect();
-            if path.len() > 1 && path[0] == "status" {
+            path.pop_if(|last| last.is_empty());
+            if path.first().is_some_and(|first| first == "status") {
                 path.remove(0);
             }
             path

@@ -8,11 +8,9 @@ use serde_json::Value;
 
 use crate::{
     api::{MAX_UNPACKED_BYTES, ManifestPatch, PatchOp, PatchOperation, PatchTarget},
-    object::size::size_of,
+    object::extent::{Extent, depth},
 };
 
-/// The size that an API server accepts in one request. Without a limit, each `copy` could double a manifest.
-const MAX_BYTES: usize = 3 << 20;
 const MAX_DEPTH: usize = 100;
 
 #[derive(Debug, thiserror::Error)]
@@ -25,47 +23,58 @@ pub(crate) enum PatchError {
     TooLarge,
 }
 
-/// Applies `patches`, and returns the manifests in the same order. A manifest that no patch changes is not copied.
-pub(crate) fn patch_all<'a>(
-    manifests: impl IntoIterator<Item = &'a Value>,
-    patches: &[ManifestPatch],
-    default_namespace: Option<&str>,
-) -> Result<Vec<Cow<'a, Value>>, PatchError> {
-    let written: Vec<&Value> = manifests.into_iter().collect();
-    let mut patched: Vec<Cow<'a, Value>> = written.iter().copied().map(Cow::Borrowed).collect();
-    // An upper bound on each manifest's size. A removal subtracts nothing, since that would need a new measurement.
-    let mut sizes = vec![0; written.len()];
-    let mut handled = 0;
-    for ManifestPatch { target, patch } in patches {
-        let mut matched = false;
-        for ((written, manifest), size) in written.iter().zip(&mut patched).zip(&mut sizes) {
-            if !matches(target, written, default_namespace.unwrap_or("default")) {
+/// Applies the patches of one Work to its manifests.
+pub(crate) struct Patcher<'a> {
+    patches: &'a [ManifestPatch],
+    default_namespace: &'a str,
+    /// For each patch, whether it has matched a manifest.
+    has_matched: Vec<bool>,
+    handled_bytes: usize,
+}
+
+impl<'a> Patcher<'a> {
+    pub fn new(patches: &'a [ManifestPatch], default_namespace: Option<&'a str>) -> Self {
+        let default_namespace = default_namespace.unwrap_or("default");
+        Self { patches, default_namespace, has_matched: vec![false; patches.len()], handled_bytes: 0 }
+    }
+
+    /// A manifest that no patch changes is not copied.
+    pub fn patch<'v>(&mut self, written: &'v Value) -> Result<Cow<'v, Value>, PatchError> {
+        let mut manifest = Cow::Borrowed(written);
+        // An upper bound. A removal subtracts nothing, since that would need a new measurement.
+        let mut extent = Extent::default();
+        for (ManifestPatch { target, patch }, has_matched) in self.patches.iter().zip(&mut self.has_matched) {
+            if !matches(target, written, self.default_namespace) {
                 continue;
             }
-            matched = true;
+            *has_matched = true;
             for operation in patch {
                 if matches!(manifest, Cow::Borrowed(_)) {
-                    *size = size_of(*written);
-                    handled += *size;
+                    extent = Extent::of(&written.to_string());
+                    self.handled_bytes += extent.bytes;
                 }
-                handled += apply(operation, manifest.to_mut(), size).map_err(|problem| PatchError::Operation {
-                    target: format!("{} {}", target.kind, written["metadata"]["name"].as_str().unwrap_or_default()),
-                    path: operation.path.clone(),
-                    problem,
-                })?;
-                if handled > MAX_UNPACKED_BYTES {
+                self.handled_bytes +=
+                    apply(operation, manifest.to_mut(), &mut extent).map_err(|problem| PatchError::Operation {
+                        target: format!("{} {}", target.kind, written["metadata"]["name"].as_str().unwrap_or_default()),
+                        path: operation.path.clone(),
+                        problem,
+                    })?;
+                if self.handled_bytes > MAX_UNPACKED_BYTES {
                     return Err(PatchError::TooLarge);
                 }
             }
         }
-        if !matched {
-            let parts =
-                [target.api_version.as_ref(), Some(&target.kind), target.namespace.as_ref(), target.name.as_ref()];
-            let parts: Vec<&str> = parts.into_iter().flatten().map(String::as_str).collect();
-            return Err(PatchError::NoMatch { target: parts.join(" ") });
-        }
+        Ok(manifest)
     }
-    Ok(patched)
+
+    /// Fails if a patch has matched no manifest.
+    pub fn finish(self) -> Result<(), PatchError> {
+        let Some(index) = self.has_matched.iter().position(|has_matched| !has_matched) else { return Ok(()) };
+        let target = &self.patches[index].target;
+        let parts = [target.api_version.as_ref(), Some(&target.kind), target.namespace.as_ref(), target.name.as_ref()];
+        let parts: Vec<&str> = parts.into_iter().flatten().map(String::as_str).collect();
+        Err(PatchError::NoMatch { target: parts.join(" ") })
+    }
 }
 
 fn matches(target: &PatchTarget, manifest: &Value, default_namespace: &str) -> bool {
@@ -77,10 +86,10 @@ fn matches(target: &PatchTarget, manifest: &Value, default_namespace: &str) -> b
         && allows(&target.namespace, namespace.or(Some(default_namespace)))
 }
 
-/// Applies one operation, and raises `size`, the upper bound on the manifest's size.
+/// Applies one operation, and raises `extent`, the upper bound on the manifest's size.
 ///
 /// Returns how many bytes the operation handled. One limit on their sum bounds both time and memory.
-fn apply(operation: &PatchOperation, manifest: &mut Value, size: &mut usize) -> Result<usize, &'static str> {
+fn apply(operation: &PatchOperation, manifest: &mut Value, extent: &mut Extent) -> Result<usize, &'static str> {
     let operand = match operation.op {
         PatchOp::Remove => None,
         PatchOp::Add | PatchOp::Replace | PatchOp::Test => {
@@ -94,12 +103,16 @@ fn apply(operation: &PatchOperation, manifest: &mut Value, size: &mut usize) -> 
     if operation.path.matches('/').count() + operand.map_or(0, depth) > MAX_DEPTH {
         return Err("the manifest would be nested more than 100 deep");
     }
-    let handled = operation.path.len() + size_of(&operand);
+    let mut added = operand.map(|operand| Extent::of(&operand.to_string())).unwrap_or_default();
+    added.bytes += operation.path.len();
     if matches!(operation.op, PatchOp::Add | PatchOp::Replace | PatchOp::Copy) {
-        *size += handled;
+        *extent += added;
     }
-    if operation.op == PatchOp::Copy && *size > MAX_BYTES {
-        return Err("the manifest, with all that the patches put in it, would be larger than 3 MiB");
+    // Without a limit, each `copy` could double a manifest.
+    if operation.op == PatchOp::Copy && extent.check().is_err() {
+        return Err(
+            "the manifest, with all that the patches put in it, would be larger than 3 MiB or have too many values",
+        );
     }
     let step = serde_json::to_value(operation).and_then(serde_json::from_value);
     let step = step.map_err(|_| "not a JSON pointer; write ~ as ~0, and / within a key as ~1")?;
@@ -109,15 +122,7 @@ fn apply(operation: &PatchOperation, manifest: &mut Value, size: &mut usize) -> 
         _ if operation.op == PatchOp::Add => "its parent does not exist; add that first",
         _ => "the manifest has no such field",
     })?;
-    Ok(handled)
-}
-
-fn depth(value: &Value) -> usize {
-    match value {
-        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
-        Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
-        _ => 0,
-    }
+    Ok(added.bytes)
 }
 
 #[cfg(test)]
@@ -132,6 +137,16 @@ mod tests {
             json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "b", "namespace": "other"}, "data": {}}),
             json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}, "data": {}}),
         ]
+    }
+
+    fn patch_all<'a>(
+        manifests: impl IntoIterator<Item = &'a Value>,
+        patches: &[ManifestPatch],
+        default_namespace: Option<&str>,
+    ) -> Result<Vec<Cow<'a, Value>>, PatchError> {
+        let mut patcher = Patcher::new(patches, default_namespace);
+        let patched = manifests.into_iter().map(|manifest| patcher.patch(manifest)).collect::<Result<_, _>>()?;
+        patcher.finish().map(|()| patched)
     }
 
     fn patches(patches: Value) -> Vec<ManifestPatch> {

@@ -8,7 +8,8 @@ use crate::api::{
     Health, ManifestStatus, Reason, WorkStatus, WorkSummary,
     annotations::nearest_to_unknown,
     conditions::{
-        APPLIED, DRIFTED, INVALID_ANNOTATIONS, MAY_STILL_RUN, READY, UNKNOWN_ANNOTATIONS, UNRECORDED_OBJECTS,
+        APPLIED, DRIFTED, INVALID_ANNOTATIONS, MAY_STILL_RUN, READY, STALLED, SUSPENDED, UNKNOWN_ANNOTATIONS,
+        UNRECORDED_OBJECTS,
     },
 };
 use crate::object::text::clip_to;
@@ -167,10 +168,20 @@ pub(crate) fn summarize(
     if (is_suspended || is_any_held) && !running.is_empty() {
         conditions.push(work.condition(MAY_STILL_RUN, Some(true), Reason::NotConfirmed, running));
     }
+    conditions.extend(stalled(&conditions, work.generation));
     conditions.extend(warnings(work));
     let reports = listed.into_iter().chain(leaving).chain(work.unrecorded.iter().cloned());
     let manifests = reports.map(|report| report.entry).collect();
     WorkStatus { observed_generation: work.generation, conditions, summary, manifests }
+}
+
+/// The `Stalled` condition of a Work or WorkSet that has these other conditions, if it gets one.
+pub(crate) fn stalled(conditions: &[Condition], generation: i64) -> Option<Condition> {
+    let has =
+        |type_| conditions.iter().any(|found| found.type_ == type_ && Reason::of(found) == Some(Reason::Suspended));
+    let message = "it cannot become Ready until it is resumed";
+    (has(READY) && has(SUSPENDED))
+        .then(|| condition(STALLED, Some(true), Reason::Suspended, message.to_owned(), generation))
 }
 
 /// The conditions that ask for someone's attention and block nothing.

@@ -209,7 +209,8 @@ impl Suspender<'_> {
     pub fn stopped_manifest(&self, mut body: Value, live: Option<&Value>, is_edit: bool) -> Result<Value, RulePanic> {
         let declared = body.clone();
         for (path, saved) in live.map(|live| self.saved_fields(live)).unwrap_or_default() {
-            if let SavedField { value: Some(value), declared: false } = saved
+            if let SavedField { value: Some(value), declared } = saved
+                && (!declared || path == REPLICAS)
                 && body.pointer(&path).is_none()
             {
                 pointer::set(&mut body, &path, value);

@@ -66,7 +66,7 @@ fn an_edit_while_suspended_resumes_as_it_would_have_run() {
     let (seven, omitted) = (object(&json!({"replicas": 7})), object(&json!({})));
     let cases = [
         (&seven, object(&json!({"replicas": 3})), json!(3)),
-        (&seven, omitted.clone(), json!(null)),
+        (&seven, omitted.clone(), json!(7)),
         (&omitted, omitted.clone(), json!(7)),
     ];
     for (first_manifest, edited, expected) in cases {

@@ -52,7 +52,16 @@ impl Tool {
     /// `micromamba`, `mamba` or `conda` is on PATH. Otherwise it comes from its makers' release, and the checksum is
     /// verified. If several processes ask at the same time, only one installs the program.
     pub async fn path(self) -> Result<PathBuf, Error> {
-        let found = tokio::task::spawn_blocking(move || Installer::from_env().provide(self)).await;
+        self.path_from(Installer::from_env()).await
+    }
+
+    /// Like [`Self::path`], for a program of this release of Kubernetes. It is looked for only in the cache.
+    pub(super) async fn path_of_release(self, version: &str) -> Result<PathBuf, Error> {
+        self.path_from(Installer { other_kubernetes: Some(version.to_owned()), ..Installer::from_env() }).await
+    }
+
+    async fn path_from(self, installer: Installer) -> Result<PathBuf, Error> {
+        let found = tokio::task::spawn_blocking(move || installer.provide(self)).await;
         let path = found.map_err(cannot(format!("look for {self}")))??;
         std::path::absolute(&path).map_err(cannot(format!("resolve {path:?}")))
     }
@@ -65,21 +74,6 @@ impl Tool {
             Self::Kubectl => "kubectl",
             Self::Helm => "helm",
             Self::Kustomize => "kustomize",
-        }
-    }
-
-    /// The name of the conda environment that has the program, and that environment's packages.
-    fn conda_environment(self) -> (String, Vec<String>) {
-        match self {
-            Self::Helm => (format!("conda-helm-{HELM_VERSION}"), vec![format!("kubernetes-helm={HELM_VERSION}")]),
-            Self::Kustomize => {
-                (format!("conda-kustomize-{KUSTOMIZE_VERSION}"), vec![format!("kustomize={KUSTOMIZE_VERSION}")])
-            }
-            Self::Etcd | Self::KubeApiServer | Self::KubeControllerManager | Self::Kubectl => {
-                let [server, client] =
-                    ["server", "client"].map(|part| format!("kubernetes-{part}={KUBERNETES_VERSION}"));
-                (format!("conda-kubernetes-{KUBERNETES_VERSION}"), vec![server, client, "etcd".to_owned()])
-            }
         }
     }
 
@@ -110,6 +104,8 @@ struct Installer {
     arch: &'static str,
     /// The text before the host name in each release's URL.
     url_prefix: String,
+    /// Set to get exactly this release of Kubernetes, in place of whichever is found.
+    other_kubernetes: Option<String>,
 }
 
 impl Installer {
@@ -124,6 +120,7 @@ impl Installer {
             os: env::consts::OS,
             arch: env::consts::ARCH,
             url_prefix: "https://".to_owned(),
+            other_kubernetes: None,
         }
     }
 
@@ -141,7 +138,8 @@ impl Installer {
         let conda = ["micromamba", "mamba", "conda"]
             .into_iter()
             .find_map(|name| self.path.iter().find_map(|dir| program_in(dir, name)));
-        let conda_error = match conda.map(|conda| install_with_conda(&conda, tool, cache)) {
+        let conda = conda.filter(|_| tool != Tool::Etcd || self.conda_has_etcd());
+        let conda_error = match conda.map(|conda| self.install_with_conda(&conda, tool, cache)) {
             Some(Ok(installed)) => return Ok(installed),
             Some(Err(error)) => Some(error),
             None => None,
@@ -162,16 +160,64 @@ impl Installer {
     }
 
     fn release(&self, tool: Tool) -> Option<Release> {
-        Release::of(tool, self.os, self.arch, &self.url_prefix)
+        Release::of(tool, self.kubernetes_version(), self.os, self.arch, &self.url_prefix)
+    }
+
+    fn kubernetes_version(&self) -> &str {
+        self.other_kubernetes.as_deref().unwrap_or(KUBERNETES_VERSION)
+    }
+
+    fn conda_has_etcd(&self) -> bool {
+        (self.os, self.arch) == ("linux", "x86_64")
+    }
+
+    /// The name of the conda environment that has the program, and that environment's packages.
+    fn conda_environment(&self, tool: Tool) -> (String, Vec<String>) {
+        match tool {
+            Tool::Helm => (format!("conda-helm-{HELM_VERSION}"), vec![format!("kubernetes-helm={HELM_VERSION}")]),
+            Tool::Kustomize => {
+                (format!("conda-kustomize-{KUSTOMIZE_VERSION}"), vec![format!("kustomize={KUSTOMIZE_VERSION}")])
+            }
+            Tool::Etcd | Tool::KubeApiServer | Tool::KubeControllerManager | Tool::Kubectl => {
+                let version = self.kubernetes_version();
+                let mut packages = vec![format!("kubernetes-server={version}")];
+                if self.other_kubernetes.is_none() {
+                    packages.push(format!("kubernetes-client={version}"));
+                    packages.extend(self.conda_has_etcd().then(|| "etcd".to_owned()));
+                }
+                (format!("conda-kubernetes-{version}"), packages)
+            }
+        }
+    }
+
+    fn install_with_conda(&self, conda: &Path, tool: Tool, cache: &Path) -> Result<PathBuf, Error> {
+        let (name, packages) = self.conda_environment(tool);
+        let environment = cache.join(name);
+        let step = format!("install {} from conda-forge", packages.join(" "));
+        report(format_args!("Installing {} from conda-forge in {}", packages.join(" "), environment.display()));
+        if environment.exists() {
+            fs::remove_dir_all(&environment).map_err(cannot(format!("remove the unfinished {environment:?}")))?;
+        }
+        let mut command = Command::new(conda);
+        command
+            .args(["create", "--yes", "--override-channels", "--channel", "conda-forge", "--prefix"])
+            .arg(&environment);
+        let status =
+            command.args(packages).stdin(Stdio::null()).stdout(std::io::stderr()).status().map_err(cannot(&step))?;
+        let installed = program_in(&environment.join("bin"), tool.name()).filter(|_| status.success());
+        let installed = installed.ok_or_else(|| cannot(step)(format!("{conda:?} gave no {tool} ({status})")))?;
+        write_file(&environment.join(COMPLETE), "")?;
+        Ok(installed)
     }
 
     fn find(&self, tool: Tool) -> Option<PathBuf> {
         let matches_server =
             |dir: &&PathBuf| tool != Tool::Kubectl || program_in(dir, Tool::KubeApiServer.name()).is_some();
-        let mut folders = self.assets.iter().chain(self.path.iter().filter(matches_server));
+        let folders = self.assets.iter().chain(self.path.iter().filter(matches_server));
+        let mut folders = folders.filter(|_| self.other_kubernetes.is_none());
         folders.find_map(|dir| program_in(dir, tool.name())).or_else(|| {
             let cache = self.cache.as_ref()?;
-            let environment = cache.join(tool.conda_environment().0);
+            let environment = cache.join(self.conda_environment(tool).0);
             let from_conda = program_in(&environment.join("bin"), tool.name());
             from_conda
                 .filter(|_| environment.join(COMPLETE).exists())
@@ -197,24 +243,6 @@ fn lock(cache: &Path) -> std::io::Result<File> {
         Err(TryLockError::Error(error)) => return Err(error),
     }
     Ok(file)
-}
-
-fn install_with_conda(conda: &Path, tool: Tool, cache: &Path) -> Result<PathBuf, Error> {
-    let (name, packages) = tool.conda_environment();
-    let environment = cache.join(name);
-    let step = format!("install {} from conda-forge", packages.join(" "));
-    report(format_args!("Installing {} from conda-forge in {}", packages.join(" "), environment.display()));
-    if environment.exists() {
-        fs::remove_dir_all(&environment).map_err(cannot(format!("remove the unfinished {environment:?}")))?;
-    }
-    let mut command = Command::new(conda);
-    command.args(["create", "--yes", "--override-channels", "--channel", "conda-forge", "--prefix"]).arg(&environment);
-    let status =
-        command.args(packages).stdin(Stdio::null()).stdout(std::io::stderr()).status().map_err(cannot(&step))?;
-    let installed = program_in(&environment.join("bin"), tool.name()).filter(|_| status.success());
-    let installed = installed.ok_or_else(|| cannot(step)(format!("{conda:?} gave no {tool} ({status})")))?;
-    write_file(&environment.join(COMPLETE), "")?;
-    Ok(installed)
 }
 
 /// Avoids `eprintln!`, because a test harness would capture its output during a long wait. This crate's own tests print

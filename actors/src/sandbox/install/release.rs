@@ -12,9 +12,12 @@ use std::{
 use flate2::read::GzDecoder;
 use indicatif::{ProgressBar, ProgressStyle};
 use sha2::{Digest, Sha256};
-use ureq::{Agent, tls::TlsConfig};
+use ureq::{
+    Agent,
+    tls::{RootCerts, TlsConfig},
+};
 
-use super::{HELM_VERSION, KUBERNETES_VERSION, KUSTOMIZE_VERSION, Tool, report};
+use super::{HELM_VERSION, KUSTOMIZE_VERSION, Tool, report};
 use crate::sandbox::error::{Cause, Error, cannot};
 
 const ETCD_VERSION: &str = "3.6.5";
@@ -24,7 +27,7 @@ const BODY_DEADLINE: Duration = Duration::from_secs(60 * 60);
 
 pub(super) struct Release {
     tool: Tool,
-    version: &'static str,
+    version: String,
     /// The program itself, or a `.tar.gz` that holds it.
     pub(super) url: String,
     pub(super) checksums_url: String,
@@ -32,7 +35,7 @@ pub(super) struct Release {
 
 impl Release {
     /// `None` where the makers publish nothing that can be used. `os` and `arch` are Rust's names.
-    pub(super) fn of(tool: Tool, os: &str, arch: &str, prefix: &str) -> Option<Self> {
+    pub(super) fn of(tool: Tool, kubernetes_version: &str, os: &str, arch: &str, prefix: &str) -> Option<Self> {
         let os = match (os, tool) {
             ("linux", _) => "linux",
             ("macos", Tool::Kubectl | Tool::Helm | Tool::Kustomize) => "darwin",
@@ -46,8 +49,8 @@ impl Release {
         };
         let (version, url, checksums_url) = match tool {
             Tool::KubeApiServer | Tool::KubeControllerManager | Tool::Kubectl => {
-                let url = format!("{prefix}dl.k8s.io/release/v{KUBERNETES_VERSION}/bin/{os}/{arch}/{tool}");
-                (KUBERNETES_VERSION, url.clone(), format!("{url}.sha256"))
+                let url = format!("{prefix}dl.k8s.io/release/v{kubernetes_version}/bin/{os}/{arch}/{tool}");
+                (kubernetes_version, url.clone(), format!("{url}.sha256"))
             }
             Tool::Etcd => {
                 let base = format!("{prefix}github.com/etcd-io/etcd/releases/download/v{ETCD_VERSION}");
@@ -64,7 +67,7 @@ impl Release {
                 (version, format!("{base}/kustomize_v{version}_{os}_{arch}.tar.gz"), format!("{base}/checksums.txt"))
             }
         };
-        Some(Self { tool, version, url, checksums_url })
+        Some(Self { tool, version: version.to_owned(), url, checksums_url })
     }
 
     pub(super) fn folder(&self, cache: &Path) -> PathBuf {
@@ -81,7 +84,12 @@ impl Release {
         #[allow(deprecated, reason = "ring is the provider that kube uses")]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let mut config = Agent::config_builder()
-            .tls_config(TlsConfig::builder().unversioned_rustls_crypto_provider(provider).build())
+            .tls_config(
+                TlsConfig::builder()
+                    .root_certs(RootCerts::PlatformVerifier)
+                    .unversioned_rustls_crypto_provider(provider)
+                    .build(),
+            )
             .timeout_connect(Some(REPLY_DEADLINE))
             .timeout_recv_response(Some(REPLY_DEADLINE))
             .timeout_recv_body(Some(BODY_DEADLINE));

@@ -31,6 +31,7 @@ impl Machine {
             os,
             arch: "x86_64",
             url_prefix: format!("{origin}/"),
+            other_kubernetes: None,
         };
         let files = Arc::new(Mutex::new(HashMap::<String, Vec<u8>>::new()));
         let served = Arc::clone(&files);
@@ -135,7 +136,7 @@ fn a_system_with_no_release_is_told_what_to_install() {
 fn a_failed_or_unfinished_conda_installation_gives_way_to_the_release() {
     let machine = Machine::new("linux");
     machine.put_program("bin/micromamba");
-    machine.put_program(&format!("cache/{}/bin/etcd", Tool::Etcd.conda_environment().0));
+    machine.put_program(&format!("cache/{}/bin/etcd", machine.installer.conda_environment(Tool::Etcd).0));
     machine.publish(Tool::Etcd);
     assert_eq!(fs::read_to_string(machine.installer.provide(Tool::Etcd).unwrap()).unwrap(), "etcd");
 }
@@ -149,4 +150,12 @@ fn assets_come_before_path_and_kubectl_must_be_beside_the_server() {
     assert_eq!(machine.installer.find(Tool::Kubectl), Some(kubectl));
     let asset = machine.put_program("assets/kubectl");
     assert_eq!(machine.installer.find(Tool::Kubectl), Some(asset));
+}
+
+#[test]
+fn conda_is_asked_for_etcd_only_where_it_has_one() {
+    for (os, has_etcd) in [("linux", true), ("macos", false)] {
+        let (_, packages) = Machine::new(os).installer.conda_environment(Tool::KubeApiServer);
+        assert_eq!(packages.contains(&"etcd".to_owned()), has_etcd, "{os}");
+    }
 }

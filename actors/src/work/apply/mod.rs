@@ -2,13 +2,15 @@
 //!
 //! A write's reply shows what the server made of it, so each object is planned again after each of its writes.
 
+mod rewrite;
+mod trials;
 mod write;
 
 use super::{
     context::{ObjectError, ReconcileContext, ReconcileError},
     describe::{self, Description, identify},
     inventory::{Inventory, ListedObject},
-    object_client::{ConflictCounter, ObjectClient, ObjectRead},
+    object_client::{ConflictCounter, MAX_CONFLICTS, ObjectClient, ObjectRead},
     object_state::Operation,
     observe::{Observation, Observed, inspect, report_inputs},
     plan::{Next, NotApplied, ObjectPlan, PlanError, PlanInput, PlannedObject, Subject, Write, decode, plan_object},
@@ -27,8 +29,8 @@ use crate::{
     },
 };
 
-/// More than any object needs, with a few lost races.
-const MAX_PLANS_PER_OBJECT: usize = 10;
+/// More than any object needs.
+const MAX_PLANS_PER_OBJECT: u32 = 10 + MAX_CONFLICTS;
 
 #[derive(Default)]
 pub(super) struct Applied {
@@ -265,7 +267,7 @@ async fn converge(
             }
         }
     }
-    Err(ReconcileError::RetryLater.into())
+    Err(ObjectError::Refused("another writer undoes each write at once".to_owned()))
 }
 
 /// The writes for earlier objects took time, in which this object may have changed.

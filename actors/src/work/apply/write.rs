@@ -2,10 +2,11 @@
 
 use serde_json::Value;
 
+use super::{rewrite, trials};
 use crate::{
     api::annotations,
     informer::Object,
-    object::{Live, api_error::ApiError, pointer},
+    object::{Live, pointer},
     rules::{
         apply::{Step, managers},
         manifest::desired::Desired,
@@ -13,7 +14,7 @@ use crate::{
     },
     work::{
         context::ObjectError,
-        member_api::Request,
+        member_api::Reply,
         object_client::{ObjectClient, resource_version},
         object_state::RunState,
         plan::{Subject, Write},
@@ -35,16 +36,11 @@ pub(super) async fn execute(
     match (write.step, subject.desired, live.map(|live| &live.object)) {
         (Step::Create, Some(desired), _) => {
             let body = body_to_create(client, desired, &suspender, write)?;
-            send_apply(client, Step::Create, desired, body).await
+            let reply = send_manifest(client, desired, body, None).await?.1;
+            client.accept_reply(reply).map(Some)
         }
-        (Step::Update | Step::Adopt, Some(desired), Some(live)) => {
-            let version = match write.step {
-                Step::Adopt => take_over_fields(client, desired, live).await?,
-                _ if suspender.template_restored_at(live).is_some() => suspend::claim_template(client, live).await?,
-                _ => resource_version(live).to_owned(),
-            };
-            let body = body_to_update(client, desired, &suspender, write, live, &version)?;
-            send_apply(client, write.step, desired, body).await
+        (Step::Update | Step::Adopt, Some(desired), Some(_)) if let Some(live) = live => {
+            update(client, desired, &suspender, write, live).await
         }
         (Step::Suspend, desired, Some(live)) => suspend::stop(client, &suspender, desired, live).await.map(Some),
         (Step::RecoverReplicas, _, Some(live)) => suspend::recover_replicas(client, &suspender, live).await.map(Some),
@@ -76,17 +72,65 @@ fn body_to_create(
     Ok(body)
 }
 
+async fn update(
+    client: &mut ObjectClient<'_>,
+    desired: &Desired,
+    suspender: &Suspender<'_>,
+    write: Write,
+    live: &Live,
+) -> Result<Option<Object>, ObjectError> {
+    let version = Box::pin(claim_fields(client, desired, suspender, write.step, live)).await?;
+    let body = body_to_update(client, desired, suspender, write, live, &version)?;
+    let (body, reply) = send_manifest(client, desired, body, Some(live)).await?;
+    let error = match reply {
+        Ok(reply) => {
+            let noted = Box::pin(trials::note_kept_fields(client, &body, live, &reply)).await?;
+            return noted.map_or_else(|| client.accept_reply(Ok(reply)), Ok).map(Some);
+        }
+        Err(error) => error,
+    };
+    let (ObjectError::Refused(message), Some(refusal), Step::Update) =
+        (client.error(&error), error.api_error(), write.step)
+    else {
+        return Err(client.error(&error));
+    };
+    if desired.options.recreate {
+        let mut to_create = body_to_create(client, desired, suspender, write)?;
+        stamp(client, desired, &mut to_create);
+        if Box::pin(trials::changes_an_immutable_field(client, refusal, &body, to_create)).await? {
+            client.state.delivered = None;
+            client.state.run = client.identity.kind.runs_once().then(|| Box::new(RunState::Replaced));
+            return client.delete(body["metadata"]["uid"].as_str().unwrap_or_default()).await;
+        }
+    }
+    let advice = match (refusal.is_immutable(), desired.options.recreate) {
+        (true, true) => "; it is not replaced, since a dry run shows that this would fail too".to_owned(),
+        (true, false) => {
+            format!("; to replace the object, annotate its manifest {}: Recreate", annotations::ON_IMMUTABLE)
+        }
+        (false, _) => String::new(),
+    };
+    Err(ObjectError::Refused(message + &advice))
+}
+
 fn body_to_update(
     client: &ObjectClient,
     desired: &Desired,
     suspender: &Suspender,
     write: Write,
-    live: &Value,
+    Live { object: live, our_fields, .. }: &Live,
     version: &str,
 ) -> Result<Value, ObjectError> {
     let panicked = |panic| client.context.rule_panicked(&panic);
     let mut body = desired.over(&suspender.running(live));
     let stays_stopped = (write.stops || suspender.is_stopped(live)) && suspender.refusal(live, Some(&body)).is_none();
+    // Leaving out replicas that we own would reset them to 1. A manifest drops them to leave them to an autoscaler.
+    let keeps_replicas = client.informer.resource().has_scale
+        && body["spec"]["replicas"].is_null()
+        && our_fields.as_ref().is_some_and(|ours| !ours["f:spec"]["f:replicas"].is_null());
+    if let Some(replicas) = suspender.running(live).pointer("/spec/replicas").filter(|_| keeps_replicas) {
+        pointer::set(&mut body, "/spec/replicas", replicas.clone());
+    }
     if stays_stopped {
         if let Some(why) = suspender.reason_to_wait(live, &body) {
             return Err(ObjectError::Refused(why.to_owned()));
@@ -99,7 +143,8 @@ fn body_to_update(
         runs::add_finalizer(&mut body);
     }
     pointer::set(&mut body, "/metadata/uid", live["metadata"]["uid"].clone());
-    let has_live_values = stays_stopped || !desired.options.ignored.is_empty() || desired.options.retain.is_some();
+    let has_live_values =
+        stays_stopped || keeps_replicas || !desired.options.ignored.is_empty() || desired.options.retain.is_some();
     // An adoption is right only while the object has no owner.
     if has_live_values || write.step == Step::Adopt {
         pointer::set(&mut body, "/metadata/resourceVersion", version.into());
@@ -107,15 +152,31 @@ fn body_to_update(
     Ok(body)
 }
 
-/// Makes our field manager the owner of the fields that earlier tools applied. Returns the object's new version.
-async fn take_over_fields(client: &ObjectClient<'_>, desired: &Desired, live: &Value) -> Result<String, ObjectError> {
-    let (policy, version) = (client.context.policy(), resource_version(live));
+/// Moves into our `managedFields` entry the fields that the apply must be able to remove: those of earlier tools, of a
+/// rewrite, and of a restored Pod template. Returns the object's new version.
+async fn claim_fields(
+    client: &ObjectClient<'_>,
+    desired: &Desired,
+    suspender: &Suspender<'_>,
+    step: Step,
+    live: &Live,
+) -> Result<String, ObjectError> {
+    let (policy, version) = (client.context.policy(), resource_version(&live.object));
+    let has_restored_template = suspender.template_restored_at(&live.object).is_some();
+    if step != Step::Adopt && !has_restored_template && !live.is_rewritten {
+        return Ok(version.to_owned());
+    }
     let before = client.get_with_managed_fields(version).await?;
-    let inherited = managers::inherit(&before, policy.dialect.predecessors(), &policy.field_manager);
-    let mut after = managers::take_over(&inherited, &desired.body, &policy.field_manager);
-    if pointer::unannotate(&mut after, annotations::RETAINED_FROM).is_some() {
-        // In the same request, so that a crash cannot leave the object with neither mark.
-        policy.marks.stamp(&mut after, client.identity, &client.context.work.owner);
+    let mut after = managers::claim_rewritten(&before, &policy.field_manager);
+    if step == Step::Adopt {
+        let inherited = managers::inherit(&after, policy.dialect.predecessors(), &policy.field_manager);
+        after = managers::take_over(&inherited, &desired.body, &policy.field_manager);
+        if pointer::unannotate(&mut after, annotations::RETAINED_FROM).is_some() {
+            // In the same request, so that a crash cannot leave the object with neither mark.
+            policy.marks.stamp(&mut after, client.identity, &client.context.work.owner);
+        }
+    } else if has_restored_template {
+        after = managers::claim_template(&after, &policy.field_manager);
     }
     if after == before {
         return Ok(version.to_owned());
@@ -123,48 +184,36 @@ async fn take_over_fields(client: &ObjectClient<'_>, desired: &Desired, live: &V
     Ok(client.patch(&before, &after, &policy.field_manager).await?.resource_version().to_owned())
 }
 
-async fn send_apply(
+fn stamp(client: &ObjectClient, desired: &Desired, body: &mut Value) {
+    let marks = &client.context.policy().marks;
+    marks.stamp(body, client.identity, &client.context.work.owner);
+    marks.stamp_hash(body, &desired.hash);
+}
+
+/// Returns the body as it was sent, and the member's answer.
+async fn send_manifest(
     client: &mut ObjectClient<'_>,
-    step: Step,
     desired: &Desired,
     mut body: Value,
-) -> Result<Option<Object>, ObjectError> {
-    let (context, identity) = (client.context, client.identity);
-    let (policy, requests) = (context.policy(), &context.member().informer_context.requests);
-    policy.marks.stamp(&mut body, identity, &context.work.owner);
-    policy.marks.stamp_hash(&mut body, &desired.hash);
-    let (key, field_manager, force) = (&identity.key, &*policy.field_manager, step != Step::Create);
+    live: Option<&Live>,
+) -> Result<(Value, Reply), ObjectError> {
+    let (identity, requests) = (client.identity, &client.context.member().informer_context.requests);
+    stamp(client, desired, &mut body);
 
     // Set first, since the pass may end while the request is in flight.
     client.state.has_unanswered_write = true;
-    let mut reply = client.send(Request::Apply { key, body: &body, field_manager, force, dry_run: false }).await?;
-    if reply.as_ref().is_err_and(|error| error.api_error().is_some_and(ApiError::is_about_null)) {
-        pointer::drop_nulls(&mut body);
-        reply = client.send(Request::Apply { key, body: &body, field_manager, force, dry_run: false }).await?;
-    }
+    let reply = rewrite::apply(client, &mut body, live).await?;
     client.state.has_unanswered_write = reply.as_ref().is_err_and(|error| error.code().is_none_or(|code| code == 504));
 
-    let Err(error) = &reply else {
-        tracing::debug!(kind = %identity.kind, object = key.to_string(), ?step, "applied an object");
-        if identity.kind.group() == "apiextensions.k8s.io" {
-            requests.rediscover();
+    match &reply {
+        Ok(_) => {
+            tracing::debug!(kind = %identity.kind, object = identity.key.to_string(), "applied an object");
+            if identity.kind.group() == "apiextensions.k8s.io" {
+                requests.rediscover();
+            }
         }
-        return client.accept_reply(reply).map(Some);
-    };
-    if error.code() == Some(404) && identity.kind.is_custom() {
-        requests.rediscover();
+        Err(error) if error.code() == Some(404) && identity.kind.is_custom() => requests.rediscover(),
+        Err(_) => {}
     }
-    let is_immutable = step == Step::Update && error.api_error().is_some_and(ApiError::is_immutable);
-    match client.error(error) {
-        ObjectError::Refused(_) if is_immutable && desired.options.recreate => {
-            client.state.delivered = None;
-            client.state.run = identity.kind.runs_once().then(|| Box::new(RunState::Replaced));
-            client.delete(body["metadata"]["uid"].as_str().unwrap_or_default()).await
-        }
-        ObjectError::Refused(message) if is_immutable => Err(ObjectError::Refused(format!(
-            "{message}; to replace the object, annotate its manifest {}: Recreate",
-            annotations::ON_IMMUTABLE
-        ))),
-        error => Err(error),
-    }
+    Ok((body, reply))
 }

@@ -198,7 +198,7 @@ impl Inventory {
         let mut states = old.take_states();
         let has_reconnected = session.as_ref().map(|new| new.serial) != old.session.as_ref().map(|old| old.serial);
         if !is_same_spec || has_reconnected {
-            states.values_mut().for_each(ObjectState::reset_backoff_and_report);
+            states.values_mut().for_each(|state| state.reset_backoff_and_report(has_reconnected));
         }
 
         let no_discovery = DiscoveryCache::default();
@@ -227,7 +227,7 @@ impl Inventory {
 
         let is_waiting = session.is_some() && self.awaits_discovery();
         self.waiting_for_kinds = is_waiting.then(|| member.informer_context.requests.waiting_for_kinds.clone());
-        self.deleted_uids = std::mem::take(&mut old.deleted_uids);
+        self.deleted_uids = if has_reconnected { Vec::new() } else { std::mem::take(&mut old.deleted_uids) };
         self.built_at = Some(Instant::now());
         self.spec = Some(source.spec.clone());
         self.deleting = source.meta.deleting;

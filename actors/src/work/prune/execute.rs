@@ -26,7 +26,7 @@ use crate::{
     work::{
         context::{ObjectError, ReconcileContext, ReconcileError},
         inventory::{Inventory, ListedObject},
-        member_api::Request,
+        member_api::{Request, WriteMode},
         object_client::ObjectClient,
         object_state::{ObjectState, Operation},
         runs,
@@ -125,6 +125,7 @@ async fn disown(client: &ObjectClient<'_>, object: &Object, mark: NewMark<'_>) -
     };
     policy.marks.erase(&mut after);
     pointer::unannotate(&mut after, annotations::HASH);
+    pointer::unannotate(&mut after, annotations::KEPT_FIELDS);
     let mut next_owner = None;
     match mark {
         NewMark::None => {}
@@ -149,7 +150,8 @@ async fn remove_fields(client: &ObjectClient<'_>, object: &Object) -> Result<Opt
     // The mark stays until the last request, so that a crash before that request leaves the object ours.
     context.policy().marks.stamp(&mut empty, identity, &context.work.owner);
     let field_manager = &context.policy().field_manager;
-    let request = Request::Apply { key: &identity.key, body: &empty, field_manager, force: true, dry_run: false };
+    let request =
+        Request::Apply { key: &identity.key, body: &empty, field_manager, force: true, mode: WriteMode::Store };
     let emptied = client.accept_reply(client.send(request).await?)?;
     disown(client, &emptied, NewMark::None).await
 }
@@ -205,7 +207,8 @@ async fn cause_of_refusal(
     }
     policy.marks.stamp(&mut body, identity, &context.work.owner);
     let field_manager = &policy.field_manager;
-    let request = Request::Apply { key: &identity.key, body: &body, field_manager, force: true, dry_run: true };
+    let request =
+        Request::Apply { key: &identity.key, body: &body, field_manager, force: true, mode: WriteMode::DryRun };
     let reply = context.send(claim.informer.resource(), request).await?;
     Ok(if reply.is_ok() { UnappliedCause::BlockedBy(blockers) } else { UnappliedCause::Other })
 }

@@ -13,7 +13,7 @@ use crate::{
     },
     work::{
         context::ObjectError,
-        member_api::{ListQuery, Request},
+        member_api::{ListQuery, Request, WriteMode},
         object_client::{ObjectClient, resource_version},
     },
 };
@@ -83,7 +83,10 @@ pub(in crate::work) async fn restore_template(
     let template = suspender.template_to_restore(live).ok_or(ObjectError::Conflict)?;
     let restored = suspender.with_restored_template(live, template, context.now);
     let restored = restored.map_err(|panic| context.rule_panicked(&panic))?;
-    match client.try_patch(live, &restored, &managers::suspender(&context.policy().field_manager)).await? {
+    match client
+        .try_patch(live, &restored, &managers::suspender(&context.policy().field_manager), WriteMode::Store)
+        .await?
+    {
         // A policy may have come to forbid the old template. That must not keep the workload stopped.
         Err(error) if matches!(error.code(), Some(400 | 403 | 422)) => {
             let object = client.identity.to_string();
@@ -92,17 +95,6 @@ pub(in crate::work) async fn restore_template(
         }
         reply => client.accept_reply(reply),
     }
-}
-
-/// Before the manifest is applied over a restored template. Returns the object's new version.
-pub(in crate::work) async fn claim_template(client: &ObjectClient<'_>, live: &Value) -> Result<String, ObjectError> {
-    let field_manager = &client.context.policy().field_manager;
-    let before = client.get_with_managed_fields(resource_version(live)).await?;
-    let after = managers::claim_template(&before, field_manager);
-    if after == before {
-        return Ok(resource_version(live).to_owned());
-    }
-    Ok(client.patch(&before, &after, field_manager).await?.resource_version().to_owned())
 }
 
 /// Deletes the revisions that a suspension made of a DaemonSet, and then the annotation that asks for that.

@@ -153,6 +153,20 @@ fn a_refused_manifest_fails_alone_and_keeps_the_dropped_object() {
 }
 
 #[test]
+fn an_object_that_loses_every_race_is_reported_and_holds_no_other() {
+    with_rig(async |rig| {
+        rig.declare(&[&config_map("busy")]);
+        rig.settle().await;
+        rig.member.contested_name.set(Some("busy"));
+        rig.declare(&[&annotated(config_map("busy"), "edited", "yes"), &config_map("second")]);
+        rig.settle().await;
+        let entries = rig.status().manifests;
+        assert_eq!((entries[0].applied, entries[1].applied, rig.reason(APPLIED)), (false, true, Reason::ApplyFailed));
+        assert!(format!("{:?}", entries[0].message).contains("another writer changes the object"), "{entries:?}");
+    });
+}
+
+#[test]
 fn an_object_without_a_mark_belongs_to_the_work_that_reported_its_uid_and_to_no_work_that_only_quotes_it() {
     let cases = [("uid", Reason::Conflict), ("status", Reason::Applied)];
     for (field, expected) in cases {

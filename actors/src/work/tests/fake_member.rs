@@ -22,7 +22,7 @@ use crate::{
     },
     work::{
         context::ReconcileError,
-        member_api::{MemberApi, Reply, Request},
+        member_api::{MemberApi, Reply, Request, WriteMode},
     },
 };
 
@@ -33,6 +33,8 @@ pub struct FakeMember {
     pub created: RefCell<Vec<String>>,
     /// Every write of an object with this name is refused.
     pub refused_name: Cell<Option<&'static str>>,
+    /// Another writer changes the object with this name just before each of our writes.
+    pub contested_name: Cell<Option<&'static str>>,
     log: Arc<WriteLog>,
 }
 
@@ -58,6 +60,7 @@ impl FakeMember {
             revision: Cell::new(1),
             created: RefCell::default(),
             refused_name: Cell::default(),
+            contested_name: Cell::default(),
             log,
         }
     }
@@ -115,7 +118,7 @@ impl FakeMember {
         self.objects.borrow().get(&identity).cloned().ok_or_else(|| refusal(404, &json!({})))
     }
 
-    fn update(&self, old: &Value, new: Value) -> Result<Value, RequestError> {
+    fn update(&self, old: &Value, new: Value, mode: WriteMode) -> Result<Value, RequestError> {
         for field in ["uid", "resourceVersion"] {
             if !new["metadata"][field].is_null() && new["metadata"][field] != old["metadata"][field] {
                 return Err(refusal(409, &json!({})));
@@ -127,7 +130,7 @@ impl FakeMember {
                 &json!({"causes": [{"field": "spec.template", "message": "field is immutable"}]}),
             ));
         }
-        Ok(self.put(new))
+        Ok(if mode == WriteMode::DryRun { new } else { self.put(new) })
     }
 
     fn answer(&self, resource: &Resource, request: Request) -> Result<Value, RequestError> {
@@ -140,7 +143,14 @@ impl FakeMember {
             {
                 Err(refusal(403, &json!({})))
             }
-            Request::Apply { key, body, .. } => match self.find(resource, key) {
+            Request::Apply { key, .. } if self.contested_name.get() == Some(key.name()) => {
+                self.put(self.find(resource, key)?);
+                Err(refusal(409, &json!({})))
+            }
+            Request::Create { key, .. } if self.find(resource, key).is_ok() => Err(refusal(409, &json!({}))),
+            Request::Create { body, mode: WriteMode::DryRun, .. } => Ok(body.clone()),
+            Request::Create { body, .. } => Ok(self.put(body.clone())),
+            Request::Apply { key, body, mode, .. } => match self.find(resource, key) {
                 Ok(old) => self.update(
                     &old,
                     Value::from_iter(
@@ -150,15 +160,16 @@ impl FakeMember {
                             .into_iter()
                             .chain([("status".to_owned(), old["status"].clone())]),
                     ),
+                    mode,
                 ),
                 Err(_) => Ok(self.put(body.clone())),
             },
-            Request::JsonPatch { key, operations, .. } => {
+            Request::JsonPatch { key, operations, mode, .. } => {
                 let (old, patch): (_, json_patch::Patch) =
                     (self.find(resource, key)?, serde_json::from_value(json!(operations))?);
                 let mut new = old.clone();
                 json_patch::patch(&mut new, &patch).map_err(|_| refusal(422, &json!({})))?;
-                self.update(&old, new)
+                self.update(&old, new, mode)
             }
             Request::Delete { key, uid } => {
                 let object = self.find(resource, key)?;
@@ -205,8 +216,8 @@ impl MemberApi for FakeMember {
     ) -> LocalBoxFuture<'a, Result<Reply, ReconcileError>> {
         let answer = move || self.answer(resource, request).map(|body| body.to_string().into_bytes());
         let write = match request {
-            Request::Apply { key, .. } => format!("apply {}", key.name()),
-            Request::JsonPatch { key, .. } => format!("patch {}", key.name()),
+            Request::Apply { key, mode: WriteMode::Store, .. } => format!("apply {}", key.name()),
+            Request::JsonPatch { key, mode: WriteMode::Store, .. } => format!("patch {}", key.name()),
             Request::Delete { key, .. } => format!("delete {}", key.name()),
             _ => return async move { Ok(answer()) }.boxed_local(),
         };

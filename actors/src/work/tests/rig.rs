@@ -121,6 +121,7 @@ impl Rig {
             metrics: Arc::new(Metrics::new()),
             leadership: Leadership::new(false),
             hub_cache: HubCache::default(),
+            hub_progress: Default::default(),
         });
         let connection_spec =
             ConnectionSpec { credentials: Credentials::Loading, namespaces: Vec::new(), cluster_id: None };

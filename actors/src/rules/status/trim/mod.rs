@@ -16,7 +16,10 @@ use crate::{
         Diff, Health, ManifestStatus, OnDelete, Trimmed, WorkSetStatus, WorkStatus, WorkSummary,
         conditions::STATUS_TRIMMED,
     },
-    object::size::size_of,
+    object::{
+        extent::{cut_below, depth},
+        size::size_of,
+    },
 };
 
 /// The most that a whole object may take: 90% of etcd's default limit.
@@ -24,6 +27,9 @@ pub(crate) const DEFAULT_BUDGET: usize = 1_572_864 * 9 / 10;
 
 /// With a larger status, the server would refuse the user's next edit of the spec.
 const MAX_STATUS: usize = 512 << 10;
+
+/// serde_json decodes 127 levels, and the Work, and a list of Works, need some of them around a mirrored value.
+pub(crate) const MAX_MIRRORED_DEPTH: usize = 100;
 
 /// The length of an entry's `delivered`, which is a manifest's hash, `@`, and a cluster's UID.
 const DELIVERED_BYTES: usize = 32 + 1 + 36;
@@ -126,6 +132,7 @@ pub(crate) fn inventory_room(budget: usize, object_without_status: usize, entrie
 /// `previous` is the stored status. A part that was cut there is restored only if 5% of the room stays free, so that a
 /// status near the limit does not flap. If `previous` is this function's own result, the result is the same again.
 pub(crate) fn fit<S: TrimmableStatus>(status: &mut S, room: usize, previous: Option<&S>) -> bool {
+    status.entries().into_iter().for_each(limit_depth);
     let was_already_trimmed = !marks(status).is_empty();
     if was_already_trimmed {
         status.conditions_mut().retain(|condition| condition.type_ != STATUS_TRIMMED);
@@ -154,6 +161,27 @@ pub(crate) fn fit<S: TrimmableStatus>(status: &mut S, room: usize, previous: Opt
         status.conditions_mut().push(condition);
     }
     fits
+}
+
+fn limit_depth(entry: TrimmableEntry) {
+    let is_too_deep = |value: &mut Value| depth(value) > MAX_MIRRORED_DEPTH;
+    let mut cuts = Vec::new();
+    if let Some(status) = entry.status.and_then(Option::as_mut)
+        && is_too_deep(status)
+    {
+        *status = serde_json::from_str(&cut_below(&status.to_string(), MAX_MIRRORED_DEPTH)).unwrap_or_default();
+        cuts.push(Trimmed::StatusDetail);
+    }
+    for diff in entry.diffs.into_iter().flatten() {
+        if diff.desired.take_if(is_too_deep).or(diff.live.take_if(is_too_deep)).is_some() {
+            cuts.push(Trimmed::DiffValues);
+        }
+    }
+    if !cuts.is_empty() {
+        entry.trimmed.extend(cuts);
+        entry.trimmed.sort();
+        entry.trimmed.dedup();
+    }
 }
 
 /// Whether a status with these entries can always be trimmed to fit `room`. Only the identity of each entry is read.
