@@ -76,6 +76,15 @@ impl ClusterArgs {
         config_of_context(&kubeconfig, &name).map_err(|source| Error::Context { name, source })
     }
 
+    /// The `proxy-url` in the context's own cluster, and never a proxy from the environment.
+    pub fn proxy_url(&self) -> Option<String> {
+        let kubeconfig = self.kubeconfig().ok()??;
+        let name = self.context_name(&kubeconfig).ok()?;
+        let context = kubeconfig.contexts.into_iter().find(|named| named.name == name)?.context?;
+        let cluster = kubeconfig.clusters.into_iter().find(|named| named.name == context.cluster)?.cluster?;
+        cluster.proxy_url.filter(|url| !url.is_empty())
+    }
+
     /// Merges the chosen kubeconfig files. Returns `None` if there is no file.
     pub fn kubeconfig(&self) -> Result<Option<Kubeconfig>, Error> {
         let paths = self.kubeconfig.clone().map_or_else(default_paths, |path| vec![path]);

@@ -6,7 +6,7 @@ pub use crate::{
         payload::EncodedPayload,
         versions::FleetRole,
     },
-    client::{ConnectError, config_of_context, kube_client, proxy_from_environment},
+    client::{ConnectError, config_of_context, kube_client},
     object::{
         extent::{Extent, Oversized},
         text::clip_to,

@@ -142,6 +142,7 @@ async fn register(hub: &Server, member: &Cluster, wave: u8) -> Outcome {
         context: member.admin().config()?,
         labels,
         server: None,
+        proxy: None,
         role: None,
         scope: None,
     };

@@ -68,14 +68,15 @@ impl HubArgs {
     pub async fn until_found_too_old(&self, config: kube::Config) -> Error {
         const RETRY: Duration = Duration::from_secs(10);
         let ask = async || kube_client(config.clone()).await.ok()?.apiserver_version().await.ok();
-        while matches!(self.api, Api::Native) {
-            let Ok(Some(version)) = tokio::time::timeout(RETRY, ask()).await else {
-                tokio::time::sleep(RETRY).await;
-                continue;
+        if matches!(self.api, Api::Native) {
+            let version = loop {
+                match tokio::time::timeout(RETRY, ask()).await {
+                    Ok(Some(version)) => break version,
+                    _ => tokio::time::sleep(RETRY).await,
+                }
             };
-            match FleetRole::Hub.why_too_old(&version.git_version) {
-                Some(why) => return Error::TooOld(why),
-                None => break,
+            if let Some(why) = FleetRole::Hub.why_too_old(&version.git_version) {
+                return Error::TooOld(why);
             }
         }
         std::future::pending().await

@@ -132,8 +132,16 @@ async fn proxies_are_chosen_as_kubectl_chooses_them_and_join_keeps_a_proxy_url()
     kubeconfig["clusters"][0]["cluster"]["proxy-url"] = json!(tunnel.url);
     fs::write(t.file("proxied"), kubeconfig.to_string()).unwrap();
     let join = format!("join proxied {hub} --member-kubeconfig {} --wait", t.file("proxied").display());
-    assert!(fleetcast(&join, &[("NO_PROXY", "*")]).await.succeeds().stderr.contains("--allow-proxy"));
+    let environment = [("NO_PROXY", "*"), ("HTTPS_PROXY", &tunnel.url)];
+    assert!(fleetcast(&join, &environment).await.succeeds().stderr.contains("--allow-proxy"));
     t.wait_member_ready("proxied", "True").await;
+
+    // The hub reaches this address directly, and only the user needs the proxy.
+    kubeconfig["clusters"][0]["cluster"]["server"] = json!(format!("https://{}", t.a.relay.addr()));
+    fs::write(t.file("proxied"), kubeconfig.to_string()).unwrap();
+    for command in [format!("{join} --server https://{}", t.a.relay.addr()), join] {
+        assert!(!fleetcast(&command, &[]).await.succeeds().stderr.contains("--allow-proxy"), "{command}");
+    }
 }
 
 #[tokio::test]

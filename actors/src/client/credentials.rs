@@ -54,7 +54,9 @@ impl CredentialCache {
         }
         let mut shared = WITH_PLUGINS.lock();
         shared.retain(|_, cache| cache.strong_count() > 0);
-        let key = digest(&serde_json::json!([config.cluster_url.to_string(), config.auth_info]).to_string());
+        // kube leaves this out when it serializes the user.
+        let cluster = config.auth_info.exec.as_ref().map(|plugin| &plugin.cluster);
+        let key = digest(&serde_json::json!([config.cluster_url.to_string(), config.auth_info, cluster]).to_string());
         shared.entry(key).or_insert_with(|| Arc::downgrade(&new)).upgrade().unwrap_or(new)
     }
 
@@ -77,7 +79,7 @@ impl CredentialCache {
         let cache = self.clone();
         let fetching = tokio::spawn(async move {
             let mut fetched = fetch(&cache.user).await.map(Arc::new);
-            // A file can be missing for a moment while it is replaced.
+            // While files are replaced, one can be missing or empty, and a certificate can be newer than its key.
             if let (Err(_), Some(Ok(last)), None) = (&fetched, &state.last, &cache.user.exec) {
                 fetched = Ok(last.clone());
             }
@@ -115,12 +117,15 @@ async fn fetch(auth_info: &AuthInfo) -> Result<Credential, ConnectError> {
     let user: User = serde_json::from_value(fields).unwrap_or_default();
     let certificate = inline_or_file(&user.client_certificate_data, &user.client_certificate, "client-certificate")?;
     let identity = match (certificate, inline_or_file(&user.client_key_data, &user.client_key, "client-key")?) {
-        (Some(certificate), Some(key)) => Some(ClientIdentity { certificate, key }),
+        (Some(certificate), Some(key)) => Some(ClientIdentity::from_pem(&certificate, &key)?),
         (None, _) => None,
         (Some(_), None) => return Err(ConnectError::ClientPem),
     };
     let token = match inline_or_file("", &user.token_file, "tokenFile") {
-        Ok(Some(file)) => String::from_utf8(file).map_err(|_| ConnectError::Token)?,
+        Ok(Some(file)) if file.trim_ascii().is_empty() && user.token.is_empty() => {
+            return Err(ConnectError::EmptyTokenFile(user.token_file));
+        }
+        Ok(Some(file)) if !file.trim_ascii().is_empty() => String::from_utf8(file).map_err(|_| ConnectError::Token)?,
         Err(error) if user.token.is_empty() => return Err(error),
         _ => user.token,
     };
@@ -155,5 +160,27 @@ pub(super) fn inline_or_file(base64: &str, path: &str, field: &'static str) -> R
         })
     } else {
         Ok(None)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_token_file_that_is_empty_for_a_moment_leaves_the_last_token_in_use() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let mut config = kube::Config::new(http::Uri::from_static("https://127.0.0.1"));
+        config.auth_info.token_file = Some(file.path().display().to_string());
+        let cache = CredentialCache::of(&config);
+        assert!(matches!(cache.get(None).await, Err(ConnectError::EmptyTokenFile(_))));
+
+        let mut last = None;
+        for (content, expected) in [("first\n", "Bearer first"), ("", "Bearer first"), ("second", "Bearer second")] {
+            std::fs::write(file.path(), content).unwrap();
+            tokio::time::advance(2 * LONGEST_PAUSE).await;
+            let renewed = cache.get(last.as_ref()).await.unwrap();
+            assert_eq!(last.insert(renewed).authorization.as_ref().unwrap(), expected);
+        }
     }
 }

@@ -29,6 +29,8 @@ pub enum ConnectError {
     ServerName,
     #[error("the token has a character that is not valid in a header")]
     Token,
+    #[error("the tokenFile {0:?} is empty")]
+    EmptyTokenFile(String),
     #[error("the exec plugin {program:?} {problem}")]
     Plugin { program: String, problem: String },
     #[error("the auth-provider gave no token; use an exec plugin, as current releases of kubectl do")]

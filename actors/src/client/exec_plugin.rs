@@ -61,7 +61,8 @@ pub(super) async fn run(plugin: &ExecConfig) -> Result<Credential, ConnectError>
         let hint = plugin.install_hint.as_ref().map(|hint| format!("; {}", hint.trim())).unwrap_or_default();
         failed(format!("cannot be started ({}){hint}", error.kind()))
     })?;
-    let deadline = if interactive { INTERACTIVE_DEADLINE } else { DEADLINE };
+    // A login in a browser needs no standard input, which may be a pipe.
+    let deadline = if io::stderr().is_terminal() { INTERACTIVE_DEADLINE } else { DEADLINE };
     let output = tokio::time::timeout(deadline, child.wait_with_output()).await;
     let output = output.map_err(|_| failed("did not finish in time".to_owned()))?;
     let output = output.map_err(|error| failed(format!("failed ({})", error.kind())))?;
@@ -81,7 +82,8 @@ pub(super) async fn run(plugin: &ExecConfig) -> Result<Credential, ConnectError>
     Ok(Credential {
         authorization: token.map(|token| authorization("Bearer", token)).transpose()?,
         identity: identity
-            .map(|(certificate, key)| ClientIdentity { certificate: certificate.into(), key: key.into() }),
+            .map(|(certificate, key)| ClientIdentity::from_pem(certificate.as_bytes(), key.as_bytes()))
+            .transpose()?,
         expires: status.expiration_timestamp.map(|Time(expires)| early(expires).unwrap_or(expires)),
     })
 }

@@ -70,6 +70,8 @@ pub(crate) struct ListWatch {
     resource_version: Option<String>,
     /// The revision of the last event, and the fingerprint of its object's UID.
     last_event: Option<(u64, u64)>,
+    /// The resourceVersion of the last list, if no event has come since.
+    unchanged_since: Option<String>,
     /// The last watch ended before its time, so the next one must see `last_event` again.
     must_replay: bool,
     try_streaming_list: bool,
@@ -86,6 +88,7 @@ impl ListWatch {
             metadata_only: false,
             resource_version: None,
             last_event: None,
+            unchanged_since: None,
             must_replay: false,
             try_streaming_list: true,
             backoff,
@@ -146,13 +149,23 @@ impl ListWatch {
         }
         let is_replay = self.event_to_replay().is_some();
         match self.watch(connection, report).await {
-            // The server no longer has the last event, because it has had many others in other namespaces since.
-            Err(error) if is_replay && self.event_to_replay().is_some() && error.code() == Some(410) => {
+            // Events in other namespaces have pushed the last one out of the server's cache. For a watch of all namespaces
+            // only a restart does that, and a restore may have come with it.
+            Err(error)
+                if is_replay
+                    && self.is_of_one_namespace()
+                    && self.event_to_replay().is_some()
+                    && error.code() == Some(410) =>
+            {
                 self.last_event = None;
                 self.watch(connection, report).await
             }
             outcome => outcome,
         }
+    }
+
+    fn is_of_one_namespace(&self) -> bool {
+        self.path.contains("/namespaces/")
     }
 
     fn event_to_replay(&self) -> Option<(u64, u64)> {
@@ -185,6 +198,7 @@ impl ListWatch {
 
     fn end_list(&mut self, resource_version: String, report: &mut impl FnMut(ListWatchEvent)) {
         report(ListWatchEvent::ListEnded { revision: revision(&resource_version) });
+        self.unchanged_since = Some(resource_version.clone());
         self.resource_version = Some(resource_version);
         self.last_event = None;
     }
@@ -265,6 +279,10 @@ impl ListWatch {
         };
         drop(body);
         self.must_replay = began.elapsed() + Duration::from_secs(1) < timeout;
+        if self.must_replay && !self.is_of_one_namespace() && self.resource_version.is_some() {
+            // With no event to replay, go back to the list. A bookmark may be from a history that is lost.
+            self.resource_version = self.unchanged_since.clone().or(self.resource_version.take());
+        }
         let Some(resource_version) = self.resource_version.as_ref().filter(|_| began.elapsed() > HEALTHY_AFTER) else {
             return outcome;
         };
@@ -294,6 +312,7 @@ impl ListWatch {
                 let Some(metadata) = self.decode(object.get()) else { return Ok(()) };
                 if let Some(resource_version) = &mut self.resource_version {
                     metadata.resource_version().clone_into(resource_version);
+                    self.unchanged_since = None;
                     self.last_event = Some(event_id(&metadata)).filter(|(revision, _)| *revision > 1);
                 }
                 report(if type_ == "DELETED" {

@@ -10,6 +10,7 @@ use rustls::{
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
         verify_server_name,
     },
+    crypto::ring,
     pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject},
     server::ParsedCertificate,
     sign::{CertifiedKey, SingleCertAndKey},
@@ -17,11 +18,28 @@ use rustls::{
 
 use super::ConnectError;
 
-/// A client certificate and its key, as PEM.
-#[derive(Clone, PartialEq)]
-pub(super) struct ClientIdentity {
-    pub certificate: Vec<u8>,
-    pub key: Vec<u8>,
+/// A client certificate and its key, which belong together.
+#[derive(Clone)]
+pub(super) struct ClientIdentity(Arc<CertifiedKey>);
+
+impl ClientIdentity {
+    pub fn from_pem(certificate: &[u8], key: &[u8]) -> Result<Self, ConnectError> {
+        let chain = CertificateDer::pem_slice_iter(certificate).collect::<Result<Vec<_>, _>>().unwrap_or_default();
+        let key = PrivateKeyDer::from_pem_slice(key).ok().filter(|_| !chain.is_empty());
+        let key = ring::sign::any_supported_type(&key.ok_or(ConnectError::ClientPem)?);
+        let certified = CertifiedKey::new(chain, key.map_err(|_| ConnectError::KeyType)?);
+        // Any other error means that rustls cannot parse the certificate, as for X.509 version 1. Only the server has to.
+        match certified.keys_match() {
+            Err(rustls::Error::InconsistentKeys(InconsistentKeys::KeyMismatch)) => Err(ConnectError::KeyMismatch),
+            _ => Ok(Self(certified.into())),
+        }
+    }
+}
+
+impl PartialEq for ClientIdentity {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.cert == other.0.cert
+    }
 }
 
 /// The settings for the server in `config`. Its credentials are ignored, since kube would run their plugin each time.
@@ -41,22 +59,9 @@ pub(super) fn client_config(
         tls.dangerous().set_certificate_verifier(Arc::new(verifier));
     }
     if let Some(identity) = identity {
-        tls.client_auth_cert_resolver = Arc::new(SingleCertAndKey::from(certified_key(&tls, identity)?));
+        tls.client_auth_cert_resolver = Arc::new(SingleCertAndKey::from(identity.0.clone()));
     }
     Ok(tls)
-}
-
-fn certified_key(tls: &ClientConfig, identity: &ClientIdentity) -> Result<CertifiedKey, ConnectError> {
-    let chain =
-        CertificateDer::pem_slice_iter(&identity.certificate).collect::<Result<Vec<_>, _>>().unwrap_or_default();
-    let key = PrivateKeyDer::from_pem_slice(&identity.key).ok().filter(|_| !chain.is_empty());
-    let key = tls.crypto_provider().key_provider.load_private_key(key.ok_or(ConnectError::ClientPem)?);
-    let certified = CertifiedKey::new(chain, key.map_err(|_| ConnectError::KeyType)?);
-    // Any other error means that rustls cannot parse the certificate, as for X.509 version 1. Only the server has to.
-    match certified.keys_match() {
-        Err(rustls::Error::InconsistentKeys(InconsistentKeys::KeyMismatch)) => Err(ConnectError::KeyMismatch),
-        _ => Ok(certified),
-    }
 }
 
 /// Also accepts a server whose own certificate is among the trusted ones, as a self-signed certificate is.
@@ -134,8 +139,6 @@ mod tests {
         // SEC 1: a version, a scalar of 66 bytes, and the OID of the curve.
         let p521 = [&[0x30, 80, 2, 1, 1, 4, 66][..], &[1; 66], &[0xa0, 7, 6, 5, 0x2b, 0x81, 4, 0, 0x23]].concat();
 
-        let mut config = kube::Config::new(http::Uri::from_static("https://127.0.0.1"));
-        config.root_cert = Some(vec![other.cert.der().to_vec()]);
         for (certificate, key, expected) in [
             (&certificate, key.clone(), None),
             (&version_1, key, None),
@@ -143,8 +146,7 @@ mod tests {
             (&certificate, pem("PRIVATE KEY", &other.signing_key.serialize_der()), Some(ConnectError::KeyMismatch)),
             (&certificate, b"no key".to_vec(), Some(ConnectError::ClientPem)),
         ] {
-            let identity = ClientIdentity { certificate: pem("CERTIFICATE", certificate), key };
-            assert_eq!(client_config(&config, Some(&identity)).err(), expected);
+            assert_eq!(ClientIdentity::from_pem(&pem("CERTIFICATE", certificate), &key).err(), expected);
         }
     }
 }

@@ -139,12 +139,12 @@ impl Authenticator {
         }
         let config = &self.access.config;
         let tls = tls::client_config(config, credential.identity.as_ref())?;
-        let mut builder = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http();
+        let mut builder = HttpsConnectorBuilder::new().with_tls_config(tls.clone()).https_or_http();
         if let Some(name) = &config.tls_server_name {
             let name = name.clone().try_into().map_err(|_| ConnectError::ServerName)?;
             builder = builder.with_server_name_resolver(FixedServerNameResolver::new(name));
         }
-        let (builder, sockets) = (builder.enable_http1(), socket_connector(&self.access)?);
+        let (builder, sockets) = (builder.enable_http1(), socket_connector(&self.access, &tls)?);
         let connector = match self.protocols {
             Protocols::Http1 => builder.wrap_connector(sockets),
             Protocols::Http1AndHttp2 => builder.enable_http2().wrap_connector(sockets),
@@ -165,7 +165,7 @@ pub async fn kube_client(config: kube::Config) -> Result<kube::Client, ConnectEr
     Ok(kube::Client::new(ServiceBuilder::new().option_layer(retry).service(authenticator.into_transport()?), namespace))
 }
 
-fn socket_connector(access: &Access) -> Result<Connector<Socket>, ConnectError> {
+fn socket_connector(access: &Access, tls: &rustls::ClientConfig) -> Result<Connector<Socket>, ConnectError> {
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
@@ -186,7 +186,7 @@ fn socket_connector(access: &Access) -> Result<Connector<Socket>, ConnectError> 
             Ok(BoxCloneSyncService::new(socks.map_response(Socket::Http).map_err(BoxError::from)))
         }
         Some("http" | "https") => {
-            let to_proxy = HttpsConnectorBuilder::new().with_tls_config(tls::client_config(&access.config, None)?);
+            let to_proxy = HttpsConnectorBuilder::new().with_tls_config(tls.clone());
             let to_proxy = to_proxy.https_or_http().enable_http1().wrap_connector(tcp);
             let mut tunnel = Tunnel::new(proxy, to_proxy).with_headers(access.proxy_headers.clone());
             if let Some([user, password]) = login {

@@ -8,8 +8,8 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 use serde_json::{json, value::RawValue};
-use tokio::time::Instant;
 
+use super::watch::Watched;
 use crate::{
     api::{OnDelete, annotations},
     client::{Access, Call, ConnectError, Connection, RequestError, Resource},
@@ -41,7 +41,7 @@ pub(super) struct Stored<'a> {
 }
 
 impl<'a> Stored<'a> {
-    pub fn read(key: Key, metadata: &Metadata, json: &'a str, finalizer: &str) -> Self {
+    pub fn read(key: Key, metadata: &Metadata, Watched { json, list_began }: Watched<'a>, finalizer: &str) -> Self {
         #[derive(Default, Deserialize)]
         #[serde(default)]
         struct Parts<'a> {
@@ -71,7 +71,7 @@ impl<'a> Stored<'a> {
             suspend_options: SuspendOptions::read(annotation),
             uid: metadata.uid().into(),
             revision: metadata.revision(),
-            received: Some(Instant::now()),
+            list_began: Some(list_began),
             spec_fingerprint: fingerprint(parts.spec.map(RawValue::get)),
             generation: metadata.generation().unwrap_or_default(),
             deleting: rest.deletion_timestamp.is_some(),

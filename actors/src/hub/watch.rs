@@ -2,14 +2,24 @@
 
 use std::collections::HashSet;
 
+use tokio::time::Instant;
+
 use crate::{
     client::{Connection, ListWatch, ListWatchEvent, Resource},
     context::{Bundles, HubCache},
     object::{identity::Key, metadata::Metadata},
 };
 
+/// One version of an object.
+#[derive(Clone, Copy)]
+pub(super) struct Watched<'a> {
+    pub json: &'a str,
+    /// When the list began that had this version, or after which it came.
+    pub list_began: Instant,
+}
+
 pub(super) enum WatchEvent<'a> {
-    Present(Key, Metadata, &'a str),
+    Present(Key, Metadata, Watched<'a>),
     /// The object was deleted, or a new list does not have it.
     Gone(Key),
     /// A list is complete.
@@ -70,8 +80,10 @@ impl Watch<'_> {
         let is_watched = |key: &Key| self.namespace.is_empty() || key.namespace() == self.namespace;
         let mut present: HashSet<Key> = known.into_iter().filter(is_watched).collect();
         let mut unconfirmed = HashSet::new();
+        let mut list_began = Instant::now();
         let mut report = |change: ListWatchEvent| match change {
             ListWatchEvent::ListBegan => {
+                list_began = Instant::now();
                 on_list_state(ListState::Open);
                 unconfirmed.extend(present.drain());
             }
@@ -87,7 +99,7 @@ impl Watch<'_> {
                 let known = present.get(metadata.key()).cloned().or_else(|| unconfirmed.take(metadata.key()));
                 let key = known.unwrap_or_else(|| Key::parse(metadata.key()));
                 present.insert(key.clone());
-                receive(WatchEvent::Present(key, metadata, json));
+                receive(WatchEvent::Present(key, metadata, Watched { json, list_began }));
             }
             ListWatchEvent::Deleted(metadata) => {
                 present.remove(metadata.key());

@@ -25,8 +25,8 @@ pub(crate) struct ResourceMeta {
     pub uid: Box<str>,
     /// Rises with each write.
     pub revision: u64,
-    /// When the hub's watch delivered this version. `None` for a hub that has no watch.
-    pub received: Option<Instant>,
+    /// When the hub's last list before this version began. `None` for a hub that has no watch.
+    pub list_began: Option<Instant>,
     pub generation: i64,
     pub spec_fingerprint: u64,
     pub deleting: bool,
@@ -52,7 +52,7 @@ impl ResourceMeta {
             key,
             uid: uid.to_string().into(),
             revision: uid,
-            received: None,
+            list_began: None,
             generation: 1,
             spec_fingerprint: 0,
             deleting: false,
@@ -95,8 +95,9 @@ pub(crate) struct OwnWrite {
 }
 
 impl OwnWrite {
-    /// An older version that arrives later than this shows that a restore of etcd has undone the write.
-    const LONGEST_LAG: Duration = Duration::from_secs(2);
+    /// A list has every earlier write, so an older version from a later list shows that a restore of etcd has undone
+    /// the write. A streaming list is known to have begun only when the server answers, which can take this long.
+    const LIST_LATENCY: Duration = Duration::from_secs(2);
 
     pub fn new(revision: u64) -> Self {
         Self { revision, answered: Instant::now() }
@@ -108,8 +109,7 @@ impl OwnWrite {
     }
 
     pub fn is_newer_than(self, meta: &ResourceMeta) -> bool {
-        self.revision > meta.revision
-            && meta.received.is_none_or(|received| received < self.answered + Self::LONGEST_LAG)
+        self.revision > meta.revision && meta.list_began.is_none_or(|began| began < self.answered + Self::LIST_LATENCY)
     }
 }
 

@@ -13,10 +13,7 @@ use crate::{
     api::annotations,
     client::Resource,
     object::{Live, metadata::Metadata, packed::Packed},
-    rules::{
-        apply::{fields, managers},
-        policy::Policy,
-    },
+    rules::{apply::managers, fields, policy::Policy},
 };
 
 /// An object on a member. It always has its metadata, and has its body if whole objects were asked for. Clones share

@@ -2,6 +2,8 @@
 
 pub(crate) mod apply;
 pub(crate) mod dialect;
+pub(crate) mod drift;
+pub(crate) mod fields;
 pub(crate) mod health;
 pub(crate) mod kind_rules;
 pub(crate) mod manifest;

@@ -75,14 +75,19 @@ impl WorkShared {
         self.uid == fingerprint(&work.meta.uid)
     }
 
-    /// Waits for a request to the hub. If the hub hangs, the pass gives up its slot, which other Works need for repairs.
+    /// Waits for a request to the hub. If the hub hangs, the pass gives up its slot meanwhile, since other Works need
+    /// it for repairs.
     pub async fn call_hub<T>(&self, mut call: HubFuture<'_, T>) -> Result<T, HubError> {
         let progress = &self.member().runtime.hub_progress;
         if let Some(answer) = progress.unless_hung(&mut call).await {
             return answer;
         }
-        self.slot.take();
-        progress.finish(call).await
+        let had_slot = self.slot.take().is_some();
+        let answer = progress.finish(call).await;
+        if had_slot {
+            self.slot.set(Some(self.environment.slots.take(Priority::Edit).await));
+        }
+        answer
     }
 
     pub fn wake(&self) {

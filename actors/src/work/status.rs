@@ -7,7 +7,6 @@
 
 use std::{rc::Rc, sync::Arc};
 
-use futures::FutureExt;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
@@ -172,7 +171,10 @@ impl StatusReporter {
     ) -> Result<Option<Instant>, HubError> {
         if let Some(hung_write) = &mut self.hung_write {
             // Its end wakes the actor.
-            let Some(ended) = hung_write.now_or_never() else { return Ok(None) };
+            if !hung_write.is_finished() {
+                return Ok(None);
+            }
+            let ended = hung_write.await;
             self.hung_write = None;
             ended.map_or(Ok(None), |sent| self.note(sent))?;
         }

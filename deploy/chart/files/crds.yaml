@@ -356,6 +356,8 @@ spec:
             - cluster
             type: object
           status:
+            default:
+              observedGeneration: -1
             description: What the member shows of the Work.
             nullable: true
             properties:
@@ -954,6 +956,8 @@ spec:
             - template
             type: object
           status:
+            default:
+              observedGeneration: -1
             description: What the set's Works report.
             nullable: true
             properties:

@@ -184,7 +184,7 @@ impl<'a> DocumentBuilder<'a> {
     /// the offset at which the event's text ends, if it has any.
     fn check_flow_scalar(&self, event: &Event, end: Option<usize>) -> Result<(), LineError> {
         let Event::Scalar(text, ScalarStyle::Plain, _, tag) = event else { return Ok(()) };
-        if !self.open.last().is_some_and(|parent| parent.style == StructureStyle::Flow) {
+        if self.open.last().is_none_or(|parent| parent.style != StructureStyle::Flow) {
             return Ok(());
         }
         let after = end.and_then(|end| self.section.text.get(end..)).unwrap_or_default();

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use fleetcast_actors::api::MemberCluster;
-use fleetcast_actors::internal::{config_of_context, proxy_from_environment};
+use fleetcast_actors::api::{MemberCluster, Reason};
+use fleetcast_actors::internal::config_of_context;
 use k8s_openapi::ByteString;
+use k8s_openapi::api::core::v1::Secret;
 use kube::config::Kubeconfig;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
@@ -21,16 +22,18 @@ const DEFAULT_KEY: &str = "kubeconfig";
 /// How long a cluster may take to accept a new token.
 const TOKEN_ACCEPT_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// The context's own `proxy-url`, if the hub is to reach the member at the context's address. A proxy from this machine's
-/// environment says nothing about the hub's way there.
-pub fn proxy<'a>(url: &str, context: &'a kube::Config) -> Option<&'a http::Uri> {
-    let is_same_address = url.parse::<http::Uri>().is_ok_and(|url| url == context.cluster_url);
-    let of_environment = proxy_from_environment(&context.cluster_url).ok().flatten();
-    context.proxy_url.as_ref().filter(|proxy| is_same_address && Some(*proxy) != of_environment.as_ref())
+/// Whether the member is registered with no proxy, and is not unreachable. A proxy that only the user needs would break that.
+pub fn works_without_proxy(current: Option<&MemberCluster>, secret: Option<&Secret>) -> bool {
+    let Some(current) = current else { return false };
+    let mut conditions = current.status.iter().flat_map(|status| &status.conditions);
+    let key = current.spec.secret_ref.key.as_deref().unwrap_or(DEFAULT_KEY);
+    let stored = secret.and_then(|secret| secret.data.as_ref()?.get(key));
+    stored.is_some_and(|stored| !String::from_utf8_lossy(&stored.0).contains("proxy-url"))
+        && !conditions.any(|condition| Reason::of(condition) == Some(Reason::Unreachable))
 }
 
 /// A kubeconfig with nothing but an address, an authority, a proxy and the account's token, all inline.
-pub fn kubeconfig(url: &str, context: &kube::Config, token: &Token) -> String {
+pub fn kubeconfig(url: &str, proxy: Option<&str>, context: &kube::Config, token: &Token) -> String {
     let authority = match &context.root_cert {
         Some(certificates) => Some(certificates.iter().map(|der| pem(der)).collect::<String>().into_bytes()),
         // The user's context skips TLS verification, but the hub does not. So the hub needs the cluster's own
@@ -45,8 +48,8 @@ pub fn kubeconfig(url: &str, context: &kube::Config, token: &Token) -> String {
     if let Some(name) = &context.tls_server_name {
         cluster["tls-server-name"] = json!(name);
     }
-    if let Some(proxy) = proxy(url, context) {
-        cluster["proxy-url"] = json!(proxy.to_string().trim_end_matches('/'));
+    if let Some(proxy) = proxy {
+        cluster["proxy-url"] = json!(proxy);
     }
     let kubeconfig = json!({
         "apiVersion": "v1",

@@ -45,12 +45,15 @@ struct MemberArgs {
 
 impl MemberArgs {
     fn config(&self, hub: &ClusterArgs) -> Result<kube::Config, Error> {
+        self.cluster(hub).config().map_err(Error::NoContext)
+    }
+
+    fn cluster(&self, hub: &ClusterArgs) -> ClusterArgs {
         let by_name = self.member_kubeconfig.is_none().then(|| self.name.clone());
-        let chosen = ClusterArgs {
+        ClusterArgs {
             kubeconfig: self.member_kubeconfig.clone().or_else(|| hub.kubeconfig.clone()),
             context: self.member_context.clone().or(by_name),
-        };
-        chosen.config().map_err(Error::NoContext)
+        }
     }
 
     /// The command line that revokes `account`. It repeats the flags that chose the two clusters.

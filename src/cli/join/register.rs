@@ -53,18 +53,19 @@ pub async fn join(args: JoinArgs) -> Outcome {
         name: args.member.name.clone(),
         context: args.member.config(&args.connection.cluster)?,
         labels: args.labels.into_iter().collect(),
+        proxy: args.member.cluster(&args.connection.cluster).proxy_url().filter(|_| args.server.is_none()),
         server: args.server,
         role: args.role,
         scope: (args.all_namespaces || !args.namespaces.is_empty()).then(|| Scope::of(&args.namespaces)),
     };
-    let Joined { registered, member, account, rights, url } = request.send(&hub).await?;
+    let Joined { registered, member, account, rights, url, has_proxy } = request.send(&hub).await?;
     output::hint(&format!(
         "ServiceAccount {NAMESPACE}/{account} has {rights}, \
          and whoever may create Works in namespace {:?} of the hub acts with it",
         hub.namespace
     ));
     warn_if_namespace_limit_is_weak(&rights);
-    if credentials::proxy(&url, &request.context).is_some() {
+    if has_proxy {
         output::warn(
             "the hub reaches the member through the context's proxy-url, so the manager needs the flag --allow-proxy",
         );
@@ -96,6 +97,8 @@ pub struct Request {
     pub context: kube::Config,
     pub labels: BTreeMap<String, String>,
     pub server: Option<String>,
+    /// The proxy through which the hub may have to reach the member.
+    pub proxy: Option<String>,
     pub role: Option<String>,
     pub scope: Option<Scope>,
 }
@@ -106,6 +109,7 @@ pub struct Joined {
     account: String,
     rights: Rights,
     url: String,
+    has_proxy: bool,
 }
 
 /// What `join` has read and decided before its first write.
@@ -115,6 +119,7 @@ struct JoinPlan<'a> {
     owner: AccountOwner,
     rights: Rights,
     url: &'a str,
+    proxy: Option<&'a str>,
     cluster_id: String,
 }
 
@@ -150,8 +155,10 @@ impl Request {
             stranded::warn(hub, &self.name, Coverage::new(&member, rights.scope.clone(), Some(role))).await;
         }
 
-        let plan = JoinPlan { current, account, owner, rights, url: &url, cluster_id };
         let secret_before = marked::get(&hub.objects::<Secret>(), &name).await?;
+        let is_direct = credentials::works_without_proxy(current.as_ref(), secret_before.as_ref());
+        let proxy = self.proxy.as_deref().filter(|_| !is_direct);
+        let plan = JoinPlan { current, account, owner, rights, url: &url, proxy, cluster_id };
         let registered = match self.register(hub, &plan, secret_before.clone()).await {
             Ok(registered) => registered,
             Err(error) => {
@@ -167,8 +174,8 @@ impl Request {
                 plan.account.token_name()
             ));
         }
-        let rights = plan.rights;
-        Ok(Joined { registered, member, account: name, rights, url })
+        let (rights, has_proxy) = (plan.rights, plan.proxy.is_some());
+        Ok(Joined { registered, member, account: name, rights, url, has_proxy })
     }
 
     async fn register(
@@ -179,13 +186,15 @@ impl Request {
     ) -> Result<MemberCluster, Error> {
         let JoinPlan { account, url, .. } = plan;
         let token = account.grant(&plan.owner, &plan.rights).await?;
-        let kubeconfig = credentials::kubeconfig(url, &self.context, &token);
+        let kubeconfig = credentials::kubeconfig(url, plan.proxy, &self.context, &token);
+        let is_another_route = *url != account.member.url || plan.proxy.is_none() && self.context.proxy_url.is_some();
         match credentials::check(&kubeconfig).await {
             Ok(found) if found == plan.cluster_id => {}
             Ok(_) => return Err(Error::OtherCluster { name: self.name.clone(), url: (*url).to_owned() }),
-            // Perhaps only the hub can reach the address in --server.
-            Err(Error::Server(error)) if error.code().is_none() && *url != account.member.url => {
-                output::warn(&format!("--server does not work from here: {}", error_chain(&error)));
+            // Perhaps only the hub can reach the address in --server, or needs no proxy.
+            Err(Error::Server(error)) if error.code().is_none() && is_another_route => {
+                let route = if self.server.is_some() { "--server" } else { "a connection with no proxy" };
+                output::warn(&format!("{route} does not work from here: {}", error_chain(&error)));
                 output::hint("--wait, or `fleetcast status`, shows whether it works from the hub");
             }
             Err(error) => return Err(Error::Check(error.into())),

@@ -123,7 +123,7 @@ impl World {
             Action::DropConnections => self.site(site).relay.drop_connections(),
             Action::Compact => self.t.sandbox().compact().await.unwrap(),
             Action::CutIdleConnections => {
-                self.site(site).relay.cut_idle_after(Duration::from_millis(random.u64(500..3000)))
+                self.site(site).relay.cut_idle_after(Duration::from_millis(random.u64(500..3000)));
             }
             Action::RestoreEtcd => {
                 let snapshot = self.t.sandbox().snapshot().unwrap();

@@ -77,6 +77,7 @@ async fn a_streaming_list_goes_on_as_a_watch_that_resumes_where_it_stopped() {
         events(&[]),
     ])
     .await;
+    script.list_watch = ListWatch::new("/namespaces/shop/things".into());
     assert_eq!(script.changes().await, "[ +a +b ]8 watching -a");
     assert_eq!(script.changes().await, "watching");
     script.changes().await;
@@ -84,11 +85,23 @@ async fn a_streaming_list_goes_on_as_a_watch_that_resumes_where_it_stopped() {
 }
 
 #[tokio::test]
+async fn a_cut_watch_that_has_had_no_event_resumes_at_its_list_and_not_at_a_bookmark() {
+    let mut script = Script::new([events(&[end_of_list(8), ("BOOKMARK", item("", 20))]), events(&[])]).await;
+    script.changes().await;
+    script.changes().await;
+    assert_eq!(script.requests(), ["stream", "watch from 8"]);
+}
+
+#[tokio::test]
 async fn a_server_that_has_lost_the_last_event_or_was_down_is_listed_again() {
     let first = events(&[end_of_list(8), ("ADDED", item("a", 9))]);
-    for after_restore in
-        [events(&[("ADDED", item("b", 12))]), events(&[("BOOKMARK", item("", 12))]), events(&[]), refused(502)]
-    {
+    for after_restore in [
+        events(&[("ADDED", item("b", 12))]),
+        events(&[("BOOKMARK", item("", 12))]),
+        events(&[]),
+        events(&[("ERROR", status(410))]),
+        refused(502),
+    ] {
         let mut script = Script::new([first.clone(), after_restore, events(&[end_of_list(12)])]).await;
         script.changes().await;
         let seen = match script.run().await {

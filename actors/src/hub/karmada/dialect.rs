@@ -14,8 +14,8 @@ use crate::{
     api::{Health, OnConflict},
     object::{Live, identity::Kind, pointer},
     rules::{
-        apply::drift,
         dialect::{HubDialect, SkippedUpdate},
+        drift,
         kind_rules::{RulePanic, RulesByKind},
         manifest::{desired::Desired, options::Options},
         marks::Marks,

@@ -15,6 +15,7 @@ use serde_json::{Value, json};
 use super::{FINALIZER, Karmada, works::Works};
 use crate::{
     client::{Access, Allowances, read_kubeconfig},
+    hub::watch::Watched,
     hub::{api_server::Stored, secrets::Secrets},
     hub_api::{ConnectionSpec, Credentials, MemberSource, ResourceMeta},
     object::{
@@ -108,9 +109,9 @@ impl<'a> Members<'a> {
         Self { hub, works, secrets, specs: RefCell::default() }
     }
 
-    pub fn put(&self, metadata: &Metadata, json: &str) {
+    pub fn put(&self, metadata: &Metadata, watched: Watched) {
         let key = self.hub.member(metadata.name());
-        let Stored { meta, spec, .. } = Stored::read(key.clone(), metadata, json, FINALIZER);
+        let Stored { meta, spec, .. } = Stored::read(key.clone(), metadata, watched, FINALIZER);
         let spec: ClusterSpec = serde_json::from_str(spec).unwrap_or_else(|_| {
             tracing::warn!(cluster = key.name(), "the Cluster is left alone, because its spec is malformed");
             ClusterSpec::default()

@@ -163,7 +163,9 @@ impl Karmada {
             let sources = self.interpreters.sources();
             let known = sources.iter().filter_map(|source| Some(Key::new("", source.strip_prefix(&prefix)?)));
             let receive = |event: WatchEvent| match event {
-                WatchEvent::Present(key, _, json) => set(key, serde_json::from_str(json).unwrap_or_default()),
+                WatchEvent::Present(key, _, watched) => {
+                    set(key, serde_json::from_str(watched.json).unwrap_or_default())
+                }
                 WatchEvent::Gone(key) => set(key, Value::Null),
                 WatchEvent::Listed => listed(resource),
             };
@@ -173,13 +175,13 @@ impl Karmada {
             hub_cache.member_caches().into_iter().map(|member_cache| Key::new("", member_cache.key.name()));
         tokio::join!(
             watch(&clusters).run(known_clusters, |event| match event {
-                WatchEvent::Present(_, metadata, json) => members.put(&metadata, json),
+                WatchEvent::Present(_, metadata, watched) => members.put(&metadata, watched),
                 WatchEvent::Gone(key) => members.remove(key.name()),
                 WatchEvent::Listed => listed(&clusters),
             }),
             watch(&self.works).run_for_bundles(hub_cache, Bundles::Works, hub_cache.work_keys(), |event| {
                 match event {
-                    WatchEvent::Present(key, metadata, json) => works.put(&key, &metadata, json),
+                    WatchEvent::Present(key, metadata, watched) => works.put(&key, &metadata, watched),
                     WatchEvent::Gone(key) => works.remove(&key),
                     WatchEvent::Listed => listed(&self.works),
                 }

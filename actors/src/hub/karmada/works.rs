@@ -9,6 +9,7 @@ use super::{FINALIZER, Karmada, marks::WORK_NAME};
 use crate::{
     api::{OnDelete, WorkTemplate},
     hub::api_server::Stored,
+    hub::watch::Watched,
     hub_api::{WorkRecord, WorkSource},
     object::{identity::Key, metadata::Metadata},
     rules::manifest::{Manifest, Spec},
@@ -100,10 +101,10 @@ impl<'a> Works<'a> {
         work.namespace().strip_prefix(EXECUTION_SPACE).map(|cluster| self.hub.member(cluster))
     }
 
-    pub fn put(&self, key: &Key, metadata: &Metadata, json: &str) {
+    pub fn put(&self, key: &Key, metadata: &Metadata, watched: Watched) {
         let Some(member) = self.member(key) else { return };
         let hub_cache = &self.hub.runtime.hub_cache;
-        let stored = Stored::read(key.clone(), metadata, json, FINALIZER);
+        let stored = Stored::read(key.clone(), metadata, watched, FINALIZER);
         let spec = hub_cache
             .work(key)
             .filter(|old| stored.meta.has_spec_of(&old.meta))

@@ -12,6 +12,7 @@ use super::{Native, teardown::FinalizerSweeper};
 use crate::{
     api::{FINALIZER, KubeconfigRef, MANIFESTS_SECRET_TYPE, MemberClusterSpec, PAYLOAD_KEY_SECRET},
     client::read_kubeconfig,
+    hub::watch::Watched,
     hub::{api_server::Stored, secrets::Secrets},
     hub_api::{ConnectionSpec, Credentials, MemberSource},
     object::{
@@ -35,8 +36,8 @@ impl<'a> Members<'a> {
         Self { hub, sweeper, secrets: Secrets::new(None, read_credentials), references: RefCell::default() }
     }
 
-    pub fn put(&self, key: Key, metadata: &Metadata, json: &str) {
-        let stored = Stored::read(key.clone(), metadata, json, FINALIZER);
+    pub fn put(&self, key: Key, metadata: &Metadata, watched: Watched) {
+        let stored = Stored::read(key.clone(), metadata, watched, FINALIZER);
         let suspend = stored.suspend_request(&self.hub.runtime.policy.suspend_key);
         let Stored { meta, spec, .. } = stored;
         self.sweeper.note(&self.hub.members, &meta);

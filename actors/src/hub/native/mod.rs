@@ -149,8 +149,8 @@ impl Native {
             let works_listed = Notify::new();
             tokio::join!(
                 watch(&self.members).run(known_members, |event| match event {
-                    WatchEvent::Present(key, metadata, json) => {
-                        members.put(key.clone(), &metadata, json);
+                    WatchEvent::Present(key, metadata, watched) => {
+                        members.put(key.clone(), &metadata, watched);
                         sets.wake_sets_of_member(&key);
                     }
                     WatchEvent::Gone(key) => {
@@ -161,9 +161,9 @@ impl Native {
                 }),
                 watch(&self.works).run_for_bundles(hub_cache, Bundles::Works, hub_cache.work_keys(), |event| {
                     match event {
-                        WatchEvent::Present(key, metadata, json) => {
-                            works.put(key.clone(), &metadata, json);
-                            sets.put_work(&key, &metadata, json);
+                        WatchEvent::Present(key, metadata, watched) => {
+                            works.put(key.clone(), &metadata, watched);
+                            sets.put_work(&key, &metadata, watched);
                         }
                         WatchEvent::Gone(key) => {
                             works.remove(&key);
@@ -204,10 +204,10 @@ impl Native {
     async fn watch_sets(&self, watch: Watch<'_>, sets: &WorkSets<'_>, templates: &SetTemplates<'_>) {
         let hub_cache = &self.runtime.hub_cache;
         let receive = |event: WatchEvent| match event {
-            WatchEvent::Present(key, metadata, json) => {
+            WatchEvent::Present(key, metadata, watched) => {
                 // The template comes first. The Works must know what the set lists before the set changes any of them.
-                templates.put(&key, &metadata, json);
-                sets.put(key, &metadata, json);
+                templates.put(&key, &metadata, watched);
+                sets.put(key, &metadata, watched);
             }
             WatchEvent::Gone(key) => {
                 templates.remove(&key);

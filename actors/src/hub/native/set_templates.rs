@@ -16,6 +16,7 @@ use super::{
 use crate::{
     api::{FINALIZER, ManifestPatch, WorkSetSpec, WorkTemplate},
     hub::api_server::Stored,
+    hub::watch::Watched,
     hub_api::{MemberSource, ResourceMeta, SetListing, SetTemplate},
     object::extent::decode_if_small,
     object::{
@@ -56,8 +57,8 @@ impl<'a> SetTemplates<'a> {
         Self { hub, works, sets: RefCell::default() }
     }
 
-    pub fn put(&self, key: &Key, metadata: &Metadata, json: &str) {
-        let Stored { meta, spec, .. } = Stored::read(key.clone(), metadata, json, FINALIZER);
+    pub fn put(&self, key: &Key, metadata: &Metadata, watched: Watched) {
+        let Stored { meta, spec, .. } = Stored::read(key.clone(), metadata, watched, FINALIZER);
         if !meta.deleting && self.sets.borrow().get(key).is_some_and(|old| meta.has_spec_of(&old.meta)) {
             return;
         }

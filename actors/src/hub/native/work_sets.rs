@@ -15,6 +15,7 @@ use crate::{
     api::{FINALIZER, OnDelete, WORK_SET_LABEL, Work, WorkSetSpec, WorkSetStatus, WorkSpec, WorkTemplate, annotations},
     client::{Call, RequestError},
     hub::api_server::{Stored, Writer},
+    hub::watch::Watched,
     hub_api::{HubError, MemberSource, ResourceMeta, StatusWrite, WorkSource},
     object::extent::decode_if_small,
     object::{identity::Key, metadata::Metadata},
@@ -63,9 +64,9 @@ impl<'a> WorkSets<'a> {
         Self { hub, sweeper, works, client, actors: RefCell::default() }
     }
 
-    pub fn put(&self, key: Key, metadata: &Metadata, json: &str) {
+    pub fn put(&self, key: Key, metadata: &Metadata, watched: Watched) {
         let hub = self.hub;
-        let stored = Stored::read(key.clone(), metadata, json, FINALIZER);
+        let stored = Stored::read(key.clone(), metadata, watched, FINALIZER);
         let suspend = stored.suspend_request(&hub.runtime.policy.suspend_key);
         let Stored { mut meta, spec, .. } = stored;
         self.sweeper.note(&hub.work_sets, &meta);
@@ -121,7 +122,7 @@ impl<'a> WorkSets<'a> {
     }
 
     /// Call this after the hub's cache has the Work.
-    pub fn put_work(&self, key: &Key, metadata: &Metadata, json: &str) {
+    pub fn put_work(&self, key: &Key, metadata: &Metadata, watched: Watched) {
         let earlier = self.client.owned.borrow_mut().remove(key);
         if let Some(set) = metadata.labels().get(WORK_SET_LABEL)
             && let Some(work) = self.hub.runtime.hub_cache.work(key)
@@ -129,7 +130,7 @@ impl<'a> WorkSets<'a> {
         {
             let digest = match earlier.filter(|earlier| Arc::ptr_eq(&earlier.spec, &work.spec)) {
                 Some(earlier) => earlier.details.digest,
-                None => decode_if_small(Stored::read(key.clone(), metadata, json, FINALIZER).spec)
+                None => decode_if_small(Stored::read(key.clone(), metadata, watched, FINALIZER).spec)
                     .map(|spec: WorkSpec| rollout_digest(spec.template))
                     .unwrap_or_default(),
             };
@@ -137,12 +138,16 @@ impl<'a> WorkSets<'a> {
             let field_manager = &self.hub.runtime.policy.field_manager;
             let details = WorkDetails {
                 digest,
-                hand_edits: if is_protected { HandEdits::read(json, field_manager) } else { HandEdits::default() },
+                hand_edits: if is_protected {
+                    HandEdits::read(watched.json, field_manager)
+                } else {
+                    HandEdits::default()
+                },
                 has_settings_annotation: metadata.annotation(annotations::SET_BY_WORK_SET).is_some(),
                 failed_spec: metadata.annotation(annotations::FAILED_SPEC),
                 passed_spec: metadata.annotation(annotations::PASSED_SPEC),
             };
-            let has_annotations = details.has_settings_annotation || has_annotations(json);
+            let has_annotations = details.has_settings_annotation || has_annotations(watched.json);
             let owned = OwnedWork { set: (*set).to_owned(), spec: work.spec.clone(), details, has_annotations };
             self.client.owned.borrow_mut().insert(key.clone(), owned);
         }

@@ -15,6 +15,7 @@ use super::{
 };
 use crate::{
     api::{FINALIZER, MANIFESTS_SECRET_TYPE, WorkTemplate},
+    hub::watch::Watched,
     hub::{api_server::Stored, secrets::Secrets},
     hub_api::WorkSource,
     object::{extent::decode_if_small, identity::Key, metadata::Metadata},
@@ -67,9 +68,9 @@ impl<'a> Works<'a> {
         Self { hub, sweeper, payloads, declared: RefCell::default(), seen: RefCell::default() }
     }
 
-    pub fn put(&self, key: Key, metadata: &Metadata, json: &str) {
+    pub fn put(&self, key: Key, metadata: &Metadata, watched: Watched) {
         let hub_cache = &self.hub.runtime.hub_cache;
-        let stored = Stored::read(key.clone(), metadata, json, FINALIZER);
+        let stored = Stored::read(key.clone(), metadata, watched, FINALIZER);
         self.sweeper.note(&self.hub.works, &stored.meta);
         let suspend = stored.suspend_request(&self.hub.runtime.policy.suspend_key);
         let record = stored.work_record().unwrap_or_default();

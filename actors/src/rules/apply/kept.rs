@@ -8,10 +8,11 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{fields::FieldPath, managers};
+use super::managers;
 use crate::{
     api::annotations::KEPT_FIELDS,
     object::{identity::Kind, pointer, text::clip},
+    rules::fields::FieldPath,
 };
 
 const MAX_FIELDS: usize = 8;

@@ -3,8 +3,10 @@
 
 use serde_json::{Value, json};
 
-use super::{drift, fields};
-use crate::object::pointer;
+use crate::{
+    object::pointer,
+    rules::{drift, fields},
+};
 
 const MANAGED_FIELDS: &str = "/metadata/managedFields";
 

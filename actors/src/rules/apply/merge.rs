@@ -8,11 +8,11 @@ use std::collections::{BTreeMap, HashMap};
 
 use serde_json::{Map, Value};
 
-use super::{
+use crate::object::pointer::{self, escape, is_empty};
+use crate::rules::{
     drift::{MERGED_LISTS, is_selector},
     fields::{self, Segment},
 };
-use crate::object::pointer::{self, escape, is_empty};
 
 /// The fields that identify an item of a built-in list, most specific first. They are needed only if no entry names an
 /// item of the list.

@@ -1,7 +1,5 @@
 //! What to do about one object: `(desired, observed) -> plan`.
 
-pub(crate) mod drift;
-pub(crate) mod fields;
 pub(crate) mod kept;
 pub(crate) mod managers;
 pub(crate) mod merge;
@@ -11,6 +9,7 @@ use serde_json::Value;
 
 use super::{
     dialect::SkippedUpdate,
+    drift,
     kind_rules::RulePanic,
     manifest::{desired::Desired, options::OnSuspend},
     policy::Policy,

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::{Suspender, can_be_server, count};
 use crate::object::pointer;
 use crate::rules::{
-    apply::drift,
+    drift,
     health::{has_finished, is_stale, pod_counters},
     manifest::options::OnSuspend,
 };

@@ -6,7 +6,8 @@ use crate::{
     informer::Object,
     object::{Live, api_error::ApiError, pointer},
     rules::{
-        apply::{fields, kept::KeptFields},
+        apply::kept::KeptFields,
+        fields,
         prune::exclusive::{has_exclusive_values, remove_values_held_by},
     },
     work::{context::ObjectError, member_api::WriteMode, object_client::ObjectClient},
