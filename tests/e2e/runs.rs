@@ -72,16 +72,33 @@ async fn a_job_with_a_ttl_whose_work_is_abandoned_keeps_no_finalizer() {
 }
 
 #[tokio::test]
+async fn a_job_keeps_no_finalizer_when_its_hub_namespace_goes_and_the_credentials_go_first() {
+    let t = Fixture::new().await;
+    let migrate = job_with_ttl("migrate");
+    t.deliver("jobs", &[&migrate]).await;
+    // This hub has no namespace controller, so the test deletes the contents.
+    t.hub.delete(&reference("v1", "Namespace", &t.namespace)).await;
+    let secret_name = t.hub.read(&member_cluster("a")).await["spec"]["secretRef"]["name"].take();
+    t.hub.delete(&reference("v1", "Secret", secret_name.as_str().unwrap())).await;
+    t.wait_member_ready("a", "False").await;
+    t.hub.delete(&work("jobs")).await;
+    t.hub.wait_gone(&work("jobs")).await;
+    assert_eq!(t.a.read(&migrate).await["metadata"]["finalizers"], Value::Null);
+}
+
+#[tokio::test]
 async fn a_job_that_is_newer_than_the_hubs_backup_can_be_deleted() {
     let t = Fixture::new().await;
-    let (older, newer) = (job("older"), job_with_ttl("newer"));
-    t.deliver("jobs", &[&older, &newer]).await;
+    let (older, newer, left) = (job("older"), job_with_ttl("newer"), job_with_ttl("left"));
+    t.deliver("jobs", &[&older, &newer, &left]).await;
     t.manager.kill();
     t.hub.patch(&work("jobs"), json!({"metadata": {"finalizers": null}})).await;
     t.remove_work("jobs").await;
-    t.create_work("jobs", json!({"manifests": [older]})).await;
+    t.create_work("jobs", json!({"manifests": [older], "deliveryPaused": true})).await;
     t.start_manager().await;
     t.wait_condition("jobs", "UnrecordedObjects", "True").await;
     t.a.delete(&newer).await;
     t.a.wait_gone(&newer).await;
+    t.remove_work("jobs").await;
+    assert_eq!(t.a.read(&left).await["metadata"]["finalizers"], Value::Null);
 }

@@ -257,14 +257,65 @@ async fn a_replica_set_comes_back_with_the_template_that_its_pods_had() {
 }
 
 #[tokio::test]
+async fn a_replica_set_is_held_for_what_its_template_dropped_and_not_for_what_admission_changed() {
+    let t = Fixture::builder().controllers().start().await;
+    // Admission adds this to the Pods' own selector, and a toleration to their own list.
+    let scheduling = json!({"handler": "runc", "scheduling": {"nodeSelector": {"kubernetes.io/os": "linux"}}});
+    t.a.create(&merged(reference("node.k8s.io/v1", "RuntimeClass", &t.namespace), scheduling)).await;
+    let pod_spec = json!({
+        "runtimeClassName": t.namespace, "nodeSelector": {"kubernetes.io/hostname": "node-1"},
+        "tolerations": [{"key": "spot", "operator": "Exists"}],
+        "volumes": [{"name": "settings", "configMap": {"name": "settings"}}],
+    });
+    let with = |spec: Value| merged(workload("ReplicaSet", "web"), json!({"spec": {"template": {"spec": spec}}}));
+    let (serving, settings) = (with(pod_spec.clone()), config_map("settings", json!({})));
+    deliver_until_ready(&t, &[&serving, &settings]).await;
+    let without = |field: &str| with(merged(pod_spec.clone(), json!({field: null})));
+    for field in ["volumes", "tolerations"] {
+        t.redeliver("app", &[&without(field), &settings]).await;
+        t.set_suspended("app", Some("true")).await;
+        t.wait_verdict("app", "MayStillRun", "NotConfirmed", "Pods of an older revision").await;
+        t.redeliver("app", &[&serving, &settings]).await;
+        t.wait_state("app", "Suspended").await;
+        t.resume_work("app").await;
+        t.wait_condition("app", "Ready", "True").await;
+    }
+
+    t.suspend_until("app", "Suspended").await;
+    t.redeliver("app", &[&without("volumes")]).await;
+    t.settle().await;
+    t.a.read(&settings).await;
+}
+
+#[tokio::test]
+async fn a_deployment_resumes_to_zero_replicas() {
+    let t = Fixture::builder().controllers().start().await;
+    for image in ["app:1", "app:2"] {
+        deliver_until_ready(&t, &[&deployment("web", 3)]).await;
+        t.suspend_until("app", "Suspended").await;
+        let idle = running_image(deployment("web", 0), image);
+        t.redeliver("app", &[&idle]).await;
+        t.resume_work("app").await;
+        t.wait_condition("app", "Ready", "True").await;
+        let live = t.a.read(&idle).await;
+        assert_eq!((&live["spec"]["replicas"], image_of(&live)), (&json!(0), &json!(image)));
+        t.remove_work("app").await;
+    }
+}
+
+#[tokio::test]
 async fn an_undo_does_not_lose_the_replicas_that_release_0_1_0_saved() {
     let t = Fixture::builder().controllers().start().await;
     let web = workload("Deployment", "web");
     deliver_until_ready(&t, &[&web]).await;
-    t.redeliver("app", &[&running_image(web.clone(), "app:2")]).await;
-    t.a.scale(&web, 3).await;
-    t.a.wait_census(&web, &[("app:2", 3)]).await;
-    t.suspend_until("app", "Suspended").await;
+    // The newest ReplicaSet keeps a copy of what this earlier suspension saved.
+    for (image, replicas) in [("app:2", 1), ("app:3", 2), ("app:2", 3)] {
+        t.resume_work("app").await;
+        t.redeliver("app", &[&running_image(web.clone(), image)]).await;
+        t.a.scale(&web, replicas).await;
+        t.a.wait_census(&web, &[(image, replicas as usize)]).await;
+        t.suspend_until("app", "Suspended").await;
+    }
     t.manager.kill();
 
     t.a.patch(&web, json!({"metadata": {"labels": {"fleetcast.io/resume-state": null}}})).await;

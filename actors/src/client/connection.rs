@@ -37,6 +37,7 @@ const USER_AGENT: &str = concat!("fleetcast/", env!("CARGO_PKG_VERSION"));
 
 struct ConnectionInner {
     transport: Transport,
+    authenticator: Arc<Authenticator>,
     executor: Executor,
     /// Limits the requests in flight.
     budget: Semaphore,
@@ -67,9 +68,10 @@ impl Connection {
         let executor = Executor::current();
         let authenticator = Authenticator::new(access.clone(), Protocols::Http1AndHttp2, executor.clone());
         authenticator.check().await?;
-        let transport = authenticator.into_transport()?;
+        let transport = authenticator.clone().into_transport()?;
         let inner = ConnectionInner {
             transport,
+            authenticator,
             executor,
             budget: Semaphore::new(budget),
             throttled_until: Mutex::new(Instant::now()),
@@ -77,6 +79,12 @@ impl Connection {
             traffic: metrics.traffic(to).clone(),
         };
         Ok(Self { inner: Arc::new(inner), fence: None })
+    }
+
+    /// A new connection with the credentials and the fence of this one, which may be closed.
+    pub async fn reopened(&self, metrics: &Metrics, to: Target) -> Result<Self, ConnectError> {
+        let opened = Self::open(&self.inner.authenticator.access, 1, metrics, to).await?;
+        Ok(Self { fence: self.fence.clone(), ..opened })
     }
 
     /// The same connection, able to write while `fence` is open.

@@ -79,7 +79,7 @@ impl Executor {
 
 /// Sends each request with the present credential.
 pub(super) struct Authenticator {
-    access: Access,
+    pub access: Access,
     protocols: Protocols,
     executor: Executor,
     /// The sockets that were opened with the present client certificate.

@@ -10,18 +10,23 @@ use super::{
     runs,
 };
 use crate::{
+    api::Reason,
     api::conditions::UNRECORDED_OBJECTS,
     client::ConnectionState,
+    client::{Outage, Session},
     hub_api::{HubError, WorkSource},
     object::identity::Identity,
     rules::status::{
         events::EventRecord,
         summary::{ObjectReport, join},
     },
+    runtime::Target,
 };
 
 /// A Work is often abandoned because its member hangs, so the member gets no longer than this to answer.
 const RELEASE_DEADLINE: Duration = Duration::from_secs(10);
+/// For how long credentials that are gone from the hub may still remove our finalizers from the member.
+const DELETED_CREDENTIALS_LAST: Duration = Duration::from_secs(60);
 
 /// Whether the Work is to leave its objects on the member, and to stop managing them.
 pub(super) async fn is_abandoned(
@@ -50,19 +55,27 @@ pub(super) async fn abandon(
     inventory: &Inventory,
 ) -> Result<(), ReconcileError> {
     if runs::may_have_finalizers(&work.member().runtime.policy, &source.record) {
-        match connection {
+        let session = match connection {
             ConnectionState::Connecting => return Err(ReconcileError::NotKnownYet),
-            ConnectionState::Up(session) => {
-                tokio::time::timeout(RELEASE_DEADLINE, Box::pin(runs::release_all(work, session, inventory)))
-                    .await
-                    .ok();
-            }
-            ConnectionState::Down(_) => {}
+            ConnectionState::Up(session) => Some(Session::clone(session)),
+            ConnectionState::Down(outage) => session_with_deleted_credentials(work, outage).await,
+        };
+        if let Some(session) = session {
+            tokio::time::timeout(RELEASE_DEADLINE, Box::pin(runs::release_all(work, &session, inventory))).await.ok();
         }
     }
     // Logged first, since the hub's watch may stop the actor before the reply comes.
     tracing::info!("removing the Work's finalizer, and leaving its objects on the member");
     Ok(work.call_hub(work.member().hub.remove_finalizer(source)).await?)
+}
+
+/// The deletion of a hub namespace can remove a member's Secret just before its Works.
+async fn session_with_deleted_credentials(work: &WorkShared, outage: &Outage) -> Option<Session> {
+    let is_deleted = matches!(outage.reason, Reason::BadCredentials | Reason::MemberNotFound);
+    let last = work.member().last_session.borrow().clone();
+    let last = last.filter(|last| is_deleted && last.answered_at.elapsed() < DELETED_CREDENTIALS_LAST)?;
+    let connection = last.session.connection.reopened(&work.member().runtime.metrics, Target::Member).await.ok()?;
+    Some(Session { connection, ..last.session })
 }
 
 /// Removes the finalizer of a deleted Work that has no objects left.

@@ -167,6 +167,15 @@ pub(crate) fn claim_template(live: &Value, field_manager: &str) -> Value {
     with_entries(&live, field_manager, |_| true, extend)
 }
 
+/// Gives `resumed` the `managedFields` of `live`, without the suspending manager's claim to the replicas.
+pub(crate) fn release_suspended_replicas(resumed: &mut Value, live: &Value, field_manager: &str) {
+    let mut entries: Vec<Value> = entries(live).cloned().collect();
+    for entry in entries.iter_mut().filter(|entry| entry["manager"] == suspender(field_manager)) {
+        pointer::remove(entry, "/fieldsV1/f:spec/f:replicas");
+    }
+    pointer::set(resumed, MANAGED_FIELDS, entries.into());
+}
+
 /// `live` without the entry of the suspending manager, for after a resume. A field at `pointers` becomes ours again if
 /// `manifest` declares its current value. Otherwise the field has no owner.
 pub(crate) fn hand_back(live: &Value, manifest: &Value, pointers: &[String], field_manager: &str) -> Value {

@@ -1,11 +1,11 @@
 //! When a workload must not be stopped, because something would be lost that a resumption cannot give back.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{Suspender, can_be_server, count};
 use crate::object::pointer;
 use crate::rules::{
-    drift,
+    fields::{self, FieldPath},
     health::{has_finished, is_stale, pod_counters},
     manifest::options::OnSuspend,
 };
@@ -96,19 +96,36 @@ impl Suspender<'_> {
     }
 }
 
-/// Whether `pod` runs for `workload`, and differs from the workload's Pod template. What admission has added to the Pod
-/// is no difference.
-pub(crate) fn is_of_older_template(pod: &Value, workload: &Value) -> bool {
+/// The Pod that the workload's controller would ask for now.
+pub(crate) fn pod_of(workload: &Value) -> Value {
+    let template = &workload["spec"]["template"];
+    let mut pod = json!({"apiVersion": "v1", "kind": "Pod", "spec": template["spec"], "metadata": {
+        "generateName": format!("{}-", workload["metadata"]["name"].as_str().unwrap_or_default()),
+        "labels": template["metadata"]["labels"],
+        "annotations": template["metadata"]["annotations"],
+    }});
+    pointer::drop_nulls(&mut pod);
+    pod
+}
+
+/// Whether `pod` runs for `workload`, and differs from `fresh`, which is what the member would make of [`pod_of`].
+///
+/// Only the fields that either Pod was created with are compared, since admission adds others that differ for each Pod.
+pub(crate) fn is_of_older_template(pod: &Value, workload: &Value, fresh: &Value) -> bool {
     let runs = pod["metadata"]["ownerReferences"][0]["uid"] == workload["metadata"]["uid"]
         && pod["metadata"]["deletionTimestamp"].is_null()
         && !has_finished("", "Pod", pod);
-    let mut template = workload["spec"]["template"].clone();
-    // Admission appends to this list, which is otherwise compared whole.
-    pointer::remove(&mut template, "/spec/tolerations");
-    for not_copied in ["/metadata/name", "/metadata/namespace", "/metadata/creationTimestamp"] {
-        pointer::remove(&mut template, not_copied);
+    let entries = [pod, fresh].into_iter().filter_map(|pod| pod["metadata"]["managedFields"].as_array()).flatten();
+    let mut requested = json!({});
+    for entry in entries.filter(|entry| !entry["fieldsV1"]["f:metadata"]["f:generateName"].is_null()) {
+        fields::add(&mut requested, &entry["fieldsV1"]);
     }
-    runs && !drift::diffs(&template, pod, None, true).is_empty()
+    for not_from_template in ["f:generateName", "f:ownerReferences", "f:finalizers"] {
+        pointer::remove(&mut requested, &format!("/f:metadata/{not_from_template}"));
+    }
+    let differs =
+        |field: &FieldPath| field.find(pod).map(|(_, value)| value) != field.find(fresh).map(|(_, value)| value);
+    runs && fields::undeclared(&requested, &Value::Null).iter().any(differs)
 }
 
 fn has_when_scaled_delete(object: &Value) -> bool {

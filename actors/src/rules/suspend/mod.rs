@@ -14,7 +14,7 @@ use std::borrow::Cow;
 
 use serde_json::{Value, json};
 
-pub(crate) use self::blockers::{OLDER_PODS, is_of_older_template};
+pub(crate) use self::blockers::{OLDER_PODS, is_of_older_template, pod_of};
 use self::saved::{RESTORED_LABEL, ResumeState, STATE_LABEL, SavedField, SavedFields, remove_entry};
 use super::{
     kind_rules::{RulePanic, RulesByKind},
@@ -100,13 +100,16 @@ impl Suspender<'_> {
             && !self.is_stopped(live)
     }
 
-    /// `live` with the saved replicas that its controller had copied to the newest of `replica_sets`.
-    pub fn with_recovered_replicas(&self, live: &Value, replica_sets: &[Value]) -> Value {
-        let is_own = |set: &&Value| set["metadata"]["ownerReferences"][0]["uid"] == live["metadata"]["uid"];
-        let copies = replica_sets.iter().filter(is_own).filter_map(|set| {
-            Some((set["metadata"]["creationTimestamp"].as_str(), saved::annotated_fields(set).remove(REPLICAS)?))
-        });
-        let replicas = copies.max_by_key(|(created, _)| *created).map(|(_, saved)| saved).unwrap_or_default();
+    /// `live` with the saved replicas that its controller had copied to the ReplicaSet that was current before the undo.
+    pub fn with_recovered_replicas(&self, live: &Value, own_replica_sets: &[Value]) -> Value {
+        let is_target_of_undo = |set: &Value| {
+            let mut template = set["spec"]["template"].clone();
+            pointer::remove(&mut template, "/metadata/labels/pod-template-hash");
+            template == live["spec"]["template"]
+        };
+        let revision = |set: &&Value| pointer::annotation(set, blockers::DEPLOYMENT_REVISION)?.parse::<u64>().ok();
+        let before_undo = own_replica_sets.iter().filter(|set| !is_target_of_undo(set)).max_by_key(revision);
+        let replicas = before_undo.and_then(|set| saved::annotated_fields(set).remove(REPLICAS)).unwrap_or_default();
         let mut recovered = live.clone();
         let state = ResumeState { replicas: Some(replicas), ..ResumeState::default() };
         pointer::set(&mut recovered, STATE_LABEL, state.to_string().into());

@@ -46,9 +46,10 @@ pub(super) async fn remove_run_finalizers(
     inventory: &mut Inventory,
     search: &mut Search,
 ) -> Result<(), ReconcileError> {
-    for candidate in search.candidates.iter_mut().filter(|candidate| candidate.has_run_finalizer()) {
+    for candidate in search.candidates.iter_mut().filter(|candidate| candidate.has_run_finalizer(context)) {
         let Candidate { identity, informer: Some(informer), object: Some(object), .. } = &*candidate else { continue };
-        let (is_held, mut unrecorded) = (observe::hold(context, inventory, identity).is_some(), ObjectState::default());
+        let is_held = candidate.is_recorded && observe::hold(context, inventory, identity).is_some();
+        let mut unrecorded = ObjectState::default();
         let state = inventory.dropped.get_mut(identity).unwrap_or(&mut unrecorded);
         if is_held || state.retry_time(Operation::RemoveRunFinalizer).is_some() {
             continue;

@@ -13,6 +13,7 @@ use crate::{
     hub_api::WorkRecord,
     informer::Object,
     object::identity::Identity,
+    rules::suspend::can_be_server,
     rules::{
         order::{Rank, rank},
         prune::{
@@ -69,7 +70,7 @@ pub(super) async fn workloads(
             continue;
         }
         let is_awaited = kind.rolls_out() && record.rollout.contains(listed.declared.id);
-        let may_be_stopped = kind.rolls_out() && (context.suspended || report.suspension != SuspendProgress::Done);
+        let may_be_stopped = can_be_server(kind) && (context.suspended || report.suspension != SuspendProgress::Done);
         let live = if is_awaited || may_be_stopped { read_whole(context, listed).await? } else { None };
         let Declared { identity, manifest, .. } = &listed.declared;
         let rollout = live.as_ref().filter(|_| is_awaited).map(|live| Rollout {
@@ -151,7 +152,7 @@ fn state_of(
     };
     let rest = object.metadata.rest();
     // An object that is orphaned with the run finalizer could never be deleted.
-    let is_finalizer_stuck = candidate.has_run_finalizer() && hold.is_none();
+    let is_finalizer_stuck = candidate.has_run_finalizer(context) && hold.is_none();
     if rest.deletion_timestamp.is_some() && !is_finalizer_stuck {
         return DroppedState::Terminating { finalizers: rest.finalizers };
     }

@@ -48,11 +48,14 @@ pub(super) struct Candidate {
 }
 
 impl Candidate {
-    pub fn has_run_finalizer(&self) -> bool {
-        // An object that is not in the record may be another hub's, so its finalizer goes only once it blocks a deletion.
+    pub fn has_run_finalizer(&self, context: &ReconcileContext) -> bool {
+        // An object that is not in the record may be another hub's, so its finalizer goes only once it blocks a deletion,
+        // or when no Work will be left to remove it.
         let can_lose_it = |object: &Object| {
             runs::metadata_has_finalizer(&object.metadata)
-                && (self.is_recorded || object.metadata.rest().deletion_timestamp.is_some())
+                && (self.is_recorded
+                    || context.source.meta.deleting
+                    || object.metadata.rest().deletion_timestamp.is_some())
         };
         self.identity.kind.runs_once() && self.object.as_ref().is_some_and(can_lose_it)
     }
@@ -69,7 +72,7 @@ impl Candidate {
         let is_ours = Ownership::of(context, &self.identity, state, &object.metadata).is_ours();
         let is_terminating = object.metadata.rest().deletion_timestamp.is_some();
         let is_awaited = context.policy().dialect.awaits_deletion() && !context.source.orphans_all();
-        if is_ours && (is_awaited || !is_terminating || self.has_run_finalizer()) {
+        if is_ours && (is_awaited || !is_terminating || self.has_run_finalizer(context)) {
             state.set_uid(Some(object.uid()));
         } else {
             self.is_finished = true;

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::{
     api::Health,
-    client::Resource,
+    client::{RequestError, Resource},
     informer::CacheRead,
     object::{
         identity::{Identity, Key, Kind},
@@ -16,12 +16,12 @@ use crate::{
         health::{has_finished, schema::StatusSchema},
         kind_rules::RulePanic,
         status::summary::{ObjectReport, SuspendProgress},
-        suspend::{OLDER_PODS, Stop, StopHold, can_be_server, is_of_older_template},
+        suspend::{OLDER_PODS, Stop, StopHold, can_be_server, is_of_older_template, pod_of},
     },
     work::{
         context::{ReconcileContext, ReconcileError},
         describe::{CONTESTED, DescribeInput},
-        member_api::{ListQuery, Request},
+        member_api::{ListQuery, Request, WriteMode},
         object_client::ObjectClient,
         object_state::Operation,
         observe::{Found, Observed},
@@ -145,24 +145,41 @@ pub(in crate::work) async fn older_pods_hold(
 ) -> Result<Option<StopHold>, ReconcileError> {
     let keeps_old_pods = context.suspended && can_be_server(&identity.kind) && !identity.kind.rolls_out();
     let live = observed.object().filter(|_| keeps_old_pods).and_then(|object| object.parse::<Value>().ok());
-    let live = live.filter(|live| live["metadata"]["generation"] != 1 && live["spec"]["replicas"] != 0);
+    let has_pods = |live: &Value| live["spec"]["replicas"] != 0 && live["status"]["replicas"] != 0;
+    let live = live.filter(|live| live["metadata"]["generation"] != 1 && has_pods(live));
     let (Some(live), Ok(pods)) = (live, context.session.discovery.resolve(&Kind::parse("Pod"), None)) else {
         return Ok(None);
     };
-    let mut has_older = false;
-    let query =
-        ListQuery { namespace: identity.key.namespace(), field_selector: None, page_size: 100, metadata_only: false };
-    let check = |json: &str| {
-        has_older |= is_of_older_template(&serde_json::from_str(json)?, &live);
-        Ok(())
-    };
-    let why = match context.list(pods, query, check).await? {
-        Ok(()) if !has_older => return Ok(None),
-        Ok(()) => OLDER_PODS.to_owned(),
-        Err(error) => format!("cannot tell which template its Pods have: {error}"),
+    let why = match has_older_pods(context, pods, &identity.key, &live).await? {
+        Ok(false) => return Ok(None),
+        Ok(true) => OLDER_PODS.to_owned(),
+        Err(error) => format!(
+            "cannot tell which template its Pods have, and fleetcast.io/on-suspend: Scale would stop it anyway: {error}"
+        ),
     };
     context.requeue.with_backoff();
     Ok(Some(StopHold::Wait(why)))
+}
+
+async fn has_older_pods(
+    context: &ReconcileContext<'_>,
+    pods: &Resource,
+    key: &Key,
+    workload: &Value,
+) -> Result<Result<bool, RequestError>, ReconcileError> {
+    let field_manager = &context.policy().field_manager;
+    let trial = Request::Create { key, body: &pod_of(workload), field_manager, mode: WriteMode::DryRun };
+    let fresh: Value = match context.send(pods, trial).await?.and_then(|reply| Ok(serde_json::from_slice(&reply)?)) {
+        Ok(fresh) => fresh,
+        Err(error) => return Ok(Err(error)),
+    };
+    let mut has_older = false;
+    let query = ListQuery { namespace: key.namespace(), field_selector: None, page_size: 100, metadata_only: false };
+    let check = |json: &str| {
+        has_older |= is_of_older_template(&serde_json::from_str(json)?, workload, &fresh);
+        Ok(())
+    };
+    Ok(context.list(pods, query, check).await?.map(|()| has_older))
 }
 
 /// An evicted Pod is never removed, and its metadata does not tell it from a running Pod.

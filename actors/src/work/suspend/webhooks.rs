@@ -147,7 +147,7 @@ pub(in crate::work) async fn check_servers_run(
 }
 
 /// The workloads in `namespace` that a Work of this member lists, and that a suspension has stopped.
-async fn stopped_workloads(context: &ReconcileContext<'_>, namespace: &str) -> Result<Vec<Value>, ReconcileError> {
+async fn stopped_workloads(context: &ReconcileContext<'_>, namespace: &str) -> Result<Vec<Value>, ObjectError> {
     let mut stopped = Vec::new();
     for work in context.member().member_cache.works() {
         for manifest in work.spec.readable().iter().filter(|manifest| can_be_server(&manifest.kind)) {
@@ -156,11 +156,15 @@ async fn stopped_workloads(context: &ReconcileContext<'_>, namespace: &str) -> R
             let Some(resource) = resource.ok().filter(|_| key.namespace() == namespace) else { continue };
             let live = match context.api().cached(context.session, &context.member().informer(resource), &key) {
                 CacheRead::Known(object) => object.and_then(|object| object.parse::<Value>().ok()),
-                _ => context
-                    .send(resource, Request::Get(&key))
-                    .await?
-                    .ok()
-                    .and_then(|body| serde_json::from_slice(&body).ok()),
+                _ => match context.send(resource, Request::Get(&key)).await? {
+                    Ok(body) => serde_json::from_slice(&body).ok(),
+                    Err(error) if error.code() == Some(404) => None,
+                    Err(error) => {
+                        return Err(ObjectError::Refused(format!(
+                            "cannot tell whether its server is suspended: {error}"
+                        )));
+                    }
+                },
             };
             let suspend_key = &context.policy().suspend_key;
             stopped.extend(live.filter(|live| pointer::annotation(live, suspend_key) == Some("true")));

@@ -1,5 +1,7 @@
 //! The requests that stop an object, and that bring it back.
 
+use std::borrow::Cow;
+
 use serde_json::Value;
 
 use crate::{
@@ -13,7 +15,7 @@ use crate::{
     },
     work::{
         context::ObjectError,
-        member_api::{ListQuery, Request, WriteMode},
+        member_api::{ListQuery, Reply, Request, WriteMode},
         object_client::{ObjectClient, resource_version},
     },
 };
@@ -35,8 +37,25 @@ pub(in crate::work) async fn resume(
     suspender: &Suspender<'_>,
     live: &Value,
 ) -> Result<Object, ObjectError> {
-    let field_manager = managers::suspender(&client.context.policy().field_manager);
-    client.patch(live, &suspender.resumed(live), &field_manager).await
+    client.accept_reply(start(client, suspender, live, suspender.resumed(live)).await?)
+}
+
+/// Patches the stopped object `live` to `resumed`.
+async fn start(
+    client: &ObjectClient<'_>,
+    suspender: &Suspender<'_>,
+    live: &Value,
+    mut resumed: Value,
+) -> Result<Reply, ObjectError> {
+    let field_manager = &client.context.policy().field_manager;
+    let mut before = Cow::Borrowed(live);
+    // Zero replicas that the suspending manager still owned would look as if an undo had removed the saved ones.
+    if suspender.has_lost_saved_replicas(&resumed) {
+        let with_owners = client.get_with_managed_fields(resource_version(live)).await?;
+        managers::release_suspended_replicas(&mut resumed, &with_owners, field_manager);
+        before = Cow::Owned(with_owners);
+    }
+    client.try_patch(&before, &resumed, &managers::suspender(field_manager), WriteMode::Store).await
 }
 
 /// After a resumption, gives the fields that the suspension patched back to the field manager that applies manifests.
@@ -62,9 +81,12 @@ pub(in crate::work) async fn recover_replicas(
     let (context, mut replica_sets) = (client.context, Vec::new());
     if let Ok(resource) = context.session.discovery.resolve(&Kind::parse("ReplicaSet.apps"), None) {
         let namespace = client.identity.key.namespace();
-        let query = ListQuery { namespace, field_selector: None, page_size: 100, metadata_only: true };
+        let query = ListQuery { namespace, field_selector: None, page_size: 100, metadata_only: false };
         let keep = |json: &str| {
-            replica_sets.push(serde_json::from_str(json)?);
+            let set: Value = serde_json::from_str(json)?;
+            if set["metadata"]["ownerReferences"][0]["uid"] == live["metadata"]["uid"] {
+                replica_sets.push(set);
+            }
             Ok(())
         };
         context.list(resource, query, keep).await?.map_err(|error| client.error(&error))?;
@@ -83,10 +105,7 @@ pub(in crate::work) async fn restore_template(
     let template = suspender.template_to_restore(live).ok_or(ObjectError::Conflict)?;
     let restored = suspender.with_restored_template(live, template, context.now);
     let restored = restored.map_err(|panic| context.rule_panicked(&panic))?;
-    match client
-        .try_patch(live, &restored, &managers::suspender(&context.policy().field_manager), WriteMode::Store)
-        .await?
-    {
+    match start(client, suspender, live, restored).await? {
         // A policy may have come to forbid the old template. That must not keep the workload stopped.
         Err(error) if matches!(error.code(), Some(400 | 403 | 422)) => {
             let object = client.identity.to_string();
