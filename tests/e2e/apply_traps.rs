@@ -159,10 +159,71 @@ async fn another_writers_item_is_not_removed_to_make_a_manifest_valid() {
     t.a.apply("injector", &with_pod_spec(reference("apps/v1", "Deployment", "web"), json!({"containers": [sidecar]})))
         .await;
     let before = t.a.read(&web).await;
-    t.edit_work("app", json!({"manifests": [annotated(deployment("web", 1), ON_IMMUTABLE, "Recreate")]})).await;
+    let renamed = with_container(deployment("web", 1), json!({"name": "renamed"}));
+    t.edit_work("app", json!({"manifests": [annotated(renamed, ON_IMMUTABLE, "Recreate")]})).await;
     t.wait_verdict("app", "Applied", "ApplyFailed", "volumeMounts").await;
     let after = t.a.read(&web).await;
     assert_eq!((uid(&after), &after["spec"]), (uid(&before), &before["spec"]));
+}
+
+#[tokio::test]
+async fn another_writers_limit_is_not_removed_to_make_room_for_a_request() {
+    let t = Fixture::new().await;
+    let with = |resources| with_container(deployment("web", 1), json!({"resources": resources}));
+    let web = with(json!({"requests": {"memory": "256Mi"}}));
+    t.deliver("app", &[&web]).await;
+    t.a.apply("an-admin", &with(json!({"limits": {"memory": "512Mi"}}))).await;
+    t.edit_work("app", json!({"manifests": [with(json!({"requests": {"memory": "1Gi"}}))]})).await;
+    t.wait_verdict("app", "Applied", "ApplyFailed", "memory limit").await;
+    assert_eq!(pod_spec(&t.a.read(&web).await)["containers"][0]["resources"]["limits"]["memory"], "512Mi");
+}
+
+#[tokio::test]
+async fn recreate_keeps_an_object_for_a_taken_address_a_quota_or_a_rule_about_labels() {
+    let t = Fixture::new().await;
+    let recreated = |manifest, fields| annotated(merged(manifest, fields), ON_IMMUTABLE, "Recreate");
+    let claim = |name: &str, class: &str, team: &str| {
+        let spec = json!({"storageClassName": class, "accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
+        recreated(
+            reference("v1", "PersistentVolumeClaim", name),
+            json!({"metadata": {"labels": {"team": team}}, "spec": spec}),
+        )
+    };
+    let before =
+        [recreated(service("moved"), json!({})), claim("reclassed", "slow", "a"), claim("relabelled", "slow", "a")];
+    t.deliver("app", &before.each_ref()).await;
+    t.a.patch(&before[2], json!({"spec": {"volumeName": "bound"}})).await;
+    let taken = t.a.create(&service("other")).await["spec"]["clusterIP"].take();
+    let none = json!({"fast.storageclass.storage.k8s.io/persistentvolumeclaims": "0"});
+    let quota = t.a.create(&merged(reference("v1", "ResourceQuota", "fast"), json!({"spec": {"hard": none}}))).await;
+    t.a.patch_status(&quota, json!({"hard": none, "used": none})).await;
+    let rule = json!({"apiGroups": [""], "apiVersions": ["*"], "resources": ["persistentvolumeclaims"],
+        "resourceNames": ["relabelled", "probe"], "operations": ["UPDATE"]});
+    let validations = json!([{"expression": "object.metadata.labels.team == oldObject.metadata.labels.team"}]);
+    t.a.enforce(json!({"matchConstraints": {"resourceRules": [rule]}, "validations": validations})).await;
+    let probe = t.a.create(&claim("probe", "slow", "a")).await;
+    let unique = || fastrand::u32(..).to_string();
+    let relabel =
+        async || t.a.try_patch(&probe, None, json!({"metadata": {"labels": {"team": unique()}}})).await.is_ok();
+    eventually("the policy to hold", relabel, |is_accepted| !is_accepted).await;
+    let create = async || t.a.try_create(&claim(&unique(), "fast", "a")).await.is_ok();
+    eventually("the quota to hold", create, |is_accepted| !is_accepted).await;
+    let mut old = Vec::new();
+    for manifest in &before {
+        old.push(t.a.read(manifest).await);
+    }
+
+    let moved = recreated(service("moved"), json!({"spec": {"clusterIP": taken}}));
+    t.edit_work(
+        "app",
+        json!({"manifests": [moved, claim("reclassed", "fast", "a"), claim("relabelled", "slow", "b")]}),
+    )
+    .await;
+    let failed = t.wait_verdict("app", "Applied", "ApplyFailed", "").await;
+    assert_eq!(failed["status"]["summary"]["applied"], 0, "{failed}");
+    for object in old {
+        assert_eq!(t.a.read(&object).await, object);
+    }
 }
 
 #[tokio::test]

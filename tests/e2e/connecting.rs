@@ -187,16 +187,24 @@ async fn the_oldest_hub_and_member_work_and_an_older_hub_is_told_so() {
     };
     run(&format!("join old {} --wait", as_admin(&member))).await;
     let file = servers.dir().join("web.json");
-    for (strategy, modes) in
-        [("RollingUpdate", &["a"][..]), ("Recreate", &["a"]), ("Recreate", &["a", "b"]), ("Recreate", &["c"])]
-    {
-        let mut web = merged(deployment("web", 1), json!({"spec": {"strategy": {"type": strategy}}}));
+    for (spec, modes) in [
+        (json!({}), &["a"][..]),
+        (json!({"strategy": {"type": "Recreate"}}), &["a"]),
+        (json!({"minReadySeconds": 1}), &["a", "b"]),
+        (json!({}), &["a", "c"]),
+        (json!({"minReadySeconds": 1}), &["c"]),
+        (json!({}), &["d"]),
+    ] {
+        let mut web = merged(deployment("web", 1), json!({"spec": spec}));
         let env = "/spec/template/spec/containers/0/env";
         web["spec"]["template"]["spec"]["containers"][0]["env"] =
             modes.iter().map(|mode| json!({"name": "MODE", "value": mode})).collect();
         fs::write(&file, web.to_string()).unwrap();
         run(&format!("apply web -f {} --all --default-namespace shop --wait", file.display())).await;
-        assert_eq!(member.read(&web).await.pointer(env), web.pointer(env));
+        let live = member.read(&web).await;
+        for field in [env, "/spec/minReadySeconds"] {
+            assert_eq!(live.pointer(field), web.pointer(field), "{field}");
+        }
     }
     run("suspend web --wait").await;
     run("resume web --wait").await;

@@ -163,6 +163,8 @@ async fn a_hub_that_hangs_stalls_no_repair() {
     t.deliver("other", &[&settings("other", "on")]).await;
     t.settle().await;
 
+    // The proxy may still count the last write of `settle`.
+    eventually("no write in flight", async || proxy.writes.borrow().in_flight, |writes| *writes == 0).await;
     proxy.holds_writes.send_replace(true);
     t.a.mark_ready(&deployment("busy", 1)).await;
     t.create_work("new", json!({"manifests": [settings("new", "on")]})).await;

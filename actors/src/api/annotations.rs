@@ -37,6 +37,8 @@ pub(crate) const OWNER: &str = "fleetcast.io/owner";
 pub(crate) const SEAL: &str = "fleetcast.io/seal";
 /// On a member object, a hash of the manifest that was applied.
 pub(crate) const HASH: &str = "fleetcast.io/hash";
+/// On a member object whose server keeps no `managedFields` for it, the fields of its manifest.
+pub(crate) const DECLARED_FIELDS: &str = "fleetcast.io/declared-fields";
 /// On a member object, the fields that an edit dropped from its manifest and that have stayed.
 pub(crate) const KEPT_FIELDS: &str = "fleetcast.io/kept-fields";
 /// On a member object, the values that a suspension replaced.

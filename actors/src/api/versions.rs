@@ -20,9 +20,14 @@ impl FleetRole {
 
     /// A message, if a server with this `gitVersion` is too old for the role.
     pub fn why_too_old(self, git_version: &str) -> Option<String> {
-        let minor: u32 = git_version.strip_prefix("v1.")?.split('.').next()?.parse().ok()?;
+        let minor = minor_version(git_version)?;
         let (oldest, role) = (self.oldest_minor_version(), if self == Self::Hub { "hub" } else { "member" });
         (minor < oldest)
             .then(|| format!("the {role} runs Kubernetes 1.{minor}, and needs 1.{oldest} or later; upgrade it"))
     }
+}
+
+/// 33 for `v1.33.5-eks-113cf36`.
+pub(crate) fn minor_version(git_version: &str) -> Option<u32> {
+    git_version.strip_prefix("v1.")?.split('.').next()?.parse().ok()
 }

@@ -135,14 +135,19 @@ impl ApiError {
             && !self.mentions("field not declared in schema")
     }
 
-    /// Whether a quota on the number of objects is just full, so that an object fits once another has gone.
-    pub fn is_over_count_quota_by_one(&self) -> bool {
+    /// Whether a quota on the number of all objects of the resource `plural` is just full, so that one fits once any other
+    /// has gone.
+    pub fn is_over_count_quota_by_one(&self, plural: &str) -> bool {
+        let counts_all = |name: &str| {
+            name == plural || name.strip_prefix("count/").is_some_and(|name| name.split('.').next() == Some(plural))
+        };
         let amounts = || {
             let (requested, rest) = self.message.split_once(", requested: ")?.1.split_once(", used: ")?;
             Some((requested, rest.split_once(", limited: ")?))
         };
         amounts().is_some_and(|(requested, (used, limit))| {
-            used == limit && requested.split(',').all(|amount| amount.ends_with("=1") && !amount.contains("cpu"))
+            let is_one_object = |amount: &str| amount.strip_suffix("=1").is_some_and(counts_all);
+            used == limit && !limit.contains("=0") && requested.split(',').all(is_one_object)
         })
     }
 

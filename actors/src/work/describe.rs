@@ -98,7 +98,7 @@ fn describe_delivery(input: &DescribeInput, report: &mut ObjectReport) {
         SyncStatus::Shared => {}
         SyncStatus::InSync => match input.live.and_then(|live| KeptFields::of(&live.object).explain()) {
             Some((KeptBy::Server, why)) => report.set_not_applied(ApplyFailed, why),
-            Some((KeptBy::OtherManager | KeptBy::Allocation, why)) => {
+            Some((KeptBy::Unknown | KeptBy::OtherManager | KeptBy::Allocation, why)) => {
                 let earlier = report.entry.message.take().map(|message| message + "; ");
                 report.entry.message = Some(earlier.unwrap_or_default() + &why);
             }

@@ -20,7 +20,8 @@ const SETTINGS: [&str; 11] = [
 ];
 
 /// The keys that the manager and the command line write. An export from a cluster can have any of them.
-const WRITTEN: [&str; 26] = [
+const WRITTEN: [&str; 27] = [
+    DECLARED_FIELDS,
     KEPT_FIELDS,
     OWNER,
     SEAL,

@@ -164,7 +164,7 @@ impl Karmada {
             let known = sources.iter().filter_map(|source| Some(Key::new("", source.strip_prefix(&prefix)?)));
             let receive = |event: WatchEvent| match event {
                 WatchEvent::Present(key, _, watched) => {
-                    set(key, serde_json::from_str(watched.json).unwrap_or_default())
+                    set(key, serde_json::from_str(watched.json).unwrap_or_default());
                 }
                 WatchEvent::Gone(key) => set(key, Value::Null),
                 WatchEvent::Listed => listed(resource),

@@ -22,6 +22,8 @@ const MAX_FIELDS: usize = 8;
 pub(crate) enum KeptBy {
     /// A new object of the manifest would not have this value. So the object is not as declared.
     Server,
+    /// The member refused the dry run that would show whether this is the default.
+    Unknown,
     /// Another field manager has set the same value.
     OtherManager,
     /// The server would allocate some value to a new object too.
@@ -70,12 +72,12 @@ impl KeptFields {
         (kept, unexplained)
     }
 
-    /// `fresh` is what the server would create from the manifest.
-    pub fn add_unless_default(&mut self, fields: &[FieldPath], after: &Value, fresh: &Value) {
+    /// `fresh` is what the server would create from the manifest, if that is known.
+    pub fn add_unless_default(&mut self, fields: &[FieldPath], after: &Value, fresh: Option<&Value>) {
         for field in fields {
-            let default = field.find(fresh).map(|(_, value)| value);
+            let default = fresh.and_then(|fresh| field.find(fresh)).map(|(_, value)| value);
             if let Some((path, _)) = field.find(after).filter(|(_, value)| Some(*value) != default) {
-                self.add(path, KeptBy::Server);
+                self.add(path, if fresh.is_some() { KeptBy::Server } else { KeptBy::Unknown });
             }
         }
     }
@@ -100,6 +102,9 @@ impl KeptFields {
         let paths: Vec<&str> = self.0.iter().filter(|(_, cause)| **cause == by).map(|(path, _)| &**path).collect();
         let why = match by {
             KeptBy::Server => "the member keeps the old value; declare the value that you want, or delete the object",
+            KeptBy::Unknown => {
+                "the value has stayed, and the member refused a dry run to show whether it is the default"
+            }
             KeptBy::OtherManager => "another field manager has set it too, so it stays",
             KeptBy::Allocation => "the member keeps the value that is allocated",
         };

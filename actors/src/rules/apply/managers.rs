@@ -38,7 +38,11 @@ fn union<'a>(entries: impl Iterator<Item = &'a Value>) -> Value {
 /// All that we have set by applying or rewriting manifests.
 pub(crate) fn our_fields(live: &Value, field_manager: &str) -> Option<Value> {
     let ours = entries(live).filter(|entry| is_ours(entry, field_manager) || is_our_update(entry, field_manager));
-    Some(union(ours)).filter(|fields| !pointer::is_empty(fields))
+    let mut all = union(ours);
+    let noted = pointer::annotation(live, crate::api::annotations::DECLARED_FIELDS)
+        .and_then(|json| serde_json::from_str(json).ok());
+    fields::add(&mut all, &noted.unwrap_or_default());
+    Some(all).filter(|fields| !pointer::is_empty(fields))
 }
 
 pub(crate) fn fields_of_others(live: &Value, field_manager: &str) -> Value {

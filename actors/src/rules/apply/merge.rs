@@ -6,7 +6,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use crate::object::pointer::{self, escape, is_empty};
 use crate::rules::{
@@ -22,8 +22,8 @@ const USUAL_KEYS: [&str; 7] = ["containerPort", "port", "mountPath", "devicePath
 pub(crate) struct Merged {
     pub object: Value,
     /// The JSON pointers of what stays although the manifest does not declare it: fields beside declared fields, and
-    /// items of a list that had lost a declared item.
-    leftovers: Vec<String>,
+    /// items of a list that lacked a declared item. Each comes with whether another manager has set it.
+    leftovers: Vec<(String, bool)>,
     pub aliases: Vec<Alias>,
     /// The manifest has an empty map or list where we had set fields or items.
     pub empties_a_collection: bool,
@@ -91,14 +91,17 @@ impl Merged {
 
     /// The leftovers that may be why the server has called `invalid_fields` invalid: first those that it names, and then
     /// also those beside them. The fields are in the server's form, such as `spec.ports[1].name`.
-    pub fn suspects(&self, invalid_fields: &[&str]) -> Vec<Vec<&str>> {
+    ///
+    /// What another manager has set is a suspect only in a repair, which undoes that manager's change anyway.
+    pub fn suspects(&self, invalid_fields: &[&str], is_repair: bool) -> Vec<Vec<&str>> {
         let select = |test: fn(&[String], &[String]) -> bool| -> Vec<&str> {
             let is_suspect = |leftover: &&str| {
                 let is_name = |step: &String| step.parse::<usize>().is_err();
                 let names: Vec<String> = pointer::segments(leftover).map(String::from).filter(is_name).collect();
                 invalid_fields.iter().any(|invalid| test(&names, &field_names(invalid)))
             };
-            self.leftovers.iter().map(String::as_str).filter(is_suspect).collect()
+            let removable = self.leftovers.iter().filter(|(_, is_of_others)| is_repair || !is_of_others);
+            removable.map(|(pointer, _)| pointer.as_str()).filter(is_suspect).collect()
         };
         let named = select(|leftover, invalid| invalid.starts_with(leftover));
         let near = select(|leftover, invalid| {
@@ -123,8 +126,8 @@ struct Merger {
     merged: Merged,
     /// Where in the result the merge is.
     path: String,
-    /// False if the object has no entry of ours, as after a server before 1.29 has seen a repeated key. Lists are then
-    /// replaced, since a dropped item could not be told from another writer's.
+    /// False if nothing says which fields are ours. Lists are then replaced, since a dropped item could not be told from
+    /// another writer's.
     knows_our_fields: bool,
 }
 
@@ -160,12 +163,12 @@ impl Merger {
         }
     }
 
-    fn note_leftover(&mut self, step: &str) {
+    fn note_leftover(&mut self, step: &str, owners: Owners) {
         let pointer = self.pointer_to(step);
         let is_off_limits =
             pointer.starts_with("/metadata/") || ["/status", "/spec/replicas"].contains(&pointer.as_str());
         if !is_off_limits {
-            self.merged.leftovers.push(pointer);
+            self.merged.leftovers.push((pointer, owners.others.is_some()));
         }
     }
 
@@ -180,7 +183,7 @@ impl Merger {
             if let Some(remaining) = self.undeclared(name, value, owners_of(name)) {
                 undeclared_texts.extend(value.is_string().then_some((name, value)));
                 merged.insert(name.clone(), remaining);
-                self.note_leftover(name);
+                self.note_leftover(name, owners_of(name));
             }
         }
         for (name, old) in live.as_object().into_iter().flatten().filter(|(name, old)| merged.get(*name) != Some(old)) {
@@ -222,12 +225,32 @@ impl Merger {
         for (index, (declared, live, id)) in order.into_iter().enumerate() {
             let (step, live) = (index.to_string(), live.unwrap_or(&Value::Null));
             if declared.is_none() && has_lost_an_item {
-                self.note_leftover(&step);
+                self.note_leftover(&step, owners_of(&id));
             }
             merged.push(declared.map_or_else(|| live.clone(), |item| self.value(&step, item, live, owners_of(&id))));
         }
         merged
     }
+}
+
+/// The fields that `manifest` declares, in the form of a `managedFields` entry.
+pub(crate) fn declared_fields(manifest: &Value) -> Value {
+    fn below(name: &str, value: &Value) -> Value {
+        let mut fields = json!({});
+        match value {
+            Value::Object(_) if !is_selector(name) => fields = declared_fields(value),
+            Value::Array(items) => {
+                let Some(key) = items.first().and_then(|first| ItemKey::usual(name, first)) else { return fields };
+                for item in items {
+                    fields::add(&mut fields, &json!({key.entry_name(item): declared_fields(item)}));
+                }
+            }
+            _ => {}
+        }
+        fields
+    }
+    let entries = manifest.as_object().into_iter().flatten();
+    Value::Object(entries.map(|(name, value)| (format!("f:{name}"), below(name, value))).collect())
 }
 
 /// What identifies the items of a list.
@@ -259,11 +282,19 @@ impl ItemKey {
 
     fn id(&self, item: &Value) -> String {
         let Self::Fields(names) = self else { return item.to_string() };
-        let part = |name: &String| match item.get(name) {
+        Value::from_iter(names.iter().map(|name| Self::part(item, name))).to_string()
+    }
+
+    fn entry_name(&self, item: &Value) -> String {
+        let Self::Fields(names) = self else { return format!("v:{item}") };
+        format!("k:{}", Value::from_iter(names.iter().map(|name| (name.clone(), Self::part(item, name)))))
+    }
+
+    fn part(item: &Value, name: &str) -> Value {
+        match item.get(name) {
             None if name == "protocol" => "TCP".into(),
             value => value.cloned().unwrap_or_default(),
-        };
-        Value::from_iter(names.iter().map(part)).to_string()
+        }
     }
 
     fn group<'a>(&self, items: &'a [Value]) -> BTreeMap<String, Vec<&'a Value>> {
@@ -287,8 +318,6 @@ impl ItemKey {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     fn merge(manifest: &Value, live: &Value, ours: &Value, others: &Value) -> Merged {
@@ -346,7 +375,7 @@ mod tests {
             ("spec.containers[1].volumeMounts[0].name", vec![]),
             ("<nil>", vec![vec![port, beside, union, "/spec/paused"]]),
         ] {
-            assert_eq!(merged.suspects(&[invalid]), expected, "{invalid}");
+            assert_eq!(merged.suspects(&[invalid], false), expected, "{invalid}");
         }
         assert_eq!(merged.without(&[port])["spec"]["containers"][0], manifest["spec"]["containers"][0]);
     }

@@ -65,6 +65,7 @@ pub(crate) fn normalize(manifest: &mut Value, kind: &Kind, exported: bool) -> Re
         Some(metadata) if kind.is_custom() => drop_nulls(metadata),
         _ => drop_nulls(manifest),
     }
+    unannotate(manifest, annotations::DECLARED_FIELDS);
     unannotate(manifest, annotations::KEPT_FIELDS);
     // An export of a running Job can have it.
     if let Some(finalizers) = manifest.pointer_mut("/metadata/finalizers").and_then(Value::as_array_mut) {

@@ -40,12 +40,13 @@ fn items_mut<'a>(object: &'a mut Value, pointer: &str) -> impl Iterator<Item = &
     object.pointer_mut(pointer).and_then(Value::as_array_mut).into_iter().flatten()
 }
 
+pub(crate) fn cluster_ips(spec: &Value) -> Vec<Value> {
+    let all = items(&spec["clusterIPs"]).chain([&spec["clusterIP"]]);
+    all.filter(|address| address.is_string() && *address != "None").cloned().collect()
+}
+
 fn remove_cluster_ips(old: &Value, manifest: &mut Value) {
-    let addresses = |spec: &Value| -> Vec<Value> {
-        let all = items(&spec["clusterIPs"]).chain([&spec["clusterIP"]]);
-        all.filter(|address| address.is_string() && *address != "None").cloned().collect()
-    };
-    let (taken, wanted) = (addresses(old), addresses(&manifest["spec"]));
+    let (taken, wanted) = (cluster_ips(old), cluster_ips(&manifest["spec"]));
     if !wanted.is_empty() && wanted.iter().all(|address| taken.contains(address)) {
         pointer::remove(manifest, "/spec/clusterIP");
         pointer::remove(manifest, "/spec/clusterIPs");

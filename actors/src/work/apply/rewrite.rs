@@ -7,9 +7,12 @@
 
 use serde_json::Value;
 
+use super::trials;
 use crate::{
+    api::{annotations::DECLARED_FIELDS, versions::minor_version},
     client::RequestError,
     object::{Live, api_error::ApiError, metadata::Metadata, pointer},
+    rules::apply::merge::declared_fields,
     rules::apply::{
         managers,
         merge::{Merged, Owners},
@@ -29,7 +32,12 @@ pub(super) async fn apply(
     client: &ObjectClient<'_>,
     body: &mut Value,
     live: Option<&Live>,
+    is_repair: bool,
 ) -> Result<Reply, ObjectError> {
+    if live.is_some_and(|live| pointer::annotation(&live.object, DECLARED_FIELDS).is_some()) {
+        note_declared_fields(body);
+        return Box::pin(rewrite(client, body, None, is_repair)).await;
+    }
     // Who else owns which fields is not known here, so this can only show whether a rewrite may be needed.
     let preview = |body: &Value, live: &Live| {
         Merged::new(body, &live.object, Owners { ours: live.our_fields.as_ref(), others: None })
@@ -37,26 +45,43 @@ pub(super) async fn apply(
     let needs_rewrite =
         |merged: Merged| !merged.aliases.is_empty() || merged.empties_a_collection && client.identity.kind.is_custom();
     if live.is_some_and(|live| needs_rewrite(preview(body, live))) {
-        return Box::pin(rewrite_and_own(client, body, None)).await;
+        return Box::pin(rewrite_and_own(client, body, None, is_repair)).await;
     }
 
+    if let Some(live) = live {
+        Box::pin(trials::foresee_kept_fields(client, body, live)).await?;
+    }
     let mut reply = server_side_apply(client, body, live.is_some()).await?;
     if is_refusal(&reply, ApiError::is_about_null) {
         pointer::drop_nulls(body);
         reply = server_side_apply(client, body, live.is_some()).await?;
+    }
+    let keeps_no_entry =
+        || client.context.session.version.as_deref().and_then(minor_version).is_some_and(|minor| minor < 29);
+    if is_refusal(&reply, ApiError::is_beyond_server_side_apply) && keeps_no_entry() {
+        note_declared_fields(body);
     }
     match (reply, live) {
         (reply, None) if is_refusal(&reply, ApiError::is_beyond_server_side_apply) => {
             Ok(client.create(body, WriteMode::Store).await?)
         }
         (reply, Some(_)) if is_refusal(&reply, ApiError::is_beyond_server_side_apply) => {
-            Box::pin(rewrite(client, body, None)).await
+            Box::pin(rewrite(client, body, None, is_repair)).await
         }
-        (Err(refusal), Some(live)) if !suspects(&preview(body, live), &refusal).is_empty() => {
-            Box::pin(rewrite_and_own(client, body, Some(refusal))).await
+        (Err(refusal), Some(live)) if !suspects(&preview(body, live), &refusal, is_repair).is_empty() => {
+            Box::pin(rewrite_and_own(client, body, Some(refusal), is_repair)).await
         }
         (reply, _) => Ok(reply),
     }
+}
+
+/// Before Kubernetes 1.29, an object with a repeated key loses its `managedFields`. So an annotation lists our fields.
+fn note_declared_fields(body: &mut Value) {
+    let mut declared = declared_fields(body);
+    for set_by_server in ["/f:metadata/f:uid", "/f:metadata/f:resourceVersion"] {
+        pointer::remove(&mut declared, set_by_server);
+    }
+    pointer::annotate(body, DECLARED_FIELDS, declared.to_string());
 }
 
 fn is_refusal(reply: &Reply, test: fn(&ApiError) -> bool) -> bool {
@@ -74,8 +99,9 @@ async fn rewrite_and_own(
     client: &ObjectClient<'_>,
     body: &mut Value,
     refusal: Option<RequestError>,
+    is_repair: bool,
 ) -> Result<Reply, ObjectError> {
-    let rewritten = rewrite(client, body, refusal).await?;
+    let rewritten = rewrite(client, body, refusal, is_repair).await?;
     let Some(object) = rewritten.as_ref().ok().and_then(|reply| Metadata::of_reply(reply)) else {
         return Ok(rewritten);
     };
@@ -86,7 +112,12 @@ async fn rewrite_and_own(
 }
 
 /// `refusal` is set if the server has called the plain result of the merge invalid.
-async fn rewrite(client: &ObjectClient<'_>, body: &Value, refusal: Option<RequestError>) -> Result<Reply, ObjectError> {
+async fn rewrite(
+    client: &ObjectClient<'_>,
+    body: &Value,
+    refusal: Option<RequestError>,
+    is_repair: bool,
+) -> Result<Reply, ObjectError> {
     let field_manager = &client.context.policy().field_manager;
     let before = client.get_matching(body).await?;
     let (ours, others) =
@@ -101,7 +132,7 @@ async fn rewrite(client: &ObjectClient<'_>, body: &Value, refusal: Option<Reques
             stored => return Ok(stored),
         },
     };
-    for suspects in suspects(&rewrite.merged, &refusal) {
+    for suspects in suspects(&rewrite.merged, &refusal, is_repair) {
         if let Some(in_the_way) = rewrite.fewest_of(&suspects).await? {
             let (object, fields) = (client.identity.to_string(), in_the_way.join(", "));
             tracing::info!(object, fields, "removing undeclared fields that would make the object invalid");
@@ -111,9 +142,9 @@ async fn rewrite(client: &ObjectClient<'_>, body: &Value, refusal: Option<Reques
     Ok(Err(refusal))
 }
 
-fn suspects<'a>(merged: &'a Merged, refusal: &RequestError) -> Vec<Vec<&'a str>> {
+fn suspects<'a>(merged: &'a Merged, refusal: &RequestError, is_repair: bool) -> Vec<Vec<&'a str>> {
     let Some(refusal) = refusal.api_error().filter(|refusal| refusal.is_invalid_object()) else { return Vec::new() };
-    let mut sets = merged.suspects(&refusal.invalid_fields());
+    let mut sets = merged.suspects(&refusal.invalid_fields(), is_repair);
     sets.retain(|set| set.len() <= MAX_SUSPECTS);
     sets
 }

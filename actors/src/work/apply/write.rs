@@ -36,7 +36,7 @@ pub(super) async fn execute(
     match (write.step, subject.desired, live.map(|live| &live.object)) {
         (Step::Create, Some(desired), _) => {
             let body = body_to_create(client, desired, &suspender, write)?;
-            let reply = send_manifest(client, desired, body, None).await?.1;
+            let reply = send_manifest(client, desired, body, None, write).await?.1;
             client.accept_reply(reply).map(Some)
         }
         (Step::Update | Step::Adopt, Some(desired), Some(_)) if let Some(live) = live => {
@@ -81,7 +81,7 @@ async fn update(
 ) -> Result<Option<Object>, ObjectError> {
     let version = Box::pin(claim_fields(client, desired, suspender, write.step, live)).await?;
     let body = body_to_update(client, desired, suspender, write, live, &version)?;
-    let (body, reply) = send_manifest(client, desired, body, Some(live)).await?;
+    let (body, reply) = send_manifest(client, desired, body, Some(live), write).await?;
     let error = match reply {
         Ok(reply) => {
             let noted = Box::pin(trials::note_kept_fields(client, &body, live, &reply)).await?;
@@ -196,13 +196,14 @@ async fn send_manifest(
     desired: &Desired,
     mut body: Value,
     live: Option<&Live>,
+    write: Write,
 ) -> Result<(Value, Reply), ObjectError> {
     let (identity, requests) = (client.identity, &client.context.member().informer_context.requests);
     stamp(client, desired, &mut body);
 
     // Set first, since the pass may end while the request is in flight.
     client.state.has_unanswered_write = true;
-    let reply = rewrite::apply(client, &mut body, live).await?;
+    let reply = rewrite::apply(client, &mut body, live, write.is_repair).await?;
     client.state.has_unanswered_write = reply.as_ref().is_err_and(|error| error.code().is_none_or(|code| code == 504));
 
     match &reply {
