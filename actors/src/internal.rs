@@ -7,6 +7,7 @@ pub use crate::{
         versions::FleetRole,
     },
     client::{ConnectError, config_of_context, kube_client},
+    fleet::member::separate_client,
     object::{
         extent::{Extent, Oversized},
         text::clip_to,

@@ -5,14 +5,19 @@ use std::{fs, io};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use fleetcast_actors::api::MemberCluster;
+use kube::ResourceExt;
+use kube::api::ListParams;
 use kube::config::{AuthInfo, Kubeconfig};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use serde_json::{Value, json};
 
+use super::server::Server;
 use super::{Outcome, output};
 use crate::connection::{self, ConnectionArgs};
 use crate::names;
+use crate::search::contexts::SearchContext;
 
 #[derive(Debug, thiserror::Error)]
 enum Error {
@@ -42,6 +47,9 @@ pub struct KubeconfigArgs {
     /// Search only this member [default: all]
     #[arg(long, value_name = "MEMBER", value_parser = names::subdomain)]
     cluster: Option<String>,
+    /// Also write a context for each member, which takes the right to list MemberClusters
+    #[arg(long, conflicts_with = "cluster")]
+    all_members: bool,
     /// The namespace on the members that kubectl reads without -n
     #[arg(long, value_name = "NAME", value_parser = names::label)]
     default_namespace: Option<String>,
@@ -50,12 +58,19 @@ pub struct KubeconfigArgs {
 }
 
 impl KubeconfigArgs {
-    pub fn run(&self) -> Outcome {
+    pub async fn run(&self) -> Outcome {
         let hub = self.connection.cluster.kubeconfig()?.ok_or(connection::Error::NoKubeconfig)?;
-        Ok(output::print_yaml(&[self.kubeconfig(&hub)?])?)
+        let mut members = Vec::new();
+        if self.all_members {
+            let server = Server::new(self.connection.config()?).await?;
+            members.extend(
+                server.objects::<MemberCluster>().list(ListParams::default()).await?.iter().map(ResourceExt::name_any),
+            );
+        }
+        Ok(output::print_yaml(&[self.kubeconfig(&hub, &members)?])?)
     }
 
-    fn kubeconfig(&self, hub: &Kubeconfig) -> Result<Value, Error> {
+    fn kubeconfig(&self, hub: &Kubeconfig, members: &[String]) -> Result<Value, Error> {
         let chosen = self.connection.cluster.context_name(hub)?;
         let context = hub.contexts.iter().find(|named| named.name == chosen);
         let context = context.and_then(|named| named.context.clone()).unwrap_or_default();
@@ -65,32 +80,41 @@ impl KubeconfigArgs {
         let hub_namespace = hub_namespace.unwrap_or_else(|| "default".to_owned());
         names::label(&hub_namespace).map_err(|_| Error::Namespace(hub_namespace.clone()))?;
 
-        let mut name = format!("fleetcast/{hub_namespace}");
-        let mut server = format!("{}/fleets/{hub_namespace}", self.server);
-        if let Some(member) = &self.cluster {
-            name = format!("{name}/{member}");
-            server = format!("{server}/clusters/{member}");
-        }
-        let mut cluster = json!({"server": server});
-        let mut context = json!({"cluster": name, "user": name});
+        let mut cluster = json!({"server": self.server});
         if let Some(path) = &self.certificate_authority {
             cluster["certificate-authority-data"] = STANDARD.encode(certificates(path)?).into();
         }
         if let Some(server_name) = &self.tls_server_name {
             cluster["tls-server-name"] = json!(server_name);
         }
+        let contexts = self
+            .cluster
+            .as_ref()
+            .map_or_else(|| SearchContext::all(members), |member| vec![SearchContext::Member(member)]);
+        let name = contexts.first().map(|first| first.name(&hub_namespace));
+        let mut context = json!({"user": name});
         if let Some(namespace) = &self.default_namespace {
             context["namespace"] = json!(namespace);
         }
-        Ok(json!({
-            "apiVersion": "v1",
-            "kind": "Config",
-            "clusters": [{"name": name, "cluster": cluster}],
-            "contexts": [{"name": name, "context": context}],
-            "current-context": name,
-            "users": [{"name": name, "user": with_absolute_paths(user)}],
-        }))
+        let mut kubeconfig = search_contexts(&contexts, &hub_namespace, &cluster, &context);
+        kubeconfig["current-context"] = json!(name);
+        kubeconfig["users"] = json!([{"name": name, "user": with_absolute_paths(user)}]);
+        Ok(kubeconfig)
     }
+}
+
+/// A kubeconfig without users. `cluster` and `context` have what all the contexts share, such as the endpoint's address.
+pub fn search_contexts(wanted: &[SearchContext], hub_namespace: &str, cluster: &Value, context: &Value) -> Value {
+    let (mut clusters, mut contexts) = (Vec::new(), Vec::new());
+    for wanted in wanted {
+        let (name, mut cluster, mut context) = (wanted.name(hub_namespace), cluster.clone(), context.clone());
+        cluster["server"] =
+            format!("{}{}", cluster["server"].as_str().unwrap_or_default(), wanted.path(hub_namespace)).into();
+        context["cluster"] = json!(name);
+        clusters.push(json!({"name": name, "cluster": cluster}));
+        contexts.push(json!({"name": name, "context": context}));
+    }
+    json!({"apiVersion": "v1", "kind": "Config", "clusters": clusters, "contexts": contexts})
 }
 
 fn endpoint(text: &str) -> Result<String, String> {
@@ -144,7 +168,7 @@ mod tests {
             "users": [{"name": "other", "user": {"token": "no"}}, {"name": "me", "user": {"tokenFile": "token"}}],
         });
         let line = CommandLine::parse_from(["kubeconfig", "--server=https://localhost:8443/"].iter().chain(flags));
-        line.args.kubeconfig(&serde_json::from_value(hub).unwrap())
+        line.args.kubeconfig(&serde_json::from_value(hub).unwrap(), &[])
     }
 
     #[test]

@@ -89,7 +89,7 @@ impl Command {
             Self::Resume(args) => suspend::resume(args).await?,
             Self::Delete(args) => delete::run(args).await?,
             Self::Actors(args) => actors::run(args).await?,
-            Self::Kubeconfig(args) => args.run()?,
+            Self::Kubeconfig(args) => args.run().await?,
             Self::Crds => {
                 let (policy, binding) = api::admission_policy();
                 let documents = [output::yaml(&api::crds())?, output::yaml(&[policy])?, output::yaml(&[binding])?];

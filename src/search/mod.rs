@@ -5,6 +5,7 @@
 
 mod api_error;
 mod cache;
+pub mod contexts;
 mod kind_name;
 mod registry;
 mod server;
@@ -15,7 +16,6 @@ use std::collections::BTreeSet;
 use std::io;
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use fleetcast_actors::Fleet;
 use fleetcast_actors::internal::{ConnectError, kube_client};
@@ -25,9 +25,7 @@ use tokio::task::{JoinError, JoinSet};
 use tokio_util::sync::CancellationToken;
 
 use self::cache::CacheContents;
-use self::cache::crd::CrdCache;
 use self::registry::Controller;
-use self::server::access::AccessChecker;
 use self::server::endpoint::Endpoint;
 use self::server::tls::{self, Tls};
 
@@ -109,14 +107,7 @@ impl BoundSearch {
         let Some(BoundEndpoint { listener, tls, hub, allow_secrets }) = self.0 else { return search };
         let (controller, cache) = Controller::new(fleet.clone(), namespaces, allow_secrets);
         search.contents = Some(cache.0.clone());
-        let endpoint = Arc::new(Endpoint {
-            fleet: fleet.clone(),
-            hub: hub.clone(),
-            access: AccessChecker::new(hub.clone()),
-            cache,
-            crds: CrdCache::new(),
-            stop: search.stop.clone(),
-        });
+        let endpoint = Endpoint::new(fleet.clone(), hub.clone(), cache, search.stop.clone());
         search.task.spawn(async move {
             let background = futures::future::join(controller.run(hub), endpoint.access.check_own_rights());
             tokio::select! {

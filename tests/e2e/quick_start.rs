@@ -52,7 +52,7 @@ async fn running(members: &[Client]) -> Vec<Option<(String, usize)>> {
 
 #[tokio::test]
 async fn the_quick_start_works_as_written() {
-    let [start, apply, update, suspend, resume, delete, join, chart] = &blocks(quick_start());
+    let [start, apply, search, update, suspend, resume, delete, join, chart] = &blocks(quick_start());
     let mut terminal = Terminal::new();
     let (log, kubeconfig) = (terminal.path("log"), terminal.path("sandbox.kubeconfig"));
     let output = File::create(&log).unwrap();
@@ -72,6 +72,17 @@ async fn the_quick_start_works_as_written() {
     assert_eq!(status.row("Deployment/web"), "Deployment/web default Ready 6/6");
     assert_eq!(running(&members).await, everywhere("nginx:1.27", 2));
 
+    terminal.install(Tool::Kubectl).await;
+    // With a home of their own, kubectl and Helm use none of the developer's settings and caches.
+    terminal.export("HOME", &terminal.path("home").to_string_lossy());
+    let found = eventually(
+        "search to have every Pod",
+        async || terminal.enter(search).await.stdout,
+        |found| found.matches("Running").count() == 6,
+    )
+    .await;
+    assert_eq!(found.matches("member-3").count(), 2);
+
     terminal.enter(update).await;
     assert_eq!(running(&members).await, everywhere("nginx:1.28", 2));
     assert!(terminal.enter("fleetcast status web -o yaml").await.stdout.contains("orderByLabel: wave"));
@@ -84,8 +95,6 @@ async fn the_quick_start_works_as_written() {
 
     assert!(terminal.enter(join).await.stderr.contains("membercluster/member-3 is ready"));
     terminal.install(Tool::Helm).await;
-    // With a home of its own, Helm uses none of the developer's settings and caches.
-    terminal.export("HOME", &terminal.path("home").to_string_lossy());
     terminal.enter(chart).await;
     for (member, is_target) in members.iter().zip([false, false, true]) {
         let shop = Api::<Deployment>::default_namespaced(member.clone()).get_opt("shop").await.expect("get");

@@ -3,10 +3,14 @@
 
 mod access;
 mod caller;
+mod describe;
 mod joined_member;
 mod kubectl;
+mod logs;
+mod namesakes;
 mod registries;
 mod rotation;
+mod slow_readers;
 mod tables;
 mod watches;
 
@@ -19,10 +23,10 @@ use serde_json::{Value, json};
 
 use self::caller::Caller;
 use crate::cli_process::{BINARY, finish, isolated};
-use crate::harness::{Fixture, Site, condition, merged, reference};
+use crate::harness::{Fixture, Site, condition, merged, rbac, reference, role_binding};
 
 /// A fixture whose manager serves search.
-struct Search(Fixture);
+pub struct Search(Fixture);
 
 impl Deref for Search {
     type Target = Fixture;
@@ -37,7 +41,7 @@ impl Search {
         Self::start(Fixture::builder().manager_stopped().start().await).await
     }
 
-    async fn two_members() -> Self {
+    pub async fn two_members() -> Self {
         Self::start(Fixture::builder().two_members().manager_stopped().start().await).await
     }
 
@@ -83,8 +87,29 @@ impl Search {
         self.caller(&self.hub.cluster.admin(), &[]).await
     }
 
+    /// An admin who also has a context for each member.
+    async fn admin_of_members(&self) -> Caller {
+        self.caller(&self.hub.cluster.admin(), &["--all-members"]).await
+    }
+
+    /// kubectl's flags for the context of member `a`, of member `b`, and of the fleet with unique names.
+    fn contexts(&self) -> [String; 3] {
+        ["fleetcast/{}/a", "fleetcast/{}/b", "fleetcast-unique/{}"]
+            .map(|name| format!("--context {}", name.replace("{}", &self.namespace)))
+    }
+
+    /// Gives `user` exactly these rules for search.
+    async fn allow(&self, user: &str, rules: Value) -> Caller {
+        let with_group = |rule: &Value| merged(rule.clone(), json!({"apiGroups": ["search.fleetcast.io"]}));
+        let rules = Value::from_iter(rules.as_array().unwrap().iter().map(with_group));
+        let role = merged(rbac("Role", user), json!({"rules": rules}));
+        self.hub.apply("tests", &role).await;
+        self.hub.apply("tests", &role_binding("RoleBinding", user, &role, json!({"kind": "User", "name": user}))).await;
+        self.caller(&self.hub.cluster.user(user, &[]).unwrap(), &[]).await
+    }
+
     /// A selector of this kind in the test's namespace.
-    fn here(&self, api_version: &str, kind: &str) -> Value {
+    pub fn here(&self, api_version: &str, kind: &str) -> Value {
         json!({"apiVersion": api_version, "kind": kind, "namespace": self.namespace})
     }
 
@@ -100,7 +125,7 @@ impl Search {
     }
 
     /// Declares the registry `main`, and waits until every member is synced.
-    async fn serve(&self, selectors: &[Value]) -> Value {
+    pub async fn serve(&self, selectors: &[Value]) -> Value {
         self.declare("main", selectors).await;
         self.wait_reason("main", "Synced").await
     }

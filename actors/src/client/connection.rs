@@ -212,6 +212,14 @@ impl Connection {
         kube::Client::new(service, "default")
     }
 
+    /// A client for reading, with sockets of its own that close with this connection. On a shared HTTP/2 socket, a body
+    /// that is not read would use up the flow-control window of the watches.
+    pub fn separate_kube_client(&self) -> Result<kube::Client, ConnectError> {
+        let executor = Executor { closed: self.inner.executor.closed.child_token(), ..Executor::current() };
+        let authenticator = Authenticator::new(self.inner.authenticator.access.clone(), Protocols::Http1, executor);
+        Ok(kube::Client::new(authenticator.into_transport()?, "default"))
+    }
+
     async fn through_fence<T>(&self, write: impl Future<Output = T>) -> Result<T, RequestError> {
         let fence = self.fence.as_ref().ok_or(RequestError::NotLeading)?;
         fence.run_write(write).await.ok_or(RequestError::NotLeading)

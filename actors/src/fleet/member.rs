@@ -60,6 +60,12 @@ impl Member {
     }
 }
 
+/// Like [`Member::client`], on sockets of its own. It has no request budget and no fence, so it is only for reading.
+pub fn separate_client(member: &Member) -> Option<kube::Client> {
+    let session = member.member_cache.connection_state.borrow().session().cloned()?;
+    session.connection.separate_kube_client().ok()
+}
+
 impl fmt::Debug for Member {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Member({})", self.member_cache.key)

@@ -3,7 +3,7 @@
 mod actor;
 mod builder;
 mod collector;
-mod member;
+pub(crate) mod member;
 mod member_actors;
 mod subscription;
 mod typed;

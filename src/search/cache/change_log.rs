@@ -1,7 +1,6 @@
 //! The recent changes of an index, bounded in number, bytes and age. The log also issues the index's versions.
 
 use std::collections::VecDeque;
-use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -21,7 +20,7 @@ pub struct Change<O> {
 }
 
 pub struct ChangeLog<O> {
-    epoch: u64,
+    first: ResourceVersion,
     /// Every change after `last_forgotten`, oldest first, with the time of the change.
     changes: VecDeque<(Instant, Change<O>)>,
     /// The sequence number of the newest change that is no longer in the log.
@@ -31,30 +30,30 @@ pub struct ChangeLog<O> {
 
 impl<O: Indexed> ChangeLog<O> {
     pub fn new() -> Self {
-        let epoch = RandomState::new().hash_one(()).max(1);
-        Self { epoch, changes: VecDeque::new(), last_forgotten: 0, bytes: 0 }
+        let first = ResourceVersion::first();
+        Self { first, changes: VecDeque::new(), last_forgotten: first.0, bytes: 0 }
     }
 
     pub fn version(&self) -> ResourceVersion {
-        ResourceVersion { epoch: self.epoch, sequence: self.last_forgotten + self.changes.len() as u64 }
+        ResourceVersion(self.last_forgotten + self.changes.len() as u64)
     }
 
     /// Fails if this log never issued `version`.
     pub fn check_version(&self, version: ResourceVersion) -> Result<(), ApiError> {
-        let was_issued = version.epoch == self.epoch && version.sequence <= self.version().sequence;
+        let was_issued = (self.first..=self.version()).contains(&version);
         if was_issued { Ok(()) } else { Err(ApiError::expired()) }
     }
 
     /// The changes after `version`. Fails if the log no longer has all of them.
     pub fn since(&self, version: ResourceVersion) -> Result<impl Iterator<Item = &Change<O>>, ApiError> {
         self.check_version(version)?;
-        let skipped = version.sequence.checked_sub(self.last_forgotten).ok_or_else(ApiError::expired)?;
+        let skipped = version.0.checked_sub(self.last_forgotten).ok_or_else(ApiError::expired)?;
         Ok(self.changes.range(skipped as usize..).map(|(_, change)| change))
     }
 
     pub fn record(&mut self, before: Option<Arc<IndexEntry<O>>>, after: Option<Arc<IndexEntry<O>>>) {
         self.bytes += before.as_ref().map_or(0, |entry| entry.object.bytes());
-        let change = Change { sequence: self.version().sequence + 1, before, after };
+        let change = Change { sequence: self.version().0 + 1, before, after };
         while self.changes.len() >= MAX_LOG_CHANGES || (self.bytes > MAX_LOG_BYTES && !self.changes.is_empty()) {
             self.forget_oldest();
         }

@@ -14,6 +14,9 @@ use super::scope::{RegisteredNamespaces, Scope};
 use super::version::ResourceVersion;
 use crate::search::api_error::ApiError;
 
+/// A slow watch keeps the changes that it has read in memory, even after the log has dropped them.
+const MAX_BYTES_OF_CHANGES: usize = 64 << 10;
+
 pub struct Index<O> {
     entries: BTreeSet<ByKey<O>>,
     /// The registered namespaces of each member. Every read checks them, so that a narrowed registry takes effect
@@ -54,6 +57,10 @@ impl<O: Indexed> Index<O> {
         self.registered.get(cluster).is_some_and(|namespaces| namespaces.covers(namespace))
     }
 
+    pub fn covers_every_namespace(&self, cluster: &str) -> bool {
+        self.registered.get(cluster) == Some(&RegisteredNamespaces::All)
+    }
+
     pub fn named_namespaces(&self, cluster: &str) -> impl Iterator<Item = &str> {
         self.registered.get(cluster).into_iter().flat_map(RegisteredNamespaces::named)
     }
@@ -86,7 +93,7 @@ impl<O: Indexed> Index<O> {
         if self.entries.get(&key as &dyn Keyed).is_some_and(|old| !old.0.object.is_same_object(&object)) {
             self.remove(key);
         }
-        let after = Arc::new(IndexEntry { cluster: cluster.clone(), object, sequence: self.version().sequence + 1 });
+        let after = Arc::new(IndexEntry { cluster: cluster.clone(), object, sequence: self.version().0 + 1 });
         let before = self.entries.replace(ByKey(after.clone())).map(|old| old.0);
         self.log.record(before, Some(after));
     }
@@ -116,14 +123,17 @@ impl<O: Indexed> Index<O> {
     ) -> Result<Vec<Arc<IndexEntry<O>>>, ApiError> {
         let wanted = |entry: &&Arc<IndexEntry<O>>| {
             let key = entry.key();
-            entry.sequence <= version.sequence && Some(key) > after && scope.contains(key) && self.covers(key.0, key.1)
+            entry.sequence <= version.0 && Some(key) > after && scope.contains(key) && self.covers(key.0, key.1)
         };
         let replaced = self.log.since(version)?.filter_map(|change| change.before.as_ref());
         let replaced: Vec<_> = replaced.filter(wanted).cloned().collect();
 
         let namespace = scope.namespace.as_deref();
         let name = namespace.and(scope.name.as_deref());
-        let clusters = self.registered.keys().filter(|cluster| scope.has_cluster(cluster));
+        let clusters = self
+            .registered
+            .keys()
+            .filter(|cluster| scope.has_cluster(cluster) && &***cluster >= after.unwrap_or_default().0);
         let current = clusters.flat_map(|cluster| {
             let first = (&**cluster, namespace.unwrap_or_default(), name.unwrap_or_default());
             self.iter_from(first.max(after.unwrap_or_default())).take_while(move |entry| {
@@ -142,8 +152,8 @@ impl<O: Indexed> Index<O> {
         Ok(found)
     }
 
-    /// Reads up to `max` changes after `version`. Returns the changes that are in scope, and the version to continue
-    /// from.
+    /// Reads up to `max` changes after `version`, and fewer if they are large. Returns the changes that are in scope, and
+    /// the version to continue from.
     pub fn changes(
         &self,
         version: ResourceVersion,
@@ -151,13 +161,17 @@ impl<O: Indexed> Index<O> {
         max: usize,
     ) -> Result<(Vec<Change<O>>, ResourceVersion), ApiError> {
         let mut reached = version;
-        let mut found = Vec::new();
+        let (mut found, mut bytes) = (Vec::new(), 0);
         for change in self.log.since(version)?.take(max) {
-            reached.sequence = change.sequence;
+            if bytes > MAX_BYTES_OF_CHANGES {
+                break;
+            }
+            reached.0 = change.sequence;
             let Some(key) = change.after.as_ref().or(change.before.as_ref()).map(|entry| entry.key()) else { continue };
             // Deletions are sent even for unregistered namespaces, so that clients drop those objects from their
             // caches.
             if scope.contains(key) && (change.after.is_none() || self.covers(key.0, key.1)) {
+                bytes += change.before.iter().chain(&change.after).map(|entry| entry.object.bytes()).sum::<usize>();
                 found.push(Change { before: change.before.clone(), after: change.after.clone(), ..*change });
             }
         }
@@ -311,6 +325,6 @@ mod tests {
     fn versions_of_another_index_or_of_the_future_have_expired() {
         let (ours, other) = (index(), index());
         assert_eq!(ours.check_version(other.version()), Err(ApiError::expired()));
-        assert_eq!(ours.check_version(ResourceVersion { sequence: 1, ..ours.version() }), Err(ApiError::expired()));
+        assert_eq!(ours.check_version(ResourceVersion(ours.version().0 + 1)), Err(ApiError::expired()));
     }
 }

@@ -15,7 +15,6 @@ use super::index::Index;
 use super::key::IndexEntry;
 use super::key::Indexed;
 use super::scope::Scope;
-use crate::messages::some_of;
 use crate::search::kind_name::KindName;
 
 /// If a member began to sync less than this long ago, a request waits for the member instead of giving a partial
@@ -137,58 +136,5 @@ impl KindCache {
         while let Some(deadline) = deadline() {
             tokio::time::timeout_at(deadline, changes.changed()).await.ok();
         }
-    }
-
-    /// Why an answer for `scope` may be short or out of date.
-    pub fn warnings(&self, scope: &Scope) -> Vec<String> {
-        let state = self.read();
-        let kind = &self.name.kind;
-        let namespace = scope.namespace.as_deref().unwrap_or_default();
-        let (covered, uncovered): (Vec<_>, Vec<_>) = (state.members.iter())
-            .filter(|(cluster, _)| scope.has_cluster(cluster))
-            .partition(|(cluster, _)| state.index.covers(cluster, namespace));
-        let names = |members: &[(&Arc<str>, &MemberSync)]| {
-            some_of(&Vec::from_iter(members.iter().map(|(name, _)| name.to_string())))
-        };
-
-        let mut warnings = Vec::from_iter(match (covered.is_empty(), uncovered.is_empty(), &scope.cluster) {
-            (true, true, Some(cluster)) => Some(format!("no ResourceRegistry selects member {cluster} for {kind}")),
-            (true, true, None) => Some(format!("no ResourceRegistry selects any member for {kind}")),
-            (true, false, _) => Some(format!(
-                "namespace '{namespace}' is not registered for {kind}: add it to a ResourceRegistry to search it"
-            )),
-            (false, false, _) => {
-                Some(format!("namespace '{namespace}' is not registered for {kind} on {}", names(&uncovered)))
-            }
-            (false, true, _) => None,
-        });
-        let mut limited = covered.clone();
-        limited.retain(|(cluster, source)| match &scope.namespace {
-            Some(namespace) => !source.allows_namespace(namespace),
-            None => {
-                state.is_namespaced()
-                    && state.index.named_namespaces(cluster).any(|named| !source.allows_namespace(named))
-            }
-        });
-        if !limited.is_empty() {
-            let what =
-                scope.namespace.as_ref().map_or("a registered namespace".into(), |name| format!("namespace '{name}'"));
-            let on = names(&limited);
-            warnings.push(format!("{what} is not searched on {on}: it is not in spec.namespaces of the MemberCluster"));
-        }
-        for (unsynced_state, meaning) in [
-            (RegistryState::Stale, "stale, so objects may be out of date or missing; the registry's status says why"),
-            (RegistryState::Syncing, "not synced yet, so objects may be missing"),
-            (RegistryState::NotServed, "this kind is not served there"),
-        ] {
-            let affected: Vec<_> =
-                covered.iter().filter(|(_, source)| source.state == unsynced_state).copied().collect();
-            match affected.as_slice() {
-                [] => {}
-                [(cluster, _)] => warnings.push(format!("member {cluster}: {meaning}")),
-                several => warnings.push(format!("members {}: {meaning}", names(several))),
-            }
-        }
-        warnings
     }
 }

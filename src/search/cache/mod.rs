@@ -3,6 +3,7 @@
 
 pub mod change_log;
 pub mod crd;
+pub mod gaps;
 mod index;
 pub mod key;
 pub mod kind;

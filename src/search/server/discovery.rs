@@ -13,11 +13,12 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{
 use kube::core::GroupVersion;
 use serde_json::{Value, json};
 
-use super::access::Right;
+use super::access::{POD_LOGS, Right};
 use super::route::{DiscoveryDocument, qualified};
 use crate::search::api_error::ApiError;
 use crate::search::cache::Kinds;
 
+pub const VERBS: [&str; 3] = ["get", "list", "watch"];
 /// The hub reviews one right at a time, so a caller with no rights costs this many SubjectAccessReviews.
 const MAX_RIGHTS: usize = 256;
 
@@ -68,7 +69,11 @@ pub fn document(wanted: &DiscoveryDocument, kinds: &Kinds) -> Result<Value, ApiE
         }
         DiscoveryDocument::Resources { group, version } => {
             let matching = served.iter().filter(|(name, _)| name.group == *group && name.version == *version);
-            let resources: Vec<_> = matching.map(|(name, resource)| api_resource(&name.kind, resource)).collect();
+            let mut resources: Vec<_> = matching.map(|(name, resource)| api_resource(&name.kind, resource)).collect();
+            if group.is_empty() && resources.iter().any(|resource| resource.kind == "Pod") {
+                let (name, kind, verbs) = (POD_LOGS.to_owned(), "Pod".to_owned(), vec!["get".to_owned()]);
+                resources.push(APIResource { name, kind, namespaced: true, verbs, ..APIResource::default() });
+            }
             if resources.is_empty() {
                 return Err(unknown());
             }
@@ -85,7 +90,7 @@ fn api_resource(kind: &str, resource: &ResourceInfo) -> APIResource {
         namespaced: resource.namespaced,
         short_names: Some(resource.short_names.clone()),
         categories: Some(resource.categories.clone()),
-        verbs: ["get", "list", "watch"].map(str::to_owned).into(),
+        verbs: VERBS.map(str::to_owned).into(),
         ..APIResource::default()
     }
 }

@@ -50,7 +50,34 @@ impl FieldSelector {
 
     /// The name that the selector requires, if it has a term `metadata.name=...`.
     pub fn name(&self) -> Option<&str> {
-        self.0.iter().find(|term| term.equal && term.field == NAME).map(|term| term.value.as_str())
+        self.required(NAME)
+    }
+
+    pub fn required(&self, field: &str) -> Option<&str> {
+        self.0.iter().find(|term| term.equal && term.field == field).map(|term| term.value.as_str())
+    }
+
+    pub fn has_only(&self, fields: &[&str]) -> bool {
+        self.0.iter().all(|term| term.equal && fields.contains(&&*term.field))
+    }
+
+    /// Turns each `NAME@MEMBER` into `NAME`, and returns the members.
+    pub fn take_members(&mut self) -> Result<Vec<String>, ApiError> {
+        let mut members = Vec::new();
+        for term in
+            self.0.iter_mut().filter(|term| [NAME, "involvedObject.name", "spec.nodeName"].contains(&&*term.field))
+        {
+            let Some((name, member)) = term.value.rsplit_once('@') else { continue };
+            if !term.equal {
+                return Err(ApiError::bad_request(format!(
+                    "{} can exclude a name only on all members: leave out the @",
+                    term.field
+                )));
+            }
+            members.push(member.to_owned());
+            term.value = name.to_owned();
+        }
+        Ok(members)
     }
 
     pub fn reads_bodies(&self) -> bool {
@@ -105,10 +132,6 @@ impl Term {
 }
 
 impl FieldFilter {
-    pub fn is_empty(&self) -> bool {
-        self.identity.is_empty() && self.body.is_empty()
-    }
-
     pub fn matches_identity(&self, namespace: &str, name: &str) -> bool {
         self.identity.iter().all(|term| term.accepts(if term.field == NAME { name } else { namespace }))
     }

@@ -3,12 +3,19 @@
 //! Only HTTP/1.1 is served, so a connection has one request at a time. A client that stops reading can then be
 //! disconnected without affecting other requests. The limit on connections also limits lists and watches.
 
-pub mod access;
+mod access;
 mod discovery;
 pub mod endpoint;
+mod events;
 mod fields;
+mod list;
+mod logs;
+mod member_request;
+mod objects;
 mod options;
+mod reader;
 mod render;
+mod reviews;
 mod route;
 pub mod tls;
 mod view;
@@ -36,6 +43,8 @@ use self::tls::Tls;
 const MAX_CONNECTIONS: usize = 2048;
 /// Limits both a request's head and what is queued for a slow reader.
 const BUFFER_BYTES: usize = 64 << 10;
+#[cfg(target_os = "linux")]
+const UNSENT_BYTES: u32 = 64 << 10;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 const STALL_TIMEOUT: Duration = Duration::from_secs(15);
@@ -76,11 +85,14 @@ pub async fn serve(listener: TcpListener, mut tls: Tls, endpoint: Arc<Endpoint>)
 
 async fn connection(stream: TcpStream, acceptor: TlsAcceptor, endpoint: Arc<Endpoint>) -> io::Result<()> {
     stream.set_nodelay(true)?;
+    // Otherwise the kernel queues megabytes, and takes no more until half have gone. A slow client would look stalled.
+    #[cfg(target_os = "linux")]
+    socket2::SockRef::from(&stream).set_tcp_notsent_lowat(UNSENT_BYTES)?;
     let stream = WriteTimeoutStream { stream, write_timeout: STALL_TIMEOUT, stall_timer: None };
     let stream = timeout(HANDSHAKE_TIMEOUT, acceptor.accept(stream)).await??;
     let chain: Arc<[_]> = stream.get_ref().1.peer_certificates().unwrap_or_default().into();
     let service = service_fn(|request: http::Request<_>| {
-        let answer = endpoint.clone().answer(request.into_parts().0, chain.clone());
+        let answer = endpoint.clone().answer(request, chain.clone());
         async { Ok::<_, Infallible>(answer.await) }
     });
     let mut builder = http1::Builder::new();

@@ -16,6 +16,8 @@ pub struct Options {
     pub labels: LabelSelector,
     pub fields: FieldSelector,
     pub version: Option<ResourceVersion>,
+    /// Also true for the version `0`.
+    pub names_version: bool,
     /// List the state at `version` itself, and not the newest.
     pub exact: bool,
     pub limit: Option<usize>,
@@ -61,7 +63,9 @@ impl Options {
                     options.labels = LabelSelector::parse(&value).map_err(malformed)?;
                 }
                 ("fieldSelector", _) => options.fields = FieldSelector::parse(&value)?,
-                ("resourceVersion", _) => options.version = ResourceVersion::parse(&value)?,
+                ("resourceVersion", _) => {
+                    (options.version, options.names_version) = (ResourceVersion::parse(&value)?, true)
+                }
                 ("resourceVersionMatch", "Exact" | "NotOlderThan") => options.exact = value == "Exact",
                 ("resourceVersionMatch", _) => return Err(invalid("Exact or NotOlderThan")),
                 ("limit", _) => options.limit = positive()?,

@@ -44,6 +44,8 @@ pub struct Renderer {
     pub format: Format,
     /// Used only by `Format::Table`.
     pub table: Table,
+    /// Each object is named `NAME@MEMBER`.
+    pub has_unique_names: bool,
 }
 
 impl Renderer {
@@ -80,7 +82,8 @@ impl Renderer {
     ) -> serde_json::Result<()> {
         let VisibleObject { entry, json } = visible;
         let version = version.to_string();
-        let object = |whole| with_search_metadata(json, &entry.cluster, &version, whole);
+        let unique_name = self.has_unique_names.then(|| format!("{}@{}", entry.object.name(), entry.cluster));
+        let object = |whole| with_search_metadata(json, &entry.cluster, unique_name.as_deref(), &version, whole);
         let Format::Table(row_object) = self.format else {
             return serde_json::to_writer(out, &object(self.format == Format::Whole)?);
         };
@@ -89,7 +92,7 @@ impl Renderer {
             cells: Vec<Value>,
             object: Option<Fields<'a>>,
         }
-        let cells = self.table.cells(entry.object.name(), &entry.cluster, json);
+        let cells = self.table.cells(unique_name.as_deref().unwrap_or(entry.object.name()), &entry.cluster, json);
         let object = (row_object != RowObject::Nothing).then(|| object(row_object == RowObject::Whole)).transpose()?;
         serde_json::to_writer(out, &Row { cells, object })
     }
@@ -160,6 +163,7 @@ fn take_object<'a>(fields: &mut Fields<'a>, name: &str) -> Fields<'a> {
 fn with_search_metadata<'a>(
     json: &'a str,
     cluster: &'a str,
+    new_name: Option<&'a str>,
     version: &'a str,
     whole: bool,
 ) -> serde_json::Result<Fields<'a>> {
@@ -169,6 +173,7 @@ fn with_search_metadata<'a>(
     annotations.insert(fleetcast_actors::api::annotations::CLUSTER.into(), Field::Text(cluster));
     metadata.insert("annotations".into(), Field::Object(annotations));
     metadata.insert("resourceVersion".into(), Field::Text(version));
+    metadata.extend(new_name.map(|name| ("name".into(), Field::Text(name))));
     if !whole {
         object = [("apiVersion".into(), Field::Text(META)), ("kind".into(), Field::Text(PARTIAL))].into();
     }
@@ -181,7 +186,7 @@ mod tests {
     use super::*;
 
     fn render(json: &str, whole: bool) -> String {
-        serde_json::to_string(&with_search_metadata(json, "east", "7", whole).unwrap()).unwrap()
+        serde_json::to_string(&with_search_metadata(json, "east", None, "7", whole).unwrap()).unwrap()
     }
 
     #[test]

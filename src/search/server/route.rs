@@ -3,6 +3,7 @@
 use percent_encoding::percent_decode_str;
 
 use crate::search::api_error::ApiError;
+use crate::search::contexts::UNIQUE_NAMES;
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Route {
@@ -10,6 +11,8 @@ pub struct Route {
     pub hub_namespace: String,
     /// The member to read. `None` reads all members.
     pub cluster: Option<String>,
+    /// Each object is named `NAME@MEMBER`.
+    pub has_unique_names: bool,
     pub target: Target,
 }
 
@@ -18,6 +21,17 @@ pub enum Target {
     ServerVersion,
     Discovery(DiscoveryDocument),
     ObjectPath(ObjectPath),
+    /// The log of the Pod at this path.
+    Log(ObjectPath),
+    Review(Review),
+}
+
+/// What a caller can ask about itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Review {
+    Access,
+    Rules,
+    Subject,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -72,7 +86,11 @@ impl Route {
             ["fleets", hub_namespace, rest @ ..] => (hub_namespace, None, rest),
             _ => return Err(unknown_path()),
         };
-        let target = match rest {
+        let unique = rest.strip_prefix(&[UNIQUE_NAMES]).filter(|_| cluster.is_none());
+        let target = match unique.unwrap_or(rest) {
+            ["apis", "authorization.k8s.io", "v1", "selfsubjectaccessreviews"] => Target::Review(Review::Access),
+            ["apis", "authorization.k8s.io", "v1", "selfsubjectrulesreviews"] => Target::Review(Review::Rules),
+            ["apis", "authentication.k8s.io", "v1", "selfsubjectreviews"] => Target::Review(Review::Subject),
             ["version"] => Target::ServerVersion,
             ["api"] => Target::Discovery(DiscoveryDocument::CoreVersions),
             ["apis"] => Target::Discovery(DiscoveryDocument::Groups),
@@ -81,7 +99,7 @@ impl Route {
             ["apis", group, version, rest @ ..] => parse_within_group_version(group, version, rest)?,
             _ => return Err(unknown_path()),
         };
-        Ok(Self { hub_namespace: (*hub_namespace).to_owned(), cluster, target })
+        Ok(Self { hub_namespace: (*hub_namespace).to_owned(), cluster, has_unique_names: unique.is_some(), target })
     }
 }
 
@@ -93,10 +111,12 @@ fn parse_within_group_version(group: &str, version: &str, rest: &[&str]) -> Resu
         [plural, name] => (None, plural, Some(name)),
         ["namespaces", namespace, plural] => (Some(namespace), plural, None),
         ["namespaces", namespace, plural, name] => (Some(namespace), plural, Some(name)),
-        _ => return Err(ApiError::not_found("search serves no subresources, such as logs: ask the member itself")),
+        ["namespaces", namespace, "pods", name, "log"] if group.is_empty() => (Some(namespace), "pods", Some(name)),
+        _ => return Err(ApiError::not_found("search serves no subresources but pods/log: ask the member itself")),
     };
     let (namespace, name) = (namespace.map(str::to_owned), name.map(str::to_owned));
-    Ok(Target::ObjectPath(ObjectPath { group, version, plural: plural.to_owned(), namespace, name }))
+    let path = ObjectPath { group, version, plural: plural.to_owned(), namespace, name };
+    Ok(if rest.len() == 5 { Target::Log(path) } else { Target::ObjectPath(path) })
 }
 
 fn unknown_path() -> ApiError {
@@ -137,12 +157,15 @@ mod tests {
     fn a_member_in_the_path_narrows_the_route() {
         let route = Route::parse("/fleets/f/clusters/east/apis").unwrap();
         let target = Target::Discovery(DiscoveryDocument::Groups);
-        assert_eq!(route, Route { hub_namespace: "f".into(), cluster: Some("east".into()), target });
+        assert_eq!(
+            route,
+            Route { hub_namespace: "f".into(), cluster: Some("east".into()), has_unique_names: false, target }
+        );
     }
 
     #[test]
     fn other_paths_are_refused() {
-        for path in ["/", "/api", "/fleets/f", "/fleets/f/clusters/c", "/fleets/f/api/v1/namespaces/a/pods/p/log"] {
+        for path in ["/", "/api", "/fleets/f", "/fleets/f/clusters/c", "/fleets/f/api/v1/namespaces/a/pods/p/exec"] {
             assert_eq!(Route::parse(path).unwrap_err().code, 404, "{path}");
         }
         assert_eq!(Route::parse("/fleets/%ff/api").unwrap_err().code, 400);

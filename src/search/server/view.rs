@@ -1,20 +1,23 @@
-//! The objects of a kind that one request selects, and the responses to a get and a list.
+//! The objects of a kind that one request selects, and the response to a get.
 
 use std::cell::LazyCell;
 use std::sync::Arc;
-use std::vec;
 
-use futures::Stream;
 use http::StatusCode;
-use serde_json::json;
 
 use super::fields::FieldFilter;
 use super::options::Options;
+use super::reader::Reader;
 use super::render::{Renderer, VisibleObject};
+use super::route::qualified;
+use crate::messages::some_of;
 use crate::search::api_error::ApiError;
+use crate::search::cache::gaps::{Gap, check_known};
+use crate::search::cache::key::Indexed;
 use crate::search::cache::kind::{CachedObject, KindCache};
 use crate::search::cache::scope::Scope;
 use crate::search::cache::version::{ContinueToken, ResourceVersion};
+use crate::search::contexts::SearchContext;
 
 /// A body is sent in chunks of about this size. A chunk is rendered only when the client can receive it.
 pub const CHUNK_BYTES: usize = 16 << 10;
@@ -27,6 +30,10 @@ pub struct View {
     pub options: Options,
     pub fields: FieldFilter,
     pub renderer: Renderer,
+    pub reader: Reader,
+    pub hub_namespace: String,
+    /// Whether objects of two members can reach the client under one name, and the client would mix them up.
+    pub needs_distinct_names: bool,
 }
 
 impl View {
@@ -68,111 +75,65 @@ impl View {
         Ok((index.read(version, &self.scope, after, max)?, version))
     }
 
-    pub fn get(&self, resource: &str) -> Result<Vec<u8>, ApiError> {
-        let (matches, version) = self.snapshot(usize::MAX)?;
-        let name = self.scope.name.as_deref().unwrap_or_default();
-        match matches.as_slice() {
-            [] => Err(ApiError::not_found(format!("{resource} {name:?} not found"))),
-            [entry] => {
-                let mut out = Vec::new();
-                let version = ResourceVersion { sequence: entry.sequence, ..version };
-                let rendered = self.renderer.single(&mut out, &VisibleObject::whole(entry), version, true);
-                rendered.map_err(|error| ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?;
-                Ok(out)
-            }
-            several => {
-                let clusters = Vec::from_iter(several.iter().map(|entry| &*entry.cluster)).join(", ");
-                let message = format!(
-                    "{resource} {name:?} is on several members ({clusters}): list them all with \
-                     --field-selector metadata.name={name}, or add /clusters/<member> to the server's address"
-                );
-                Err(ApiError::new(StatusCode::CONFLICT, message))
-            }
+    /// The one object that the path names.
+    pub fn find(&self) -> Result<Arc<CachedObject>, ApiError> {
+        let (mut matches, _) = self.snapshot(usize::MAX)?;
+        if matches.len() > 1 {
+            return Err(self.conflict(&matches));
         }
+        let object = format!("{} {:?}", self.resource(), self.scope.name.as_deref().unwrap_or_default());
+        if matches.is_empty() {
+            check_known(&self.kind.gaps(&self.scope), &format!("whether {object} exists"))?;
+        }
+        matches.pop().ok_or_else(|| ApiError::not_found(format!("{object} not found")))
     }
 
-    pub fn list(self) -> Result<impl Stream<Item = serde_json::Result<Vec<u8>>>, ApiError> {
-        let remaining = self.options.limit.unwrap_or(usize::MAX);
-        // Read one object more than the limit, to learn whether there is another page.
-        let unfiltered = self.options.labels.is_empty() && self.fields.is_empty();
-        let (entries, version) = self.snapshot(if unfiltered { remaining.saturating_add(1) } else { usize::MAX })?;
-        let page = PageWriter {
-            view: self,
-            entries: entries.into_iter(),
-            version,
-            remaining,
-            last: None,
-            progress: PageProgress::NotStarted,
-        };
-        Ok(futures::stream::try_unfold(page, async |mut page| {
-            let chunk = page.next_chunk().await?;
-            Ok(chunk.map(|chunk| (chunk, page)))
-        }))
-    }
-}
-
-struct PageWriter {
-    view: View,
-    entries: vec::IntoIter<Arc<CachedObject>>,
-    version: ResourceVersion,
-    /// How many more items fit on the page.
-    remaining: usize,
-    last: Option<Arc<CachedObject>>,
-    progress: PageProgress,
-}
-
-#[derive(PartialEq)]
-enum PageProgress {
-    NotStarted,
-    WritingItems,
-    Ended,
-}
-
-impl PageWriter {
-    async fn next_chunk(&mut self) -> serde_json::Result<Option<Vec<u8>>> {
-        let mut out = Vec::new();
-        while out.is_empty() && self.progress != PageProgress::Ended {
-            tokio::task::yield_now().await;
-            self.fill(&mut out)?;
-        }
-        Ok(Some(out).filter(|out| !out.is_empty()))
+    pub fn get(&self) -> Result<Vec<u8>, ApiError> {
+        let (entry, mut out) = (self.find()?, Vec::new());
+        let rendered =
+            self.renderer.single(&mut out, &VisibleObject::whole(&entry), ResourceVersion(entry.sequence), true);
+        rendered.map_err(|error| ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?;
+        Ok(out)
     }
 
-    fn fill(&mut self, out: &mut Vec<u8>) -> serde_json::Result<()> {
-        if self.progress == PageProgress::NotStarted {
-            self.view.renderer.begin_list(out, true)?;
-            self.progress = PageProgress::WritingItems;
+    fn resource(&self) -> String {
+        self.kind.resource().map(|resource| qualified(&resource.plural, &self.kind.name.group)).unwrap_or_default()
+    }
+
+    /// A client that waits must not succeed on what is out of date or left out.
+    pub fn check_complete(&self, gaps: &[Gap]) -> Result<(), ApiError> {
+        if self.reader == Reader::Wait { check_known(gaps, "the state that this client waits for") } else { Ok(()) }
+    }
+
+    /// Fails if the client would mix up two of the objects that it selects in `scope` at `version`.
+    pub fn check_names(&self, scope: &Scope, version: ResourceVersion) -> Result<(), ApiError> {
+        if !self.needs_distinct_names {
+            return Ok(());
         }
-        for _ in 0..CHUNK_OBJECTS {
-            let entry = match self.entries.next() {
-                Some(entry) if !self.view.selects(&entry) => continue,
-                Some(entry) if self.remaining > 0 => entry,
-                left_over => {
-                    self.end(out, left_over.is_some());
-                    break;
-                }
-            };
-            if self.last.is_some() {
-                out.push(b',');
-            }
-            let version = ResourceVersion { sequence: entry.sequence, ..self.version };
-            self.view.renderer.item(out, &VisibleObject::whole(&entry), version)?;
-            self.last = Some(entry);
-            self.remaining -= 1;
-            if out.len() >= CHUNK_BYTES {
-                break;
+        let mut entries = self.kind.read().index.read(version, scope, None, usize::MAX)?;
+        entries.sort_by(|a, b| a.object.identity().cmp(&b.object.identity()));
+        for namesakes in entries.chunk_by(|a, b| a.object.identity() == b.object.identity()).filter(|all| all.len() > 1)
+        {
+            let selected = Vec::from_iter(namesakes.iter().filter(|entry| self.selects(entry)).cloned());
+            if selected.len() > 1 {
+                return Err(self.conflict(&selected));
             }
         }
         Ok(())
     }
 
-    fn end(&mut self, out: &mut Vec<u8>, has_next_page: bool) {
-        let mut metadata = json!({"resourceVersion": self.version.to_string()});
-        if let Some((cluster, namespace, name)) = self.last.as_ref().filter(|_| has_next_page).map(|last| last.key()) {
-            let after = (cluster.to_owned(), namespace.to_owned(), name.to_owned());
-            metadata["continue"] = ContinueToken { version: self.version, after }.to_string().into();
-        }
-        self.view.renderer.end_list(out, &metadata);
-        self.progress = PageProgress::Ended;
+    fn conflict(&self, namesakes: &[Arc<CachedObject>]) -> ApiError {
+        let members = Vec::from_iter(namesakes.iter().map(|entry| entry.cluster.to_string()));
+        let (first, _, name) = namesakes.first().map(|entry| entry.key()).unwrap_or_default();
+        let [one, all] =
+            [SearchContext::Member(first), SearchContext::UniqueNames].map(|context| context.name(&self.hub_namespace));
+        let message = format!(
+            "{} {name:?} is on several members ({}). For one member, repeat the command with --context {one}. For all, use \
+             --context {all}, where the names are such as {name}@{first}. `fleetcast kubeconfig --all-members` writes \
+             these contexts",
+            self.resource(),
+            some_of(&members)
+        );
+        ApiError::new(StatusCode::CONFLICT, message)
     }
 }

@@ -2,7 +2,7 @@
 //! If the log drops a change that the client has not read, the client is told to list again.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use fleetcast_actors::Object;
@@ -11,31 +11,28 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
-use super::access::{Credentials, REVIEW_TTL, Right};
-use super::endpoint::Endpoint;
+use super::access::REVIEW_TTL;
+use super::endpoint::Authorization;
+use super::reader::Reader;
 use super::render::VisibleObject;
 use super::view::{CHUNK_BYTES, CHUNK_OBJECTS, View};
 use crate::search::api_error::ApiError;
 use crate::search::cache::change_log::Change;
+use crate::search::cache::gaps::Gap;
 use crate::search::cache::kind::CachedObject;
+use crate::search::cache::scope::Scope;
 use crate::search::cache::version::ResourceVersion;
 
 /// The longest watch. This also frees the connection of a client that disappeared without closing it.
 const MAX_DURATION: Duration = Duration::from_secs(3600);
 
-/// What a watch needs to authenticate and authorize its caller again.
-pub struct WatchAuthorization {
-    pub endpoint: Arc<Endpoint>,
-    pub credentials: Credentials,
-    pub right: Right,
-}
-
-pub fn watch(view: View, authorization: WatchAuthorization) -> impl Stream<Item = Vec<u8>> {
+pub fn watch(view: View, authorization: Authorization) -> impl Stream<Item = Vec<u8>> {
     let stop = authorization.endpoint.stop.clone();
     let now = Instant::now();
     let position = view.kind.read().index.version();
     let mut watch = Watch {
         wake: view.kind.changes(),
+        gaps: view.kind.gaps(&view.scope),
         position,
         last_sent: None,
         initial: VecDeque::new(),
@@ -67,10 +64,12 @@ pub fn watch(view: View, authorization: WatchAuthorization) -> impl Stream<Item 
 
 struct Watch {
     view: View,
-    authorization: WatchAuthorization,
+    authorization: Authorization,
     wake: watch::Receiver<()>,
+    /// What the client was warned of at the start.
+    gaps: Vec<Gap>,
     /// The objects that existed at the start and have not been sent yet.
-    initial: VecDeque<Arc<CachedObject>>,
+    initial: VecDeque<Weak<CachedObject>>,
     /// The bookmark that ends the initial events has yet to be sent.
     needs_initial_events_end: bool,
     /// Taken from the log, and not sent yet.
@@ -94,23 +93,28 @@ impl Watch {
             // Send the oldest first, so that a client that is disconnected during the initial events can resume from
             // the last version that it saw.
             entries.sort_unstable_by_key(|entry| entry.sequence);
-            self.initial = entries.into();
+            self.initial = entries.iter().map(Arc::downgrade).collect();
             self.position = version;
         } else if let Some(version) = options.version {
             self.position = version;
             self.last_sent = Some(version);
         }
-        Ok(())
+        self.view.check_names(&self.view.scope, self.position)
     }
 
     /// Does a bounded amount of work, or waits until there is some.
     async fn step(&mut self, out: &mut Vec<u8>) -> Result<(), ApiError> {
         tokio::task::yield_now().await;
         let reauthorized = self.reauthorize().await?;
-        if self.send_pending(out) {
+        let checks_gaps = self.view.reader == Reader::Wait || self.view.reader == Reader::Cache && reauthorized;
+        let gaps = checks_gaps.then(|| self.view.kind.gaps(&self.view.scope));
+        self.view.check_complete(gaps.as_deref().unwrap_or_default())?;
+        if self.send_pending(out)? {
             return Ok(());
         }
-        self.ended = Instant::now() >= self.deadline;
+        // Only a new response can carry a warning, and a cache resumes by itself.
+        let has_new_warning = gaps.is_some_and(|gaps| gaps.iter().any(|gap| !self.gaps.contains(gap)));
+        self.ended = Instant::now() >= self.deadline || has_new_warning;
         if self.needs_initial_events_end || ((reauthorized || self.ended) && self.last_sent != Some(self.position)) {
             self.bookmark(out);
         }
@@ -129,9 +133,7 @@ impl Watch {
         if Instant::now() < self.next_authorization {
             return Ok(false);
         }
-        let access = &self.authorization.endpoint.access;
-        let user = access.authenticate(&self.authorization.credentials).await?;
-        access.authorize(&user, &self.authorization.right).await?;
+        self.authorization.check().await?;
         self.next_authorization = Instant::now() + REVIEW_TTL;
         Ok(true)
     }
@@ -151,40 +153,59 @@ impl Watch {
     }
 
     /// Writes one chunk of the pending events. Returns whether any event was pending.
-    fn send_pending(&mut self, out: &mut Vec<u8>) -> bool {
+    fn send_pending(&mut self, out: &mut Vec<u8>) -> Result<bool, ApiError> {
         let pending = !self.initial.is_empty() || !self.changes.is_empty();
         for _ in 0..CHUNK_OBJECTS {
-            let Some(change) = self.initial.pop_front().map(added).or_else(|| self.changes.pop_front()) else { break };
-            self.send(out, change);
+            if let Some(handle) = self.initial.pop_front() {
+                // An object is freed only after the log has dropped the change that replaced it.
+                let entry = handle.upgrade().ok_or_else(ApiError::expired)?;
+                if self.view.selects(&entry) {
+                    self.event(out, "ADDED", &VisibleObject::whole(&entry), entry.sequence);
+                }
+            } else if let Some(change) = self.changes.pop_front() {
+                self.send(out, change)?;
+            }
             if out.len() >= CHUNK_BYTES {
                 break;
             }
         }
-        pending
+        Ok(pending)
     }
 
-    fn send(&mut self, out: &mut Vec<u8>, Change { sequence, before, after }: Change<Object>) {
+    fn send(&mut self, out: &mut Vec<u8>, Change { sequence, before, after }: Change<Object>) -> Result<(), ApiError> {
         if let (Some(old), None) = (&before, &after)
             && !self.view.is_registered(old)
         {
             if self.view.selects_identity(old) {
+                if self.view.reader == Reader::Wait {
+                    return Err(ApiError::new(
+                        http::StatusCode::FORBIDDEN,
+                        "the object is no longer registered for search",
+                    ));
+                }
                 self.event(out, "DELETED", &VisibleObject::identity(old, &self.view.kind.name), sequence);
             }
-            return;
+            return Ok(());
         }
         let selected = |entry: Option<Arc<CachedObject>>| entry.filter(|entry| self.view.selects(entry));
         let (event, entry) = match (selected(before), selected(after)) {
             (None, Some(new)) => ("ADDED", new),
             (Some(_), Some(new)) => ("MODIFIED", new),
             (Some(old), None) => ("DELETED", old),
-            (None, None) => return,
+            (None, None) => return Ok(()),
         };
+        if event == "ADDED" && self.view.needs_distinct_names {
+            let (_, namespace, name) = entry.key();
+            let namesakes = Scope { cluster: None, namespace: Some(namespace.to_owned()), name: Some(name.to_owned()) };
+            self.view.check_names(&namesakes, ResourceVersion(sequence))?;
+        }
         self.event(out, event, &VisibleObject::whole(&entry), sequence);
+        Ok(())
     }
 
     fn event(&mut self, out: &mut Vec<u8>, event: &str, visible: &VisibleObject<'_>, sequence: u64) {
         let start = out.len();
-        let version = ResourceVersion { sequence, ..self.position };
+        let version = ResourceVersion(sequence);
         out.extend_from_slice(format!("{{\"type\":\"{event}\",\"object\":").as_bytes());
         if let Err(error) = self.view.renderer.single(out, visible, version, self.needs_headings) {
             tracing::warn!(%error, object = ?visible.entry.key(), "search cannot encode an object");
@@ -211,10 +232,6 @@ impl Watch {
         write_event(out, "BOOKMARK", &self.view.renderer.bookmark(&metadata));
         self.last_sent = Some(self.position);
     }
-}
-
-fn added(entry: Arc<CachedObject>) -> Change<Object> {
-    Change { sequence: entry.sequence, before: None, after: Some(entry) }
 }
 
 fn write_event(out: &mut Vec<u8>, event: &str, object: &Value) {

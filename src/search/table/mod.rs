@@ -2,9 +2,9 @@
 
 mod basics;
 mod cell;
-
 mod json_path;
 mod pods;
+mod scaling;
 mod workloads;
 
 use serde::Deserialize;
@@ -74,6 +74,8 @@ fn built_in(kind: &KindName) -> Option<&'static [Column]> {
         ("apps", "DaemonSet") => workloads::DAEMON_SET,
         ("batch", "Job") => workloads::JOB,
         ("batch", "CronJob") => workloads::CRON_JOB,
+        ("autoscaling", "HorizontalPodAutoscaler") => scaling::AUTOSCALER,
+        ("policy", "PodDisruptionBudget") => scaling::DISRUPTION_BUDGET,
         _ => return None,
     })
 }

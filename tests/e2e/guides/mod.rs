@@ -1,5 +1,6 @@
 //! The pages in `docs/guides/`, word for word. Each page has a module of its name.
 
+mod find_a_failing_pod;
 mod give_a_team_its_own_namespaces;
 mod join_real_clusters;
 mod leave_replicas_to_an_autoscaler;

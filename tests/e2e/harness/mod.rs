@@ -13,6 +13,7 @@ mod annotations;
 pub mod chart;
 mod fixture;
 mod inspect;
+pub mod kubelet;
 mod manager;
 pub mod manifests;
 mod members;

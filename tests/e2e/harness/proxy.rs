@@ -23,6 +23,42 @@ use tokio::sync::watch;
 
 use super::{Fixture, Site, secret};
 
+/// Serves HTTPS on loopback until the test's runtime ends. Returns the address, and the self-signed certificate as PEM.
+pub async fn serve_tls<F, B, E>(
+    is_its_own_ca: bool,
+    answer: impl Fn(Request<Incoming>) -> F + Clone + Send + 'static,
+) -> (std::net::SocketAddr, String)
+where
+    F: Future<Output = Result<Response<B>, E>> + Send + 'static,
+    B: hyper::body::Body<Data = bytes::Bytes, Error: std::error::Error + Send + Sync> + Send + 'static,
+    E: std::error::Error + Send + Sync + 'static,
+{
+    let key = rcgen::KeyPair::generate().expect("make a key");
+    let mut names = rcgen::CertificateParams::new(["127.0.0.1".to_owned()]).expect("a valid name");
+    if is_its_own_ca {
+        names.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+    }
+    let certificate = names.self_signed(&key).expect("make a certificate");
+    let key = PrivateKeyDer::Pkcs8(key.serialize_der().into());
+    #[allow(deprecated, reason = "ring is the provider that kube uses")]
+    let tls = rustls::ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
+    let tls = tls.with_safe_default_protocol_versions().expect("TLS versions").with_no_client_auth();
+    let tls = tls.with_single_cert(vec![certificate.der().clone()], key).expect("a usable key");
+    let tls = tokio_rustls::TlsAcceptor::from(Arc::new(tls));
+    let listener = TcpListener::bind("127.0.0.1:0").await.expect("listen");
+    let address = listener.local_addr().expect("an address");
+    tokio::spawn(async move {
+        while let Ok((socket, _)) = listener.accept().await {
+            let (service, handshake) = (service_fn(answer.clone()), tls.accept(socket));
+            tokio::spawn(async move {
+                let server = hyper_util::server::conn::auto::Builder::new(TokioExecutor::new());
+                server.serve_connection(TokioIo::new(handshake.await.ok()?), service).await.ok()
+            });
+        }
+    });
+    (address, certificate.pem())
+}
+
 #[derive(Default)]
 pub struct Writes {
     pub in_flight: usize,
@@ -53,40 +89,15 @@ pub struct Proxy {
 impl Proxy {
     /// Returns a kubeconfig that connects through the proxy.
     pub async fn start(self, site: &Site) -> (Arc<Self>, String) {
-        let key = rcgen::KeyPair::generate().expect("make a key");
-        let mut names = rcgen::CertificateParams::new(["127.0.0.1".to_owned()]).expect("a valid name");
-        if self.is_its_own_ca {
-            names.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
-        }
-        let certificate = names.self_signed(&key).expect("make a certificate");
-        let key = PrivateKeyDer::Pkcs8(key.serialize_der().into());
-        #[allow(deprecated, reason = "ring is the provider that kube uses")]
-        let tls = rustls::ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
-        let tls = tls.with_safe_default_protocol_versions().expect("TLS versions").with_no_client_auth();
-        let tls = tls.with_single_cert(vec![certificate.der().clone()], key).expect("a usable key");
-        let tls = tokio_rustls::TlsAcceptor::from(Arc::new(tls));
-        let listener = TcpListener::bind("127.0.0.1:0").await.expect("listen");
-        let server = json!({
-            "server": format!("https://{}", listener.local_addr().expect("an address")),
-            "certificate-authority-data": BASE64_STANDARD.encode(certificate.pem()),
-        });
+        let (proxy, upstream) = (Arc::new(self), site.manager_access().client().expect("create a client"));
+        let serving = proxy.clone();
+        let (address, authority) =
+            serve_tls(proxy.is_its_own_ca, move |request| serving.clone().forward(upstream.clone(), request)).await;
+        let server = json!({"server": format!("https://{address}"), "certificate-authority-data": BASE64_STANDARD.encode(authority)});
         let kubeconfig = json!({
             "clusters": [{"name": "proxy", "cluster": server}],
             "contexts": [{"name": "proxy", "context": {"cluster": "proxy"}}],
             "current-context": "proxy",
-        });
-
-        let (proxy, upstream) = (Arc::new(self), site.manager_access().client().expect("create a client"));
-        let serving = proxy.clone();
-        tokio::spawn(async move {
-            while let Ok((socket, _)) = listener.accept().await {
-                let (proxy, upstream, handshake) = (serving.clone(), upstream.clone(), tls.accept(socket));
-                let service = service_fn(move |request| proxy.clone().forward(upstream.clone(), request));
-                tokio::spawn(async move {
-                    let server = hyper_util::server::conn::auto::Builder::new(TokioExecutor::new());
-                    server.serve_connection(TokioIo::new(handshake.await?), service).await
-                });
-            }
         });
         (proxy, kubeconfig.to_string())
     }

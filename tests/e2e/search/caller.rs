@@ -37,6 +37,17 @@ pub struct Printed {
 }
 
 impl Printed {
+    #[track_caller]
+    pub fn fails_with(&self, text: &str) {
+        assert!(!self.success && self.err.contains(text), "expected {text:?}: {self:?}");
+    }
+
+    #[track_caller]
+    pub fn stdout(&self) -> &str {
+        assert!(self.success, "{self:?}");
+        &self.out
+    }
+
     /// The lines of a table, each cut to these columns.
     #[track_caller]
     pub fn columns(&self, wanted: &[usize]) -> Vec<String> {
@@ -82,7 +93,7 @@ impl Caller {
         let log = self.folder.join("output");
         let file = std::fs::File::create(&log).unwrap();
         let child = self.command(arguments).await.stdout(file.try_clone().unwrap()).stderr(file).spawn().unwrap();
-        Running { _child: child, log }
+        Running { child, log }
     }
 
     pub async fn get(&self, path: &str) -> Reply {
@@ -120,11 +131,17 @@ pub async fn send(client: &Client, request: http::request::Builder) -> Reply {
 
 /// A kubectl that is killed when this is dropped.
 pub struct Running {
-    _child: Child,
+    child: Child,
     log: PathBuf,
 }
 
 impl Running {
+    /// Waits for the end, and returns whether it was a success.
+    pub async fn succeeds(&mut self) -> bool {
+        let ended = eventually("kubectl to end", async || self.child.try_wait().unwrap(), Option::is_some).await;
+        ended.unwrap().success()
+    }
+
     /// Waits for a line that has all these words.
     pub async fn wait_line(&self, words: &[&str]) {
         let has_all = |line: &str| words.iter().all(|word| line.split([' ', ',', ':']).any(|found| found == *word));

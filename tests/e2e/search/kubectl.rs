@@ -38,6 +38,9 @@ async fn kubectl_lists_selects_and_pages_the_registered_pods_of_every_member() {
     assert_eq!(origins(&yaml), ["a/db", "a/web", "b/web"]);
     assert_eq!(yaml["items"][0]["spec"], t.a.read(&pod("db")).await["spec"]);
 
+    let everywhere = me.kubectl("get pods -A").await;
+    assert_eq!(everywhere.err, "Warning: only some namespaces are searched for Pod on a, b\n");
+    me.kubectl(&format!("get pod hidden -n {}", other.namespace)).await.fails_with("cannot tell whether");
     let unregistered = me.kubectl(&format!("get pods -n {}", other.namespace)).await;
     assert_eq!((unregistered.success, unregistered.out.as_str()), (true, ""));
     assert!(unregistered.err.contains(&format!("Warning: namespace '{}' is not registered for Pod", other.namespace)));
@@ -87,7 +90,7 @@ async fn writes_and_malformed_requests_get_a_status_that_says_why() {
         ("?resourceVersion=nonsense&watch=true", 400, "resourceVersion"),
         ("?resourceVersion=12345", 410, "list again"),
         ("?limit=-1", 400, "limit"),
-        ("/web/log", 404, "subresources"),
+        ("/web/exec", 404, "subresources"),
     ] {
         let reply = me.get(&format!("{pods}{suffix}")).await;
         assert_eq!((reply.code, text(&reply.body["kind"])), (code, "Status"), "{suffix}");
@@ -124,7 +127,7 @@ async fn a_member_that_hangs_or_lacks_the_kind_is_named_and_holds_nothing_up() {
     assert_eq!(stale["status"]["summary"], json!({"clusters": 2, "synced": 1}));
     assert!(text(&stale["status"]["clusters"][0]["message"]).starts_with("v1 Pod: "));
     assert_eq!(
-        me.get("/api/v1/pods").await.warnings,
+        me.get(&t.path("pods")).await.warnings,
         r#"299 - "member a: stale, so objects may be out of date or missing; the registry's status says why""#
     );
 

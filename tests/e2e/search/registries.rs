@@ -39,7 +39,7 @@ async fn registries_add_up_and_an_unregistered_namespace_is_neither_served_nor_r
         assert_eq!(origins(&me.get(&path).await.body), [""; 0]);
     }
     let by_name = me.get(&format!("{hidden}/three")).await;
-    assert!(by_name.code == 404 && by_name.warnings.contains("is not registered"), "{by_name:?}");
+    assert!(by_name.code == 403 && by_name.warnings.contains("is not registered"), "{by_name:?}");
     assert_eq!(
         origin(&me.get(&format!("/api/v1/namespaces/{}", two.namespace)).await.body),
         format!("a/{}", two.namespace)
@@ -187,7 +187,7 @@ async fn a_takeover_does_not_report_the_list_that_its_works_cause_by_widening_a_
     // The Lease of a killed manager keeps the next manager in standby.
     t.restart_manager().await;
     let me = t.admin().await;
-    let list = async || me.get("/api/v1/pods").await;
+    let list = async || me.get(&t.path("pods")).await;
     eventually("a whole list", list, |reply| reply.body["items"][0].is_object() && reply.warnings.is_empty()).await;
     t.a.relay.hold();
     t.hub.patch(&lease(), json!({"spec": {"holderIdentity": null}})).await;
@@ -210,7 +210,8 @@ async fn a_limited_member_shows_only_its_namespaces_and_says_what_it_leaves_out(
     t.declare("namespaces", &[json!({"apiVersion": "v1", "kind": "Namespace"})]).await;
     t.wait_reason("namespaces", "Synced").await;
     let me = t.admin().await;
-    assert_eq!(me.wait_list("/api/v1/pods", &["a/ours", "a/theirs"]).await.warnings, "");
+    let warnings = me.wait_list("/api/v1/pods", &["a/ours", "a/theirs"]).await.warnings;
+    assert_eq!(warnings, r#"299 - "only some namespaces are searched for Pod on a""#);
 
     t.hub.patch(&member_cluster("a"), json!({"spec": {"namespaces": [t.namespace]}})).await;
     let refused = t.wait_reason("namespaces", "NotServed").await;

@@ -158,6 +158,42 @@ async fn built_in_kinds_have_the_columns_that_the_api_server_gives_them() {
 }
 
 #[tokio::test]
+async fn autoscalers_and_disruption_budgets_have_their_usual_columns() {
+    let autoscaler = |version: &str, name: &str, more: Value| {
+        let target = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"});
+        let common = json!({"spec": {"scaleTargetRef": target, "maxReplicas": 9}, "status": {"currentReplicas": 2, "desiredReplicas": 2}});
+        merged(merged(reference(version, "HorizontalPodAutoscaler", name), common), more)
+    };
+    let (percent, average) = (
+        json!({"type": "Utilization", "averageUtilization": 80}),
+        json!({"type": "AverageValue", "averageValue": "2k"}),
+    );
+    let queue = json!({"name": "queue"});
+    let metrics = [
+        json!({"type": "Resource", "resource": {"name": "cpu", "target": percent}}),
+        json!({"type": "External", "external": {"metric": queue, "target": average}}),
+        json!({"type": "Pods", "pods": {"metric": queue, "target": average}}),
+        json!({"type": "ContainerResource", "containerResource": {"name": "memory", "container": "app", "target": average}}),
+        json!({"type": "Object", "object": {"describedObject": {"kind": "Service", "name": "web"}, "metric": queue, "target": {"type": "Value", "value": "5"}}}),
+    ];
+    let current = json!([{"type": "Resource", "resource": {"name": "cpu", "current": {"averageUtilization": 35, "averageValue": "70m"}}}]);
+    let budget = |name, spec| merged(reference("policy/v1", "PodDisruptionBudget", name), json!({"spec": spec}));
+    let objects = vec![
+        autoscaler(
+            "autoscaling/v2",
+            "many",
+            json!({"spec": {"metrics": metrics}, "status": {"currentMetrics": current}}),
+        ),
+        autoscaler("autoscaling/v2", "pods", json!({"spec": {"metrics": metrics[2..4]}})),
+        autoscaler("autoscaling/v2", "object", json!({"spec": {"metrics": metrics[4..]}})),
+        autoscaler("autoscaling/v1", "old", json!({"spec": {"targetCPUUtilizationPercentage": 50}})),
+        budget("least", json!({"minAvailable": 2})),
+        budget("most", json!({"maxUnavailable": "25%"})),
+    ];
+    Search::one_member().await.assert_tables_match(objects).await;
+}
+
+#[tokio::test]
 async fn a_custom_kind_has_the_columns_and_selectable_fields_of_its_crd() {
     let t = Search::one_member().await;
     let mut crd = widget_crd(&t.group());

@@ -31,6 +31,7 @@ pub const REVIEW_TTL: Duration = Duration::from_secs(5);
 const HUB_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_HUB_REQUESTS: usize = 32;
 const MAX_TOKEN_BYTES: usize = 16 << 10;
+pub const POD_LOGS: &str = "pods/log";
 const GROUP: &str = "search.fleetcast.io";
 
 const NEEDS_REVIEWS: &str = "the manager needs to create TokenReviews and SubjectAccessReviews, which are \
@@ -62,10 +63,10 @@ impl Credentials {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct User {
-    name: String,
-    uid: Option<String>,
-    groups: Vec<String>,
-    extra: Option<BTreeMap<String, Vec<String>>>,
+    pub name: String,
+    pub uid: Option<String>,
+    pub groups: Vec<String>,
+    pub extra: Option<BTreeMap<String, Vec<String>>>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -75,6 +76,7 @@ pub enum Right {
     Read {
         hub_namespace: String,
         verb: &'static str,
+        /// Such as `deployments.apps` or `pods/log`.
         resource: String,
         namespace: Option<String>,
     },
@@ -206,8 +208,14 @@ impl AccessChecker {
                 spec.non_resource_attributes = Some(attributes);
             }
             Right::Read { hub_namespace, verb, resource, namespace: name } => {
-                let attributes =
-                    ResourceAttributes { namespace: Some(hub_namespace), name, ..attributes(verb, GROUP, &resource) };
+                let mut parts = resource.split('/').map(str::to_owned);
+                let of_resource = attributes(verb, GROUP, &parts.next().unwrap_or_default());
+                let attributes = ResourceAttributes {
+                    namespace: Some(hub_namespace),
+                    name,
+                    subresource: parts.next(),
+                    ..of_resource
+                };
                 spec.resource_attributes = Some(attributes);
             }
         }

@@ -1,9 +1,11 @@
 //! `fleetcast sandbox`: a whole fleet on this machine.
 
-use std::fs::{self, File};
+mod manager;
+mod search;
+
+use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use console::style;
@@ -15,11 +17,14 @@ use kube::config::Kubeconfig;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{Instant, sleep};
 
+use self::manager::ManagerProcess;
+use self::search::SearchCertificate;
 use super::delivery::not_ready_message;
 use super::output::{self, count, shell_word};
 use super::server::Server;
 use super::wait::progress::Progress;
 use super::{Outcome, join};
+use crate::search::contexts::SearchContext;
 
 const HUB: &str = "hub";
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
@@ -84,36 +89,45 @@ async fn serve(args: &SandboxArgs) -> Outcome {
         .chain(names)
         .map(|name| ClusterOptions::new(name).controllers().without_audit());
     let sandbox = options.fold(Sandbox::builder(), SandboxBuilder::cluster).start().await?;
-    let _link = KubeconfigSymlink::new(&write_kubeconfig(&sandbox)?, &path)?;
+    let _link = KubeconfigSymlink::new(&write_kubeconfig(&sandbox, Kubeconfig::default())?, &path)?;
 
     progress.show("Starting the manager", &[]);
     let hub = Server::new(sandbox.cluster(HUB)?.admin().config()?).await?;
     install_definitions(&hub).await?;
-    let mut manager = ManagerProcess::start(&sandbox)?;
+    let certificate = SearchCertificate::create(&sandbox)?;
+    let mut manager = ManagerProcess::start(&sandbox, &certificate)?;
     let members: Vec<Cluster> = sandbox.clusters().into_iter().filter(|cluster| cluster.name() != HUB).collect();
     try_join_all(members.iter().zip(1..).map(|(member, wave)| register(&hub, member, wave))).await?;
-    let address = poll_until_ready(async || {
+    let (http_port, search_port) = poll_until_ready(async || {
         manager.check_running()?;
         let members = hub.objects::<MemberCluster>().list(ListParams::default()).await?;
         let not_ready = members.iter().find_map(not_ready_message);
-        Ok(not_ready.map_or_else(|| manager.address(), Err))
+        Ok(not_ready.map_or_else(|| Ok((manager.port("serving http")?, manager.port("serving search")?)), Err))
     })
     .await?;
+    search::register(&hub, !members.is_empty()).await?;
+    let names = Vec::from_iter(members.iter().map(|member| member.name().to_owned()));
+    write_kubeconfig(&sandbox, certificate.contexts(&sandbox, &hub, search_port, &names)?)?;
     drop(progress);
 
-    output::print(&welcome(&sandbox, &path, &manager.log, &address))?;
+    output::print(&welcome(&sandbox, &path, &manager.log, http_port, &SearchContext::Fleet.name(&hub.namespace)))?;
     loop {
         manager.check_running()?;
         sleep(POLL_INTERVAL).await;
     }
 }
 
-/// Writes one kubeconfig with a context for each cluster. The current context is the hub's.
-fn write_kubeconfig(sandbox: &Sandbox) -> Outcome<PathBuf> {
-    let mut parts = sandbox.clusters().into_iter().map(|cluster| cluster.admin().kubeconfig());
+/// Writes one kubeconfig with a context for each cluster, and with `more`. The current context is the hub's.
+fn write_kubeconfig(sandbox: &Sandbox, more: Kubeconfig) -> Outcome<PathBuf> {
+    let mut parts = sandbox.clusters().into_iter().map(|cluster| cluster.admin().kubeconfig()).chain([more]);
     let merged = parts.try_fold(Kubeconfig::default(), Kubeconfig::merge)?;
-    let path = sandbox.dir().join("kubeconfig");
-    fs::write(&path, output::yaml(&[merged])?).map_err(|source| Error::Write { path: path.clone(), source })?;
+    Ok(write(sandbox, "kubeconfig", &output::yaml(&[merged])?)?)
+}
+
+/// Writes a file in the sandbox's private folder.
+fn write(sandbox: &Sandbox, name: &str, content: &str) -> Result<PathBuf, Error> {
+    let path = sandbox.dir().join(name);
+    fs::write(&path, content).map_err(|source| Error::Write { path: path.clone(), source })?;
     Ok(path)
 }
 
@@ -162,7 +176,7 @@ async fn poll_until_ready<T>(mut probe: impl AsyncFnMut() -> Outcome<Result<T, S
     }
 }
 
-fn welcome(sandbox: &Sandbox, kubeconfig: &Path, log: &Path, address: &str) -> String {
+fn welcome(sandbox: &Sandbox, kubeconfig: &Path, log: &Path, http_port: u16, search_context: &str) -> String {
     let rows: Vec<[String; 3]> = sandbox
         .clusters()
         .iter()
@@ -175,7 +189,8 @@ fn welcome(sandbox: &Sandbox, kubeconfig: &Path, log: &Path, address: &str) -> S
         "{clusters}\n\n\
          The manager logs to {log}.\n\
          Pods are marked running, but no container runs.\n\n\
-         In another terminal:\n\n  {export}\n  fleetcast status\n  fleetcast actors --url {address}\n\n\
+         In another terminal:\n\n  {export}\n  fleetcast status\n  fleetcast actors --url http://127.0.0.1:{http_port}\n  \
+         kubectl --context {search_context} get nodes\n\n\
          The sandbox is ready. Ctrl-C stops it and removes everything.\n",
         clusters = super::table::lines(["CONTEXT", "SERVER", "KUBECONFIG"], &rows).join("\n"),
         log = log.display(),
@@ -203,46 +218,5 @@ impl KubeconfigSymlink {
 impl Drop for KubeconfigSymlink {
     fn drop(&mut self) {
         let _ = fs::remove_file(&self.0);
-    }
-}
-
-/// `fleetcast run`, as a process that ends with the sandbox.
-struct ManagerProcess {
-    process: Child,
-    log: PathBuf,
-}
-
-impl ManagerProcess {
-    fn start(sandbox: &Sandbox) -> Outcome<Self> {
-        let log = sandbox.dir().join("manager.log");
-        let file = File::create(&log).map_err(|source| Error::Write { path: log.clone(), source })?;
-        let mut command = Command::new(std::env::current_exe()?);
-        command.args(["run", "--leader-elect=false", "--http-addr=127.0.0.1:0", "--actors-endpoint", "--kubeconfig"]);
-        command.arg(sandbox.cluster(HUB)?.kubeconfig_path());
-        command.env("NO_COLOR", "1").env_remove("HTTPS_PROXY").env_remove("https_proxy").env_remove("RUST_LOG");
-        command.stdin(Stdio::null()).stdout(file.try_clone()?).stderr(file);
-        Ok(Self { process: sandbox.spawn(&mut command)?, log })
-    }
-
-    fn check_running(&mut self) -> Outcome {
-        if self.process.try_wait()?.is_none() {
-            return Ok(());
-        }
-        let log = self.read_log();
-        let lines: Vec<&str> = log.lines().collect();
-        Err(Error::ManagerStopped(lines[lines.len().saturating_sub(10)..].join("\n")).into())
-    }
-
-    /// The URL of the manager's HTTP server. The operating system chooses the port, so the port is read from the log.
-    fn address(&self) -> Result<String, String> {
-        let log = self.read_log();
-        let line = log.split_inclusive('\n').find(|line| line.ends_with('\n') && line.contains("serving http"));
-        let port = line.and_then(|line| line.split_once("127.0.0.1:")?.1.split(|c: char| !c.is_ascii_digit()).next());
-        port.map(|port| format!("http://127.0.0.1:{port}"))
-            .ok_or_else(|| "the manager has not opened its port".to_owned())
-    }
-
-    fn read_log(&self) -> String {
-        fs::read_to_string(&self.log).unwrap_or_default()
     }
 }

@@ -1,0 +1,95 @@
+//! `kubectl describe` and `kubectl auth`.
+
+use serde_json::json;
+
+use super::Search;
+use crate::harness::{eventually, merged, pod, reference};
+
+#[tokio::test]
+async fn describe_shows_one_members_events_whether_or_not_they_are_registered() {
+    let t = Search::two_members().await;
+    for (member, site) in t.members() {
+        let web = site.create(&pod("web")).await;
+        let about = json!({"kind": "Pod", "name": "web", "namespace": t.namespace, "uid": web["metadata"]["uid"]});
+        let event = json!({"involvedObject": about, "type": "Warning", "reason": "BackOff", "message": format!("fails on {member}")});
+        site.create(&merged(reference("v1", "Event", "web.1"), event)).await;
+    }
+    for kinds in [&["Pod"][..], &["Pod", "Event"]] {
+        t.serve(&Vec::from_iter(kinds.iter().map(|kind| t.here("v1", kind)))).await;
+        let (me, [on_a, on_b, unique]) = (t.admin_of_members().await, t.contexts());
+        for command in ["describe pod web", "describe pod -l app=web"] {
+            me.kubectl(command).await.fails_with(&on_a);
+        }
+        for (command, expected) in [
+            (format!("web {on_b}"), [false, true]),
+            (format!("web@a {unique}"), [true, false]),
+            (format!("-l app=web {unique}"), [true, true]),
+        ] {
+            let described = me.kubectl(&format!("describe pod {command}")).await;
+            assert_eq!(
+                ["fails on a", "fails on b"].map(|message| described.stdout().contains(message)),
+                expected,
+                "{described:?}"
+            );
+            assert_eq!(described.err, "");
+        }
+    }
+
+    t.b().delete(&pod("web")).await;
+    let reader =
+        t.allow(&format!("{}-reader", t.namespace), json!([{"resources": ["pods"], "verbs": ["get", "list"]}])).await;
+    let described =
+        eventually("a description", async || reader.kubectl("describe pod web").await, |printed| printed.success).await;
+    assert!(
+        described.err.contains("Warning: events are not shown: user") && !described.out.contains("fails on"),
+        "{described:?}"
+    );
+}
+
+#[tokio::test]
+async fn can_i_answers_with_the_callers_rights_in_search() {
+    let t = Search::one_member().await;
+    t.serve(&[t.here("v1", "Pod"), t.here("apps/v1", "Deployment"), t.here("v1", "Node")]).await;
+    let user = format!("{}-developer", t.namespace);
+    let rules = json!([
+        {"resources": ["pods", "pods/log", "secrets", "nodes"], "resourceNames": [t.namespace], "verbs": ["*"]},
+        {"resources": ["deployments.apps"], "verbs": ["list"]},
+    ]);
+    let me = t.allow(&user, rules).await;
+    eventually(
+        "the rights",
+        async || me.kubectl("auth can-i list pods").await,
+        |printed| printed.success && printed.err.is_empty(),
+    )
+    .await;
+    for (question, answer) in [
+        ("get pods/web", "yes"),
+        ("get pods --subresource=log", "yes"),
+        ("list deploy -A", "yes"),
+        ("get pods --subresource=exec", "no"),
+        ("delete pods", "no"),
+        ("list pods -A", "no"),
+        ("watch deploy", "no"),
+        ("list secrets", "no"),
+        ("list nodes", "no"),
+        ("* *", "no"),
+    ] {
+        let printed = me.kubectl(&format!("auth can-i {question}")).await;
+        assert!(printed.out.starts_with(answer) && printed.success == (answer == "yes"), "{question}: {printed:?}");
+    }
+    assert_eq!(
+        me.kubectl("auth can-i --list --no-headers").await.columns(&[0]),
+        ["pods", "pods/log", "deployments.apps"]
+    );
+    assert!(me.kubectl("auth whoami").await.stdout().contains(&user));
+
+    let path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
+    let ask = async |body: Vec<u8>| {
+        me.client.request::<serde_json::Value>(http::Request::post(path).body(body).unwrap()).await
+    };
+    let as_json = json!({"spec": {"resourceAttributes": {"verb": "list", "group": "apps", "resource": "deployments"}}});
+    assert_eq!(ask(as_json.to_string().into()).await.unwrap()["status"]["allowed"], true);
+    for body in [b"k8s\0\xff".to_vec(), vec![b' '; 17 << 10]] {
+        assert!(matches!(ask(body).await, Err(kube::Error::Api(status)) if status.code == 400));
+    }
+}
