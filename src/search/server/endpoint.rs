@@ -14,12 +14,13 @@ use http_body_util::{BodyExt, Full, Limited, StreamBody};
 use hyper::body::{Frame, Incoming};
 use rustls::pki_types::CertificateDer;
 use serde_json::json;
-use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use super::access::{AccessChecker, Credentials, Right, User};
+use super::discovery;
+use super::member_request::MemberRequests;
+use super::reader::is_k9s;
 use super::route::{DiscoveryDocument, Route, Target};
-use super::{discovery, logs};
 use crate::messages::one_line;
 use crate::search::api_error::ApiError;
 use crate::search::cache::SearchCache;
@@ -39,7 +40,7 @@ pub struct Endpoint {
     pub access: AccessChecker,
     pub cache: SearchCache,
     pub crds: CrdCache,
-    pub log_streams: Arc<Semaphore>,
+    pub member_requests: MemberRequests,
     pub stop: CancellationToken,
 }
 
@@ -68,8 +69,8 @@ impl Authorization {
 
 impl Endpoint {
     pub fn new(fleet: Fleet, hub: kube::Client, cache: SearchCache, stop: CancellationToken) -> Arc<Self> {
-        let (access, log_streams) = (AccessChecker::new(hub.clone()), Semaphore::new(logs::MAX_LOGS).into());
-        Arc::new(Self { fleet, hub, access, cache, crds: CrdCache::new(), log_streams, stop })
+        let (access, member_requests) = (AccessChecker::new(hub.clone()), MemberRequests::default());
+        Arc::new(Self { fleet, hub, access, cache, crds: CrdCache::new(), member_requests, stop })
     }
 
     pub async fn answer(
@@ -112,7 +113,10 @@ impl Endpoint {
             let message = "search is read-only: change a member's objects with a Work";
             return Err(ApiError::new(StatusCode::METHOD_NOT_ALLOWED, message));
         }
-        let route = &route?;
+        let mut route = route?;
+        // k9s would show a refused list as an empty one, and it takes every name from a list.
+        route.has_unique_names |= route.cluster.is_none() && is_k9s(&request.headers);
+        let route = &route;
         let context = RequestContext { request, route, user, credentials, warnings };
         let body = match &route.target {
             Target::ObjectPath(path) => self.read_objects(context, path).await?,

@@ -22,6 +22,8 @@ const OF_OBJECT: [&str; 4] =
     ["involvedObject.kind", "involvedObject.namespace", "involvedObject.name", "involvedObject.uid"];
 const MAX_EVENTS: &str = "200";
 const MAX_BYTES: usize = 1 << 20;
+/// A list of Events is held whole, so it counts as this many logs.
+pub const WEIGHT: u32 = 4;
 
 /// The object that a selector of Events names.
 pub struct Involved {
@@ -53,7 +55,8 @@ impl Involved {
         found.dedup_by_key(|(_, entry)| (entry.cluster.clone(), entry.object.uid().to_owned()));
         let [(kind, entry)] = found.as_slice() else { return None };
         let escape = |text: &str| text.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
-        let terms = [("kind", Some(&*kind.name.kind)), ("name", name), ("uid", uid)];
+        let terms =
+            [("kind", Some(&*kind.name.kind)), ("namespace", Some(entry.key().1)), ("name", name), ("uid", uid)];
         let terms =
             terms.iter().filter_map(|(field, value)| Some(format!("involvedObject.{field}={}", escape((*value)?))));
         let selector = Vec::from_iter(terms).join(",");

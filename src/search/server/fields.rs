@@ -64,8 +64,10 @@ impl FieldSelector {
     /// Turns each `NAME@MEMBER` into `NAME`, and returns the members.
     pub fn take_members(&mut self) -> Result<Vec<String>, ApiError> {
         let mut members = Vec::new();
-        for term in
-            self.0.iter_mut().filter(|term| [NAME, "involvedObject.name", "spec.nodeName"].contains(&&*term.field))
+        for term in self
+            .0
+            .iter_mut()
+            .filter(|term| [NAME, "involvedObject.name", "involvedObject.uid", "spec.nodeName"].contains(&&*term.field))
         {
             let Some((name, member)) = term.value.rsplit_once('@') else { continue };
             if !term.equal {

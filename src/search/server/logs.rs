@@ -14,8 +14,6 @@ use super::member_request::{self, segment};
 use super::view::View;
 use crate::search::api_error::ApiError;
 
-/// Each has a connection to a member.
-pub const MAX_LOGS: usize = 256;
 /// Not `insecureSkipTLSVerifyBackend`, which is not the caller's choice.
 const OPTIONS: [&str; 9] =
     ["container", "follow", "limitBytes", "previous", "sinceSeconds", "sinceTime", "stream", "tailLines", "timestamps"];
@@ -30,13 +28,7 @@ pub async fn stream(
         let (_, namespace, name) = pod.key();
         (pod.cluster.clone(), namespace.to_owned(), name.to_owned())
     })?;
-    let too_many = || {
-        ApiError::new(
-            StatusCode::TOO_MANY_REQUESTS,
-            format!("search streams at most {MAX_LOGS} logs at once: try again later"),
-        )
-    };
-    let permit = authorization.endpoint.log_streams.clone().try_acquire_owned().map_err(|_| too_many())?;
+    let permit = authorization.endpoint.member_requests.permit(&view.hub_namespace, 1)?;
     let (kind, in_namespace) = (view.kind, namespace.clone());
     let registered_member = move || {
         let state = kind.read();

@@ -1,20 +1,61 @@
 //! The requests that search passes on to a member, for what it does not cache.
 
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use bytes::Bytes;
 use fleetcast_actors::Member;
 use fleetcast_actors::internal::separate_client;
 use http::{Request, StatusCode};
 use http_body_util::{BodyExt, Limited};
 use kube::client::Body;
+use parking_lot::Mutex;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::messages::{error_chain, one_line};
 use crate::search::api_error::ApiError;
 
 pub const MEMBER_TIMEOUT: Duration = Duration::from_secs(15);
+const MAX_OPEN: usize = 128;
 const MAX_STATUS_BYTES: usize = 16 << 10;
+
+/// Limits the open requests of each hub namespace, so that one tenant cannot use up another's.
+#[derive(Default)]
+pub struct MemberRequests(Mutex<HashMap<String, Weak<Semaphore>>>);
+
+impl MemberRequests {
+    pub fn permit(&self, hub_namespace: &str, weight: u32) -> Result<OwnedSemaphorePermit, ApiError> {
+        let mut all = self.0.lock();
+        all.retain(|_, permits| permits.strong_count() > 0);
+        let permits = all.get(hub_namespace).and_then(Weak::upgrade).unwrap_or_else(|| Semaphore::new(MAX_OPEN).into());
+        all.insert(hub_namespace.to_owned(), Arc::downgrade(&permits));
+        permits.try_acquire_many_owned(weight).map_err(|_| {
+            let message = format!("search streams at most {MAX_OPEN} logs of a hub namespace at once: try again later");
+            ApiError::new(StatusCode::TOO_MANY_REQUESTS, message)
+        })
+    }
+}
+
+/// A response that keeps its permit until it is sent.
+pub struct Permitted {
+    bytes: String,
+    _permit: OwnedSemaphorePermit,
+}
+
+impl Permitted {
+    pub fn bytes(bytes: String, permit: OwnedSemaphorePermit) -> Bytes {
+        Bytes::from_owner(Self { bytes, _permit: permit })
+    }
+}
+
+impl AsRef<[u8]> for Permitted {
+    fn as_ref(&self) -> &[u8] {
+        self.bytes.as_bytes()
+    }
+}
 
 /// `text` as one segment of a path.
 pub fn segment(text: &str) -> impl std::fmt::Display {
@@ -61,4 +102,19 @@ pub async fn get(member: &Member, resource: &str, path_and_query: &str) -> Resul
     tokio::time::timeout(MEMBER_TIMEOUT, exchange)
         .await
         .unwrap_or_else(|_| Err(unavailable("it did not answer in time")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_full_hub_namespace_holds_no_other() {
+        let requests = MemberRequests::default();
+        let open = requests.permit("one", MAX_OPEN.try_into().unwrap()).unwrap();
+        assert_eq!(requests.permit("one", 1).unwrap_err().code, 429);
+        assert!(requests.permit("other", 1).is_ok());
+        drop(open);
+        assert!(requests.permit("one", 1).is_ok());
+    }
 }

@@ -85,6 +85,8 @@ pub async fn serve(listener: TcpListener, mut tls: Tls, endpoint: Arc<Endpoint>)
 
 async fn connection(stream: TcpStream, acceptor: TlsAcceptor, endpoint: Arc<Endpoint>) -> io::Result<()> {
     stream.set_nodelay(true)?;
+    // A client that has vanished would otherwise keep a quiet log open for ever.
+    socket2::SockRef::from(&stream).set_tcp_keepalive(&socket2::TcpKeepalive::new().with_time(IDLE_TIMEOUT))?;
     // Otherwise the kernel queues megabytes, and takes no more until half have gone. A slow client would look stalled.
     #[cfg(target_os = "linux")]
     socket2::SockRef::from(&stream).set_tcp_notsent_lowat(UNSENT_BYTES)?;

@@ -8,9 +8,10 @@ use http::{StatusCode, header};
 
 use super::access::{POD_LOGS, Right};
 use super::endpoint::{Authorization, Body, Endpoint, RequestContext, full_body, streamed_body};
-use super::events::Involved;
+use super::events::{self, Involved};
 use super::list::list;
 use super::logs;
+use super::member_request::Permitted;
 use super::options::{Format, Options};
 use super::reader::{Reader, kubectl_command};
 use super::render::Renderer;
@@ -93,8 +94,17 @@ impl Endpoint {
             let plural = involved.kind.resource().map(|resource| resource.plural.clone()).unwrap_or_default();
             let right =
                 context.right("get", qualified(&plural, &involved.kind.name.group), involved.namespace.as_deref());
-            self.access.authorize(&context.user, &right).await?;
-            return Ok(full_body(involved.list_events(context.warnings).await?.to_string()));
+            // A denial is not reported, since it would show that the object exists.
+            if self.allows(&context.user, &right).await? {
+                let permit = self.member_requests.permit(&context.route.hub_namespace, events::WEIGHT)?;
+                let events = involved.list_events(context.warnings).await?.to_string();
+                return Ok(full_body(Permitted::bytes(events, permit)));
+            }
+        }
+        let follows_references = matches!(kubectl_command(&context.request.headers), Some("describe" | "logs"));
+        if follows_references && context.route.has_unique_names && scope.cluster.is_none() && path.resource() == "pods"
+        {
+            context.warnings.push("labels select Pods on every member; for one member's Pods, use its context".into());
         }
         list(self.view(context, path, scope, options).await?).map(streamed_body)
     }
@@ -134,8 +144,13 @@ impl Endpoint {
         logs::stream(view, context.request.uri.query().unwrap_or_default(), authorization).await.map(streamed_body)
     }
 
-    /// The registered kind that a path names.
-    async fn find_kind(&self, hub_namespace: &str, path: &ObjectPath) -> Result<Arc<KindCache>, ApiError> {
+    /// The registered kind that a path names. If there is none, the error has this `code`.
+    async fn find_kind(
+        &self,
+        hub_namespace: &str,
+        path: &ObjectPath,
+        code: StatusCode,
+    ) -> Result<Arc<KindCache>, ApiError> {
         let mut kinds = self.cache.kinds(hub_namespace).await?;
         kinds.retain(|name, _| name.group == path.group && name.version == path.version);
         let has_plural =
@@ -157,8 +172,6 @@ impl Endpoint {
         let message = format!(
             "{resource} are not searchable: no ResourceRegistry in {hub_namespace:?} selects a member with them"
         );
-        // After any 404, kubectl asks for the Namespace. It would report a second 404 as "namespace not found".
-        let code = if path.is_one_namespace_object() { StatusCode::FORBIDDEN } else { StatusCode::NOT_FOUND };
         Err(ApiError::new(code, message))
     }
 
@@ -170,7 +183,11 @@ impl Endpoint {
         options: Options,
     ) -> Result<View, ApiError> {
         let Route { hub_namespace, has_unique_names, .. } = context.route;
-        let kind = self.find_kind(hub_namespace, path).await?;
+        let reader = Reader::of(&context.request.headers, &options, path.name.is_some());
+        // These clients would take a 404 to mean that their object does not exist.
+        let unknown =
+            if reader == Reader::Wait || path.name.is_some() { StatusCode::FORBIDDEN } else { StatusCode::NOT_FOUND };
+        let kind = self.find_kind(hub_namespace, path, unknown).await?;
         let resource = path.resource();
         let is_namespaced = kind.read().is_namespaced();
         if !is_namespaced && path.namespace.is_some() {
@@ -179,14 +196,14 @@ impl Endpoint {
         if is_namespaced && path.namespace.is_none() && path.name.is_some() {
             return Err(ApiError::not_found(format!("{resource} are named within a namespace")));
         }
-        let reader = Reader::of(&context.request.headers, &options, path.name.is_some());
         let members = self.fleet.members();
         let mut members = members.iter().filter(|member| member.namespace() == hub_namespace).map(Member::name);
         let unselected = match &scope.cluster {
             Some(cluster) if !members.any(|member| member == cluster) => {
-                // A client that waits for a deletion would take 404 for that.
-                let code = if reader == Reader::Wait { StatusCode::FORBIDDEN } else { StatusCode::NOT_FOUND };
-                return Err(ApiError::new(code, format!("hub namespace {hub_namespace:?} has no member {cluster:?}")));
+                return Err(ApiError::new(
+                    unknown,
+                    format!("hub namespace {hub_namespace:?} has no member {cluster:?}"),
+                ));
             }
             Some(_) => None,
             None => kind.unselected(members),

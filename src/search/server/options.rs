@@ -64,7 +64,7 @@ impl Options {
                 }
                 ("fieldSelector", _) => options.fields = FieldSelector::parse(&value)?,
                 ("resourceVersion", _) => {
-                    (options.version, options.names_version) = (ResourceVersion::parse(&value)?, true)
+                    (options.version, options.names_version) = (ResourceVersion::parse(&value)?, true);
                 }
                 ("resourceVersionMatch", "Exact" | "NotOlderThan") => options.exact = value == "Exact",
                 ("resourceVersionMatch", _) => return Err(invalid("Exact or NotOlderThan")),

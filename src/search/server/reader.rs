@@ -23,8 +23,7 @@ pub enum Reader {
 impl Reader {
     /// `is_one_object` says that the path ends in a name.
     pub fn of(headers: &HeaderMap, options: &Options, is_one_object: bool) -> Self {
-        let agent = headers.get(header::USER_AGENT).and_then(|value| value.to_str().ok()).unwrap_or_default();
-        let is_kubectl = agent.starts_with("kubectl");
+        let is_kubectl = agent(headers).starts_with("kubectl");
         let is_cache = if options.watch {
             options.bookmarks || options.send_initial_events.is_some()
         } else {
@@ -35,14 +34,20 @@ impl Reader {
             Some("wait" | "rollout") => Self::Wait,
             Some(_) => Self::Plain,
             None if is_one_object && !options.watch => Self::Plain,
-            // k9s also keeps the rows of a table by name.
-            None if agent.starts_with("k9s") => Self::Cache,
             None if matches!(options.format, Format::Table(_)) => Self::Plain,
             None if (selects_name || is_one_object) && (is_cache || is_kubectl) => Self::Wait,
             None if is_cache => Self::Cache,
             None => Self::Plain,
         }
     }
+}
+
+fn agent(headers: &HeaderMap) -> &str {
+    headers.get(header::USER_AGENT).and_then(|value| value.to_str().ok()).unwrap_or_default()
+}
+
+pub fn is_k9s(headers: &HeaderMap) -> bool {
+    agent(headers).starts_with("k9s")
 }
 
 /// The word after `kubectl`, which kubectl sends with each request.
@@ -67,7 +72,6 @@ mod tests {
             ("operator/v1", "", "resourceVersion=0", Reader::Cache),
             ("operator/v1", "", "watch=true&allowWatchBookmarks=true", Reader::Cache),
             ("", "", "limit=500", Reader::Cache),
-            ("k9s/v0", "", "", Reader::Cache),
             ("", "", &format!("limit=500&{by_name}"), Reader::Wait),
             ("kubectl/v1", "", by_name, Reader::Wait),
             ("kubectl/v1", "kubectl rollout status", "limit=500", Reader::Wait),

@@ -82,6 +82,9 @@ impl Renderer {
     ) -> serde_json::Result<()> {
         let VisibleObject { entry, json } = visible;
         let version = version.to_string();
+        let is_pod = self.has_unique_names && self.kind.group.is_empty() && self.kind.kind == "Pod";
+        let renamed = is_pod.then(|| with_unique_claim_names(json, &entry.cluster)).flatten();
+        let json = renamed.as_deref().unwrap_or(json);
         let unique_name = self.has_unique_names.then(|| format!("{}@{}", entry.object.name(), entry.cluster));
         let object = |whole| with_search_metadata(json, &entry.cluster, unique_name.as_deref(), &version, whole);
         let Format::Table(row_object) = self.format else {
@@ -124,6 +127,17 @@ impl Renderer {
             Format::Table(_) => json!({"apiVersion": META, "kind": "Table", "metadata": metadata, "rows": []}),
         }
     }
+}
+
+/// A description of a claim finds its Pods by these names. `None` if the Pod has no claim.
+fn with_unique_claim_names(pod: &str, cluster: &str) -> Option<String> {
+    let mut pod: Value = serde_json::from_str(Some(pod).filter(|pod| pod.contains("\"claimName\""))?).ok()?;
+    for volume in pod.pointer_mut("/spec/volumes")?.as_array_mut()? {
+        if let Some(Value::String(name)) = volume.pointer_mut("/persistentVolumeClaim/claimName") {
+            *name = format!("{name}@{cluster}");
+        }
+    }
+    Some(pod.to_string())
 }
 
 /// A JSON object of which only the changed parts are decoded.

@@ -196,7 +196,7 @@ impl Endpoint {
         Ok(json!({"resourceRules": rules, "nonResourceRules": [], "incomplete": served.len() > MAX_RESOURCES_IN_RULES}))
     }
 
-    async fn allows(&self, user: &User, right: &Right) -> Result<bool, ApiError> {
+    pub(super) async fn allows(&self, user: &User, right: &Right) -> Result<bool, ApiError> {
         match self.access.authorize(user, right).await {
             Err(denial) if denial.code == StatusCode::FORBIDDEN => Ok(false),
             decision => decision.map(|()| true),

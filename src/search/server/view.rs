@@ -122,17 +122,39 @@ impl View {
         Ok(())
     }
 
+    /// Fails if the client would mix up `entry`, which the change `sequence` adds or deletes, with another member's object.
+    pub fn check_name_of(&self, entry: &CachedObject, sequence: u64) -> Result<(), ApiError> {
+        if !self.needs_distinct_names {
+            return Ok(());
+        }
+        let (_, namespace, name) = entry.key();
+        let scope = Scope { cluster: None, namespace: Some(namespace.to_owned()), name: Some(name.to_owned()) };
+        if self.reader == Reader::Wait {
+            return self.check_names(&scope, ResourceVersion(sequence));
+        }
+        // Reading an old version scans the log, which is too slow for every object of a member that joins.
+        let (namesakes, now) = {
+            let index = &self.kind.read().index;
+            (index.read(index.version(), &scope, None, usize::MAX)?, index.version())
+        };
+        if namesakes.iter().any(|other| other.cluster != entry.cluster && self.selects(other)) {
+            self.check_names(&scope, now)?;
+            return Err(ApiError::expired());
+        }
+        Ok(())
+    }
+
     fn conflict(&self, namesakes: &[Arc<CachedObject>]) -> ApiError {
         let members = Vec::from_iter(namesakes.iter().map(|entry| entry.cluster.to_string()));
         let (first, _, name) = namesakes.first().map(|entry| entry.key()).unwrap_or_default();
         let [one, all] =
             [SearchContext::Member(first), SearchContext::UniqueNames].map(|context| context.name(&self.hub_namespace));
+        let (resource, members) = (self.resource(), some_of(&members));
+        let for_all = format!(" For all, use --context {all}, where the names are such as {name}@{first}.");
         let message = format!(
-            "{} {name:?} is on several members ({}). For one member, repeat the command with --context {one}. For all, use \
-             --context {all}, where the names are such as {name}@{first}. `fleetcast kubeconfig --all-members` writes \
-             these contexts",
-            self.resource(),
-            some_of(&members)
+            "{resource} {name:?} is on several members ({members}). For one member, repeat the command with --context {one}.{} \
+             `fleetcast kubeconfig --all-members` writes the contexts",
+            if resource == "namespaces" { "" } else { &for_all }
         );
         ApiError::new(StatusCode::CONFLICT, message)
     }

@@ -20,7 +20,6 @@ use crate::search::api_error::ApiError;
 use crate::search::cache::change_log::Change;
 use crate::search::cache::gaps::Gap;
 use crate::search::cache::kind::CachedObject;
-use crate::search::cache::scope::Scope;
 use crate::search::cache::version::ResourceVersion;
 
 /// The longest watch. This also frees the connection of a client that disappeared without closing it.
@@ -194,10 +193,8 @@ impl Watch {
             (Some(old), None) => ("DELETED", old),
             (None, None) => return Ok(()),
         };
-        if event == "ADDED" && self.view.needs_distinct_names {
-            let (_, namespace, name) = entry.key();
-            let namesakes = Scope { cluster: None, namespace: Some(namespace.to_owned()), name: Some(name.to_owned()) };
-            self.view.check_names(&namesakes, ResourceVersion(sequence))?;
+        if event != "MODIFIED" {
+            self.view.check_name_of(&entry, sequence)?;
         }
         self.event(out, event, &VisibleObject::whole(&entry), sequence);
         Ok(())

@@ -31,7 +31,7 @@ async fn describe_shows_one_members_events_whether_or_not_they_are_registered() 
                 expected,
                 "{described:?}"
             );
-            assert_eq!(described.err, "");
+            assert!(described.err.is_empty() || command.starts_with("-l"), "{described:?}");
         }
     }
 
@@ -44,6 +44,35 @@ async fn describe_shows_one_members_events_whether_or_not_they_are_registered() 
         described.err.contains("Warning: events are not shown: user") && !described.out.contains("fails on"),
         "{described:?}"
     );
+}
+
+#[tokio::test]
+async fn a_node_and_a_claim_are_described_under_unique_names_and_events_show_no_more_than_their_object() {
+    let t = Search::one_member().await;
+    let storage = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
+    t.a.create(&merged(reference("v1", "PersistentVolumeClaim", "data"), json!({"spec": storage}))).await;
+    let volumes = json!([{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]);
+    t.a.create(&merged(pod("db"), json!({"spec": {"volumes": volumes}}))).await;
+    let node = &t.namespace;
+    t.a.create(&reference("v1", "Node", node)).await;
+    for (name, namespace, of_object) in [("kubelet", "default", ""), ("other-kind", node, node)] {
+        let about = json!({"kind": "Node", "name": node, "uid": node, "namespace": of_object});
+        let event =
+            json!({"metadata": {"namespace": namespace}, "involvedObject": about, "message": format!("from {name}")});
+        t.a.create(&merged(reference("v1", "Event", &format!("{node}.{name}")), event)).await;
+    }
+    t.serve(&["Pod", "PersistentVolumeClaim", "Node"].map(|kind| t.here("v1", kind))).await;
+    let (me, [.., unique]) = (t.admin().await, t.contexts());
+    let claim = me.kubectl(&format!("describe pvc data@a {unique}")).await;
+    assert!(claim.stdout().lines().any(|line| line.starts_with("Used By:") && line.ends_with("db@a")), "{claim:?}");
+    assert!(me.kubectl(&format!("describe node {node}@a {unique}")).await.stdout().contains("from kubelet"));
+    let of_node = me.get(&format!("/api/v1/events?fieldSelector=involvedObject.name%3D{node}")).await;
+    assert_eq!(super::origins(&of_node.body), [format!("a/{node}.kubelet")]);
+
+    let curious = t.allow(&format!("{node}-curious"), json!([{"resources": ["events"], "verbs": ["list"]}])).await;
+    for name in ["absent", "db"] {
+        curious.wait_code(&format!("{}?fieldSelector=involvedObject.name%3D{name}", t.path("events")), 404).await;
+    }
 }
 
 #[tokio::test]

@@ -97,6 +97,11 @@ async fn a_kube_cache_gets_an_error_or_every_members_object() {
     }
     assert_eq!(deployments.list(&Default::default()).await.unwrap().items.len(), 2);
 
+    let as_k9s = http::Request::get("/apis/apps/v1/deployments?resourceVersion=0").header("user-agent", "k9s/v0.0.0");
+    assert_eq!(origins(&super::caller::send(&me.client, as_k9s).await.body), ["a/web@a", "b/web@b"]);
+    assert!(Api::<Deployment>::default_namespaced(me.client.clone()).get_opt("other").await.unwrap().is_none());
+    Api::<k8s_openapi::api::core::v1::Pod>::default_namespaced(me.client.clone()).get_opt("web").await.unwrap_err();
+
     let unique = me.with(|config| config.cluster_url = format!("{}/unique-names", config.cluster_url).parse().unwrap());
     let (store, writer) = reflector::store();
     let events = watcher(Api::<Deployment>::default_namespaced(unique.client), watcher::Config::default());
