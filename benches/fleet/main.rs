@@ -12,6 +12,7 @@ mod dialect;
 mod process;
 mod reflector;
 mod scenarios;
+mod search;
 #[path = "../../tests/e2e/karmada/stand_in.rs"]
 mod stand_in;
 mod table;
@@ -38,6 +39,8 @@ enum Scenario {
     Churn,
     /// Five lists at once through the search endpoint
     Search,
+    /// Slow lists of large objects that change
+    SlowReaders,
 }
 
 /// Measures Fleetcast, a plain kube-rs reflector, and a peer if one is given, and prints one table.
@@ -112,7 +115,8 @@ async fn run(options: &Options) -> Outcome {
             Scenario::Scale => scenarios::scale(options, &mut table).await,
             Scenario::Members => scenarios::members(options, &mut table).await,
             Scenario::Churn => scenarios::churn(options, &mut table).await,
-            Scenario::Search => scenarios::search(options, &mut table).await,
+            Scenario::Search => search::lists(options, &mut table).await,
+            Scenario::SlowReaders => search::slow_readers(options, &mut table).await,
         };
         // What was measured is still worth printing.
         if let Err(error) = outcome {

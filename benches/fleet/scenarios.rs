@@ -2,14 +2,14 @@
 
 use std::time::{Duration, Instant};
 
-use futures::{AsyncReadExt, future::try_join_all};
+use futures::future::try_join_all;
 use serde_json::json;
 use tokio::time::{interval, sleep};
 
 use crate::{
     Options, Outcome,
     arena::{Arena, MEMBERS, Observer, simple_work},
-    dialect::{Dialect, NAMESPACE, deployment, namespace, object, pod_spec},
+    dialect::{Dialect, NAMESPACE, deployment, namespace, object},
     process::Process,
     reflector,
     table::{Contender, Table, Unit},
@@ -288,58 +288,5 @@ pub async fn churn(options: &Options, table: &mut Table) -> Outcome {
             );
         }
     }
-    Ok(())
-}
-
-pub async fn search(options: &Options, table: &mut Table) -> Outcome {
-    let arena = Arena::start(options, false).await?;
-    arena.register(Dialect::Native).await?;
-    let pod = |number| {
-        let fields = json!({"metadata": {"labels": {"app": "app", "tier": "backend"}}, "spec": pod_spec("app")});
-        object("v1", "Pod", Some(NAMESPACE), &format!("pod-{number}"), fields)
-    };
-    let halves = arena.members.iter().enumerate();
-    try_join_all(halves.map(|(first, member)| member.create_all((first..options.pods).step_by(2).map(pod)))).await?;
-    let spec = json!({"spec": {"clusterSelector": {}, "resourceSelectors": [{"apiVersion": "v1", "kind": "Pod"}]}});
-    arena.hub.create(&object("fleetcast.io/v1alpha1", "ResourceRegistry", Some(NAMESPACE), "pods", spec)).await?;
-
-    let identity = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()])?;
-    let [certificate, key] =
-        ["search.crt", "search.key"].map(|name| arena.sandbox.dir().join(name).display().to_string());
-    std::fs::write(&certificate, identity.cert.pem())?;
-    std::fs::write(&key, identity.signing_key.serialize_pem())?;
-    let manager = arena.run_fleetcast(&[
-        "--search-addr=127.0.0.1:0",
-        "--search-tls-cert",
-        &certificate,
-        "--search-tls-key",
-        &key,
-    ])?;
-    let mut config = arena.hub.manager.config()?;
-    config.cluster_url = format!("https://{}", manager.logged_address("serving search").await?).parse()?;
-    config.root_cert = Some(vec![identity.cert.der().to_vec()]);
-    let client = kube::Client::try_from(config)?;
-    manager.informers_synced(2).await?;
-    manager.come_to_rest().await?;
-
-    let before = manager.rss()?;
-    manager.forget_peak()?;
-    let list = async || {
-        let request = http::Request::get(format!("/fleets/{NAMESPACE}/api/v1/pods")).body(Vec::new())?;
-        let mut body = String::new();
-        Box::pin(client.request_stream(request).await?).read_to_string(&mut body).await?;
-        let listed = body.matches("\"fleetcast.io/cluster\"").count();
-        if listed == options.pods { Outcome::Ok(()) } else { Err(format!("a list gave {listed} Pods").into()) }
-    };
-    try_join_all((0..5).map(|_| list())).await?;
-
-    let mut rows = table.scenario(format!("Search over {} Pods", options.pods));
-    rows.add("RSS", Contender::Fleetcast, before, Unit::Mebibytes);
-    rows.add(
-        "rise in RSS with five lists at once",
-        Contender::Fleetcast,
-        (manager.peak_rss()? / before - 1.0) * 100.0,
-        Unit::Percent,
-    );
     Ok(())
 }
