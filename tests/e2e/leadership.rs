@@ -239,7 +239,7 @@ async fn a_manager_of_all_namespaces_leads_those_in_use_and_lets_a_deleted_one_g
     let alone_in_a_namespace = async |namespace, resource| {
         let tenant = Site::open(t.hub.cluster.clone(), namespace).await;
         tenant.create(&resource).await;
-        tenant.wait(&resource, "to have a status", |resource| resource["status"].is_object()).await;
+        tenant.wait(&resource, "to be reported on", |resource| resource["status"]["conditions"].is_array()).await;
         tenant.delete(&resource).await;
         tenant.wait(&lease(), "to be released", |lease| lease["spec"]["holderIdentity"].is_null()).await;
     };

@@ -147,6 +147,8 @@ impl Proxy {
             writes.in_flight += 1;
             writes.most_in_flight = writes.most_in_flight.max(writes.in_flight);
         });
+        // This future is dropped if the manager cancels the request, as it does when a deleted Work's actor stops.
+        let _in_flight = scopeguard::guard((), |()| self.writes.send_modify(|writes| writes.in_flight -= 1));
         if self.hold_for > 0 {
             self.writes
                 .subscribe()
@@ -156,9 +158,7 @@ impl Proxy {
             tokio::time::sleep(Duration::from_millis(200)).await;
         }
         self.holds_writes.subscribe().wait_for(|holds| !holds).await.expect("a live sender");
-        let response = send.await;
-        self.writes.send_modify(|writes| writes.in_flight -= 1);
-        response
+        send.await
     }
 
     /// Puts the proxy in front of the hub, for the manager's next start.

@@ -194,7 +194,7 @@ async fn a_takeover_does_not_report_the_list_that_its_works_cause_by_widening_a_
     eventually("the wider list to begin", list, |reply| reply.warnings.contains("member a")).await;
     // Statuses are written in the order of their names.
     t.declare("other", &[t.here("v1", "Pod")]).await;
-    t.hub.wait(&registry("other"), "to have a status", |live| live["status"].is_object()).await;
+    t.hub.wait(&registry("other"), "to have a status", |live| live["status"]["conditions"].is_array()).await;
     // If the relay has held traffic for longer than a probe allows, the member is rightly Stale.
     assert_ne!(condition(&t.hub.read(&registry("main")).await, "Ready")["reason"], "Syncing");
 }
