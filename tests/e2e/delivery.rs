@@ -132,7 +132,8 @@ async fn exported_and_generated_manifests_apply_once_and_then_rest() {
     t.restart_manager().await;
     t.settle_via(&["a"]).await;
 
-    assert_eq!(mark.writes_to("a").len(), manifests.len(), "{:#?}", mark.writes());
+    // One more write removes the Job's finalizer, once its run is recorded.
+    assert_eq!(mark.writes_to("a").len(), manifests.len() + 1, "{:#?}", mark.writes());
     assert_eq!(t.a.read(&role).await["rules"], rules);
     assert_eq!(t.a.read(&policy).await["spec"]["ingress"], policy["spec"]["ingress"]);
     let copy = t.a.read(&manifests[2]).await;

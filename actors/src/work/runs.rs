@@ -5,7 +5,7 @@
 //! its run until the record has taken over:
 //!
 //! 1. The Work's record gets the object's id, as for any object.
-//! 2. The object is created. If Kubernetes can remove it unasked, it has [`RUN_FINALIZER`], so that it stays.
+//! 2. The object is created with [`RUN_FINALIZER`], so that no TTL, eviction or request can remove it.
 //! 3. The record gets the run, before any object of another kind is written.
 //! 4. The finalizer is removed. A Job with a TTL keeps it until the record has its result too.
 
@@ -42,11 +42,6 @@ use crate::{
 /// Whether objects of this kind have their runs recorded.
 pub(super) fn is_recorded_kind(policy: &Policy, kind: &Kind) -> bool {
     kind.runs_once() && !policy.dialect.reruns()
-}
-
-/// A TTL removes a Job, and an eviction or the loss of its node removes a Pod. Only a request removes any other Job.
-pub(super) fn needs_finalizer(policy: &Policy, kind: &Kind, manifest: &Value) -> bool {
-    is_recorded_kind(policy, kind) && (kind.name() == "Pod" || has_ttl(manifest))
 }
 
 /// The record's run of the present manifest on this cluster.

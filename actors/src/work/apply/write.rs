@@ -64,7 +64,7 @@ fn body_to_create(
     if write.stops {
         body = suspender.stopped_manifest(body, None, true).map_err(|panic| client.context.rule_panicked(&panic))?;
     }
-    if runs::needs_finalizer(client.context.policy(), &client.identity.kind, &body) {
+    if runs::is_recorded_kind(client.context.policy(), &client.identity.kind) {
         runs::add_finalizer(&mut body);
     }
     // Apply is an upsert. No object has this version, so the request fails if the object exists.

@@ -30,9 +30,9 @@ fn end_and_delete(rig: &Rig, job: &Value, condition: &str) {
 }
 
 #[test]
-fn whenever_the_manager_dies_a_pod_or_a_job_with_a_ttl_that_then_vanishes_has_run_exactly_once() {
+fn whenever_the_manager_dies_a_pod_or_a_job_that_then_vanishes_has_run_exactly_once() {
     let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "migrate"}, "spec": {}});
-    for manifest in [job_with_ttl("app:1"), pod] {
+    for manifest in [job("app:1"), job_with_ttl("app:1"), pod] {
         with_each_crash(async |rig, crash| {
             rig.declare(&[&manifest]);
             rig.settle_through(crash, || rig.member.delete(&manifest)).await;
@@ -45,15 +45,15 @@ fn whenever_the_manager_dies_a_pod_or_a_job_with_a_ttl_that_then_vanishes_has_ru
 }
 
 #[test]
-fn whenever_the_manager_dies_a_job_without_a_ttl_is_created_once_and_is_never_patched() {
+fn whenever_the_manager_dies_a_job_without_a_ttl_is_created_once_and_keeps_no_finalizer() {
     with_each_crash(async |rig, crash| {
         rig.declare(&[&job("app:1")]);
         rig.settle_through(crash, || {}).await;
+        assert!(!has_finalizer(&rig.member.get(&job("app:1")).unwrap()), "{crash:?}");
         rig.member.delete(&job("app:1"));
         rig.kill_manager();
         rig.settle().await;
         assert_eq!(*rig.member.created.borrow(), ["migrate"], "{crash:?}");
-        assert!(!rig.log.take().contains(&"patch migrate".to_owned()), "{crash:?}");
     });
 }
 
@@ -80,7 +80,7 @@ fn a_run_is_recorded_before_the_next_object_is_applied_and_needs_no_status() {
         rig.hub.refuses_statuses.store(true, Ordering::Relaxed);
         rig.declare(&[&job("app:1"), &super::deployment("web", 1)]);
         rig.settle().await;
-        assert_eq!(rig.log.take(), ["record", "apply migrate", "record", "apply web"]);
+        assert_eq!(rig.log.take(), ["record", "apply migrate", "record", "apply web", "patch migrate"]);
         rig.member.delete(&job("app:1"));
         rig.kill_manager();
         rig.settle().await;
