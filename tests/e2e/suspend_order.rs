@@ -91,6 +91,50 @@ async fn the_server_of_a_webhook_that_a_resumption_needs_is_kept_running() {
     assert_eq!(condition(&resumed, "MayStillRun"), &Value::Null);
 }
 
+fn https_service_of(name: &str) -> Value {
+    merged(service_of(name), json!({"spec": {"ports": [{"port": 443}]}}))
+}
+
+#[tokio::test]
+async fn such_a_server_is_found_by_the_webhooks_url_too() {
+    let t = Fixture::new().await;
+    let routed_host = format!("routed.{}", t.group());
+    for (name, host) in [("named", format!("named.{}.svc", t.namespace)), ("routed", routed_host.clone())] {
+        let mut hook = webhook(&t, name, "pods", "Fail");
+        hook["webhooks"][0]["clientConfig"] = json!({"url": format!("https://{host}/admit")});
+        t.a.create(&hook).await;
+    }
+    let path =
+        json!({"path": "/", "pathType": "Prefix", "backend": {"service": {"name": "routed", "port": {"number": 443}}}});
+    let rules = json!({"spec": {"rules": [{"host": routed_host, "http": {"paths": [path]}}]}});
+    t.a.create(&merged(reference("networking.k8s.io/v1", "Ingress", "routed"), rules)).await;
+    let names = ["named", "routed", "web"];
+    let manifests = Vec::from_iter(names.iter().flat_map(|name| [deployment(name, 1), https_service_of(name)]));
+    t.deliver("app", &Vec::from_iter(&manifests)).await;
+
+    t.suspend_until("app", "Suspended").await;
+    for (name, expected) in names.into_iter().zip([1, 1, 0]) {
+        assert_eq!(replicas(&t, &deployment(name, 1)).await, expected, "{name}");
+    }
+}
+
+#[tokio::test]
+async fn where_webhooks_cannot_be_listed_a_server_of_their_port_runs_on_unless_its_manifest_says_otherwise() {
+    let t = Fixture::new().await;
+    t.hub.patch(&member_cluster("a"), json!({"spec": {"namespaces": [t.namespace]}})).await;
+    t.settle().await;
+    let workloads =
+        [deployment("unknown", 1), annotated(deployment("shop", 1), ON_SUSPEND, "Scale"), deployment("web", 1)];
+    let services = [https_service_of("unknown"), https_service_of("shop"), service_of("web")];
+    t.deliver("app", &Vec::from_iter(workloads.iter().chain(&services))).await;
+
+    let suspended = t.suspend_until("app", "Suspended").await;
+    assert!(says(condition(&suspended, "MayStillRun"), "may not list this member's webhooks"), "{suspended}");
+    for (workload, expected) in workloads.iter().zip([1, 0, 0]) {
+        assert_eq!(replicas(&t, workload).await, expected, "{workload}");
+    }
+}
+
 #[tokio::test]
 async fn such_a_server_starts_even_if_its_work_is_created_suspended() {
     let t = Fixture::new().await;

@@ -52,7 +52,7 @@ pub(crate) struct Suspender<'a> {
 pub(crate) enum StopHold {
     /// It is stopped later. The text says after what.
     Wait(String),
-    /// It serves the named webhook, without which nothing could be resumed. It runs throughout.
+    /// It may serve a webhook without which nothing could be resumed, as the text says. It runs throughout.
     ServesWebhook(String),
 }
 

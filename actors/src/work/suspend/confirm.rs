@@ -49,8 +49,8 @@ pub(in crate::work) fn assess(
     let why_pending = match &plan.stop_hold {
         _ if is_backed_off => Some(failure),
         Some(StopHold::Wait(why)) => Some(why.as_str()),
-        Some(StopHold::ServesWebhook(webhook)) => {
-            let why = format!("it is kept running, since nothing could be resumed without its webhook {webhook}");
+        Some(StopHold::ServesWebhook(explanation)) => {
+            let why = format!("it is kept running, since {explanation}");
             report.entry.message.get_or_insert_with(|| why.clone());
             report.suspension = SuspendProgress::KeptRunning(why);
             None

@@ -1,6 +1,6 @@
 //! Finds the servers of the webhooks that a resumption depends on. A suspension leaves those running.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{cell::LazyCell, collections::BTreeSet, time::Duration};
 
 use serde_json::{Map, Value};
 use tokio::{sync::Mutex, time::Instant};
@@ -34,10 +34,22 @@ const CONFIGURATIONS: [&str; 2] = [
     "MutatingWebhookConfiguration.admissionregistration.k8s.io",
 ];
 
+const ROUTES: [&str; 2] = ["Ingress.networking.k8s.io", "HTTPRoute.gateway.networking.k8s.io"];
+
 struct WebhookServer {
     webhook: BlockingWebhook,
-    /// That of the webhook's Service.
-    selector: Map<String, Value>,
+    /// The namespace and the selector of each Service through which the webhook may be called.
+    services: Vec<(String, Map<String, Value>)>,
+}
+
+impl WebhookServer {
+    /// `Scale` says that the workload is no server, which counts unless the webhook names the workload's Service.
+    fn may_be(&self, namespace: &str, workload: &Value) -> bool {
+        let is_certain = matches!(self.webhook, BlockingWebhook::Service { .. });
+        let is_selected = self.services.iter().any(|found| found.0 == namespace && selects(&found.1, workload));
+        (is_selected || self.webhook.may_use_host_port_of(workload))
+            && (is_certain || !matches!(OnSuspend::read(workload), Ok(OnSuspend::Scale)))
+    }
 }
 
 type Search = Result<Vec<WebhookServer>, RequestError>;
@@ -71,33 +83,23 @@ pub(in crate::work) async fn webhook_hold(
             return Ok(Some(StopHold::Wait(format!("cannot tell whether it serves a webhook: {error}"))));
         }
     };
+    let live = LazyCell::new(|| observed.object().and_then(|object| object.parse::<Value>().ok()));
     let is_served = |server: &&WebhookServer| {
-        let live = || observed.object().and_then(|object| object.parse::<Value>().ok());
-        server.webhook.service.namespace() == subject.identity.key.namespace()
-            && (subject.desired.is_some_and(|desired| selects(&server.selector, &desired.body))
-                || live().is_some_and(|live| selects(&server.selector, &live)))
+        let is_server = |workload: &Value| server.may_be(subject.identity.key.namespace(), workload);
+        subject.desired.is_some_and(|desired| is_server(&desired.body)) || live.as_ref().is_some_and(is_server)
     };
-    Ok(servers.iter().find(is_served).map(|server| StopHold::ServesWebhook(server.webhook.name.clone())))
+    Ok(servers.iter().find(is_served).map(|server| StopHold::ServesWebhook(server.webhook.explanation())))
 }
 
-/// Manifests count too, because a suspended Work goes on creating its objects.
 async fn search(context: &ReconcileContext<'_>) -> Result<Search, ReconcileError> {
     let mut webhooks = BTreeSet::new();
-    for kind in CONFIGURATIONS.map(Kind::parse) {
-        webhooks.extend(manifests(context, &kind, None).iter().flat_map(blocking_webhooks));
-        let resource = context.session.discovery.resolve(&kind, None);
-        let Ok(resource) = resource.and_then(|resource| context.session.admit(resource)) else { continue };
-        let query = ListQuery { namespace: "", field_selector: None, page_size: 50, metadata_only: false };
-        let add = |json: &str| {
-            webhooks.extend(blocking_webhooks(&serde_json::from_str(json)?));
-            Ok(())
-        };
-        match context.list(resource, query, add).await? {
-            Err(error) if error.code() != Some(403) => return Ok(Err(error)),
-            _ => {}
+    for kind in CONFIGURATIONS {
+        match for_each_object(context, kind, |_, object| webhooks.extend(blocking_webhooks(object))).await? {
+            Ok(Listed::All) => {}
+            Ok(Listed::Partly) => drop(webhooks.insert(BlockingWebhook::Unseen)),
+            Err(error) => return Ok(Err(error)),
         }
     }
-
     servers_of(context, webhooks).await
 }
 
@@ -105,20 +107,82 @@ async fn servers_of(
     context: &ReconcileContext<'_>,
     webhooks: impl IntoIterator<Item = BlockingWebhook>,
 ) -> Result<Search, ReconcileError> {
-    let (mut servers, kind) = (Vec::new(), Kind::parse("Service"));
-    for webhook in webhooks.into_iter().filter(|webhook| context.session.reaches(webhook.service.namespace())) {
-        let mut services = manifests(context, &kind, Some(&webhook.service));
-        if let Ok(resource) = context.session.discovery.resolve(&kind, None) {
-            match context.send(resource, Request::Get(&webhook.service)).await? {
-                Ok(body) => services.extend(serde_json::from_slice(&body).ok()),
-                Err(error) if matches!(error.code(), Some(403 | 404)) => {}
-                Err(error) => return Ok(Err(error)),
+    let mut servers = Vec::new();
+    for webhook in webhooks {
+        let mut routed = BTreeSet::new();
+        for kind in ROUTES.into_iter().filter(|_| matches!(webhook, BlockingWebhook::Url { .. })) {
+            let add = |key: &Key, route: &Value| routed.extend(webhook.backends(key.namespace(), route));
+            if let Err(error) = for_each_object(context, kind, add).await? {
+                return Ok(Err(error));
             }
         }
-        let selectors = services.iter().filter_map(|service| service["spec"]["selector"].as_object().cloned());
-        servers.extend(selectors.map(|selector| WebhookServer { webhook: webhook.clone(), selector }));
+        let mut services = Vec::new();
+        let add = |key: &Key, service: &Value| {
+            let selector = service["spec"]["selector"].as_object();
+            let used = selector.filter(|_| routed.contains(key) || webhook.may_use(key, service));
+            services.extend(used.map(|selector| (key.namespace().to_owned(), selector.clone())));
+        };
+        let found = match &webhook {
+            BlockingWebhook::Service { service, .. } => for_service(context, service, add).await?,
+            _ => for_each_object(context, "Service", add).await?.map(drop),
+        };
+        if let Err(error) = found {
+            return Ok(Err(error));
+        }
+        servers.push(WebhookServer { webhook, services });
     }
     Ok(Ok(servers))
+}
+
+enum Listed {
+    All,
+    /// The credentials, or the member's `spec.namespaces`, rule out some list.
+    Partly,
+}
+
+/// Visits the member's objects of a kind. Manifests count too, because a suspended Work goes on creating its objects.
+async fn for_each_object(
+    context: &ReconcileContext<'_>,
+    kind: &str,
+    mut visit: impl FnMut(&Key, &Value),
+) -> Result<Result<Listed, RequestError>, ReconcileError> {
+    let (kind, session) = (Kind::parse(kind), context.session);
+    manifests(context, &kind, None).iter().for_each(|(key, manifest)| visit(key, manifest));
+    let Ok(resource) = session.discovery.resolve(&kind, None) else { return Ok(Ok(Listed::All)) };
+    let Ok(resource) = session.admit(resource) else { return Ok(Ok(Listed::Partly)) };
+    let mut listed = Listed::All;
+    for namespace in session.namespaces.iter().map(String::as_str).chain(session.namespaces.is_empty().then_some("")) {
+        let query = ListQuery { namespace, field_selector: None, page_size: 50, metadata_only: false };
+        let add = |json: &str| {
+            let object: Value = serde_json::from_str(json)?;
+            let [namespace, name] = ["namespace", "name"].map(|field| object["metadata"][field].as_str());
+            visit(&Key::new(namespace.unwrap_or_default(), name.unwrap_or_default()), &object);
+            Ok(())
+        };
+        match context.list(resource, query, add).await? {
+            Ok(()) => {}
+            Err(error) if error.code() == Some(403) => listed = Listed::Partly,
+            Err(error) => return Ok(Err(error)),
+        }
+    }
+    Ok(Ok(listed))
+}
+
+/// Like [`for_each_object`], for one Service.
+async fn for_service(
+    context: &ReconcileContext<'_>,
+    key: &Key,
+    mut visit: impl FnMut(&Key, &Value),
+) -> Result<Result<(), RequestError>, ReconcileError> {
+    let kind = Kind::parse("Service");
+    let resource = context.session.discovery.resolve(&kind, None);
+    let Some(resource) = resource.ok().filter(|_| context.session.reaches(key.namespace())) else { return Ok(Ok(())) };
+    manifests(context, &kind, Some(key)).iter().for_each(|(key, manifest)| visit(key, manifest));
+    Ok(match context.send(resource, Request::Get(key)).await? {
+        Ok(body) => serde_json::from_slice(&body).map(|service| visit(key, &service)).map_err(RequestError::from),
+        Err(error) if matches!(error.code(), Some(403 | 404)) => Ok(()),
+        Err(error) => Err(error),
+    })
 }
 
 /// Refuses the manifest of a webhook that a resumption needs, if a suspension has stopped that webhook's server.
@@ -131,13 +195,18 @@ pub(in crate::work) async fn check_servers_run(
         return Ok(());
     }
     for webhook in blocking_webhooks(manifest) {
-        let stopped = stopped_workloads(context, webhook.service.namespace()).await?;
+        let namespace = match &webhook {
+            BlockingWebhook::Service { service, .. } => Some(service.namespace()),
+            _ => None,
+        };
+        let stopped = stopped_workloads(context, namespace).await?;
         if stopped.is_empty() {
             continue;
         }
         let servers = servers_of(context, [webhook]).await?.map_err(|error| ObjectError::Refused(error.to_string()))?;
-        let is_served = |workload: &&Value| servers.iter().any(|server| selects(&server.selector, workload));
-        if let Some(name) = stopped.iter().find(is_served).and_then(|workload| workload["metadata"]["name"].as_str()) {
+        let is_served =
+            |found: &&(Key, Value)| servers.iter().any(|server| server.may_be(found.0.namespace(), &found.1));
+        if let Some(name) = stopped.iter().find(is_served).map(|(key, _)| key.name()) {
             return Err(ObjectError::Refused(format!(
                 "its server {name} is suspended, and could not be resumed once this webhook exists; resume it first"
             )));
@@ -146,14 +215,18 @@ pub(in crate::work) async fn check_servers_run(
     Ok(())
 }
 
-/// The workloads in `namespace` that a Work of this member lists, and that a suspension has stopped.
-async fn stopped_workloads(context: &ReconcileContext<'_>, namespace: &str) -> Result<Vec<Value>, ObjectError> {
+/// The workloads that a Work of this member lists, and that a suspension has stopped. `None` is every namespace.
+async fn stopped_workloads(
+    context: &ReconcileContext<'_>,
+    namespace: Option<&str>,
+) -> Result<Vec<(Key, Value)>, ObjectError> {
     let mut stopped = Vec::new();
     for work in context.member().member_cache.works() {
         for manifest in work.spec.readable().iter().filter(|manifest| can_be_server(&manifest.kind)) {
             let key = manifest.key(true, &work.spec.default_namespace);
             let resource = context.session.discovery.resolve(&manifest.kind, None);
-            let Some(resource) = resource.ok().filter(|_| key.namespace() == namespace) else { continue };
+            let is_wanted = namespace.is_none_or(|namespace| namespace == key.namespace());
+            let Some(resource) = resource.ok().filter(|_| is_wanted) else { continue };
             let live = match context.api().cached(context.session, &context.member().informer(resource), &key) {
                 CacheRead::Known(object) => object.and_then(|object| object.parse::<Value>().ok()),
                 _ => match context.send(resource, Request::Get(&key)).await? {
@@ -167,20 +240,24 @@ async fn stopped_workloads(context: &ReconcileContext<'_>, namespace: &str) -> R
                 },
             };
             let suspend_key = &context.policy().suspend_key;
-            stopped.extend(live.filter(|live| pointer::annotation(live, suspend_key) == Some("true")));
+            stopped.extend(
+                live.filter(|live| pointer::annotation(live, suspend_key) == Some("true")).map(|live| (key, live)),
+            );
         }
     }
     Ok(stopped)
 }
 
 /// The manifests of this kind in all the member's Works. With `key`, only those of that namespaced object.
-fn manifests(context: &ReconcileContext, kind: &Kind, key: Option<&Key>) -> Vec<Value> {
+fn manifests(context: &ReconcileContext, kind: &Kind, key: Option<&Key>) -> Vec<(Key, Value)> {
     let mut found = Vec::new();
     for work in context.member().member_cache.works() {
-        let of_kind = work.spec.readable().iter().filter(|manifest| manifest.kind == *kind);
-        let named =
-            of_kind.filter(|manifest| key.is_none_or(|key| *key == manifest.key(true, &work.spec.default_namespace)));
-        found.extend(named.filter_map(|manifest| serde_json::from_str::<Value>(&manifest.json).ok()));
+        for manifest in work.spec.readable().iter().filter(|manifest| manifest.kind == *kind) {
+            let named = manifest.key(true, &work.spec.default_namespace);
+            if key.is_none_or(|key| *key == named) {
+                found.extend(serde_json::from_str(&manifest.json).ok().map(|manifest| (named, manifest)));
+            }
+        }
     }
     found
 }
