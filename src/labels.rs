@@ -32,6 +32,14 @@ impl LabelSelector {
         self.0.is_empty()
     }
 
+    /// The value that `key` must have, if only one is allowed.
+    pub fn required(&self, key: &str) -> Option<&str> {
+        self.0.iter().filter(|requirement| requirement.key == key).find_map(|requirement| match &requirement.operator {
+            Operator::In(values) if values.len() == 1 => values.first().map(String::as_str),
+            _ => None,
+        })
+    }
+
     pub fn matches<'a>(&self, label: impl Fn(&str) -> Option<&'a str>) -> bool {
         self.0.iter().all(|Requirement { key, operator }| {
             let value = label(key);

@@ -14,6 +14,7 @@ mod member_request;
 mod objects;
 mod options;
 mod reader;
+mod references;
 mod render;
 mod reviews;
 mod route;

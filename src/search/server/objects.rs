@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use fleetcast_actors::Member;
+use fleetcast_actors::api::annotations::CLUSTER;
 use futures::StreamExt;
 use http::{StatusCode, header};
 
@@ -100,11 +101,6 @@ impl Endpoint {
                 let events = involved.list_events(context.warnings).await?.to_string();
                 return Ok(full_body(Permitted::bytes(events, permit)));
             }
-        }
-        let follows_references = matches!(kubectl_command(&context.request.headers), Some("describe" | "logs"));
-        if follows_references && context.route.has_unique_names && scope.cluster.is_none() && path.resource() == "pods"
-        {
-            context.warnings.push("labels select Pods on every member; for one member's Pods, use its context".into());
         }
         list(self.view(context, path, scope, options).await?).map(streamed_body)
     }
@@ -252,6 +248,7 @@ fn scope_of(route: &Route, path: &ObjectPath, options: &mut Options) -> Result<S
     let (mut name, mut members) = (path.name.as_deref(), Vec::from_iter(route.cluster.clone()));
     if route.has_unique_names && path.resource() != "namespaces" {
         members = options.fields.take_members()?;
+        members.extend(options.labels.required(CLUSTER).map(str::to_owned));
         if let Some((plain, member)) = name.and_then(|name| name.rsplit_once('@')) {
             name = Some(plain);
             members.push(member.to_owned());

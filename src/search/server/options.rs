@@ -5,6 +5,7 @@ use std::time::Duration;
 use http::StatusCode;
 
 use super::fields::FieldSelector;
+use super::references;
 use crate::labels::LabelSelector;
 use crate::search::api_error::ApiError;
 use crate::search::cache::version::{ContinueToken, ResourceVersion};
@@ -60,7 +61,7 @@ impl Options {
             match (&*key, &*value) {
                 ("labelSelector", _) => {
                     let malformed = |cause| ApiError::bad_request(format!("malformed label selector: {cause}"));
-                    options.labels = LabelSelector::parse(&value).map_err(malformed)?;
+                    options.labels = LabelSelector::parse(&references::plain_selector(&value)).map_err(malformed)?;
                 }
                 ("fieldSelector", _) => options.fields = FieldSelector::parse(&value)?,
                 ("resourceVersion", _) => {

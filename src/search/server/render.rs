@@ -3,11 +3,13 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
+use fleetcast_actors::api::annotations::CLUSTER;
 use serde::{Serialize, Serializer};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::options::{Format, RowObject};
+use super::references;
 use crate::search::cache::kind::CachedObject;
 use crate::search::cache::version::ResourceVersion;
 use crate::search::kind_name::KindName;
@@ -82,8 +84,8 @@ impl Renderer {
     ) -> serde_json::Result<()> {
         let VisibleObject { entry, json } = visible;
         let version = version.to_string();
-        let is_pod = self.has_unique_names && self.kind.group.is_empty() && self.kind.kind == "Pod";
-        let renamed = is_pod.then(|| with_unique_claim_names(json, &entry.cluster)).flatten();
+        let renamed =
+            self.has_unique_names.then(|| references::within_member(&self.kind, json, &entry.cluster)).flatten();
         let json = renamed.as_deref().unwrap_or(json);
         let unique_name = self.has_unique_names.then(|| format!("{}@{}", entry.object.name(), entry.cluster));
         let object = |whole| with_search_metadata(json, &entry.cluster, unique_name.as_deref(), &version, whole);
@@ -129,17 +131,6 @@ impl Renderer {
     }
 }
 
-/// A description of a claim finds its Pods by these names. `None` if the Pod has no claim.
-fn with_unique_claim_names(pod: &str, cluster: &str) -> Option<String> {
-    let mut pod: Value = serde_json::from_str(Some(pod).filter(|pod| pod.contains("\"claimName\""))?).ok()?;
-    for volume in pod.pointer_mut("/spec/volumes")?.as_array_mut()? {
-        if let Some(Value::String(name)) = volume.pointer_mut("/persistentVolumeClaim/claimName") {
-            *name = format!("{name}@{cluster}");
-        }
-    }
-    Some(pod.to_string())
-}
-
 /// A JSON object of which only the changed parts are decoded.
 type Fields<'a> = BTreeMap<String, Field<'a>>;
 
@@ -173,7 +164,7 @@ fn take_object<'a>(fields: &mut Fields<'a>, name: &str) -> Fields<'a> {
 }
 
 /// The object, or only its metadata. Adds the annotation that names the member, and replaces the member's
-/// resourceVersion with the index's.
+/// resourceVersion with the index's. With a `new_name`, a label names the member too.
 fn with_search_metadata<'a>(
     json: &'a str,
     cluster: &'a str,
@@ -184,10 +175,14 @@ fn with_search_metadata<'a>(
     let mut object = parse_fields(json)?;
     let mut metadata = take_object(&mut object, "metadata");
     let mut annotations = take_object(&mut metadata, "annotations");
-    annotations.insert(fleetcast_actors::api::annotations::CLUSTER.into(), Field::Text(cluster));
+    annotations.insert(CLUSTER.into(), Field::Text(cluster));
     metadata.insert("annotations".into(), Field::Object(annotations));
     metadata.insert("resourceVersion".into(), Field::Text(version));
-    metadata.extend(new_name.map(|name| ("name".into(), Field::Text(name))));
+    if let Some(name) = new_name {
+        let mut labels = take_object(&mut metadata, "labels");
+        labels.insert(CLUSTER.into(), Field::Text(cluster));
+        metadata.extend([("name".into(), Field::Text(name)), ("labels".into(), Field::Object(labels))]);
+    }
     if !whole {
         object = [("apiVersion".into(), Field::Text(META)), ("kind".into(), Field::Text(PARTIAL))].into();
     }

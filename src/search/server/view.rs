@@ -3,6 +3,7 @@
 use std::cell::LazyCell;
 use std::sync::Arc;
 
+use fleetcast_actors::api::annotations::CLUSTER;
 use http::StatusCode;
 
 use super::fields::FieldFilter;
@@ -51,7 +52,10 @@ impl View {
 
     fn selects_labels(&self, entry: &CachedObject) -> bool {
         let labels = LazyCell::new(|| entry.object.labels());
-        self.options.labels.matches(|key| (*labels).get(key).copied())
+        self.options.labels.matches(|key| match key {
+            CLUSTER if self.renderer.has_unique_names => Some(&entry.cluster),
+            _ => (*labels).get(key).copied(),
+        })
     }
 
     pub fn is_registered(&self, entry: &CachedObject) -> bool {

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::Search;
-use crate::harness::{eventually, merged, pod, reference};
+use crate::harness::{eventually, merged, pod, reference, service};
 
 #[tokio::test]
 async fn describe_shows_one_members_events_whether_or_not_they_are_registered() {
@@ -73,6 +73,26 @@ async fn a_node_and_a_claim_are_described_under_unique_names_and_events_show_no_
     for name in ["absent", "db"] {
         curious.wait_code(&format!("{}?fieldSelector=involvedObject.name%3D{name}", t.path("events")), 404).await;
     }
+}
+
+#[tokio::test]
+async fn a_service_is_described_with_its_own_members_endpoints() {
+    let t = Search::two_members().await;
+    for (site, address) in [(&t.a, "192.0.2.1"), (t.b(), "192.0.2.2")] {
+        site.create(&service("web")).await;
+        let slice = json!({
+            "metadata": {"labels": {"kubernetes.io/service-name": "web"}},
+            "addressType": "IPv4", "endpoints": [{"addresses": [address]}], "ports": [{"name": "http", "port": 80}],
+        });
+        site.create(&merged(reference("discovery.k8s.io/v1", "EndpointSlice", "web-1"), slice)).await;
+    }
+    t.serve(&[t.here("v1", "Service"), t.here("discovery.k8s.io/v1", "EndpointSlice")]).await;
+    let (me, [.., unique]) = (t.admin().await, t.contexts());
+    let described = me.kubectl(&format!("describe service web@b {unique}")).await;
+    let has = |address| described.stdout().contains(address);
+    assert!(has("192.0.2.2") && !has("192.0.2.1"), "{described:?}");
+    let others = me.kubectl(&format!("get service -l fleetcast.io/cluster!=b {unique}")).await;
+    assert_eq!(others.columns(&[0])[1..], ["web@a"]);
 }
 
 #[tokio::test]

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{Search, text};
 use crate::harness::kubelet::Kubelet;
-use crate::harness::{config_map, eventually, merged, pod};
+use crate::harness::{config_map, deployment, eventually, merged, pod};
 
 fn running(t: &Search, name: &str) -> Value {
     let containers = Value::from_iter(["app", "proxy", "flood"].map(|name| json!({"name": name, "image": "app:1"})));
@@ -22,7 +22,10 @@ async fn a_log_streams_from_the_member_that_has_the_pod() {
     t.b().create(&running(&t, "db")).await;
     let other = t.beside("other").await;
     other.create(&running(&t, "hidden")).await;
-    t.serve(&[t.here("v1", "Pod")]).await;
+    for site in [&t.a, t.b()] {
+        site.create(&deployment("web", 1)).await;
+    }
+    t.serve(&[t.here("v1", "Pod"), t.here("apps/v1", "Deployment")]).await;
     let (me, [context_a, _, unique]) = (t.admin_of_members().await, t.contexts());
 
     for (arguments, line) in [
@@ -30,6 +33,8 @@ async fn a_log_streams_from_the_member_that_has_the_pod() {
         ("db -c proxy --previous --tail=3", "b db/proxy previous=true&tailLines=3\n"),
         (&format!("web {context_a}"), "a web/app \n"),
         (&format!("-l app=web --tail=-1 {unique}"), "a web/app \nb web/app \n"),
+        (&format!("deployment/web@a {unique}"), "a web/app \n"),
+        (&format!("deployment/web@b {unique}"), "b web/app \n"),
     ] {
         let printed = me.kubectl(&format!("logs {arguments}")).await;
         let mut lines = Vec::from_iter(printed.stdout().split_inclusive('\n'));
