@@ -46,9 +46,9 @@ rules:
   - apiGroups: [fleetcast.io]
     resources: [memberclusters/status, works/status, worksets/status]
     verbs: [patch]
-  # A new leader's check that it is not behind.
+  # A new leader's check that it is not behind, and a watch's check that etcd was not restored.
   - apiGroups: [fleetcast.io]
-    resources: [works, worksets]
+    resources: [memberclusters, works, worksets]
     verbs: [get]
   # A WorkSet's Works.
   - apiGroups: [fleetcast.io]

@@ -53,6 +53,28 @@ async fn a_restored_member_is_repaired_even_if_its_revision_has_passed_the_old_o
 }
 
 #[tokio::test]
+async fn an_unseen_restore_is_noticed_by_a_watch_that_has_had_no_event() {
+    let t = Fixture::builder().flags(&["--actors-endpoint"]).start().await;
+    let servers = Sandbox::builder().cluster("reverted").start().await.unwrap();
+    let member = t.add_member("reverted", servers.cluster("reverted").unwrap()).await;
+    let snapshot = servers.snapshot().unwrap();
+    for _ in 0..100 {
+        revision(&member).await;
+    }
+    t.create_work("app", json!({"cluster": "reverted", "manifests": [settings("app", "on")]})).await;
+    t.wait_condition("app", "Applied", "True").await;
+    t.restart_manager().await;
+    let informers = async || t.cluster_actor("reverted").await["informers"].take();
+    eventually("a new list", informers, |informers| informers[0]["synced"] == true).await;
+
+    t.manager.signal("STOP");
+    servers.restore(&snapshot).await.unwrap();
+    member.reconnect();
+    t.manager.signal("CONT");
+    wait_mode(&member, "app", "on").await;
+}
+
+#[tokio::test]
 async fn after_a_restore_of_the_hub_its_old_spec_and_later_edits_are_delivered() {
     let t = Fixture::builder().private().start().await;
     let member = t.add_member("apart", shared_sandbox().await.cluster("b").unwrap()).await;

@@ -6,16 +6,17 @@
 //!
 //! - If the server cannot be reached, the next attempt lists. A restore takes the API servers down.
 //! - After a cut, the next watch starts just before the last event, and lists unless that event comes again.
-//! - If a watch sends no bookmark, the server is asked whether it has reached the watch's revision.
+//! - If there is no such event, or if a watch sends no bookmark, the server is asked whether it has reached the watch's
+//!   revision.
 
 use std::time::Duration;
 
-use kube::core::{ListMeta, watch::BookmarkMeta};
+use kube::core::{ListMeta, Selector, watch::BookmarkMeta};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::time::Instant;
 
-use super::{Call, Connection, RequestError, body::BodyReader, connection::DEADLINE};
+use super::{Call, Connection, RequestError, Resource, body::BodyReader, connection::DEADLINE};
 use crate::{
     object::{
         api_error::ApiError,
@@ -26,6 +27,8 @@ use crate::{
 };
 
 const PAGE_SIZE: &str = "500";
+/// Says what the request is for, to whoever reads the audit log.
+const ANY_NAME: &str = "fleetcast-revision-check";
 const WATCH_TIMEOUT: Duration = Duration::from_secs(480);
 /// A watch that has lasted this long resets the back-off, and its end is routine. Proxies cut streams that are idle.
 const HEALTHY_AFTER: Duration = Duration::from_millis(900);
@@ -65,7 +68,11 @@ struct Bookmark {
 
 pub(crate) struct ListWatch {
     path: String,
+    /// The path of an object that need not exist. A get checks its resourceVersion all the same.
+    check_path: String,
     metadata_only: bool,
+    /// A label selector for the server to apply. The empty selector selects all.
+    labels: String,
     /// The resourceVersion at which the next watch resumes. `None` means that a list must come first.
     resource_version: Option<String>,
     /// The revision of the last event, and the fingerprint of its object's UID.
@@ -74,6 +81,8 @@ pub(crate) struct ListWatch {
     unchanged_since: Option<String>,
     /// The last watch ended before its time, so the next one must see `last_event` again.
     must_replay: bool,
+    /// The resourceVersion that the last watch had reached, if that watch ended before its time.
+    cut_at: Option<String>,
     try_streaming_list: bool,
     backoff: Backoff,
     /// What the server asked for when it refused the last attempt.
@@ -81,15 +90,20 @@ pub(crate) struct ListWatch {
 }
 
 impl ListWatch {
-    pub fn new(path: String) -> Self {
+    /// The empty namespace means all namespaces.
+    pub fn new(resource: &Resource, namespace: &str) -> Self {
+        let one_namespace = if namespace.is_empty() { "default" } else { namespace };
         let backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(15));
         Self {
-            path,
+            path: resource.collection_path(namespace),
+            check_path: format!("{}/{ANY_NAME}", resource.collection_path(one_namespace)),
             metadata_only: false,
+            labels: String::new(),
             resource_version: None,
             last_event: None,
             unchanged_since: None,
             must_replay: false,
+            cut_at: None,
             try_streaming_list: true,
             backoff,
             retry_after: Duration::ZERO,
@@ -99,6 +113,16 @@ impl ListWatch {
     /// Asks the server for only the metadata of each object.
     pub fn metadata_only(self) -> Self {
         Self { metadata_only: true, ..self }
+    }
+
+    /// Asks the server for only the objects whose labels match.
+    pub fn labels(self, selector: &Selector) -> Self {
+        Self { labels: selector.to_string(), ..self }
+    }
+
+    fn collection(&self) -> Call {
+        let call = Call::get(&self.path);
+        if self.labels.is_empty() { call } else { call.query("labelSelector", &self.labels) }
     }
 
     /// How long to wait before the next call to [`Self::run`].
@@ -149,13 +173,10 @@ impl ListWatch {
         }
         let is_replay = self.event_to_replay().is_some();
         match self.watch(connection, report).await {
-            // Events in other namespaces have pushed the last one out of the server's cache. For a watch of all namespaces
+            // The events of other objects have pushed the last one out of the server's cache. For a watch of all objects
             // only a restart does that, and a restore may have come with it.
             Err(error)
-                if is_replay
-                    && self.is_of_one_namespace()
-                    && self.event_to_replay().is_some()
-                    && error.code() == Some(410) =>
+                if is_replay && self.is_filtered() && self.event_to_replay().is_some() && error.code() == Some(410) =>
             {
                 self.last_event = None;
                 self.watch(connection, report).await
@@ -164,8 +185,9 @@ impl ListWatch {
         }
     }
 
-    fn is_of_one_namespace(&self) -> bool {
-        self.path.contains("/namespaces/")
+    /// Whether the resource has events that this watch does not get.
+    fn is_filtered(&self) -> bool {
+        self.path.contains("/namespaces/") || !self.labels.is_empty()
     }
 
     fn event_to_replay(&self) -> Option<(u64, u64)> {
@@ -180,7 +202,7 @@ impl ListWatch {
         report(ListWatchEvent::ListBegan);
         let mut continue_token = String::new();
         loop {
-            let mut call = Call::get(&self.path).query("limit", PAGE_SIZE);
+            let mut call = self.collection().query("limit", PAGE_SIZE);
             if !continue_token.is_empty() {
                 call = call.query("continue", &continue_token);
             }
@@ -201,6 +223,7 @@ impl ListWatch {
         self.unchanged_since = Some(resource_version.clone());
         self.resource_version = Some(resource_version);
         self.last_event = None;
+        self.cut_at = None;
     }
 
     async fn read_page(
@@ -241,8 +264,15 @@ impl ListWatch {
         connection: &Connection,
         report: &mut impl FnMut(ListWatchEvent),
     ) -> Result<(), RequestError> {
+        if let Some(reached) = &self.cut_at
+            && self.resource_version.is_some()
+            && self.event_to_replay().is_none()
+        {
+            Box::pin(check_reached(connection, Call::get(&self.check_path).metadata_only(), reached)).await?;
+        }
         let timeout = jitter(WATCH_TIMEOUT);
-        let mut call = Call::get(&self.path)
+        let mut call = self
+            .collection()
             .query("watch", "true")
             .query("allowWatchBookmarks", "true")
             .query("timeoutSeconds", &timeout.as_secs().to_string());
@@ -279,7 +309,8 @@ impl ListWatch {
         };
         drop(body);
         self.must_replay = began.elapsed() + Duration::from_secs(1) < timeout;
-        if self.must_replay && !self.is_of_one_namespace() && self.resource_version.is_some() {
+        self.cut_at = self.resource_version.clone().filter(|_| self.must_replay);
+        if self.must_replay && !self.is_filtered() && self.resource_version.is_some() {
             // With no event to replay, go back to the list. A bookmark may be from a history that is lost.
             self.resource_version = self.unchanged_since.clone().or(self.resource_version.take());
         }
@@ -290,12 +321,8 @@ impl ListWatch {
         match outcome {
             Err(RequestError::Unreachable(_)) if !connection.is_closed() => Ok(()),
             Err(RequestError::TimedOut) => {
-                let check = Call::get(&self.path).query("limit", "1").query("resourceVersion", resource_version);
-                let check = check.query("resourceVersionMatch", "NotOlderThan").metadata_list();
-                match Box::pin(connection.start(&check)).await {
-                    Err(error) if error.api_error().is_some_and(ApiError::needs_relist) => Err(error),
-                    _ => Ok(()),
-                }
+                let check = Call::get(&self.path).query("limit", "1").query("resourceVersionMatch", "NotOlderThan");
+                Box::pin(check_reached(connection, check.metadata_list(), resource_version)).await
             }
             outcome => outcome,
         }
@@ -342,6 +369,14 @@ impl ListWatch {
             tracing::warn!(path = self.path, "skipping an object whose metadata cannot be read");
         }
         metadata
+    }
+}
+
+/// Fails if the server says that it has not reached `resource_version`. Any other failure is left to the next watch.
+async fn check_reached(connection: &Connection, read: Call, resource_version: &str) -> Result<(), RequestError> {
+    match connection.start(&read.query("resourceVersion", resource_version)).await {
+        Err(error) if error.api_error().is_some_and(ApiError::needs_relist) => Err(error),
+        _ => Ok(()),
     }
 }
 

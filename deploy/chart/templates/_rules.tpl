@@ -6,9 +6,9 @@
 - apiGroups: [fleetcast.io]
   resources: [memberclusters/status, works/status, worksets/status]
   verbs: [patch]
-# A new leader's check that it is not behind.
+# A new leader's check that it is not behind, and a watch's check that etcd was not restored.
 - apiGroups: [fleetcast.io]
-  resources: [works, worksets]
+  resources: [memberclusters, works, worksets]
   verbs: [get]
 # A WorkSet's Works.
 - apiGroups: [fleetcast.io]
@@ -46,7 +46,7 @@
 {{- if .Values.search.enabled }}
 - apiGroups: [fleetcast.io]
   resources: [resourceregistries]
-  verbs: [list, watch]
+  verbs: [get, list, watch]
 - apiGroups: [fleetcast.io]
   resources: [resourceregistries/status]
   verbs: [patch]

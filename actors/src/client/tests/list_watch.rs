@@ -1,7 +1,8 @@
+use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::{Value, json};
 
 use super::{Reply, Server, ok, refused, status};
-use crate::client::{ListWatch, ListWatchEvent, RequestError, body::MAX_BYTES};
+use crate::client::{ListWatch, ListWatchEvent, RequestError, Resource, body::MAX_BYTES};
 
 fn item(name: &str, revision: u64) -> Value {
     json!({"metadata": {"name": name, "resourceVersion": revision.to_string()}})
@@ -29,7 +30,7 @@ impl Script {
     async fn new(replies: impl Into<Vec<Reply>>) -> Self {
         let mut replies = replies.into().into_iter();
         let server = Server::start(move |_| replies.next().expect("a request that the script has no reply for")).await;
-        Self { server, list_watch: ListWatch::new("/things".into()) }
+        Self { server, list_watch: ListWatch::new(&Resource::of::<ConfigMap>(true), "") }
     }
 
     /// Runs the list and watch once. Returns what was reported, and how the run ended.
@@ -56,6 +57,7 @@ impl Script {
 
     fn requests(&self) -> Vec<String> {
         let describe = |target: &String| match (target.split_once("resourceVersion="), target.split_once("continue=")) {
+            (Some((_, resource_version)), _) if !target.contains("watch=") => format!("check {resource_version}"),
             (Some((_, resource_version)), _) => format!("watch from {resource_version}"),
             (_, Some((_, token))) => format!("page {token}"),
             _ if target.contains("sendInitialEvents=true") => "stream".to_owned(),
@@ -74,22 +76,27 @@ async fn a_streaming_list_goes_on_as_a_watch_that_resumes_where_it_stopped() {
         first,
         events(&[("DELETED", item("a", 9)), ("BOOKMARK", item("", 20))]),
         events(&[("ERROR", status(410))]),
+        refused(404),
         events(&[]),
     ])
     .await;
-    script.list_watch = ListWatch::new("/namespaces/shop/things".into());
+    script.list_watch = ListWatch::new(&Resource::of::<ConfigMap>(true), "shop");
     assert_eq!(script.changes().await, "[ +a +b ]8 watching -a");
     assert_eq!(script.changes().await, "watching");
     script.changes().await;
-    assert_eq!(script.requests(), ["stream", "watch from 8", "watch from 8", "watch from 20"]);
+    assert_eq!(script.requests(), ["stream", "watch from 8", "watch from 8", "check 20", "watch from 20"]);
 }
 
 #[tokio::test]
-async fn a_cut_watch_that_has_had_no_event_resumes_at_its_list_and_not_at_a_bookmark() {
-    let mut script = Script::new([events(&[end_of_list(8), ("BOOKMARK", item("", 20))]), events(&[])]).await;
-    script.changes().await;
-    script.changes().await;
-    assert_eq!(script.requests(), ["stream", "watch from 8"]);
+async fn a_cut_watch_that_has_had_no_event_resumes_at_its_list_if_the_server_has_reached_its_bookmark() {
+    let first = events(&[end_of_list(8), ("BOOKMARK", item("", 20))]);
+    let behind = json!({"kind": "Status", "code": 504, "details": {"causes": [{"reason": "ResourceVersionTooLarge"}]}});
+    for (checked, next) in [(refused(404), "watch from 8"), ((504, behind.to_string()), "stream")] {
+        let mut script = Script::new([first.clone(), checked, events(&[end_of_list(9)])]).await;
+        script.changes().await;
+        script.changes().await;
+        assert_eq!(script.requests(), ["stream", "check 20", next]);
+    }
 }
 
 #[tokio::test]
@@ -147,12 +154,12 @@ async fn an_undecodable_object_is_skipped_alone() {
 async fn an_expired_resource_version_lists_again_at_once_but_only_once() {
     for expired in [refused(410), events(&[("ERROR", status(410))])] {
         let relisted = events(&[("ADDED", item("a", 8)), end_of_list(9), ("ERROR", status(410))]);
-        let mut script = Script::new([events(&[end_of_list(1)]), expired, relisted]).await;
+        let mut script = Script::new([events(&[end_of_list(1)]), refused(404), expired, relisted]).await;
         script.changes().await;
         let (seen, outcome) = script.run().await;
         assert!(seen.ends_with("[ +a ]9 watching"), "{seen}");
         assert_eq!(outcome.unwrap_err().code(), Some(410));
-        assert_eq!(script.requests(), ["stream", "watch from 1", "stream"]);
+        assert_eq!(script.requests(), ["stream", "check 1", "watch from 1", "stream"]);
     }
 }
 
