@@ -7,7 +7,7 @@
 use std::collections::HashSet;
 
 use fleetcast_actors::{
-    Event, Fleet, InProcessHub, Interest, Member, MemberConfig, MemoryStore, Object, SyncState,
+    Event, Fleet, Interest, Member, MemberConfig, Object, SyncState,
     actix::{Actor, AsyncContext, Context, StreamHandler},
     k8s_openapi::api::core::v1::ConfigMap,
 };
@@ -42,13 +42,13 @@ impl StreamHandler<Event> for Census {
 
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let hub = InProcessHub::open(MemoryStore::default()).await?;
-    let census = |member, _: &mut _| Census { member, uids: HashSet::new() };
-    let fleet = Fleet::builder().member_actor("census", census).start(&hub).await?;
+    let mut members = Vec::new();
     for argument in std::env::args().skip(1) {
         let (name, kubeconfig) = argument.split_once('=').ok_or("give each cluster as NAME=KUBECONFIG")?;
-        hub.add_member(name, MemberConfig::from_file(kubeconfig).await?)?;
+        members.push((name.to_owned(), MemberConfig::from_file(kubeconfig).await?));
     }
+    let census = |member, _: &mut _| Census { member, uids: HashSet::new() };
+    let fleet = Fleet::builder().member_actor("census", census).start(members).await?;
     tokio::signal::ctrl_c().await?;
     fleet.shutdown().await;
     Ok(())

@@ -7,9 +7,23 @@ use std::{
 };
 
 /// A module may import only the modules after it.
-const LAYERS: [&str; 14] = [
-    "internal", "fleet", "hub", "workset", "cluster", "work", "context", "informer", "hub_api", "rules", "client",
-    "object", "runtime", "api",
+const LAYERS: [&str; 16] = [
+    "internal",
+    "controller",
+    "election",
+    "fleet",
+    "hub",
+    "workset",
+    "cluster",
+    "work",
+    "context",
+    "informer",
+    "hub_api",
+    "rules",
+    "client",
+    "object",
+    "runtime",
+    "api",
 ];
 
 /// These import no layer, and no layer imports them.

@@ -47,14 +47,6 @@ fn kind(text: &str) -> Result<String, String> {
 }
 
 impl HubArgs {
-    /// The value of `--api`.
-    pub fn api(&self) -> &'static str {
-        match self.api {
-            Api::Native => "native",
-            Api::Karmada => "karmada",
-        }
-    }
-
     pub fn check(&self, namespaces: &[String], has_search: bool) -> Result<(), Error> {
         match self.api {
             Api::Native if !self.ignore_retain_rules.is_empty() => Err(Error::RetainRules),

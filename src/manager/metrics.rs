@@ -2,11 +2,11 @@
 
 use std::{fmt, fs};
 
-use fleetcast_actors::Fleet;
+use fleetcast_actors::{Fleet, NamespaceLeases};
 use prometheus_client::{
     collector::Collector,
     encoding::DescriptorEncoder,
-    metrics::{MetricType, counter::Counter, family::Family, gauge::Gauge},
+    metrics::{MetricType, family::Family, gauge::Gauge},
     registry::Registry,
 };
 
@@ -15,14 +15,16 @@ use super::election::NamespacesToLead;
 /// `USER_HZ`, the unit of times in `/proc`. It does not depend on the kernel's own tick rate.
 const TICKS_PER_SECOND: f64 = 100.0;
 
-pub fn registry(fleet: &Fleet, namespaces: NamespacesToLead, lease_failures: Counter) -> Registry {
+pub fn registry(fleet: &Fleet, namespaces: NamespacesToLead, leases: Option<&NamespaceLeases>) -> Registry {
     let mut registry = Registry::default();
     fleet.register_metrics(&mut registry);
 
     let build = Family::<[(&str, &str); 1], Gauge>::default();
     build.get_or_create(&[("version", env!("CARGO_PKG_VERSION"))]).set(1);
     registry.register("fleetcast_build_info", "The manager's version, as a label", build);
-    registry.register("fleetcast_lease_failures", "Attempts to take or renew a Lease that failed", lease_failures);
+    if let Some(leases) = leases {
+        leases.register_metrics(&mut registry);
+    }
     registry.register_collector(Box::new(LeaderCollector { fleet: fleet.clone(), namespaces }));
     registry.register_collector(Box::new(ProcessCollector { started: jiff::Timestamp::now() }));
     registry

@@ -8,11 +8,12 @@ mod metrics;
 
 use std::{collections::BTreeSet, net::SocketAddr, sync::Arc, time::Duration};
 
-use fleetcast_actors::{Fleet, NativeHub, StartError};
+use fleetcast_actors::{Fleet, NamespaceLeases, NativeHub, StartError};
+use futures::future::OptionFuture;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use self::{
-    election::{Election, ElectionArgs, ElectionScope, NamespacesToLead},
+    election::{ElectionArgs, NamespacesToLead},
     hub::HubArgs,
     logs::LogArgs,
 };
@@ -96,7 +97,6 @@ pub struct RunArgs {
 
 /// Runs until SIGTERM or SIGINT.
 pub async fn run(args: RunArgs) -> Result<(), Error> {
-    args.election.check()?;
     args.hub.check(&args.namespaces, args.search.is_on())?;
     args.logs.init();
     let mut signals = Signals::listen().map_err(Error::Signals)?;
@@ -123,14 +123,15 @@ pub async fn run(args: RunArgs) -> Result<(), Error> {
     let mut search = search.start(&fleet, &args.namespaces);
 
     let namespaces = namespaces_to_lead(fleet.clone(), args.namespaces, search.namespaces());
-    let scope = ElectionScope { hub_id: args.hub_id, api: args.hub.api(), namespaces: namespaces.clone() };
     let too_old = args.hub.until_found_too_old(config.clone());
-    let mut election = Election::start(args.election, config, fleet.clone(), scope)?;
-    let registry = metrics::registry(&fleet, namespaces, election.failures.clone());
+    let mut leases = args.election.start(config, &fleet, namespaces.clone()).await?;
+    let registry = metrics::registry(&fleet, namespaces, leases.as_ref());
     tokio::spawn(http::serve(listener, fleet.clone(), registry, args.actors_endpoint));
 
     let outcome = tokio::select! {
-        error = election.failed() => return Err(error.into()),
+        Some(error) = OptionFuture::from(leases.as_mut().map(NamespaceLeases::failed)) => {
+            return Err(Error::Election(error.into()));
+        }
         error = search.failed() => Err(error.into()),
         error = too_old => Err(error.into()),
         () = signals.next() => Ok(()),
@@ -140,7 +141,7 @@ pub async fn run(args: RunArgs) -> Result<(), Error> {
     let drain = async {
         search.stop().await;
         fleet.shutdown().await;
-        election.release().await;
+        OptionFuture::from(leases.map(NamespaceLeases::release)).await;
     };
     tokio::select! {
         () = drain => outcome,

@@ -1,8 +1,13 @@
 //! The library as an operator embeds it, through its public API and in the test's own process.
 #![cfg(test)]
 
+mod controller;
+mod controller_reads;
+mod election;
 mod extensions;
 mod lifecycle;
+mod probe;
+mod providers;
 mod restart;
 mod subscriptions;
 mod works;
@@ -17,6 +22,10 @@ use crate::harness::{Fixture, config_map};
 
 async fn one_member() -> Fixture {
     Fixture::builder().manager_stopped().start().await
+}
+
+async fn two_members() -> Fixture {
+    Fixture::builder().two_members().manager_stopped().start().await
 }
 
 /// Only a failing test waits this long.

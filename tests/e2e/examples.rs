@@ -10,7 +10,7 @@ use fleetcast_actors::sandbox::Tool;
 use serde_json::{Value, json};
 
 use crate::cli_process::isolated;
-use crate::harness::{Fixture, config_map, eventually, merged, reference};
+use crate::harness::{Fixture, config_map, eventually, merged, reference, uid};
 
 /// Builds the examples, which cargo does not do for a single test target. After a run of all targets, they are already
 /// built.
@@ -102,6 +102,29 @@ async fn member_actor_reports_what_comes_and_goes_on_each_member() {
         member.delete(&counted).await;
         example.wait_to_print(&format!("{name}: - {}/counted\n", t.namespace)).await;
     }
+}
+
+#[tokio::test]
+async fn fleet_controller_keeps_a_quota_in_each_teams_namespace_and_then_rests() {
+    let t = two_members().await;
+    let (namespace, quota) = (reference("v1", "Namespace", &t.namespace), reference("v1", "ResourceQuota", "team"));
+    let label = json!({"metadata": {"labels": {"team": "shop"}}});
+    t.a.patch(&namespace, label.clone()).await;
+    let example = Example::start(&t, "fleet_controller", &["a", "b"]);
+    let first = t.a.wait_exists(&quota).await;
+    t.a.delete(&quota).await;
+    t.a.wait(&quota, "to be restored", |live| uid(live) != uid(&first)).await;
+    t.a.patch(&quota, json!({"spec": {"hard": {"pods": "1"}}})).await;
+    t.a.wait(&quota, "to be repaired", |live| live["spec"]["hard"]["pods"] == "100").await;
+    assert_eq!(t.b().get(&quota).await, None);
+
+    drop(example);
+    let (mark, example) = (t.mark(), Example::start(&t, "fleet_controller", &["a", "b"]));
+    t.a.wait_watches("resourcequotas", 1).await;
+    t.b().patch(&namespace, label).await;
+    example.wait_to_print(&format!("b: set the quota of {}\n", t.namespace)).await;
+    assert_eq!(t.b().read(&quota).await["spec"]["hard"]["pods"], "100");
+    assert!(mark.writes_to("a").is_empty(), "{:#?}", mark.writes());
 }
 
 #[tokio::test]

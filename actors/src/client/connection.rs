@@ -12,8 +12,8 @@ use http::{Method, Request, Response, header};
 use kube::client::Body;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
-use tokio::{sync::Semaphore, time::Instant};
-use tower::{BoxError, ServiceExt};
+use tokio::{runtime::Handle, sync::Semaphore, time::Instant};
+use tower::ServiceExt;
 
 use super::{
     Access, Call, ConnectError, RequestError,
@@ -41,6 +41,8 @@ struct ConnectionInner {
     executor: Executor,
     /// Limits the requests in flight.
     budget: Semaphore,
+    /// Half of the budget, so that an embedder's slow requests leave the other half to the Works.
+    embedders_share: Semaphore,
     /// Set by a 429 that is about the whole server. Until this time every request to the server waits, and not only the request that was refused.
     throttled_until: Mutex<Instant>,
     /// Rises whenever the server sends anything, so that the probe can tell a slow server from a silent server.
@@ -74,6 +76,7 @@ impl Connection {
             authenticator,
             executor,
             budget: Semaphore::new(budget),
+            embedders_share: Semaphore::new(budget.div_ceil(2)),
             throttled_until: Mutex::new(Instant::now()),
             progress: AtomicU64::new(0),
             traffic: metrics.traffic(to).clone(),
@@ -95,6 +98,11 @@ impl Connection {
     /// Ends every request and watch, and closes the sockets.
     pub fn close(&self) {
         self.inner.executor.closed.cancel();
+    }
+
+    /// The tokio runtime that the sockets belong to.
+    pub fn runtime(&self) -> &Handle {
+        &self.inner.executor.runtime
     }
 
     pub(super) fn is_closed(&self) -> bool {
@@ -192,24 +200,16 @@ impl Connection {
         }
     }
 
-    /// A kube client that shares these sockets, this budget and this fence.
-    pub fn kube_client(&self) -> kube::Client {
-        let connection = self.clone();
-        let service = tower::service_fn(move |request: Request<Body>| {
-            let connection = connection.clone();
-            async move {
-                let is_read = request.method() == Method::GET;
-                let send = async {
-                    let _budget = connection.inner.budget.acquire().await;
-                    connection.wait_while_throttled().await?;
-                    connection.send(request, DEADLINE).await
-                };
-                let response = if is_read { send.await } else { connection.through_fence(send).await? };
-                response.map_err(BoxError::from)
-            }
-        });
-        let _context = self.inner.executor.runtime.enter();
-        kube::Client::new(service, "default")
+    /// Sends a request of an embedder's kube client, within this budget and through this fence.
+    pub async fn send_for_embedder(&self, request: Request<Body>) -> Result<Response<ResponseBody>, RequestError> {
+        let is_read = request.method() == Method::GET;
+        let send = async {
+            let _share = self.inner.embedders_share.acquire().await;
+            let _budget = self.inner.budget.acquire().await;
+            self.wait_while_throttled().await?;
+            self.send(request, DEADLINE).await
+        };
+        if is_read { send.await } else { self.through_fence(send).await? }
     }
 
     /// A client for reading, with sockets of its own that close with this connection. On a shared HTTP/2 socket, a body

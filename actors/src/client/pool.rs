@@ -36,7 +36,7 @@ const STREAM_WINDOW: u32 = 512 << 10;
 /// How often a request is sent that the server has provably not acted on.
 const MAX_SENDS: usize = 8;
 
-pub(super) type ResponseBody = BoxBody<Bytes, hyper::Error>;
+pub(crate) type ResponseBody = BoxBody<Bytes, hyper::Error>;
 
 /// Each open stream holds a reference, so the reference count is the number of streams in use, plus one.
 struct Http2 {

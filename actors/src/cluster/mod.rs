@@ -212,6 +212,7 @@ impl ClusterActor {
             informers,
             works,
             actors: Vec::new(),
+            controllers: self.member_context.member_cache.controllers(),
         }
     }
 }

@@ -5,7 +5,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap, HashSet},
-    sync::Arc,
+    sync::{Arc, Weak},
 };
 
 use parking_lot::Mutex;
@@ -14,7 +14,7 @@ use tokio::{
     time::Instant,
 };
 
-use super::MemberSnapshot;
+use super::{ControllerSnapshot, MemberSnapshot};
 use crate::{
     client::ConnectionState,
     hub_api::{MemberSource, WorkSource},
@@ -38,6 +38,8 @@ struct Contents {
     /// The Works whose manifests cannot be read, each with the time at which its current spec was cached.
     unreadable: BTreeMap<Key, Instant>,
     subscribers: Vec<Arc<Subscriber>>,
+    /// Each lasts as long as the actor of its controller.
+    controllers: Vec<Weak<Mutex<ControllerSnapshot>>>,
     snapshot_requests: Vec<oneshot::Sender<MemberSnapshot>>,
 }
 
@@ -231,6 +233,19 @@ impl MemberCache {
         let mut contents = self.contents.lock();
         contents.subscribers.retain(|subscriber| !subscriber.is_closed());
         contents.subscribers.clone()
+    }
+
+    pub fn add_controller(&self, snapshot: &Arc<Mutex<ControllerSnapshot>>) {
+        let controllers = &mut self.contents.lock().controllers;
+        controllers.retain(|other| other.strong_count() > 0);
+        controllers.push(Arc::downgrade(snapshot));
+    }
+
+    pub fn controllers(&self) -> Vec<ControllerSnapshot> {
+        let running: Vec<_> = self.contents.lock().controllers.iter().filter_map(Weak::upgrade).collect();
+        let mut snapshots: Vec<_> = running.iter().map(|snapshot| snapshot.lock().clone()).collect();
+        snapshots.sort_by(|a, b| a.name.cmp(&b.name));
+        snapshots
     }
 
     pub fn request_snapshot(&self) -> oneshot::Receiver<MemberSnapshot> {

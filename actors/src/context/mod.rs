@@ -10,4 +10,4 @@ pub(crate) use hub_cache::{Bundles, HubCache};
 pub(crate) use member::MemberContext;
 pub(crate) use member_cache::MemberCache;
 pub(crate) use runtime::{RuntimeContext, Settings};
-pub use snapshot::{ActorSnapshot, MemberSnapshot, WorkSnapshot};
+pub use snapshot::{ActorSnapshot, ControllerSnapshot, MemberSnapshot, WorkSnapshot};

@@ -24,6 +24,38 @@ pub struct MemberSnapshot {
     /// The embedder's own actors, in the order in which they were given.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub actors: Vec<ActorSnapshot>,
+    /// The embedder's controllers that run on it, by name.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub controllers: Vec<ControllerSnapshot>,
+}
+
+/// One [`Controller`](crate::Controller) on one member.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct ControllerSnapshot {
+    /// The name that it was given.
+    pub name: String,
+    /// `Running`, `Waiting` for a cache, or `Standby` while this process may not write.
+    pub state: String,
+    /// The kind whose cache is not synced, and why.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub waiting_for: Option<String>,
+    /// How many objects it has selected to reconcile.
+    pub objects: usize,
+    /// How many objects wait to be reconciled, not counting those that wait for a delay to end.
+    pub queued: usize,
+    /// How many objects are being reconciled.
+    pub running: usize,
+    /// How many objects failed their last reconcile.
+    pub failing: usize,
+}
+
+impl ControllerSnapshot {
+    pub(crate) fn new(name: &str) -> Self {
+        let (name, state) = (name.to_owned(), "Waiting".to_owned());
+        Self { name, state, waiting_for: None, objects: 0, queued: 0, running: 0, failing: 0 }
+    }
 }
 
 /// One actor from [`FleetBuilder::member_actor`](crate::FleetBuilder::member_actor).

@@ -5,7 +5,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use actix::{Actor, Context};
 use tokio::sync::oneshot;
 
-use super::{Fleet, Member, Running, actor::FleetActor, member_actors::MemberActors};
+use super::{Fleet, HubIdentity, Member, Running, actor::FleetActor, member_actors::MemberActors};
 use crate::{
     api::{
         annotations,
@@ -59,6 +59,13 @@ pub struct FleetBuilder {
     actors: MemberActors,
     settings: Settings,
     standby: bool,
+    pub(crate) terms: Option<Arc<dyn TermSource>>,
+}
+
+/// Gives a runtime its terms as the leader.
+pub(crate) trait TermSource: Send + Sync {
+    /// Returns false if only the present term is asked for, and there is none.
+    fn add_follower(&self, leadership: &Arc<Leadership>, is_for_one_term: bool) -> bool;
 }
 
 impl Default for FleetBuilder {
@@ -75,6 +82,7 @@ impl Default for FleetBuilder {
                 member_concurrency: 16,
             },
             standby: false,
+            terms: None,
         }
     }
 }
@@ -196,6 +204,11 @@ impl FleetBuilder {
         self.check()?;
         let HubConfig(mut adapter) = hub.into();
         adapter.reserve().map_err(|why| StartError::Hub(why.into()))?;
+        let identity = HubIdentity { hub_id: self.hub_id.clone(), api: adapter.api() };
+        let leadership = Leadership::new(self.standby || self.terms.is_some());
+        if self.terms.is_some_and(|terms| !terms.add_follower(&leadership, adapter.reads_state_once())) {
+            return Err(StartError::Hub("this process does not lead; open the hub inside `while_leading`".into()));
+        }
         let policy = adapter.policy(Policy {
             field_manager: self.field_manager,
             suspend_key: self.suspend_annotation,
@@ -208,7 +221,7 @@ impl FleetBuilder {
             settings: self.settings,
             policy: Arc::new(policy),
             metrics: Arc::new(Metrics::new()),
-            leadership: Leadership::new(self.standby),
+            leadership,
             hub_cache: HubCache::default(),
             hub_progress: Default::default(),
         });
@@ -221,6 +234,7 @@ impl FleetBuilder {
             pool: pool.clone(),
             actors: actors.clone(),
             work_state,
+            identity,
         }));
 
         let (report, started) = oneshot::channel();

@@ -1,12 +1,19 @@
 //! The public handle to one member.
 
-use std::{collections::BTreeMap, fmt, sync::Arc};
+use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
 
 use crate::{
-    context::MemberCache,
+    client::{Connection, ConnectionState, RequestError},
+    context::{ControllerSnapshot, MemberCache},
     hub_api::MemberSource,
     informer::{Interest, Subscription},
+    object::identity::Key,
 };
+
+const CONNECT_DEADLINE: Duration = Duration::from_secs(30);
 
 /// One member cluster. It is cheap to clone.
 #[derive(Clone)]
@@ -45,13 +52,50 @@ impl Member {
         &self.source.connection_spec.namespaces
     }
 
-    /// A client on the runtime's own connection and request budget, or `None` while the member does not answer.
+    /// A client on the runtime's own connection, or `None` while the member does not answer.
     ///
-    /// The client stops working when the member reconnects, so ask for a new client each time. Its writes stop when the
-    /// runtime's writes stop. It cannot upgrade a connection, so `exec` and `port-forward` do not work.
+    /// The client goes on working after a reconnection or a change of credentials, until the member leaves. It writes
+    /// only while this process leads. It cannot upgrade a connection, so `exec` and `port-forward` do not work.
     pub fn client(&self) -> Option<kube::Client> {
         let session = self.member_cache.connection_state.borrow().session().cloned()?;
-        Some(session.connection.kube_client())
+        Some(self.lasting_client(session.connection.runtime()))
+    }
+
+    /// The client's own task runs on `runtime`.
+    pub(crate) fn lasting_client(&self, runtime: &Handle) -> kube::Client {
+        let member = self.clone();
+        let service = tower::service_fn(move |request| {
+            let member = member.clone();
+            async move { member.connection().await?.send_for_embedder(request).await }
+        });
+        let _context = runtime.enter();
+        kube::Client::new(service, "default")
+    }
+
+    /// Waits while new credentials are being tried.
+    async fn connection(&self) -> Result<Connection, RequestError> {
+        let mut states = self.member_cache.connection_state.subscribe();
+        // A new member with this name may be another cluster.
+        let has_left = || self.member_cache.member().is_none_or(|now| now.meta.uid != self.source.meta.uid);
+        if !has_left() {
+            let decided = states.wait_for(|state| !matches!(state, ConnectionState::Connecting));
+            tokio::time::timeout(CONNECT_DEADLINE, decided).await.ok();
+        }
+        let state = states.borrow().clone();
+        match state {
+            _ if has_left() => Err(RequestError::Unreachable("the member has left the fleet".to_owned())),
+            ConnectionState::Up(session) => Ok(session.connection.clone()),
+            ConnectionState::Down(outage) => Err(RequestError::Unreachable(outage.message.clone())),
+            ConnectionState::Connecting => Err(RequestError::TimedOut),
+        }
+    }
+
+    pub(crate) fn key(&self) -> &Key {
+        &self.member_cache.key
+    }
+
+    pub(crate) fn show_in_snapshots(&self, controller: &Arc<Mutex<ControllerSnapshot>>) {
+        self.member_cache.add_controller(controller);
     }
 
     /// Watches a kind on this member. The subscription shares its informer with the Works.

@@ -5,6 +5,7 @@ mod builder;
 mod collector;
 pub(crate) mod member;
 mod member_actors;
+mod member_events;
 mod subscription;
 mod typed;
 
@@ -18,8 +19,10 @@ use futures::{Stream, future::join_all};
 use prometheus_client::registry::Registry;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use builder::TermSource;
 pub use builder::{FleetBuilder, StartError};
 pub use member::Member;
+pub use member_events::MemberEvent;
 pub use subscription::{FleetStore, FleetSubscription};
 
 use self::member_actors::MemberActors;
@@ -28,7 +31,7 @@ use crate::{
     context::{MemberSnapshot, RuntimeContext},
     hub::ReadState,
     rules::status::combine::{self, MemberStatus},
-    runtime::Pool,
+    runtime::{Pool, Thread},
     workset::custom_rules,
 };
 
@@ -45,6 +48,14 @@ struct Running {
     pool: Arc<Pool>,
     actors: Arc<MemberActors>,
     work_state: ReadState,
+    identity: HubIdentity,
+}
+
+/// What two runtimes must have in common to take turns on one hub.
+#[derive(Clone)]
+pub(crate) struct HubIdentity {
+    pub hub_id: String,
+    pub api: &'static str,
 }
 
 impl Drop for Running {
@@ -86,6 +97,18 @@ impl Fleet {
     /// Begins to configure a runtime.
     pub fn builder() -> FleetBuilder {
         FleetBuilder::default()
+    }
+
+    pub(crate) fn runtime(&self) -> &Arc<RuntimeContext> {
+        &self.0.runtime
+    }
+
+    pub(crate) fn identity(&self) -> &HubIdentity {
+        &self.0.identity
+    }
+
+    pub(crate) fn least_loaded_thread(&self) -> Thread {
+        self.0.pool.least_loaded()
     }
 
     /// The registered members, by namespace and name.

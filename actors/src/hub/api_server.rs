@@ -168,7 +168,7 @@ impl ApiServer {
         Ok(stored.is_some_and(|stored| stored.revision() == meta.revision))
     }
 
-    /// Like [`Self::is_current`], for a resource that the manager may list but not get.
+    /// Like [`Self::is_current`], with a list, which the roles of every release allow.
     pub async fn is_listed_as_current(&self, resource: &Resource, meta: &ResourceMeta) -> Result<bool, HubError> {
         let call = Call::get(resource.collection_path(meta.key.namespace()));
         let stored =

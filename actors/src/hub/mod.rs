@@ -5,6 +5,7 @@ mod api_server;
 pub(crate) mod in_process;
 mod karmada;
 mod native;
+pub(crate) mod provided;
 mod secrets;
 mod watch;
 mod work_state;
@@ -19,8 +20,8 @@ pub(crate) use work_state::ReadState;
 
 use crate::{client::ConnectError, context::RuntimeContext, hub_api::Hub, rules::policy::Policy, runtime::Child};
 
-/// Which hub a runtime serves. It is made from an [`InProcessHub`](crate::InProcessHub), a [`NativeHub`] or a
-/// [`KarmadaHub`].
+/// Which hub a runtime serves. It is made from an [`InProcessHub`](crate::InProcessHub), a [`NativeHub`], a
+/// [`KarmadaHub`] or a [`MemberProvider`](crate::MemberProvider).
 pub struct HubConfig(pub(crate) Box<dyn Adapter>);
 
 /// A running hub. Its children keep the hub cache up to date until they are dropped.
@@ -38,6 +39,16 @@ pub(crate) trait Adapter: Send {
 
     fn work_state(&self) -> ReadState {
         work_state::native
+    }
+
+    /// The value of the manager's flag `--api` for this hub.
+    fn api(&self) -> &'static str {
+        "native"
+    }
+
+    /// Whether the hub would miss what another leader stores. A runtime may then lead only for one term.
+    fn reads_state_once(&self) -> bool {
+        false
     }
 
     /// Reserves the hub for this runtime, or says why the hub is not available.

@@ -27,6 +27,9 @@ const READS_AT_ONCE: usize = 8;
 /// unreadable, which ends that wait.
 const REFUSALS_BEFORE_REPORTING: u32 = 5;
 
+/// The keys under which Fleetcast, Cluster API and Flux store a kubeconfig in a Secret.
+pub(super) const KUBECONFIG_KEYS: [&str; 3] = ["kubeconfig", "value", "value.yaml"];
+
 /// The decoded Secret, or why the Secret cannot be used. All users of a Secret share one copy.
 pub(super) type Contents<T> = Result<Rc<T>, String>;
 
@@ -59,7 +62,13 @@ pub(super) fn unusable(name: &str, why: &str) -> String {
 
 /// Watches the metadata of the Secrets in `namespace`, and tells `changed` of each change.
 pub(super) async fn watch_secrets(connection: &Connection, namespace: &str, changed: impl Fn(&Key, Option<&Metadata>)) {
-    let watch = Watch { connection, resource: &Resource::of::<Secret>(true), namespace, metadata_only: true };
+    let watch = Watch {
+        connection,
+        resource: &Resource::of::<Secret>(true),
+        namespace,
+        metadata_only: true,
+        labels: Default::default(),
+    };
     watch
         .run([], |event| match event {
             WatchEvent::Present(key, metadata, _) => changed(&key, Some(&metadata)),

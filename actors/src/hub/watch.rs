@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use kube::core::Selector;
 use tokio::time::Instant;
 
 use crate::{
@@ -39,6 +40,7 @@ pub(super) struct Watch<'a> {
     /// "" means all namespaces.
     pub namespace: &'a str,
     pub metadata_only: bool,
+    pub labels: Selector,
 }
 
 impl Watch<'_> {
@@ -73,7 +75,7 @@ impl Watch<'_> {
         mut receive: impl FnMut(WatchEvent),
         on_list_state: impl Fn(ListState),
     ) {
-        let mut list_watch = ListWatch::new(self.resource.collection_path(self.namespace));
+        let mut list_watch = ListWatch::new(self.resource, self.namespace).labels(&self.labels);
         if self.metadata_only {
             list_watch = list_watch.metadata_only();
         }

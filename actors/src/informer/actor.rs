@@ -120,7 +120,7 @@ impl StreamHandler<Wake> for InformerActor {
 /// Lists and watches one namespace, or the whole cluster, while the member has this incarnation.
 async fn list_and_watch(shared: Rc<InformerShared>, namespace: String, incarnation: u64) {
     let mut connection_state = shared.informer_context.connection_state.clone();
-    let mut list_watch = ListWatch::new(shared.resource.collection_path(&namespace));
+    let mut list_watch = ListWatch::new(&shared.resource, &namespace);
     let mut failing_since = None;
     let mut listing = true;
     // Wait until every Work has made its claims. Otherwise a restart would cost a GET for each object.

@@ -56,30 +56,28 @@ impl Informer {
 
     /// Sends the subscriber the objects in its current namespaces. If those change, attach the subscriber again.
     pub fn attach(self: &Rc<Self>, subscriber: &Arc<Subscriber>) -> Registration {
-        let wanted = subscriber.wanted_namespaces();
+        let attached = AttachedSubscriber { subscriber: subscriber.clone(), wanted: subscriber.wanted_namespaces() };
         self.request_watch_update();
         self.register(|state, number| {
             if subscriber.interest.full {
-                self.relist_for_bodies(state, &wanted.namespaces);
+                self.relist_for_bodies(state, &attached);
             }
             if state.has_capped_labels.take() {
                 self.shared.relist.borrow_mut().push(String::new());
             } else {
                 state.replay(subscriber);
             }
-            state.subscribers.insert(number, AttachedSubscriber { subscriber: subscriber.clone(), wanted });
+            state.subscribers.insert(number, attached);
             Purpose::Subscriber
         })
     }
 
-    /// Asks for a new list of each namespace whose objects the store may have as metadata only.
-    fn relist_for_bodies(&self, state: &InformerState, namespaces: &BTreeSet<String>) {
-        let mut relist = self.shared.relist.borrow_mut();
-        if !namespaces.is_empty() {
-            relist.extend(namespaces.iter().filter(|namespace| !state.wants_in_full(namespace)).cloned());
-        } else if !state.full_interests().any(BTreeSet::is_empty) {
-            relist.push(String::new());
-        }
+    /// Asks for a new list of each namespace in which the store lacks a body that the subscriber wants.
+    fn relist_for_bodies(&self, state: &InformerState, attached: &AttachedSubscriber) {
+        let stored = state.store.in_namespace("").map(|cached| &cached.object);
+        let lacking = stored.filter(|object| object.body.is_none() && attached.wants_in_full(&object.metadata));
+        let namespaces: BTreeSet<&str> = lacking.map(|object| object.metadata.namespace()).collect();
+        self.shared.relist.borrow_mut().extend(namespaces.into_iter().map(str::to_owned));
     }
 
     /// `add` is given the number of the new registration.

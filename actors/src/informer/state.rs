@@ -51,6 +51,13 @@ pub(super) struct AttachedSubscriber {
     pub wanted: WantedNamespaces,
 }
 
+impl AttachedSubscriber {
+    pub fn wants_in_full(&self, object: &Metadata) -> bool {
+        let interest = &self.subscriber.interest;
+        interest.full && covers(&self.wanted.namespaces, object.namespace()) && object.matches(&interest.labels)
+    }
+}
+
 pub(super) struct InformerState {
     resource: Arc<Resource>,
     policy: Arc<Policy>,
@@ -110,15 +117,9 @@ impl InformerState {
         self.watches.get("").or_else(|| self.watches.get(namespace))
     }
 
-    /// The namespaces of each subscriber that wants whole objects.
-    pub fn full_interests(&self) -> impl Iterator<Item = &BTreeSet<String>> {
-        let full = self.subscribers.values().filter(|attached| attached.subscriber.interest.full);
-        full.map(|attached| &attached.wanted.namespaces)
-    }
-
-    /// Whether a subscriber wants the whole objects in `namespace`.
-    pub fn wants_in_full(&self, namespace: &str) -> bool {
-        self.full_interests().any(|namespaces| covers(namespaces, namespace))
+    /// Whether a subscriber wants this object whole.
+    fn wants_in_full(&self, object: &Metadata) -> bool {
+        self.subscribers.values().any(|attached| attached.wants_in_full(object))
     }
 
     /// Starts a list. The stored objects stay, but are not trusted until the list has delivered them again.
@@ -242,7 +243,7 @@ impl InformerState {
     fn on_applied(&mut self, namespace: &str, metadata: Metadata, json: &str) {
         let list_number = self.advance_watch(namespace, &metadata);
         let claimed = self.claims.get_key_value(metadata.key()).map(|(key, _)| key.clone());
-        let is_wanted_in_full = self.wants_in_full(metadata.namespace());
+        let is_wanted_in_full = self.wants_in_full(&metadata);
         // If the event is the echo of a Work's own write, the store has this version already. That saves a consult and
         // a second copy.
         let echoed = claimed.as_ref().and_then(|key| self.store.get(key.as_str())).filter(|cached| {
@@ -285,7 +286,7 @@ impl InformerState {
                 return same.clone();
             }
         }
-        let body = Body::new(json, &self.resource, &self.policy, self.wants_in_full(metadata.namespace()));
+        let body = Body::new(json, &self.resource, &self.policy, self.wants_in_full(&metadata));
         Object { metadata, body: body.ok().map(Arc::new) }
     }
 
@@ -299,11 +300,7 @@ impl InformerState {
 
     fn apply_retention(&self, object: Object, retention: Retention) -> Object {
         let keep = retention == Retention::Keep && self.claims.contains_key(object.metadata.key());
-        if keep || self.wants_in_full(object.metadata.namespace()) {
-            object
-        } else {
-            self.metadata_only(object.metadata)
-        }
+        if keep || self.wants_in_full(&object.metadata) { object } else { self.metadata_only(object.metadata) }
     }
 
     /// Caps the size of an object that no Work owns. Subscribers select by labels, so those stay whole while there is one.
@@ -354,7 +351,7 @@ impl InformerState {
     pub fn recheck_retention(&mut self, keys: impl IntoIterator<Item = Key>) {
         for key in keys {
             let Some(cached) = self.store.get(key.as_str()) else { continue };
-            if cached.object.body.is_none() || self.wants_in_full(key.namespace()) {
+            if cached.object.body.is_none() || self.wants_in_full(&cached.object.metadata) {
                 continue;
             }
             if !self.claims.contains_key(&key) {

@@ -167,6 +167,9 @@ impl Subscriber {
     }
 
     pub(super) fn put(&self, object: &Object) {
+        if !object.metadata.matches(&self.interest.labels) {
+            return self.remove(object.metadata.key());
+        }
         let mut state = self.state.lock();
         let lacks_body = self.interest.full && object.body.is_none();
         if state.closed || lacks_body || !covers(&state.namespaces, object.metadata.namespace()) {

@@ -8,10 +8,10 @@ use std::{
 };
 
 use futures::Stream;
-use kube::core::GroupVersionKind;
+use kube::core::{GroupVersionKind, Selector};
 use tokio::sync::Notify;
 
-use super::{Object, Subscriber};
+use super::{Object, Subscriber, subscriber::covers};
 use crate::{
     client::ResourceInfo,
     object::identity::{Key, Kind},
@@ -25,6 +25,7 @@ pub struct Interest {
     pub(crate) full: bool,
     pub(crate) within_limits: bool,
     pub(super) namespaces: BTreeSet<String>,
+    pub(crate) labels: Selector,
 }
 
 impl Interest {
@@ -41,6 +42,7 @@ impl Interest {
             full: false,
             within_limits: false,
             namespaces: BTreeSet::new(),
+            labels: Selector::default(),
         }
     }
 
@@ -55,6 +57,10 @@ impl Interest {
     #[must_use]
     pub fn within_limits(self) -> Self {
         Self { within_limits: true, ..self }
+    }
+
+    pub(crate) fn covers_namespace(&self, namespace: &str) -> bool {
+        covers(&self.namespaces, namespace)
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::{borrow::Cow, collections::BTreeMap, fmt, sync::Arc};
 
+use kube::core::{Selector, SelectorExt};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, value::RawValue};
 
@@ -66,8 +67,9 @@ pub(crate) struct Rest {
 }
 
 #[derive(Default, Serialize, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub(crate) struct Owner {
+    pub api_version: String,
     pub kind: String,
     pub name: String,
     pub uid: String,
@@ -187,6 +189,10 @@ impl Metadata {
     /// Valid labels need no escapes in JSON, so the keys and values can be borrowed.
     pub fn labels(&self) -> BTreeMap<&str, &str> {
         serde_json::from_str(self.field(Field::Labels)).unwrap_or_default()
+    }
+
+    pub fn matches(&self, selector: &Selector) -> bool {
+        selector.selects_all() || selector.matches(&serde_json::from_str(self.field(Field::Labels)).unwrap_or_default())
     }
 
     pub fn annotation(&self, key: &str) -> Option<String> {

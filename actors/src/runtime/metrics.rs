@@ -63,7 +63,23 @@ pub(crate) struct Traffic {
     pub locked_out: Gauge,
 }
 
+/// The series of one of an embedder's controllers, summed over the members.
+pub(crate) struct ControllerMetrics {
+    pub queue_depth: Gauge,
+    pub duration: Histogram,
+    pub successes: Counter,
+    pub errors: Counter,
+    pub panics: Counter,
+    pub retries: Counter,
+}
+
+type ByController<M, C = fn() -> M> = Family<[(&'static str, String); 1], M, C>;
+
 pub(crate) struct Metrics {
+    controller_queue_depths: ByController<Gauge>,
+    controller_durations: ByController<Histogram>,
+    controller_reconciles: Family<[(&'static str, String); 2], Counter>,
+    controller_retries: ByController<Counter>,
     restarts: Labelled<Counter, 1>,
     consults: Labelled<Counter, 1>,
     writes: Labelled<Counter, 2>,
@@ -99,6 +115,10 @@ impl Metrics {
             latency: request_latency.get_or_create_owned(&[("target", target)]),
         };
         let metrics = Self {
+            controller_queue_depths: Family::default(),
+            controller_durations: Family::new_with_constructor(latency_histogram),
+            controller_reconciles: Family::default(),
+            controller_retries: Family::default(),
             hub: traffic("hub"),
             member: traffic("member"),
             consults_keep: consults.get_or_create_owned(&[("answer", "keep")]),
@@ -123,6 +143,23 @@ impl Metrics {
         self.restarts.get_or_create_owned(&[("actor", role.label())])
     }
 
+    pub fn controller(&self, name: &str) -> ControllerMetrics {
+        // prometheus-client writes a label's value as it is.
+        let label = ("controller", name.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n"));
+        let outcome = |outcome: &str| {
+            self.controller_reconciles.get_or_create_owned(&[label.clone(), ("outcome", outcome.to_owned())])
+        };
+        let labels = [label.clone()];
+        ControllerMetrics {
+            queue_depth: self.controller_queue_depths.get_or_create_owned(&labels),
+            duration: self.controller_durations.get_or_create_owned(&labels),
+            successes: outcome("success"),
+            errors: outcome("error"),
+            panics: outcome("panic"),
+            retries: self.controller_retries.get_or_create_owned(&labels),
+        }
+    }
+
     pub fn total_restarts(&self) -> u64 {
         Role::ALL.into_iter().map(|role| self.restarts(role).get()).sum()
     }
@@ -145,6 +182,13 @@ impl Metrics {
         let (requests, passes) = (self.request_latency.clone(), self.pass_latency.clone());
         registry.register_with_unit("request_duration", "How long API requests take", Unit::Seconds, requests);
         registry.register_with_unit("work_pass_duration", "How long a pass over a Work takes", Unit::Seconds, passes);
+
+        let registry = registry.sub_registry_with_prefix("controller");
+        registry.register("queue_depth", "Objects that wait to be reconciled", self.controller_queue_depths.clone());
+        registry.register("reconciles", "Reconciles that have ended, by outcome", self.controller_reconciles.clone());
+        registry.register("retries", "Reconciles that followed a failed one", self.controller_retries.clone());
+        let durations = self.controller_durations.clone();
+        registry.register_with_unit("reconcile_duration", "How long a reconcile takes", Unit::Seconds, durations);
     }
 }
 

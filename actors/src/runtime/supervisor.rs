@@ -90,11 +90,11 @@ where
 }
 
 /// Calls `code`. If `code` panics, returns the panic's message.
-fn catch_panic<T>(code: impl FnOnce() -> T) -> Result<T, String> {
+pub(crate) fn catch_panic<T>(code: impl FnOnce() -> T) -> Result<T, String> {
     catch_unwind(AssertUnwindSafe(code)).map_err(|payload| panic_message(&*payload))
 }
 
-fn panic_message(payload: &(dyn Any + Send)) -> String {
+pub(crate) fn panic_message(payload: &(dyn Any + Send)) -> String {
     let text = payload.downcast_ref::<String>().map(String::as_str).or_else(|| payload.downcast_ref::<&str>().copied());
     text.unwrap_or("no message").to_owned()
 }

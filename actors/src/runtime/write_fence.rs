@@ -2,10 +2,13 @@
 
 use std::{collections::HashMap, sync::Arc};
 
+use futures::Stream;
 use tokio::{
     sync::{RwLock, watch},
     time::{Instant, sleep_until},
 };
+
+pub(crate) const ALL_NAMESPACES: &str = "";
 
 #[derive(Default)]
 struct LeadershipState {
@@ -13,7 +16,7 @@ struct LeadershipState {
     standby: bool,
     /// All writes are stopped, in every namespace.
     writes_stopped: bool,
-    /// When the term in each hub namespace ends.
+    /// When the term in each hub namespace ends. The key [`ALL_NAMESPACES`] is a term in every namespace.
     until: HashMap<String, Instant>,
 }
 
@@ -112,7 +115,8 @@ impl WriteFence {
     fn state(&self, terms: &LeadershipState) -> FenceState {
         match &self.namespace {
             _ if terms.writes_stopped => FenceState::Closed,
-            Some(namespace) if terms.standby => match terms.until.get(&**namespace) {
+            Some(namespace) if terms.standby => match terms.until.get(&**namespace).or(terms.until.get(ALL_NAMESPACES))
+            {
                 Some(until) if *until > Instant::now() => FenceState::Open { until: Some(*until) },
                 _ => FenceState::Closed,
             },
@@ -133,6 +137,19 @@ impl WriteFence {
                 () = sleep_until_some(until) => {}
             }
         }
+    }
+
+    /// Yields whether the fence is open, each time that this changes.
+    pub fn changes(self) -> impl Stream<Item = bool> {
+        futures::stream::unfold((self.is_open(), self), async |(was_open, fence)| {
+            if was_open {
+                fence.closed().await;
+            } else {
+                let is_open = |terms: &LeadershipState| matches!(fence.state(terms), FenceState::Open { .. });
+                fence.leadership.terms.subscribe().wait_for(is_open).await.ok()?;
+            }
+            Some((!was_open, (!was_open, fence)))
+        })
     }
 
     /// Runs `write` while the fence is open. If the fence is closed or closes, drops `write` at once and returns

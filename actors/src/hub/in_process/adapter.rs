@@ -50,6 +50,10 @@ impl Drop for HubReservation {
 }
 
 impl Adapter for HubReservation {
+    fn reads_state_once(&self) -> bool {
+        true
+    }
+
     fn reserve(&mut self) -> Result<(), &'static str> {
         let mut state = self.hub.state.lock();
         if state.reserved {

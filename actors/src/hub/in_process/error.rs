@@ -7,6 +7,9 @@ pub enum InProcessError {
     /// The name of a Work or member is not allowed.
     #[error("{0:?} is not a valid name; use up to 250 lower-case letters, digits, dashes and dots, as in a host name")]
     Name(String),
+    /// The name of a namespace is not allowed.
+    #[error("{0:?} is not a valid namespace; use up to 63 lower-case letters, digits and dashes")]
+    Namespace(String),
     /// The spec cannot be used, for this reason.
     #[error("the Work is refused: {0}")]
     Spec(String),
@@ -45,7 +48,7 @@ pub enum InProcessError {
 }
 
 /// A name of this length, with the suffix `.json`, still fits in a file name.
-const LONGEST_NAME: usize = 250;
+pub(in crate::hub) const LONGEST_NAME: usize = 250;
 
 pub(super) fn check_name(name: &str) -> Result<(), InProcessError> {
     match name.len() <= LONGEST_NAME && crate::api::names::is_dns_subdomain(name) {

@@ -2,12 +2,12 @@
 
 use std::{collections::BTreeMap, path::Path, sync::Arc};
 
-use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
+use kube::config::{Kubeconfig, KubeconfigError};
 
 use super::InProcessError;
 use crate::{
     api::annotations::AWAKE,
-    client::{Allowances, read_kubeconfig},
+    client::{Allowances, config_of_context, read_kubeconfig},
     hub_api::{ConnectionSpec, Credentials},
     object::identity::fingerprint,
     rules::suspend::request::{SuspendOptions, SuspendRequest},
@@ -16,6 +16,16 @@ use crate::{
 pub(super) fn checked_schedule(schedule: &str) -> Result<SuspendOptions, InProcessError> {
     let options = SuspendOptions::read(|key| (key == AWAKE).then(|| schedule.to_owned()));
     options.problem(AWAKE).map_or(Ok(options), |why| Err(InProcessError::Schedule(why)))
+}
+
+pub(in crate::hub) fn read_trusted_kubeconfig(path: &Path) -> Result<Kubeconfig, InProcessError> {
+    Kubeconfig::read_from(path).map_err(|error| {
+        InProcessError::Kubeconfig(match error {
+            // The parser's message quotes the lines around a mistake, and those lines can hold credentials.
+            KubeconfigError::Parse(_) => format!("{} is not a kubeconfig in YAML or JSON", path.display()),
+            error => format!("{}: {error}", path.display()),
+        })
+    })
 }
 
 /// How to reach a member. A [`kube::Config`] converts into one.
@@ -47,17 +57,10 @@ impl MemberConfig {
     /// The current context of a kubeconfig file that you trust. As with kubectl, the file may run a plugin and refer to
     /// other files.
     pub async fn from_file(path: impl AsRef<Path>) -> Result<Self, InProcessError> {
-        let path = path.as_ref();
-        let load = async {
-            kube::Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &KubeConfigOptions::default()).await
-        };
-        load.await.map(Self::from).map_err(|error| {
-            InProcessError::Kubeconfig(match error {
-                // The parser's message quotes the lines around a mistake, and those lines can hold credentials.
-                KubeconfigError::Parse(_) => format!("{} is not a kubeconfig in YAML or JSON", path.display()),
-                error => format!("{}: {error}", path.display()),
-            })
-        })
+        let kubeconfig = read_trusted_kubeconfig(path.as_ref())?;
+        let context = kubeconfig.current_context.as_deref().unwrap_or_default();
+        let config = config_of_context(&kubeconfig, context).map(Self::from);
+        config.map_err(|error| InProcessError::Kubeconfig(format!("{}: {error}", path.as_ref().display())))
     }
 
     /// A kubeconfig that someone else wrote, for example in a Secret. It may hold only an https server and inline
@@ -93,13 +96,17 @@ impl MemberConfig {
         Ok(Self { suspend_options: checked_schedule(schedule)?, ..self })
     }
 
-    pub(super) fn into_connection_spec(self) -> ConnectionSpec {
-        let config = self.config;
+    /// Changes when the server or the credentials change.
+    pub(in crate::hub) fn fingerprint(&self) -> u64 {
+        let config = &self.config;
         // The `Debug` form of a config has every setting except the secrets, so those are added.
         let secrets = (serde_json::to_string(&config.auth_info).ok(), &config.headers);
-        let fingerprint = fingerprint((format!("{config:?}"), secrets));
+        fingerprint((format!("{config:?}"), secrets))
+    }
+
+    pub(super) fn into_connection_spec(self) -> ConnectionSpec {
         ConnectionSpec {
-            credentials: Credentials::Ready { access: Arc::new(config.into()), fingerprint },
+            credentials: Credentials::Ready { fingerprint: self.fingerprint(), access: Arc::new(self.config.into()) },
             namespaces: self.namespaces,
             cluster_id: self.cluster_id,
         }

@@ -19,8 +19,10 @@ use parking_lot::Mutex;
 
 pub use changes::StatusChange;
 pub use error::InProcessError;
+pub(super) use error::LONGEST_NAME;
 pub use file_store::FileStore;
 pub use member::MemberConfig;
+pub(super) use member::read_trusted_kubeconfig;
 pub use store::{IntentStore, MemoryStore, StoreError};
 
 use self::{
@@ -75,6 +77,12 @@ impl InProcessHub {
     /// Reads what an earlier run left in `store`. The tokio runtime that calls this must outlive the hub.
     pub async fn open(store: impl IntentStore) -> Result<Self, InProcessError> {
         Ok(Self(Arc::new(WriteThrough::open(store).await?)))
+    }
+
+    pub(super) fn without_works() -> Self {
+        let hub = Self(Arc::new(WriteThrough::new(HubState::default(), MemoryStore::default())));
+        hub.all_submitted();
+        hub
     }
 
     /// Adds a member, or replaces its settings. The member reconnects only if the settings have changed.

@@ -33,8 +33,16 @@ async fn with_deadline<T>(call: impl Future<Output = Result<T, StoreError>>) -> 
 impl WriteThrough {
     pub async fn open(store: impl IntentStore) -> Result<Self, InProcessError> {
         let records = with_deadline(store.load()).await?;
-        let state = Mutex::new(HubState::from_records(records)?);
-        Ok(Self { state, store: Box::new(store), host: Handle::current(), work_locks: Default::default() })
+        Ok(Self::new(HubState::from_records(records)?, store))
+    }
+
+    pub fn new(state: HubState, store: impl IntentStore) -> Self {
+        Self {
+            state: Mutex::new(state),
+            store: Box::new(store),
+            host: Handle::current(),
+            work_locks: Default::default(),
+        }
     }
 
     /// Stores and commits the edit that `decide` returns. Returns the Work's revision.

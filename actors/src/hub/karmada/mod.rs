@@ -86,6 +86,10 @@ struct KarmadaAdapter {
 }
 
 impl Adapter for KarmadaAdapter {
+    fn api(&self) -> &'static str {
+        "karmada"
+    }
+
     fn policy(&self, policy: Policy) -> Policy {
         let dialect = Box::new(KarmadaDialect(self.interpreters.clone()));
         Policy { marks: Box::new(KarmadaMarks), dialect, protects_data: false, ..policy }
@@ -152,7 +156,8 @@ impl Karmada {
                 hub_cache.set_synced("", true);
             }
         };
-        let watch = |resource| Watch { connection, resource, namespace: "", metadata_only: false };
+        let watch =
+            |resource| Watch { connection, resource, namespace: "", metadata_only: false, labels: Default::default() };
         let watch_interpreters = async |resource| {
             let prefix = format!("{} ", Resource::clone(resource).kind.name());
             let set = |key: Key, object: Value| {

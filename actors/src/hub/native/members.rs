@@ -13,16 +13,16 @@ use crate::{
     api::{FINALIZER, KubeconfigRef, MANIFESTS_SECRET_TYPE, MemberClusterSpec, PAYLOAD_KEY_SECRET},
     client::read_kubeconfig,
     hub::watch::Watched,
-    hub::{api_server::Stored, secrets::Secrets},
+    hub::{
+        api_server::Stored,
+        secrets::{KUBECONFIG_KEYS, Secrets},
+    },
     hub_api::{ConnectionSpec, Credentials, MemberSource},
     object::{
         identity::{Key, fingerprint},
         metadata::Metadata,
     },
 };
-
-/// The keys under which Fleetcast, Cluster API and Flux store a kubeconfig in a Secret.
-const USUAL_KEYS: [&str; 3] = ["kubeconfig", "value", "value.yaml"];
 
 pub(super) struct Members<'a> {
     hub: &'a Native,
@@ -92,7 +92,7 @@ impl<'a> Members<'a> {
             Some(Err(why)) => return Credentials::Unusable(why),
             Some(Ok(data)) => data,
         };
-        let keys = reference.key.as_deref().map_or(USUAL_KEYS.to_vec(), |key| vec![key]);
+        let keys = reference.key.as_deref().map_or(KUBECONFIG_KEYS.to_vec(), |key| vec![key]);
         let Some(ByteString(file)) = keys.iter().find_map(|key| data.get(*key)) else {
             return Credentials::Unusable(format!(
                 "the Secret {name} has no key {}; put the kubeconfig there",

@@ -143,8 +143,13 @@ impl Native {
             }
         };
         let watch_namespace = async |namespace| {
-            let watch =
-                |resource| Watch { connection, resource, namespace: String::as_str(namespace), metadata_only: false };
+            let watch = |resource| Watch {
+                connection,
+                resource,
+                namespace: String::as_str(namespace),
+                metadata_only: false,
+                labels: Default::default(),
+            };
             let known_members = hub_cache.member_caches().into_iter().map(|member_cache| member_cache.key.clone());
             let works_listed = Notify::new();
             tokio::join!(

@@ -1,4 +1,4 @@
-//! Acquires, renews and releases the Lease of one hub namespace.
+//! Acquires, renews and releases one Lease.
 
 use std::{
     sync::Arc,
@@ -12,9 +12,9 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     ElectorContext,
-    lease::{LEASE_NAME, LeaseDecision, ObservedLease, holder},
+    lease::{LeaseDecision, ObservedLease, holder},
 };
-use crate::messages::error_chain;
+use crate::runtime::error_chain;
 
 /// If a release takes longer than this, the Lease is left to expire.
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -53,16 +53,18 @@ impl LeaseLoop {
     /// Runs until `quit`, releases the Lease, and returns the namespace.
     pub async fn run(mut self, quit: CancellationToken) -> String {
         quit.run_until_cancelled(self.acquire_and_renew()).await;
-        self.context.fleet.step_down(&self.namespace);
+        self.context.terms.step_down(&self.namespace);
         if self.may_hold {
             let namespace = &self.namespace;
             match timeout(RELEASE_TIMEOUT, self.release()).await {
                 Ok(Ok(())) => tracing::info!(namespace, "released the Lease"),
                 Ok(Err(error)) => tracing::warn!(namespace, error = error_chain(&error), "cannot release the Lease"),
-                Err(_) => tracing::warn!(namespace, error = "the hub does not answer", "cannot release the Lease"),
+                Err(_) => {
+                    tracing::warn!(namespace, error = "the API server does not answer", "cannot release the Lease");
+                }
             }
         }
-        self.namespace
+        self.namespace.clone()
     }
 
     async fn acquire_and_renew(&mut self) {
@@ -81,7 +83,7 @@ impl LeaseLoop {
                     AttemptResult::NamespaceUnavailable
                 }
                 Ok(Err(error)) => AttemptResult::Failed(error_chain(&error)),
-                Err(_) => AttemptResult::Failed("the hub does not answer".to_owned()),
+                Err(_) => AttemptResult::Failed("the API server does not answer".to_owned()),
             };
             match result {
                 AttemptResult::Leading => {}
@@ -89,9 +91,9 @@ impl LeaseLoop {
                 AttemptResult::Failed(_) => {
                     context.failures.inc();
                 }
-                _ => context.fleet.step_down(&self.namespace),
+                _ => context.terms.step_down(&self.namespace),
             }
-            let is_leader = context.fleet.leads(&self.namespace);
+            let is_leader = context.terms.leads(&self.namespace);
             if was_leader && !is_leader {
                 tracing::warn!(namespace = self.namespace, "no longer leading");
             }
@@ -112,7 +114,7 @@ impl LeaseLoop {
                 outcome => return outcome,
             }
         }
-        let lease = self.leases.get_opt(LEASE_NAME).await?;
+        let lease = self.leases.get_opt(&self.context.candidate.lease_name).await?;
         self.may_hold = lease.as_ref().and_then(holder) == Some(&self.context.candidate.identity);
         match self.context.candidate.decide(lease.as_ref(), &mut self.observed, Instant::now()) {
             LeaseDecision::Acquire => self.write(lease).await,
@@ -130,27 +132,34 @@ impl LeaseLoop {
         let sent = Instant::now();
         self.may_hold = true;
         let written = if exists {
-            self.leases.replace(LEASE_NAME, &params(), &lease).await?
+            self.leases.replace(&self.context.candidate.lease_name, &params(), &lease).await?
         } else {
             self.leases.create(&params(), &lease).await?
         };
         self.written = Some(written);
-        self.context.fleet.lead(&self.namespace, sent + self.context.timing.renew_deadline);
+        self.context.terms.lead(&self.namespace, sent + self.context.timing.renew_deadline);
         Ok(AttemptResult::Leading)
     }
 
     async fn release(&self) -> kube::Result<()> {
         let _permit = self.context.requests.acquire().await;
         let is_ours = |lease: &Lease| holder(lease) == Some(&self.context.candidate.identity);
-        while let Some(mut lease) = self.leases.get_opt(LEASE_NAME).await?.filter(is_ours) {
+        while let Some(mut lease) = self.leases.get_opt(&self.context.candidate.lease_name).await?.filter(is_ours) {
             lease.spec.get_or_insert_default().holder_identity = None;
-            match self.leases.replace(LEASE_NAME, &params(), &lease).await {
+            match self.leases.replace(&self.context.candidate.lease_name, &params(), &lease).await {
                 // A renewal that was cancelled reached the server after all. Read the Lease again.
                 Err(kube::Error::Api(status)) if status.code == 409 => {}
                 outcome => return outcome.map(drop),
             }
         }
         Ok(())
+    }
+}
+
+/// The election is dropped, or has panicked.
+impl Drop for LeaseLoop {
+    fn drop(&mut self) {
+        self.context.terms.step_down(&self.namespace);
     }
 }
 
@@ -170,7 +179,7 @@ fn log(namespace: &str, result: &AttemptResult) {
         AttemptResult::FlagMismatch(theirs) => tracing::error!(
             namespace,
             theirs,
-            fix = "use the same flag, or stop those managers and delete the Lease fleetcast there",
+            fix = "use the same flag, or stop those managers and delete their Lease there",
             "not leading a namespace that belongs to managers with other flags"
         ),
         AttemptResult::Conflict => {}

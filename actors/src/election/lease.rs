@@ -6,14 +6,16 @@ use std::time::{Duration, Instant};
 use k8s_openapi::{api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::MicroTime};
 use kube::ResourceExt;
 
-pub const LEASE_NAME: &str = "fleetcast";
+use crate::fleet::HubIdentity;
+
 const HUB_ID: &str = "fleetcast.io/hub-id";
 const API: &str = "fleetcast.io/api";
 
 pub struct Candidate {
     pub identity: String,
-    pub hub_id: String,
-    pub api: &'static str,
+    pub lease_name: String,
+    /// Recorded in the Lease, if the Lease is for one hub namespace.
+    pub hub: Option<HubIdentity>,
     pub lease_duration: Duration,
 }
 
@@ -46,7 +48,7 @@ impl Candidate {
         if let Some(lease) = lease {
             let unchanged = observed.take().filter(|observed| observed.version == lease.metadata.resource_version);
             *observed = unchanged.or_else(|| self.observe(lease, now));
-            for (key, flag, ours) in [(HUB_ID, "--hub-id", self.hub_id.as_str()), (API, "--api", self.api)] {
+            for (key, flag, ours) in self.marks() {
                 if let Some(theirs) = lease.annotations().get(key).filter(|theirs| *theirs != ours) {
                     return LeaseDecision::FlagMismatch(format!("{flag}={theirs}"));
                 }
@@ -56,6 +58,11 @@ impl Candidate {
             Some(observed) if now < observed.expires => LeaseDecision::Wait(observed.holder.clone()),
             _ => LeaseDecision::Acquire,
         }
+    }
+
+    /// Each annotation that the Lease must agree with, the manager's flag for it, and its value.
+    fn marks(&self) -> impl Iterator<Item = (&str, &str, &str)> {
+        self.hub.iter().flat_map(|hub| [(HUB_ID, "--hub-id", hub.hub_id.as_str()), (API, "--api", hub.api)])
     }
 
     fn observe(&self, lease: &Lease, now: Instant) -> Option<ObservedLease> {
@@ -70,10 +77,9 @@ impl Candidate {
     /// Returns `lease` with this manager as its holder, renewed at `time`.
     pub fn acquired(&self, mut lease: Lease, time: jiff::Timestamp) -> Lease {
         let is_renewal = holder(&lease) == Some(&self.identity);
-        lease.metadata.name = Some(LEASE_NAME.to_owned());
+        lease.metadata.name = Some(self.lease_name.clone());
         lease.metadata.managed_fields = None;
-        let marks = [(HUB_ID, self.hub_id.as_str()), (API, self.api)];
-        lease.annotations_mut().extend(marks.map(|(key, value)| (key.to_owned(), value.to_owned())));
+        lease.annotations_mut().extend(self.marks().map(|(key, _, value)| (key.to_owned(), value.to_owned())));
         let spec = lease.spec.get_or_insert_default();
         if !is_renewal {
             spec.holder_identity = Some(self.identity.clone());
@@ -93,7 +99,8 @@ mod tests {
     const SECOND: Duration = Duration::from_secs(1);
 
     fn candidate(identity: &str, seconds: u32) -> Candidate {
-        Candidate { identity: identity.into(), hub_id: "hub".into(), api: "native", lease_duration: SECOND * seconds }
+        let hub = Some(HubIdentity { hub_id: "hub".into(), api: "native" });
+        Candidate { identity: identity.into(), lease_name: "fleetcast".into(), hub, lease_duration: SECOND * seconds }
     }
 
     /// The Lease's timestamps are from 1970, which must not matter.
@@ -138,12 +145,12 @@ mod tests {
     #[test]
     fn the_released_lease_of_another_hub_id_or_api_is_not_taken() {
         let decide = |other| candidate("me", 15).decide(Some(&held_by(&other, "1")), &mut None, Instant::now());
-        let (hub_id, api) = ("west".to_owned(), "karmada");
-        assert_eq!(
-            decide(Candidate { hub_id, ..candidate("", 15) }),
-            LeaseDecision::FlagMismatch("--hub-id=west".into())
-        );
-        assert_eq!(decide(Candidate { api, ..candidate("", 15) }), LeaseDecision::FlagMismatch("--api=karmada".into()));
+        let of = |hub_id: &str, api| Candidate {
+            hub: Some(HubIdentity { hub_id: hub_id.into(), api }),
+            ..candidate("", 15)
+        };
+        assert_eq!(decide(of("west", "native")), LeaseDecision::FlagMismatch("--hub-id=west".into()));
+        assert_eq!(decide(of("hub", "karmada")), LeaseDecision::FlagMismatch("--api=karmada".into()));
     }
 
     #[test]
