@@ -189,14 +189,18 @@ impl<'a> Arena<'a> {
             Contender::Fleetcast => self.run_fleetcast(&[]),
             Contender::OnKarmadaApi => self.run_fleetcast(&["--api=karmada"]),
             Contender::Peer => self.run_peer(self.options.peer.as_deref().ok_or("no peer was given")?),
-            Contender::Reflector => {
-                let mut command = Command::new(std::env::current_exe()?);
-                for member in &self.members {
-                    command.arg("--reflect").arg(member.cluster.kubeconfig_path());
-                }
-                Process::spawn(&self.sandbox, &mut command)
+            Contender::KubeRs | Contender::KubeRsWithSelector => {
+                self.run_on_members(&mut Command::new(std::env::current_exe()?))
             }
         }
+    }
+
+    /// Runs a child of the benchmark with the kubeconfigs of both members.
+    pub fn run_on_members(&self, command: &mut Command) -> Outcome<Process> {
+        for member in &self.members {
+            command.arg("--member").arg(member.cluster.kubeconfig_path());
+        }
+        Process::spawn(&self.sandbox, command)
     }
 
     /// Counts the manager's write requests from now on.

@@ -17,7 +17,7 @@ pub fn draw(table: &Table) -> String {
             for (contender, value) in &row.values {
                 y += LINE;
                 let length = (value / largest * LONGEST_BAR).max(1.0).round();
-                let colour = if *contender < Contender::Reflector { "#1f6feb" } else { "#8c959f" };
+                let colour = if *contender < Contender::KubeRs { "#1f6feb" } else { "#8c959f" };
                 shapes.push(format!(
                     r#"<text x="{}" y="{y}" text-anchor="end">{}</text>"#,
                     LABELS - 8.0,

@@ -8,7 +8,9 @@
 
 mod arena;
 mod chart;
+mod controller;
 mod dialect;
+mod operator;
 mod process;
 mod reflector;
 mod scenarios;
@@ -41,9 +43,11 @@ enum Scenario {
     Search,
     /// Slow lists of large objects that change
     SlowReaders,
+    /// The library's Controller, beside a kube-rs Controller for each cluster
+    Controller,
 }
 
-/// Measures Fleetcast, a plain kube-rs reflector, and a peer if one is given, and prints one table.
+/// Measures Fleetcast, plain kube-rs, and a peer if one is given, and prints one table.
 #[derive(Parser)]
 struct Options {
     /// The scenarios to run [default: all]
@@ -75,21 +79,30 @@ struct Options {
     /// Pods in the scenario `search`
     #[arg(long, value_name = "N", default_value_t = 50_000)]
     pods: usize,
+    /// Namespaces in the scenario `controller`, on both members together
+    #[arg(long, value_name = "N", default_value_t = 50_000)]
+    namespaces: usize,
     /// Also draw the headline figures into this SVG file
     #[arg(long, value_name = "FILE")]
     chart: Option<PathBuf>,
     /// Cargo passes this.
     #[arg(long, hide = true)]
     bench: bool,
-    /// Be the baseline, on these kubeconfigs.
+    /// Be a child of the benchmark, on these kubeconfigs: the operator if one is given, or else a reflector.
     #[arg(long, hide = true)]
-    reflect: Vec<PathBuf>,
+    member: Vec<PathBuf>,
+    #[arg(long, hide = true, requires = "member")]
+    operator: Option<operator::Operator>,
 }
 
 #[tokio::main(worker_threads = 2)]
 async fn main() -> ExitCode {
     let options = Options::parse();
-    let outcome = if options.reflect.is_empty() { run(&options).await } else { reflector::run(&options.reflect).await };
+    let outcome = match options.operator {
+        Some(operator) => operator::run(operator, &options.member).await,
+        None if options.member.is_empty() => run(&options).await,
+        None => reflector::run(&options.member).await,
+    };
     outcome.map_or_else(|error| report(&*error), |()| ExitCode::SUCCESS)
 }
 
@@ -117,6 +130,7 @@ async fn run(options: &Options) -> Outcome {
             Scenario::Churn => scenarios::churn(options, &mut table).await,
             Scenario::Search => search::lists(options, &mut table).await,
             Scenario::SlowReaders => search::slow_readers(options, &mut table).await,
+            Scenario::Controller => controller::compare(options, &mut table).await,
         };
         // What was measured is still worth printing.
         if let Err(error) = outcome {

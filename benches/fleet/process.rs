@@ -105,6 +105,12 @@ impl Process {
         .await
     }
 
+    /// The rest of each line of its output that starts with `prefix`.
+    pub fn lines_after(&self, prefix: &str) -> Outcome<Vec<String>> {
+        let log = fs::read_to_string(&self.log)?;
+        Ok(log.lines().filter_map(|line| Some(line.strip_prefix(prefix)?.trim().to_owned())).collect())
+    }
+
     /// The address in the line of its output that holds `text`.
     pub async fn logged_address(&self, text: &str) -> Outcome<String> {
         let line = self.logged(text).await?;

@@ -1,6 +1,6 @@
 //! The baseline: what an operator built on plain kube-rs holds when it watches Deployments on each member.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use futures::{StreamExt, future::try_join_all};
 use k8s_openapi::api::apps::v1::Deployment;
@@ -14,12 +14,16 @@ use crate::Outcome;
 
 pub const SYNCED: &str = "all stores are synced";
 
+pub async fn client_of(kubeconfig: &Path) -> Outcome<Client> {
+    let config = Config::from_custom_kubeconfig(Kubeconfig::read_from(kubeconfig)?, &Default::default()).await?;
+    Ok(Client::try_from(config)?)
+}
+
 pub async fn run(kubeconfigs: &[PathBuf]) -> Outcome {
     let mut stores = Vec::new();
     for path in kubeconfigs {
-        let config = Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &Default::default()).await?;
         let (store, writer) = reflector::store();
-        let events = watcher(Api::<Deployment>::all(Client::try_from(config)?), watcher::Config::default());
+        let events = watcher(Api::<Deployment>::all(client_of(path).await?), watcher::Config::default());
         tokio::spawn(reflector(writer, events).for_each(async |_| {}));
         stores.push(store);
     }

@@ -21,7 +21,7 @@ const SAMPLES: usize = 101;
 /// No manager gives up on a frozen member this soon. So each sample begins while the manager's requests still hang.
 const UNNOTICED_FOR: Duration = Duration::from_secs(3);
 
-fn median(mut times: Vec<Duration>) -> f64 {
+pub fn median(mut times: Vec<Duration>) -> f64 {
     times.sort();
     times[times.len() / 2].as_secs_f64() * 1000.0
 }
@@ -49,14 +49,14 @@ pub async fn unowned(options: &Options, table: &mut Table) -> Outcome {
     try_join_all(arena.members.iter().map(|member| member.create_all(bystanders()))).await?;
 
     for contender in
-        [Contender::Fleetcast, Contender::Reflector].into_iter().chain(options.peer.iter().map(|_| Contender::Peer))
+        [Contender::Fleetcast, Contender::KubeRs].into_iter().chain(options.peer.iter().map(|_| Contender::Peer))
     {
         let process = match contender {
-            Contender::Reflector => arena.run(contender)?,
+            Contender::KubeRs => arena.run(contender)?,
             _ => one_work_each(contender).await?,
         };
         match contender {
-            Contender::Reflector => drop(process.logged(reflector::SYNCED).await?),
+            Contender::KubeRs => drop(process.logged(reflector::SYNCED).await?),
             // This manager does not report when it has synced, and it looks idle while it waits for a list.
             Contender::Peer => sleep(Duration::from_secs(20)).await,
             _ => {}

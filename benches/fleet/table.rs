@@ -8,18 +8,20 @@ use crate::dialect::Dialect;
 pub enum Contender {
     Fleetcast,
     OnKarmadaApi,
-    Reflector,
+    KubeRs,
+    KubeRsWithSelector,
     Peer,
 }
 
 impl Contender {
-    const ALL: [Self; 4] = [Self::Fleetcast, Self::OnKarmadaApi, Self::Reflector, Self::Peer];
+    const ALL: [Self; 5] = [Self::Fleetcast, Self::OnKarmadaApi, Self::KubeRs, Self::KubeRsWithSelector, Self::Peer];
 
     pub fn title(self) -> &'static str {
         match self {
             Self::Fleetcast => "Fleetcast",
             Self::OnKarmadaApi => "Fleetcast on Karmada's API",
-            Self::Reflector => "kube-rs reflector",
+            Self::KubeRs => "kube-rs",
+            Self::KubeRsWithSelector => "kube-rs with a selector",
             Self::Peer => "Karmada",
         }
     }
@@ -111,7 +113,7 @@ impl fmt::Display for Table {
             writeln!(f, "| **{title}** |{}", " |".repeat(columns.len()))?;
             for Row { measure, unit, values, .. } in rows {
                 let cell = |contender: &Contender| match (values.get(contender), values.get(&Contender::Fleetcast)) {
-                    (Some(value), Some(ours)) if *contender >= Contender::Reflector && *ours > 0.0 => {
+                    (Some(value), Some(ours)) if *contender >= Contender::KubeRs && *ours > 0.0 => {
                         format!("{} ({:.1}×)", unit.show(*value), value / ours)
                     }
                     (value, _) => value.map(|value| unit.show(*value)).unwrap_or_default(),
