@@ -43,6 +43,13 @@ struct WebhookServer {
 }
 
 impl WebhookServer {
+    /// `routed` has the Services to which a route sends the webhook's URL.
+    fn add_if_used(&mut self, key: &Key, service: &Value, routed: &BTreeSet<Key>) {
+        let selector = service["spec"]["selector"].as_object();
+        let used = selector.filter(|_| routed.contains(key) || self.webhook.may_use(key, service));
+        self.services.extend(used.map(|selector| (key.namespace().to_owned(), selector.clone())));
+    }
+
     /// `Scale` says that the workload is no server, which counts unless the webhook names the workload's Service.
     fn may_be(&self, namespace: &str, workload: &Value) -> bool {
         let is_certain = matches!(self.webhook, BlockingWebhook::Service { .. });
@@ -96,7 +103,7 @@ async fn search(context: &ReconcileContext<'_>) -> Result<Search, ReconcileError
     for kind in CONFIGURATIONS {
         match for_each_object(context, kind, |_, object| webhooks.extend(blocking_webhooks(object))).await? {
             Ok(Listed::All) => {}
-            Ok(Listed::Partly) => drop(webhooks.insert(BlockingWebhook::Unseen)),
+            Ok(Listed::OutsideLimits | Listed::Forbidden(_)) => drop(webhooks.insert(BlockingWebhook::Unseen)),
             Err(error) => return Ok(Err(error)),
         }
     }
@@ -107,37 +114,53 @@ async fn servers_of(
     context: &ReconcileContext<'_>,
     webhooks: impl IntoIterator<Item = BlockingWebhook>,
 ) -> Result<Search, ReconcileError> {
-    let mut servers = Vec::new();
-    for webhook in webhooks {
-        let mut routed = BTreeSet::new();
-        for kind in ROUTES.into_iter().filter(|_| matches!(webhook, BlockingWebhook::Url { .. })) {
-            let add = |key: &Key, route: &Value| routed.extend(webhook.backends(key.namespace(), route));
-            if let Err(error) = for_each_object(context, kind, add).await? {
-                return Ok(Err(error));
+    let mut servers: Vec<_> =
+        webhooks.into_iter().map(|webhook| WebhookServer { webhook, services: Vec::new() }).collect();
+    let has_url = servers.iter().any(|server| matches!(server.webhook, BlockingWebhook::Url { .. }));
+    // A webhook with a URL is known to exist, so a list that is forbidden could hide its server.
+    let check = |listed| match listed? {
+        Listed::Forbidden(error) if has_url => Err(error),
+        _ => Ok(()),
+    };
+    let mut routed = vec![BTreeSet::new(); servers.len()];
+    for kind in ROUTES.into_iter().filter(|_| has_url) {
+        let add = |key: &Key, route: &Value| {
+            for (server, routed) in servers.iter().zip(&mut routed) {
+                routed.extend(server.webhook.backends(key.namespace(), route));
             }
-        }
-        let mut services = Vec::new();
-        let add = |key: &Key, service: &Value| {
-            let selector = service["spec"]["selector"].as_object();
-            let used = selector.filter(|_| routed.contains(key) || webhook.may_use(key, service));
-            services.extend(used.map(|selector| (key.namespace().to_owned(), selector.clone())));
         };
-        let found = match &webhook {
-            BlockingWebhook::Service { service, .. } => for_service(context, service, add).await?,
-            _ => for_each_object(context, "Service", add).await?.map(drop),
-        };
-        if let Err(error) = found {
+        if let Err(error) = check(for_each_object(context, kind, add).await?) {
             return Ok(Err(error));
         }
-        servers.push(WebhookServer { webhook, services });
+    }
+    let mut unnamed = Vec::new();
+    for (server, routed) in servers.iter_mut().zip(&routed) {
+        let BlockingWebhook::Service { service, .. } = &server.webhook else {
+            unnamed.push((server, routed));
+            continue;
+        };
+        let service = service.clone();
+        if let Err(error) = for_service(context, &service, |key, found| server.add_if_used(key, found, routed)).await? {
+            return Ok(Err(error));
+        }
+    }
+    if !unnamed.is_empty() {
+        let add = |key: &Key, service: &Value| {
+            unnamed.iter_mut().for_each(|(server, routed)| server.add_if_used(key, service, routed));
+        };
+        if let Err(error) = check(for_each_object(context, "Service", add).await?) {
+            return Ok(Err(error));
+        }
     }
     Ok(Ok(servers))
 }
 
 enum Listed {
     All,
-    /// The credentials, or the member's `spec.namespaces`, rule out some list.
-    Partly,
+    /// The member's `spec.namespaces` rules out this cluster-scoped kind.
+    OutsideLimits,
+    /// The credentials rule out some list.
+    Forbidden(RequestError),
 }
 
 /// Visits the member's objects of a kind. Manifests count too, because a suspended Work goes on creating its objects.
@@ -149,7 +172,7 @@ async fn for_each_object(
     let (kind, session) = (Kind::parse(kind), context.session);
     manifests(context, &kind, None).iter().for_each(|(key, manifest)| visit(key, manifest));
     let Ok(resource) = session.discovery.resolve(&kind, None) else { return Ok(Ok(Listed::All)) };
-    let Ok(resource) = session.admit(resource) else { return Ok(Ok(Listed::Partly)) };
+    let Ok(resource) = session.admit(resource) else { return Ok(Ok(Listed::OutsideLimits)) };
     let mut listed = Listed::All;
     for namespace in session.namespaces.iter().map(String::as_str).chain(session.namespaces.is_empty().then_some("")) {
         let query = ListQuery { namespace, field_selector: None, page_size: 50, metadata_only: false };
@@ -161,7 +184,7 @@ async fn for_each_object(
         };
         match context.list(resource, query, add).await? {
             Ok(()) => {}
-            Err(error) if error.code() == Some(403) => listed = Listed::Partly,
+            Err(error) if error.code() == Some(403) => listed = Listed::Forbidden(error),
             Err(error) => return Ok(Err(error)),
         }
     }
