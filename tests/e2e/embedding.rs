@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod controller;
+mod controller_members;
 mod controller_reads;
 mod election;
 mod extensions;

@@ -63,8 +63,8 @@ impl Interests {
                     subscriber.set_state(interest_version, SyncState::Stale(error.to_string()));
                 }
                 Err(error) => {
-                    subscriber.retain("", |_| false);
                     subscriber.set_state(interest_version, SyncState::NotServed(error.to_string()));
+                    subscriber.retain("", |_| false);
                 }
             }
         }

@@ -85,7 +85,11 @@ impl StreamHandler<Changed> for ClusterActor {
     fn handle(&mut self, changed: Changed, _: &mut Context<Self>) {
         match changed {
             Changed::MemberCache => self.on_cache_change(),
-            Changed::Interests => self.interests.update(&self.member_context),
+            Changed::Interests => {
+                // A subscription that follows a change of the member's settings must not use the old connection.
+                self.on_cache_change();
+                self.interests.update(&self.member_context);
+            }
             Changed::ConnectionState => {
                 self.works.values().for_each(WorkHandle::wake);
                 self.interests.update(&self.member_context);

@@ -38,7 +38,7 @@ pub struct ControllerSnapshot {
     pub name: String,
     /// `Running`, `Waiting` for a cache, or `Standby` while this process may not write.
     pub state: String,
-    /// The kind whose cache is not synced, and why.
+    /// The kind whose cache is not synced, or that the member does not serve, and why.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub waiting_for: Option<String>,
     /// How many objects it has selected to reconcile.

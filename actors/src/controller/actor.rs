@@ -18,6 +18,7 @@ use super::{
     cache::{Cache, IndexValues, key_of},
     objects::{Mapper, Relation},
     queue::Queue,
+    succession::MemberLock,
     timers::Timers,
 };
 use crate::{
@@ -41,6 +42,7 @@ pub(super) struct ControllerActor {
     timers: Timers,
     /// A task stays in here until it has ended, even after an abort, so that its key cannot run twice at once.
     tasks: HashMap<Key, AbortHandle>,
+    lock: MemberLock,
     snapshot: Arc<Mutex<ControllerSnapshot>>,
     span: Span,
 }
@@ -58,13 +60,14 @@ pub(super) enum Input {
 impl ControllerActor {
     pub fn new(
         shared: Arc<ControllerShared>,
+        member_at_start: Member,
         member: watch::Receiver<Member>,
         fence: WriteFence,
         context: &mut Context<Self>,
     ) -> Self {
-        let cluster = Cluster::new(shared.clone(), member.clone());
+        let cluster = Cluster::new(shared.clone(), member_at_start, member.clone());
         for (position, (source, _)) in shared.sources.iter().enumerate() {
-            let events = cluster.member().subscribe(source.interest.clone());
+            let events = cluster.0.member_at_start.subscribe(source.interest.clone());
             context.add_stream(events.map(move |event| Input::Source(position, event)));
         }
         let (timers, due) = Timers::new();
@@ -80,6 +83,7 @@ impl ControllerActor {
         cluster.member().show_in_snapshots(&snapshot);
         let span = tracing::info_span!("controller", name = shared.name, cluster = %cluster.member().key());
         Self {
+            lock: shared.locks.for_new_actor(cluster.member().key()),
             shared,
             cluster,
             fence,
@@ -109,8 +113,11 @@ impl ControllerActor {
                 }
             }
             Event::State(state) => {
-                // Reads of the kind have failed until now, and no event says that an object is absent.
-                self.must_reconcile_all |= matches!(cache.read().sync_state, SyncState::NotServed(_));
+                // No event tells of an object that came and went before a list, or that a failed read looked for.
+                self.must_reconcile_all |= state == SyncState::Synced;
+                if let SyncState::NotServed(why) = &state {
+                    tracing::warn!(why, "running without a kind that the member does not serve");
+                }
                 cache.write().sync_state = state;
             }
         }
@@ -166,7 +173,9 @@ impl ControllerActor {
         let mut snapshot = self.snapshot.lock();
         self.shared.metrics.queue_depth.inc_by(self.queue.waiting() as i64 - snapshot.queued as i64);
         state.clone_into(&mut snapshot.state);
-        snapshot.waiting_for = waiting_for;
+        let not_served =
+            || self.cluster.0.caches.iter().find_map(|cache| cache.read().why_not_served().map(Into::into));
+        snapshot.waiting_for = waiting_for.or_else(not_served);
         snapshot.objects = self.cluster.0.caches[RECONCILED].read().keys().len();
         snapshot.queued = self.queue.waiting();
         snapshot.running = self.queue.running();
@@ -191,9 +200,10 @@ impl ControllerActor {
         if self.queue.has_failed(&key) {
             self.shared.metrics.retries.inc();
         }
-        let (shared, cluster) = (self.shared.clone(), self.cluster.clone());
+        let (shared, cluster, lock) = (self.shared.clone(), self.cluster.clone(), self.lock.clone());
         let span = tracing::info_span!(parent: &self.span, "reconcile", object = key.as_str());
         let reconcile = async move {
+            lock.acquire().await;
             // The text is made here, so that no code of the embedder's runs on the actor's thread.
             (shared.reconcile)(cluster, object).await.map_err(|error| error_chain(&*error))
         };

@@ -59,6 +59,10 @@ impl Cache {
         }
     }
 
+    pub fn why_not_served(&self) -> Option<&str> {
+        if let SyncState::NotServed(why) = &self.sync_state { Some(why) } else { None }
+    }
+
     /// Returns the previous version.
     pub fn put(&mut self, object: Object, values: IndexValues) -> Option<Object> {
         let key = key_of(&object);
@@ -80,7 +84,10 @@ impl Cache {
         for (index, value) in index_values {
             self.index_entries.remove(&(index, value, key.clone()));
         }
-        self.index_failures.retain(|(_, failed), _| failed != key);
+        let last_index = self.index_failures.last_key_value().map(|((index, _), _)| *index);
+        for index in last_index.into_iter().flat_map(|last| 0..=last) {
+            self.index_failures.remove(&(index, key.clone()));
+        }
         Some(object)
     }
 
@@ -101,7 +108,8 @@ impl Cache {
     }
 
     pub fn by_index(&self, index: usize, value: &str) -> Result<Vec<Object>, ReadError> {
-        if let Some((_, error)) = self.index_failures.iter().find(|((failed, _), _)| *failed == index) {
+        if let Some((_, error)) = self.index_failures.range((index, Key::parse(""))..(index + 1, Key::parse(""))).next()
+        {
             return Err(error.clone());
         }
         let from_first = self.index_entries.range((index, value.to_owned(), Key::parse(""))..);

@@ -16,7 +16,8 @@ pub struct Cluster(pub(super) Arc<ClusterState>);
 
 pub(super) struct ClusterState {
     pub controller: Arc<ControllerShared>,
-    name: String,
+    /// The caches are for its cluster and its namespaces. If those change, the actor is replaced.
+    pub member_at_start: Member,
     member: watch::Receiver<Member>,
     client: kube::Client,
     /// One for each of the controller's sources. Only the actor writes them.
@@ -24,11 +25,14 @@ pub(super) struct ClusterState {
 }
 
 impl Cluster {
-    pub(super) fn new(controller: Arc<ControllerShared>, member: watch::Receiver<Member>) -> Self {
-        let first = member.borrow().clone();
+    pub(super) fn new(
+        controller: Arc<ControllerShared>,
+        member_at_start: Member,
+        member: watch::Receiver<Member>,
+    ) -> Self {
         Self(Arc::new(ClusterState {
-            name: first.name().to_owned(),
-            client: first.lasting_client(&controller.host),
+            client: member_at_start.lasting_client(&controller.host),
+            member_at_start,
             caches: controller.sources.iter().map(|_| RwLock::default()).collect(),
             controller,
             member,
@@ -37,7 +41,7 @@ impl Cluster {
 
     /// The member's name.
     pub fn name(&self) -> &str {
-        &self.0.name
+        self.0.member_at_start.name()
     }
 
     /// The member, with its current labels.
@@ -45,7 +49,7 @@ impl Cluster {
         self.0.member.borrow().clone()
     }
 
-    /// A client for the member, as [`Member::client`] describes it. It works for as long as the member is registered.
+    /// A client for the member, as [`Member::client`] describes it.
     pub fn client(&self) -> kube::Client {
         self.0.client.clone()
     }

@@ -11,6 +11,7 @@ mod cluster;
 mod objects;
 mod queue;
 mod store;
+mod succession;
 mod timers;
 
 use std::{collections::HashMap, error::Error, sync::Arc};
@@ -31,6 +32,7 @@ pub use store::{ReadError, Store};
 use self::{
     actor::ControllerActor,
     objects::{Mapper, Relation, Source},
+    succession::MemberLocks,
 };
 use crate::{
     fleet::{Fleet, Member, MemberEvent},
@@ -80,6 +82,7 @@ struct ControllerShared {
     reconcile: Box<Reconcile>,
     host: Handle,
     metrics: ControllerMetrics,
+    locks: MemberLocks,
 }
 
 impl<K> Controller<K>
@@ -145,7 +148,7 @@ where
         self
     }
 
-    /// Runs until the fleet shuts down. Dropping the future stops the controller, and cancels its reconciles.
+    /// Runs until the fleet shuts down or is dropped. Dropping the future stops the controller, and cancels its reconciles.
     ///
     /// Each call of `reconcile` is a task on the tokio runtime that polls this future. After an error or a panic, that
     /// object is retried with back-off.
@@ -156,15 +159,16 @@ where
         E: Into<BoxError> + 'static,
     {
         let Self { name, sources, members, concurrency, triggers, .. } = self;
-        let (fleet, kind) = (fleet.clone(), sources[0].0.interest.kind.clone());
+        let (metrics, events) = (fleet.runtime().metrics.controller(&name), fleet.member_events());
+        let (fleet, kind) = (fleet.downgrade(), sources[0].0.interest.kind.clone());
         let reconcile: Box<Reconcile> = Box::new(move |cluster, object| match store::decode(&kind, &object) {
             Ok(object) => reconcile(cluster, Arc::new(object)).map(|outcome| outcome.map_err(Into::into)).boxed(),
             Err(error) => std::future::ready(Err(error.into())).boxed(),
         });
         async move {
-            let metrics = fleet.runtime().metrics.controller(&name);
-            let shared = ControllerShared { name, sources, concurrency, reconcile, host: Handle::current(), metrics };
-            run_on_members(&fleet, Arc::new(shared), &members, triggers).await;
+            let (host, locks) = (Handle::current(), MemberLocks::default());
+            let shared = ControllerShared { name, sources, concurrency, reconcile, host, metrics, locks };
+            run_on_members(fleet, Arc::new(shared), &members, events, triggers).await;
         }
     }
 }
@@ -178,13 +182,13 @@ struct ActorHandle {
 }
 
 async fn run_on_members(
-    fleet: &Fleet,
+    fleet: impl Fn() -> Option<Fleet>,
     shared: Arc<ControllerShared>,
     selector: &Selector,
+    mut events: impl Stream<Item = MemberEvent> + Unpin,
     mut triggers: impl Stream<Item = ()> + Unpin,
 ) {
     let mut actors = HashMap::<Key, ActorHandle>::new();
-    let mut events = fleet.member_events();
     loop {
         let event = tokio::select! {
             event = events.next() => event,
@@ -195,9 +199,10 @@ async fn run_on_members(
         };
         match event {
             Some(MemberEvent::Joined(member) | MemberEvent::Changed(member)) if selector.matches(member.labels()) => {
+                let Some(fleet) = fleet() else { return };
                 match actors.get(member.key()) {
                     Some(actor) => drop(actor.member.send_replace(member)),
-                    None => drop(actors.insert(member.key().clone(), start_actor(fleet, shared.clone(), member))),
+                    None => drop(actors.insert(member.key().clone(), start_actor(&fleet, shared.clone(), member))),
                 }
             }
             Some(MemberEvent::Joined(member) | MemberEvent::Changed(member) | MemberEvent::Left(member)) => {
@@ -214,11 +219,23 @@ fn start_actor(fleet: &Fleet, shared: Arc<ControllerShared>, member: Member) -> 
     let label = format!("{} on {}", shared.name, member.key());
     let (sender, mut member) = watch::channel(member);
     thread.spawn(move || async move {
-        let for_actor = member.clone();
-        let _actor = supervise(restarts, label, move |context| {
-            ControllerActor::new(shared.clone(), for_actor.clone(), fence.clone(), context)
-        });
-        while member.changed().await.is_ok() {}
+        loop {
+            let member_at_start = member.borrow_and_update().for_any_cluster();
+            let parts = (shared.clone(), member_at_start.clone(), member.clone(), fence.clone());
+            let _actor = supervise(restarts.clone(), label.clone(), move |context| {
+                let (shared, member_at_start, member, fence) = parts.clone();
+                ControllerActor::new(shared, member_at_start, member, fence, context)
+            });
+            // The actor's caches say nothing about another cluster, or about other namespaces.
+            tokio::select! {
+                () = member_at_start.until_another_cluster() => {}
+                changed = member.wait_for(|now| now.limited_to() != member_at_start.limited_to()) => {
+                    if changed.is_err() {
+                        return;
+                    }
+                }
+            }
+        }
     });
     ActorHandle { member: sender, _thread: thread }
 }

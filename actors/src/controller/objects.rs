@@ -55,7 +55,8 @@ impl<T: Resource + DeserializeOwned> Objects<T> {
     /// Like [`Self::all`], for a kind that is known only at run time, as with `DynamicObject`.
     pub fn all_with(kind: &T::DynamicType) -> Self {
         let kind = GroupVersionKind::gvk(&T::group(kind), &T::version(kind), &T::kind(kind));
-        let interest = if T::metadata_api() { Interest::metadata(kind) } else { Interest::full(kind) };
+        let mut interest = if T::metadata_api() { Interest::metadata(kind) } else { Interest::full(kind) };
+        interest.is_for_controller = true;
         Self { source: Source { interest, indexes: Vec::new() }, kind: PhantomData }
     }
 

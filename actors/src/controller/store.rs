@@ -12,7 +12,7 @@ use super::{
     objects::Source,
 };
 use crate::{
-    informer::{Object, SyncState},
+    informer::Object,
     object::identity::{Key, Kind},
 };
 
@@ -30,7 +30,7 @@ pub enum ReadError {
         why: String,
     },
     /// The member does not have this kind. When it gets the kind, every object is reconciled again.
-    #[error("the member does not serve {0}")]
+    #[error("{0}")]
     NotServed(String),
     /// The controller does not watch these objects. The text names them.
     #[error("the controller does not watch {0}; add them with `reads`, and check the member's namespaces")]
@@ -38,6 +38,9 @@ pub enum ReadError {
     /// An object of a namespaced kind was asked for by its name alone.
     #[error("{0} objects are in namespaces; give the namespace")]
     NoNamespace(String),
+    /// A cluster-scoped kind was asked for in a namespace.
+    #[error("{0} objects are in no namespace; give `None` as the namespace")]
+    NotNamespaced(String),
     /// The kind has no index of this name.
     #[error("there is no index named {0}; add it with `Objects::index`")]
     NoIndex(String),
@@ -95,14 +98,14 @@ impl<T: DeserializeOwned> Store<T> {
             (None, Some(any)) if !any.namespace().is_empty() => Err(ReadError::NoNamespace(self.kind.to_string())),
             _ => Ok(Vec::from_iter(cache.get(&key).cloned())),
         };
-        Ok(self.read(namespace, find)?.pop())
+        Ok(self.decode_all(self.read(namespace, find)?)?.pop())
     }
 
     /// The objects in a namespace whose labels match, by name. `None` means all the namespaces that are watched.
     pub fn list(&self, namespace: Option<&str>, labels: &Selector) -> Result<Vec<T>, ReadError> {
-        self.read(namespace, |_, cache| {
-            Ok(cache.in_namespace(namespace).filter(|object| object.metadata.matches(labels)).cloned().collect())
-        })
+        // The labels are matched with no lock held, since the member's thread waits for that lock.
+        let all = self.read(namespace, |_, cache| Ok(cache.in_namespace(namespace).cloned().collect()))?;
+        self.decode_all(all.filter(|object| object.metadata.matches(labels)))
     }
 
     /// The objects for which the [index](super::Objects::index) gave `value`, by namespace and name.
@@ -111,7 +114,14 @@ impl<T: DeserializeOwned> Store<T> {
         if !self.sources.iter().any(|source| position_in(self.source(*source)).is_some()) {
             return Err(ReadError::NoIndex(index.to_owned()));
         }
-        self.read(None, |source, cache| position_in(source).map_or(Ok(Vec::new()), |at| cache.by_index(at, value)))
+        let find = |source: &Source, cache: &Cache| {
+            position_in(source).map_or(Ok(Vec::new()), |position| cache.by_index(position, value))
+        };
+        self.decode_all(self.read(None, find)?)
+    }
+
+    fn decode_all(&self, objects: impl Iterator<Item = Object>) -> Result<Vec<T>, ReadError> {
+        objects.map(|object| decode(&self.kind, &object)).collect()
     }
 
     fn source(&self, position: usize) -> &Source {
@@ -123,8 +133,8 @@ impl<T: DeserializeOwned> Store<T> {
         &self,
         namespace: Option<&str>,
         find: impl Fn(&Source, &Cache) -> Result<Vec<Object>, ReadError>,
-    ) -> Result<Vec<T>, ReadError> {
-        let member = self.cluster.member();
+    ) -> Result<impl Iterator<Item = Object>, ReadError> {
+        let member = &self.cluster.0.member_at_start;
         let covers = |source: &usize| {
             namespace.is_none_or(|namespace| {
                 self.source(*source).interest.covers_namespace(namespace)
@@ -138,18 +148,25 @@ impl<T: DeserializeOwned> Store<T> {
         }
         let mut found = BTreeMap::new();
         for source in sources {
-            let objects = find(self.source(source), &*self.synced_cache(source)?)?;
+            let cache = self.synced_cache(source)?;
+            if namespace.is_some() && cache.keys().next().is_some_and(|any| any.namespace().is_empty()) {
+                return Err(ReadError::NotNamespaced(self.kind.to_string()));
+            }
+            let objects = find(self.source(source), &cache)?;
+            drop(cache);
             found.extend(objects.into_iter().map(|object| (key_of(&object), object)));
         }
-        found.values().map(|object| decode(&self.kind, object)).collect()
+        Ok(found.into_values())
     }
 
     fn synced_cache(&self, source: usize) -> Result<RwLockReadGuard<'_, Cache>, ReadError> {
         let cache = self.cluster.0.caches[source].read();
-        match cache.why_not_synced() {
-            Some(why) => Err(ReadError::NotSynced { kind: self.kind.to_string(), why: why.to_owned() }),
-            None if cache.sync_state != SyncState::Synced => Err(ReadError::NotServed(self.kind.to_string())),
-            None => Ok(cache),
+        if let Some(why) = cache.why_not_synced() {
+            return Err(ReadError::NotSynced { kind: self.kind.to_string(), why: why.to_owned() });
         }
+        if let Some(why) = cache.why_not_served() {
+            return Err(ReadError::NotServed(why.to_owned()));
+        }
+        Ok(cache)
     }
 }

@@ -79,7 +79,10 @@ impl LeaseLoop {
             let result = match outcome {
                 Ok(Ok(result)) => result,
                 Ok(Err(kube::Error::Api(status))) if status.code == 409 => AttemptResult::Conflict,
-                Ok(Err(kube::Error::Api(status))) if is_namespace_unavailable(&status) => {
+                // Hub namespaces come and go. The namespace of a process's only Lease must exist.
+                Ok(Err(kube::Error::Api(status)))
+                    if context.candidate.hub.is_some() && is_namespace_unavailable(&status) =>
+                {
                     AttemptResult::NamespaceUnavailable
                 }
                 Ok(Err(error)) => AttemptResult::Failed(error_chain(&error)),

@@ -1,12 +1,17 @@
 //! The public handle to one member.
 
-use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    fmt,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
 use crate::{
-    client::{Connection, ConnectionState, RequestError},
+    client::{Connection, ConnectionState, RequestError, Session},
     context::{ControllerSnapshot, MemberCache},
     hub_api::MemberSource,
     informer::{Interest, Subscription},
@@ -20,11 +25,28 @@ const CONNECT_DEADLINE: Duration = Duration::from_secs(30);
 pub struct Member {
     member_cache: Arc<MemberCache>,
     source: Arc<MemberSource>,
+    /// The id of the first cluster that this handle has seen. New settings can lead to another cluster.
+    cluster_id: Arc<OnceLock<String>>,
 }
 
 impl Member {
     pub(crate) fn of(member_cache: Arc<MemberCache>) -> Option<Self> {
-        Some(Self { source: member_cache.member()?, member_cache })
+        Some(Self { source: member_cache.member()?, member_cache, cluster_id: Arc::default() })
+    }
+
+    /// A handle that has not seen a cluster yet.
+    pub(crate) fn for_any_cluster(&self) -> Self {
+        Self { cluster_id: Arc::default(), ..self.clone() }
+    }
+
+    /// Credentials that cannot read the cluster's id are taken to be for the same cluster.
+    fn is_another_cluster(&self, session: &Session) -> bool {
+        session.cluster_id.as_ref().is_some_and(|id| self.cluster_id.get_or_init(|| id.clone()) != id)
+    }
+
+    pub(crate) async fn until_another_cluster(&self) {
+        let mut states = self.member_cache.connection_state.subscribe();
+        states.wait_for(|state| state.session().is_some_and(|session| self.is_another_cluster(session))).await.ok();
     }
 
     /// The hub namespace in which the member is registered.
@@ -54,11 +76,15 @@ impl Member {
 
     /// A client on the runtime's own connection, or `None` while the member does not answer.
     ///
-    /// The client goes on working after a reconnection or a change of credentials, until the member leaves. It writes
-    /// only while this process leads. It cannot upgrade a connection, so `exec` and `port-forward` do not work.
+    /// The client goes on working after a reconnection or a change of credentials, until the member leaves or becomes
+    /// another cluster. It writes only while this process leads. It cannot upgrade a connection, so `exec` and `port-forward` do not work.
     pub fn client(&self) -> Option<kube::Client> {
         let session = self.member_cache.connection_state.borrow().session().cloned()?;
-        Some(self.lasting_client(session.connection.runtime()))
+        let member = Self {
+            cluster_id: Arc::new(session.cluster_id.clone().map(Into::into).unwrap_or_default()),
+            ..self.clone()
+        };
+        Some(member.lasting_client(session.connection.runtime()))
     }
 
     /// The client's own task runs on `runtime`.
@@ -84,6 +110,9 @@ impl Member {
         let state = states.borrow().clone();
         match state {
             _ if has_left() => Err(RequestError::Unreachable("the member has left the fleet".to_owned())),
+            ConnectionState::Up(session) if self.is_another_cluster(&session) => {
+                Err(RequestError::Unreachable("the member's name now stands for another cluster".to_owned()))
+            }
             ConnectionState::Up(session) => Ok(session.connection.clone()),
             ConnectionState::Down(outage) => Err(RequestError::Unreachable(outage.message.clone())),
             ConnectionState::Connecting => Err(RequestError::TimedOut),

@@ -9,6 +9,7 @@ use crate::object::identity::Key;
 
 /// A change to the members of a fleet.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub enum MemberEvent {
     /// The member is registered. It may not answer yet.
     Joined(Member),

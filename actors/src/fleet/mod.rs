@@ -107,6 +107,12 @@ impl Fleet {
         &self.0.identity
     }
 
+    /// Gives the fleet back for as long as it runs, and does not keep it running.
+    pub(crate) fn downgrade(&self) -> impl Fn() -> Option<Self> + Send + use<> {
+        let running = Arc::downgrade(&self.0);
+        move || running.upgrade().map(Self)
+    }
+
     pub(crate) fn least_loaded_thread(&self) -> Thread {
         self.0.pool.least_loaded()
     }

@@ -29,6 +29,8 @@ enum QueueItem {
 
 #[derive(Default)]
 struct SubscriberState {
+    /// As in the [`Interest`].
+    is_for_controller: bool,
     namespaces: BTreeSet<String>,
     /// Rises when `namespaces` changes. A sync state that was computed for an earlier version is ignored.
     interest_version: u64,
@@ -77,7 +79,7 @@ impl SubscriberState {
         let Some(old) = self.objects.take(key) else { return };
         self.enqueue_object(key, true);
         let Some(change) = self.pending.get_mut(key) else { return };
-        if change.is_known_to_reader {
+        if change.is_known_to_reader || self.is_for_controller {
             change.deleted.get_or_insert(old.object);
         } else {
             // The reader never saw the object. Reporting it would let a slow reader's backlog grow without limit.
@@ -228,10 +230,13 @@ impl Subscriber {
         state.wake_reader();
     }
 
-    /// Reports each object as deleted, and then ends the stream.
+    /// Ends the stream because the member has left. It first reports each object as deleted, unless the reader would
+    /// take that for deletions on the member.
     pub fn close(&self) {
         let mut state = self.state.lock();
-        state.retain("", |_| false);
+        if !state.is_for_controller {
+            state.retain("", |_| false);
+        }
         state.closed = true;
         state.wake_reader();
     }
@@ -240,7 +245,11 @@ impl Subscriber {
 /// What the [`Subscription`](super::Subscription) calls.
 impl Subscriber {
     pub(super) fn new(interest: Interest) -> Self {
-        let state = SubscriberState { namespaces: interest.namespaces.clone(), ..SubscriberState::default() };
+        let state = SubscriberState {
+            is_for_controller: interest.is_for_controller,
+            namespaces: interest.namespaces.clone(),
+            ..SubscriberState::default()
+        };
         Self { interest, state: Mutex::new(state) }
     }
 

@@ -24,6 +24,9 @@ pub struct Interest {
     pub(crate) version: String,
     pub(crate) full: bool,
     pub(crate) within_limits: bool,
+    /// A controller acts on deletions, so it gets exactly those that happen on the member. That includes an object
+    /// that came and went unread, and excludes the objects of a member that leaves. It never stops reading.
+    pub(crate) is_for_controller: bool,
     pub(super) namespaces: BTreeSet<String>,
     pub(crate) labels: Selector,
 }
@@ -41,6 +44,7 @@ impl Interest {
             version: kind.version,
             full: false,
             within_limits: false,
+            is_for_controller: false,
             namespaces: BTreeSet::new(),
             labels: Selector::default(),
         }

@@ -158,7 +158,7 @@ async fn a_client_outlives_a_rotation_and_uses_the_new_credentials() {
     };
     assert_eq!(user().await.unwrap(), t.a.user);
     host.hub.add_member("a", t.a.cluster.user("rotated", &["system:masters"]).unwrap().config().unwrap()).unwrap();
-    crate::harness::eventually("the new user", user, |user| *user == Ok(json!("rotated"))).await;
+    crate::harness::eventually("the new user", user, |user| *user == Ok(json!("rotated"))).await.unwrap();
     t.a.create(&selected("later")).await;
     probe.skip_to("a/later").await;
 }

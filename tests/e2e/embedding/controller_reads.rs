@@ -1,7 +1,7 @@
 //! What a reconciler reads from its controller's caches.
 
 use fleetcast_actors::{Controller, Objects, ReadError};
-use k8s_openapi::api::core::v1::{ConfigMap, Secret, Service};
+use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Secret, Service};
 use kube::{
     ResourceExt,
     core::{Expression, PartialObjectMeta, Selector},
@@ -55,6 +55,19 @@ async fn objects_are_read_by_name_label_and_index_with_no_request() {
 }
 
 #[tokio::test]
+async fn a_cluster_scoped_object_is_not_called_absent_from_a_namespace() {
+    let t = one_member().await;
+    let host = Host::new(&t).await;
+    let controller = Controller::new("probe", selected_config_maps(&t)).reads(Objects::<Namespace>::all());
+    let mut probe = Probe::run(controller, &host.fleet);
+    t.a.create(&selected("app")).await;
+    let namespaces = probe.expect("a/app").await.cluster.store::<Namespace>();
+    assert!(namespaces.get(None, "default").unwrap().is_some());
+    assert!(matches!(namespaces.get(Some("default"), "default"), Err(ReadError::NotNamespaced(_))));
+    assert!(matches!(namespaces.list(Some("default"), &Selector::default()), Err(ReadError::NotNamespaced(_))));
+}
+
+#[tokio::test]
 async fn only_selected_objects_are_kept_whole_and_works_share_the_watch() {
     let t = one_member().await;
     let host = Host::new(&t).await;
@@ -74,7 +87,8 @@ async fn only_selected_objects_are_kept_whole_and_works_share_the_watch() {
     wait_whole(2).await;
     t.a.patch(&other, json!({"metadata": {"labels": null}})).await;
     wait_whole(1).await;
-    assert_eq!(call.cluster.store::<ConfigMap>().get(Some(&t.namespace), "other"), Ok(None));
+    let is_absent = async || call.cluster.store::<ConfigMap>().get(Some(&t.namespace), "other").unwrap().is_none();
+    eventually("the object to leave the store", is_absent, |is_absent| *is_absent).await;
 
     host.deliver("web", &[&selected("delivered")]).await;
     probe.skip_to("a/delivered").await;

@@ -79,7 +79,7 @@ async fn a_reconcile_ends_with_the_term_and_its_client_writes_only_in_a_term() {
     let maps = Api::<ConfigMap>::namespaced(call.cluster.client(), &t.namespace);
     let late = serde_json::from_value(config_map("late", json!({}))).unwrap();
     let refused = maps.create(&Default::default(), &late).await.unwrap_err();
-    assert!(refused.to_string().contains("lead"), "{refused}");
+    assert!(refused.to_string().contains("may not write now"), "{refused}");
     assert_eq!(maps.get_opt("late").await.unwrap(), None);
 
     wait_leading(&rival, true).await;

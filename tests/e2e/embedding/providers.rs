@@ -17,6 +17,7 @@ async fn next(events: &mut (impl Stream<Item = MemberEvent> + Unpin)) -> String 
         MemberEvent::Joined(member) => format!("+{}", member.name()),
         MemberEvent::Changed(member) => format!("{} {:?}", member.name(), member.labels().get("tier")),
         MemberEvent::Left(member) => format!("-{}", member.name()),
+        other => panic!("{other:?} is not expected"),
     }
 }
 
@@ -40,6 +41,9 @@ async fn members_follow_the_contexts_of_a_kubeconfig() {
     write(&[&t.a, t.b()]);
     assert_eq!(next(&mut events).await, "+b");
     probe.expect("b/app").await;
+    std::fs::write(&path, "half a file: [").unwrap();
+    t.a.create(&selected("app")).await;
+    probe.expect("a/app").await;
     write(&[t.b()]);
     assert_eq!(next(&mut events).await, "-a");
     fleet.shutdown().await;

@@ -76,7 +76,7 @@ impl MemberConfig {
         self
     }
 
-    /// Limits the member to these namespaces. Works may have objects only there.
+    /// Limits the member to these namespaces. Works may have objects only there, and controllers see only those.
     pub fn namespaces(self, namespaces: impl IntoIterator<Item: Into<String>>) -> Self {
         Self { namespaces: namespaces.into_iter().map(Into::into).collect(), ..self }
     }
@@ -98,10 +98,11 @@ impl MemberConfig {
 
     /// Changes when the server or the credentials change.
     pub(in crate::hub) fn fingerprint(&self) -> u64 {
-        let config = &self.config;
-        // The `Debug` form of a config has every setting except the secrets, so those are added.
-        let secrets = (serde_json::to_string(&config.auth_info).ok(), &config.headers);
-        fingerprint((format!("{config:?}"), secrets))
+        // `Debug` leaves out the secrets, and shows the maps in the credentials in a random order.
+        let mut config = self.config.clone();
+        let mut credentials = serde_json::to_value(std::mem::take(&mut config.auth_info)).unwrap_or_default();
+        credentials.sort_all_objects();
+        fingerprint((format!("{config:?}"), credentials.to_string(), &config.headers))
     }
 
     pub(super) fn into_connection_spec(self) -> ConnectionSpec {

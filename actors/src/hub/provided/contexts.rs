@@ -91,7 +91,33 @@ impl MemberProvider for KubeconfigContexts {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
+
+    #[tokio::test]
+    async fn only_a_context_that_has_changed_is_reported_again() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let mut reported = Reported::default();
+        let mut updates_with = async |profile: &str| {
+            let env =
+                [("PROFILE", profile), ("REGION", "west")].map(|(name, value)| json!({"name": name, "value": value}));
+            let exec = json!({"apiVersion": "client.authentication.k8s.io/v1", "command": "login", "env": env});
+            let kubeconfig = json!({
+                "clusters": [{"name": "east", "cluster": {"server": "https://127.0.0.1:1"}}],
+                "users": [{"name": "me", "user": {"exec": exec}}],
+                "contexts": [{"name": "east", "context": {"cluster": "east", "user": "me"}}],
+            });
+            std::fs::write(&file, kubeconfig.to_string()).unwrap();
+            let updates = reported.updates_to(read(file.path().into()).await.unwrap());
+            updates.iter().filter(|update| matches!(update, MemberUpdate::Set(..))).count()
+        };
+        assert_eq!(updates_with("dev").await, 1);
+        for _ in 0..20 {
+            assert_eq!(updates_with("dev").await, 0);
+        }
+        assert_eq!(updates_with("prod").await, 1);
+    }
 
     #[test]
     fn every_context_gets_a_valid_name_of_its_own() {

@@ -32,6 +32,7 @@ pub trait MemberProvider: Send + 'static {
 
 /// What a [`MemberProvider`] reports.
 #[allow(clippy::large_enum_variant, reason = "updates are rare, and a box would be in every provider's way")]
+#[non_exhaustive]
 pub enum MemberUpdate {
     /// Adds the member of this name, or replaces its settings. The name is as for [`InProcessHub::add_member`].
     Set(String, MemberConfig),
