@@ -50,6 +50,12 @@ rules:
   - apiGroups: [fleetcast.io]
     resources: [memberclusters, works, worksets]
     verbs: [get]
+  - apiGroups: [fleetcast.io]
+    resources: [kindpolicies]
+    verbs: [get, list, watch]
+  - apiGroups: [fleetcast.io]
+    resources: [kindpolicies/status]
+    verbs: [patch]
   # A WorkSet's Works.
   - apiGroups: [fleetcast.io]
     resources: [works]
@@ -88,8 +94,13 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 rules:
   - apiGroups: [fleetcast.io]
-    resources: [memberclusters, works, worksets, resourceregistries]
+    resources: [memberclusters, works, worksets, resourceregistries, kindpolicies]
     verbs: [get, list, watch]
+  # `status` and `--wait` tell from the Lease whether a manager is running.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [fleetcast]
+    verbs: [get]
   - apiGroups: [""]
     resources: [events]
     verbs: [get, list, watch]
@@ -105,13 +116,18 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 rules:
   - apiGroups: [fleetcast.io]
-    resources: [memberclusters, works, worksets, resourceregistries]
+    resources: [memberclusters, works, worksets, resourceregistries, kindpolicies]
     verbs: [get, list, watch]
+  # `status` and `--wait` tell from the Lease whether a manager is running.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [fleetcast]
+    verbs: [get]
   - apiGroups: [""]
     resources: [events]
     verbs: [get, list, watch]
   - apiGroups: [fleetcast.io]
-    resources: [works, worksets]
+    resources: [works, worksets, kindpolicies]
     verbs: [create, update, patch, delete, deletecollection]
   # The payloads of `fleetcast apply`, and the key that they are named with.
   - apiGroups: [""]
@@ -137,13 +153,18 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 rules:
   - apiGroups: [fleetcast.io]
-    resources: [memberclusters, works, worksets, resourceregistries]
+    resources: [memberclusters, works, worksets, resourceregistries, kindpolicies]
     verbs: [get, list, watch]
+  # `status` and `--wait` tell from the Lease whether a manager is running.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [fleetcast]
+    verbs: [get]
   - apiGroups: [""]
     resources: [events]
     verbs: [get, list, watch]
   - apiGroups: [fleetcast.io]
-    resources: [works, worksets]
+    resources: [works, worksets, kindpolicies]
     verbs: [create, update, patch, delete, deletecollection]
   # The payloads of `fleetcast apply`, and the key that they are named with.
   - apiGroups: [""]

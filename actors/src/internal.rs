@@ -12,6 +12,9 @@ pub use crate::{
         extent::{Extent, Oversized},
         text::clip_to,
     },
-    rules::suspend::request::asks_to_be_suspended,
+    rules::{
+        suspend::request::asks_to_be_suspended,
+        verdict::offline::{OfflineJudge, OfflineVerdict},
+    },
     runtime::error_chain,
 };

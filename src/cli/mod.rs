@@ -5,8 +5,10 @@ mod apply;
 mod delete;
 mod delivery;
 mod files;
+mod health;
 mod join;
 mod kubeconfig;
+mod liveness;
 mod output;
 mod sandbox;
 mod selector;
@@ -57,6 +59,8 @@ enum Command {
     Apply(apply::ApplyArgs),
     /// Show members and what is delivered to them, or one Work or WorkSet in detail
     Status(status::StatusArgs),
+    /// Judge the health of objects in files, with no cluster, and say which rule decides
+    Health(health::HealthArgs),
     /// Stop the workloads of a Work, a WorkSet or whole members, and keep their objects
     Suspend(suspend::SuspendArgs),
     /// Bring suspended workloads back as they were
@@ -85,6 +89,7 @@ impl Command {
             Self::Unjoin(args) => join::unjoin(args).await?,
             Self::Apply(args) => apply::run(args).await?,
             Self::Status(args) => status::run(args).await?,
+            Self::Health(args) => health::run(&args)?,
             Self::Suspend(args) => suspend::suspend(args).await?,
             Self::Resume(args) => suspend::resume(args).await?,
             Self::Delete(args) => delete::run(args).await?,

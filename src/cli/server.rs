@@ -4,6 +4,7 @@ use std::fmt::Debug;
 use std::time::Duration;
 
 use fleetcast_actors::internal::{ConnectError, FleetRole, kube_client};
+use jiff::{Timestamp, fmt::rfc2822::DateTimeParser};
 use k8s_openapi::NamespaceResourceScope;
 use kube::api::{DeleteParams, GroupVersionKind, ListParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::core::Status;
@@ -139,6 +140,23 @@ pub struct Objects<K> {
 impl<K: Object> Objects<K> {
     pub async fn get(&self, name: &str) -> Result<Option<K>, Error> {
         ignore_not_found(self.call("read", name, self.api.get(name)).await)
+    }
+
+    /// The object, and the time of the answer by the server's clock, to the second.
+    pub async fn get_with_server_time(&self, name: &str) -> Result<Option<(K, Timestamp)>, Error> {
+        let read = async {
+            let request = kube::core::Request::new(self.api.resource_url()).get(name, &Default::default());
+            let request = request.map_err(kube::Error::BuildRequest)?.map(Into::into);
+            let (head, body) = self.api.clone().into_client().send(request).await?.into_parts();
+            let body = body.collect_bytes().await?;
+            if !head.status.is_success() {
+                return Err(kube::Error::Api(serde_json::from_slice(&body).map_err(kube::Error::SerdeError)?));
+            }
+            let date = head.headers.get(http::header::DATE);
+            let time = date.and_then(|date| DateTimeParser::new().parse_timestamp(date).ok());
+            Ok((serde_json::from_slice(&body).map_err(kube::Error::SerdeError)?, time.unwrap_or_else(Timestamp::now)))
+        };
+        ignore_not_found(self.call("read", name, read).await)
     }
 
     pub async fn list(&self, params: ListParams) -> Result<Vec<K>, Error> {

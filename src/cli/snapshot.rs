@@ -37,6 +37,12 @@ pub struct Snapshot {
     pub kept: Vec<Work>,
 }
 
+impl Snapshot {
+    pub fn is_empty(&self) -> bool {
+        self.members.is_empty() && self.deliveries.is_empty()
+    }
+}
+
 impl Scope {
     /// Everything except the Works that belong to a WorkSet.
     pub fn overview() -> Self {

@@ -2,11 +2,9 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use fleetcast_actors::{ElectionError, Fleet, LeaderElection, NamespaceLeases};
+use fleetcast_actors::{ElectionError, Fleet, LeaderElection, NamespaceLeases, api::LEASE_NAME};
 
 use crate::names;
-
-const LEASE_NAME: &str = "fleetcast";
 
 /// Why leader election cannot run.
 #[derive(Debug, thiserror::Error)]

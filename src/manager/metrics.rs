@@ -6,7 +6,7 @@ use fleetcast_actors::{Fleet, NamespaceLeases};
 use prometheus_client::{
     collector::Collector,
     encoding::DescriptorEncoder,
-    metrics::{MetricType, family::Family, gauge::Gauge},
+    metrics::{MetricType, counter::Counter, family::Family, gauge::Gauge},
     registry::Registry,
 };
 
@@ -22,8 +22,14 @@ pub fn registry(fleet: &Fleet, namespaces: NamespacesToLead, leases: Option<&Nam
     let build = Family::<[(&str, &str); 1], Gauge>::default();
     build.get_or_create(&[("version", env!("CARGO_PKG_VERSION"))]).set(1);
     registry.register("fleetcast_build_info", "The manager's version, as a label", build);
-    if let Some(leases) = leases {
-        leases.register_metrics(&mut registry);
+    match leases {
+        Some(leases) => leases.register_metrics(&mut registry),
+        // The chart's alerts and dashboard name this series.
+        None => registry.register(
+            "fleetcast_lease_failures",
+            "Always zero without leader election",
+            Counter::<u64>::default(),
+        ),
     }
     registry.register_collector(Box::new(LeaderCollector { fleet: fleet.clone(), namespaces }));
     registry.register_collector(Box::new(ProcessCollector { started: jiff::Timestamp::now() }));

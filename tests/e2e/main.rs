@@ -19,6 +19,7 @@ mod examples;
 mod fault_run;
 mod guesses;
 mod guides;
+mod health;
 mod informers;
 mod karmada;
 mod kinds;

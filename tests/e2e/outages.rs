@@ -80,7 +80,9 @@ async fn what_changed_during_an_outage_is_repaired_after_the_watch_position_has_
     assert_eq!(uid(&t.a.read(&custom).await), uid(&before));
     assert_eq!(mark.writes().iter().filter(|write| write.verb == "delete").count(), 0);
     let events = t.hub.list("v1", "Event").await;
-    assert!(!events.iter().any(|event| event["involvedObject"]["name"] == "custom"), "{events:#?}");
+    let is_false_alarm =
+        |event: &Value| event["involvedObject"]["name"] == "custom" && event["reason"] != "DriftRepaired";
+    assert!(!events.iter().any(is_false_alarm), "{events:#?}");
 }
 
 /// A real server is in this state for some tens of milliseconds as it starts. Without the bindings, the state lasts.
@@ -105,7 +107,7 @@ async fn a_member_that_denies_everything_as_it_does_while_starting_fails_no_work
     }
     wait_mode(&t.a, "web", "on").await;
     t.settle().await;
-    assert_eq!(t.hub.list("v1", "Event").await, [] as [Value; 0]);
+    assert_eq!(t.event_reasons("web").await, ["DriftRepaired"]);
 }
 
 #[tokio::test]

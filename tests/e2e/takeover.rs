@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::harness::*;
 use crate::leadership::{ELECT, LONG_TERM, led, settings, wait_leads};
 
-const WATCHED: [&str; 4] = ["memberclusters", "secrets", "works", "worksets"];
+const WATCHED: [&str; 5] = ["kindpolicies", "memberclusters", "secrets", "works", "worksets"];
 
 /// A standby with its own user on the hub. That user's rights decide which of the standby's watches work.
 struct Laggard {

@@ -30,6 +30,13 @@ pub const ON_SUSPEND: &str = "fleetcast.io/on-suspend";
 pub(crate) const IGNORE_FIELDS: &str = "fleetcast.io/ignore-fields";
 /// On a manifest, comma-separated JSON pointers to the only parts of its status to mirror.
 pub(crate) const STATUS_FIELDS: &str = "fleetcast.io/status-fields";
+/// On a manifest, a CEL expression that is true when the object is Ready.
+pub(crate) const READY_WHEN: &str = "fleetcast.io/ready-when";
+/// On a manifest, a CEL expression that is true when the object has failed.
+pub(crate) const FAILED_WHEN: &str = "fleetcast.io/failed-when";
+
+/// On a Lease, says that a manager without leader election has served its namespace since the Lease was last renewed.
+pub const NO_ELECTION: &str = "fleetcast.io/no-election";
 
 /// On a member object, `<hub id>/<namespace>/<name>` of its Work.
 pub(crate) const OWNER: &str = "fleetcast.io/owner";

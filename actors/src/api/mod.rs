@@ -3,6 +3,7 @@
 mod admission;
 pub mod annotations;
 pub mod conditions;
+mod kind_policy;
 mod member_cluster;
 pub(crate) mod names;
 mod patch;
@@ -20,6 +21,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use kube::CustomResourceExt;
 
 pub use admission::admission_policy;
+pub use kind_policy::{HealthPolicy, KindPolicy, KindPolicySpec, KindPolicyStatus, SuspendPolicy};
 pub use member_cluster::{KubeconfigRef, MemberCluster, MemberClusterSpec, MemberClusterStatus};
 pub use patch::{ManifestPatch, PatchOp, PatchOperation, PatchTarget};
 pub use phase::Phase;
@@ -40,6 +42,9 @@ pub const FINALIZER: &str = "fleetcast.io/cleanup";
 
 /// Keeps a new Job or Pod on its member until its Work has recorded that it ran.
 pub(crate) const RUN_FINALIZER: &str = "fleetcast.io/record-run";
+
+/// The Lease that managers hold in each hub namespace that they serve.
+pub const LEASE_NAME: &str = "fleetcast";
 
 /// The type of the Secrets that `manifestsFrom` reads.
 pub const MANIFESTS_SECRET_TYPE: &str = "fleetcast.io/manifests";
@@ -65,7 +70,7 @@ pub const MAX_UNPACKED_BYTES: usize = 32 << 20;
 
 /// The definitions to install on a hub. Install the [`admission_policy`] with them.
 pub fn crds() -> Vec<CustomResourceDefinition> {
-    vec![MemberCluster::crd(), Work::crd(), WorkSet::crd(), ResourceRegistry::crd()]
+    vec![MemberCluster::crd(), Work::crd(), WorkSet::crd(), ResourceRegistry::crd(), KindPolicy::crd()]
 }
 
 #[cfg(test)]

@@ -13,7 +13,7 @@ pub enum Reason {
     Applied,
     /// The member refused a manifest, or the manifest is not valid.
     ApplyFailed,
-    /// An object exists and belongs to someone else.
+    /// An object exists and belongs to someone else. On a KindPolicy: another policy is in use for the kind.
     Conflict,
     /// A manifest waits for its CRD, or for its old object to finish terminating.
     Pending,
@@ -85,7 +85,7 @@ pub enum Reason {
     MemberMissing,
     /// A WorkSet selects no member.
     NoMembers,
-    /// A WorkSet's spec cannot be read, or its selector is invalid.
+    /// A WorkSet's spec cannot be read, or its selector is invalid. On a KindPolicy: a part of it is invalid.
     InvalidSpec,
 
     /// The member's API server answers.

@@ -39,6 +39,10 @@ impl Call {
         Self::with_body(Method::POST, path, JSON, object)
     }
 
+    pub fn put(path: String, object: &impl Serialize) -> Self {
+        Self::with_body(Method::PUT, path, JSON, object)
+    }
+
     pub fn apply(path: String, object: &impl Serialize) -> Self {
         let mut call = Self::with_body(Method::PATCH, path, "application/apply-patch+yaml", object);
         call.body = escape_for_yaml(call.body);

@@ -107,6 +107,7 @@ impl ClusterActor {
         let synced = member_context.runtime.hub_cache.is_synced_in(member_context.member_cache.key.namespace());
         let edited = member_context.member_cache.take_edited();
         self.sync_member(synced);
+        self.sync_kind_policies();
         let should_lead = synced && member_context.fence.is_open();
         if !should_lead {
             self.leading = false;
@@ -138,6 +139,22 @@ impl ClusterActor {
         }
         for request in member_context.member_cache.take_snapshot_requests() {
             request.send(self.snapshot()).ok();
+        }
+    }
+
+    /// Wakes the Works that have a kind whose policy has changed.
+    fn sync_kind_policies(&self) {
+        let MemberContext { runtime, member_cache, kind_policies, .. } = &*self.member_context;
+        let new = runtime.hub_cache.kind_policies(member_cache.key.namespace());
+        let old = kind_policies.replace(new.clone());
+        if Arc::ptr_eq(&old, &new) {
+            return;
+        }
+        for work in member_cache.works() {
+            let mut kinds = work.spec.readable().iter().map(|manifest| &manifest.kind).chain(&work.record.kinds);
+            if kinds.any(|kind| old.version_for(kind) != new.version_for(kind)) {
+                self.works.get(&work.meta.key).into_iter().for_each(WorkHandle::wake);
+            }
         }
     }
 

@@ -87,6 +87,7 @@ async fn with_cluster(test: impl AsyncFnOnce(&SlowHub, &MemberCache)) {
         leadership: Leadership::new(false),
         hub_cache: HubCache::default(),
         hub_progress: Default::default(),
+        costly_expressions: Arc::default(),
     });
     runtime.hub_cache.put_work(WorkSource {
         meta: ResourceMeta::with_finalizer(Key::new("fleet", "web"), 2),

@@ -14,6 +14,7 @@ use super::MemberCache;
 use crate::{
     hub_api::{MemberSource, SetTemplate, WorkSource},
     object::identity::Key,
+    rules::kind_policy::KindPolicies,
     runtime::Activity,
 };
 
@@ -33,6 +34,9 @@ struct Contents {
     /// member and no Work.
     work_sets: BTreeMap<Key, Arc<Mutex<Activity>>>,
     set_templates: BTreeMap<Key, Arc<dyn SetTemplate>>,
+    /// By hub namespace, for those that have any.
+    kind_policies: BTreeMap<String, Arc<KindPolicies>>,
+    no_kind_policies: Arc<KindPolicies>,
     /// The lists that are running or about to start, by hub namespace. The namespace "" is a list of all namespaces.
     open_lists: BTreeSet<(String, Bundles)>,
     /// The hub namespaces whose first lists are complete. The namespace "" means all namespaces.
@@ -173,6 +177,34 @@ impl HubCache {
 
     pub fn work_sets(&self) -> Vec<Key> {
         self.contents.lock().work_sets.keys().cloned().collect()
+    }
+
+    pub fn set_kind_policies(&self, namespace: &str, policies: Option<Arc<KindPolicies>>) {
+        let mut contents = self.contents.lock();
+        match policies {
+            Some(policies) => contents.kind_policies.insert(namespace.to_owned(), policies),
+            None => contents.kind_policies.remove(namespace),
+        };
+        contents.notify_members_in(namespace);
+        self.notify_embedders();
+    }
+
+    pub fn kind_policies(&self, namespace: &str) -> Arc<KindPolicies> {
+        let contents = self.contents.lock();
+        contents.kind_policies.get(namespace).unwrap_or(&contents.no_kind_policies).clone()
+    }
+
+    pub fn namespaces_with_kind_policies(&self) -> BTreeSet<String> {
+        self.contents.lock().kind_policies.keys().cloned().collect()
+    }
+
+    /// The hub namespaces that have a member, a Work, a WorkSet or a KindPolicy.
+    pub fn namespaces(&self) -> BTreeSet<String> {
+        let contents = self.contents.lock();
+        let keys = contents.member_caches.keys().chain(contents.work_sets.keys());
+        let namespaces: BTreeSet<&str> =
+            keys.map(Key::namespace).chain(contents.kind_policies.keys().map(String::as_str)).collect();
+        namespaces.into_iter().map(str::to_owned).collect()
     }
 
     /// Notes that the cache may be inconsistent until [`Self::end_list`].

@@ -15,6 +15,7 @@ use crate::{
     hub_api::{Hub, MemberSource},
     informer::{Informer, InformerContext},
     object::identity::{Key, Kind},
+    rules::kind_policy::KindPolicies,
     runtime::WriteFence,
 };
 
@@ -28,6 +29,8 @@ pub(crate) struct MemberContext {
     /// The Works that wait for another Work, or for a WorkSet, to change.
     pub waiting_for_hub: RefCell<HashSet<Key>>,
     pub member: RefCell<Option<Arc<MemberSource>>>,
+    /// Those of the hub namespace, as the Cluster actor last saw them.
+    pub kind_policies: RefCell<Arc<KindPolicies>>,
     pub last_session: RefCell<Option<LastSession>>,
     informers: RefCell<HashMap<(Kind, String), Weak<Informer>>>,
 }
@@ -48,6 +51,7 @@ impl MemberContext {
             informer_context: Rc::new(informer_context),
             waiting_for_hub: RefCell::default(),
             member: RefCell::default(),
+            kind_policies: RefCell::default(),
             last_session: RefCell::default(),
             informers: RefCell::default(),
             runtime,

@@ -24,6 +24,8 @@ pub(crate) struct RuntimeContext {
     pub leadership: Arc<Leadership>,
     pub hub_cache: HubCache,
     pub hub_progress: HubProgress,
+    /// Held while a costly expression is evaluated, so that those take at most one core.
+    pub costly_expressions: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl RuntimeContext {

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use k8s_openapi::{api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::MicroTime};
 use kube::ResourceExt;
 
-use crate::fleet::HubIdentity;
+use crate::{api::annotations::NO_ELECTION, fleet::HubIdentity};
 
 const HUB_ID: &str = "fleetcast.io/hub-id";
 const API: &str = "fleetcast.io/api";
@@ -80,6 +80,7 @@ impl Candidate {
         lease.metadata.name = Some(self.lease_name.clone());
         lease.metadata.managed_fields = None;
         lease.annotations_mut().extend(self.marks().map(|(key, _, value)| (key.to_owned(), value.to_owned())));
+        lease.annotations_mut().remove(NO_ELECTION);
         let spec = lease.spec.get_or_insert_default();
         if !is_renewal {
             spec.holder_identity = Some(self.identity.clone());

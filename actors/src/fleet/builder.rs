@@ -224,6 +224,7 @@ impl FleetBuilder {
             leadership,
             hub_cache: HubCache::default(),
             hub_progress: Default::default(),
+            costly_expressions: Arc::default(),
         });
         let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_MEMBER_THREADS);
         let pool = Arc::new(Pool::start(threads).map_err(StartError::Thread)?);

@@ -150,9 +150,7 @@ impl Fleet {
 
     /// The hub namespaces that have a member, a Work or a WorkSet.
     pub fn namespaces(&self) -> BTreeSet<String> {
-        let hub_cache = &self.0.runtime.hub_cache;
-        let members = hub_cache.member_caches().into_iter().map(|member_cache| member_cache.key.clone());
-        members.chain(hub_cache.work_sets()).map(|key| key.namespace().to_owned()).collect()
+        self.0.runtime.hub_cache.namespaces()
     }
 
     /// Combines Works' statuses into one entry for each object, as a WorkSet does, with this runtime's

@@ -41,6 +41,8 @@ struct CachedSecret<T> {
     /// The revision that was read. `None` if the Secret was not found.
     revision: Option<u64>,
     refusals: u32,
+    /// A read that may be in flight began before [`Secrets::read_anew`], so its reply is not used.
+    is_read_too_early: bool,
 }
 
 /// The Secrets that are used for one purpose.
@@ -96,7 +98,13 @@ impl<T> Secrets<T> {
         for secret in &secrets {
             let cached = named.entry(secret.clone()).or_insert_with(|| {
                 self.mark_outdated(secret);
-                CachedSecret { users: HashSet::new(), contents: None, revision: None, refusals: 0 }
+                CachedSecret {
+                    users: HashSet::new(),
+                    contents: None,
+                    revision: None,
+                    refusals: 0,
+                    is_read_too_early: false,
+                }
             });
             cached.users.insert(user.clone());
         }
@@ -142,7 +150,7 @@ impl<T> Secrets<T> {
     /// Treats the Secret as being read for the first time, for a user that knows of a version that the cache may lack.
     pub fn read_anew(&self, secret: &Key) {
         if let Some(cached) = self.named.borrow_mut().get_mut(secret) {
-            (cached.contents, cached.revision) = (None, None);
+            (cached.contents, cached.revision, cached.is_read_too_early) = (None, None, true);
             self.mark_outdated(secret);
         }
     }
@@ -177,6 +185,9 @@ impl<T> Secrets<T> {
         struct SecretList {
             items: Vec<Secret>,
         }
+        if let Some(cached) = self.named.borrow_mut().get_mut(secret) {
+            cached.is_read_too_early = false;
+        }
         let resource = Resource::of::<Secret>(true);
         let Some(required_type) = self.required_type else {
             let reply = connection.find(Call::get(resource.object_path(secret.namespace(), secret.name()))).await?;
@@ -192,7 +203,7 @@ impl<T> Secrets<T> {
     /// Caches the result of a read. Returns the Secret's users if its contents have changed.
     fn store(&self, secret: &Key, reply: Result<Option<Secret>, RequestError>) -> Vec<Key> {
         let mut named = self.named.borrow_mut();
-        let Some(cached) = named.get_mut(secret) else { return Vec::new() };
+        let Some(cached) = named.get_mut(secret).filter(|cached| !cached.is_read_too_early) else { return Vec::new() };
         let name = secret.name();
         let found_revision =
             reply.as_ref().ok().and_then(|found| found.as_ref()?.metadata.resource_version.as_deref()).map(revision);

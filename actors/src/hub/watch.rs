@@ -117,7 +117,9 @@ impl Watch<'_> {
                     Some(404) => Some(
                         "install its CRD; for Fleetcast's own, run `fleetcast crds | kubectl apply --server-side -f -`",
                     ),
-                    Some(401 | 403) => Some("grant the manager list and watch on it"),
+                    Some(401 | 403) => {
+                        Some("grant the manager get, list and watch on it, as the chart of this release does")
+                    }
                     _ => None,
                 };
                 let (resource, namespace) = (&self.resource.info.plural, self.namespace);

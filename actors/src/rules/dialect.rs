@@ -42,6 +42,11 @@ pub(crate) trait HubDialect: Send + Sync {
         rules.mirror(kind, object, fields)
     }
 
+    /// Whether the hub is given Fleetcast's health and messages, so that requests to improve those are of use.
+    fn shows_health(&self) -> bool {
+        true
+    }
+
     /// Whether a Job or Pod that has vanished is created again.
     fn reruns(&self) -> bool {
         false

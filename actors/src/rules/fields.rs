@@ -66,6 +66,16 @@ pub(super) fn children(fields: &Value) -> impl Iterator<Item = (&String, Segment
     entries.filter_map(|(name, below)| Some((name, Segment::parse(name)?, below)))
 }
 
+/// Whether `fields` has the value at this JSON pointer into `object`, or a part of it, or an atomic value around it.
+pub(super) fn covers(fields: &Value, object: &Value, pointer: &str) -> bool {
+    let Some(rest) = pointer.strip_prefix('/') else { return true };
+    let (step, rest) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+    children(fields).any(|(_, segment, below)| {
+        let found = segment.find(object).filter(|(found, _)| found == step);
+        found.is_some_and(|(_, value)| is_empty(below) || covers(below, value, rest))
+    })
+}
+
 pub(crate) fn add(fields: &mut Value, more: &Value) {
     let (Value::Object(fields), Value::Object(more)) = (fields, more) else { return };
     for (key, below) in more {

@@ -8,13 +8,11 @@ use std::{
 
 use serde_json::Value;
 
-use super::{
-    health::{self, Assessment},
-    status::combine::Statuses,
-};
+use super::status::combine::Statuses;
 use crate::{api::Health, object::identity::Kind};
 
-/// Rules for one kind. Each method returns `None` by default, and the built-in rule then applies.
+/// Rules for one kind. Each method returns `None` by default, and the built-in rule then applies. A manifest's
+/// annotations and a [`KindPolicy`](crate::api::KindPolicy) come before these rules.
 ///
 /// The methods run on the actors' threads, so they must not block. The same input must give the same answer.
 ///
@@ -95,13 +93,6 @@ impl RulesByKind {
     ) -> Result<Option<T>, RulePanic> {
         let Some(rules) = self.0.get(kind) else { return Ok(None) };
         catch_unwind(AssertUnwindSafe(|| question(&**rules))).map_err(|_| RulePanic(kind.clone()))
-    }
-
-    pub fn health(&self, kind: &Kind, object: &Value, expects_status: bool) -> Result<Assessment, RulePanic> {
-        Ok(match self.ask(kind, |rules| rules.health(object))? {
-            Some((health, message)) => Assessment { health, message: message.map(crate::object::text::clip) },
-            None => health::assess(kind.group(), kind.name(), object, expects_status),
-        })
     }
 
     /// The status to mirror, narrowed to `fields` if there are any.

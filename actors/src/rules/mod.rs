@@ -3,8 +3,10 @@
 pub(crate) mod apply;
 pub(crate) mod dialect;
 pub(crate) mod drift;
+pub(crate) mod expression;
 pub(crate) mod fields;
 pub(crate) mod health;
+pub(crate) mod kind_policy;
 pub(crate) mod kind_rules;
 pub(crate) mod manifest;
 pub(crate) mod marks;
@@ -14,3 +16,4 @@ pub(crate) mod prune;
 pub(crate) mod rollout;
 pub(crate) mod status;
 pub(crate) mod suspend;
+pub(crate) mod verdict;

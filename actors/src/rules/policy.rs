@@ -2,6 +2,7 @@
 
 use super::{
     dialect::HubDialect,
+    kind_policy::KindPolicies,
     kind_rules::RulesByKind,
     manifest::{
         Manifest, Spec,
@@ -46,11 +47,18 @@ impl Policy {
         Ok(desired)
     }
 
-    pub fn suspender<'a>(&'a self, kind: &'a Kind, option: OnSuspend, live: Option<&'a Live>) -> Suspender<'a> {
+    pub fn suspender<'a>(
+        &'a self,
+        policies: &'a KindPolicies,
+        kind: &'a Kind,
+        option: OnSuspend,
+        live: Option<&'a Live>,
+    ) -> Suspender<'a> {
         // The annotation would suspend every Work on that member, perhaps even the manager that has to resume them.
         let option = if kind.as_str() == "MemberCluster.fleetcast.io" { OnSuspend::Ignore } else { option };
         Suspender {
             rules: &self.kinds,
+            policies,
             marks: &*self.marks,
             suspend_key: &self.suspend_key,
             kind,

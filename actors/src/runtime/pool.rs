@@ -6,6 +6,9 @@ use parking_lot::Mutex;
 use tokio::{sync::mpsc, task::LocalSet};
 use tokio_util::sync::CancellationToken;
 
+/// In a debug build, the deepest expression that is allowed takes about 3 MiB. Unused stack takes no memory.
+const STACK_BYTES: usize = 8 << 20;
+
 type Job = Box<dyn FnOnce() + Send>;
 
 /// A handle to a thread that runs actors and other local tasks. The number of clones measures the thread's load.
@@ -68,14 +71,15 @@ fn start_thread(name: String, stop: CancellationToken) -> io::Result<(Thread, Jo
     let (jobs, mut inbox) = mpsc::unbounded_channel::<Job>();
     let (error_sender, start_error) = std::sync::mpsc::channel();
     // The runtime is built on its own thread, because dropping one inside the caller's async code would panic.
-    let handle = std::thread::Builder::new().name(name).spawn(move || {
-        let runtime = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
-            Ok(runtime) => runtime,
-            Err(error) => {
-                error_sender.send(error).ok();
-                return;
-            }
-        };
+    let handle = std::thread::Builder::new().name(name).stack_size(STACK_BYTES).spawn(move || {
+        let runtime =
+            match tokio::runtime::Builder::new_current_thread().thread_stack_size(STACK_BYTES).enable_all().build() {
+                Ok(runtime) => runtime,
+                Err(error) => {
+                    error_sender.send(error).ok();
+                    return;
+                }
+            };
         // Closing the channel reports success.
         drop(error_sender);
         let tasks = LocalSet::new();

@@ -15,7 +15,7 @@ use crate::{
     hub_api::{HubError, HubFuture, WorkSource},
     informer::{Claimant, Consult},
     object::identity::{Key, fingerprint},
-    rules::suspend::request::SuspendRequests,
+    rules::{status::events::EventRecord, suspend::request::SuspendRequests},
     runtime::{
         Activity, Child, Priority, ReconcileLoop, ReconcileSlot, ReconcilingActor, Role, Trigger, Wake, supervise,
     },
@@ -42,7 +42,9 @@ pub(super) struct WorkShared {
     /// An invalid annotation goes on asking what it last asked.
     pub suspend_requests: Cell<SuspendRequests>,
     pub is_status_trimmed: Cell<bool>,
-    /// Set during a pass, unless the pass waits for a hub that hangs.
+    /// The Events of repairs. They follow the next status, so that no repair waits for the hub.
+    pub unsent_events: RefCell<Vec<EventRecord>>,
+    /// Set during a pass, except in [`Self::without_slot`].
     slot: Cell<Option<ReconcileSlot>>,
 }
 
@@ -62,6 +64,7 @@ impl WorkShared {
             suspend_state: Cell::default(),
             suspend_requests: Cell::default(),
             is_status_trimmed: Cell::default(),
+            unsent_events: RefCell::default(),
             slot: Cell::default(),
             environment,
         })
@@ -82,12 +85,17 @@ impl WorkShared {
         if let Some(answer) = progress.unless_hung(&mut call).await {
             return answer;
         }
+        self.without_slot(progress.finish(call)).await
+    }
+
+    /// Lets another Work use this pass's slot during a wait that may be long.
+    pub async fn without_slot<T>(&self, wait: impl Future<Output = T>) -> T {
         let had_slot = self.slot.take().is_some();
-        let answer = progress.finish(call).await;
+        let outcome = wait.await;
         if had_slot {
             self.slot.set(Some(self.environment.slots.take(Priority::Edit).await));
         }
-        answer
+        outcome
     }
 
     pub fn wake(&self) {

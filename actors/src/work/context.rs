@@ -14,7 +14,7 @@ use crate::{
     context::MemberContext,
     hub_api::{HubError, MemberSource, WorkRecord, WorkSource},
     informer::{Claimant, Registration},
-    rules::{kind_rules::RulePanic, policy::Policy, suspend::request::SuspendRequests},
+    rules::{kind_policy::KindPolicies, kind_rules::RulePanic, policy::Policy, suspend::request::SuspendRequests},
     runtime::Priority,
 };
 
@@ -106,6 +106,7 @@ pub(super) struct ReconcileContext<'a> {
     pub source: &'a WorkSource,
     /// The same, for its member.
     pub member_source: Option<&'a MemberSource>,
+    pub kind_policies: &'a KindPolicies,
     pub session: &'a Session,
     /// When the pass began, by the wall clock.
     pub now: Timestamp,
@@ -136,6 +137,7 @@ impl<'a> ReconcileContext<'a> {
     pub fn plan_input(&self, record: &'a WorkRecord) -> PlanInput<'a> {
         PlanInput {
             policy: self.policy(),
+            kind_policies: self.kind_policies,
             source: self.source,
             record,
             cluster_id: self.session.cluster_id.as_deref(),

@@ -88,7 +88,7 @@ pub(super) async fn finish(context: &ReconcileContext<'_>, unrecorded: &[ObjectR
         let objects = join(unrecorded.iter().map(|report| Identity::of_entry(&report.entry).to_string()));
         tracing::warn!(objects, "leaving objects that have the Work's mark and are not in its record");
         let message = format!("the deleted Work had no record of these objects, so they stay on the member: {objects}");
-        let event = EventRecord { warning: true, reason: UNRECORDED_OBJECTS.to_owned(), message };
+        let event = EventRecord::new(true, UNRECORDED_OBJECTS, message);
         context.work.call_hub(hub.record_event(context.source, &event)).await.ok();
     }
     tracing::info!("removing the finalizer of the Work, which has no objects left");

@@ -1,6 +1,9 @@
 //! Turns an object that needs no further write into its status entry. It makes no request.
 
+use serde_json::Value;
+
 use super::{
+    evaluate::{ClaimBinding, verdict_inputs},
     object_state::{ObjectState, Operation},
     observe::{Found, Observed},
     ownership::Ownership,
@@ -17,10 +20,13 @@ use crate::{
             ApplyPlan, SyncStatus,
             kept::{KeptBy, KeptFields},
         },
+        health::{Assessment, pods::has_unready_pods, schema::StatusSchema, volumes::class_of_unused_claim},
         kind_rules::RulePanic,
+        manifest::options::OnSuspend,
         policy::Policy,
         status::summary::{NotAppliedReason, ObjectReport, SuspendProgress},
         suspend::Suspender,
+        verdict::{Decider, Question, Verdict},
     },
 };
 
@@ -46,7 +52,7 @@ pub(super) struct Description {
     pub report: ObjectReport,
     /// The report holds until the object, the spec or the suspension changes.
     pub is_reusable: bool,
-    /// Another Work is in the way, and that Work can leave the hub with no event on the member.
+    /// The object waits for something that sends no event to its Work: a StorageClass, or another Work that may leave.
     pub needs_polling: bool,
     /// The object has the run finalizer, which can go once the record has the run.
     pub can_lose_run_finalizer: bool,
@@ -57,19 +63,38 @@ pub(super) fn describe(input: DescribeInput) -> Result<Next, RulePanic> {
     let kind = &subject.identity.kind;
     let ours = observed.found.as_ref().filter(|found| found.ownership.is_ours()).zip(live);
     let mut report = ObjectReport::missing();
-    if let Some((found, live)) = ours {
+    let mut needs_polling = false;
+    let is_shared = input.plan.sync_status == SyncStatus::Shared;
+    if let Some((found, live)) = ours.or(observed.found.as_ref().zip(live).filter(|_| is_shared)) {
         let Some(schema) = found.schema else { return Ok(Next::ReadSchema) };
-        let fields = subject.desired.map_or(&[][..], |desired| &desired.options.status_fields);
-        report.entry.status = policy.dialect.report(&policy.kinds, kind, &live.object, fields)?;
-        let assessment = policy.kinds.health(kind, &live.object, schema.reports_health)?;
-        report.set_health(assessment.health, assessment.message);
-        if suspend::assess(&input, found, &live.object, schema, &mut report)? == StopAssessment::NeedsPods {
-            return Ok(Next::CheckPods);
+        let question = question(&input, &live.object, schema)?;
+        let verdict = match input.state.costly_verdict(verdict_inputs(&question, &found.object)) {
+            Some(verdict) => Some(verdict.clone()),
+            None => question.answer_quickly(&policy.kinds, &live.object)?,
+        };
+        let Some(Verdict { mut assessment, decided_by, stop }) = verdict else {
+            return Ok(Next::Evaluate(question.into()));
+        };
+        let is_by_built_in_rule = decided_by == Decider::BuiltInKind && policy.dialect.shows_health();
+        if let Some(class) = class_of_unused_claim(kind, &live.object).filter(|_| is_by_built_in_rule) {
+            match found.binding {
+                None => return Ok(Next::ReadStorageClass(class.into())),
+                Some(ClaimBinding::ForFirstPod) => assessment = Assessment::READY,
+                Some(ClaimBinding::NotKnown) => needs_polling = true,
+                Some(ClaimBinding::Immediate) => {}
+            }
         }
-    }
-    if let (SyncStatus::Shared, Some(live)) = (&input.plan.sync_status, live) {
-        let assessment = policy.kinds.health(kind, &live.object, false)?;
+        let may_wait_for_pods =
+            assessment.health != Health::Ready && !input.plan.stops && policy.dialect.shows_health();
+        report.has_unready_pods = may_wait_for_pods && has_unready_pods(kind, &live.object);
         report.set_health(assessment.health, assessment.message);
+        if !is_shared {
+            let fields = subject.desired.map_or(&[][..], |desired| &desired.options.status_fields);
+            report.entry.status = policy.dialect.report(&policy.kinds, kind, &live.object, fields)?;
+            if suspend::assess(&input, found, &live.object, schema, stop, &mut report)? == StopAssessment::NeedsPods {
+                return Ok(Next::CheckPods);
+            }
+        }
     }
     if subject.desired.is_some() {
         describe_delivery(&input, &mut report);
@@ -78,16 +103,29 @@ pub(super) fn describe(input: DescribeInput) -> Result<Next, RulePanic> {
     let can_lose_run_finalizer = ours.is_some_and(|(_, live)| runs::can_lose_finalizer(kind, &live.object));
     let is_other_works = matches!(observed.found, Some(Found { ownership: Ownership::OtherWork(_), .. }));
     let is_unfinished = !input.plan.steps.is_empty()
-        || is_other_works && input.plan.sync_status != SyncStatus::Shared
+        || is_other_works && !is_shared
+        || needs_polling
         || !matches!(report.suspension, SuspendProgress::Done | SuspendProgress::MayStillRun)
         || can_lose_run_finalizer;
-    let needs_polling = is_other_works && matches!(input.plan.sync_status, SyncStatus::Conflict(_));
+    needs_polling |= is_other_works && matches!(input.plan.sync_status, SyncStatus::Conflict(_));
     Ok(Next::Report(Box::new(Description {
         report,
         is_reusable: !is_unfinished,
         needs_polling,
         can_lose_run_finalizer,
     })))
+}
+
+fn question(input: &DescribeInput, live: &Value, schema: StatusSchema) -> Result<Question, RulePanic> {
+    let DescribeInput { subject, suspender, .. } = input;
+    let policy_confirms = input.plan.stops && suspender.option != OnSuspend::Confirm;
+    Ok(Question {
+        kind: subject.identity.kind.clone(),
+        annotations: subject.desired.map(|desired| desired.options.health.clone()).unwrap_or_default(),
+        policy: suspender.policies.get(&subject.identity.kind).cloned(),
+        suspend_policy: if policy_confirms { suspender.policy(live)?.cloned() } else { None },
+        expects_status: schema.reports_health,
+    })
 }
 
 fn describe_delivery(input: &DescribeInput, report: &mut ObjectReport) {

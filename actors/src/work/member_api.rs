@@ -73,8 +73,15 @@ pub(super) struct ListQuery<'a> {
     /// Empty for all namespaces.
     pub namespace: &'a str,
     pub field_selector: Option<&'a str>,
+    pub label_selector: Option<&'a str>,
     pub page_size: u32,
     pub metadata_only: bool,
+}
+
+impl<'a> ListQuery<'a> {
+    pub fn whole_objects(namespace: &'a str, page_size: u32) -> Self {
+        Self { namespace, field_selector: None, label_selector: None, page_size, metadata_only: false }
+    }
 }
 
 pub(super) trait MemberApi {
@@ -195,6 +202,9 @@ impl Request<'_> {
                 if let Some(selector) = query.field_selector {
                     call = call.query("fieldSelector", selector);
                 }
+                if let Some(selector) = query.label_selector {
+                    call = call.query("labelSelector", selector);
+                }
                 if query.metadata_only {
                     call = call.metadata_list();
                 }
@@ -216,6 +226,18 @@ struct Page<'a> {
 impl ReconcileContext<'_> {
     pub async fn send(&self, resource: &Resource, request: Request<'_>) -> Result<Reply, ReconcileError> {
         self.api().send(self.session, resource, request).await
+    }
+
+    pub async fn first_page(
+        &self,
+        resource: &Resource,
+        query: ListQuery<'_>,
+    ) -> Result<Result<Vec<Value>, RequestError>, ReconcileError> {
+        let reply = self.send(resource, Request::List { query, continue_token: "" }).await?;
+        Ok(reply.and_then(|body| {
+            let page: Page = serde_json::from_slice(&body)?;
+            page.items.iter().flatten().map(|item| Ok(serde_json::from_str(item.get())?)).collect()
+        }))
     }
 
     /// Calls `on_item` with the JSON of each item of each page.

@@ -21,6 +21,7 @@ mod context;
 mod deletion;
 mod describe;
 mod environment;
+mod evaluate;
 mod inventory;
 mod member_api;
 mod object_client;
@@ -35,6 +36,7 @@ mod retention;
 mod runs;
 mod schema;
 mod status;
+mod stuck_pods;
 mod suspend;
 #[cfg(test)]
 mod tests;

@@ -7,11 +7,12 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::stuck_pods::UnreadyWorkload;
 use crate::{
     api::{Diff, Health, ManifestStatus, OnDelete},
     hub_api::Run,
     object::{equality::is_same_error_message, identity::Kind, packed::Packed},
-    rules::{apply::Step, health::has_finished, status::summary::ObjectReport},
+    rules::{apply::Step, health::has_finished, status::summary::ObjectReport, verdict::Verdict},
     runtime::Retry,
 };
 
@@ -34,6 +35,8 @@ pub(super) struct ObjectState {
     pub created: Option<Instant>,
     /// Whether the object had the Work's mark when this actor first saw it. `None` until then.
     pub was_marked_at_first: Option<bool>,
+    /// A pass of this actor has reported on the object.
+    pub was_reported: bool,
     /// The generation at which the workload's Pods were seen to be gone.
     pub stopped_generation: Option<i64>,
     /// What this actor has seen of a Job or Pod. `None` leaves the record as it is.
@@ -105,6 +108,21 @@ struct Failures {
     accepted_diffs: Vec<Diff>,
     /// When a dropped workload was first seen to be gone.
     gone_since: Option<Instant>,
+    /// A verdict that took another thread, with a fingerprint of its inputs.
+    costly_verdict: Option<Box<(u64, Verdict)>>,
+    unready_workload: Option<Box<UnreadyWorkload>>,
+}
+
+impl Failures {
+    fn is_empty(&self) -> bool {
+        let Self { by_operation, drift_backoff, accepted_diffs, gone_since, costly_verdict, unready_workload } = self;
+        by_operation.is_empty()
+            && drift_backoff.repairs == 0
+            && accepted_diffs.is_empty()
+            && gone_since.is_none()
+            && costly_verdict.is_none()
+            && unready_workload.is_none()
+    }
 }
 
 /// Slows the repairs of an object that another writer keeps changing.
@@ -175,7 +193,10 @@ impl ObjectState {
 
     /// After an edit or a reconnection, the object is planned anew and nothing is backed off.
     pub fn reset_backoff_and_report(&mut self, has_reconnected: bool) {
-        self.failures = None;
+        // Otherwise an edit of another manifest would take the Pods' reason out of the status for a while.
+        let unready_workload = self.failures.take().and_then(|failures| failures.unready_workload);
+        self.failures = unready_workload
+            .map(|unready| Box::new(Failures { unready_workload: Some(unready), ..Failures::default() }));
         self.report_inputs = None;
         // After a reconnection, the member may be another cluster, or a restored one that has the deleted object again.
         self.deleted_uid.take_if(|_| has_reconnected);
@@ -245,6 +266,29 @@ impl ObjectState {
 
     pub fn gone_since(&self) -> Option<Instant> {
         self.failures.as_ref()?.gone_since
+    }
+
+    pub fn keep_costly_verdict(&mut self, inputs: u64, verdict: Verdict) {
+        self.failures.get_or_insert_default().costly_verdict = Some(Box::new((inputs, verdict)));
+    }
+
+    pub fn costly_verdict(&self, inputs: u64) -> Option<&Verdict> {
+        let (kept_for, verdict) = self.failures.as_ref()?.costly_verdict.as_deref()?;
+        (*kept_for == inputs).then_some(verdict)
+    }
+
+    pub fn unready_workload(&self) -> Option<&UnreadyWorkload> {
+        self.failures.as_ref()?.unready_workload.as_deref()
+    }
+
+    pub fn set_unready_workload(&mut self, unready: Option<UnreadyWorkload>) {
+        match (unready, &mut self.failures) {
+            (Some(unready), failures) => failures.get_or_insert_default().unready_workload = Some(Box::new(unready)),
+            (None, Some(failures)) => failures.unready_workload = None,
+            (None, None) => {}
+        }
+        // Most workloads are unready for a moment, and must not keep this allocation for that.
+        self.failures.take_if(|failures| failures.is_empty());
     }
 
     /// With `inputs`, [`Self::saved_report`] gives the report back for as long as the inputs are the same.

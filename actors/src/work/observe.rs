@@ -2,6 +2,7 @@
 
 use super::{
     context::{ObjectError, ReconcileContext, ReconcileError},
+    evaluate::ClaimBinding,
     inventory::{Inventory, ListedObject},
     object_client::{ObjectClient, ObjectRead},
     ownership::{Ownership, is_shareable},
@@ -45,6 +46,8 @@ pub(super) struct Found {
     pub schema: Option<StatusSchema>,
     /// Pods are looked at only when a plan asks for that.
     pub pods: Option<RemainingPods>,
+    /// The same, for the StorageClass of a pending claim.
+    pub binding: Option<ClaimBinding>,
 }
 
 impl Observed {
@@ -94,7 +97,9 @@ async fn observe_listed(
     let mut client = ObjectClient { context, identity: &declared.identity, informer: &claim.informer, state };
     let read = client.read().await?;
     let can_reuse = reuses_reports && read.watch_error.is_none() && declared.problem.is_none();
-    if can_reuse && let Some(report) = client.state.saved_report(report_inputs(read.object.as_ref(), context.suspended))
+    if can_reuse
+        && let Some(report) =
+            client.state.saved_report(report_inputs(context, &declared.identity, read.object.as_ref()))
     {
         return Ok(Observation::Unchanged(Box::new(report)));
     }
@@ -130,7 +135,10 @@ pub(super) async fn inspect(
         let schema = schema::cached(client.context, client.informer);
         // The status must not depend on whether a subscriber happens to keep the body.
         let object = if needs_body { current } else { current.without_body() };
-        return Ok(Observed { found: Some(Found { object, ownership, schema, pods: None }), watch_error });
+        return Ok(Observed {
+            found: Some(Found { object, ownership, schema, pods: None, binding: None }),
+            watch_error,
+        });
     }
 }
 
@@ -163,6 +171,7 @@ fn forget_unmarked(client: &ObjectClient) {
 }
 
 /// A fingerprint of all that an object's report depends on, besides the Work's spec.
-pub(super) fn report_inputs(object: Option<&Object>, suspended: bool) -> u64 {
-    fingerprint((object.map(|object| (object.uid(), object.resource_version())), suspended))
+pub(super) fn report_inputs(context: &ReconcileContext, identity: &Identity, object: Option<&Object>) -> u64 {
+    let version = object.map(|object| (object.uid(), object.resource_version()));
+    fingerprint((version, context.suspended, context.kind_policies.version_for(&identity.kind)))
 }

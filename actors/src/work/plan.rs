@@ -26,12 +26,14 @@ use crate::{
     },
     rules::{
         apply::{self, ApplyInput, Existing, Step, SyncStatus},
+        kind_policy::KindPolicies,
         kind_rules::RulePanic,
         manifest::{desired::Desired, options::OnSuspend},
         order::{Rank, rank},
         policy::Policy,
         status::summary::NotAppliedReason,
         suspend::{StopHold, Suspender},
+        verdict::Question,
     },
 };
 
@@ -39,6 +41,7 @@ use crate::{
 #[derive(Clone, Copy)]
 pub(super) struct PlanInput<'a> {
     pub policy: &'a Policy,
+    pub kind_policies: &'a KindPolicies,
     pub source: &'a WorkSource,
     /// As the hub has it.
     pub record: &'a WorkRecord,
@@ -93,6 +96,10 @@ pub(super) enum Next {
     CheckPods,
     /// Read the kind's schema, and plan again. This follows the writes, since one of them may be the kind's CRD.
     ReadSchema,
+    /// Evaluate costly expressions on another thread, and plan again.
+    Evaluate(Box<Question>),
+    /// Read the StorageClass of this name, and plan again.
+    ReadStorageClass(Box<str>),
     /// Nothing is left to write for now.
     Report(Box<Description>),
 }
@@ -256,12 +263,17 @@ pub(super) struct Subject<'a> {
 
 impl<'a> Subject<'a> {
     /// Without a manifest, the object's own annotation says how it is suspended.
-    pub fn suspender(self, policy: &'a Policy, live: Option<&'a Live>) -> Suspender<'a> {
+    pub fn suspender(
+        self,
+        policy: &'a Policy,
+        kind_policies: &'a KindPolicies,
+        live: Option<&'a Live>,
+    ) -> Suspender<'a> {
         let option = match self.desired {
             Some(desired) => desired.options.on_suspend,
             None => live.and_then(|live| OnSuspend::read(&live.object).ok()).unwrap_or_default(),
         };
-        policy.suspender(&self.identity.kind, option, live)
+        policy.suspender(kind_policies, &self.identity.kind, option, live)
     }
 
     /// Names the manifest in the status. A Secret's hash would let whoever reads the Work test guesses of its values.
@@ -289,7 +301,7 @@ pub(super) fn plan_object(
     observed: &Observed,
     live: Option<&Live>,
 ) -> Result<ObjectPlan, PlanError> {
-    let suspender = subject.suspender(input.policy, live);
+    let suspender = subject.suspender(input.policy, input.kind_policies, live);
     let version = subject.manifest_version(input.source);
     let was_seen_delivered = state
         .delivered

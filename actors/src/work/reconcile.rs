@@ -17,6 +17,7 @@ use super::{
     record::{self, RecordWriter},
     runs,
     status::{self, StatusReporter},
+    stuck_pods,
     suspend::{self, Evidence, SuspendState},
 };
 use crate::{
@@ -71,7 +72,7 @@ impl Reconciler {
         runs::remove_finalizers(context, inventory, applied.run_finalizers_to_remove).await?;
 
         // Pruning follows applying, so it waits until the state of every listed object is known.
-        let reports = all_known(applied.reports)?;
+        let mut reports = all_known(applied.reports)?;
         record.add_kinds_after_restore(context, inventory).await?;
         let pruned = Box::pin(prune(context, inventory, &reports, record.stored(source), &mut self.pod_lists)).await?;
         record.store(context, record::shrunk(record.stored(source), inventory, &plan.forbidden_kinds, &pruned)).await?;
@@ -82,6 +83,7 @@ impl Reconciler {
         }
 
         // Report.
+        stuck_pods::explain(context, inventory, &mut reports).await?;
         Ok(Some(status::aggregate(context, reports, pruned, inventory.blocked.clone())))
     }
 
@@ -198,7 +200,9 @@ impl Reconciler {
         work.read_suspend_requests(source, member_source.as_deref(), now);
         let suspended = suspend::decide(work, claimant, session, &self.inventory)?;
         work.step_suspension(suspended, Evidence::NotGatheredYet);
+        let kind_policies = &work.member().kind_policies.borrow().clone();
         let context = ReconcileContext {
+            kind_policies,
             member_source: member_source.as_deref(),
             priority: self.priority(source),
             pod_watches: Default::default(),

@@ -74,7 +74,7 @@ pub(super) fn observed_run(
     };
     // Any other Job stays on the member and shows its result there, so storing that would be a needless write.
     let ended = live.filter(|live| has_ttl(live) && has_finished(kind.group(), kind.name(), live));
-    let result = ended.map(|live| match assess(kind.group(), kind.name(), live, false).health {
+    let result = ended.map(|live| match assess(kind, live, false).health {
         Health::Failed => RunResult::Failed,
         _ => RunResult::Succeeded,
     });

@@ -129,6 +129,9 @@ impl StatusSender {
             }
             Err(error) => Err(error),
         };
+        for event in work.unsent_events.take() {
+            member.hub.record_event(&source, &event).await.ok();
+        }
         Sent { sender: self, reported, outcome }
     }
 

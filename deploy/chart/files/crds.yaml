@@ -1454,6 +1454,173 @@ spec:
     subresources:
       status: {}
 ---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: kindpolicies.fleetcast.io
+spec:
+  group: fleetcast.io
+  names:
+    categories:
+    - fleetcast
+    kind: KindPolicy
+    plural: kindpolicies
+    shortNames:
+    - fkp
+    singular: kindpolicy
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.group
+      name: Group
+      type: string
+    - jsonPath: .spec.kind
+      name: Kind
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          Tells the Works in the same hub namespace when objects of a kind are healthy,
+          and how to suspend them.
+        properties:
+          spec:
+            description: When the objects of one kind are healthy, and how they are suspended.
+            properties:
+              group:
+                default: ""
+                description: The API group, with no version. It is empty for the core group.
+                maxLength: 253
+                pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$
+                type: string
+              health:
+                description: When an object is Ready, and when it has failed.
+                nullable: true
+                properties:
+                  failed:
+                    description: True if the object will not become Ready without help. It is tested first.
+                    nullable: true
+                    type: string
+                  message:
+                    description: A string that says why the object is not Ready.
+                    nullable: true
+                    type: string
+                  ready:
+                    description: >-
+                      True if the object is Ready. If this is not set, the next rule for the kind
+                      decides.
+                    nullable: true
+                    type: string
+                type: object
+              kind:
+                description: >-
+                  The kind, as in a manifest, or `*` for each kind of the group that has no
+                  policy of its own.
+                maxLength: 63
+                pattern: ^(\*|[A-Za-z]([-A-Za-z0-9]*[A-Za-z0-9])?)$
+                type: string
+              suspend:
+                description: How an object is stopped, and when it has stopped.
+                nullable: true
+                properties:
+                  set:
+                    description: >-
+                      JSON pointers, such as `/spec/paused`, and the values that stop the object. A
+                      resumption restores the old values.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  stopped:
+                    description: A CEL expression over `self` that is true once the object has stopped.
+                    nullable: true
+                    type: string
+                type: object
+            required:
+            - kind
+            type: object
+          status:
+            description: Whether a policy is in use.
+            nullable: true
+            properties:
+              conditions:
+                default: []
+                description: "`Ready` is false if the policy is invalid, or if another policy is in use for the same kind."
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              observedGeneration:
+                default: 0
+                description: The generation of the spec that this status is about.
+                format: int64
+                type: integer
+            type: object
+        required:
+        - spec
+        title: KindPolicy
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:

@@ -10,6 +10,12 @@
 - apiGroups: [fleetcast.io]
   resources: [memberclusters, works, worksets]
   verbs: [get]
+- apiGroups: [fleetcast.io]
+  resources: [kindpolicies]
+  verbs: [get, list, watch]
+- apiGroups: [fleetcast.io]
+  resources: [kindpolicies/status]
+  verbs: [patch]
 # A WorkSet's Works.
 - apiGroups: [fleetcast.io]
   resources: [works]

@@ -13,14 +13,19 @@ metadata:
     {{- end }}
 rules:
   - apiGroups: [fleetcast.io]
-    resources: [memberclusters, works, worksets, resourceregistries]
+    resources: [memberclusters, works, worksets, resourceregistries, kindpolicies]
     verbs: [get, list, watch]
+  # `status` and `--wait` tell from the Lease whether a manager is running.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [fleetcast]
+    verbs: [get]
   - apiGroups: [""]
     resources: [events]
     verbs: [get, list, watch]
   {{- if ne $role "view" }}
   - apiGroups: [fleetcast.io]
-    resources: [works, worksets]
+    resources: [works, worksets, kindpolicies]
     verbs: [create, update, patch, delete, deletecollection]
   # The payloads of `fleetcast apply`, and the key that they are named with.
   - apiGroups: [""]

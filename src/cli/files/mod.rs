@@ -40,7 +40,15 @@ pub struct Bundle {
 
 /// Reads files, folders, and `-` for standard input.
 pub fn read(paths: &[PathBuf], recursive: bool) -> Result<Bundle, Error> {
-    let mut reader = Reader::default();
+    read_with(Reader::default(), paths, recursive)
+}
+
+/// Like [`read`], for objects that are not to be delivered. Hooks are kept, and a name may come several times.
+pub fn read_samples(paths: &[PathBuf]) -> Result<Bundle, Error> {
+    read_with(Reader { keeps_all: true, ..Reader::default() }, paths, false)
+}
+
+fn read_with(mut reader: Reader, paths: &[PathBuf], recursive: bool) -> Result<Bundle, Error> {
     for path in paths {
         let name = path.display().to_string();
         if name == "-" {
@@ -84,6 +92,7 @@ fn files_in(folder: &Path, recursive: bool) -> io::Result<Vec<PathBuf>> {
 #[derive(Default)]
 struct Reader {
     bundle: Bundle,
+    keeps_all: bool,
     bytes_read: usize,
     yaml: yaml::Reader,
     /// The index in `bundle.manifests` of each object, by group, kind, namespace and name.
@@ -126,7 +135,7 @@ impl Reader {
     fn add(&mut self, manifest: Manifest) -> Result<(), Error> {
         let Bundle { manifests, warnings } = &mut self.bundle;
         let (origin, object) = (&manifest.origin, manifest.title());
-        if let Some(hooks) = manifest.undelivered_hooks() {
+        if let Some(hooks) = manifest.undelivered_hooks().filter(|_| !self.keeps_all) {
             warnings.push(format!("{origin}: skipped {object}, a Helm {hooks} hook"));
             return Ok(());
         }
@@ -136,6 +145,10 @@ impl Reader {
                     "{origin}: {object} has the unknown annotation {key:?}, which is most like {nearest}"
                 ));
             }
+        }
+        if self.keeps_all {
+            manifests.push(manifest);
+            return Ok(());
         }
         let identity = [manifest.group(), manifest.kind(), manifest.namespace().unwrap_or_default(), manifest.name()];
         match self.positions.entry(identity.map(str::to_owned)) {

@@ -4,16 +4,18 @@ mod view;
 
 use std::pin::pin;
 
-use console::{Term, truncate_str};
+use console::{Term, style, truncate_str};
 use futures::StreamExt;
 use serde_json::json;
 
 use super::Outcome;
 use super::delivery::{Delivery, Name};
+use super::liveness::Liveness;
 use super::output::{self, Format};
 use super::server::Server;
 use super::snapshot::{Scope, Snapshot};
 use crate::connection::ConnectionArgs;
+use crate::messages::safe;
 
 #[derive(clap::Args)]
 pub struct StatusArgs {
@@ -42,22 +44,51 @@ pub async fn run(args: StatusArgs) -> Outcome {
     {
         scope = scope.with_member(&work.spec.cluster);
     }
-    let frame = |snapshot: Snapshot| frame(&snapshot, &hub.namespace, subject.as_ref(), args.output);
-    let first = frame(scope.read(&hub).await?)?;
+    let snapshot = scope.read(&hub).await?;
+    let mut liveness = Liveness::read(&hub).await;
+    liveness.warn_if_forbidden();
+    let frame = |snapshot: &Snapshot, liveness: Liveness| {
+        // No manager holds the Lease of a namespace that has nothing in it.
+        let problem = liveness.problem(&hub.namespace).filter(|_| !snapshot.is_empty());
+        let frame = frame(snapshot, &hub.namespace, subject.as_ref(), args.output)?;
+        Ok::<_, output::Error>(match (problem, args.output) {
+            (Some(problem), None) => format!("{} {}\n\n{frame}", style("Stale:").red().bold(), safe(&problem)),
+            (Some(problem), Some(_)) => {
+                output::warn(&problem);
+                frame
+            }
+            (None, _) => frame,
+        })
+    };
+    let first = frame(&snapshot, liveness)?;
     if !args.watch {
         return Ok(output::print(&first)?);
     }
     let mut screen = Screen { shown: String::new(), drawn_lines: 0, format: args.output };
     screen.show(first)?;
-    let mut snapshots = pin!(scope.follow(&hub));
-    while let Some(snapshot) = snapshots.next().await {
-        match snapshot {
-            Ok(snapshot) => screen.show(frame(snapshot)?)?,
-            Err(error) if error.is_denial() => return Err(error.into()),
-            Err(error) => screen.show_error(&crate::messages::error_chain(&error))?,
+    let (mut snapshots, mut polls) = (pin!(scope.follow(&hub)), pin!(liveness.poll(&hub).fuse()));
+    // It is `None` while the screen shows an error.
+    let mut shown = Some(snapshot);
+    loop {
+        tokio::select! {
+            Some(snapshot) = snapshots.next() => match snapshot {
+                Ok(snapshot) => shown = Some(snapshot),
+                Err(error) if error.is_denial() => return Err(error.into()),
+                Err(error) => {
+                    shown = None;
+                    screen.show_error(&crate::messages::error_chain(&error))?;
+                }
+            },
+            Some(now) = polls.next() => {
+                if std::mem::replace(&mut liveness, now) == now {
+                    continue;
+                }
+            }
+        }
+        if let Some(snapshot) = &shown {
+            screen.show(frame(snapshot, liveness)?)?;
         }
     }
-    Ok(())
 }
 
 fn frame(
@@ -121,7 +152,7 @@ impl Screen {
     /// Replaces a table with the error, because the table may be out of date. With `--output`, prints a warning.
     fn show_error(&mut self, message: &str) -> Result<(), output::Error> {
         if self.format.is_none() {
-            return self.show(crate::messages::safe(message) + "\n");
+            return self.show(safe(message) + "\n");
         }
         output::warn(message);
         Ok(())

@@ -1,9 +1,10 @@
 //! Decides whether the goal of a `--wait` is reached, from the hub's objects alone.
 
-use fleetcast_actors::api::conditions::{APPLIED, READY, ROLLED_OUT, SUSPENDED};
+use fleetcast_actors::api::conditions::{APPLIED, DRIFTED, READY, ROLLED_OUT, SUSPENDED};
 use fleetcast_actors::api::{
     Health, ManifestStatus, MemberCluster, MemberReport, MemberState, Phase, Reason, Work, WorkSetStatus, WorkStatus,
 };
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 
 use crate::cli::delivery::{Delivery, NO_STATUS, explanation, not_ready_message};
 use crate::cli::output::count;
@@ -26,7 +27,7 @@ pub enum GoalState {
     Failed,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct GoalStatus {
     pub state: GoalState,
     pub headline: String,
@@ -97,17 +98,21 @@ fn delivered(now: &Delivery, set_works: &[Work]) -> GoalStatus {
     if now.conditions().is_none() {
         return no_status;
     }
+    let drift = reported_drift(now, set_works);
+    let is_delivered = is_delivered(now, drift.is_some());
     let done = |target: &str| {
         let state = match now {
             _ if now.is_suspended() || now.shows_suspension() => "applied and suspended",
-            _ if now.phase() == Phase::Suspended => "ready or suspended",
+            _ if now.reason(READY) == Some(Reason::Suspended) => "ready or suspended",
             _ => "ready",
         };
-        GoalStatus::new(GoalState::Done, &format!("is {state} on {target}"))
+        let drift =
+            drift.as_ref().map(|drift| format!(", with drift that is only reported: {drift}")).unwrap_or_default();
+        GoalStatus::new(GoalState::Done, &format!("is {state} on {target}{drift}"))
     };
     let progress = match now {
         Delivery::Work(work) => match &work.status {
-            Some(_) if is_delivered(now) => return done(&work.spec.cluster),
+            Some(_) if is_delivered => return done(&work.spec.cluster),
             Some(status) => work_progress(status),
             None => return no_status,
         },
@@ -115,7 +120,7 @@ fn delivered(now: &Delivery, set_works: &[Work]) -> GoalStatus {
             Some(status) if status.summary.clusters == 0 => {
                 GoalStatus::new(GoalState::Failing, "no member matches its selector")
             }
-            Some(status) if is_delivered(now) => return done(&count(status.summary.clusters as usize, "member")),
+            Some(status) if is_delivered => return done(&count(status.summary.clusters as usize, "member")),
             Some(status) => set_progress(status, set_works),
             None => return no_status,
         },
@@ -123,14 +128,37 @@ fn delivered(now: &Delivery, set_works: &[Work]) -> GoalStatus {
     if now.template().delivery_paused { GoalStatus::new(GoalState::Failed, "delivery is paused") } else { progress }
 }
 
+/// Names the drift, if nothing else keeps `Applied` from being true, and nobody is trying to repair it.
+fn reported_drift(now: &Delivery, set_works: &[Work]) -> Option<String> {
+    const MEMBERS_NAMED: usize = 5;
+    if now.reason(APPLIED) != Some(Reason::Drifted) || now.template().delivery_paused {
+        return None;
+    }
+    let is_only_reported = |drifted: &Condition| Reason::of(drifted) == Some(Reason::Differs);
+    if let Delivery::Work(_) = now {
+        return now.condition(DRIFTED).filter(|drifted| is_only_reported(drifted)).map(explanation);
+    }
+    let drifted =
+        set_works.iter().filter_map(|work| Some((&work.spec.cluster, work.status.as_ref()?.condition(DRIFTED)?)));
+    let drifted: Vec<_> = drifted.collect();
+    if drifted.is_empty() || !drifted.iter().all(|(_, condition)| is_only_reported(condition)) {
+        return None;
+    }
+    let named =
+        drifted.iter().take(MEMBERS_NAMED).map(|(member, condition)| format!("on {member}, {}", condition.message));
+    let others = (drifted.len() > MEMBERS_NAMED).then(|| format!("and on {} more", drifted.len() - MEMBERS_NAMED));
+    Some(named.chain(others).collect::<Vec<_>>().join("; "))
+}
+
 /// Suspended workloads cannot become Ready, so under a suspension it is enough that everything is applied.
-fn is_delivered(now: &Delivery) -> bool {
-    let is_applied_everywhere = now.is_true(APPLIED) && (matches!(now, Delivery::Work(_)) || now.is_true(ROLLED_OUT));
+fn is_delivered(now: &Delivery, has_only_reported_drift: bool) -> bool {
+    let is_applied = now.is_true(APPLIED) || has_only_reported_drift;
+    let is_applied_everywhere = is_applied && (matches!(now, Delivery::Work(_)) || now.is_true(ROLLED_OUT));
     let is_member_suspended = match now {
         Delivery::Work(_) => now.shows_suspension(),
         Delivery::Set(_) => now.reason(READY) == Some(Reason::Suspended),
     };
-    now.phase() == Phase::Ready || (now.is_suspended() || is_member_suspended) && is_applied_everywhere
+    is_applied_everywhere && (now.is_true(READY) || now.is_suspended() || is_member_suspended)
 }
 
 /// Whether the manager cannot reach the goal from this phase by itself.
@@ -292,6 +320,19 @@ mod tests {
         for (goal, generation, suspended, conditions, state) in cases {
             let now = work(generation, suspended, status(conditions)).into();
             assert_eq!(goal.check(&now, Some(&now), &[]).state, state, "{goal:?} {generation} {conditions}");
+        }
+    }
+
+    #[test]
+    fn drift_that_is_only_reported_is_no_obstacle_while_all_is_ready() {
+        for (conditions, state) in [
+            ("Applied=False=Drifted Ready=True Drifted=True=Differs", GoalState::Done),
+            ("Applied=False=Drifted Ready=True Drifted=True=Contested", GoalState::Failing),
+            ("Applied=False=Drifted Ready=False=Missing Drifted=True=Differs", GoalState::Failing),
+            ("Applied=False=Pruning Ready=True Drifted=True=Differs", GoalState::Pending),
+        ] {
+            let now = work(2, false, status(conditions)).into();
+            assert_eq!(Goal::Delivered.check(&now, Some(&now), &[]).state, state, "{conditions}");
         }
     }
 

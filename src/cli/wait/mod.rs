@@ -4,11 +4,12 @@ mod goal;
 mod members;
 pub mod progress;
 
+use std::future::ready;
 use std::pin::pin;
 use std::time::Duration;
 
 use fleetcast_actors::api::MemberCluster;
-use futures::StreamExt;
+use futures::{Stream, StreamExt, stream};
 use kube::ResourceExt;
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -16,6 +17,7 @@ pub use self::goal::{Goal, joined, left};
 use self::goal::{GoalState, GoalStatus};
 use self::progress::Progress;
 use super::delivery::Delivery;
+use super::liveness::Liveness;
 use super::output;
 use super::server::{self, Server};
 use super::snapshot::{Scope, Snapshot};
@@ -24,6 +26,9 @@ use crate::names;
 /// How long a failure must stay unchanged before `--wait` gives up. Many failures end by themselves, such as those
 /// caused by a webhook that is starting.
 const FAILURE_GRACE_PERIOD: Duration = Duration::from_secs(10);
+
+/// A status that was stale when a manager took the Lease must stay as it is for this long, before it counts.
+const NEW_MANAGER_GRACE_PERIOD: Duration = Duration::from_secs(5);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -101,17 +106,13 @@ impl WaitArgs {
             return Ok(());
         }
         let mut timeout = pin!(sleep(self.timeout));
-        let mut snapshots = pin!(scope.follow(hub));
+        let mut goal_statuses = pin!(follow_goal(hub, &scope, check));
         let mut progress = Progress::start();
         let mut last = GoalStatus::new(GoalState::Pending, "no answer from the hub");
         let mut unchanged_since = Instant::now();
         loop {
             let goal_status = tokio::select! {
-                Some(snapshot) = snapshots.next() => match snapshot {
-                    Ok(snapshot) => check(snapshot),
-                    Err(error) if error.is_denial() => return Err(Error::Server(error)),
-                    Err(error) => GoalStatus::new(GoalState::Pending, &crate::messages::error_chain(&error)),
-                },
+                Some(goal_status) = goal_statuses.next() => goal_status.map_err(Error::Server)?,
                 () = sleep_until(unchanged_since + FAILURE_GRACE_PERIOD), if last.state == GoalState::Failing => {
                     return Err(Error::Failed(explain(title, &last)));
                 }
@@ -136,6 +137,51 @@ impl WaitArgs {
             }
         }
     }
+}
+
+/// The state of the goal after each change. While no manager runs, no status can reach a goal or fail it.
+fn follow_goal<'a>(
+    hub: &'a Server,
+    scope: &'a Scope,
+    check: impl Fn(Snapshot) -> GoalStatus + 'a,
+) -> impl Stream<Item = Result<GoalStatus, server::Error>> + 'a {
+    enum Change {
+        Snapshot(Result<Snapshot, server::Error>),
+        Liveness(Liveness),
+    }
+    let polls = stream::once(Liveness::read(hub)).flat_map(|first| {
+        first.warn_if_forbidden();
+        stream::iter([first]).chain(first.poll(hub))
+    });
+    let (mut by_status, mut is_gone, mut liveness, mut lapsed_at) = (None, false, None, None);
+    let on_change = move |change| {
+        match change {
+            Change::Snapshot(Ok(snapshot)) => (is_gone, by_status) = (snapshot.is_empty(), Some(check(snapshot))),
+            Change::Snapshot(Err(error)) if error.is_denial() => return Some(Err(error)),
+            Change::Snapshot(Err(error)) => {
+                by_status = None;
+                return Some(Ok(GoalStatus::new(GoalState::Pending, &crate::messages::error_chain(&error))));
+            }
+            Change::Liveness(now) => liveness = Some(now),
+        }
+        let by_status = by_status.clone()?;
+        if is_gone || by_status.state == GoalState::Failed {
+            return Some(Ok(by_status));
+        }
+        if let Some(problem) = liveness?.problem(&hub.namespace) {
+            // A status that is not done cannot mislead, so the goal need not wait for the new manager later.
+            let may_mislead = liveness == Some(Liveness::Lapsed) && by_status.state == GoalState::Done;
+            lapsed_at = may_mislead.then(Instant::now);
+            return Some(Ok(GoalStatus { state: GoalState::Pending, headline: problem, ..by_status }));
+        }
+        if lapsed_at.is_some_and(|time| time.elapsed() < NEW_MANAGER_GRACE_PERIOD) {
+            return Some(Ok(GoalStatus::new(GoalState::Pending, "a manager has started, and is checking the status")));
+        }
+        Some(Ok(by_status))
+    };
+    stream::select(scope.follow(hub).map(Change::Snapshot), polls.map(Change::Liveness))
+        .map(on_change)
+        .filter_map(ready)
 }
 
 fn explain(title: &str, goal_status: &GoalStatus) -> String {

@@ -9,6 +9,7 @@ mod rename_or_split_a_bundle;
 mod retire_a_cluster;
 mod stop_staging_at_night;
 mod take_over_a_helm_release;
+mod teach_fleetcast_a_kind;
 
 use std::collections::BTreeMap;
 use std::fs;

@@ -95,12 +95,17 @@ async fn rows(site: &Site) -> Vec<(&'static str, Target<'_>)> {
             with_spec(member_cluster(member), json!({"secretRef": {"name": credentials}})),
         ),
         ("ResourceRegistries", "resourceregistries", registry),
+        (
+            "KindPolicies",
+            "kindpolicies",
+            with_spec(reference("fleetcast.io/v1alpha1", "KindPolicy", PROBE), json!({"kind": "Probe"})),
+        ),
     ];
     assert_eq!(resources.len(), api::crds().len(), "each resource needs a row");
     let mut rows = Vec::new();
     for (title, plural, manifest) in resources {
         let target = Target::new(site, plural, manifest);
-        rows.extend([("The status subresource of those four", target.status()), (title, target)]);
+        rows.extend([("The status subresource of those five", target.status()), (title, target)]);
     }
 
     let key = secret(PAYLOAD_KEY_SECRET, json!({"key": "k".repeat(32)}));

@@ -5,7 +5,7 @@ use super::*;
 const DOMAIN: &str = "fleetcast.io";
 
 /// The keys that users set.
-const SETTINGS: [&str; 11] = [
+const SETTINGS: [&str; 13] = [
     ON_DELETE,
     ON_CONFLICT,
     ON_DRIFT,
@@ -13,6 +13,8 @@ const SETTINGS: [&str; 11] = [
     ON_SUSPEND,
     IGNORE_FIELDS,
     STATUS_FIELDS,
+    READY_WHEN,
+    FAILED_WHEN,
     SUSPENDED,
     AWAKE,
     AWAKE_UNTIL,
@@ -20,7 +22,7 @@ const SETTINGS: [&str; 11] = [
 ];
 
 /// The keys that the manager and the command line write. An export from a cluster can have any of them.
-const WRITTEN: [&str; 27] = [
+const WRITTEN: [&str; 28] = [
     DECLARED_FIELDS,
     KEPT_FIELDS,
     OWNER,
@@ -40,6 +42,7 @@ const WRITTEN: [&str; 27] = [
     PASSED_SPEC,
     CLUSTER,
     COLLECT,
+    NO_ELECTION,
     "fleetcast.io/account",
     "fleetcast.io/hub",
     "fleetcast.io/hub-namespace",

@@ -67,7 +67,7 @@ impl Script {
     }
 }
 
-const LIST: &str = "/things?limit=500";
+const LIST: &str = "/api/v1/configmaps?limit=500";
 
 #[tokio::test]
 async fn a_streaming_list_goes_on_as_a_watch_that_resumes_where_it_stopped() {

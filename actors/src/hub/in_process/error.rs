@@ -16,6 +16,9 @@ pub enum InProcessError {
     /// The kubeconfig cannot be used, for this reason.
     #[error("the kubeconfig is refused: {0}")]
     Kubeconfig(String),
+    /// A policy cannot be used. The text names it, and says why.
+    #[error("cannot use the {0}")]
+    KindPolicy(String),
     /// No Work has this name.
     #[error("there is no Work named {0:?}")]
     NotFound(String),

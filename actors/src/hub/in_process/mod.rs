@@ -34,10 +34,11 @@ use self::{
 };
 use crate::{
     api::{
-        MemberClusterStatus, WorkSpec, WorkStatus,
+        KindPolicySpec, MemberClusterStatus, WorkSpec, WorkStatus,
         annotations::{AWAKE, AWAKE_UNTIL, ON_SUSPEND},
         names::is_dns_label,
     },
+    rules::kind_policy::KindPolicies,
     rules::manifest::{Manifest, Spec},
 };
 
@@ -101,6 +102,16 @@ impl InProcessHub {
     /// Whether the member answers, and if not, why not. It is `None` until a runtime has tried to connect.
     pub fn member_status(&self, name: &str) -> Option<MemberClusterStatus> {
         self.0.state.lock().members.get(name)?.meta.status()
+    }
+
+    /// Replaces all the hub's policies, and judges the Works again. If any policy is refused, nothing changes.
+    ///
+    /// Policies are not stored, so set them on each start, before [`Self::all_submitted`].
+    pub fn set_kind_policies(&self, policies: impl IntoIterator<Item = KindPolicySpec>) -> Result<(), InProcessError> {
+        let titled = policies.into_iter().map(|spec| (format!("policy for {}", spec.kind), spec));
+        let policies = KindPolicies::checked(titled).map_err(InProcessError::KindPolicy)?;
+        self.0.state.lock().set_kind_policies(policies);
+        Ok(())
     }
 
     /// Creates or replaces a Work, and returns once the Work is stored. A suspended Work stays suspended.

@@ -18,6 +18,7 @@ use crate::{
     context::RuntimeContext,
     hub_api::{MemberSource, ResourceMeta, WorkSource},
     object::{identity::Key, packed::Packed},
+    rules::kind_policy::KindPolicies,
     rules::manifest::Spec,
     rules::suspend::request::{SuspendOptions, SuspendRequest},
     runtime::WriteFence,
@@ -134,6 +135,7 @@ pub(super) struct HubState {
     pub all_submitted: bool,
     /// A runtime serves this hub, or is about to.
     pub reserved: bool,
+    kind_policies: Option<Arc<KindPolicies>>,
     runtime: Option<Arc<RuntimeContext>>,
     /// The fence of the latest runtime. After that runtime has stopped, the closed fence stays here, since another
     /// leader may be using the store by then.
@@ -174,6 +176,7 @@ impl HubState {
 
     pub fn attach(&mut self, runtime: Arc<RuntimeContext>) {
         self.members.values().for_each(|member| runtime.hub_cache.put_member(member.clone()));
+        runtime.hub_cache.set_kind_policies(InProcessHub::NAMESPACE, self.kind_policies.clone());
         // Subscriptions must not wait for the Works, since the host may derive its Works from what the subscriptions
         // show.
         runtime.hub_cache.set_synced(InProcessHub::NAMESPACE, false);
@@ -275,6 +278,13 @@ impl HubState {
             self.tell_listeners(|listener| listener.note_status(name));
         }
         self.publish(name)
+    }
+
+    pub fn set_kind_policies(&mut self, policies: KindPolicies) {
+        self.kind_policies = Some(Arc::new(policies));
+        if let Some(runtime) = &self.runtime {
+            runtime.hub_cache.set_kind_policies(InProcessHub::NAMESPACE, self.kind_policies.clone());
+        }
     }
 
     pub fn put_member(&mut self, name: &str, config: MemberConfig) {

@@ -70,6 +70,10 @@ impl HubDialect for KarmadaDialect {
         Ok(Some(json!(ReflectedStatus { health, status })))
     }
 
+    fn shows_health(&self) -> bool {
+        false
+    }
+
     fn reruns(&self) -> bool {
         true
     }

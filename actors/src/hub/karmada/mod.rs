@@ -224,7 +224,7 @@ impl Karmada {
         if events["items"].as_array().into_iter().flatten().any(|event| event["message"] == *message) {
             return Ok(());
         }
-        self.record_event(work, &EventRecord { warning: true, reason: INTERPRETER_NOT_RUN.to_owned(), message }).await
+        self.record_event(work, &EventRecord::new(true, INTERPRETER_NOT_RUN, message)).await
     }
 }
 

@@ -183,7 +183,7 @@ impl Status {
                 (SUSPENDED, _) if Reason::of(condition) == Some(Reason::Suspended) => (false, SUSPENDED),
                 _ => return None,
             };
-            Some(EventRecord { warning, reason: reason.to_owned(), message: condition.message.clone() })
+            Some(EventRecord::new(warning, reason, condition.message.clone()))
         };
         self.conditions.iter().filter_map(event).collect()
     }

@@ -1,11 +1,13 @@
 //! The hub whose API server has Fleetcast's own CRDs.
 
+mod kind_policies;
 mod members;
 mod payload;
 mod payload_collector;
 mod payload_user;
 mod set_templates;
 mod teardown;
+mod unused_leases;
 mod work_sets;
 mod works;
 
@@ -18,8 +20,8 @@ use futures::{
 use tokio::sync::Notify;
 
 use self::{
-    members::Members, payload_collector::PayloadCollector, set_templates::SetTemplates, teardown::FinalizerSweeper,
-    work_sets::WorkSets, works::Works,
+    kind_policies::Policies, members::Members, payload_collector::PayloadCollector, set_templates::SetTemplates,
+    teardown::FinalizerSweeper, work_sets::WorkSets, works::Works,
 };
 use super::{
     Adapter, HubConfig, Started,
@@ -28,7 +30,7 @@ use super::{
     watch::{Watch, WatchEvent},
 };
 use crate::{
-    api::{FINALIZER, MemberCluster, MemberClusterStatus, Work, WorkSet, WorkStatus},
+    api::{FINALIZER, KindPolicy, MemberCluster, MemberClusterStatus, Work, WorkSet, WorkStatus},
     client::{Allowances, ConnectError, Resource},
     context::{Bundles, RuntimeContext},
     hub_api::{Hub, HubFuture, MemberSource, Publication, Publisher, WorkRecord, WorkSource},
@@ -96,6 +98,7 @@ impl Adapter for NativeHub {
                 works: Resource::of::<Work>(true),
                 members: Resource::of::<MemberCluster>(true),
                 work_sets: Resource::of::<WorkSet>(true),
+                kind_policies: Resource::of::<KindPolicy>(true),
                 runtime,
             });
             let (hub, restarts) = (native.clone(), native.runtime.metrics.restarts(Role::Hub));
@@ -113,6 +116,7 @@ struct Native {
     works: Resource,
     members: Resource,
     work_sets: Resource,
+    kind_policies: Resource,
 }
 
 impl Native {
@@ -126,12 +130,12 @@ impl Native {
         let (members, works) = (Members::new(&self, &sweeper), Works::new(&self, &sweeper));
         let sets = WorkSets::new(&self, &sweeper, &works);
         let templates = SetTemplates::new(&self, &works);
-        let collector = PayloadCollector::new(&self);
+        let (collector, policies) = (PayloadCollector::new(&self), Policies::new(&self));
 
         let unlisted = RefCell::new(
             self.namespaces
                 .iter()
-                .flat_map(|namespace| [(namespace, "members"), (namespace, "works")])
+                .flat_map(|namespace| ["members", "works", "policies"].map(|resource| (namespace, resource)))
                 .collect::<BTreeSet<_>>(),
         );
         let listed = |namespace, resource| {
@@ -180,6 +184,8 @@ impl Native {
                         }
                     }
                 }),
+                // No Work runs before this list, since another rule could call its objects Ready.
+                policies.watch(watch(&self.kind_policies), || listed(namespace, "policies")),
                 // The WorkSets are watched only after the Works are listed. Otherwise a set would think that its Works
                 // are missing.
                 works_listed.notified().then(|()| self.watch_sets(watch(&self.work_sets), &sets, &templates)),
@@ -200,6 +206,8 @@ impl Native {
                 templates.refresh(user);
             }),
             sets.follow_leadership(),
+            policies.run(),
+            self.mark_unused_leases(),
             sweeper.run(),
             collector.run(|secret| works.payloads.is_named(secret)),
         );

@@ -29,6 +29,24 @@ fn is_our_update(entry: &Value, field_manager: &str) -> bool {
     entry["manager"] == field_manager && entry["operation"] == "Update" && entry["subresource"].is_null()
 }
 
+/// The field managers other than ours, newest first. Those that write only the status are left out.
+fn other_writers<'a>(live: &'a Value, field_manager: &str) -> Vec<(&'a str, &'a Value)> {
+    let is_other = |entry: &&Value| {
+        entry["manager"] != field_manager
+            && entry["manager"] != suspender(field_manager)
+            && entry["subresource"] != "status"
+    };
+    let mut others: Vec<&Value> = entries(live).filter(is_other).collect();
+    others.sort_by_key(|entry| std::cmp::Reverse(entry["time"].as_str()));
+    others.into_iter().filter_map(|entry| Some((entry["manager"].as_str()?, &entry["fieldsV1"]))).collect()
+}
+
+/// Who, other than us, owns the field at this JSON pointer.
+pub(crate) fn other_writer_of<'a>(live: &'a Value, pointer: &str, field_manager: &str) -> Option<&'a str> {
+    let mut writers = other_writers(live, field_manager).into_iter();
+    writers.find(|(_, owned)| fields::covers(owned, live, pointer)).map(|(writer, _)| writer)
+}
+
 fn union<'a>(entries: impl Iterator<Item = &'a Value>) -> Value {
     let mut all = json!({});
     entries.for_each(|entry| fields::add(&mut all, &entry["fieldsV1"]));

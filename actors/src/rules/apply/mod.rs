@@ -348,7 +348,8 @@ mod tests {
             "apiVersion": kind.api_version("v1"), "kind": kind.name(), "spec": {"replicas": 2},
             "metadata": {"name": "x", "annotations": {world.annotation.0: world.annotation.1}},
         }));
-        let suspender = policy.suspender(&kind, desired.options.on_suspend, None);
+        let policies = Default::default();
+        let suspender = policy.suspender(&policies, &kind, desired.options.on_suspend, None);
         let mut object = desired.body.clone();
         pointer::annotate(&mut object, annotations::HASH, if world.edited { "older" } else { &desired.hash });
         object["spec"]["replicas"] = json!(if world.drifted { 5 } else { 2 });

@@ -1,14 +1,20 @@
-//! The health of an object, judged from that object alone.
+//! The health of built-in kinds, and of custom kinds by convention, judged from the object alone.
 //!
 //! A message quotes a condition's reason and never its message, which often has a time or a count of retries.
 
+mod conventions;
+pub(crate) mod pods;
 pub(crate) mod schema;
 #[cfg(test)]
 mod tests;
+pub(crate) mod volumes;
 
 use serde_json::Value;
 
-use crate::{api::Health, object::text::clip_to};
+use crate::{
+    api::Health,
+    object::{identity::Kind, pointer, text::clip_to},
+};
 
 const MAX_MESSAGE_BYTES: usize = 256;
 
@@ -18,6 +24,14 @@ pub(crate) struct Assessment {
     pub health: Health,
     /// Why the object is not Ready.
     pub message: Option<String>,
+}
+
+impl Assessment {
+    pub const READY: Self = Self { health: Health::Ready, message: None };
+
+    pub fn not_ready(health: Health, message: String) -> Self {
+        Self { health, message: Some(clip_to(message, MAX_MESSAGE_BYTES)) }
+    }
 }
 
 struct NotReady {
@@ -30,12 +44,25 @@ type Readiness = Result<(), NotReady>;
 
 /// Judges `object` at its current generation.
 ///
-/// `expects_status` is true for a custom kind whose schema promises conditions or an observed generation.
-pub(crate) fn assess(group: &str, kind: &str, object: &Value, expects_status: bool) -> Assessment {
-    match judge(group, kind, object, expects_status) {
-        Ok(()) => Assessment { health: Health::Ready, message: None },
-        Err(NotReady { health, message }) => Assessment { health, message: Some(clip_to(message, MAX_MESSAGE_BYTES)) },
+/// `expects_status` is true for a custom kind whose schema promises a status.
+pub(crate) fn assess(kind: &Kind, object: &Value, expects_status: bool) -> Assessment {
+    match is_current(kind, object).and_then(|()| judge(kind, object, expects_status)) {
+        Ok(()) => Assessment::READY,
+        Err(NotReady { health, message }) => Assessment::not_ready(health, message),
     }
+}
+
+/// Whether the status, or each of its conditions, is about an older generation.
+pub(crate) fn has_outdated_status(kind: &Kind, object: &Value) -> bool {
+    let is_outdated = is_stale(object, &object["status"]) || has_only_stale_conditions(object);
+    is_outdated && !has_finished(kind.group(), kind.name(), object)
+}
+
+/// Set if no status can make the object Ready or Failed now, whatever rule reads it.
+pub(crate) fn why_unsettled(kind: &Kind, object: &Value) -> Option<Assessment> {
+    let is_reported = || if has_outdated_status(kind, object) { not_observed() } else { Ok(()) };
+    let NotReady { health, message } = is_current(kind, object).and_then(|()| is_reported()).err()?;
+    Some(Assessment::not_ready(health, message))
 }
 
 /// The two counters in a workload's status: of all its Pods, and of those that have its present template.
@@ -55,28 +82,32 @@ pub(crate) fn has_finished(group: &str, kind: &str, object: &Value) -> bool {
     }
 }
 
-fn judge(group: &str, kind: &str, object: &Value, expects_status: bool) -> Readiness {
+fn is_current(kind: &Kind, object: &Value) -> Readiness {
     // A finished Job or Pod keeps its result, even if the object is edited or deleted afterwards.
-    if !has_finished(group, kind, object) {
-        if !object["metadata"]["deletionTimestamp"].is_null() {
-            return progressing("it is being deleted");
-        }
-        if is_stale(object, &object["status"]) {
-            return not_observed();
-        }
+    if has_finished(kind.group(), kind.name(), object) {
+        return Ok(());
     }
-    match (group, kind) {
+    if !object["metadata"]["deletionTimestamp"].is_null() {
+        return progressing("it is being deleted");
+    }
+    if is_stale(object, &object["status"]) { not_observed() } else { Ok(()) }
+}
+
+fn judge(kind: &Kind, object: &Value, expects_status: bool) -> Readiness {
+    match (kind.group(), kind.name()) {
         ("apps", "Deployment") => deployment(object),
         ("apps", "StatefulSet") => stateful_set(object),
         ("apps", "DaemonSet") => daemon_set(object),
         ("apps", "ReplicaSet") | ("", "ReplicationController") => replica_set(object),
         ("batch", "Job") => job(object),
-        ("", "Pod") => pod(object),
+        ("", "Pod") => pods::pod(object),
         ("", "PersistentVolumeClaim" | "PersistentVolume") => volume(object),
         ("", "Service") => service(object),
         ("apiextensions.k8s.io", "CustomResourceDefinition") => crd(object),
         ("apiregistration.k8s.io", "APIService") => require(object, "Available"),
-        _ => by_convention(object, expects_status),
+        ("autoscaling", "HorizontalPodAutoscaler") => autoscaler(object),
+        _ if kind.is_custom() => conventions::by_convention(object, expects_status),
+        _ => conventions::by_standard_conditions(object),
     }
 }
 
@@ -144,26 +175,16 @@ fn job(object: &Value) -> Readiness {
     progressing("the Job has not finished")
 }
 
-fn pod(object: &Value) -> Readiness {
-    match phase(object) {
-        "Succeeded" => return Ok(()),
-        "Failed" => return failed(with_reason("the Pod failed", &object["status"])),
-        _ => {}
-    }
-    let lists = ["initContainerStatuses", "containerStatuses"];
-    for container in lists.into_iter().filter_map(|list| object["status"][list].as_array()).flatten() {
-        let problem = match text(&container["state"]["waiting"]["reason"]) {
-            "CrashLoopBackOff" => "keeps crashing",
-            "ErrImagePull" | "ImagePullBackOff" | "ErrImageNeverPull" | "InvalidImageName" => "cannot get its image",
-            "CreateContainerConfigError" | "CreateContainerError" => "cannot be created",
-            _ => continue,
-        };
-        return failed(format!("container {} {problem}", text(&container["name"])));
-    }
-    if let Some(found) = condition(object, "PodScheduled").filter(|found| found["status"] == "False") {
-        return progressing(describe(found));
-    }
-    require(object, "Ready")
+/// An autoscaler with no status is Ready. One whose target has no replicas is turned off on purpose.
+fn autoscaler(object: &Value) -> Readiness {
+    let of_v1 = pointer::annotation(object, "autoscaling.alpha.kubernetes.io/conditions");
+    let of_v1: Vec<Value> = of_v1.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default();
+    let prevents_scaling = |found: &&Value| {
+        let is_needed = found["type"] == "AbleToScale" || found["type"] == "ScalingActive";
+        is_needed && found["status"] == "False" && found["reason"] != "ScalingDisabled"
+    };
+    let found = conditions(object).chain(&of_v1).find(prevents_scaling);
+    found.map_or(Ok(()), |found| progressing(format!("it cannot scale, since {}", describe(found))))
 }
 
 fn volume(object: &Value) -> Readiness {
@@ -189,26 +210,8 @@ fn crd(object: &Value) -> Readiness {
     }
 }
 
-/// Judges any other kind by the conditions that most operators use.
-fn by_convention(object: &Value, expects_status: bool) -> Readiness {
-    if let Some(found) = true_condition(object, "Stalled") {
-        return failed(describe(found));
-    }
-    if let Some(found) = true_condition(object, "Reconciling") {
-        return progressing(describe(found));
-    }
-    for type_ in ["Ready", "Available", "Programmed"] {
-        if conditions(object).any(|found| found["type"] == type_) {
-            return require(object, type_);
-        }
-    }
-    let all_stale = conditions(object).next().is_some() && conditions(object).all(|found| is_stale(object, found));
-    let is_blank = |value: &Value| value.is_null() || value.as_array().is_some_and(Vec::is_empty);
-    let is_silent = object["status"].as_object().is_none_or(|status| status.values().all(is_blank));
-    if all_stale || (expects_status && is_silent) {
-        return not_observed();
-    }
-    Ok(())
+fn has_only_stale_conditions(object: &Value) -> bool {
+    conditions(object).next().is_some() && conditions(object).all(|found| is_stale(object, found))
 }
 
 /// Whether `part`, a status or a condition, says that it is about an older generation of `object`.

@@ -8,7 +8,7 @@ use crate::object::identity::Kind;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct StatusSchema {
-    /// The status has `conditions` or `observedGeneration`.
+    /// The status has `conditions`, `observedGeneration`, `phase` or `state`.
     pub reports_health: bool,
     /// The status has `suspended`.
     pub reports_suspension: bool,
@@ -83,7 +83,8 @@ impl StatusSchema {
 
     fn of(schema: &ObjectSchema) -> Self {
         let has = |field: &str| schema.properties.status.properties.contains_key(field);
-        Self { reports_health: has("conditions") || has("observedGeneration"), reports_suspension: has("suspended") }
+        let reports_health = ["conditions", "observedGeneration", "phase", "state"].into_iter().any(has);
+        Self { reports_health, reports_suspension: has("suspended") }
     }
 }
 
@@ -98,7 +99,8 @@ mod tests {
         for (status, reports_health, reports_suspension) in [
             (json!({"properties": {"conditions": {}}}), true, false),
             (json!({"properties": {"observedGeneration": {}, "suspended": {}}}), true, true),
-            (json!({"properties": {"phase": {}}}), false, false),
+            (json!({"properties": {"phase": {}}}), true, false),
+            (json!({"properties": {"address": {}}}), false, false),
             (json!({"type": "string"}), false, false),
         ] {
             let expected = Some(StatusSchema { reports_health, reports_suspension });

@@ -10,7 +10,7 @@ fn object(spec: &Value, status: &Value) -> Value {
 
 fn check(group: &str, kind: &str, spec: &Value, cases: &[(Value, Health)]) {
     for (status, expected) in cases {
-        let found = assess(group, kind, &object(spec, status), false);
+        let found = assess(&Kind::new(group, kind), &object(spec, status), false);
         assert_eq!(found.health, *expected, "{kind} with spec {spec} and status {status}: {found:?}");
         assert_eq!(found.message.is_none(), *expected == Ready);
     }
@@ -152,20 +152,110 @@ fn a_promised_status_is_waited_for() {
         (json!({"conditions": []}), Progressing),
         (json!({"observedGeneration": 2}), Ready),
     ] {
-        assert_eq!(assess("example.com", "Widget", &object(&json!({}), &status), true).health, expected, "{status}");
+        assert_eq!(
+            assess(&Kind::new("example.com", "Widget"), &object(&json!({}), &status), true).health,
+            expected,
+            "{status}"
+        );
     }
 }
 
 #[test]
 fn an_object_that_is_being_deleted_is_not_ready() {
     let object = json!({"metadata": {"deletionTimestamp": "2026-01-01T00:00:00Z"}});
-    assert_eq!(assess("", "ConfigMap", &object, false).health, Progressing);
+    assert_eq!(assess(&Kind::new("", "ConfigMap"), &object, false).health, Progressing);
 }
 
 #[test]
 fn a_message_is_short_and_leaves_out_the_operators_text() {
     let condition = json!({"type": "Ready", "status": "False", "reason": "é".repeat(999), "message": "retry 17"});
-    let message =
-        assess("example.com", "Widget", &json!({"status": {"conditions": [condition]}}), true).message.unwrap();
+    let message = assess(&Kind::new("example.com", "Widget"), &json!({"status": {"conditions": [condition]}}), true)
+        .message
+        .unwrap();
     assert!(message.starts_with("Ready is False: é") && message.len() <= MAX_MESSAGE_BYTES, "{message}");
+}
+
+#[test]
+fn an_autoscaler_is_ready_unless_it_says_that_it_cannot_scale() {
+    let condition = |type_, reason| json!([{"type": type_, "status": "False", "reason": reason}]);
+    let cases = [
+        (Value::Null, Ready),
+        (json!({"conditions": condition("AbleToScale", "FailedGetScale")}), Progressing),
+        (json!({"conditions": condition("ScalingActive", "FailedGetResourceMetric")}), Progressing),
+        (json!({"conditions": condition("ScalingActive", "ScalingDisabled")}), Ready),
+        (json!({"conditions": condition("ScalingLimited", "DesiredWithinRange")}), Ready),
+    ];
+    check("autoscaling", "HorizontalPodAutoscaler", &json!({}), &cases);
+    let annotations = json!({"autoscaling.alpha.kubernetes.io/conditions": condition("AbleToScale", "").to_string()});
+    let of_v1 = json!({"metadata": {"annotations": annotations}});
+    assert_eq!(assess(&Kind::parse("HorizontalPodAutoscaler.autoscaling"), &of_v1, false).health, Progressing);
+}
+
+#[test]
+fn common_words_decide_for_a_kind_that_nobody_has_described() {
+    let with_reason =
+        |type_, status, reason| json!({"conditions": [{"type": type_, "status": status, "reason": reason}]});
+    let beside_ready =
+        |type_, status| json!({"conditions": [{"type": "Ready", "status": "True"}, {"type": type_, "status": status}]});
+    let cases = [
+        (json!({"phase": "Failed"}), Failed),
+        (json!({"state": "SYNC_ERROR"}), Failed),
+        (json!({"health": {"status": "Degraded"}}), Failed),
+        (json!({"failureReason": "Quota"}), Failed),
+        (with(says("Ready", "True"), "phase", json!("Error")), Failed),
+        (beside_ready("Degraded", "True"), Failed),
+        (beside_ready("example.com/ReconcileFailed", "True"), Failed),
+        (says("Accepted", "False"), Failed),
+        (json!({"parents": [says("Accepted", "True"), says("Accepted", "False")]}), Failed),
+        (with_reason("Progressing", "False", "ProgressDeadlineExceeded"), Failed),
+        (with_reason("Accepted", "False", "Pending"), Progressing),
+        (says("NotReady", "True"), Progressing),
+        (says("Healthy", "Unknown"), Progressing),
+        (beside_ready("Synced", "False"), Progressing),
+        (beside_ready("Progressing", "True"), Progressing),
+        (json!({"phase": "In Progress"}), Progressing),
+        (json!({"state": "Waiting"}), Progressing),
+        (json!({"ready": false}), Progressing),
+        (json!({"readyReplicas": 1}), Progressing),
+        (json!({"readyReplicas": 2, "phase": "Running"}), Ready),
+        (with(says("Ready", "True"), "state", json!("Waiting")), Ready),
+        (with_reason("Progressing", "True", "NewReplicaSetAvailable"), Ready),
+        (beside_ready("Degraded", "False"), Ready),
+        (beside_ready("NoErrors", "True"), Ready),
+        (beside_ready("Installed", "True"), Ready),
+        (beside_ready("FailureDomainsReady", "True"), Ready),
+        (json!({"phase": "Initialized", "state": "ProvisioningComplete"}), Ready),
+        (json!({"phase": "NotReady"}), Progressing),
+        (json!({"clusterStatus": "ClusterUpgrading"}), Progressing),
+        (json!({"jobStatus": {"state": "FAILED"}}), Failed),
+        (json!({"lastBackupStatus": "Failed", "desiredState": "Pending", "errors": 0}), Ready),
+        (json!({"error": "no such host"}), Progressing),
+        (says("DatabaseReady", "False"), Progressing),
+        (says("NotReady", "False"), Ready),
+        (with_reason("Exported", "False", "UploadFailed"), Progressing),
+        (with_reason("Degraded", "False", "NoError"), Ready),
+        (beside_ready("BackupReady", "False"), Ready),
+        (json!({"phase": "CrashLoopBackOff"}), Failed),
+        (beside_ready("TLSError", "True"), Failed),
+        (beside_ready("NotDegraded", "True"), Ready),
+        (beside_ready("Healthy", "Unknown"), Ready),
+        (
+            json!({"conditions": [{"type": "Failed", "status": "True", "observedGeneration": 1}, {"type": "Ready", "status": "True"}]}),
+            Ready,
+        ),
+        (json!({"state": {"error": 1}, "phase": 7}), Ready),
+    ];
+    check("example.com", "Widget", &json!({"replicas": 2}), &cases);
+}
+
+#[test]
+fn those_words_do_not_hold_back_a_built_in_kind() {
+    check("", "Node", &json!({}), &[(json!({"phase": "Pending"}), Ready)]);
+    check(
+        "policy",
+        "PodDisruptionBudget",
+        &json!({}),
+        &[(Value::Null, Ready), (says("DisruptionAllowed", "False"), Ready)],
+    );
+    check("networking.k8s.io", "Ingress", &json!({}), &[(json!({"loadBalancer": {}}), Ready)]);
 }

@@ -36,6 +36,21 @@ pub(crate) struct Options {
     pub keeps_last_applied: bool,
     /// The paths within the status to mirror. If there are none, the whole status is mirrored.
     pub status_fields: Vec<Vec<String>>,
+    pub health: HealthAnnotations,
+}
+
+/// CEL expressions, as they were written. An invalid one fails the object's health, and does not stop its delivery.
+#[derive(Clone, Debug, Default, Hash)]
+pub(crate) struct HealthAnnotations {
+    pub ready_when: Option<String>,
+    pub failed_when: Option<String>,
+}
+
+impl HealthAnnotations {
+    pub fn read(manifest: &Value) -> Self {
+        let read = |key| pointer::annotation(manifest, key).map(str::to_owned);
+        Self { ready_when: read(annotations::READY_WHEN), failed_when: read(annotations::FAILED_WHEN) }
+    }
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -94,6 +109,7 @@ impl Options {
             on_suspend: OnSuspend::read(manifest)?,
             recreate: choose(manifest, annotations::ON_IMMUTABLE, &[("Recreate", true)], false)?,
             status_fields: pointers(manifest, annotations::STATUS_FIELDS)?.iter().map(within_status).collect(),
+            health: HealthAnnotations::read(manifest),
             ignored,
             ..Self::default()
         })

@@ -15,11 +15,17 @@ pub(crate) struct EventRecord {
     pub warning: bool,
     pub reason: String,
     pub message: String,
+    /// Tells apart Events with the same text that must each be recorded.
+    pub occurrence: u64,
 }
 
 impl EventRecord {
+    pub fn new(warning: bool, reason: &str, message: String) -> Self {
+        Self { warning, reason: reason.to_owned(), message, occurrence: 0 }
+    }
+
     pub fn warning(reason: &str, condition: &Condition) -> Self {
-        Self { warning: true, reason: reason.to_owned(), message: condition.message.clone() }
+        Self::new(true, reason, condition.message.clone())
     }
 
     pub fn normal(reason: &str, condition: &Condition) -> Self {

@@ -81,6 +81,9 @@ pub(crate) struct ObjectReport {
     /// The Work can be Ready without the object, which is a Job or Pod that has run.
     #[serde(skip_serializing_if = "is_default")]
     pub may_be_missing: bool,
+    /// The object is a workload that is not Ready, and its Pods may show why.
+    #[serde(skip_serializing_if = "is_default")]
+    pub has_unready_pods: bool,
     /// The object is dropped, and stays until another WorkSet reaches the member, or until the Work is resumed. The Work
     /// counts as Applied meanwhile, so that a WorkSet's rollout goes on.
     #[serde(skip)]
@@ -259,10 +262,13 @@ fn applied(listed: &[ObjectReport], leaving: &[ObjectReport], work: &StatusInput
     if let Some(Blocked { reason, message }) = &work.blocked {
         return not_applied(*reason, message.clone());
     }
-    if let Some(reason) = listed.iter().filter_map(|report| report.not_applied).min() {
+    let is_pruning = leaving.iter().any(|report| !report.leaves_work_applied) || !work.unsearched.is_empty();
+    // The reason `Drifted` lets a rollout and `--wait` go on, so it must hide nothing that is left to do.
+    let worst = listed.iter().filter_map(|report| report.not_applied).min();
+    if let Some(reason) = worst.filter(|reason| *reason != NotAppliedReason::Drifted || !is_pruning) {
         return not_applied(reason.into(), explain(listed, |report| report.not_applied == Some(reason)));
     }
-    if leaving.iter().any(|report| !report.leaves_work_applied) || !work.unsearched.is_empty() {
+    if is_pruning {
         let reason = if work.paused { Reason::DeliveryPaused } else { Reason::Pruning };
         return not_applied(reason, format!("still to remove: {}", removals()));
     }
@@ -344,6 +350,7 @@ mod tests {
             (failing.clone(), vec![], &running, "False/ApplyFailed False/Failed"),
             (vec![report(Health::Unknown, None)], vec![], &running, "True/Applied Unknown/HealthUnknown"),
             (vec![has_run], vec![], &running, "True/Applied True/Ready"),
+            (vec![drifted.clone()], vec![ready.clone()], &running, "False/Pruning True/Ready True/Differs"),
             (vec![drifted], vec![], &running, "False/Drifted True/Ready True/Differs"),
             (vec![], vec![ready.clone()], &running, "False/Pruning True/Ready"),
             (vec![ready], vec![], &suspended, "True/Applied False/Suspended"),

@@ -10,13 +10,14 @@ mod template;
 mod tests;
 pub(crate) mod webhooks;
 
-use std::borrow::Cow;
+use std::{borrow::Cow, sync::Arc};
 
 use serde_json::{Value, json};
 
 pub(crate) use self::blockers::{OLDER_PODS, is_of_older_template, pod_of};
 use self::saved::{RESTORED_LABEL, ResumeState, STATE_LABEL, SavedField, SavedFields, remove_entry};
 use super::{
+    kind_policy::{CompiledPolicy, KindPolicies, built_in_policies},
     kind_rules::{RulePanic, RulesByKind},
     manifest::options::OnSuspend,
     marks::Marks,
@@ -38,6 +39,8 @@ const MAX_ANNOTATION_BYTES: usize = 256 * 1024 - 1024;
 /// How one object is suspended.
 pub(crate) struct Suspender<'a> {
     pub rules: &'a RulesByKind,
+    /// Those of the Work's hub namespace.
+    pub policies: &'a KindPolicies,
     pub marks: &'a dyn Marks,
     /// The annotation that shows on an object that it is suspended.
     pub suspend_key: &'a str,
@@ -58,12 +61,12 @@ pub(crate) enum StopHold {
 
 /// What the member shows of a suspended object.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Stop {
+pub(crate) enum Stop<'a> {
     /// It runs nothing, or nothing that we can know of.
     NotWaitedFor,
     /// Only the annotation asks it to stop, and it does not say whether it has.
     MayStillRun,
-    Pending(&'static str),
+    Pending(&'a str),
     /// Its status shows nothing running, but leaves out Pods that are terminating.
     OnceItsPodsAreGone,
     Confirmed,
@@ -116,9 +119,39 @@ impl Suspender<'_> {
         recovered
     }
 
-    /// Whether Kubernetes keeps this kind's Pods running, and no embedder's rule stops it in another way.
+    /// Whether Kubernetes keeps this kind's Pods running, and no policy or embedder's rule stops it in another way.
     fn is_built_in_server(&self, object: &Value) -> bool {
-        can_be_server(self.kind) && matches!(self.rules.ask(self.kind, |rules| rules.suspend(object)), Ok(None))
+        can_be_server(self.kind) && matches!(self.described_fields(object), Ok(None))
+    }
+
+    /// The policy that says how to stop the kind. A manifest's `Scale` comes first, and an embedder's rules come before a
+    /// built-in policy.
+    pub fn policy(&self, object: &Value) -> Result<Option<&Arc<CompiledPolicy>>, RulePanic> {
+        if self.option == OnSuspend::Scale {
+            return Ok(None);
+        }
+        let own = self.policies.get(self.kind).filter(|policy| policy.has_suspend());
+        if own.is_some()
+            || !self.kind.is_custom()
+            || self.rules.ask(self.kind, |rules| rules.suspend(object))?.is_some()
+        {
+            return Ok(own);
+        }
+        Ok(built_in_policies().get(self.kind).filter(|policy| policy.has_suspend()))
+    }
+
+    fn described_fields(&self, running: &Value) -> Result<Option<Vec<(String, Value)>>, RulePanic> {
+        match self.policy(running)?.and_then(|policy| policy.fields_to_set()) {
+            Some(fields) => Ok(Some(fields)),
+            None => self.rules.ask(self.kind, |rules| rules.suspend(running)),
+        }
+    }
+
+    /// The fields that have stopped `live`, and their values. They stay if the policy that named them is deleted or
+    /// broken, so that a mistake on the hub starts nothing.
+    fn stopped_fields(&self, live: &Value) -> Vec<(String, Value)> {
+        let with_value = |path: String| live.pointer(&path).cloned().map(|value| (path, value));
+        self.saved_fields(live).into_keys().filter_map(with_value).collect()
     }
 
     fn saved_fields(&self, object: &Value) -> SavedFields {
@@ -131,7 +164,7 @@ impl Suspender<'_> {
 
     /// The fields that stop `running`, and their values.
     pub fn fields(&self, running: &Value) -> Result<Vec<(String, Value)>, RulePanic> {
-        if let Some(fields) = self.rules.ask(self.kind, |rules| rules.suspend(running))? {
+        if let Some(fields) = self.described_fields(running)? {
             return Ok(fields);
         }
         let (path, value) = match self.kind.as_str() {
@@ -197,8 +230,13 @@ impl Suspender<'_> {
             None => manifest.is_some_and(|manifest| manifest.pointer(path).is_some()),
         };
         let running = self.running(live).into_owned();
-        let mut stopped =
-            self.overlay(running, is_declared, self.was_serving(live), saved::template_json(live).as_deref())?;
+        let mut stopped = self.overlay(
+            running,
+            Some(live),
+            is_declared,
+            self.was_serving(live),
+            saved::template_json(live).as_deref(),
+        )?;
         // Release 0.1.0 set no label, and an upgrade writes to no object.
         if self.is_stopped(live) && live.pointer(STATE_LABEL).is_none() {
             remove_entry(&mut stopped, STATE_LABEL);
@@ -223,7 +261,7 @@ impl Suspender<'_> {
         let template = serving.and_then(|live| {
             saved::template_json(live).or_else(|| is_edit.then(|| self.running(live)["spec"]["template"].to_string()))
         });
-        self.overlay(body, |path| declared.pointer(path).is_some(), serving.is_some(), template.as_deref())
+        self.overlay(body, live, |path| declared.pointer(path).is_some(), serving.is_some(), template.as_deref())
     }
 
     /// Whether the workload's present template had ready Pods, and no other template had any Pod, when it was stopped.
@@ -239,13 +277,18 @@ impl Suspender<'_> {
     fn overlay(
         &self,
         mut object: Value,
+        live: Option<&Value>,
         is_declared: impl Fn(&str) -> bool,
         was_serving: bool,
         template: Option<&str>,
     ) -> Result<Value, RulePanic> {
         let is_built_in_server = self.is_built_in_server(&object);
         let mut fields = SavedFields::new();
-        for (path, value) in self.fields(&object)? {
+        let mut to_set = self.fields(&object)?;
+        if to_set.is_empty() {
+            to_set.extend(live.into_iter().flat_map(|live| self.stopped_fields(live)));
+        }
+        for (path, value) in to_set {
             let saved = SavedField { value: object.pointer(&path).cloned(), declared: is_declared(&path) };
             pointer::set(&mut object, &path, value);
             fields.insert(path, saved);
@@ -281,8 +324,13 @@ impl Suspender<'_> {
         Ok(self.fields(live)?.is_empty() && self.stop(live, false)? == Stop::NotWaitedFor)
     }
 
+    /// An object that was created suspended has no Pods to stop, and its operator may not run to confirm that.
+    pub fn has_never_run(&self, live: &Value) -> bool {
+        self.writers.is_some_and(|live| !live.has_suspender_entry) && pointer::is_empty(&live["status"])
+    }
+
     /// `schema_confirms` says that the kind's CRD has `status.suspended`.
-    pub fn stop(&self, live: &Value, schema_confirms: bool) -> Result<Stop, RulePanic> {
+    pub fn stop(&self, live: &Value, schema_confirms: bool) -> Result<Stop<'static>, RulePanic> {
         let unless = |pending: bool, why, otherwise| if pending { Stop::Pending(why) } else { otherwise };
         if let Some(stopped) = self.rules.ask(self.kind, |rules| rules.has_stopped(live))? {
             return Ok(unless(!stopped, "waiting for it to stop", Stop::Confirmed));
@@ -312,11 +360,9 @@ impl Suspender<'_> {
                 let condition =
                     status["conditions"].as_array().into_iter().flatten().find(|found| found["type"] == "Suspended");
                 let confirms = schema_confirms || self.option == OnSuspend::Confirm || condition.is_some();
-                // An object that was created suspended has no Pods to stop, and its operator may not run to confirm that.
-                let was_created_stopped = self.writers.is_some_and(|live| !live.has_suspender_entry);
                 if status["suspended"] == true
                     || condition.is_some_and(|condition| condition["status"] == "True")
-                    || confirms && was_created_stopped && pointer::is_empty(status)
+                    || confirms && self.has_never_run(live)
                 {
                     Stop::Confirmed
                 } else if confirms {

@@ -39,7 +39,7 @@ impl Suspender<'_> {
         let fields = self.saved_fields(live);
         let is_declared =
             |path: &str| path.starts_with(TEMPLATE) || fields.get(path).is_some_and(|saved| saved.declared);
-        self.overlay(restored, is_declared, true, None)
+        self.overlay(restored, None, is_declared, true, None)
     }
 
     /// Set while a workload has the Pod template that it ran, in place of its manifest's.

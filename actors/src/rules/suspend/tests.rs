@@ -6,6 +6,7 @@ use crate::api::annotations::SUSPENDED;
 pub(super) fn with<T>(kind: &str, option: OnSuspend, test: impl FnOnce(Suspender) -> T) -> T {
     test(Suspender {
         rules: &RulesByKind::default(),
+        policies: &KindPolicies::default(),
         marks: &crate::rules::marks::SealedMarks { hub_id: String::new() },
         suspend_key: SUSPENDED,
         kind: &Kind::parse(kind),

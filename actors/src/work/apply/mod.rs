@@ -2,6 +2,7 @@
 //!
 //! A write's reply shows what the server made of it, so each object is planned again after each of its writes.
 
+mod repairs;
 mod rewrite;
 mod trials;
 mod write;
@@ -9,6 +10,7 @@ mod write;
 use super::{
     context::{ObjectError, ReconcileContext, ReconcileError},
     describe::{self, Description, identify},
+    evaluate,
     inventory::{Inventory, ListedObject},
     object_client::{ConflictCounter, MAX_CONFLICTS, ObjectClient, ObjectRead},
     object_state::Operation,
@@ -30,7 +32,7 @@ use crate::{
 };
 
 /// More than any object needs.
-const MAX_PLANS_PER_OBJECT: u32 = 10 + MAX_CONFLICTS;
+const MAX_PLANS_PER_OBJECT: u32 = 11 + MAX_CONFLICTS;
 
 #[derive(Default)]
 pub(super) struct Applied {
@@ -146,7 +148,7 @@ async fn apply_listed(
     let run_finalizer = observed.object().filter(|_| can_lose_run_finalizer).map(|object| object.metadata.clone());
     identify(&mut report.entry, identity, version, state);
     if observed.watch_error.is_none() && not_applied.is_none() {
-        state.save_report(&report, is_reusable.then(|| report_inputs(observed.object(), context.suspended)));
+        state.save_report(&report, is_reusable.then(|| report_inputs(context, identity, observed.object())));
     }
     // Not in the saved report, which becomes the Job's last entry once the finalizer has gone.
     if let Some(failure) = state.failure(Operation::RemoveRunFinalizer).filter(|_| can_lose_run_finalizer) {
@@ -168,7 +170,8 @@ pub(super) async fn apply_dropped(
     subject: Subject<'_>,
     object: &Object,
 ) -> Result<ObjectReport, ReconcileError> {
-    if let Some(report) = client.state.saved_report(report_inputs(Some(object), input.suspended)) {
+    let context = client.context;
+    if let Some(report) = client.state.saved_report(report_inputs(context, subject.identity, Some(object))) {
         return Ok(report);
     }
     let converged = async {
@@ -180,9 +183,10 @@ pub(super) async fn apply_dropped(
         Ok((Description { report, is_reusable, .. }, observed)) => {
             // The saved report of a Job or Pod is its result, which must not be replaced.
             if !subject.identity.kind.runs_once() {
-                client
-                    .state
-                    .save_report(&report, is_reusable.then(|| report_inputs(observed.object(), input.suspended)));
+                client.state.save_report(
+                    &report,
+                    is_reusable.then(|| report_inputs(context, subject.identity, observed.object())),
+                );
             }
             Ok(report)
         }
@@ -257,10 +261,24 @@ async fn converge(
                     found.pods = Some(suspend::check_pods(client, &found.object.metadata).await?);
                 }
             }
+            Next::Evaluate(question) => {
+                if let Some(object) = observed.object() {
+                    Box::pin(evaluate::on_another_thread(client, *question, object)).await?;
+                }
+            }
+            Next::ReadStorageClass(class) => {
+                if let Some(found) = &mut observed.found {
+                    found.binding = Some(Box::pin(evaluate::claim_binding(client, &found.object, &class)).await?);
+                }
+            }
             Next::Write(write) => {
-                context.check_current().await?;
                 let live = decode(&observed).map_err(plan_error)?;
+                let repair = Box::pin(repairs::describe(client, subject, write, &plan.drift, live.as_ref())).await?;
+                context.check_current().await?;
                 let written = write::execute(client, subject, write, live.as_ref()).await;
+                if let Some(repair) = repair.filter(|_| written.is_ok()) {
+                    repairs::report(context, repair);
+                }
                 was_just_applied = written.is_ok() && write.step.applies_manifest();
                 let object = note_write(client, write, written, observed.object(), &mut conflicts).await?;
                 observed = inspect(client, ObjectRead { object, watch_error: observed.watch_error }, may_adopt).await?;

@@ -84,7 +84,7 @@ async fn can_be_created_instead(client: &ObjectClient<'_>, manifest: Value, live
     }
     // A dry run does not check that a cluster IP is free.
     let mut is_taken = false;
-    let query = ListQuery { namespace: "", field_selector: None, page_size: 100, metadata_only: false };
+    let query = ListQuery::whole_objects("", 100);
     let check = |json: &str| {
         let other: Value = serde_json::from_str(json)?;
         is_taken |= other["metadata"]["uid"] != live["metadata"]["uid"]

@@ -29,7 +29,7 @@ pub(super) async fn execute(
     write: Write,
     live: Option<&Live>,
 ) -> Result<Option<Object>, ObjectError> {
-    let suspender = subject.suspender(client.context.policy(), live);
+    let suspender = subject.suspender(client.context.policy(), client.context.kind_policies, live);
     if let Some(desired) = subject.desired.filter(|_| write.step.applies_manifest()) {
         Box::pin(suspend::check_servers_run(client.context, &client.identity.kind, &desired.body)).await?;
     }

@@ -76,7 +76,7 @@ async fn list_metadata(
 ) -> Result<(), ReconcileError> {
     let (limits, all_namespaces) = (&context.session.namespaces[..], [String::new()]);
     for namespace in if limits.is_empty() { &all_namespaces } else { limits } {
-        let query = ListQuery { namespace, field_selector: None, page_size: PAGE_SIZE, metadata_only: true };
+        let query = ListQuery { metadata_only: true, ..ListQuery::whole_objects(namespace, PAGE_SIZE) };
         let on_item = |item: &str| {
             if let Some(object) = Metadata::decode(item) {
                 on_object(object);

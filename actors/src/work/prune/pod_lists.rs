@@ -126,7 +126,7 @@ async fn list(context: &ReconcileContext<'_>, namespace: &str) -> Result<Result<
         spec: Value,
     }
     let resource = Resource::known("", "v1", "Pod", "pods", true);
-    let query = ListQuery { namespace, field_selector: Some(UNFINISHED), page_size: PAGE_SIZE, metadata_only: false };
+    let query = ListQuery { field_selector: Some(UNFINISHED), ..ListQuery::whole_objects(namespace, PAGE_SIZE) };
     let (mut pods, now) = (Pods::default(), jiff::Timestamp::now());
     let add = |item: &str| {
         let Pod { spec } = serde_json::from_str(item)?;

@@ -36,11 +36,14 @@ pub(in crate::work) enum StopAssessment {
 }
 
 /// Adds to `report` how far the Work's own object has got with stopping or being restored. It makes no request.
+///
+/// `by_policy` is as in [`Verdict::stop`](crate::rules::verdict::Verdict::stop).
 pub(in crate::work) fn assess(
     input: &DescribeInput,
     found: &Found,
     live: &Value,
     schema: StatusSchema,
+    by_policy: Option<Result<(), String>>,
     report: &mut ObjectReport,
 ) -> Result<StopAssessment, RulePanic> {
     let DescribeInput { plan, state, suspender, .. } = input;
@@ -72,7 +75,12 @@ pub(in crate::work) fn assess(
 
     let were_pods_gone =
         state.stopped_generation.is_some() && state.stopped_generation == found.object.metadata.generation();
-    let pending = match (suspender.stop(live, schema.reports_suspension)?, &found.pods) {
+    let stop = match &by_policy {
+        Some(Err(why)) if !suspender.has_never_run(live) => Stop::Pending(why),
+        Some(_) => Stop::Confirmed,
+        None => suspender.stop(live, schema.reports_suspension)?,
+    };
+    let pending = match (stop, &found.pods) {
         (Stop::NotWaitedFor, _) => return Ok(StopAssessment::Complete),
         (Stop::MayStillRun, _) => {
             report.suspension = SuspendProgress::MayStillRun;
@@ -174,7 +182,7 @@ async fn has_older_pods(
         Err(error) => return Ok(Err(error)),
     };
     let mut has_older = false;
-    let query = ListQuery { namespace: key.namespace(), field_selector: None, page_size: 100, metadata_only: false };
+    let query = ListQuery::whole_objects(key.namespace(), 100);
     let check = |json: &str| {
         has_older |= is_of_older_template(&serde_json::from_str(json)?, workload, &fresh);
         Ok(())

@@ -175,7 +175,7 @@ async fn for_each_object(
     let Ok(resource) = session.admit(resource) else { return Ok(Ok(Listed::OutsideLimits)) };
     let mut listed = Listed::All;
     for namespace in session.namespaces.iter().map(String::as_str).chain(session.namespaces.is_empty().then_some("")) {
-        let query = ListQuery { namespace, field_selector: None, page_size: 50, metadata_only: false };
+        let query = ListQuery::whole_objects(namespace, 50);
         let add = |json: &str| {
             let object: Value = serde_json::from_str(json)?;
             let [namespace, name] = ["namespace", "name"].map(|field| object["metadata"][field].as_str());

@@ -81,7 +81,7 @@ pub(in crate::work) async fn recover_replicas(
     let (context, mut replica_sets) = (client.context, Vec::new());
     if let Ok(resource) = context.session.discovery.resolve(&Kind::parse("ReplicaSet.apps"), None) {
         let namespace = client.identity.key.namespace();
-        let query = ListQuery { namespace, field_selector: None, page_size: 100, metadata_only: false };
+        let query = ListQuery::whole_objects(namespace, 100);
         let keep = |json: &str| {
             let set: Value = serde_json::from_str(json)?;
             if set["metadata"]["ownerReferences"][0]["uid"] == live["metadata"]["uid"] {
@@ -127,7 +127,7 @@ pub(in crate::work) async fn delete_revisions(
         return resume(client, suspender, live).await;
     };
     let mut revisions = Vec::new();
-    let query = ListQuery { namespace, field_selector: None, page_size: 100, metadata_only: false };
+    let query = ListQuery::whole_objects(namespace, 100);
     let mut outcome = context
         .list(resource, query, |json| {
             let revision: Value = serde_json::from_str(json).unwrap_or_default();

@@ -58,6 +58,7 @@ fn a_plan_names_each_write_and_is_made_without_one() {
             claimant,
             source,
             member_source: None,
+            kind_policies: &Default::default(),
             session: &session,
             now: jiff::Timestamp::now(),
             suspended: false,

@@ -122,6 +122,7 @@ impl Rig {
             leadership: Leadership::new(false),
             hub_cache: HubCache::default(),
             hub_progress: Default::default(),
+            costly_expressions: Arc::default(),
         });
         let connection_spec =
             ConnectionSpec { credentials: Credentials::Loading, namespaces: Vec::new(), cluster_id: None };

@@ -1,0 +1,175 @@
+//! CEL expressions over one object, which they call `self`. No other module uses the `cel` crate.
+
+mod cost;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    cell::Cell,
+    collections::HashMap,
+    sync::{Arc, LazyLock},
+};
+
+use cel::{
+    Context, ExecutionError, IdedExpr,
+    common::{
+        types::{CelBool, CelDouble, CelInt, CelList, CelMap, CelMapKey, CelNull, CelString},
+        value::Val,
+    },
+    parser::PrattParser,
+};
+use parking_lot::Mutex;
+use serde_json::Value;
+
+pub(crate) use self::cost::Budget;
+use crate::runtime::catch_panic;
+
+const MAX_SOURCE_BYTES: usize = 4096;
+/// Evaluation is recursive, so this bounds its use of the stack.
+const MAX_DEPTH: u16 = 32;
+/// How much source text the cache of compiled expressions may stand for.
+const MAX_CACHED_BYTES: usize = 128 << 10;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum CompileError {
+    #[error("it is longer than {MAX_SOURCE_BYTES} bytes")]
+    TooLong,
+    #[error("it is nested more than {MAX_DEPTH} deep")]
+    TooDeep,
+    #[error("{0}")]
+    Syntax(String),
+    #[error("there is no variable {0}; the object is `self`, as in self.status, and a string needs quotes")]
+    UnknownVariable(String),
+    #[error("there is no function {0}")]
+    UnknownFunction(String),
+}
+
+/// No variant quotes a value, since a value can be large and can change all the time.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum EvaluationError {
+    /// A field, or an item of a list, that the object does not have.
+    #[error("there is no {0}")]
+    Missing(String),
+    #[error("it is too costly; use fewer nested loops, or smaller parts of the object")]
+    TooCostly,
+    #[error("{0}")]
+    Invalid(String),
+}
+
+pub(crate) struct Expression {
+    /// With the calls that count its cost.
+    tree: IdedExpr,
+    /// As with `has(self.status)` or `self.?status`. Any other expression that uses a missing status has no result.
+    pub may_test_for_status: bool,
+}
+
+type Compiled = Result<Arc<Expression>, CompileError>;
+
+#[derive(Default)]
+struct Cache {
+    by_source: HashMap<Box<str>, Compiled>,
+    source_bytes: usize,
+}
+
+impl Expression {
+    /// The manifests of many Works have the same expressions, so the results are cached.
+    pub fn compile(source: &str) -> Compiled {
+        static CACHE: LazyLock<Mutex<Cache>> = LazyLock::new(Mutex::default);
+        if source.len() > MAX_SOURCE_BYTES {
+            return Err(CompileError::TooLong);
+        }
+        if let Some(compiled) = CACHE.lock().by_source.get(source) {
+            return compiled.clone();
+        }
+        let compiled = Self::parse(source).map(Arc::new);
+        let mut cache = CACHE.lock();
+        if cache.source_bytes + source.len() > MAX_CACHED_BYTES {
+            *cache = Cache::default();
+        }
+        cache.source_bytes += source.len();
+        cache.by_source.insert(source.into(), compiled.clone());
+        compiled
+    }
+
+    fn parse(source: &str) -> Result<Self, CompileError> {
+        let parser = PrattParser::new().enable_optional_syntax(true).max_recursion_depth(MAX_DEPTH);
+        let parsed = catch_panic(|| parser.parse(source)).map_err(CompileError::Syntax)?;
+        let mut tree = parsed.map_err(|errors| match errors.errors.first() {
+            Some(error) if error.msg.contains("recursion") => CompileError::TooDeep,
+            Some(error) => CompileError::Syntax(format!("line {}, column {}: {}", error.pos.0, error.pos.1, error.msg)),
+            None => CompileError::Syntax("it cannot be parsed".to_owned()),
+        })?;
+        let may_test_for_status = cost::instrument(&mut tree)?;
+        Ok(Self { tree, may_test_for_status })
+    }
+}
+
+/// Evaluates expressions over one object. They share one budget.
+pub(crate) struct Evaluator<'a> {
+    context: Context<'a, 'a>,
+    remaining: Cell<u64>,
+}
+
+impl<'a> Evaluator<'a> {
+    pub fn new(object: &'a Value, budget: Budget) -> Self {
+        let mut context = Context::with_env(cost::environment());
+        context.add_variable_as_val("self", to_cel(object));
+        Self { context, remaining: Cell::new(budget.units()) }
+    }
+
+    pub fn test(&self, expression: &Expression) -> Result<bool, EvaluationError> {
+        self.evaluate(expression, "true or false", |value| value.downcast_ref::<CelBool>().map(|found| *found.inner()))
+    }
+
+    pub fn text(&self, expression: &Expression) -> Result<String, EvaluationError> {
+        self.evaluate(expression, "a string", |value| {
+            value.downcast_ref::<CelString>().map(|found| found.inner().into())
+        })
+    }
+
+    fn evaluate<T>(
+        &self,
+        expression: &Expression,
+        wanted: &str,
+        convert: impl FnOnce(&(dyn Val + 'a)) -> Option<T>,
+    ) -> Result<T, EvaluationError> {
+        let evaluate = || {
+            let value = cel::Value::resolve_val(&expression.tree, &self.context).map_err(describe)?;
+            let wrong_type = || format!("it must give {wanted}, and gives a {}", value.get_type().name());
+            convert(&*value).ok_or_else(|| EvaluationError::Invalid(wrong_type()))
+        };
+        let outcome = cost::within(&self.remaining, || catch_panic(evaluate)).ok_or(EvaluationError::TooCostly)?;
+        outcome.unwrap_or_else(|_| Err(EvaluationError::Invalid("it cannot be evaluated".to_owned())))
+    }
+}
+
+/// As in Kubernetes, a field that is null counts as missing.
+fn to_cel(value: &Value) -> Box<dyn Val + '_> {
+    match value {
+        Value::Null => Box::new(CelNull),
+        Value::Bool(value) => Box::new(CelBool::from(*value)),
+        Value::Number(number) => match number.as_i64() {
+            Some(integer) => Box::new(CelInt::from(integer)),
+            None => Box::new(CelDouble::from(number.as_f64().unwrap_or_default())),
+        },
+        Value::String(text) => Box::new(CelString::from(text.as_str())),
+        Value::Array(items) => Box::new(CelList::from(items.iter().map(to_cel).collect::<Vec<_>>())),
+        Value::Object(fields) => {
+            let present = fields.iter().filter(|(_, value)| !value.is_null());
+            let entries = present.map(|(key, value)| (CelMapKey::from(key.as_str()), to_cel(value)));
+            Box::new(CelMap::from(entries.collect::<HashMap<_, _>>()))
+        }
+    }
+}
+
+fn describe(error: ExecutionError) -> EvaluationError {
+    EvaluationError::Invalid(match error {
+        ExecutionError::NoSuchKey(key) => return EvaluationError::Missing(format!("field {key}")),
+        ExecutionError::IndexOutOfBounds(_) => return EvaluationError::Missing("such item in a list".to_owned()),
+        ExecutionError::NoSuchOverload(_) | ExecutionError::UnexpectedType { .. } => error.to_string(),
+        ExecutionError::FunctionError { function, .. } => format!("{function} cannot take its argument"),
+        ExecutionError::DivisionByZero(_) | ExecutionError::RemainderByZero(_) => "it divides by zero".to_owned(),
+        ExecutionError::Overflow(..) => "a number overflows".to_owned(),
+        _ => "an operator cannot take values of these types".to_owned(),
+    })
+}
