@@ -82,3 +82,56 @@ apiVersion: argoproj.io/v1alpha1
 kind: Experiment
 metadata: {name: failed-experiment}
 status: {phase: Failed}
+---
+apiVersion: argoproj.io/v1alpha1
+kind: Rollout
+metadata: {name: ready-canary-without-phase}
+spec: {strategy: {canary: {}}}
+status: {replicas: 1, updatedReplicas: 1, availableReplicas: 1, currentPodHash: b, stableRS: b}
+---
+apiVersion: argoproj.io/v1alpha1
+kind: Rollout
+metadata: {name: ready-early-canary-without-phase}
+spec: {strategy: {canary: {}}}
+status: {replicas: 1, updatedReplicas: 1, availableReplicas: 1, currentPodHash: b, canary: {stableRS: b}}
+---
+apiVersion: argoproj.io/v1alpha1
+kind: Rollout
+metadata: {name: ready-blue-green-without-phase}
+spec: {strategy: {blueGreen: {activeService: web}}}
+status: {replicas: 2, updatedReplicas: 1, availableReplicas: 2, currentPodHash: b, blueGreen: {activeSelector: b}}
+---
+apiVersion: argoproj.io/v1alpha1
+kind: Rollout
+metadata: {name: progressing-canary-without-phase}
+spec: {strategy: {canary: {}}}
+status: {replicas: 1, updatedReplicas: 1, availableReplicas: 1, currentPodHash: b, stableRS: a}
+---
+apiVersion: argoproj.io/v1alpha1
+kind: Rollout
+metadata: {name: progressing-old-pods-without-phase}
+spec: {strategy: {canary: {}}}
+status: {replicas: 2, updatedReplicas: 1, availableReplicas: 2, currentPodHash: b, stableRS: b}
+---
+apiVersion: argoproj.io/v1alpha1
+kind: Rollout
+metadata: {name: progressing-blue-green-without-phase}
+spec: {strategy: {blueGreen: {activeService: web}}}
+status: {replicas: 2, updatedReplicas: 1, availableReplicas: 2, currentPodHash: b, blueGreen: {activeSelector: a}}
+---
+apiVersion: argoproj.io/v1alpha1
+kind: Rollout
+metadata: {name: progressing-new-without-phase}
+spec: {strategy: {canary: {}}}
+---
+apiVersion: argoproj.io/v1alpha1
+kind: Rollout
+metadata: {name: failed-aborted-without-phase}
+spec: {strategy: {canary: {}}}
+status: {abort: true}
+---
+apiVersion: argoproj.io/v1alpha1
+kind: Rollout
+metadata: {name: failed-deadline-without-phase}
+spec: {strategy: {canary: {}}}
+status: {conditions: [{type: Progressing, status: "False", reason: ProgressDeadlineExceeded}]}
