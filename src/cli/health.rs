@@ -50,8 +50,13 @@ pub fn run(args: &HealthArgs) -> Outcome {
         return Err(Error::StdinTwice.into());
     }
     let policies = if args.policies.is_empty() { Vec::new() } else { read(&args.policies)? };
-    let policies = policies.iter().map(decode_policy).collect::<Result<_, _>>()?;
+    let policies = policies.iter().map(decode_policy).collect::<Result<Vec<_>, _>>()?;
     let objects = read(&args.files)?;
+    for KindPolicy { spec, .. } in &policies {
+        if !objects.iter().any(|object| object.group() == spec.group && [object.kind(), "*"].contains(&&*spec.kind)) {
+            output::warn(&format!("no object has the group {:?} and the kind {:?} of a policy", spec.group, spec.kind));
+        }
+    }
     let judge = OfflineJudge::new(policies, objects.iter().map(Manifest::value)).map_err(Error::Invalid)?;
     let rows: Vec<Row> = objects
         .iter()
@@ -88,6 +93,9 @@ fn decode_policy(manifest: &Manifest) -> Result<KindPolicy, Error> {
 }
 
 fn as_table(rows: Vec<Row>) -> String {
+    if rows.is_empty() {
+        return "no objects\n".to_owned();
+    }
     let cells = |Row { kind, namespace, name, verdict }| {
         let OfflineVerdict { health, rule, message } = verdict;
         [

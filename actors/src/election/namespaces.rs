@@ -46,6 +46,10 @@ impl LeaderElection {
         if !leadership.is_shared() {
             return Err(ElectionError::NotInStandby);
         }
+        // A renewed Lease tells users that the statuses are current, so a fleet that can run no Work must not hold one.
+        let runtime = fleet.runtime().clone();
+        let namespaces =
+            move || namespaces().into_iter().filter(|namespace| runtime.hub_cache.is_synced_in(namespace)).collect();
         let run = |context, release| run_lease_loops(context, namespaces, changes, release);
         self.spawn(Arc::new(leadership), Some(fleet.identity().clone()), run).await.map(NamespaceLeases)
     }

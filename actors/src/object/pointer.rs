@@ -15,6 +15,11 @@ pub(crate) fn escape(key: &str) -> Cow<'_, str> {
     if key.contains(['~', '/']) { key.replace('~', "~0").replace('/', "~1").into() } else { key.into() }
 }
 
+/// Whether the pointers name the same field, or one names a field inside the other.
+pub(crate) fn overlap(a: &str, b: &str) -> bool {
+    segments(a).zip(segments(b)).all(|(a, b)| a == b)
+}
+
 /// Sets the value at `pointer`, and creates missing parent maps. Does nothing if a parent is a scalar, or a list that
 /// is too short.
 pub(crate) fn set(root: &mut Value, pointer: &str, value: Value) {

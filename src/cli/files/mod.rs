@@ -43,7 +43,8 @@ pub fn read(paths: &[PathBuf], recursive: bool) -> Result<Bundle, Error> {
     read_with(Reader::default(), paths, recursive)
 }
 
-/// Like [`read`], for objects that are not to be delivered. Hooks are kept, and a name may come several times.
+/// Like [`read`], for objects that are not to be delivered. Hooks are kept, a name may come several times, and there
+/// may be no object.
 pub fn read_samples(paths: &[PathBuf]) -> Result<Bundle, Error> {
     read_with(Reader { keeps_all: true, ..Reader::default() }, paths, false)
 }
@@ -169,6 +170,6 @@ impl Reader {
     }
 
     fn finish(self) -> Result<Bundle, Error> {
-        if self.bundle.manifests.is_empty() { Err(Error::NoObjects) } else { Ok(self.bundle) }
+        if self.bundle.manifests.is_empty() && !self.keeps_all { Err(Error::NoObjects) } else { Ok(self.bundle) }
     }
 }

@@ -36,13 +36,12 @@ async fn an_unused_claim_is_ready_only_if_its_class_waits_for_a_pod() {
     let t = Fixture::new().await;
     let [late, early] = ["late", "early"].map(|name| format!("{}-{name}", t.namespace));
     t.a.create(&storage_class(&early, "Immediate")).await;
-    t.deliver("app", &[&claim("late", &late), &claim("early", &early)]).await;
-    let delivered = t.hub.read(&work("app")).await;
+    let delivered = t.deliver("app", &[&claim("late", &late), &claim("early", &early)]).await;
     assert_eq!(entry(&delivered, "late")["health"], "Progressing");
 
     t.a.create(&storage_class(&late, "WaitForFirstConsumer")).await;
-    let judged = t.wait_entry_for("app", &claim("late", ""), |entry| entry["health"] == "Ready").await;
-    assert_eq!(entry(&judged, "early")["health"], "Progressing");
+    t.wait_entry_for("app", &claim("late", ""), |entry| entry["health"] == "Ready").await;
+    assert_eq!(entry(&t.hub.read(&work("app")).await, "early")["health"], "Progressing");
     t.assert_quiet_across_restart().await;
 
     t.a.patch(&claim("late", ""), json!({"metadata": {"annotations": {"volume.kubernetes.io/selected-node": "n"}}}))

@@ -66,6 +66,14 @@ async fn a_policy_that_a_hub_would_not_use_is_refused_with_its_cause() {
 }
 
 #[tokio::test]
+async fn an_empty_list_is_no_error_and_a_policy_that_matches_nothing_is_named() {
+    let policy = file(kind_policy("widgets", "x.io", by_state()).to_string());
+    let empty = json!({"apiVersion": "v1", "kind": "List", "items": []}).to_string();
+    let ran = offline(&format!("health -f - --policy {}", policy.path().display()), &empty).await.succeeds();
+    assert!(ran.stdout == "no objects\n" && ran.stderr.contains(r#"no object has the group "x.io""#), "{ran:#?}");
+}
+
+#[tokio::test]
 async fn an_objects_text_cannot_act_on_the_terminal() {
     let object = merged(widget("x.io", "db", json!({})), json!({"status": {"phase": "Failed\u{1b}[2J\nx"}}));
     let table = offline("health -f -", &object.to_string()).await.succeeds().stdout;

@@ -1,14 +1,18 @@
 //! KindPolicies and the annotations `ready-when` and `failed-when`.
 
+use std::sync::Arc;
+
 use fleetcast_actors::{
-    Fleet, InProcessHub, MemoryStore,
+    Fleet, InProcessHub, KindRules, MemoryStore,
     api::{Health, KindPolicySpec, WorkSpec, WorkStatus, WorkTemplate},
 };
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::{by_state, kind_policy};
 use crate::harness::{
-    Fixture, Site, annotated, condition, config_map, entry, eventually, merged, says, widget, widget_crd, work,
+    Fixture, Site, annotated, condition, config_map, entry, eventually, merged, reference, says, widget, widget_crd,
+    work,
 };
 
 const READY_WHEN: &str = "fleetcast.io/ready-when";
@@ -152,8 +156,35 @@ async fn a_policy_stops_an_object_which_stays_stopped_if_the_policy_is_deleted()
 }
 
 #[tokio::test]
+async fn editing_or_breaking_a_policy_during_a_suspension_starts_nothing() {
+    let t = Fixture::new().await;
+    let group = t.serve_widgets().await;
+    let suspend = json!({"suspend": {"set": {"/spec/sleep/enabled": true}, "stopped": "true"}});
+    let policy = t.hub.create(&kind_policy("widgets", &group, suspend)).await;
+    wait_policy(&t.hub, &policy, "Ready", "").await;
+    let (db, added) = (widget(&group, "db", json!({"size": 3})), widget(&group, "added", json!({})));
+    t.deliver("app", &[&db]).await;
+    t.suspend_until("app", "Suspended").await;
+
+    t.hub
+        .patch(&policy, json!({"spec": {"suspend": {"set": {"/spec/sleep/enabled": null, "/spec/typo": true}}}}))
+        .await;
+    let stopped = json!({"size": 3, "sleep": {"enabled": true}, "typo": true});
+    assert_eq!(t.a.wait(&db, "to get the new field", |live| live["spec"]["typo"] == true).await["spec"], stopped);
+    t.hub.patch(&policy, json!({"spec": {"suspend": {"stopped": "self.("}}})).await;
+    t.wait_verdict("app", "Suspended", "Suspending", "suspend.stopped is invalid").await;
+    t.edit_work("app", json!({"manifests": [db, added]})).await;
+    t.wait_verdict("app", "Applied", "ApplyFailed", "cannot be created stopped").await;
+    assert_eq!((t.a.get(&added).await, &t.a.read(&db).await["spec"]), (None, &stopped));
+
+    t.resume_work("app").await;
+    t.a.wait_exists(&added).await;
+    assert_eq!(t.a.read(&db).await["spec"], json!({"size": 3}));
+}
+
+#[tokio::test]
 async fn a_manager_without_the_crd_touches_nothing_and_names_the_step() {
-    let t = Fixture::builder().manager_stopped().private().start().await;
+    let t = Fixture::builder().manager_stopped().private().flags(&["--leader-elect=true"]).start().await;
     let crd = json!(<fleetcast_actors::api::KindPolicy as kube::CustomResourceExt>::crd());
     t.hub.delete(&crd).await;
     t.hub.wait_gone(&crd).await;
@@ -163,6 +194,7 @@ async fn a_manager_without_the_crd_touches_nothing_and_names_the_step() {
     t.manager.wait_logged("fleetcast crds | kubectl apply").await;
     t.manager.wait_logged("connected to the member").await;
     assert!(mark.writes_to("a").is_empty() && t.hub.read(&work("app")).await["status"]["conditions"].is_null());
+    assert_eq!(t.hub.get(&reference("coordination.k8s.io/v1", "Lease", "fleetcast")).await, None);
 
     t.hub.install(&crd).await;
     t.wait_condition("app", "Ready", "True").await;
@@ -192,4 +224,40 @@ async fn an_embedder_passes_policies_and_changes_them_while_it_runs() {
     assert!(refused.contains("policy for Widget: health.ready is invalid"), "{refused}");
     hub.set_kind_policies(ready_when("self.spec.size > 2")).unwrap();
     wait_health(Health::Ready).await;
+}
+
+#[tokio::test]
+async fn an_object_is_judged_only_when_it_changes() {
+    /// These rules are asked right after the policy's test for failure has been evaluated.
+    struct Recorder(Arc<Mutex<Vec<Value>>>);
+    impl KindRules for Recorder {
+        fn health(&self, object: &Value) -> Option<(Health, Option<String>)> {
+            self.0.lock().push(object["metadata"]["name"].clone());
+            None
+        }
+    }
+    let t = Fixture::builder().manager_stopped().start().await;
+    t.a.install(&widget_crd(&t.group())).await;
+    let (hub, judged) =
+        (InProcessHub::open(MemoryStore::default()).await.unwrap(), Arc::<Mutex<Vec<Value>>>::default());
+    hub.set_kind_policies([KindPolicySpec::new(t.group(), "Widget").failed_when("self.status.out")]).unwrap();
+    let _fleet = Fleet::builder().kind_rules(&t.group(), "Widget", Recorder(judged.clone())).start(&hub).await.unwrap();
+    hub.add_member("a", t.a.manager_access().config().unwrap()).unwrap();
+    let in_namespace = json!({"metadata": {"namespace": t.namespace}});
+    let manifests = ["busy", "quiet"].map(|name| merged(widget(&t.group(), name, json!({})), in_namespace.clone()));
+    hub.submit("app", WorkSpec::new("a", WorkTemplate::new(manifests.clone()))).await.unwrap();
+    hub.all_submitted();
+    let wait_ready = async |is_ready| {
+        let has_it =
+            |status: &Option<WorkStatus>| status.as_ref().is_some_and(|status| status.is_true("Ready") == is_ready);
+        eventually("the Work's health", async || hub.status("app"), has_it).await;
+    };
+    wait_ready(true).await;
+
+    judged.lock().clear();
+    for is_out in [true, false] {
+        t.a.patch_status(&manifests[0], json!({"out": is_out})).await;
+        wait_ready(!is_out).await;
+    }
+    assert_eq!(*judged.lock(), ["busy"]);
 }

@@ -57,3 +57,15 @@ async fn a_manager_without_election_is_not_taken_for_the_one_that_left_its_lease
     t.manager.terminate().await;
     wait_stale(&t, true).await;
 }
+
+/// In pull mode the manager runs on, in a member that has lost its way to the hub.
+#[tokio::test]
+async fn a_status_is_stale_while_its_manager_cannot_reach_the_hub() {
+    let t = Fixture::builder().flags(&ELECTED).start().await;
+    t.cli_apply("web --all --wait", &[&config_map("settings", json!({}))]).await.succeeds();
+    t.hub.relay.cut();
+    wait_stale(&t, true).await;
+    t.cli("resume web --wait --timeout 3s").await.fails_with(NO_MANAGER);
+    t.hub.relay.restore();
+    wait_stale(&t, false).await;
+}

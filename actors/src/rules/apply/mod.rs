@@ -148,6 +148,14 @@ pub(crate) fn plan(input: &ApplyInput) -> Result<ApplyPlan, RulePanic> {
                 None => (SyncStatus::Undelivered, Some(Step::Update)),
             }
         }
+        // It would start, although its Work is suspended.
+        (Some(desired), _)
+            if stops
+                && matches!(input.existing, Existing::Absent)
+                && let Some(why) = suspender.policy_problem(&desired.body)? =>
+        {
+            (SyncStatus::Withheld(format!("it cannot be created stopped: {why}")), None)
+        }
         (Some(desired), _) => deliver_in_dialect(input, desired, ours, stops),
     };
     let mut steps: Vec<Step> = delivery.into_iter().filter(|_| !input.paused).collect();

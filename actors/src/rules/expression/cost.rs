@@ -19,13 +19,15 @@ use cel::{
 };
 use regex_lite::RegexBuilder;
 
-use super::{CompileError, MAX_DEPTH};
+use super::{CompileError, MAX_DEPTH, StatusUse};
 
 /// A unit of cost is one value, one node of an expression, or this many bytes of a string.
 const BYTES_PER_UNIT: usize = 64;
 const MAX_REGEX_BYTES: usize = 32 << 10;
 /// No expression can spell this name. Its arguments are a value, and the cost of using one item of that value.
 const CHARGE: &str = "@charge";
+/// Costs nothing, and fails once the budget is spent.
+const CHECK: &str = "@check";
 
 const FUNCTIONS: &str = "size contains startsWith endsWith matches split trim lowerAscii upperAscii substring \
     int uint double string bytes bool dyn type hasValue value or orValue";
@@ -91,6 +93,11 @@ fn charge<'b, 'v>(arguments: Vec<CowVal<'b, 'v>>) -> Result<CowVal<'b, 'v>, Exec
     Ok(value)
 }
 
+fn check<'b, 'v>(mut arguments: Vec<CowVal<'b, 'v>>) -> Result<CowVal<'b, 'v>, ExecutionError> {
+    spend(0)?;
+    arguments.pop().ok_or(ExecutionError::MissingArgumentOrTarget)
+}
+
 /// The crate's own `matches` accepts a pattern that takes megabytes, and charges nothing.
 fn matches<'b, 'v>(arguments: Vec<CowVal<'b, 'v>>) -> Result<CowVal<'b, 'v>, ExecutionError> {
     let string = |index: usize| Some(arguments.get(index)?.downcast_ref::<CelString>()?.inner());
@@ -108,6 +115,7 @@ pub(super) fn environment() -> Arc<Env> {
         let declared = [
             env.add_extension(cel::extensions::strings),
             env.add_overload(CHARGE, "charge", vec![DYN_TYPE, INT_TYPE], charge),
+            env.add_overload(CHECK, "check", vec![DYN_TYPE], check),
             env.add_overload("@matches", "bounded_matches", vec![STRING_TYPE, STRING_TYPE], matches),
         ];
         debug_assert!(declared.iter().all(Result::is_ok), "{declared:?}");
@@ -116,11 +124,11 @@ pub(super) fn environment() -> Arc<Env> {
     ENVIRONMENT.clone()
 }
 
-/// Checks the names and the depth of `tree`, and adds the charges. Returns whether it may ask if there is a status.
-pub(super) fn instrument(tree: &mut IdedExpr) -> Result<bool, CompileError> {
+/// Checks the names and the depth of `tree`, and adds the charges. Returns how it uses the status.
+pub(super) fn instrument(tree: &mut IdedExpr) -> Result<StatusUse, CompileError> {
     let mut walk = Walk::default();
     walk.operand(tree, 0)?;
-    Ok(walk.may_test_for_status)
+    Ok(walk.status_use)
 }
 
 #[derive(Default)]
@@ -129,7 +137,7 @@ struct Walk {
     variables: Vec<String>,
     /// The cost of evaluating each node so far once, whatever the values.
     fixed_cost: usize,
-    may_test_for_status: bool,
+    status_use: StatusUse,
 }
 
 impl Walk {
@@ -148,11 +156,12 @@ impl Walk {
         }
         self.fixed_cost += 1;
         let below = depth + 1;
-        self.may_test_for_status |= match &node.expr {
-            Expr::Select(select) => select.test && select.field == "status",
-            Expr::Literal(LiteralValue::String(text)) => text.inner() == "status",
-            _ => false,
-        };
+        self.status_use = self.status_use.max(match &node.expr {
+            Expr::Select(select) if select.field == "status" && !select.test => StatusUse::Reads,
+            Expr::Select(select) if select.field == "status" => StatusUse::MayTestPresence,
+            Expr::Literal(LiteralValue::String(text)) if text.inner() == "status" => StatusUse::MayTestPresence,
+            _ => StatusUse::None,
+        });
         match &mut node.expr {
             Expr::Literal(LiteralValue::String(text)) => self.fixed_cost += text.inner().len() / BYTES_PER_UNIT,
             Expr::Literal(LiteralValue::Bytes(bytes)) => self.fixed_cost += bytes.inner().len() / BYTES_PER_UNIT,
@@ -183,8 +192,15 @@ impl Walk {
         if !is_allowed {
             return Err(CompileError::UnknownFunction(call.func_name.clone()));
         }
-        for argument in call.target.as_deref_mut().into_iter().chain(&mut call.args) {
-            self.operand(argument, depth)?;
+        let is_lookup = [operators::INDEX, operators::OPT_INDEX, operators::OPT_SELECT].contains(&&*call.func_name);
+        for (position, argument) in call.target.as_deref_mut().into_iter().chain(&mut call.args).enumerate() {
+            if is_lookup && position == 0 && is_path(&argument.expr) {
+                // At most the item that is found is copied, and that is charged as the call's result.
+                self.visit(argument, depth)?;
+                wrap(argument, CHECK, None);
+            } else {
+                self.operand(argument, depth)?;
+            }
         }
         match (call.func_name.as_str(), &mut call.target) {
             // Each character can become a value of its own.
@@ -248,7 +264,10 @@ fn may_be_large(expr: &Expr) -> bool {
 }
 
 fn wrap_in_charge(node: &mut IdedExpr, per_item: usize) {
-    let per_item = IdedExpr { id: 0, expr: Expr::Literal(LiteralValue::Int((per_item as i64).into())) };
-    let args = vec![std::mem::take(node), per_item];
-    node.expr = Expr::Call(CallExpr { func_name: CHARGE.to_owned(), target: None, args });
+    wrap(node, CHARGE, Some(IdedExpr { id: 0, expr: Expr::Literal(LiteralValue::Int((per_item as i64).into())) }));
+}
+
+fn wrap(node: &mut IdedExpr, function: &str, second_argument: Option<IdedExpr>) {
+    let args = [std::mem::take(node)].into_iter().chain(second_argument).collect();
+    node.expr = Expr::Call(CallExpr { func_name: function.to_owned(), target: None, args });
 }

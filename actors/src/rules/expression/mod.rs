@@ -25,6 +25,8 @@ pub(crate) use self::cost::Budget;
 use crate::runtime::catch_panic;
 
 const MAX_SOURCE_BYTES: usize = 4096;
+/// The time to parse a chain of macros grows with the square of its length.
+const MAX_PARENTHESES: usize = 100;
 /// Evaluation is recursive, so this bounds its use of the stack.
 const MAX_DEPTH: u16 = 32;
 /// How much source text the cache of compiled expressions may stand for.
@@ -32,7 +34,7 @@ const MAX_CACHED_BYTES: usize = 128 << 10;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum CompileError {
-    #[error("it is longer than {MAX_SOURCE_BYTES} bytes")]
+    #[error("it is longer than {MAX_SOURCE_BYTES} bytes, or has more than {MAX_PARENTHESES} pairs of parentheses")]
     TooLong,
     #[error("it is nested more than {MAX_DEPTH} deep")]
     TooDeep,
@@ -59,8 +61,17 @@ pub(crate) enum EvaluationError {
 pub(crate) struct Expression {
     /// With the calls that count its cost.
     tree: IdedExpr,
-    /// As with `has(self.status)` or `self.?status`. Any other expression that uses a missing status has no result.
-    pub may_test_for_status: bool,
+    pub status_use: StatusUse,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum StatusUse {
+    #[default]
+    None,
+    /// A part that reads a missing status has no result.
+    Reads,
+    /// As with `has(self.status)` or `self.?status`.
+    MayTestPresence,
 }
 
 type Compiled = Result<Arc<Expression>, CompileError>;
@@ -75,7 +86,7 @@ impl Expression {
     /// The manifests of many Works have the same expressions, so the results are cached.
     pub fn compile(source: &str) -> Compiled {
         static CACHE: LazyLock<Mutex<Cache>> = LazyLock::new(Mutex::default);
-        if source.len() > MAX_SOURCE_BYTES {
+        if source.len() > MAX_SOURCE_BYTES || source.matches('(').count() > MAX_PARENTHESES {
             return Err(CompileError::TooLong);
         }
         if let Some(compiled) = CACHE.lock().by_source.get(source) {
@@ -99,8 +110,8 @@ impl Expression {
             Some(error) => CompileError::Syntax(format!("line {}, column {}: {}", error.pos.0, error.pos.1, error.msg)),
             None => CompileError::Syntax("it cannot be parsed".to_owned()),
         })?;
-        let may_test_for_status = cost::instrument(&mut tree)?;
-        Ok(Self { tree, may_test_for_status })
+        let status_use = cost::instrument(&mut tree)?;
+        Ok(Self { tree, status_use })
     }
 }
 

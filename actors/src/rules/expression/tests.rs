@@ -28,6 +28,7 @@ fn the_charges_change_no_result() {
         "self.status.conditions.map(c, has(c.reason), c.reason) == ['Lag']",
         "self.status.conditions.exists_one(c, c.status == 'True') && self.metadata.labels.all(key, key != '')",
         "self.spec.items.map(item, item * 2).all(item, item % 2 == 0)",
+        "self.spec.items.all(item, self.spec.items[item] == item && self.?status.?phase.orValue('') != '')",
         "self.metadata.labels['a.io/tier'] in ['web', 'db'] && !('b' in self.metadata.labels)",
         "!has(self.status.gone) && self.status.?nothing.?deeper.orValue(7) == 7",
         "self.status.nothing == 1 || self.status.phase.lowerAscii().startsWith('run')",
@@ -54,7 +55,7 @@ fn a_missing_field_is_told_from_a_mistake() {
 
 #[test]
 fn what_cannot_work_is_refused_before_it_is_evaluated() {
-    let (long_sum, brackets) = ("1+".repeat(2000) + "1", "(".repeat(2000));
+    let (long_sum, brackets) = ("1+".repeat(2000) + "1", "[".repeat(2000));
     for (source, expected) in [
         ("status.phase == 'x'", "there is no variable status"),
         ("self.status.phase == Running", "there is no variable Running"),
@@ -64,6 +65,7 @@ fn what_cannot_work_is_refused_before_it_is_evaluated() {
         ("", "Syntax error"),
         (&long_sum, "nested more than"),
         (&brackets, "nested more than"),
+        (&("[1]".to_owned() + &".map(x,x)".repeat(400)), "pairs of parentheses"),
         (&"self.a".repeat(700), "longer than"),
     ] {
         let error = Expression::compile(source).err().unwrap_or_else(|| panic!("{source} compiles"));
@@ -83,6 +85,7 @@ fn every_way_to_be_costly_meets_the_limit() {
         "self.spec.items.all(item, self == self)",
         "self.spec.items.all(item, self.?spec.hasValue())",
         "(self.spec.text + self.spec.text + self.spec.text).split('').size() > 0",
+        "self.spec.items.exists(item, self.?spec.?nothing.value())",
         "self.spec.text.matches('(x+x+)+y')",
         &doubling,
         &nesting,

@@ -10,9 +10,10 @@ macro_rules! files {
 }
 
 const FILES: &[&str] = files! {
-    "argo-cd" "argo-events" "argo-rollouts" "argo-workflows" "cert-manager" "cloudnative-pg" "cluster-api"
-    "crossplane" "elastic" "external-secrets" "flagger" "flux" "gateway-api" "istio" "karpenter" "keda" "knative"
-    "kyverno" "olm" "openkruise" "openshift" "prometheus-operator" "rabbitmq" "rook" "sealed-secrets" "strimzi"
+    "3scale" "argo-cd" "argo-events" "argo-rollouts" "argo-workflows" "awx" "cert-manager" "cloudnative-pg"
+    "cluster-api" "crossplane" "elastic" "external-secrets" "flagger" "flux" "gateway-api" "gloo-edge" "grafana"
+    "istio" "karpenter" "keda" "knative" "kyverno" "mariadb" "minio" "olm" "open-cluster-management" "openkruise"
+    "openshift" "opentelemetry" "prometheus-operator" "rabbitmq" "rook" "sealed-secrets" "strimzi"
     "volume-snapshots"
 };
 

@@ -12,7 +12,10 @@ use serde_json::Value;
 pub(crate) use self::built_in::built_in_policies;
 use super::expression::Expression;
 use crate::{
-    api::{KindPolicySpec, SuspendPolicy},
+    api::{
+        KindPolicySpec, SuspendPolicy,
+        names::{is_dns_label, is_dns_subdomain},
+    },
     object::{
         identity::{Kind, fingerprint},
         pointer,
@@ -102,8 +105,11 @@ impl CompiledPolicy {
     /// Why the policy, or a part of it, cannot be used.
     pub fn problem(&self) -> Option<&str> {
         let KindPolicySpec { group, kind, .. } = &self.spec;
-        if group.contains('/') || kind.is_empty() || kind.contains('.') {
-            return Some("give the group without a version, such as example.com, and the kind, such as Database");
+        let is_kind = kind == "*" || is_dns_label(&kind.to_ascii_lowercase());
+        if !is_kind || !group.is_empty() && !is_dns_subdomain(group) {
+            return Some(
+                "give the group in lower case and without a version, such as example.com, and the kind, such as Database",
+            );
         }
         self.health().err().or_else(|| self.stopped().err())
     }
@@ -119,8 +125,8 @@ fn check_fields(suspend: &SuspendPolicy) -> Result<(), String> {
         let why = match Vec::from_iter(segments.iter().map(|segment| &**segment))[..] {
             _ if !path.starts_with('/') || !is_small => "is not a short JSON pointer, such as /spec/paused",
             _ if value.is_null() || value.to_string().len() > MAX_VALUE_BYTES => "needs a value of at most 4096 bytes",
-            _ if suspend.set.keys().any(|other| other.strip_prefix(path).is_some_and(|rest| rest.starts_with('/'))) => {
-                "contains another field of the same policy"
+            _ if suspend.set.keys().any(|other| other != path && pointer::overlap(other, path)) => {
+                "overlaps another field of the same policy"
             }
             ["metadata", "annotations" | "labels", key] if key.starts_with("fleetcast.io/") => "is Fleetcast's own",
             ["metadata", "annotations" | "labels", _] if value.is_string() => continue,

@@ -140,6 +140,13 @@ impl Suspender<'_> {
         Ok(built_in_policies().get(self.kind).filter(|policy| policy.has_suspend()))
     }
 
+    /// Set if the policy that is to stop the object is invalid.
+    pub fn policy_problem(&self, object: &Value) -> Result<Option<String>, RulePanic> {
+        let problem =
+            |policy: &Arc<CompiledPolicy>| Some(format!("in the {}, {}", policy.title, policy.stopped().err()?));
+        Ok(self.policy(object)?.and_then(problem))
+    }
+
     fn described_fields(&self, running: &Value) -> Result<Option<Vec<(String, Value)>>, RulePanic> {
         match self.policy(running)?.and_then(|policy| policy.fields_to_set()) {
             Some(fields) => Ok(Some(fields)),
@@ -147,19 +154,20 @@ impl Suspender<'_> {
         }
     }
 
-    /// The fields that have stopped `live`, and their values. They stay if the policy that named them is deleted or
-    /// broken, so that a mistake on the hub starts nothing.
+    /// The fields that have stopped `live`, and their values. They stay until a resumption even if the policy changes,
+    /// so that a mistake on the hub starts nothing.
     fn stopped_fields(&self, live: &Value) -> Vec<(String, Value)> {
         let with_value = |path: String| live.pointer(&path).cloned().map(|value| (path, value));
         self.saved_fields(live).into_keys().filter_map(with_value).collect()
     }
 
     fn saved_fields(&self, object: &Value) -> SavedFields {
-        match ResumeState::of(object).and_then(|state| state.replicas) {
-            Some(replicas) => [(REPLICAS.to_owned(), replicas)].into(),
-            None if self.has_copied_annotations(object) => SavedFields::new(),
-            None => saved::annotated_fields(object),
-        }
+        let mut fields =
+            if self.has_copied_annotations(object) { SavedFields::new() } else { saved::annotated_fields(object) };
+        fields.extend(
+            ResumeState::of(object).and_then(|state| state.replicas).map(|replicas| (REPLICAS.to_owned(), replicas)),
+        );
+        fields
     }
 
     /// The fields that stop `running`, and their values.
@@ -189,12 +197,7 @@ impl Suspender<'_> {
             return Cow::Borrowed(live);
         }
         let mut running = live.clone();
-        for (path, saved) in self.saved_fields(live) {
-            match saved.value {
-                Some(value) => pointer::set(&mut running, &path, value),
-                None => drop(pointer::remove(&mut running, &path)),
-            }
-        }
+        saved::restore(&mut running, self.saved_fields(live));
         for key in [RESUME, RESUME_TEMPLATE, self.suspend_key] {
             pointer::unannotate(&mut running, key);
         }
@@ -250,7 +253,7 @@ impl Suspender<'_> {
     pub fn stopped_manifest(&self, mut body: Value, live: Option<&Value>, is_edit: bool) -> Result<Value, RulePanic> {
         let declared = body.clone();
         for (path, saved) in live.map(|live| self.saved_fields(live)).unwrap_or_default() {
-            if let SavedField { value: Some(value), declared } = saved
+            if let SavedField { value: Some(value), declared, .. } = saved
                 && (!declared || path == REPLICAS)
                 && body.pointer(&path).is_none()
             {
@@ -285,14 +288,14 @@ impl Suspender<'_> {
         let is_built_in_server = self.is_built_in_server(&object);
         let mut fields = SavedFields::new();
         let mut to_set = self.fields(&object)?;
-        if to_set.is_empty() {
-            to_set.extend(live.into_iter().flat_map(|live| self.stopped_fields(live)));
+        let mut kept = live.map(|live| self.stopped_fields(live)).unwrap_or_default();
+        kept.retain(|(path, _)| !to_set.iter().any(|(named, _)| pointer::overlap(path, named)));
+        to_set.extend(kept);
+        for (path, _) in &to_set {
+            let (value, new_parents) = (object.pointer(path).cloned(), saved::missing_parents(&object, path));
+            fields.insert(path.clone(), SavedField { value, declared: is_declared(path), new_parents });
         }
-        for (path, value) in to_set {
-            let saved = SavedField { value: object.pointer(&path).cloned(), declared: is_declared(&path) };
-            pointer::set(&mut object, &path, value);
-            fields.insert(path, saved);
-        }
+        to_set.into_iter().for_each(|(path, value)| pointer::set(&mut object, &path, value));
         if fields.is_empty() && !self.kind.is_custom() && !self.has_room_for_annotation(&object) {
             // It runs nothing, and the annotation would make the server refuse its manifest.
             return Ok(object);

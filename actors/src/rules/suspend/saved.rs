@@ -21,7 +21,7 @@ pub(super) const RESTORED_LABEL: &str = "/metadata/labels/fleetcast.io~1template
 
 /// The `resume` annotation maps each JSON pointer to one of these.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub(super) struct SavedField {
     /// None if the field was absent.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -29,6 +29,37 @@ pub(super) struct SavedField {
     /// Whether the value came from the manifest, so that it goes if the manifest drops the field.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub declared: bool,
+    /// How many of the maps around the field the suspension has made. A schema may refuse such a map once it is empty.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub new_parents: usize,
+}
+
+fn is_zero(count: &usize) -> bool {
+    *count == 0
+}
+
+/// The pointers of the maps around a field, from the inside out. Top-level fields and metadata do not count.
+fn parents(path: &str) -> impl Iterator<Item = &str> {
+    let all = std::iter::successors(Some(path), |path| Some(path.rsplit_once('/')?.0)).skip(1);
+    all.take_while(|parent| parent.matches('/').count() > 1 && !parent.starts_with("/metadata/"))
+}
+
+pub(super) fn missing_parents(object: &Value, path: &str) -> usize {
+    parents(path).take_while(|parent| object.pointer(parent).is_none()).count()
+}
+
+pub(super) fn restore(object: &mut Value, fields: SavedFields) {
+    for (path, saved) in fields {
+        match saved.value {
+            Some(value) => pointer::set(object, &path, value),
+            None => drop(pointer::remove(object, &path)),
+        }
+        for parent in parents(&path).take(saved.new_parents) {
+            if object.pointer(parent).is_some_and(pointer::is_empty) {
+                pointer::remove(object, parent);
+            }
+        }
+    }
 }
 
 pub(super) type SavedFields = BTreeMap<String, SavedField>;
@@ -57,7 +88,7 @@ impl ResumeState {
                 "declared" => state.replicas.iter_mut().for_each(|replicas| replicas.declared = true),
                 "serving" => state.was_serving = true,
                 _ if let Ok(count) = word.parse::<u32>() => {
-                    state.replicas = Some(SavedField { value: Some(count.into()), declared: false });
+                    state.replicas = Some(SavedField { value: Some(count.into()), ..SavedField::default() });
                 }
                 _ if let Some(digest) = word.strip_prefix('t') => state.template_digest = Some(digest.to_owned()),
                 _ => {}

@@ -14,7 +14,7 @@ use std::{
 use serde_json::{Value, json};
 
 use super::{
-    expression::{Budget, EvaluationError, Evaluator},
+    expression::{Budget, EvaluationError, Evaluator, StatusUse},
     health::{self, Assessment},
     kind_policy::{CompiledPolicy, HealthExpressions, NamedExpression, built_in_policies},
     kind_rules::{RulePanic, RulesByKind},
@@ -151,9 +151,13 @@ impl Judge<'_, '_> {
     fn by_expressions(&mut self, expressions: &HealthExpressions) -> Option<Assessment> {
         let HealthExpressions { failed, ready, .. } = expressions;
         if let Some(unsettled) = health::why_unsettled(&self.question.kind, self.object) {
-            // Some operators never report on a generation that is paused.
-            let is_deleting = !self.object["metadata"]["deletionTimestamp"].is_null();
-            return Some(if self.holds_without_status(ready.as_ref()?) && !is_deleting {
+            // Some operators never report on a generation that is paused. A test for readiness that reads the status
+            // can have a branch for that. Otherwise a test for failure must see the new status first.
+            let ready = ready.as_ref()?;
+            let may_pass = self.object["metadata"]["deletionTimestamp"].is_null()
+                && (failed.is_none() || ready.expression.status_use == StatusUse::Reads);
+            let has_failed = failed.as_ref().is_some_and(|failed| self.holds_without_status(failed));
+            return Some(if may_pass && !has_failed && self.holds_without_status(ready) {
                 Assessment::READY
             } else {
                 unsettled
@@ -201,7 +205,7 @@ impl Judge<'_, '_> {
 
     /// For an object whose status is outdated, and so is hidden from expressions.
     fn holds_without_status(&mut self, test: &NamedExpression) -> bool {
-        !test.expression.may_test_for_status && matches!(self.test(test), Outcome::Yes)
+        test.expression.status_use != StatusUse::MayTestPresence && matches!(self.test(test), Outcome::Yes)
     }
 
     fn test(&mut self, NamedExpression { name, expression }: &NamedExpression) -> Outcome {

@@ -134,6 +134,20 @@ fn an_outdated_status_holds_back_only_a_test_that_needs_a_status() {
 }
 
 #[test]
+fn an_outdated_status_does_not_get_an_object_past_its_test_for_failure() {
+    let object = json!({"metadata": {"generation": 2}, "spec": {"paused": true}, "status": {"observedGeneration": 1}});
+    for (ready, failed, expected) in [
+        ("true", "self.status.broken", Progressing),
+        ("self.spec.paused", "self.status.broken", Progressing),
+        ("self.spec.paused || self.status.ok", "self.spec.paused", Progressing),
+        ("self.spec.paused || self.status.ok", "self.status.broken", Ready),
+    ] {
+        let verdict = question(DATABASE, Some(ready), Some(failed), None).answer(&RulesByKind::default(), &object);
+        assert_eq!(verdict.unwrap().assessment.health, expected, "{ready}, {failed}");
+    }
+}
+
+#[test]
 fn a_rule_that_cannot_be_used_never_lets_an_object_pass() {
     let status = json!({"state": "serving", "items": Vec::from_iter(0..1000)});
     let costly = "self.status.items.all(a, self.status.items.all(b, a != -b - 1))";

@@ -276,7 +276,9 @@ async fn converge(
                 let repair = Box::pin(repairs::describe(client, subject, write, &plan.drift, live.as_ref())).await?;
                 context.check_current().await?;
                 let written = write::execute(client, subject, write, live.as_ref()).await;
-                if let Some(repair) = repair.filter(|_| written.is_ok()) {
+                // An apply changes nothing if a webhook rewrites the value again.
+                let has_changed = |after: &Option<Object>| version(after.as_ref()) != version(observed.object());
+                if let Some(repair) = repair.filter(|_| written.as_ref().is_ok_and(has_changed)) {
                     repairs::report(context, repair);
                 }
                 was_just_applied = written.is_ok() && write.step.applies_manifest();
@@ -288,9 +290,12 @@ async fn converge(
     Err(ObjectError::Refused("another writer undoes each write at once".to_owned()))
 }
 
+fn version(object: Option<&Object>) -> Option<&Metadata> {
+    object.map(|object| &object.metadata)
+}
+
 /// The writes for earlier objects took time, in which this object may have changed.
 fn newer_in_cache(client: &ObjectClient, observed: &Observed) -> Result<Option<ObjectRead>, ReconcileError> {
-    let version = |object: Option<&Object>| object.map(|object| object.metadata.clone());
     match client.cached() {
         CacheRead::Known(object) if version(object.as_ref()) != version(observed.object()) => {
             Ok(Some(ObjectRead { object, watch_error: None }))

@@ -16,6 +16,7 @@ use crate::{
     informer::{Claimant, Informer, Registration},
     object::identity::{Identity, Kind, fingerprint},
     rules::{
+        kind_policy::KindPolicies,
         manifest::{
             InvalidManifest, Manifest, Spec,
             desired::{Desired, ManifestError},
@@ -109,6 +110,8 @@ pub(super) struct Inventory {
     spec: Option<Arc<Spec>>,
     session: Option<Arc<Session>>,
     deleting: bool,
+    /// Those that the objects were last planned with.
+    kind_policies: Option<Arc<KindPolicies>>,
     pub built_at: Option<Instant>,
     /// In spec order. It is empty while the Work is being deleted or is blocked.
     pub listed: Vec<ListedObject>,
@@ -186,6 +189,7 @@ impl Inventory {
         member: &MemberContext,
         claimant: &Rc<Claimant>,
     ) {
+        self.note_kind_policies(member.kind_policies.borrow().clone());
         let session = session.or(self.session.as_ref()).cloned();
         let is_same_spec = self.spec.as_ref().is_some_and(|spec| Arc::ptr_eq(spec, &source.spec))
             && self.deleting == source.meta.deleting;
@@ -228,10 +232,21 @@ impl Inventory {
         let is_waiting = session.is_some() && self.awaits_discovery();
         self.waiting_for_kinds = is_waiting.then(|| member.informer_context.requests.waiting_for_kinds.clone());
         self.deleted_uids = if has_reconnected { Vec::new() } else { std::mem::take(&mut old.deleted_uids) };
+        self.kind_policies = old.kind_policies.take();
         self.built_at = Some(Instant::now());
         self.spec = Some(source.spec.clone());
         self.deleting = source.meta.deleting;
         self.session = session;
+    }
+
+    /// A corrected policy must not wait for the back-off that its mistake has caused.
+    fn note_kind_policies(&mut self, new: Arc<KindPolicies>) {
+        let Some(old) = self.kind_policies.replace(new.clone()).filter(|old| !Arc::ptr_eq(old, &new)) else { return };
+        for ListedObject { declared, state, .. } in &mut self.listed {
+            if old.version_for(&declared.identity.kind) != new.version_for(&declared.identity.kind) {
+                state.reset_backoff_and_report(false);
+            }
+        }
     }
 
     /// A state from [`Self::restore_states`] replaces that of a listed object.

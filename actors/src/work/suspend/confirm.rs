@@ -76,7 +76,9 @@ pub(in crate::work) fn assess(
     let were_pods_gone =
         state.stopped_generation.is_some() && state.stopped_generation == found.object.metadata.generation();
     let stop = match &by_policy {
-        Some(Err(why)) if !suspender.has_never_run(live) => Stop::Pending(why),
+        Some(Err(why)) if !suspender.has_never_run(live) || suspender.policy_problem(live)?.is_some() => {
+            Stop::Pending(why)
+        }
         Some(_) => Stop::Confirmed,
         None => suspender.stop(live, schema.reports_suspension)?,
     };
