@@ -47,7 +47,8 @@ spec:
       + string(self.status.?upToDateReplicas.or(self.status.?updatedReplicas).orValue(0)) + " are up to date, of "
       + string(self.status.?replicas.orValue(0)) + ", with " + string(self.spec.replicas) + " wanted"
 ---
-# In v1beta1 a Machine is `Ready` before it has a Node. In v1beta2 a MachinePool may have no summary condition.
+# In v1beta1 a Machine is `Ready` before it has a Node. In v1beta2 a MachinePool may have no summary condition. The
+# phase `Scaling` is that of a pool whose size an autoscaler outside Cluster API sets.
 apiVersion: fleetcast.io/v1alpha1
 kind: KindPolicy
 metadata: {name: cluster-api-machine-pool}
@@ -58,7 +59,7 @@ spec:
     failed: has(self.status.failureReason) || has(self.status.failureMessage) || self.status.phase == "Failed"
     ready: >-
       self.metadata.?annotations[?"cluster.x-k8s.io/paused"].hasValue()
-      || self.status.phase == "Running"
+      || self.status.phase in ["Running", "Scaling"]
       && self.status.?conditions.orValue([]).all(c,
       !(c.type in ["Ready", "Available", "NodeHealthy"]) || c.status == "True")
     message: >-

@@ -118,3 +118,34 @@ spec:
   kind: StoreConfig
   health:
     ready: "true"
+---
+# A provider's configuration declares conditions, but gets no status until a managed resource uses it.
+apiVersion: fleetcast.io/v1alpha1
+kind: KindPolicy
+metadata: {name: crossplane-aws-provider-config}
+spec: {group: aws.upbound.io, kind: ProviderConfig, health: {ready: "true"}}
+---
+apiVersion: fleetcast.io/v1alpha1
+kind: KindPolicy
+metadata: {name: crossplane-azure-provider-config}
+spec: {group: azure.upbound.io, kind: ProviderConfig, health: {ready: "true"}}
+---
+apiVersion: fleetcast.io/v1alpha1
+kind: KindPolicy
+metadata: {name: crossplane-gcp-provider-config}
+spec: {group: gcp.upbound.io, kind: ProviderConfig, health: {ready: "true"}}
+---
+apiVersion: fleetcast.io/v1alpha1
+kind: KindPolicy
+metadata: {name: crossplane-tf-provider-config}
+spec: {group: tf.upbound.io, kind: ProviderConfig, health: {ready: "true"}}
+---
+apiVersion: fleetcast.io/v1alpha1
+kind: KindPolicy
+metadata: {name: crossplane-helm-provider-config}
+spec: {group: helm.crossplane.io, kind: ProviderConfig, health: {ready: "true"}}
+---
+apiVersion: fleetcast.io/v1alpha1
+kind: KindPolicy
+metadata: {name: crossplane-kubernetes-provider-config}
+spec: {group: kubernetes.crossplane.io, kind: ProviderConfig, health: {ready: "true"}}

@@ -125,6 +125,11 @@ kind: MachinePool
 metadata: {name: progressing-growing}
 status: {phase: ScalingUp, conditions: [{type: Ready, status: "True"}]}
 ---
+apiVersion: cluster.x-k8s.io/v1beta1
+kind: MachinePool
+metadata: {name: ready-autoscaled}
+status: {phase: Scaling, conditions: [{type: Ready, status: "True"}]}
+---
 apiVersion: cluster.x-k8s.io/v1beta2
 kind: Machine
 metadata: {name: ready-machine}

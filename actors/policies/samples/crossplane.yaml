@@ -122,3 +122,27 @@ status: {conditions: [{type: Watching, status: "False", reason: WatchFailed}]}
 apiVersion: secrets.crossplane.io/v1alpha1
 kind: StoreConfig
 metadata: {name: ready-store}
+---
+apiVersion: aws.upbound.io/v1beta1
+kind: ProviderConfig
+metadata: {name: ready-unused}
+---
+apiVersion: azure.upbound.io/v1beta1
+kind: ProviderConfig
+metadata: {name: ready-unused}
+---
+apiVersion: gcp.upbound.io/v1beta1
+kind: ProviderConfig
+metadata: {name: ready-unused}
+---
+apiVersion: tf.upbound.io/v1beta1
+kind: ProviderConfig
+metadata: {name: ready-unused}
+---
+apiVersion: helm.crossplane.io/v1beta1
+kind: ProviderConfig
+metadata: {name: ready-unused}
+---
+apiVersion: kubernetes.crossplane.io/v1alpha1
+kind: ProviderConfig
+metadata: {name: ready-unused}

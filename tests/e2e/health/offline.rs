@@ -7,8 +7,8 @@ use crate::cli_process::offline;
 use crate::harness::{annotated, job, merged, reference, volume_claim, widget, widget_crd};
 
 fn file(text: impl AsRef<[u8]>) -> tempfile::NamedTempFile {
-    let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, text).unwrap();
+    let file = tempfile::NamedTempFile::new().expect("a temporary file");
+    std::fs::write(&file, text).expect("write the file");
     file
 }
 

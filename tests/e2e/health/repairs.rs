@@ -8,7 +8,7 @@ async fn wait_repair_events(t: &Fixture, count: usize) -> Vec<String> {
     let messages = async || {
         let events = t.hub.list("v1", "Event").await;
         let repairs = events.iter().filter(|event| event["reason"] == "DriftRepaired");
-        repairs.map(|event| event["message"].as_str().unwrap().to_owned()).collect::<Vec<_>>()
+        repairs.map(|event| event["message"].as_str().expect("a message").to_owned()).collect::<Vec<_>>()
     };
     eventually("the Events of repairs", messages, |found| found.len() == count).await
 }

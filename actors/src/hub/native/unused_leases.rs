@@ -2,7 +2,10 @@
 //!
 //! The command line takes a Lease that has lapsed to mean that no manager is running, unless the Lease has this mark.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, btree_map::Entry},
+    time::Duration,
+};
 
 use serde_json::Value;
 
@@ -29,9 +32,9 @@ impl Native {
             let namespaces = hub_cache.namespaces();
             is_settled.retain(|namespace, _| namespaces.contains(namespace));
             for namespace in namespaces {
-                if !is_settled.contains_key(&namespace) {
-                    let outcome = self.mark_lease(&namespace).await;
-                    is_settled.insert(namespace, outcome.unwrap_or_else(|error| error.code() == Some(403)));
+                if let Entry::Vacant(entry) = is_settled.entry(namespace) {
+                    let outcome = self.mark_lease(entry.key()).await;
+                    entry.insert(outcome.unwrap_or_else(|error| error.code() == Some(403)));
                 }
             }
             tokio::select! {

@@ -4,7 +4,7 @@
 
 use serde_json::Value;
 
-use super::{Readiness, conditions, describe, failed, is_stale, not_observed, progressing, require, text};
+use super::{Readiness, conditions, describe, failed, is_stale, not_observed, progressing, require, status_of, text};
 use crate::object::pointer;
 
 /// The first of these conditions that an object has is its summary, and must be true.
@@ -142,10 +142,6 @@ fn is_blank(value: &Value) -> bool {
 fn all_conditions(object: &Value) -> impl Iterator<Item = &Value> {
     let holders = ["parents", "ancestors"].into_iter().filter_map(|list| object["status"][list].as_array()).flatten();
     conditions(object).chain(holders.filter_map(|holder| holder["conditions"].as_array()).flatten())
-}
-
-fn status_of(condition: &Value) -> Option<bool> {
-    condition["status"].as_bool().or_else(|| text(&condition["status"]).to_ascii_lowercase().parse().ok())
 }
 
 struct State<'a> {

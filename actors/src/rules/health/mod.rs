@@ -230,20 +230,26 @@ fn condition<'a>(object: &'a Value, type_: &str) -> Option<&'a Value> {
     conditions(object).find(|found| found["type"] == type_ && !is_stale(object, found))
 }
 
+/// `None` for `Unknown`. Some operators write a boolean, or lower case.
+fn status_of(condition: &Value) -> Option<bool> {
+    condition["status"].as_bool().or_else(|| text(&condition["status"]).to_ascii_lowercase().parse().ok())
+}
+
 fn true_condition<'a>(object: &'a Value, type_: &str) -> Option<&'a Value> {
-    condition(object, type_).filter(|found| found["status"] == "True")
+    condition(object, type_).filter(|found| status_of(found) == Some(true))
 }
 
 fn require(object: &Value, type_: &str) -> Readiness {
     match condition(object, type_) {
-        Some(found) if found["status"] == "True" => Ok(()),
+        Some(found) if status_of(found) == Some(true) => Ok(()),
         Some(found) => progressing(describe(found)),
         None => progressing(format!("it does not report {type_} for its current generation")),
     }
 }
 
 fn describe(condition: &Value) -> String {
-    with_reason(&format!("{} is {}", text(&condition["type"]), text(&condition["status"])), condition)
+    let status = status_of(condition).map_or("Unknown", |is_true| if is_true { "True" } else { "False" });
+    with_reason(&format!("{} is {status}", text(&condition["type"])), condition)
 }
 
 fn with_reason(message: &str, holder: &Value) -> String {

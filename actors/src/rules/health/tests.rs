@@ -232,6 +232,8 @@ fn common_words_decide_for_a_kind_that_nobody_has_described() {
         (json!({"error": "no such host"}), Progressing),
         (says("DatabaseReady", "False"), Progressing),
         (says("NotReady", "False"), Ready),
+        (json!({"conditions": [{"type": "Ready", "status": true}]}), Ready),
+        (says("Ready", "false"), Progressing),
         (with_reason("Exported", "False", "UploadFailed"), Progressing),
         (with_reason("Degraded", "False", "NoError"), Ready),
         (beside_ready("BackupReady", "False"), Ready),
