@@ -51,6 +51,9 @@ pub fn run(args: &HealthArgs) -> Outcome {
     }
     let policies = if args.policies.is_empty() { Vec::new() } else { read(&args.policies)? };
     let policies = policies.iter().map(decode_policy).collect::<Result<Vec<_>, _>>()?;
+    if policies.is_empty() && !args.policies.is_empty() {
+        output::warn("--policy has no KindPolicy, so only the built-in rules are used");
+    }
     let objects = read(&args.files)?;
     for KindPolicy { spec, .. } in &policies {
         if !objects.iter().any(|object| object.group() == spec.group && [object.kind(), "*"].contains(&&*spec.kind)) {

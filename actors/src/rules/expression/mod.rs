@@ -105,8 +105,9 @@ impl Expression {
     fn parse(source: &str) -> Result<Self, CompileError> {
         let parser = PrattParser::new().enable_optional_syntax(true).max_recursion_depth(MAX_DEPTH);
         let parsed = catch_panic(|| parser.parse(source)).map_err(CompileError::Syntax)?;
-        let mut tree = parsed.map_err(|errors| match errors.errors.first() {
-            Some(error) if error.msg.contains("recursion") => CompileError::TooDeep,
+        // An error with no line says only that there are too many errors.
+        let mut tree = parsed.map_err(|errors| match errors.errors.iter().min_by_key(|error| error.pos.0 == 0) {
+            _ if errors.errors.iter().any(|error| error.msg.contains("recursion")) => CompileError::TooDeep,
             Some(error) => CompileError::Syntax(format!("line {}, column {}: {}", error.pos.0, error.pos.1, error.msg)),
             None => CompileError::Syntax("it cannot be parsed".to_owned()),
         })?;

@@ -63,6 +63,7 @@ fn what_cannot_work_is_refused_before_it_is_evaluated() {
         ("self.a.replace('', self.a) == ''", "there is no function replace"),
         ("self.status.phase = 'x'", "line 1, column"),
         ("", "Syntax error"),
+        (&"é ".repeat(50), "line 1, column 1"),
         (&long_sum, "nested more than"),
         (&brackets, "nested more than"),
         (&("[1]".to_owned() + &".map(x,x)".repeat(400)), "pairs of parentheses"),
