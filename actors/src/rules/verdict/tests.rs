@@ -1,10 +1,10 @@
 use super::{offline::OfflineJudge, *};
 use crate::{
-    KindRules,
     api::{
         Health::{Failed, Progressing, Ready, Unknown},
         KindPolicySpec,
     },
+    rules::kind_rules::KindRules,
 };
 
 const DATABASE: &str = "Database.example.com";
