@@ -191,15 +191,19 @@ async fn a_hub_that_hangs_stalls_no_repair() {
     t.a.mark_ready(&deployment("busy", 1)).await;
     t.create_work("new", json!({"manifests": [settings("new", "on")]})).await;
     eventually("a status and a record to hang", async || proxy.writes.borrow().in_flight, |writes| *writes == 2).await;
-    let arrivals = proxy.writes.borrow().arrivals.len();
+    let arrivals = proxy.writes.borrow().of_resources;
     for name in ["busy", "other"] {
         t.a.patch(&settings(name, "on"), json!({"data": {"mode": "off"}})).await;
         wait_mode(&t.a, name, "on").await;
     }
-    assert_eq!(proxy.writes.borrow().arrivals.len(), arrivals, "the repairs waited until a write had timed out");
+    assert_eq!(proxy.writes.borrow().of_resources, arrivals, "the repairs waited until a write had timed out");
     proxy.holds_writes.send_replace(false);
     t.wait_condition("busy", "Ready", "True").await;
     t.wait_condition("new", "Applied", "True").await;
+    for name in ["busy", "other"] {
+        eventually("the repair's Event", async || t.event_reasons(name).await, |found| *found == ["DriftRepaired"])
+            .await;
+    }
 }
 
 #[tokio::test]

@@ -64,6 +64,8 @@ pub struct Writes {
     pub in_flight: usize,
     pub most_in_flight: usize,
     pub arrivals: Vec<Instant>,
+    /// How many of the arrivals were not Events.
+    pub of_resources: usize,
 }
 
 /// Forwards to a site as the manager's user there, until the test's runtime ends.
@@ -111,11 +113,15 @@ impl Proxy {
         let body = body.collect().await.map_err(kube::Error::HyperError)?.to_bytes();
         let is_too_large = self.max_request_bytes.lock().is_some_and(|most| body.len() > most);
         head.headers.remove(http::header::ACCEPT_ENCODING);
+        let is_event = head.uri.path().ends_with("/events");
         let request = Request::from_parts(head, Body::from(body));
         let response = match *request.method() {
             Method::GET => upstream.send(request).await,
             _ if is_too_large => Ok(Response::builder().status(413).body(Body::empty()).expect("a well-formed reply")),
-            _ => self.write(upstream.send(request)).await,
+            _ => {
+                self.writes.send_modify(|writes| writes.of_resources += usize::from(!is_event));
+                self.write(upstream.send(request)).await
+            }
         };
         let frames = |body| {
             futures::stream::unfold((self, body), async |(proxy, mut body): (Arc<Self>, Body)| {
