@@ -19,6 +19,11 @@ pub fn clip_to(text: String, max_bytes: usize) -> String {
     [&text[..head_end], GAP, &text[tail_start..]].concat()
 }
 
+/// Whether `word` is in `words`, which are separated by spaces.
+pub(crate) fn is_one_of(words: &str, word: &str) -> bool {
+    words.split(' ').any(|known| known == word)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

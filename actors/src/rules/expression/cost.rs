@@ -20,6 +20,7 @@ use cel::{
 use regex_lite::RegexBuilder;
 
 use super::{CompileError, MAX_DEPTH, StatusUse};
+use crate::object::text::is_one_of;
 
 /// A unit of cost is one value, one node of an expression, or this many bytes of a string.
 const BYTES_PER_UNIT: usize = 64;
@@ -238,10 +239,6 @@ impl Walk {
             _ => self.operand(node, depth),
         }
     }
-}
-
-fn is_one_of(names: &str, name: &str) -> bool {
-    names.split(' ').any(|known| known == name)
 }
 
 /// Whether this is a variable, or a field of one, such as `self.status.phase`.

@@ -5,7 +5,7 @@
 use serde_json::Value;
 
 use super::{Readiness, conditions, describe, failed, is_stale, not_observed, progressing, require, status_of, text};
-use crate::object::pointer;
+use crate::object::{pointer, text::is_one_of};
 
 /// The first of these conditions that an object has is its summary, and must be true.
 const SUMMARIES: [&str; 3] = ["Ready", "Available", "Programmed"];
@@ -233,8 +233,4 @@ impl Term {
             self.ends_with(PROGRESS) && !self.is_negated() || self.ends_with(AWAITED) && self.is_negated();
         self.begins_with(PROGRESS) && !self.means_success() || ends_in_progress
     }
-}
-
-fn is_one_of(known: &str, word: &str) -> bool {
-    known.split(' ').any(|known| known == word)
 }

@@ -3,7 +3,7 @@
 mod built_in;
 
 use std::{
-    collections::{HashMap, hash_map::Entry},
+    collections::HashMap,
     sync::{Arc, OnceLock},
 };
 
@@ -150,9 +150,7 @@ impl KindPolicies {
     pub fn new(policies: impl IntoIterator<Item = Arc<CompiledPolicy>>) -> Self {
         let mut by_kind = HashMap::new();
         for policy in policies {
-            if let Entry::Vacant(entry) = by_kind.entry(policy.kind()) {
-                entry.insert(policy);
-            }
+            by_kind.entry(policy.kind()).or_insert(policy);
         }
         Self(by_kind)
     }
