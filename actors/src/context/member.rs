@@ -29,7 +29,7 @@ pub(crate) struct MemberContext {
     /// The Works that wait for another Work, or for a WorkSet, to change.
     pub waiting_for_hub: RefCell<HashSet<Key>>,
     pub member: RefCell<Option<Arc<MemberSource>>>,
-    /// Those of the hub namespace, as the Cluster actor last saw them.
+    /// The KindPolicies of the member's hub namespace, as the Cluster actor last saw them.
     pub kind_policies: RefCell<Arc<KindPolicies>>,
     pub last_session: RefCell<Option<LastSession>>,
     informers: RefCell<HashMap<(Kind, String), Weak<Informer>>>,

@@ -148,7 +148,7 @@ impl Fleet {
         self.0.runtime.metrics.hub.locked_out.get() != 0
     }
 
-    /// The hub namespaces that have a member, a Work or a WorkSet.
+    /// The hub namespaces that have a member, a Work, a WorkSet or a KindPolicy.
     pub fn namespaces(&self) -> BTreeSet<String> {
         self.0.runtime.hub_cache.namespaces()
     }

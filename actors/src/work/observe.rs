@@ -46,7 +46,7 @@ pub(super) struct Found {
     pub schema: Option<StatusSchema>,
     /// Pods are looked at only when a plan asks for that.
     pub pods: Option<RemainingPods>,
-    /// The same, for the StorageClass of a pending claim.
+    /// When a pending claim's StorageClass binds it. The class is read only when a plan asks for that.
     pub binding: Option<ClaimBinding>,
 }
 

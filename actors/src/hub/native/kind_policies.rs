@@ -30,7 +30,7 @@ const RETRY_AFTER: Duration = Duration::from_secs(5);
 struct StoredPolicy {
     meta: ResourceMeta,
     created: Option<String>,
-    /// By its stored status. This decides between rivals that were created in the same second.
+    /// Its stored status says Ready. Of two policies for one kind that were created in the same second, this one wins.
     was_in_use: bool,
     /// `None` if the spec does not fit this release's schema.
     compiled: Option<Arc<CompiledPolicy>>,

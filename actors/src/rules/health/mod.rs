@@ -58,7 +58,7 @@ pub(crate) fn has_outdated_status(kind: &Kind, object: &Value) -> bool {
     is_outdated && !has_finished(kind.group(), kind.name(), object)
 }
 
-/// Set if no status can make the object Ready or Failed now, whatever rule reads it.
+/// Why the status cannot be judged yet: the object is being deleted, or the status is about an older generation.
 pub(crate) fn why_unsettled(kind: &Kind, object: &Value) -> Option<Assessment> {
     let is_reported = || if has_outdated_status(kind, object) { not_observed() } else { Ok(()) };
     let NotReady { health, message } = is_current(kind, object).and_then(|()| is_reported()).err()?;

@@ -39,7 +39,7 @@ const MAX_ANNOTATION_BYTES: usize = 256 * 1024 - 1024;
 /// How one object is suspended.
 pub(crate) struct Suspender<'a> {
     pub rules: &'a RulesByKind,
-    /// Those of the Work's hub namespace.
+    /// The KindPolicies of the Work's hub namespace.
     pub policies: &'a KindPolicies,
     pub marks: &'a dyn Marks,
     /// The annotation that shows on an object that it is suspended.

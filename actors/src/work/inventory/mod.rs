@@ -110,7 +110,7 @@ pub(super) struct Inventory {
     spec: Option<Arc<Spec>>,
     session: Option<Arc<Session>>,
     deleting: bool,
-    /// Those that the objects were last planned with.
+    /// The KindPolicies that the objects were last planned with.
     kind_policies: Option<Arc<KindPolicies>>,
     pub built_at: Option<Instant>,
     /// In spec order. It is empty while the Work is being deleted or is blocked.
