@@ -37,3 +37,15 @@ kind: OpenTelemetryCollector
 metadata: {name: progressing-collector}
 spec: {replicas: 2}
 status: {scale: {statusReplicas: 1/2}}
+---
+apiVersion: opentelemetry.io/v1beta1
+kind: OpenTelemetryCollector
+metadata: {name: ready-reconciled}
+spec: {replicas: 2}
+status: {scale: {statusReplicas: 2/2}, conditions: [{type: Ready, status: "True", reason: Reconciled}]}
+---
+apiVersion: opentelemetry.io/v1beta1
+kind: OpenTelemetryCollector
+metadata: {name: progressing-old-pods-after-an-error}
+spec: {replicas: 2}
+status: {scale: {statusReplicas: 2/2}, conditions: [{type: Ready, status: "False", reason: ReconcileError}]}

@@ -11,10 +11,10 @@ macro_rules! files {
 
 const FILES: &[&str] = files! {
     "3scale" "argo-cd" "argo-events" "argo-rollouts" "argo-workflows" "awx" "cert-manager" "cloudnative-pg"
-    "cluster-api" "crossplane" "elastic" "external-secrets" "flagger" "flux" "gateway-api" "gloo-edge" "grafana"
-    "istio" "karpenter" "keda" "knative" "kyverno" "mariadb" "minio" "olm" "open-cluster-management" "openkruise"
-    "openshift" "opentelemetry" "prometheus-operator" "rabbitmq" "rook" "sealed-secrets" "strimzi"
-    "volume-snapshots"
+    "cluster-api" "crossplane" "elastic" "external-secrets" "flagger" "flux" "gateway-api" "gitops-promoter"
+    "gloo-edge" "grafana" "istio" "karpenter" "keda" "knative" "kyverno" "mariadb" "minio" "numaplane" "olm"
+    "open-cluster-management" "openkruise" "openshift" "opentelemetry" "prometheus-operator" "rabbitmq" "rook"
+    "sealed-secrets" "strimzi" "volume-snapshots"
 };
 
 fn read(file: &str) -> Result<Vec<KindPolicy>, serde_saphyr::Error> {
