@@ -212,6 +212,10 @@ impl Stand {
                 self.put(&merged(work.clone(), json!({"spec": {"suspendDispatching": suspended}}))).await;
                 self.hub.wait(&work, "to follow", |work| condition(work, "Dispatching")["status"] == dispatching).await;
             }
+            // An Event follows its status. If the manager were killed while it sends one, the audit log would have a failed
+            // request with no name, which cannot be told from a write for another Work.
+            let about = format!("involvedObject.name%3D{}", work["metadata"]["name"].as_str().unwrap());
+            eventually("the barrier's Events", async || self.events(&about).await, |events| events.len() == 2).await;
             let writes = mark.writes();
             if writes.is_empty() { Ok(()) } else { Err(format!("{writes:#?}")) }
         })
@@ -228,7 +232,11 @@ impl Stand {
 
     /// The messages of the Events with this reason.
     pub async fn announced(&self, reason: &str) -> Vec<String> {
-        let path = format!("/api/v1/namespaces/{}/events?fieldSelector=reason%3D{reason}", self.space());
+        self.events(&format!("reason%3D{reason}")).await
+    }
+
+    async fn events(&self, field_selector: &str) -> Vec<String> {
+        let path = format!("/api/v1/namespaces/{}/events?fieldSelector={field_selector}", self.space());
         let events: Value = self.hub.client().request(Request::get(path).body(Vec::new()).unwrap()).await.unwrap();
         events["items"].as_array().unwrap().iter().map(|event| event["message"].as_str().unwrap().to_owned()).collect()
     }
