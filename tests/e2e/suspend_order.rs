@@ -91,6 +91,31 @@ async fn the_server_of_a_webhook_that_a_resumption_needs_is_kept_running() {
     assert_eq!(condition(&resumed, "MayStillRun"), &Value::Null);
 }
 
+#[tokio::test]
+async fn the_server_that_converts_a_listed_kind_is_kept_running_wherever_its_crd_comes_from() {
+    let t = Fixture::new().await;
+    // Each CRD has one version, so the API server never calls its webhook.
+    let crd = |server: &str| {
+        let client = json!({"service": {"namespace": t.namespace, "name": server}});
+        let webhook = json!({"conversionReviewVersions": ["v1"], "clientConfig": client});
+        let conversion = json!({"spec": {"conversion": {"strategy": "Webhook", "webhook": webhook}}});
+        merged(widget_crd(&format!("{server}.{}", t.group())), conversion)
+    };
+    t.a.install(&crd("installed")).await;
+    let names = ["installed", "listed", "unused"];
+    let mut manifests = Vec::from_iter(names.iter().flat_map(|name| [deployment(name, 1), service_of(name)]));
+    manifests.extend([crd("listed"), crd("unused")]);
+    t.deliver("operators", &Vec::from_iter(&manifests)).await;
+    let objects = ["installed", "listed"].map(|name| widget(&format!("{name}.{}", t.group()), name, json!({})));
+    t.deliver("data", &Vec::from_iter(&objects)).await;
+
+    let suspended = t.suspend_until("operators", "Suspended").await;
+    assert!(says(condition(&suspended, "MayStillRun"), "its webhook that converts Widget.installed"), "{suspended}");
+    for (name, expected) in names.into_iter().zip([1, 1, 0]) {
+        assert_eq!(replicas(&t, &deployment(name, 1)).await, expected, "{name}");
+    }
+}
+
 fn https_service_of(name: &str) -> Value {
     merged(service_of(name), json!({"spec": {"ports": [{"port": 443}]}}))
 }

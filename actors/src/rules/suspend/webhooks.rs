@@ -1,10 +1,15 @@
-//! Which workloads a resumption itself depends on: the servers of admission webhooks that fail closed.
+//! Which workloads a resumption itself depends on: the servers of admission webhooks that fail closed, and of
+//! conversion webhooks.
 
 use std::{collections::BTreeSet, net::IpAddr};
 
+use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use crate::{api::names::is_dns_label, object::identity::Key};
+use crate::{
+    api::names::is_dns_label,
+    object::identity::{Key, Kind},
+};
 
 /// What is written between the start of a resumption and a server's first answer: each API group, with resources.
 const NEEDED_TO_RESUME: [(&str, &[&str]); 3] = [
@@ -15,7 +20,7 @@ const NEEDED_TO_RESUME: [(&str, &[&str]); 3] = [
 /// The default port of a webhook, both for a URL and for a Service.
 const HTTPS: u16 = 443;
 
-/// A webhook without whose server no workload can be started.
+/// A webhook without whose server no workload can be started, or no object of some listed kind can be read.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum BlockingWebhook {
     Service {
@@ -37,18 +42,26 @@ pub(crate) enum BlockingWebhook {
 pub(crate) fn blocking_webhooks(configuration: &Value) -> impl Iterator<Item = BlockingWebhook> {
     let blocks =
         |webhook: &&Value| webhook["failurePolicy"] != "Ignore" && items(&webhook["rules"]).any(is_needed_to_resume);
-    items(&configuration["webhooks"]).filter(blocks).filter_map(|webhook| {
-        let (name, client) = (webhook["name"].as_str()?.to_owned(), &webhook["clientConfig"]);
-        if let Some(url) = client["url"].as_str() {
-            let url: http::Uri = url.parse().ok()?;
-            let host = url.host()?.trim_matches(['[', ']', '.']).to_ascii_lowercase();
-            return Some(BlockingWebhook::Url { name, host, port: url.port_u16().unwrap_or(HTTPS) });
-        }
-        // A manifest has not been validated, and these go into a request's path.
-        let [namespace, service] =
-            ["namespace", "name"].map(|field| client["service"][field].as_str().filter(|text| is_dns_label(text)));
-        Some(BlockingWebhook::Service { name, service: Key::new(namespace?, service?) })
-    })
+    let webhooks = items(&configuration["webhooks"]).filter(blocks);
+    webhooks.filter_map(|webhook| BlockingWebhook::at(webhook["name"].as_str()?.to_owned(), &webhook["clientConfig"]))
+}
+
+/// The kind that a CRD defines, and its conversion webhook, if it has one. The CRD's schemas are not decoded.
+pub(crate) fn conversion_webhook(crd: &[u8]) -> Option<(Kind, BlockingWebhook)> {
+    #[derive(Deserialize)]
+    struct Crd {
+        spec: CrdSpec,
+    }
+    #[derive(Deserialize)]
+    struct CrdSpec {
+        group: String,
+        names: Value,
+        conversion: Value,
+    }
+    let CrdSpec { group, names, conversion } = serde_json::from_slice::<Crd>(crd).ok()?.spec;
+    let kind = Kind::new(&group, names["kind"].as_str()?);
+    let webhook = BlockingWebhook::at(format!("that converts {kind}"), &conversion["webhook"]["clientConfig"])?;
+    Some((kind, webhook))
 }
 
 fn is_needed_to_resume(rule: &Value) -> bool {
@@ -66,10 +79,22 @@ fn is_needed_to_resume(rule: &Value) -> bool {
 }
 
 impl BlockingWebhook {
+    fn at(name: String, client_config: &Value) -> Option<Self> {
+        if let Some(url) = client_config["url"].as_str() {
+            let url: http::Uri = url.parse().ok()?;
+            let host = url.host()?.trim_matches(['[', ']', '.']).to_ascii_lowercase();
+            return Some(Self::Url { name, host, port: url.port_u16().unwrap_or(HTTPS) });
+        }
+        // A manifest has not been validated, and these go into a request's path.
+        let [namespace, service] = ["namespace", "name"]
+            .map(|field| client_config["service"][field].as_str().filter(|text| is_dns_label(text)));
+        Some(Self::Service { name, service: Key::new(namespace?, service?) })
+    }
+
     /// Why its server is not stopped.
     pub fn explanation(&self) -> String {
         match self {
-            Self::Service { name, .. } => format!("nothing could be resumed without its webhook {name}"),
+            Self::Service { name, .. } => format!("a resumption needs its webhook {name}"),
             Self::Url { name, .. } => format!(
                 "it may serve the URL of the webhook {name}, which a resumption needs; if it does not, give it \
                  on-suspend: Scale"
@@ -176,6 +201,21 @@ mod tests {
             let found: Vec<_> = blocking_webhooks(&configuration).collect();
             assert_eq!(found, Vec::from_iter(blocks.then_some(expected)), "{configuration}");
         }
+    }
+
+    #[test]
+    fn a_crd_has_a_blocking_webhook_only_if_a_webhook_converts_it() {
+        let found = |conversion: Value| {
+            let crd = json!({"spec": {"group": "example.com", "names": {"kind": "Widget"}, "conversion": conversion}});
+            conversion_webhook(crd.to_string().as_bytes())
+        };
+        let webhook = json!({"clientConfig": {"service": {"namespace": "widgets", "name": "convert"}}});
+        let (name, service) = ("that converts Widget.example.com".to_owned(), Key::new("widgets", "convert"));
+        assert_eq!(
+            found(json!({"strategy": "Webhook", "webhook": webhook})),
+            Some((Kind::parse("Widget.example.com"), BlockingWebhook::Service { name, service }))
+        );
+        assert_eq!([found(json!({"strategy": "None"})), found(Value::Null)], [None, None]);
     }
 
     #[test]

@@ -16,7 +16,7 @@ use crate::{
         manifest::options::OnSuspend,
         suspend::{
             StopHold, can_be_server,
-            webhooks::{BlockingWebhook, blocking_webhooks, selects},
+            webhooks::{BlockingWebhook, blocking_webhooks, conversion_webhook, selects},
         },
     },
     work::{
@@ -107,7 +107,31 @@ async fn search(context: &ReconcileContext<'_>) -> Result<Search, ReconcileError
             Err(error) => return Ok(Err(error)),
         }
     }
-    servers_of(context, webhooks).await
+    match conversion_webhooks(context).await? {
+        Ok(converting) => servers_of(context, webhooks.into_iter().chain(converting)).await,
+        Err(error) => Ok(Err(error)),
+    }
+}
+
+/// The conversion webhooks of the kinds that the member's Works list. While such a webhook is down, its kind's objects
+/// cannot be read, so they can be neither confirmed as stopped nor resumed.
+async fn conversion_webhooks(
+    context: &ReconcileContext<'_>,
+) -> Result<Result<BTreeSet<BlockingWebhook>, RequestError>, ReconcileError> {
+    let works = context.member().member_cache.works();
+    let manifests = || works.iter().flat_map(|work| work.spec.readable());
+    let kinds: BTreeSet<&Kind> = manifests().map(|manifest| &manifest.kind).filter(|kind| kind.is_custom()).collect();
+    let declared = manifests().filter(|manifest| !kinds.is_empty() && manifest.kind.is_crd());
+    let mut found: Vec<_> = declared.filter_map(|crd| conversion_webhook(crd.json.as_bytes())).collect();
+    for resource in kinds.iter().filter_map(|kind| context.session.discovery.resolve(kind, None).ok()) {
+        match context.send(resource, Request::GetCrd).await? {
+            Ok(crd) => found.extend(conversion_webhook(&crd)),
+            // Credentials that may not read CRDs may not list webhooks either, which `BlockingWebhook::Unseen` covers.
+            Err(error) if matches!(error.code(), Some(403 | 404)) => {}
+            Err(error) => return Ok(Err(error)),
+        }
+    }
+    Ok(Ok(found.into_iter().filter(|(kind, _)| kinds.contains(kind)).map(|(_, webhook)| webhook).collect()))
 }
 
 async fn servers_of(
