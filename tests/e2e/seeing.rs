@@ -67,9 +67,11 @@ async fn an_unseen_restore_is_noticed_by_a_watch_that_has_had_no_event() {
     let informers = async || t.cluster_actor("reverted").await["informers"].take();
     eventually("a new list", informers, |informers| informers[0]["synced"] == true).await;
 
+    let reached = revision(&member).await;
     t.manager.signal("STOP");
     servers.restore(&snapshot).await.unwrap();
     member.reconnect();
+    while revision(&member).await <= reached {}
     t.manager.signal("CONT");
     wait_mode(&member, "app", "on").await;
 }

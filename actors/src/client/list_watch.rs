@@ -6,8 +6,8 @@
 //!
 //! - If the server cannot be reached, the next attempt lists. A restore takes the API servers down.
 //! - After a cut, the next watch starts just before the last event, and lists unless that event comes again.
-//! - If there is no such event, or if a watch sends no bookmark, the server is asked whether it has reached the watch's
-//!   revision.
+//! - If there is no such event, the list's newest object is read again, and the next attempt lists if it has changed.
+//! - That read also asks whether the server has reached the watch's revision. So does a watch that gets no bookmark.
 
 use std::time::Duration;
 
@@ -68,8 +68,8 @@ struct Bookmark {
 
 pub(crate) struct ListWatch {
     path: String,
-    /// The path of an object that need not exist. A get checks its resourceVersion all the same.
-    check_path: String,
+    resource: Resource,
+    namespace: String,
     metadata_only: bool,
     /// A label selector for the server to apply. The empty selector selects all.
     labels: String,
@@ -79,6 +79,8 @@ pub(crate) struct ListWatch {
     last_event: Option<(u64, u64)>,
     /// The resourceVersion of the last list, if no event has come since.
     unchanged_since: Option<String>,
+    /// The object that had changed last at that list. A restore that undoes any create or update undoes this one.
+    newest_listed: Option<Metadata>,
     /// The last watch ended before its time, so the next one must see `last_event` again.
     must_replay: bool,
     /// The resourceVersion that the last watch had reached, if that watch ended before its time.
@@ -92,16 +94,17 @@ pub(crate) struct ListWatch {
 impl ListWatch {
     /// The empty namespace means all namespaces.
     pub fn new(resource: &Resource, namespace: &str) -> Self {
-        let one_namespace = if namespace.is_empty() { "default" } else { namespace };
         let backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(15));
         Self {
             path: resource.collection_path(namespace),
-            check_path: format!("{}/{ANY_NAME}", resource.collection_path(one_namespace)),
+            resource: resource.clone(),
+            namespace: namespace.to_owned(),
             metadata_only: false,
             labels: String::new(),
             resource_version: None,
             last_event: None,
             unchanged_since: None,
+            newest_listed: None,
             must_replay: false,
             cut_at: None,
             try_streaming_list: true,
@@ -199,6 +202,7 @@ impl ListWatch {
         connection: &Connection,
         report: &mut impl FnMut(ListWatchEvent),
     ) -> Result<(), RequestError> {
+        self.newest_listed = None;
         report(ListWatchEvent::ListBegan);
         let mut continue_token = String::new();
         loop {
@@ -226,8 +230,32 @@ impl ListWatch {
         self.cut_at = None;
     }
 
+    fn note_listed(&mut self, object: &Metadata) {
+        if self.newest_listed.as_ref().is_none_or(|newest| newest.revision() < object.revision()) {
+            self.newest_listed = Some(object.clone());
+        }
+    }
+
+    /// Fails if the server has not reached the revision `reached`, or no longer has the newest object of the list.
+    async fn check_history(&self, connection: &Connection, reached: &str) -> Result<(), RequestError> {
+        let Some(newest) = &self.newest_listed else {
+            // The object need not exist. A get checks its resourceVersion all the same.
+            let namespace = if self.namespace.is_empty() { "default" } else { &self.namespace };
+            let any_object = Call::get(self.resource.object_path(namespace, ANY_NAME));
+            return check_reached(connection, any_object.metadata_only(), reached).await;
+        };
+        let read = Call::get(self.resource.object_path(newest.namespace(), newest.name()));
+        let is_lost = match connection.find(read.metadata_only().query("resourceVersion", reached)).await {
+            Ok(reply) => {
+                reply.and_then(|body| Metadata::of_reply(&body)).map(|now| event_id(&now)) != Some(event_id(newest))
+            }
+            Err(error) => error.api_error().is_some_and(ApiError::needs_relist),
+        };
+        if is_lost { Err(RequestError::Api(Box::new(ApiError::history_lost()))) } else { Ok(()) }
+    }
+
     async fn read_page(
-        &self,
+        &mut self,
         mut body: BodyReader,
         report: &mut impl FnMut(ListWatchEvent),
     ) -> Result<ListMeta, RequestError> {
@@ -242,6 +270,7 @@ impl ListWatch {
                 while !body.consume_if(b']').await? {
                     let item = as_text(body.next_value().await?);
                     if let Some(metadata) = self.decode(&item) {
+                        self.note_listed(&metadata);
                         report(ListWatchEvent::Applied(metadata, &item));
                     }
                     body.consume_if(b',').await?;
@@ -268,8 +297,9 @@ impl ListWatch {
             && self.resource_version.is_some()
             && self.event_to_replay().is_none()
         {
-            Box::pin(check_reached(connection, Call::get(&self.check_path).metadata_only(), reached)).await?;
+            Box::pin(self.check_history(connection, reached)).await?;
         }
+        self.newest_listed.take_if(|_| self.resource_version.is_none());
         let timeout = jitter(WATCH_TIMEOUT);
         let mut call = self
             .collection()
@@ -340,7 +370,10 @@ impl ListWatch {
                 if let Some(resource_version) = &mut self.resource_version {
                     metadata.resource_version().clone_into(resource_version);
                     self.unchanged_since = None;
+                    self.newest_listed = None;
                     self.last_event = Some(event_id(&metadata)).filter(|(revision, _)| *revision > 1);
+                } else {
+                    self.note_listed(&metadata);
                 }
                 report(if type_ == "DELETED" {
                     ListWatchEvent::Deleted(metadata)

@@ -100,6 +100,23 @@ async fn a_cut_watch_that_has_had_no_event_resumes_at_its_list_if_the_server_has
 }
 
 #[tokio::test]
+async fn a_cut_watch_that_has_had_no_event_lists_again_unless_the_newest_object_of_its_list_is_unchanged() {
+    let first = events(&[("ADDED", item("a", 3)), ("ADDED", item("b", 7)), ("ADDED", item("c", 5)), end_of_list(8)]);
+    for (newest, next) in [
+        (ok(item("b", 7)), "watch from 8"),
+        (refused(500), "watch from 8"),
+        (ok(item("b", 4)), "stream"),
+        (refused(404), "stream"),
+    ] {
+        let mut script = Script::new([first.clone(), newest, events(&[end_of_list(9)])]).await;
+        script.changes().await;
+        script.changes().await;
+        assert_eq!(script.requests(), ["stream", "check 8", next]);
+        assert!(script.server.requests.lock()[1].contains("/configmaps/b?"));
+    }
+}
+
+#[tokio::test]
 async fn a_server_that_has_lost_the_last_event_or_was_down_is_listed_again() {
     let first = events(&[end_of_list(8), ("ADDED", item("a", 9))]);
     for after_restore in [
