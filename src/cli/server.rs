@@ -194,6 +194,20 @@ impl<K: Object> Objects<K> {
         ignore_not_found(self.call("update", name, self.api.patch(name, &params, &Patch::Merge(patch))).await)
     }
 
+    /// Removes a finalizer from the object with this UID, if that object exists and has it. Only for built-in kinds.
+    pub async fn remove_finalizer(&self, name: &str, uid: &str, finalizer: &str) -> Result<(), Error> {
+        let has_it = |object: &K| {
+            object.uid().as_deref() == Some(uid) && object.finalizers().iter().any(|found| found == finalizer)
+        };
+        if !self.get(name).await?.is_some_and(|object| has_it(&object)) {
+            return Ok(());
+        }
+        let params = PatchParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PatchParams::default() };
+        let patch = serde_json::json!({"metadata": {"uid": uid, "$deleteFromPrimitiveList/finalizers": [finalizer]}});
+        ignore_not_found(self.call("update", name, self.api.patch(name, &params, &Patch::Strategic(patch))).await)
+            .map(drop)
+    }
+
     /// Deletes the object with a precondition on its UID, so that a newer object of the same name is not deleted.
     pub async fn delete(&self, object: &K) -> Result<(), Error> {
         let params =

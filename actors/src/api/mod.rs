@@ -41,7 +41,7 @@ pub use work_status::{Diff, Health, ManifestStatus, Trimmed, WorkStatus, WorkSum
 pub const FINALIZER: &str = "fleetcast.io/cleanup";
 
 /// Keeps a new Job or Pod on its member until its Work has recorded that it ran.
-pub(crate) const RUN_FINALIZER: &str = "fleetcast.io/record-run";
+pub const RUN_FINALIZER: &str = "fleetcast.io/record-run";
 
 /// The Lease that managers hold in each hub namespace that they serve.
 pub const LEASE_NAME: &str = "fleetcast";

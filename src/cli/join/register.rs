@@ -151,8 +151,9 @@ impl Request {
         let granted = before.rights();
         let rights = Rights::choose(self.role.as_deref(), self.scope.as_ref(), &declared, granted.as_ref())?;
         let role = check_role_and_namespaces(&member, &rights).await?;
+        let mut stranded = Vec::new();
         if current.is_some() && (granted.as_ref() != Some(&rights) || declared != rights.scope) {
-            stranded::warn(hub, &self.name, Coverage::new(&member, rights.scope.clone(), Some(role))).await;
+            stranded = stranded::warn(hub, &self.name, Coverage::new(&member, rights.scope.clone(), Some(role))).await;
         }
 
         let secret_before = marked::get(&hub.objects::<Secret>(), &name).await?;
@@ -166,6 +167,7 @@ impl Request {
                 return Err(error);
             }
         };
+        stranded::remove_run_finalizers(&member, &stranded).await;
         if let Some(earlier) = before.owner().filter(|earlier| earlier.hub != plan.owner.hub) {
             output::warn(&format!(
                 "the hub {} was given the same account; to end that hub's access, \

@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use fleetcast_actors::api::{ManifestStatus, Work};
-use k8s_openapi::api::rbac::v1::ClusterRole;
+use fleetcast_actors::api::{ManifestStatus, RUN_FINALIZER, Work};
+use k8s_openapi::api::{batch::v1::Job, core::v1::Pod, rbac::v1::ClusterRole};
 use kube::api::{GroupVersionKind, TypeMeta};
 
 use super::rights::Scope;
@@ -49,7 +49,9 @@ impl<'a> Coverage<'a> {
 
 /// Warns about delivered objects that the new rights do not cover. This is not an error, because a team could then keep
 /// its rights by leaving an object in a namespace.
-pub async fn warn(hub: &Server, name: &str, mut coverage: Coverage<'_>) {
+///
+/// Returns the entries of those objects.
+pub async fn warn(hub: &Server, name: &str, mut coverage: Coverage<'_>) -> Vec<ManifestStatus> {
     let works = match works_of(hub, name).await {
         Ok(works) => works,
         Err(error) => {
@@ -57,14 +59,16 @@ pub async fn warn(hub: &Server, name: &str, mut coverage: Coverage<'_>) {
                 "cannot tell whether the new rights cover what was delivered: {}",
                 error_chain(&error)
             ));
-            return;
+            return Vec::new();
         }
     };
+    let mut entries = Vec::new();
     for work in &works {
         let mut stranded = Vec::new();
         for entry in delivered(work) {
             if coverage.is_out_of_reach(entry).await {
                 stranded.push(title(entry));
+                entries.push(entry.clone());
             }
         }
         if !stranded.is_empty() {
@@ -74,6 +78,28 @@ pub async fn warn(hub: &Server, name: &str, mut coverage: Coverage<'_>) {
                 owner_title(work),
                 some_of(&stranded)
             ));
+        }
+    }
+    entries
+}
+
+/// Removes the run finalizer from Jobs and Pods that the hub can no longer reach. They could not be deleted otherwise.
+pub async fn remove_run_finalizers(member: &Server, stranded: &[ManifestStatus]) {
+    for entry in stranded {
+        // A tenant could write a status, and the names go into a URL.
+        let namespace = entry.namespace.as_deref().and_then(|namespace| names::label(namespace).ok());
+        let (Some(namespace), Ok(name), Some(uid)) = (namespace, names::subdomain(&entry.name), &entry.uid) else {
+            continue;
+        };
+        let removed = match (entry.api_version.as_str(), entry.kind.as_str()) {
+            ("batch/v1", "Job") => {
+                member.objects_in::<Job>(&namespace).remove_finalizer(&name, uid, RUN_FINALIZER).await
+            }
+            ("v1", "Pod") => member.objects_in::<Pod>(&namespace).remove_finalizer(&name, uid, RUN_FINALIZER).await,
+            _ => Ok(()),
+        };
+        if let Err(error) = removed {
+            output::warn(&format!("{} may keep the finalizer {RUN_FINALIZER}: {}", title(entry), error_chain(&error)));
         }
     }
 }

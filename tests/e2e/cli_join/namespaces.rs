@@ -191,11 +191,16 @@ async fn a_narrowing_names_the_objects_that_it_strands_and_keep_still_ends() {
     let role = rbac("ClusterRole", &t.namespace);
     t.cli_apply("web --cluster east --wait", &[&inside, &outside, &role]).await.succeeds();
     t.cli_apply("limits --cluster east --wait", &[&quota()]).await.succeeds();
+    let running = within(&team.other, merged(job("running"), json!({"spec": {"ttlSecondsAfterFinished": 0}})));
+    t.cli_apply("runner --cluster east", &[&running]).await.succeeds();
+    t.wait_condition("runner", "Applied", "True").await;
+    assert_eq!(t.a.read(&running).await["metadata"]["finalizers"], json!(["fleetcast.io/record-run"]));
     assert!(!team.join("").await.succeeds().stderr.contains("cannot update"));
 
     let said = team.join("--namespaces @ --wait").await.succeeds().stderr.replace(&t.namespace, "@");
     assert!(said.contains("work/web cannot update or delete ConfigMap @-other/outside, ClusterRole @;"), "{said}");
     assert!(said.contains("work/limits cannot update or delete ResourceQuota @/limits;"), "{said}");
+    assert_eq!(t.a.read(&running).await["metadata"]["finalizers"], Value::Null);
 
     t.wait_entry_says("web", "outside", "spec.namespaces").await;
     let (account, unjoin) = (team.account().await, format!("unjoin east {} --wait", as_admin(&t.a)));
