@@ -6,6 +6,7 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
+use jiff::Timestamp;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 
@@ -30,6 +31,8 @@ pub(crate) struct Body {
     json: Json,
     /// The `fieldsV1` of our own `managedFields` entries.
     our_fields: Option<Packed>,
+    /// The time of our newest `managedFields` entry, in seconds since 1970. Zero if there is none.
+    written_at: u32,
     is_rewritten: bool,
     has_suspender_entry: bool,
     has_suspender_replicas: bool,
@@ -66,6 +69,7 @@ struct ManagedFieldsEntry<'a> {
     manager: Option<String>,
     operation: Option<&'a str>,
     subresource: Option<&'a str>,
+    time: Option<&'a str>,
     #[serde(borrow, rename = "fieldsV1")]
     fields: Option<&'a RawValue>,
 }
@@ -109,6 +113,9 @@ impl Body {
             let mut owners = entries.iter().filter(owns).peekable();
             owners.peek().is_some() && !owners.any(|entry| is_by(field_manager, entry) || is_by(&suspender, entry))
         };
+        let written_at =
+            entries.iter().filter(|entry| is_by(field_manager, entry)).filter_map(|entry| entry.time).max();
+        let written_at = written_at.and_then(|time| time.parse::<Timestamp>().ok()?.as_second().try_into().ok());
         let is_deployment = resource.kind.as_str() == "Deployment.apps";
 
         // In a list of a built-in kind, the items have no `apiVersion` and no `kind`.
@@ -130,6 +137,7 @@ impl Body {
             },
             has_suspender_replicas: is_deployment && entries.iter().any(stopped_replicas),
             our_fields,
+            written_at: written_at.unwrap_or_default(),
             is_rewritten,
             has_suspender_entry: entries.iter().any(|entry| is_by(&suspender, entry)),
             has_predecessor_entry: entries.iter().any(|entry| predecessors.iter().any(|name| is_by(name, entry))),
@@ -144,6 +152,11 @@ impl Body {
             Json::Packed(packed, _) => packed.size(),
         };
         json + self.our_fields.as_ref().map_or(0, Packed::size)
+    }
+
+    /// When a write of ours last changed the object, by the member's clock.
+    pub fn written_at(&self) -> Option<Timestamp> {
+        Timestamp::from_second(self.written_at.into()).ok().filter(|_| self.written_at != 0)
     }
 
     pub fn decode(&self) -> serde_json::Result<Live> {

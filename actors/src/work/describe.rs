@@ -20,7 +20,10 @@ use crate::{
             ApplyPlan, SyncStatus,
             kept::{KeptBy, KeptFields},
         },
-        health::{Assessment, pods::has_unready_pods, schema::StatusSchema, volumes::class_of_unused_claim},
+        health::{
+            Assessment, flagger::CANARY_POLICY, pods::has_unready_pods, schema::StatusSchema,
+            volumes::class_of_unused_claim,
+        },
         kind_rules::RulePanic,
         manifest::options::OnSuspend,
         policy::Policy,
@@ -87,6 +90,7 @@ pub(super) fn describe(input: DescribeInput) -> Result<Next, RulePanic> {
         let may_wait_for_pods =
             assessment.health != Health::Ready && !input.plan.stops && policy.dialect.shows_health();
         report.has_unready_pods = may_wait_for_pods && has_unready_pods(kind, &live.object);
+        report.may_lag_behind_target = matches!(&decided_by, Decider::Policy(title) if title == CANARY_POLICY);
         report.set_health(assessment.health, assessment.message);
         if !is_shared {
             let fields = subject.desired.map_or(&[][..], |desired| &desired.options.status_fields);

@@ -17,6 +17,7 @@
 
 mod actor;
 mod apply;
+mod canaries;
 mod context;
 mod deletion;
 mod describe;

@@ -41,7 +41,7 @@ pub(super) struct ObjectState {
     pub stopped_generation: Option<i64>,
     /// What this actor has seen of a Job or Pod. `None` leaves the record as it is.
     pub run: Option<Box<RunState>>,
-    failures: Option<Box<Failures>>,
+    rare: Option<Box<RareState>>,
     last_report: Option<Packed>,
     /// A fingerprint of the inputs of `last_report`. Set if that report holds for as long as they stay the same.
     report_inputs: Option<u64>,
@@ -101,7 +101,7 @@ pub(super) struct Failure {
 
 /// What few objects need, so that the others pay one word for it.
 #[derive(Default)]
-struct Failures {
+struct RareState {
     by_operation: Vec<(Operation, Failure)>,
     drift_backoff: DriftBackoff,
     /// Differences that remained just after an apply, so that another apply would not help.
@@ -113,7 +113,7 @@ struct Failures {
     unready_workload: Option<Box<UnreadyWorkload>>,
 }
 
-impl Failures {
+impl RareState {
     fn is_empty(&self) -> bool {
         let Self { by_operation, drift_backoff, accepted_diffs, gone_since, costly_verdict, unready_workload } = self;
         by_operation.is_empty()
@@ -194,9 +194,9 @@ impl ObjectState {
     /// After an edit or a reconnection, the object is planned anew and nothing is backed off.
     pub fn reset_backoff_and_report(&mut self, has_reconnected: bool) {
         // Otherwise an edit of another manifest would take the Pods' reason out of the status for a while.
-        let unready_workload = self.failures.take().and_then(|failures| failures.unready_workload);
-        self.failures = unready_workload
-            .map(|unready| Box::new(Failures { unready_workload: Some(unready), ..Failures::default() }));
+        let unready_workload = self.rare.take().and_then(|rare| rare.unready_workload);
+        self.rare = unready_workload
+            .map(|unready| Box::new(RareState { unready_workload: Some(unready), ..RareState::default() }));
         self.report_inputs = None;
         // After a reconnection, the member may be another cluster, or a restored one that has the deleted object again.
         self.deleted_uid.take_if(|_| has_reconnected);
@@ -208,12 +208,12 @@ impl ObjectState {
     }
 
     pub fn failure(&self, operation: Operation) -> Option<&Failure> {
-        let mut failures = self.failures.as_ref()?.by_operation.iter();
+        let mut failures = self.rare.as_ref()?.by_operation.iter();
         failures.find(|(failed, _)| *failed == operation).map(|(_, failure)| failure)
     }
 
     pub fn failure_mut(&mut self, operation: Operation) -> Option<&mut Failure> {
-        let mut failures = self.failures.as_mut()?.by_operation.iter_mut();
+        let mut failures = self.rare.as_mut()?.by_operation.iter_mut();
         failures.find(|(failed, _)| *failed == operation).map(|(_, failure)| failure)
     }
 
@@ -227,7 +227,7 @@ impl ObjectState {
         let Some(failure) = self.failure_mut(operation) else {
             let mut failure = Failure { message, retry: Retry::default(), is_diagnosed: false };
             failure.retry.failed();
-            self.failures.get_or_insert_default().by_operation.push((operation, failure));
+            self.rare.get_or_insert_default().by_operation.push((operation, failure));
             return;
         };
         if !is_same_error_message(&failure.message, &message) {
@@ -238,57 +238,57 @@ impl ObjectState {
     }
 
     pub fn clear_failure(&mut self, operation: Operation) {
-        if let Some(failures) = &mut self.failures {
-            failures.by_operation.retain(|(failed, _)| *failed != operation);
+        if let Some(rare) = &mut self.rare {
+            rare.by_operation.retain(|(failed, _)| *failed != operation);
         }
     }
 
     pub fn note_repair(&mut self) {
-        self.failures.get_or_insert_default().drift_backoff.note_repair();
+        self.rare.get_or_insert_default().drift_backoff.note_repair();
     }
 
     /// When the next repair is allowed, if repairs are backed off now.
     pub fn next_repair_time(&self) -> Option<Instant> {
-        self.failures.as_ref()?.drift_backoff.retry.pending()
+        self.rare.as_ref()?.drift_backoff.retry.pending()
     }
 
     pub fn accepted_diffs(&self) -> &[Diff] {
-        self.failures.as_ref().map_or(&[], |failures| &failures.accepted_diffs)
+        self.rare.as_ref().map_or(&[], |rare| &rare.accepted_diffs)
     }
 
     pub fn accept_diffs(&mut self, diffs: Vec<Diff>) {
-        self.failures.get_or_insert_default().accepted_diffs.extend(diffs);
+        self.rare.get_or_insert_default().accepted_diffs.extend(diffs);
     }
 
     pub fn note_gone(&mut self) {
-        self.failures.get_or_insert_default().gone_since.get_or_insert_with(Instant::now);
+        self.rare.get_or_insert_default().gone_since.get_or_insert_with(Instant::now);
     }
 
     pub fn gone_since(&self) -> Option<Instant> {
-        self.failures.as_ref()?.gone_since
+        self.rare.as_ref()?.gone_since
     }
 
     pub fn keep_costly_verdict(&mut self, inputs: u64, verdict: Verdict) {
-        self.failures.get_or_insert_default().costly_verdict = Some(Box::new((inputs, verdict)));
+        self.rare.get_or_insert_default().costly_verdict = Some(Box::new((inputs, verdict)));
     }
 
     pub fn costly_verdict(&self, inputs: u64) -> Option<&Verdict> {
-        let (kept_for, verdict) = self.failures.as_ref()?.costly_verdict.as_deref()?;
+        let (kept_for, verdict) = self.rare.as_ref()?.costly_verdict.as_deref()?;
         (*kept_for == inputs).then_some(verdict)
     }
 
     pub fn unready_workload(&self) -> Option<&UnreadyWorkload> {
-        self.failures.as_ref()?.unready_workload.as_deref()
+        self.rare.as_ref()?.unready_workload.as_deref()
     }
 
     pub fn set_unready_workload(&mut self, unready: Option<UnreadyWorkload>) {
-        match (unready, &mut self.failures) {
-            (Some(unready), failures) => failures.get_or_insert_default().unready_workload = Some(Box::new(unready)),
-            (None, Some(failures)) => failures.unready_workload = None,
+        match (unready, &mut self.rare) {
+            (Some(unready), rare) => rare.get_or_insert_default().unready_workload = Some(Box::new(unready)),
+            (None, Some(rare)) => rare.unready_workload = None,
             (None, None) => {}
         }
         // Most workloads are unready for a moment, and must not keep this allocation for that.
-        self.failures.take_if(|failures| failures.is_empty());
+        self.rare.take_if(|rare| rare.is_empty());
     }
 
     /// With `inputs`, [`Self::saved_report`] gives the report back for as long as the inputs are the same.

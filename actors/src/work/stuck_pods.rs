@@ -14,7 +14,7 @@ use super::{
     member_api::ListQuery,
 };
 use crate::{
-    informer::{CacheRead, Object},
+    informer::Object,
     object::{
         identity::{Kind, fingerprint},
         metadata::Metadata,
@@ -48,7 +48,7 @@ pub(super) async fn explain(
 ) -> Result<(), ReconcileError> {
     for (listed, report) in inventory.listed.iter_mut().zip(reports) {
         let is_unready = report.has_unready_pods && report.not_applied.is_none();
-        let unready = match is_unready.then(|| cached(context, listed)).flatten() {
+        let unready = match is_unready.then(|| listed.cached(context)).flatten() {
             Some(workload) => Some(Box::pin(explain_one(context, listed, &workload, report)).await?),
             None => None,
         };
@@ -83,13 +83,6 @@ async fn explain_one(
         *message = clip(format!("{message}; in a Pod, {reason}"));
     }
     Ok(unready)
-}
-
-fn cached(context: &ReconcileContext, listed: &ListedObject) -> Option<Object> {
-    match context.api().cached(context.session, &listed.claim.as_ref()?.informer, &listed.declared.identity.key) {
-        CacheRead::Known(object) => object,
-        _ => None,
-    }
 }
 
 /// The reason of the newest Pod that shows one. Credentials that may not list Pods get none.

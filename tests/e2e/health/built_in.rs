@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use crate::harness::{
-    Fixture, autoscaler_for, deployment, entry, member_cluster, merged, pod, reference, uid, volume_claim, widget_crd,
-    work,
+    Fixture, autoscaler_for, deployment, entry, member_cluster, merged, pod, reference, running_image, says, uid,
+    volume_claim, widget_crd, work,
 };
 
 fn storage_class(name: &str, mode: &str) -> Value {
@@ -26,7 +26,7 @@ fn crd_with_conditions(group: &str, kind: &str) -> Value {
         json!({"metadata": {"name": format!("{plural}.{group}")}, "spec": {"names": {"kind": kind, "plural": plural}}}),
     );
     let any = json!({"x-kubernetes-preserve-unknown-fields": true});
-    let status = json!({"type": "object", "properties": {"conditions": any}});
+    let status = json!({"type": "object", "properties": {"conditions": any, "phase": any}});
     crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"] = json!({"status": status});
     crd
 }
@@ -143,4 +143,19 @@ async fn an_istio_object_needs_no_status_and_keda_is_paused_before_its_workload_
 
     t.resume_work("app").await;
     assert_eq!((paused().await, &t.a.read(&web).await["spec"]["replicas"]), (Value::Null, &json!(4)));
+}
+
+#[tokio::test]
+async fn a_canarys_phase_is_not_believed_until_flagger_can_have_seen_the_change_of_its_target() {
+    let t = Fixture::new().await;
+    t.a.install(&crd_with_conditions("flagger.app", "Canary")).await;
+    let spec = json!({"targetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"}, "analysis": {"interval": "10s"}});
+    let canary = merged(reference("flagger.app/v1", "Canary", "canary"), json!({"spec": spec}));
+    t.deliver("app", &[&deployment("web", 0), &canary]).await;
+    t.a.patch_status(&canary, json!({"phase": "Succeeded"})).await;
+    t.wait_entry_for("app", &canary, |entry| entry["health"] == "Ready").await;
+
+    let edited = t.redeliver("app", &[&running_image(deployment("web", 0), "app:2"), &canary]).await;
+    assert_eq!(entry(&edited, "canary")["health"], "Progressing", "{edited}");
+    assert!(says(entry(&edited, "canary"), "waiting for Flagger"), "{edited}");
 }

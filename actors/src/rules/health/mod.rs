@@ -3,6 +3,7 @@
 //! A message quotes a condition's reason and never its message, which often has a time or a count of retries.
 
 mod conventions;
+pub(crate) mod flagger;
 pub(crate) mod pods;
 pub(crate) mod schema;
 #[cfg(test)]

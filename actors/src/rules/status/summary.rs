@@ -84,6 +84,9 @@ pub(crate) struct ObjectReport {
     /// The object is a workload that is not Ready, and its Pods may show why.
     #[serde(skip_serializing_if = "is_default")]
     pub has_unready_pods: bool,
+    /// The object is a Flagger Canary that is judged by its phase.
+    #[serde(skip_serializing_if = "is_default")]
+    pub may_lag_behind_target: bool,
     /// The object is dropped, and stays until another WorkSet reaches the member, or until the Work is resumed. The Work
     /// counts as Applied meanwhile, so that a WorkSet's rollout goes on.
     #[serde(skip)]

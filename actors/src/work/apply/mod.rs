@@ -8,6 +8,7 @@ mod trials;
 mod write;
 
 use super::{
+    canaries::hold_old_phase,
     context::{ObjectError, ReconcileContext, ReconcileError},
     describe::{self, Description, identify},
     evaluate,
@@ -71,6 +72,9 @@ pub(super) async fn apply(
         }
         has_runs_to_record |= record.refusal().is_none()
             && runs::is_unrecorded(listed, record.stored(context.source), context.session.cluster_id.as_deref());
+    }
+    for (listed, report) in inventory.listed.iter().zip(&mut applied.reports) {
+        report.iter_mut().for_each(|report| hold_old_phase(context, inventory, &listed.declared.identity, report));
     }
     stop_order.announce(inventory, &applied.reports);
     if has_runs_to_record {

@@ -7,13 +7,13 @@ use std::{collections::BTreeMap, rc::Rc, sync::Arc};
 use tokio::time::Instant;
 
 use self::resolve::Resolver;
-use super::{describe::blank_entry, object_state::ObjectState, runs};
+use super::{context::ReconcileContext, describe::blank_entry, object_state::ObjectState, runs};
 use crate::{
     api::{ManifestStatus, OnDelete, Reason},
     client::{DiscoveryCache, Session, Unresolved},
     context::MemberContext,
     hub_api::{ObjectId, WorkRecord, WorkSource},
-    informer::{Claimant, Informer, Registration},
+    informer::{CacheRead, Claimant, Informer, Object, Registration},
     object::identity::{Identity, Kind, fingerprint},
     rules::{
         kind_policy::KindPolicies,
@@ -69,6 +69,16 @@ pub(super) struct ListedObject {
     /// An object can have a claim and a problem at once: if its manifest's version is not served, it is still suspended.
     pub claim: Option<Registration>,
     pub state: ObjectState,
+}
+
+impl ListedObject {
+    /// The object, if its informer has it.
+    pub fn cached(&self, context: &ReconcileContext) -> Option<Object> {
+        match context.api().cached(context.session, &self.claim.as_ref()?.informer, &self.declared.identity.key) {
+            CacheRead::Known(object) => object,
+            _ => None,
+        }
+    }
 }
 
 /// A manifest, and the object that it names on this member.
