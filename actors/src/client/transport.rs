@@ -67,7 +67,8 @@ pub(super) struct Executor {
 
 impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for Executor {
     fn execute(&self, task: F) {
-        self.runtime.spawn(self.closed.clone().run_until_cancelled_owned(task));
+        // Each request has such tasks. Unboxed, the wrapper would hold several copies of the task, which tokio moves about.
+        self.runtime.spawn(self.closed.clone().run_until_cancelled_owned(Box::pin(task)));
     }
 }
 

@@ -56,7 +56,10 @@ pub(super) struct PlanInput<'a> {
 /// The new kinds that the member refuses to show, each with the member's message.
 pub(super) type ForbiddenKinds = BTreeMap<Kind, String>;
 
-/// It holds no decoded manifest or object, so its size follows the number of objects and not their content.
+/// The manifests that a plan keeps decoded for their writes have at most this much JSON. The others are decoded again.
+const KEPT_MANIFEST_BYTES: usize = 16 << 10;
+
+/// It holds few decoded manifests and no decoded object, so its size follows the number of objects and not their content.
 pub(super) struct WorkPlan {
     /// The hub must have this record before any object is written.
     pub record: WorkRecord,
@@ -73,6 +76,8 @@ pub(super) struct PlannedObject {
     pub observation: Observation,
     /// Set for [`Observation::Read`].
     pub plan: Option<Result<ObjectPlan, PlanError>>,
+    /// See [`KEPT_MANIFEST_BYTES`].
+    pub desired: Option<Box<Desired>>,
 }
 
 pub(super) struct NotApplied {
@@ -161,10 +166,15 @@ pub(super) fn plan(
     let forbidden_kinds = forbidden_kinds(input.record, inventory, &observations)?;
     let mut changed_workloads = Some(Vec::new());
     let mut objects = Vec::with_capacity(observations.len());
+    let mut kept_bytes = 0;
     for (index, (listed, observation)) in inventory.listed.iter().zip(observations).enumerate() {
         let Declared { identity, id, .. } = &listed.declared;
         let veto = record_refusal.or(forbidden_kinds.get(&identity.kind).map(String::as_str));
-        let (planned, changes_manifest) = plan_listed(input, index, listed, observation, veto);
+        let (mut planned, changes_manifest) = plan_listed(input, index, listed, observation, veto);
+        planned.desired.take_if(|_| {
+            kept_bytes += listed.declared.manifest.json.len();
+            kept_bytes > KEPT_MANIFEST_BYTES
+        });
         if identity.kind.rolls_out() {
             match changes_manifest {
                 ManifestChange::Changed => changed_workloads.iter_mut().for_each(|changed| changed.push(*id)),
@@ -226,7 +236,7 @@ fn plan_listed(
         Some(problem) => Some(NotApplied { reason: problem.reason(), message: problem.to_string() }),
         None => veto.map(|why| failed(why.to_owned())),
     };
-    let (mut plan, mut change) = (None, ManifestChange::None);
+    let (mut plan, mut kept, mut change) = (None, None, ManifestChange::None);
     match &observation {
         Observation::NotKnownYet => change = ManifestChange::NotKnownYet,
         Observation::Read(observed) => {
@@ -243,13 +253,15 @@ fn plan_listed(
             let desired = desired.ok().filter(|_| not_applied.is_none());
             let subject = Subject { identity: &declared.identity, id: declared.id, desired: desired.as_ref() };
             plan = Some(decode(observed).and_then(|live| plan_object(input, subject, state, observed, live.as_ref())));
+            let is_settled = matches!(plan, Some(Ok(ObjectPlan { next: Next::Report(_), .. })));
+            kept = desired.filter(|_| !is_settled).map(Box::new);
         }
         Observation::NotAddressable
         | Observation::Postponed
         | Observation::Unreadable(_)
         | Observation::Unchanged(_) => {}
     }
-    (PlannedObject { index, not_applied, observation, plan }, change)
+    (PlannedObject { index, not_applied, observation, plan, desired: kept }, change)
 }
 
 /// The object that is being planned for.

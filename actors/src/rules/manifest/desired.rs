@@ -129,7 +129,7 @@ fn hash(manifest: &Value) -> String {
     if !has_sorted_keys(manifest) {
         sorted.to_mut().sort_all_objects();
     }
-    digest(&sorted.to_string())
+    digest(&serde_json::to_string(&sorted).unwrap_or_default())
 }
 
 fn has_sorted_keys(value: &Value) -> bool {

@@ -93,7 +93,7 @@ async fn apply_listed(
     context: &ReconcileContext<'_>,
     input: PlanInput<'_>,
     listed: &mut ListedObject,
-    PlannedObject { observation, mut not_applied, plan, .. }: PlannedObject,
+    PlannedObject { observation, mut not_applied, plan, desired, .. }: PlannedObject,
 ) -> Result<Finished, ReconcileError> {
     let ListedObject { declared, claim, state } = listed;
     let (identity, version) = (&declared.identity, &*declared.manifest.version);
@@ -105,12 +105,13 @@ async fn apply_listed(
         }
         (Observation::Unreadable(why), ..) => Err(ObjectError::Refused(why)),
         (Observation::Read(observed), Some(plan), Some(claim)) => {
-            // The plan keeps no decoded manifest. One is needed for a write, or to decide whether a workload may stop.
+            // The manifest is needed for a write, or to decide whether a workload may stop.
             let may_be_held = input.suspended && can_be_server(&identity.kind);
             let is_settled = !may_be_held && matches!(plan, Ok(ObjectPlan { next: Next::Report(_), .. }));
             let needs_manifest = not_applied.is_none() && !is_settled;
-            let desired = needs_manifest.then(|| declared.desired(input.policy, &input.source.spec).ok()).flatten();
-            let subject = Subject { identity, id: declared.id, desired: desired.as_ref() };
+            let decode = || declared.desired(input.policy, &input.source.spec).ok().map(Box::new);
+            let desired = desired.or_else(|| needs_manifest.then(decode).flatten());
+            let subject = Subject { identity, id: declared.id, desired: desired.as_deref() };
             let mut client = ObjectClient { context, identity, informer: &claim.informer, state };
             Box::pin(converge(&mut client, input, subject, observed, Some(plan))).await
         }
