@@ -13,6 +13,7 @@ pub use crate::{
         text::clip_to,
     },
     rules::{
+        manifest::timing::is_hook,
         suspend::request::asks_to_be_suspended,
         verdict::offline::{OfflineJudge, OfflineVerdict},
     },

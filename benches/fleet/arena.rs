@@ -96,6 +96,10 @@ impl Admin {
         Ok(json!(self.api(object).get(name(object)).await?))
     }
 
+    pub async fn find(&self, object: &Value) -> Outcome<Option<Value>> {
+        Ok(self.api(object).get_opt(name(object)).await?.map(|found| json!(found)))
+    }
+
     /// The size of an object as it is served.
     pub async fn served_bytes(&self, object: &Value) -> Outcome<f64> {
         Ok(self.read(object).await?.to_string().len() as f64)

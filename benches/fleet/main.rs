@@ -10,6 +10,7 @@ mod arena;
 mod chart;
 mod controller;
 mod dialect;
+mod distant;
 mod operator;
 mod process;
 mod reflector;
@@ -39,6 +40,8 @@ enum Scenario {
     Members,
     /// Steady edits, deletes and status changes
     Churn,
+    /// Large and small Works on a member that is 200 ms away
+    Distant,
     /// Five lists at once through the search endpoint
     Search,
     /// Slow lists of large objects that change
@@ -128,6 +131,7 @@ async fn run(options: &Options) -> Outcome {
             Scenario::Scale => scenarios::scale(options, &mut table).await,
             Scenario::Members => scenarios::members(options, &mut table).await,
             Scenario::Churn => scenarios::churn(options, &mut table).await,
+            Scenario::Distant => distant::deliveries(options, &mut table).await,
             Scenario::Search => search::lists(options, &mut table).await,
             Scenario::SlowReaders => search::slow_readers(options, &mut table).await,
             Scenario::Controller => controller::compare(options, &mut table).await,

@@ -1,6 +1,6 @@
 //! `fleetcast delete`.
 
-use fleetcast_actors::api::annotations::ON_DELETE;
+use fleetcast_actors::api::annotations::{ON_DELETE, SKIP_DELETE_HOOKS};
 use serde_json::json;
 
 use super::delivery::{self, Delivery, Name};
@@ -17,6 +17,9 @@ pub struct DeleteArgs {
     /// Keep its objects on the members, even if it is already being deleted
     #[arg(long)]
     orphan: bool,
+    /// Run no delete hook, even if the deletion is already waiting for one
+    #[arg(long)]
+    no_hooks: bool,
     /// A Work or WorkSet: NAME, work/NAME or workset/NAME
     name: Name,
     #[command(flatten)]
@@ -25,12 +28,15 @@ pub struct DeleteArgs {
     connection: ConnectionArgs,
 }
 
-pub async fn run(DeleteArgs { ignore_not_found, orphan, name, wait, connection }: DeleteArgs) -> Outcome {
+pub async fn run(DeleteArgs { ignore_not_found, orphan, no_hooks, name, wait, connection }: DeleteArgs) -> Outcome {
     let hub = Server::new(connection.config()?).await?;
     let mut delivery = match name.find(&hub).await {
         Err(delivery::Error::NotFound { .. }) if ignore_not_found => return Ok(()),
         found => found?.editable()?,
     };
+    if no_hooks {
+        delivery.annotate_works(&hub, (SKIP_DELETE_HOOKS, "true"), |_| true).await?;
+    }
     if orphan {
         // A manager of release 0.1.0 ignores the annotation, and follows `onDelete`.
         let template = json!({"onDelete": "Orphan"});

@@ -3,14 +3,17 @@
 use std::str::FromStr;
 
 use fleetcast_actors::api::conditions::{READY, SUSPENDED};
-use fleetcast_actors::api::{MemberCluster, Phase, Reason, WORK_SET_LABEL, Work, WorkSet, WorkTemplate, annotations};
+use fleetcast_actors::api::{
+    Dependency, MemberCluster, Phase, Reason, WORK_SET_LABEL, Work, WorkSet, WorkTemplate, annotations,
+};
 use fleetcast_actors::internal::asks_to_be_suspended;
+use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::ResourceExt;
-use kube::api::ObjectMeta;
+use kube::api::{ListParams, ObjectMeta};
 use kube::core::{Selector, SelectorExt};
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::server::{self, Server};
 use crate::names;
@@ -72,6 +75,19 @@ impl FromStr for Name {
 }
 
 impl Name {
+    pub fn of(delivery: &Delivery) -> Self {
+        Self { kind: Some(delivery.kind()), name: delivery.name().to_owned() }
+    }
+
+    pub fn is_bare(&self) -> bool {
+        self.kind.is_none()
+    }
+
+    pub fn to_dependency(&self, is_set_if_bare: bool) -> Dependency {
+        let is_set = self.kind.map_or(is_set_if_bare, |kind| kind == DeliveryKind::WorkSet);
+        if is_set { Dependency::WorkSet(self.name.clone()) } else { Dependency::Work(self.name.clone()) }
+    }
+
     pub async fn find(&self, hub: &Server) -> Result<Delivery, Error> {
         let Lookup { mut found, forbidden } = Delivery::look_up(hub, &self.name, self.kind).await?;
         match found.pop() {
@@ -153,6 +169,29 @@ impl Delivery {
             name: self.name().into(),
             namespace: hub.namespace.clone(),
         })
+    }
+
+    /// Sets an annotation on the Work, or on each of the set's Works, if `is_wanted`. Returns how many Works have got it.
+    pub async fn annotate_works(
+        &self,
+        hub: &Server,
+        (key, value): (&str, &str),
+        is_wanted: impl Fn(&Work) -> bool,
+    ) -> Result<usize, server::Error> {
+        const AT_ONCE: usize = 8;
+        let objects = hub.objects::<Work>();
+        let works = match self {
+            Self::Work(work) => vec![Work::clone(work)],
+            Self::Set(_) => {
+                objects.list(ListParams::default().labels(&format!("{WORK_SET_LABEL}={}", self.name()))).await?
+            }
+        };
+        let annotate = async |work: Work| {
+            let patch = json!({"metadata": {"uid": work.uid(), "annotations": {key: value}}});
+            objects.merge(&work.name_any(), patch).await.map(|merged| usize::from(merged.is_some()))
+        };
+        let writes = stream::iter(works.into_iter().filter(is_wanted)).map(annotate).buffer_unordered(AT_ONCE);
+        writes.try_fold(0, async |sum, count| Ok(sum + count)).await
     }
 
     pub async fn delete(&self, hub: &Server) -> Result<(), server::Error> {

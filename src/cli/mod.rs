@@ -10,6 +10,7 @@ mod join;
 mod kubeconfig;
 mod liveness;
 mod output;
+mod retry;
 mod sandbox;
 mod selector;
 mod server;
@@ -61,6 +62,8 @@ enum Command {
     Status(status::StatusArgs),
     /// Judge the health of objects in files, with no cluster, and say which rule decides
     Health(health::HealthArgs),
+    /// Run the failed hooks and Jobs of a Work or WorkSet again
+    Retry(retry::RetryArgs),
     /// Stop the workloads of a Work, a WorkSet or whole members, and keep their objects
     Suspend(suspend::SuspendArgs),
     /// Bring suspended workloads back as they were
@@ -90,6 +93,7 @@ impl Command {
             Self::Apply(args) => apply::run(args).await?,
             Self::Status(args) => status::run(args).await?,
             Self::Health(args) => health::run(&args)?,
+            Self::Retry(args) => retry::run(args).await?,
             Self::Suspend(args) => suspend::suspend(args).await?,
             Self::Resume(args) => suspend::resume(args).await?,
             Self::Delete(args) => delete::run(args).await?,

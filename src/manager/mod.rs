@@ -71,7 +71,7 @@ pub struct RunArgs {
     /// How long a member may be silent before its Works' health is Unknown
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = names::duration)]
     unreachable_after: Duration,
-    /// How many of one member's Works may have a request in flight at once
+    /// How many of one member's Works are reconciled at once. The member gets up to twice as many requests at once
     #[arg(long, value_name = "N", default_value_t = 16)]
     member_concurrency: usize,
 

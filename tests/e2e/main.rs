@@ -28,6 +28,7 @@ mod limited_members;
 mod manifest_annotations;
 mod members;
 mod observability;
+mod ordering;
 mod orphaning;
 mod outages;
 mod ownership;

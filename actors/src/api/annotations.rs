@@ -14,7 +14,13 @@ pub const AWAKE: &str = "fleetcast.io/awake";
 pub const AWAKE_UNTIL: &str = "fleetcast.io/awake-until";
 /// On a MemberCluster or Work, `"true"` lets deletion finish without reaching the member.
 pub const ABANDON: &str = "fleetcast.io/abandon";
+/// On a Work, each new value runs its failed hooks, Jobs and Pods again.
+pub const RETRY: &str = "fleetcast.io/retry";
+/// On a Work, `"true"` lets its deletion go ahead without its delete hooks.
+pub const SKIP_DELETE_HOOKS: &str = "fleetcast.io/skip-delete-hooks";
 
+/// On a manifest, an integer. The manifest is applied when those of all lower waves are Ready.
+pub(crate) const WAVE: &str = "fleetcast.io/wave";
 /// On a manifest, overrides the Work's `onConflict`.
 pub(crate) const ON_CONFLICT: &str = "fleetcast.io/on-conflict";
 /// On a manifest, overrides the Work's `onDrift`.
@@ -64,6 +70,10 @@ pub(crate) const PRUNE_AFTER_ROLLOUT: &str = "fleetcast.io/prune-after-rollout";
 pub(crate) const ORPHANS: &str = "fleetcast.io/orphans";
 /// On a Work, the Jobs and Pods that it has run.
 pub(crate) const RUNS: &str = "fleetcast.io/runs";
+/// On a Work, how far the hooks of its present content have got.
+pub(crate) const HOOKS: &str = "fleetcast.io/hooks";
+/// On a Work, the last value of [`RETRY`] that it has acted on.
+pub(crate) const RETRIED: &str = "fleetcast.io/retried";
 /// On a Work or WorkSet, the size that its status is trimmed to, after the hub has refused a larger one.
 pub(crate) const STATUS_BUDGET: &str = "fleetcast.io/status-budget";
 

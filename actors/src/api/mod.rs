@@ -30,7 +30,7 @@ pub use resource_registry::{
     RegistryCluster, RegistryState, RegistrySummary, ResourceRegistry, ResourceRegistrySpec, ResourceRegistryStatus,
     ResourceSelector,
 };
-pub use work::{ManifestsSource, OnConflict, OnDelete, OnDrift, SecretRef, Work, WorkSpec, WorkTemplate};
+pub use work::{Dependency, ManifestsSource, OnConflict, OnDelete, OnDrift, SecretRef, Work, WorkSpec, WorkTemplate};
 pub use work_set::{
     CombinedStatus, MemberReport, MemberState, Override, Rollout, WORK_SET_LABEL, WorkSet, WorkSetSpec, WorkSetStatus,
     WorkSetSummary,
@@ -42,6 +42,9 @@ pub const FINALIZER: &str = "fleetcast.io/cleanup";
 
 /// Keeps a new Job or Pod on its member until its Work has recorded that it ran.
 pub const RUN_FINALIZER: &str = "fleetcast.io/record-run";
+
+/// The most entries that `dependsOn` may have.
+pub(crate) const MAX_DEPENDENCIES: usize = 64;
 
 /// The Lease that managers hold in each hub namespace that they serve.
 pub const LEASE_NAME: &str = "fleetcast";

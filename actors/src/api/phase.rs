@@ -76,6 +76,7 @@ impl Phase {
             | Reason::ManifestsUnreadable
             | Reason::TooLarge
             | Reason::IntentNotRecorded
+            | Reason::DependencyCycle
             | Reason::Failed
             | Reason::Halted
             | Reason::Blocked
@@ -87,6 +88,7 @@ impl Phase {
                 Self::Unknown
             }
             Reason::Pending
+            | Reason::Waiting
             | Reason::Pruning
             | Reason::Missing
             | Reason::Progressing

@@ -17,6 +17,10 @@ pub enum Reason {
     Conflict,
     /// A manifest waits for its CRD, or for its old object to finish terminating.
     Pending,
+    /// A change waits for a dependency, a hook or an earlier wave.
+    Waiting,
+    /// The Work depends on itself through `dependsOn`, so no change is delivered.
+    DependencyCycle,
     /// A change is not delivered, because `deliveryPaused` is set.
     DeliveryPaused,
     /// Someone changed or deleted an object, and that is not corrected.

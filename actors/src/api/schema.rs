@@ -26,5 +26,23 @@ pub(super) fn conditions(generator: &mut SchemaGenerator) -> Schema {
     })
 }
 
+pub(super) fn dependencies(_: &mut SchemaGenerator) -> Schema {
+    let name = |description: &str| json_schema!({"type": "string", "description": description, "maxLength": 253, "pattern": DNS_SUBDOMAIN});
+    json_schema!({
+        "type": "array",
+        "maxItems": super::MAX_DEPENDENCIES,
+        "items": {
+            "type": "object",
+            "properties": {
+                "work": name("The name of a Work, on any member."),
+                "workSet": name("The name of a WorkSet. It stands for its Work on the same member."),
+            },
+            "x-kubernetes-validations": [
+                {"rule": "has(self.work) != has(self.workSet)", "message": "give either work or workSet"},
+            ],
+        },
+    })
+}
+
 pub(super) const DNS_LABEL: &str = "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$";
 pub(super) const DNS_SUBDOMAIN: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$";

@@ -65,6 +65,13 @@ pub struct WorkTemplate {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 63), regex(pattern = schema::DNS_LABEL))]
     pub default_namespace: Option<String>,
+    /// Whether to create the default namespace if the member lacks it. It is never deleted.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub create_namespace: bool,
+    /// Works and WorkSets in the same namespace. No change is delivered until each of them is Ready.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(schema_with = "schema::dependencies")]
+    pub depends_on: Vec<Dependency>,
     /// While true, nothing is applied, repaired or pruned. Status, suspension and deletion of the Work continue.
     #[serde(default)]
     pub delivery_paused: bool,
@@ -84,6 +91,17 @@ impl WorkTemplate {
     pub fn new(manifests: impl IntoIterator<Item = Value>) -> Self {
         Self { manifests: manifests.into_iter().collect(), ..Self::default() }
     }
+}
+
+/// A Work or a WorkSet that must be Ready first.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub enum Dependency {
+    /// The Work of this name, on any member.
+    Work(String),
+    /// The Work that the WorkSet of this name has on the same member.
+    WorkSet(String),
 }
 
 /// A source of manifests.

@@ -102,7 +102,8 @@ pub struct ManifestStatus {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub on_delete: Option<OnDelete>,
     /// Which manifest reached which cluster, as `<hash>@<cluster id>`. It is kept where a missing object must stay
-    /// missing: for a Job or Pod, under `onDrift: Report`, and while delivery is paused.
+    /// missing: for a Job or Pod, under `onDrift: Report`, and while delivery is paused. It is also kept in a Work with
+    /// waves, hooks or dependencies, whose gates hold a change and no repair.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub delivered: Option<String>,
 }

@@ -136,7 +136,7 @@ impl ConnectionManager<'_> {
     /// Connects, and then probes the member until a probe fails.
     async fn stay_connected(&mut self, access: &Access) -> Result<Infallible, Outage> {
         let MemberContext { runtime, fence, informer_context, .. } = self.member_context;
-        // The budget is twice the reconcile slots, so that discovery and embedders do not queue behind busy Works.
+        // One request for each reconcile slot, and one for each of the spare lanes that the passes share.
         let budget = runtime.settings.member_concurrency * 2;
         let connection = Connection::open(access, budget, &runtime.metrics, Target::Member).await;
         let connection = connection.map_err(|error| Outage {

@@ -10,7 +10,7 @@ use std::{
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
-use super::MemberCache;
+use super::{MemberCache, dependents::Dependents};
 use crate::{
     hub_api::{MemberSource, SetTemplate, WorkSource},
     object::identity::Key,
@@ -34,6 +34,7 @@ struct Contents {
     /// member and no Work.
     work_sets: BTreeMap<Key, Arc<Mutex<Activity>>>,
     set_templates: BTreeMap<Key, Arc<dyn SetTemplate>>,
+    dependents: Dependents,
     /// By hub namespace, for those that have any.
     kind_policies: BTreeMap<String, Arc<KindPolicies>>,
     no_kind_policies: Arc<KindPolicies>,
@@ -45,6 +46,19 @@ struct Contents {
 }
 
 impl Contents {
+    fn wake(&self, works: impl IntoIterator<Item = Key>) {
+        for work in works {
+            if let Some(member_cache) = self.works.get(&work) {
+                member_cache.wake_work(work);
+            }
+        }
+    }
+
+    fn wake_dependents(&mut self, key: &Key, old: Option<&WorkSource>, new: Option<&WorkSource>) {
+        let woken = self.dependents.note_work(key, old, new);
+        self.wake(woken);
+    }
+
     fn notify_members_in(&self, namespace: &str) {
         for (member, member_cache) in &self.member_caches {
             if namespace.is_empty() || member.namespace() == namespace {
@@ -119,26 +133,47 @@ impl HubCache {
         let contents = &mut *self.contents.lock();
         let key = work.meta.key.clone();
         let member_cache = self.member_cache_for(contents, &work.member);
+        let (work, mut earlier) = (Arc::new(work), None);
         // If the name now belongs to a Work for another member, the earlier Work no longer exists.
         if let Some(old) = contents.works.insert(key.clone(), member_cache.clone())
             && old.key != member_cache.key
         {
-            old.set_work(&key, None);
+            earlier = old.set_work(&key, None);
             self.remove_if_unused(contents, &old);
         }
-        member_cache.set_work(&key, Some(Arc::new(work)));
+        let earlier = member_cache.set_work(&key, Some(work.clone())).or(earlier);
+        contents.wake_dependents(&key, earlier.as_deref(), Some(&work));
     }
 
     pub fn remove_work(&self, key: &Key) {
         let contents = &mut *self.contents.lock();
         if let Some(member_cache) = contents.works.remove(key) {
-            member_cache.set_work(key, None);
+            let removed = member_cache.set_work(key, None);
             self.remove_if_unused(contents, &member_cache);
+            contents.wake_dependents(key, removed.as_deref(), None);
         }
     }
 
     pub fn work(&self, key: &Key) -> Option<Arc<WorkSource>> {
         self.contents.lock().works.get(key)?.work(key)
+    }
+
+    /// The Works whose `dependsOn` names this Work, or its set on this Work's member.
+    pub fn dependents(&self, work: &Key) -> Vec<Arc<WorkSource>> {
+        let contents = self.contents.lock();
+        contents.dependents.of_work(work).iter().filter_map(|key| contents.works.get(key)?.work(key)).collect()
+    }
+
+    /// Whether the set's Work on this member may lack the set's current spec.
+    pub fn is_behind_its_set(&self, set: &Key, member: &str) -> bool {
+        self.contents.lock().dependents.is_behind_its_set(set, member)
+    }
+
+    /// The hub calls this with each version of a set. The set's actor calls it with the members that lack that generation.
+    pub fn note_rollout(&self, set: &Key, generation: i64, outdated: Option<BTreeSet<String>>) {
+        let mut contents = self.contents.lock();
+        let woken = contents.dependents.note_set(set, generation, outdated);
+        contents.wake(woken);
     }
 
     pub fn member_cache(&self, member: &Key) -> Option<Arc<MemberCache>> {
@@ -166,7 +201,10 @@ impl HubCache {
     }
 
     pub fn remove_work_set(&self, key: &Key) {
-        if self.contents.lock().work_sets.remove(key).is_some() {
+        let mut contents = self.contents.lock();
+        let woken = contents.dependents.remove_set(key);
+        contents.wake(woken);
+        if contents.work_sets.remove(key).is_some() {
             self.notify_embedders();
         }
     }

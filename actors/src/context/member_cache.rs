@@ -178,7 +178,8 @@ impl MemberCache {
         self.contents.lock().subscribers.drain(..).for_each(|subscriber| subscriber.end_silently());
     }
 
-    pub fn set_work(&self, key: &Key, work: Option<Arc<WorkSource>>) {
+    /// Returns the previous version.
+    pub fn set_work(&self, key: &Key, work: Option<Arc<WorkSource>>) -> Option<Arc<WorkSource>> {
         let contents = &mut *self.contents.lock();
         // Reuse the stored key, so that all the maps share one allocation.
         let key = contents.works.get_key_value(key).map_or(key, |(key, _)| key).clone();
@@ -198,8 +199,14 @@ impl MemberCache {
         }
         contents.bundles_changed |= affects_pruning(old.as_deref(), work.as_deref());
         contents.loading += usize::from(work.is_some_and(|new| new.loading));
-        contents.loading -= usize::from(old.is_some_and(|old| old.loading));
+        contents.loading -= usize::from(old.as_ref().is_some_and(|old| old.loading));
         contents.edited.insert(key);
+        self.changed.notify_one();
+        old
+    }
+
+    pub fn wake_work(&self, key: Key) {
+        self.contents.lock().edited.insert(key);
         self.changed.notify_one();
     }
 

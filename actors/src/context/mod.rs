@@ -1,5 +1,6 @@
 //! What actors share. None of this is an actor, and none of it imports one but the informers' handles.
 
+mod dependents;
 mod hub_cache;
 mod member;
 mod member_cache;

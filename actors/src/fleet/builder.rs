@@ -161,7 +161,8 @@ impl FleetBuilder {
         self
     }
 
-    /// How many of one member's Works may reconcile at once, each with one request in flight. It is 16 by default.
+    /// How many of one member's Works may reconcile at once. It is 16 by default. Each has one request in flight, and
+    /// they share as many more.
     pub fn member_concurrency(mut self, works: usize) -> Self {
         self.settings.member_concurrency = works;
         self

@@ -77,6 +77,10 @@ impl<'a> Stored<'a> {
             deleting: rest.deletion_timestamp.is_some(),
             has_finalizer: rest.finalizers.iter().any(|found| found == finalizer),
             abandoned: metadata.annotation(annotations::ABANDON).as_deref() == Some("true"),
+            skips_delete_hooks: own_annotations
+                .get(annotations::SKIP_DELETE_HOOKS)
+                .is_some_and(|value| value == "true"),
+            retry: own_annotations.get(annotations::RETRY).map(|request| request.as_str().into()),
             orphan_request,
             unknown_annotation: unknown_annotation.map(|key| key.as_str().into()),
             finalizers: rest.finalizers.into_iter().map(Into::into).collect(),
@@ -111,6 +115,8 @@ impl<'a> Stored<'a> {
             orphans: set(annotations::ORPHANS),
             runs: Runs::parse(&self.annotation(annotations::RUNS).unwrap_or_default()),
             rollout: set(annotations::PRUNE_AFTER_ROLLOUT),
+            hooks: self.annotation(annotations::HOOKS).and_then(|text| WorkRecord::parse_hooks(&text)),
+            retried: self.annotation(annotations::RETRIED).map(Into::into),
         })
     }
 }
@@ -226,7 +232,7 @@ impl Writer<'_> {
         work_record: Option<&WorkRecord>,
     ) -> Result<u64, HubError> {
         let mut metadata = json!({"uid": meta.uid});
-        if let Some(WorkRecord { kinds, objects, orphans, rollout, runs }) = work_record {
+        if let Some(record @ WorkRecord { kinds, objects, orphans, rollout, runs, hooks: _, retried }) = work_record {
             let kinds: Vec<&str> = kinds.iter().map(Kind::as_str).collect();
             let unless_empty = |text: String| Some(text).filter(|text| !text.is_empty());
             metadata["annotations"] = json!({
@@ -235,6 +241,8 @@ impl Writer<'_> {
                 annotations::ORPHANS: unless_empty(orphans.to_string()),
                 annotations::RUNS: unless_empty(runs.to_string()),
                 annotations::PRUNE_AFTER_ROLLOUT: unless_empty(rollout.to_string()),
+                annotations::HOOKS: unless_empty(record.hooks_text()),
+                annotations::RETRIED: retried,
             });
         }
         if !meta.has_finalizer {

@@ -2,14 +2,16 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use serde::de::DeserializeOwned;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use serde::{Deserialize, de::DeserializeOwned};
 use tokio::time::Instant;
 
 use super::{LoweredBudget, WorkRecord};
 use crate::{
+    api::{Dependency, OnDelete, conditions::READY},
     client::Access,
     object::{
-        identity::{Identity, Key},
+        identity::{Identity, Key, work_name},
         packed::Packed,
     },
     rules::{
@@ -32,6 +34,9 @@ pub(crate) struct ResourceMeta {
     pub deleting: bool,
     pub has_finalizer: bool,
     pub abandoned: bool,
+    pub skips_delete_hooks: bool,
+    /// The latest request to retry. See [`WorkRecord::retried`].
+    pub retry: Option<Box<str>>,
     /// Whether the resource's deletion must leave all objects on the members.
     pub orphan_request: OrphanRequest,
     /// The key of the first annotation that looks like Fleetcast's and is not.
@@ -58,6 +63,8 @@ impl ResourceMeta {
             deleting: false,
             has_finalizer: true,
             abandoned: false,
+            skips_delete_hooks: false,
+            retry: None,
             orphan_request: OrphanRequest::None,
             unknown_annotation: None,
             suspend_options: SuspendOptions::default(),
@@ -146,11 +153,52 @@ impl WorkSource {
         self.meta.deleting && self.meta.orphan_request != OrphanRequest::None
     }
 
+    /// Whether the Work is being deleted, and nobody has asked to do that without its delete hooks. A hook that uninstalls
+    /// something would also destroy the objects that are meant to stay.
+    pub fn wants_delete_hooks(&self) -> bool {
+        self.meta.deleting
+            && !self.meta.skips_delete_hooks
+            && !self.orphans_all()
+            && self.spec.on_delete != OnDelete::Orphan
+    }
+
+    /// The Work that stands for a dependency.
+    pub fn key_of(&self, dependency: &Dependency) -> Key {
+        match dependency {
+            Dependency::Work(work) => Key::new(self.meta.key.namespace(), work),
+            Dependency::WorkSet(set) => Key::new(self.meta.key.namespace(), &work_name(set, self.member.name())),
+        }
+    }
+
+    pub fn dependencies(&self) -> impl Iterator<Item = Key> {
+        self.spec.depends_on.iter().map(|dependency| self.key_of(dependency))
+    }
+
+    /// Whether the stored status says that the Work is Ready at its current generation.
+    pub fn is_ready(&self) -> bool {
+        let is_ready = |condition: &Condition| condition.type_ == READY && condition.status == "True";
+        !self.meta.deleting && self.current_conditions().is_some_and(|conditions| conditions.iter().any(is_ready))
+    }
+
+    /// The conditions of a stored `WorkStatus`, unless that describes an earlier generation.
+    pub fn current_conditions(&self) -> Option<Vec<Condition>> {
+        /// The entries are not decoded, since they can be large.
+        #[derive(Default, Deserialize)]
+        #[serde(default, rename_all = "camelCase")]
+        struct StatusConditions {
+            observed_generation: i64,
+            conditions: Vec<Condition>,
+        }
+        let status: StatusConditions = self.meta.status()?;
+        (status.observed_generation == self.meta.generation).then_some(status.conditions)
+    }
+
     /// Whether two versions of a Work have the same spec and requests. Their statuses and labels may differ.
     pub fn asks_the_same(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.spec, &other.spec)
             && self.suspend_settings() == other.suspend_settings()
             && (self.meta.deleting, self.meta.abandoned) == (other.meta.deleting, other.meta.abandoned)
+            && self.meta.skips_delete_hooks == other.meta.skips_delete_hooks
             && self.meta.orphan_request == other.meta.orphan_request
     }
 }

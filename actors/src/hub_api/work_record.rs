@@ -4,7 +4,10 @@ use std::{collections::BTreeMap, fmt};
 
 use serde::{Deserialize, Serialize};
 
-use crate::object::identity::{Identity, Kind, digest};
+use crate::{
+    object::identity::{Identity, Kind, digest},
+    rules::sequence::run::HookRun,
+};
 
 const ID_DIGITS: usize = 12;
 
@@ -26,9 +29,23 @@ pub(crate) struct WorkRecord {
     /// those workloads have no old Pods.
     pub rollout: ObjectSet,
     pub runs: Runs,
+    /// Set once the Work has had a hook.
+    pub hooks: Option<Box<HookRun>>,
+    /// The last request to retry that the Work has acted on.
+    pub retried: Option<Box<str>>,
 }
 
 impl WorkRecord {
+    /// Text that someone has damaged reads as no run. The objects on the member then show whether hooks are due.
+    pub fn parse_hooks(text: &str) -> Option<Box<HookRun>> {
+        serde_json::from_str(text).ok()
+    }
+
+    /// Empty if there is no run.
+    pub fn hooks_text(&self) -> String {
+        self.hooks.as_ref().and_then(|run| serde_json::to_string(run).ok()).unwrap_or_default()
+    }
+
     /// The most bytes that the stored record gains if it grows to these numbers of entries.
     pub fn bytes_to_grow_to(&self, objects: usize, orphans: usize, runs: usize) -> usize {
         let new_ids = objects.saturating_sub(self.objects.len()) + orphans.saturating_sub(self.orphans.len());

@@ -168,3 +168,28 @@ pub(crate) fn digest(text: &str) -> String {
     hex.truncate(32);
     hex
 }
+
+/// The name of a set's Work for a member. The format must never change, because a set recognises its Works by name.
+pub(crate) fn work_name(set: &str, member: &str) -> String {
+    const MAX_NAME_BYTES: usize = 253;
+    const HASH_DIGITS: usize = 10;
+    let readable = format!("{set}-{member}");
+    let readable = &readable[..readable.floor_char_boundary(MAX_NAME_BYTES - HASH_DIGITS - 1)];
+    let hash = digest(&format!("{set}/{member}"));
+    format!("{}-{}", readable.trim_end_matches(['-', '.']), &hash[..HASH_DIGITS])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::names::is_dns_subdomain;
+
+    #[test]
+    fn a_works_name_is_fixed_distinct_and_legal() {
+        assert_eq!(work_name("web", "east"), "web-east-dad291b0cb");
+        assert_ne!(work_name("a-b", "c"), work_name("a", "b-c"));
+        let (set, long) = ("s.".repeat(31) + "s", "m.".repeat(126));
+        let names = ["a", "b"].map(|end| work_name(&set, &format!("{long}{end}")));
+        assert!(names[0] != names[1] && names.iter().all(|name| is_dns_subdomain(name)), "{names:?}");
+    }
+}

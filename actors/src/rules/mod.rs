@@ -14,6 +14,7 @@ pub(crate) mod order;
 pub(crate) mod policy;
 pub(crate) mod prune;
 pub(crate) mod rollout;
+pub(crate) mod sequence;
 pub(crate) mod status;
 pub(crate) mod suspend;
 pub(crate) mod verdict;

@@ -24,6 +24,7 @@ const TOKEN_SECONDS: u32 = 365 * 24 * 60 * 60;
 pub struct ClusterOptions {
     name: String,
     controllers: bool,
+    simulates: bool,
     audit: bool,
     release: Option<String>,
     flags: Vec<String>,
@@ -32,13 +33,22 @@ pub struct ClusterOptions {
 impl ClusterOptions {
     /// A cluster with this name: 1 to 63 lower-case letters, digits and hyphens.
     pub fn new(name: impl Into<String>) -> Self {
-        Self { name: name.into(), controllers: false, audit: true, release: None, flags: Vec::new() }
+        Self { name: name.into(), controllers: false, simulates: false, audit: true, release: None, flags: Vec::new() }
     }
 
     /// Also runs `kube-controller-manager`, with two Nodes on which Pods are marked running. No container runs.
     pub fn controllers(mut self) -> Self {
         self.controllers = true;
         self
+    }
+
+    /// Like [`controllers`](Self::controllers), and Jobs also finish, and load balancers get an address.
+    ///
+    /// A Pod that is not restarted for ever ends after a second. It fails if a container's command is `false`, or ends with
+    /// `exit 1`. Otherwise it succeeds.
+    pub fn simulate(mut self) -> Self {
+        self.simulates = true;
+        self.controllers()
     }
 
     /// Runs this release of Kubernetes, such as `1.30.3`, which is installed on first use.
@@ -218,7 +228,15 @@ impl Cluster {
         let release = options.release.as_deref();
         let mut servers = Servers::start(host, dir, &credentials.authority, &credentials.admin, release, flags).await?;
         if options.controllers {
-            servers.start_controllers(host, release, dir, self.user("system:kube-controller-manager", ADMINS)?).await?;
+            servers
+                .start_controllers(
+                    host,
+                    release,
+                    dir,
+                    self.user("system:kube-controller-manager", ADMINS)?,
+                    options.simulates,
+                )
+                .await?;
         }
         *self.0.servers.lock() = Some(servers);
         Ok(())

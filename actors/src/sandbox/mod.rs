@@ -30,6 +30,7 @@ mod pki;
 mod port;
 mod relay;
 mod servers;
+mod simulation;
 
 use std::{
     path::Path,

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use futures::future::OptionFuture;
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace, ServiceAccount};
 use kube::{Api, Client};
 use tokio_util::sync::DropGuard;
@@ -12,6 +13,7 @@ use super::{
     host::{Host, Server, write_file},
     kubelet,
     pki::{CertificateAuthority, new_key},
+    simulation,
 };
 
 /// Paths are relative to the cluster's folder.
@@ -89,6 +91,7 @@ impl Servers {
         release: Option<&str>,
         dir: &Path,
         access: Access,
+        simulates: bool,
     ) -> Result<(), Error> {
         access.write(dir.join("controllers.kubeconfig"))?;
         let client = access.client()?;
@@ -97,7 +100,11 @@ impl Servers {
         let mut server = host.serve(Tool::KubeControllerManager, release, dir, &flags).await?;
         let accounts = Api::<ServiceAccount>::namespaced(client, "default");
         server.ready(|| async { Ok(accounts.get("default").await.map(drop)?) }).await?;
-        self.controllers = Some((host.run(kubelet::run(access)), server));
+        let stand_ins = async move {
+            let simulation = OptionFuture::from(simulates.then(|| simulation::run(access.clone())));
+            tokio::join!(kubelet::run(access), simulation);
+        };
+        self.controllers = Some((host.run(stand_ins), server));
         Ok(())
     }
 }

@@ -6,9 +6,14 @@ use std::{
 };
 
 use jiff::Timestamp;
-use tokio::time::Instant;
+use tokio::{
+    sync::{Mutex, OnceCell},
+    time::Instant,
+};
 
-use super::{WorkEnvironment, actor::WorkShared, member_api::MemberApi, plan::PlanInput, suspend::SuspendState};
+use super::{
+    WorkEnvironment, actor::WorkShared, lanes::TimeSlice, member_api::MemberApi, plan::PlanInput, suspend::SuspendState,
+};
 use crate::{
     client::Session,
     context::MemberContext,
@@ -27,6 +32,8 @@ pub(super) enum ReconcileError {
     Superseded,
     /// The pass has learnt something that changes its plan, so the next pass starts at once.
     PlanOutdated,
+    /// The pass has more to write, and lets other Works and this Work's repairs go first.
+    TimeSliceOver,
     /// The actor started from a status that may be older than another leader's last one.
     StoredStatusOutdated,
     /// The member does not answer, or an object keeps changing. The pass is tried again with back-off.
@@ -113,8 +120,19 @@ pub(super) struct ReconcileContext<'a> {
     pub suspended: bool,
     pub priority: Priority,
     pub requeue: &'a Requeue,
+    pub pass: PassState,
+}
+
+/// What the objects of one pass share while they are worked on concurrently.
+#[derive(Default)]
+pub(super) struct PassState {
     /// The watches of Pods that must outlast this pass.
     pub pod_watches: RefCell<Vec<Registration>>,
+    pub time_slice: TimeSlice,
+    /// Held during a read whose answer is cached, so that the other objects find it there.
+    pub shared_read: Mutex<()>,
+    /// Set once the default namespace has been looked for. The error says why it could not be created.
+    pub default_namespace: OnceCell<Result<(), String>>,
 }
 
 impl<'a> ReconcileContext<'a> {
@@ -145,6 +163,7 @@ impl<'a> ReconcileContext<'a> {
             now: self.now,
             suspended: self.suspended,
             stop_hold: None,
+            is_gate_closed: false,
         }
     }
 
@@ -173,6 +192,13 @@ impl<'a> ReconcileContext<'a> {
 
     /// Before its first write, a new leader asks the hub whether its watch has delivered the latest version of the Work.
     pub async fn check_hub_cache_is_current(&self) -> Result<(), ReconcileError> {
+        if self.work.unconfirmed_revision.get().is_none() {
+            return Ok(());
+        }
+        Box::pin(self.ask_whether_hub_cache_is_current()).await
+    }
+
+    async fn ask_whether_hub_cache_is_current(&self) -> Result<(), ReconcileError> {
         let Some(first_revision) = self.work.unconfirmed_revision.get() else { return Ok(()) };
         let latest = self.member().member_cache.work(&self.work.key).ok_or(ReconcileError::Superseded)?;
         if !self.work.call_hub(self.member().hub.is_current(&latest)).await? {

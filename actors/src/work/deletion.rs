@@ -6,6 +6,7 @@ use super::{
     actor::WorkShared,
     context::{ReconcileContext, ReconcileError},
     inventory::Inventory,
+    prune::Pruned,
     record::RecordWriter,
     runs,
 };
@@ -16,6 +17,7 @@ use crate::{
     client::{Outage, Session},
     hub_api::{HubError, WorkSource},
     object::identity::Identity,
+    rules::sequence::run::Stage,
     rules::status::{
         events::EventRecord,
         summary::{ObjectReport, join},
@@ -78,11 +80,33 @@ async fn session_with_deleted_credentials(work: &WorkShared, outage: &Outage) ->
     Some(Session { connection, ..last.session })
 }
 
+/// Goes on to the post-delete hooks once the objects have gone, and removes the finalizer once those hooks have gone too.
+/// Returns whether the finalizer was removed.
+pub(super) async fn finish_if_done(
+    context: &ReconcileContext<'_>,
+    record: &mut RecordWriter,
+    inventory: &Inventory,
+    pruned: &Pruned,
+) -> Result<bool, ReconcileError> {
+    let run = record.stored(context.source).hooks.as_deref().filter(|_| !inventory.listed.is_empty());
+    match run.cloned() {
+        None if !pruned.is_waiting() => finish(context, &pruned.unrecorded).await.map(|()| true),
+        Some(mut run) if run.stage == Stage::Objects && pruned.waits_only_for_delete_hooks() => {
+            run.stage = Stage::PostHooks;
+            record.store_hooks(context, &run).await?;
+            Err(ReconcileError::PlanOutdated)
+        }
+        // The next pass no longer lists the hooks, and prunes their objects.
+        Some(run) if run.is_finished_deletion() => Err(ReconcileError::PlanOutdated),
+        _ => Ok(false),
+    }
+}
+
 /// Removes the finalizer of a deleted Work that has no objects left.
 ///
 /// The `unrecorded` objects may be another hub's, so the deletion does not wait for them. An Event names them, since the
 /// Work's status is about to go.
-pub(super) async fn finish(context: &ReconcileContext<'_>, unrecorded: &[ObjectReport]) -> Result<(), ReconcileError> {
+async fn finish(context: &ReconcileContext<'_>, unrecorded: &[ObjectReport]) -> Result<(), ReconcileError> {
     let hub = &context.member().hub;
     if !unrecorded.is_empty() {
         let objects = join(unrecorded.iter().map(|report| Identity::of_entry(&report.entry).to_string()));

@@ -27,7 +27,7 @@ use crate::{
         kind_rules::RulePanic,
         manifest::options::OnSuspend,
         policy::Policy,
-        status::summary::{NotAppliedReason, ObjectReport, SuspendProgress},
+        status::summary::{Hold, NotAppliedReason, ObjectReport, SuspendProgress},
         suspend::Suspender,
         verdict::{Decider, Question, Verdict},
     },
@@ -100,13 +100,14 @@ pub(super) fn describe(input: DescribeInput) -> Result<Next, RulePanic> {
             }
         }
     }
-    if subject.desired.is_some() {
+    if subject.desired.is_some() && !subject.is_hook {
         describe_delivery(&input, &mut report);
     }
 
     let can_lose_run_finalizer = ours.is_some_and(|(_, live)| runs::can_lose_finalizer(kind, &live.object));
     let is_other_works = matches!(observed.found, Some(Found { ownership: Ownership::OtherWork(_), .. }));
     let is_unfinished = !input.plan.steps.is_empty()
+        || input.plan.sync_status == SyncStatus::Held
         || is_other_works && !is_shared
         || needs_polling
         || !matches!(report.suspension, SuspendProgress::Done | SuspendProgress::MayStillRun)
@@ -133,7 +134,7 @@ fn question(input: &DescribeInput, live: &Value, schema: StatusSchema) -> Result
 }
 
 fn describe_delivery(input: &DescribeInput, report: &mut ObjectReport) {
-    use NotAppliedReason::{ApplyFailed, Conflict, DeliveryPaused, Drifted, Pending};
+    use NotAppliedReason::{ApplyFailed, Conflict, DeliveryPaused, Drifted, Pending, Waiting};
     let unless_contested = |message: String| if input.is_contested { CONTESTED.to_owned() } else { message };
     report.entry.applied = true;
     match &input.plan.sync_status {
@@ -152,6 +153,7 @@ fn describe_delivery(input: &DescribeInput, report: &mut ObjectReport) {
                 report.entry.health = Health::Progressing;
             }
         }
+        SyncStatus::Held => report.set_not_applied(Waiting, String::new()),
         SyncStatus::Drifted(diffs) => {
             report.set_not_applied(
                 Drifted,
@@ -252,6 +254,13 @@ pub(super) fn mark_unwatched(report: &mut ObjectReport, watch_error: String) {
 pub(super) fn mark_not_applied(report: &mut ObjectReport, NotApplied { reason, message }: NotApplied) {
     report.entry.health = if reason == NotAppliedReason::Pending { Health::Missing } else { Health::Failed };
     report.set_not_applied(reason, message);
+}
+
+/// For an object whose change a gate holds. The health of its earlier manifest says nothing about the present one.
+pub(super) fn mark_held(report: &mut ObjectReport, hold: &Hold) {
+    report.set_not_applied(NotAppliedReason::Waiting, hold.message.clone());
+    report.entry.health = if report.entry.uid.is_some() { Health::Progressing } else { Health::Missing };
+    report.entry.diffs.clear();
 }
 
 /// Names the object in its entry, and adds what a later actor starts from.

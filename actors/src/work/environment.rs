@@ -2,6 +2,8 @@
 
 use std::{cell::RefCell, rc::Rc};
 
+use tokio::sync::Semaphore;
+
 use super::{
     member_api::{ConnectedMember, MemberApi},
     prune::{MarkScan, PodListCache},
@@ -13,6 +15,8 @@ pub(crate) struct WorkEnvironment {
     pub(super) member: Rc<MemberContext>,
     pub(super) api: Rc<dyn MemberApi>,
     pub(super) slots: ReconcileSlots,
+    /// See [`lanes`](super::lanes).
+    pub(super) spare_lanes: Semaphore,
     pub(super) pod_lists: PodListCache,
     pub(super) mark_scan: MarkScan,
     pub(super) webhook_servers: WebhookServers,
@@ -30,6 +34,7 @@ impl WorkEnvironment {
     pub(super) fn with_api(member: Rc<MemberContext>, api: Rc<dyn MemberApi>) -> Rc<Self> {
         Rc::new(Self {
             slots: ReconcileSlots::new(member.runtime.settings.member_concurrency),
+            spare_lanes: Semaphore::new(member.runtime.settings.member_concurrency),
             pod_lists: PodListCache::default(),
             mark_scan: MarkScan::default(),
             webhook_servers: WebhookServers::default(),

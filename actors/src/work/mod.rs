@@ -7,6 +7,9 @@
 //! |---|---|
 //! | Receives messages | [`actor`] |
 //! | Runs one pass | [`reconcile`], which calls [`observe`], [`plan`], [`apply`], [`prune`] and [`status`] |
+//! | Waits for other Works | [`dependencies`] |
+//! | Goes through its hooks and waves | [`apply`], with [`hook_run`] for which hooks are due, and [`retry`] |
+//! | Shares its member's requests with other Works | [`lanes`] |
 //! | Is suspended and resumed | [`suspend`] |
 //! | Has its status aggregated, trimmed and written | [`status`] |
 //! | Tells an informer to keep an object in full | [`retention`] |
@@ -20,10 +23,13 @@ mod apply;
 mod canaries;
 mod context;
 mod deletion;
+mod dependencies;
 mod describe;
 mod environment;
 mod evaluate;
+mod hook_run;
 mod inventory;
+mod lanes;
 mod member_api;
 mod object_client;
 mod object_state;
@@ -34,6 +40,7 @@ mod prune;
 mod reconcile;
 mod record;
 mod retention;
+mod retry;
 mod runs;
 mod schema;
 mod status;

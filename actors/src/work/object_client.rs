@@ -92,6 +92,14 @@ impl ObjectClient<'_> {
         }
     }
 
+    /// Like [`Self::read`], with the object's body.
+    pub async fn read_whole(&mut self) -> Result<Option<Object>, ObjectError> {
+        match self.read().await?.object {
+            Some(object) if object.body.is_none() => self.get().await,
+            object => Ok(object),
+        }
+    }
+
     /// The whole object, from the API server.
     pub async fn get(&mut self) -> Result<Option<Object>, ObjectError> {
         let object = match self.send(Request::Get(&self.identity.key)).await? {

@@ -27,6 +27,8 @@ pub(super) struct ObjectState {
     pub reports_delivery: bool,
     /// What the object's last manifest asked for.
     pub on_delete: Option<OnDelete>,
+    /// The wave of the object's last manifest.
+    pub wave: i32,
     /// This actor has deleted the object with this UID, whatever the informer still shows.
     pub deleted_uid: Option<Box<str>>,
     /// Only the API server knows whether the object exists.

@@ -4,6 +4,7 @@ use super::{
     context::{ObjectError, ReconcileContext, ReconcileError},
     evaluate::ClaimBinding,
     inventory::{Inventory, ListedObject},
+    lanes::together,
     object_client::{ObjectClient, ObjectRead},
     ownership::{Ownership, is_shareable},
     schema,
@@ -13,6 +14,7 @@ use crate::{
     informer::{CacheRead, Object, Registration},
     object::identity::{Identity, fingerprint},
     rules::{health::schema::StatusSchema, status::summary::ObjectReport},
+    runtime::Priority,
 };
 
 /// What is known of the object of one listed manifest.
@@ -63,20 +65,39 @@ pub(super) async fn observe(
     reuses_reports: bool,
 ) -> Result<Vec<Observation>, ReconcileError> {
     let mut observations = Vec::with_capacity(inventory.listed.len());
-    let lists_crds = inventory.lists_crds();
-    for listed in &mut inventory.listed {
-        if lists_crds && is_unwatched_custom_object(context, listed) {
-            observations.push(Observation::Postponed);
-            continue;
-        }
-        let observation = match observe_listed(context, listed, reuses_reports).await {
-            Ok(observation) => observation,
-            Err(ObjectError::Reconcile(ReconcileError::NotKnownYet)) => Observation::NotKnownYet,
-            Err(error) => Observation::Unreadable(error.into_message()?),
-        };
-        observations.push(observation);
+    let (lists_crds, mut uncached) = (inventory.lists_crds(), Vec::new());
+    for (index, listed) in inventory.listed.iter_mut().enumerate() {
+        observations.push(if lists_crds && is_unwatched_custom_object(context, listed) {
+            Observation::Postponed
+        } else if may_need_request(context, listed) {
+            uncached.push((index, listed));
+            Observation::NotKnownYet
+        } else {
+            observe_listed(context, listed, reuses_reports).await?
+        });
+    }
+    if !uncached.is_empty() {
+        let reads = uncached.into_iter().map(|(index, listed)| {
+            let size = listed.declared.manifest.json.len();
+            (size, async move { Ok((index, observe_listed(context, listed, reuses_reports).await?)) })
+        });
+        let (read, outcome) = Box::pin(together(context, reads)).await;
+        outcome?;
+        read.into_iter().for_each(|(index, observation)| observations[index] = observation);
     }
     Ok(observations)
+}
+
+fn may_need_request(context: &ReconcileContext, listed: &ListedObject) -> bool {
+    let Some(claim) = &listed.claim else { return false };
+    match context.api().cached(context.session, &claim.informer, &listed.declared.identity.key) {
+        CacheRead::Known(object) => {
+            listed.state.has_unanswered_write || object.is_some_and(|found| found.body.is_none())
+        }
+        CacheRead::Pending => false,
+        CacheRead::Unsynced => context.priority == Priority::Edit,
+        CacheRead::Failing(_) => true,
+    }
 }
 
 /// A kind that is not recorded yet does not count: the plan must know whether it can be read.
@@ -89,6 +110,18 @@ fn is_unwatched_custom_object(context: &ReconcileContext, listed: &ListedObject)
 }
 
 async fn observe_listed(
+    context: &ReconcileContext<'_>,
+    listed: &mut ListedObject,
+    reuses_reports: bool,
+) -> Result<Observation, ReconcileError> {
+    match try_observe(context, listed, reuses_reports).await {
+        Ok(observation) => Ok(observation),
+        Err(ObjectError::Reconcile(ReconcileError::NotKnownYet)) => Ok(Observation::NotKnownYet),
+        Err(error) => error.into_message().map(Observation::Unreadable),
+    }
+}
+
+async fn try_observe(
     context: &ReconcileContext<'_>,
     listed: &mut ListedObject,
     reuses_reports: bool,

@@ -11,6 +11,7 @@ use tokio::time::Instant;
 use super::{
     context::ReconcileError,
     describe::{DescribeInput, Description, describe},
+    hook_run::{self, WorkHistory},
     inventory::{Declared, Inventory, ListedObject},
     object_state::{Delivery, ObjectState, Operation, RunState},
     observe::{Observation, Observed},
@@ -31,6 +32,10 @@ use crate::{
         manifest::{desired::Desired, options::OnSuspend},
         order::{Rank, rank},
         policy::Policy,
+        sequence::{
+            run::HookRun,
+            steps::{DeliveryStep, steps},
+        },
         status::summary::NotAppliedReason,
         suspend::{StopHold, Suspender},
         verdict::Question,
@@ -51,6 +56,8 @@ pub(super) struct PlanInput<'a> {
     pub suspended: bool,
     /// Set for one workload, once the objects before it have been written.
     pub stop_hold: Option<&'a StopHold>,
+    /// Set for the objects of a step whose turn has not come. [`plan`] itself plans as if every gate were open.
+    pub is_gate_closed: bool,
 }
 
 /// The new kinds that the member refuses to show, each with the member's message.
@@ -64,13 +71,13 @@ pub(super) struct WorkPlan {
     /// The hub must have this record before any object is written.
     pub record: WorkRecord,
     pub forbidden_kinds: ForbiddenKinds,
-    /// One for each listed manifest, in the order in which to apply them.
+    /// One for each listed manifest, in spec order.
     pub objects: Vec<PlannedObject>,
+    /// The order in which to apply them.
+    pub steps: Vec<DeliveryStep>,
 }
 
 pub(super) struct PlannedObject {
-    /// In [`Inventory::listed`].
-    pub index: usize,
     /// Set if the manifest is not to be applied. Its object is still suspended and resumed.
     pub not_applied: Option<NotApplied>,
     pub observation: Observation,
@@ -78,6 +85,15 @@ pub(super) struct PlannedObject {
     pub plan: Option<Result<ObjectPlan, PlanError>>,
     /// See [`KEPT_MANIFEST_BYTES`].
     pub desired: Option<Box<Desired>>,
+}
+
+impl PlannedObject {
+    pub fn first_write(&self) -> Option<Write> {
+        match &self.plan {
+            Some(Ok(ObjectPlan { next: Next::Write(write), .. })) => Some(*write),
+            _ => None,
+        }
+    }
 }
 
 pub(super) struct NotApplied {
@@ -140,6 +156,36 @@ impl From<RulePanic> for PlanError {
 }
 
 impl StateChanges {
+    fn after(
+        plan: &apply::ApplyPlan,
+        input: PlanInput,
+        subject: Subject,
+        state: &ObjectState,
+        observed: &Observed,
+        live: Option<&Live>,
+    ) -> Self {
+        let is_being_replaced = state.is_replaced() && live.is_some_and(|live| runs::is_terminating(&live.object));
+        let has_manifest = !is_being_replaced
+            && matches!(plan.sync_status, SyncStatus::InSync | SyncStatus::Drifted(_) | SyncStatus::Ran);
+        let spec = &input.source.spec;
+        // Behind a gate, only a delivery tells an object that is to be repaired from one that is to be held.
+        let must_outlive_actor = |desired: &Desired| {
+            subject.identity.kind.runs_once()
+                || spec.paused
+                || spec.is_gated
+                || desired.options.on_drift == OnDrift::Report
+        };
+        let version = subject.manifest_version(input.source).filter(|_| has_manifest);
+        Self {
+            delivered: version.map(|version| Delivery::new(&version, input.cluster_id)),
+            reports_delivery: subject.desired.map(must_outlive_actor),
+            run: runs::observed_run(input, subject, state, observed, live, has_manifest),
+            clears_apply_failure: subject.desired.is_some()
+                && !plan.applies_manifest()
+                && plan.sync_status != SyncStatus::Held,
+        }
+    }
+
     pub fn apply_to(self, state: &mut ObjectState) {
         if let Some(delivered) = self.delivered {
             state.delivered = Some(delivered);
@@ -162,20 +208,22 @@ pub(super) fn plan(
     inventory: &Inventory,
     observations: Vec<Observation>,
     record_refusal: Option<&str>,
+    work_history: &dyn WorkHistory,
 ) -> Result<WorkPlan, ReconcileError> {
     let forbidden_kinds = forbidden_kinds(input.record, inventory, &observations)?;
+    let hooks = hook_run::for_this_pass(input, inventory, &observations, work_history)?;
     let mut changed_workloads = Some(Vec::new());
     let mut objects = Vec::with_capacity(observations.len());
     let mut kept_bytes = 0;
-    for (index, (listed, observation)) in inventory.listed.iter().zip(observations).enumerate() {
+    for (listed, observation) in inventory.listed.iter().zip(observations) {
         let Declared { identity, id, .. } = &listed.declared;
         let veto = record_refusal.or(forbidden_kinds.get(&identity.kind).map(String::as_str));
-        let (mut planned, changes_manifest) = plan_listed(input, index, listed, observation, veto);
+        let (mut planned, changes_manifest) = plan_listed(input, listed, observation, veto);
         planned.desired.take_if(|_| {
             kept_bytes += listed.declared.manifest.json.len();
             kept_bytes > KEPT_MANIFEST_BYTES
         });
-        if identity.kind.rolls_out() {
+        if identity.kind.rolls_out() && !listed.declared.is_hook() {
             match changes_manifest {
                 ManifestChange::Changed => changed_workloads.iter_mut().for_each(|changed| changed.push(*id)),
                 ManifestChange::NotKnownYet => changed_workloads = None,
@@ -184,13 +232,12 @@ pub(super) fn plan(
         }
         objects.push(planned);
     }
-    objects.sort_by_cached_key(|planned| {
-        let rank = rank(&inventory.listed[planned.index].declared.identity.kind);
-        // A workload may be the operator that has to stop a custom object, so it is stopped after those.
-        (if input.suspended && rank == Rank::Workload { Rank::Custom } else { rank }, rank == Rank::Workload)
-    });
-    let record = record::extended(input, inventory, &forbidden_kinds, changed_workloads)?;
-    Ok(WorkPlan { record, forbidden_kinds, objects })
+    let timings: Vec<_> =
+        inventory.listed.iter().map(|listed| (&listed.declared.identity, listed.declared.manifest.timing)).collect();
+    let run = hooks.as_deref().filter(|_| record_refusal.is_none());
+    let steps = steps(&timings, run.map_or(&[], HookRun::current_events));
+    let record = WorkRecord { hooks, ..record::extended(input, inventory, &forbidden_kinds, changed_workloads)? };
+    Ok(WorkPlan { record, forbidden_kinds, objects, steps })
 }
 
 /// Recording a kind that cannot be read would make the Work's deletion wait for a search that cannot be made.
@@ -226,7 +273,6 @@ enum ManifestChange {
 
 fn plan_listed(
     input: PlanInput,
-    index: usize,
     ListedObject { declared, state, .. }: &ListedObject,
     observation: Observation,
     veto: Option<&str>,
@@ -251,7 +297,7 @@ fn plan_listed(
                 _ => {}
             }
             let desired = desired.ok().filter(|_| not_applied.is_none());
-            let subject = Subject { identity: &declared.identity, id: declared.id, desired: desired.as_ref() };
+            let subject = declared.subject(desired.as_ref());
             plan = Some(decode(observed).and_then(|live| plan_object(input, subject, state, observed, live.as_ref())));
             let is_settled = matches!(plan, Some(Ok(ObjectPlan { next: Next::Report(_), .. })));
             kept = desired.filter(|_| !is_settled).map(Box::new);
@@ -261,7 +307,7 @@ fn plan_listed(
         | Observation::Unreadable(_)
         | Observation::Unchanged(_) => {}
     }
-    (PlannedObject { index, not_applied, observation, plan, desired: kept }, change)
+    (PlannedObject { not_applied, observation, plan, desired: kept }, change)
 }
 
 /// The object that is being planned for.
@@ -271,6 +317,8 @@ pub(super) struct Subject<'a> {
     pub id: ObjectId,
     /// `None` if the manifest was dropped or cannot be applied.
     pub desired: Option<&'a Desired>,
+    /// A plan only judges a hook's object. Its writes follow from the Work's run of hooks.
+    pub is_hook: bool,
 }
 
 impl<'a> Subject<'a> {
@@ -321,29 +369,30 @@ pub(super) fn plan_object(
         .zip(version.as_ref())
         .is_some_and(|(delivered, version)| delivered.is_of(version, input.cluster_id));
     let recorded_run = runs::recorded_run(input, subject, state);
+    let to_deliver = subject.desired.filter(|_| !subject.is_hook);
+    // A hook is left to finish. One that has been stopped as an ordinary object stays so until the resumption.
+    let kind = &subject.identity.kind;
+    let can_be_stopped = !subject.is_hook
+        || rank(kind) == Rank::Workload && !kind.runs_once()
+        || live.is_some_and(|live| suspender.is_stopped(&live.object));
     let plan = apply::plan(&ApplyInput {
-        desired: subject.desired,
+        desired: to_deliver,
         existing: existing(observed, live),
         policy: input.policy,
         suspender: &suspender,
-        suspended: input.suspended,
+        suspended: input.suspended && can_be_stopped,
         stop_hold: input.stop_hold,
         kubernetes_version: input.kubernetes_version,
         now: input.now,
         paused: input.source.spec.paused,
+        is_gate_closed: input.is_gate_closed,
         delivered: was_seen_delivered || recorded_run.is_some(),
         accepted: state.accepted_diffs(),
     })?;
 
-    let has_manifest = matches!(plan.sync_status, SyncStatus::InSync | SyncStatus::Drifted(_) | SyncStatus::Ran);
-    let stays_missing = |desired: &Desired| {
-        subject.identity.kind.runs_once() || input.source.spec.paused || desired.options.on_drift == OnDrift::Report
-    };
-    let changes = StateChanges {
-        delivered: version.filter(|_| has_manifest).map(|version| Delivery::new(&version, input.cluster_id)),
-        reports_delivery: subject.desired.map(stays_missing),
-        run: runs::observed_run(input, subject, state, observed, live, has_manifest),
-        clears_apply_failure: subject.desired.is_some() && !plan.applies_manifest(),
+    let changes = match subject.is_hook {
+        true => StateChanges::default(),
+        false => StateChanges::after(&plan, input, subject, state, observed, live),
     };
     let drift = match &plan.sync_status {
         SyncStatus::Drifted(diffs) => diffs.clone(),

@@ -9,13 +9,13 @@ use super::{
     actor::WorkShared,
     apply::apply,
     context::{ReconcileContext, ReconcileError, Requeue},
-    deletion,
+    deletion, dependencies,
     inventory::Inventory,
     observe::observe,
     plan::plan,
     prune::{PodLists, Pruned, prune},
     record::{self, RecordWriter},
-    runs,
+    retry, runs,
     status::{self, StatusReporter},
     stuck_pods,
     suspend::{self, Evidence, SuspendState},
@@ -59,32 +59,39 @@ impl Reconciler {
         let observations = observe(context, inventory, record.refusal().is_none()).await?;
 
         // Plan.
-        let plan = plan(context.plan_input(record.stored(source)), inventory, observations, record.refusal())?;
+        let input = context.plan_input(record.stored(source));
+        let plan = plan(input, inventory, observations, record.refusal(), context)?;
+        let hold = dependencies::first_hold(context, inventory, &plan.record);
 
         // Execute. The record is stored before the member is written to.
         record.store_planned(context, plan.record).await?;
-        let applied = apply(context, record, inventory, plan.objects).await?;
+        let mut applied = apply(context, record, inventory, (plan.objects, plan.steps), hold).await?;
         if let Some(refusal) = record.refusal() {
             let blocked = Blocked { reason: Reason::IntentNotRecorded, message: refusal.to_owned() };
             let pruned = Pruned { leaving: self.status.unobserved_dropped(source, inventory), ..Pruned::default() };
-            return Ok(Some(status::aggregate(context, all_known(applied.reports)?, pruned, Some(blocked))));
+            return Ok(Some(status::aggregate(context, all_known(applied.reports)?, pruned, Some(blocked), None)));
         }
-        runs::remove_finalizers(context, inventory, applied.run_finalizers_to_remove).await?;
+        runs::remove_finalizers(context, inventory, std::mem::take(&mut applied.run_finalizers_to_remove)).await?;
+        retry::act_on_request(context, record, inventory, &applied).await?;
 
         // Pruning follows applying, so it waits until the state of every listed object is known.
         let mut reports = all_known(applied.reports)?;
         record.add_kinds_after_restore(context, inventory).await?;
-        let pruned = Box::pin(prune(context, inventory, &reports, record.stored(source), &mut self.pod_lists)).await?;
-        record.store(context, record::shrunk(record.stored(source), inventory, &plan.forbidden_kinds, &pruned)).await?;
-        if source.meta.deleting && !pruned.is_waiting() {
-            deletion::finish(context, &pruned.unrecorded).await?;
+        let gate = applied.hold.as_ref().filter(|_| applied.holds_everything);
+        let pruned =
+            Box::pin(prune(context, inventory, &reports, record.stored(source), gate, &mut self.pod_lists)).await?;
+        if !source.meta.deleting {
+            record
+                .store(context, record::shrunk(record.stored(source), inventory, &plan.forbidden_kinds, &pruned))
+                .await?;
+        } else if Box::pin(deletion::finish_if_done(context, record, inventory, &pruned)).await? {
             self.finalizer_removal = Some(OwnWrite::last().into());
             return Ok(None);
         }
 
         // Report.
         stuck_pods::explain(context, inventory, &mut reports).await?;
-        Ok(Some(status::aggregate(context, reports, pruned, inventory.blocked.clone())))
+        Ok(Some(status::aggregate(context, reports, pruned, inventory.blocked.clone(), applied.hold)))
     }
 
     pub fn new(work: Rc<WorkShared>, claimant: Rc<Claimant>) -> Self {
@@ -125,7 +132,7 @@ impl Reconciler {
         match result {
             Ok(()) | Err(ReconcileError::NotKnownYet) if !needs_polling => self.retry.reset(),
             Err(ReconcileError::Superseded) => {}
-            Err(ReconcileError::PlanOutdated) => requeue.now(),
+            Err(ReconcileError::PlanOutdated | ReconcileError::TimeSliceOver) => requeue.now(),
             Err(ReconcileError::StoredStatusOutdated) => {
                 self.reread_deliveries();
                 requeue.now();
@@ -205,7 +212,7 @@ impl Reconciler {
             kind_policies,
             member_source: member_source.as_deref(),
             priority: self.priority(source),
-            pod_watches: Default::default(),
+            pass: Default::default(),
             work,
             claimant,
             source,
@@ -217,7 +224,7 @@ impl Reconciler {
         let result = self.reconcile(&context).await;
         // A pass that has failed may not have reached the workloads that the old watches are for.
         if matches!(result, Ok(_) | Err(ReconcileError::NotKnownYet)) {
-            self.pod_watches = context.pod_watches.take();
+            self.pod_watches = context.pass.pod_watches.take();
         }
         result
     }
@@ -261,7 +268,7 @@ impl Reconciler {
         let connection = member.connection_state();
         let session = connection.session();
         if session.is_some() || connection.outage().is_some_and(|outage| outage.lasting) {
-            self.inventory.update(source, self.record.stored(source), session, member, &self.claimant);
+            self.inventory.update(source, self.record.stored(source), session, &self.work, &self.claimant);
         }
         if session.is_some() {
             self.work.claims_pending.take();

@@ -16,6 +16,7 @@ use crate::{
     api::{OnDelete, WorkStatus},
     hub_api::{ObjectId, ObjectSet, OwnWrite, WorkRecord, WorkSource},
     object::identity::Kind,
+    rules::sequence::run::HookRun,
 };
 
 /// The stored record, with all that this pass may do. `changed_workloads` is `None` if those are not known yet.
@@ -26,7 +27,7 @@ pub(super) fn extended(
     changed_workloads: Option<Vec<ObjectId>>,
 ) -> Result<WorkRecord, ReconcileError> {
     let mut record = input.record.clone();
-    if input.source.meta.deleting {
+    if input.source.meta.deleting && inventory.listed.is_empty() {
         return Ok(record);
     }
     let kinds = kinds_in_use(inventory, forbidden);
@@ -41,6 +42,9 @@ pub(super) fn extended(
         |listed: &ListedObject| !listed.state.is_uid_from_status && !record.objects.contains(listed.declared.id);
     if inventory.listed_objects().any(is_new) {
         record.objects = record.objects.iter().chain(inventory.ids()).collect();
+    }
+    if input.source.meta.deleting {
+        return Ok(record);
     }
 
     let listed: ObjectSet = inventory.listed_objects().map(|listed| listed.declared.id).collect();
@@ -126,7 +130,6 @@ impl RecordWriter {
 
     pub fn catch_up(&mut self, source: &WorkSource) {
         self.written.take_if(|written| !written.write.is_newer_than(&source.meta));
-        self.refusal.take_if(|_| source.meta.deleting);
     }
 
     /// What the hub has now.
@@ -145,7 +148,7 @@ impl RecordWriter {
     /// Gives the Work its finalizer and this record, unless it has both.
     pub async fn store(&mut self, context: &ReconcileContext<'_>, record: WorkRecord) -> Result<(), ReconcileError> {
         let source = context.source;
-        if source.meta.deleting || self.has_finalizer(source) && record == *self.stored(source) {
+        if self.has_finalizer(source) && record == *self.stored(source) {
             return Ok(());
         }
         // The write replaces the record whole, so it must not be based on an older record than another leader's.
@@ -158,6 +161,16 @@ impl RecordWriter {
         let revision = context.work.call_hub(context.member().hub.store_record(&source, &record)).await?;
         self.written = Some(Box::new(Written { write: OwnWrite::new(revision), record }));
         Ok(())
+    }
+
+    /// Stores a new version of the run of hooks.
+    pub async fn store_hooks(&mut self, context: &ReconcileContext<'_>, run: &HookRun) -> Result<(), ReconcileError> {
+        let stored = self.stored(context.source);
+        if stored.hooks.as_deref() == Some(run) {
+            return Ok(());
+        }
+        let record = WorkRecord { hooks: Some(run.clone().into()), ..stored.clone() };
+        Box::pin(self.store(context, record)).await
     }
 
     /// Stores a plan's record. The plan was made for [`Self::refusal`] as it was, and is outdated if that changes.
@@ -186,7 +199,8 @@ impl RecordWriter {
         inventory: &Inventory,
     ) -> Result<(), ReconcileError> {
         let found_own_object = inventory.listed.iter().any(|listed| listed.state.was_marked_at_first == Some(true));
-        if self.knows_its_kinds || !found_own_object || !context.policy().protects_data {
+        if self.knows_its_kinds || context.source.meta.deleting || !found_own_object || !context.policy().protects_data
+        {
             return Ok(());
         }
         let mut kinds = Box::pin(prune::marked_kinds(context)).await?;

@@ -73,19 +73,23 @@ pub(super) fn observed_run(
         None => input.policy.marks.hash(live?)?,
     };
     // Any other Job stays on the member and shows its result there, so storing that would be a needless write.
-    let ended = live.filter(|live| has_ttl(live) && has_finished(kind.group(), kind.name(), live));
-    let result = ended.map(|live| match assess(kind, live, false).health {
+    let result = live.filter(|live| has_ttl(live)).and_then(|live| result_of(kind, live));
+    Some(Run::new(hash, result))
+}
+
+/// `None` while the Job or Pod has not ended.
+pub(super) fn result_of(kind: &Kind, live: &Value) -> Option<RunResult> {
+    has_finished(kind.group(), kind.name(), live).then(|| match assess(kind, live, false).health {
         Health::Failed => RunResult::Failed,
         _ => RunResult::Succeeded,
-    });
-    Some(Run::new(hash, result))
+    })
 }
 
 fn has_ttl(object: &Value) -> bool {
     !object["spec"]["ttlSecondsAfterFinished"].is_null()
 }
 
-fn is_terminating(object: &Value) -> bool {
+pub(super) fn is_terminating(object: &Value) -> bool {
     !object["metadata"]["deletionTimestamp"].is_null()
 }
 

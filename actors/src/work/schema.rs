@@ -29,6 +29,7 @@ pub(super) fn cached(context: &ReconcileContext, informer: &Informer) -> Option<
 
 /// The object's state is not known until this succeeds. Without a schema, it would count as Ready as soon as it exists.
 pub(super) async fn read(context: &ReconcileContext<'_>, informer: &Informer) -> Result<StatusSchema, ReconcileError> {
+    let _one_at_a_time = context.pass.shared_read.lock().await;
     let has_just_failed = matches!(informer.schema.get(), Some((read_at, None)) if read_at.elapsed() < FAILURE_MAX_AGE);
     let mut schema = cached(context, informer);
     if schema.is_none() && !has_just_failed {

@@ -28,7 +28,8 @@ use crate::{
     rules::status::{
         events::EventRecord,
         summary::{
-            Blocked, NAMED_IN_A_MESSAGE, ObjectReport, StatusInput, summarize, summarize_unknown, unknown_annotation,
+            Blocked, Hold, NAMED_IN_A_MESSAGE, NotAppliedReason, ObjectReport, StatusInput, summarize,
+            summarize_unknown, unknown_annotation,
         },
     },
 };
@@ -42,10 +43,16 @@ pub(super) fn aggregate(
     listed: Vec<ObjectReport>,
     pruned: Pruned,
     blocked: Option<Blocked>,
+    hold: Option<Hold>,
 ) -> WorkStatus {
+    // A gate that has nothing behind it is not worth a word. A cycle is, since it would hold the next change for good.
+    let holds_a_change =
+        pruned.is_behind_gate || listed.iter().any(|report| report.not_applied == Some(NotAppliedReason::Waiting));
+    let hold = hold.filter(|hold| holds_a_change || hold.reason != Reason::Waiting);
     let suspended = suspend::observed_condition(context, listed.iter().chain(&pruned.leaving));
     let input = StatusInput {
         blocked,
+        hold,
         unsearched: pruned.unsearched,
         unrecorded: pruned.unrecorded,
         ..status_input(context.work, context.source, context.suspended)

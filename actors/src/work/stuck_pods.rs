@@ -47,7 +47,7 @@ pub(super) async fn explain(
     reports: &mut [ObjectReport],
 ) -> Result<(), ReconcileError> {
     for (listed, report) in inventory.listed.iter_mut().zip(reports) {
-        let is_unready = report.has_unready_pods && report.not_applied.is_none();
+        let is_unready = report.has_unready_pods && report.entry.applied;
         let unready = match is_unready.then(|| listed.cached(context)).flatten() {
             Some(workload) => Some(Box::pin(explain_one(context, listed, &workload, report)).await?),
             None => None,

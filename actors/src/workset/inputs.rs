@@ -16,23 +16,12 @@ use crate::{
     rules::suspend::request::{SuspendOptions, SuspendRequest, SuspendSettings},
 };
 
-const MAX_NAME_BYTES: usize = 253;
-const HASH_DIGITS: usize = 10;
-
 /// The inputs of one plan. Members and Works are keyed by the member's name.
 #[derive(Clone, Copy)]
 pub(super) struct Inputs<'a> {
     pub set: &'a WorkSetSource,
     pub members: &'a BTreeMap<String, ObservedMember>,
     pub works: &'a BTreeMap<String, ObservedWork>,
-}
-
-/// The name of a set's Work for a member. The format must never change, because a set recognises its Works by name.
-pub(crate) fn work_name(set: &str, member: &str) -> String {
-    let readable = format!("{set}-{member}");
-    let readable = &readable[..readable.floor_char_boundary(MAX_NAME_BYTES - HASH_DIGITS - 1)];
-    let hash = digest(&format!("{set}/{member}"));
-    format!("{}-{}", readable.trim_end_matches(['-', '.']), &hash[..HASH_DIGITS])
 }
 
 /// A digest of the part of a spec that a rollout delivers: everything but the [`ImmediateSettings`].
@@ -199,20 +188,5 @@ impl ObservedWork {
     /// The status, if it describes the Work's current generation.
     pub fn fresh_status(&self) -> Option<&WorkStatus> {
         self.status.as_ref().filter(|status| status.observed_generation == self.generation)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::api::names::is_dns_subdomain;
-
-    #[test]
-    fn a_works_name_is_fixed_distinct_and_legal() {
-        assert_eq!(work_name("web", "east"), "web-east-dad291b0cb");
-        assert_ne!(work_name("a-b", "c"), work_name("a", "b-c"));
-        let (set, long) = ("s.".repeat(31) + "s", "m.".repeat(126));
-        let names = ["a", "b"].map(|end| work_name(&set, &format!("{long}{end}")));
-        assert!(names[0] != names[1] && names.iter().all(|name| is_dns_subdomain(name)), "{names:?}");
     }
 }

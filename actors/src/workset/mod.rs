@@ -23,7 +23,7 @@ use tracing::Instrument;
 use self::reconcile::Reconciler;
 pub(crate) use self::{
     hand_edits::{HandEdits, ImmediateSettings},
-    inputs::{SetSpec, WorkDetails, WorkSetSource, rollout_digest, work_name},
+    inputs::{SetSpec, WorkDetails, WorkSetSource, rollout_digest},
 };
 use crate::{
     api::{WorkSetStatus, WorkSpec},

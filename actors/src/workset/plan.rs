@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use kube::core::{Selector, SelectorExt};
 
 use super::{
-    inputs::{Inputs, ObservedMember, ObservedWork, WorkSetSource, work_name},
+    inputs::{Inputs, ObservedMember, ObservedWork, WorkSetSource},
     state::ReconcilerState,
 };
 use crate::{
@@ -14,7 +14,7 @@ use crate::{
         Health, ManifestStatus, Phase, Reason, WorkStatus,
         conditions::{APPLIED, MAY_STILL_RUN, READY, SUSPENDED},
     },
-    object::identity::Kind,
+    object::identity::{Kind, work_name},
     rules::{
         rollout::{self, RolloutLimits, RolloutMember, RolloutPlan, RolloutState},
         suspend::request::{SuspendOptions, SuspendRequest, SuspendRequests, SuspendSettings},
@@ -434,6 +434,8 @@ fn state_of_updated_work(set: &WorkSetSource, work: &ObservedWork, is_asked_to_s
         _ if delivered && suspended && has_workload(Health::Failed) => RolloutState::Failed,
         _ if delivered && leaves_some_running && has_workload(Health::Progressing) => RolloutState::Updating,
         _ if delivered && suspended => RolloutState::Done,
+        // Hooks and later waves start only after a resumption.
+        Phase::Progressing if suspended && reason(APPLIED) == Some(Reason::Waiting) => RolloutState::Done,
         Phase::Drifted if status.is_true(READY) => RolloutState::Done,
         Phase::Failing if !runs_earlier_spec => RolloutState::Failed,
         _ => RolloutState::Updating,

@@ -12,7 +12,7 @@ use tokio::time::Instant;
 
 use super::{
     Annotations, ImmediateSettings, SetHub, WorkRef, custom_rules,
-    inputs::{Inputs, ObservedMember, ObservedWork, WorkSetSource, work_name},
+    inputs::{Inputs, ObservedMember, ObservedWork, WorkSetSource},
     plan::{SetPlan, WorkChange},
     state::ReconcilerState,
     status::{self, WriteErrors},
@@ -21,7 +21,7 @@ use crate::{
     api::{WorkSetStatus, WorkSpec, WorkStatus, WorkTemplate, annotations},
     context::RuntimeContext,
     hub_api::{HubError, OrphanRequest, OwnWrite, Published, SetListing, StatusWrite, StatusWriter, WorkSource},
-    object::identity::{Identity, Key, fingerprint},
+    object::identity::{Identity, Key, fingerprint, work_name},
     rules::status::trim,
     rules::suspend::request::SuspendOptions,
     runtime::{Retry, error_chain},
@@ -167,6 +167,9 @@ impl<H: SetHub> Reconciler<H> {
         let is_name_taken = |member: &str| self.runtime.hub_cache.work(&work_key(set, member)).is_some();
         let plan = SetPlan::new(Inputs { set, members: &members, works: &works }, &self.state, is_name_taken);
         self.state.record_plan(&plan);
+        let outdated = plan.targets.iter().filter(|target| !target.has_current_spec());
+        let outdated = outdated.map(|target| target.name.to_owned()).collect();
+        self.runtime.hub_cache.note_rollout(&meta.key, meta.generation, Some(outdated));
         let changes = self.without_backed_off(set, plan.changes());
         let planning_time = planned_at.elapsed();
 

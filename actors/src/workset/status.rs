@@ -5,10 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use serde_json::Value;
 
-use super::{
-    inputs::work_name,
-    plan::{MemberTarget, SetPlan},
-};
+use super::plan::{MemberTarget, SetPlan};
 use crate::{
     api::annotations::AWAKE,
     api::{
@@ -18,6 +15,7 @@ use crate::{
             UNRECORDED_OBJECTS,
         },
     },
+    object::identity::work_name,
     object::{size::size_of, text::clip_to},
     rules::{
         rollout::RolloutState,

@@ -206,6 +206,11 @@ spec:
                 x-kubernetes-validations:
                 - message: "cluster is immutable: create a Work for the other cluster"
                   rule: self == oldSelf
+              createNamespace:
+                description: >-
+                  Whether to create the default namespace if the member lacks it. It is never
+                  deleted.
+                type: boolean
               defaultNamespace:
                 description: >-
                   The namespace for namespaced manifests that name none. If not set, it is
@@ -220,6 +225,28 @@ spec:
                   While true, nothing is applied, repaired or pruned. Status, suspension and
                   deletion of the Work continue.
                 type: boolean
+              dependsOn:
+                description: >-
+                  Works and WorkSets in the same namespace. No change is delivered until each of
+                  them is Ready.
+                items:
+                  properties:
+                    work:
+                      description: The name of a Work, on any member.
+                      maxLength: 253
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                      type: string
+                    workSet:
+                      description: The name of a WorkSet. It stands for its Work on the same member.
+                      maxLength: 253
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                      type: string
+                  type: object
+                  x-kubernetes-validations:
+                  - message: give either work or workSet
+                    rule: has(self.work) != has(self.workSet)
+                maxItems: 64
+                type: array
               manifests:
                 description: Whole objects. At most 2,000, counting those in `manifestsFrom`.
                 items:
@@ -431,7 +458,8 @@ spec:
                     delivered:
                       description: |-
                         Which manifest reached which cluster, as `<hash>@<cluster id>`. It is kept where a missing object must stay
-                        missing: for a Job or Pod, under `onDrift: Report`, and while delivery is paused.
+                        missing: for a Job or Pod, under `onDrift: Report`, and while delivery is paused. It is also kept in a Work with
+                        waves, hooks or dependencies, whose gates hold a change and no repair.
                       nullable: true
                       type: string
                     diffs:
@@ -804,6 +832,11 @@ spec:
               template:
                 description: The spec of each Work, without `cluster`.
                 properties:
+                  createNamespace:
+                    description: >-
+                      Whether to create the default namespace if the member lacks it. It is never
+                      deleted.
+                    type: boolean
                   defaultNamespace:
                     description: >-
                       The namespace for namespaced manifests that name none. If not set, it is
@@ -818,6 +851,28 @@ spec:
                       While true, nothing is applied, repaired or pruned. Status, suspension and
                       deletion of the Work continue.
                     type: boolean
+                  dependsOn:
+                    description: >-
+                      Works and WorkSets in the same namespace. No change is delivered until each of
+                      them is Ready.
+                    items:
+                      properties:
+                        work:
+                          description: The name of a Work, on any member.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                          type: string
+                        workSet:
+                          description: The name of a WorkSet. It stands for its Work on the same member.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                          type: string
+                      type: object
+                      x-kubernetes-validations:
+                      - message: give either work or workSet
+                        rule: has(self.work) != has(self.workSet)
+                    maxItems: 64
+                    type: array
                   manifests:
                     description: Whole objects. At most 2,000, counting those in `manifestsFrom`.
                     items:

@@ -79,7 +79,7 @@ pub struct ApplyArgs {
     connection: ConnectionArgs,
 }
 
-pub async fn run(args: ApplyArgs) -> Outcome {
+pub async fn run(mut args: ApplyArgs) -> Outcome {
     if args.cluster.is_none() && args.name.len() > 63 {
         return Err(Error::LongName.into());
     }
@@ -97,6 +97,7 @@ pub async fn run(args: ApplyArgs) -> Outcome {
     }
 
     let hub = Server::new(args.connection.config()?).await?;
+    args.settings.look_up_dependencies(&hub).await?;
     let (delivery, change) = args.send(&hub, &packed).await?;
     note_namespace(&lacking_namespace, &delivery);
     match args.output {
@@ -134,7 +135,7 @@ impl ApplyArgs {
         };
         template.manifests.clone_from(&packed.inline);
         template.manifests_from = payload_names.iter().map(ManifestsSource::secret).collect();
-        self.settings.edit_template(template);
+        self.settings.edit_template(template, self.cluster.is_none());
         Ok(delivery)
     }
 

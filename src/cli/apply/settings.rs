@@ -5,6 +5,9 @@ use fleetcast_actors::api::{OnConflict, OnDelete, OnDrift, Rollout, WorkTemplate
 use serde::de::value::StrDeserializer;
 use serde::de::{DeserializeOwned, IntoDeserializer};
 
+use crate::cli::delivery::{self, Name};
+use crate::cli::output;
+use crate::cli::server::Server;
 use crate::names;
 
 #[derive(clap::Args)]
@@ -13,6 +16,15 @@ pub struct Settings {
     /// The members' namespace for manifests that name none [default: default]
     #[arg(long, value_name = "NAME", value_parser = names::label)]
     default_namespace: Option<String>,
+    /// Create the default namespace on members that lack it
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    create_namespace: Option<bool>,
+    /// Deliver no change until these are Ready on the member: NAME, work/NAME or workset/NAME
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    depends_on: Vec<Name>,
+    /// Drop the dependencies of an earlier --depends-on
+    #[arg(long, conflicts_with = "depends_on")]
+    no_dependencies: bool,
     /// What to do when an object exists and is not ours [default: Refuse]
     #[arg(long, value_name = "POLICY", ignore_case = true)]
     #[arg(value_parser = policy::<OnConflict>(&["Refuse", "Adopt", "AdoptIfSame"]))]
@@ -38,7 +50,27 @@ pub struct Settings {
 }
 
 impl Settings {
-    pub fn edit_template(&self, template: &mut WorkTemplate) {
+    /// Finds out whether each bare name in `--depends-on` is a Work or a WorkSet, and warns of those that are neither yet.
+    pub async fn look_up_dependencies(&mut self, hub: &Server) -> Result<(), delivery::Error> {
+        for name in &mut self.depends_on {
+            match name.find(hub).await {
+                Ok(found) => *name = Name::of(&found),
+                Err(error @ delivery::Error::NotFound { .. }) => {
+                    output::warn(&format!("nothing is delivered until this dependency exists: {error}"));
+                }
+                Err(error) if name.is_bare() => return Err(error),
+                Err(_) => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// `is_set` says whether the template is a WorkSet's. A bare name that was not found is taken for the same kind.
+    pub fn edit_template(&self, template: &mut WorkTemplate, is_set: bool) {
+        if self.no_dependencies || !self.depends_on.is_empty() {
+            template.depends_on = self.depends_on.iter().map(|name| name.to_dependency(is_set)).collect();
+        }
+        template.create_namespace = self.create_namespace.unwrap_or(template.create_namespace);
         template.default_namespace = self.default_namespace.clone().or(template.default_namespace.take());
         template.on_conflict = self.on_conflict.unwrap_or(template.on_conflict);
         template.on_drift = self.on_drift.unwrap_or(template.on_drift);

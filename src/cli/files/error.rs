@@ -128,7 +128,9 @@ pub enum LineError {
     Illegal { field: &'static str, character: char },
     #[error("{field} must be a mapping, not {found}")]
     NotAMapping { field: &'static str, found: &'static str },
-    #[error("the object has generateName but no metadata.name; it needs a fixed name to be kept as declared")]
+    #[error(
+        "the object has generateName but no metadata.name; unless it is a hook, it needs a fixed name to be kept as declared"
+    )]
     GenerateName,
     #[error("this is a kustomization; pipe it in with `kustomize build DIR | fleetcast apply ... -f -`")]
     Kustomization,

@@ -2,15 +2,12 @@
 
 use std::collections::HashSet;
 
-use fleetcast_actors::internal::Extent;
+use fleetcast_actors::internal::{Extent, is_hook};
 use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
 
 use super::error::{Error, LineError, Origin};
 use super::text::{self, Document};
-
-/// The Helm hooks that run at some time other than an install or upgrade.
-const UNDELIVERED_HOOKS: &str = "test test-success test-failure pre-delete post-delete pre-rollback post-rollback";
 
 /// The built-in cluster-scoped kinds. The list only keeps these kinds out of the note about missing namespaces. For
 /// delivery, each member's discovery decides the scope.
@@ -26,7 +23,7 @@ const DECODED_FIELDS: [&str; 7] = [
     "/kind",
     "/metadata/name",
     "/metadata/namespace",
-    "/metadata/annotations/helm.sh~1hook",
+    "/metadata/generateName",
     "/spec/scope",
     "/spec/names/kind",
 ];
@@ -68,8 +65,9 @@ impl Manifest {
         self.text("/apiVersion").split_once('/').map_or("", |(group, _)| group)
     }
 
+    /// For a hook with no name, its `generateName`.
     pub fn name(&self) -> &str {
-        self.text("/metadata/name")
+        self.text(if self.has_generated_name() { "/metadata/generateName" } else { "/metadata/name" })
     }
 
     pub fn namespace(&self) -> Option<&str> {
@@ -81,11 +79,9 @@ impl Manifest {
         format!("{}/{}", self.kind(), self.name())
     }
 
-    /// The object's Helm hooks, if none of them runs in an install or upgrade.
-    pub fn undelivered_hooks(&self) -> Option<&str> {
-        let hooks = self.text("/metadata/annotations/helm.sh~1hook");
-        let is_undelivered = |hook: &str| UNDELIVERED_HOOKS.split(' ').any(|name| name.eq_ignore_ascii_case(hook));
-        hooks.split(',').map(str::trim).all(is_undelivered).then_some(hooks)
+    /// Hooks with the same `generateName` are different objects, unless they are the same throughout.
+    pub fn has_generated_name(&self) -> bool {
+        self.text("/metadata/name").is_empty()
     }
 
     fn text(&self, pointer: &str) -> &str {
@@ -154,13 +150,12 @@ fn check(object: &Value) -> Result<(), LineError> {
     check_required("apiVersion", &object["apiVersion"], |character| character.is_ascii_graphic())?;
     let metadata = &object["metadata"];
     check_mapping("metadata", metadata)?;
-    if metadata["name"].is_null() && metadata["generateName"].is_string() {
-        return Err(LineError::GenerateName);
-    }
+    let (field, name) = match (&metadata["name"], &metadata["generateName"]) {
+        (Value::Null, prefix @ Value::String(_)) => ("metadata.generateName", prefix),
+        (name, _) => ("metadata.name", name),
+    };
     // Each kind has its own rule for names, which the member applies. No kind allows these characters.
-    check_required("metadata.name", &metadata["name"], |character| {
-        !character.is_control() && !"/%".contains(character)
-    })?;
+    check_required(field, name, |character| !character.is_control() && !"/%".contains(character))?;
     check_text("metadata.namespace", &metadata["namespace"])?;
     for (field, entries) in
         [("metadata.labels", &metadata["labels"]), ("metadata.annotations", &metadata["annotations"])]
@@ -169,6 +164,11 @@ fn check(object: &Value) -> Result<(), LineError> {
         for (key, value) in entries.as_object().into_iter().flatten() {
             check_text(&format!("{field}[{key:?}]"), value)?;
         }
+    }
+    let annotations = metadata["annotations"].as_object().into_iter().flatten();
+    let annotations = annotations.filter_map(|(key, value)| Some((key.clone(), value.as_str()?.to_owned())));
+    if metadata["name"].is_null() && !is_hook(&annotations.collect()) {
+        return Err(LineError::GenerateName);
     }
     Ok(())
 }

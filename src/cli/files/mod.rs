@@ -43,7 +43,7 @@ pub fn read(paths: &[PathBuf], recursive: bool) -> Result<Bundle, Error> {
     read_with(Reader::default(), paths, recursive)
 }
 
-/// Like [`read`], for objects that are not to be delivered. Hooks are kept, a name may come several times, and there
+/// Like [`read`], for objects that are not to be delivered. A name may come several times, and there
 /// may be no object.
 pub fn read_samples(paths: &[PathBuf]) -> Result<Bundle, Error> {
     read_with(Reader { keeps_all: true, ..Reader::default() }, paths, false)
@@ -136,10 +136,6 @@ impl Reader {
     fn add(&mut self, manifest: Manifest) -> Result<(), Error> {
         let Bundle { manifests, warnings } = &mut self.bundle;
         let (origin, object) = (&manifest.origin, manifest.title());
-        if let Some(hooks) = manifest.undelivered_hooks().filter(|_| !self.keeps_all) {
-            warnings.push(format!("{origin}: skipped {object}, a Helm {hooks} hook"));
-            return Ok(());
-        }
         for key in manifest.annotation_keys() {
             if let Some(nearest) = nearest_to_unknown(key) {
                 warnings.push(format!(
@@ -151,7 +147,8 @@ impl Reader {
             manifests.push(manifest);
             return Ok(());
         }
-        let identity = [manifest.group(), manifest.kind(), manifest.namespace().unwrap_or_default(), manifest.name()];
+        let name = if manifest.has_generated_name() { manifest.json.get() } else { manifest.name() };
+        let identity = [manifest.group(), manifest.kind(), manifest.namespace().unwrap_or_default(), name];
         match self.positions.entry(identity.map(str::to_owned)) {
             Entry::Occupied(position) => {
                 let first = &manifests[*position.get()];

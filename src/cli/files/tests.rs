@@ -85,17 +85,14 @@ fn json_documents_may_follow_one_another() {
 }
 
 #[test]
-fn only_hooks_outside_install_and_upgrade_are_skipped() {
-    let hooks = ["test", "pre-delete, post-rollback", "pre-install,pre-delete", "post-upgrade"];
-    let jobs = hooks.iter().enumerate().map(|(name, hook)| {
-        format!(
-            "apiVersion: batch/v1\nkind: Job\nmetadata: {{name: j{name}, annotations: {{helm.sh/hook: '{hook}'}}}}\n"
-        )
+fn every_hook_is_read_and_may_have_a_generated_name() {
+    let hooks = [("name", "test"), ("generateName", "pre-delete"), ("generateName", "post-upgrade")];
+    let jobs = hooks.map(|(field, hook)| {
+        format!("apiVersion: batch/v1\nkind: Job\nmetadata: {{{field}: job, annotations: {{helm.sh/hook: {hook}}}}}\n")
     });
-    let bundle = try_read(jobs.collect::<Vec<_>>().join("---\n")).unwrap();
-    assert_eq!(lines_and_titles(&bundle), ["9 Job/j2", "13 Job/j3"]);
-    assert_eq!(bundle.warnings.len(), 2);
-    assert_eq!(bundle.warnings[0], "app.yaml:1: skipped Job/j0, a Helm test hook");
+    let bundle = try_read(jobs.join("---\n")).unwrap();
+    assert_eq!(lines_and_titles(&bundle), ["1 Job/job", "5 Job/job", "9 Job/job"]);
+    assert_eq!(bundle.warnings, [""; 0]);
 }
 
 #[test]

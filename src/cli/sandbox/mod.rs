@@ -52,6 +52,9 @@ pub struct SandboxArgs {
     /// How many member clusters to start
     #[arg(long, value_name = "N", default_value_t = 2, value_parser = clap::value_parser!(u8).range(0..=20))]
     members: u8,
+    /// Let Jobs finish and give load balancers an address, so that hooks and waves can be tried
+    #[arg(long)]
+    simulate: bool,
     /// Where to put the kubeconfig, for as long as the sandbox runs
     #[arg(long, value_name = "FILE", default_value = "sandbox.kubeconfig")]
     write_kubeconfig: PathBuf,
@@ -87,7 +90,8 @@ async fn serve(args: &SandboxArgs) -> Outcome {
     let names = (1..=args.members).map(|number| format!("member-{number}"));
     let options = std::iter::once(HUB.to_owned())
         .chain(names)
-        .map(|name| ClusterOptions::new(name).controllers().without_audit());
+        .map(|name| ClusterOptions::new(name).controllers().without_audit())
+        .map(|options| if args.simulate { options.simulate() } else { options });
     let sandbox = options.fold(Sandbox::builder(), SandboxBuilder::cluster).start().await?;
     let _link = KubeconfigSymlink::new(&write_kubeconfig(&sandbox, Kubeconfig::default())?, &path)?;
 

@@ -169,7 +169,10 @@ fn needs_help(phase: Phase) -> bool {
 /// Whether nothing of the Work can be applied, for a reason that lies on the hub.
 fn is_blocked_on_hub(status: &WorkStatus) -> bool {
     let reason = status.condition(APPLIED).and_then(Reason::of);
-    matches!(reason, Some(Reason::TooLarge | Reason::ManifestsUnreadable | Reason::IntentNotRecorded))
+    matches!(
+        reason,
+        Some(Reason::TooLarge | Reason::ManifestsUnreadable | Reason::IntentNotRecorded | Reason::DependencyCycle)
+    )
 }
 
 /// Whether a workload is starting that could end a failure. It may be the webhook or operator that an object needs.
@@ -192,11 +195,17 @@ fn work_progress(status: &WorkStatus) -> GoalStatus {
 fn work_details(status: &WorkStatus) -> Vec<String> {
     let mut unfinished: Vec<&ManifestStatus> =
         status.manifests.iter().filter(|entry| !entry.applied || entry.health != Health::Ready).collect();
+    let mut gate = None;
     let mut conditions = [APPLIED, READY].into_iter().filter_map(|type_| status.condition(type_));
     if let Some(unmet) = conditions.find(|condition| condition.status != "True") {
         let no_entry_explains = unfinished.iter().all(|entry| entry.message.is_none());
         if unmet.status == "Unknown" || is_blocked_on_hub(status) || no_entry_explains {
             return vec![explanation(unmet)];
+        }
+        // Each object that a gate holds has this same message.
+        if Reason::of(unmet) == Some(Reason::Waiting) {
+            unfinished.retain(|entry| entry.message.as_ref() != Some(&unmet.message));
+            gate = Some(explanation(unmet));
         }
     }
     unfinished.sort_by_key(|entry| (entry.applied && entry.health != Health::Failed, entry.message.is_none()));
@@ -204,7 +213,7 @@ fn work_details(status: &WorkStatus) -> Vec<String> {
         let why = entry.message.clone().unwrap_or_else(|| format!("{:?}", entry.health));
         format!("{}/{}: {why}", entry.kind, entry.name)
     };
-    unfinished.into_iter().map(describe).collect()
+    gate.into_iter().chain(unfinished.into_iter().map(describe)).collect()
 }
 
 fn set_progress(status: &WorkSetStatus, set_works: &[Work]) -> GoalStatus {

@@ -163,3 +163,30 @@ async fn a_work_follows_its_member_its_schedule_and_a_timed_resumption() {
     assert!(matches!(host.hub.set_awake("web", Some("weekdays")).await, Err(InProcessError::Schedule(_))));
     assert!(matches!(member().awake("weekdays"), Err(InProcessError::Schedule(_))));
 }
+
+#[tokio::test]
+async fn an_operators_works_have_dependencies_hooks_and_retries() {
+    let t = one_member().await;
+    let host = Host::new(&t).await;
+    let migrate = crate::harness::annotated(crate::harness::pod("migrate"), "helm.sh/hook", "pre-install");
+    let mut spec = host.spec(&[&migrate, &config_map("app", json!({}))]);
+    spec.template.depends_on = vec![fleetcast_actors::api::Dependency::Work("base".to_owned())];
+    host.hub.submit("app", spec).await.unwrap();
+    let says = |words: &'static str| {
+        move |status: &fleetcast_actors::api::WorkStatus| {
+            status.conditions.iter().any(|found| found.message.contains(words))
+        }
+    };
+    host.wait_until("app", says("the Work base")).await;
+    t.a.create(&crate::harness::reference("v1", "ServiceAccount", "default")).await;
+    host.deliver("base", &[&config_map("base", json!({}))]).await;
+
+    let first = t.a.wait_exists(&migrate).await;
+    t.a.patch_status(&migrate, json!({"phase": "Failed"})).await;
+    host.wait_until("app", says("which has failed")).await;
+    host.hub.retry("app").await.unwrap();
+    t.a.wait(&migrate, "to run again", |pod| pod["metadata"]["uid"] != first["metadata"]["uid"]).await;
+    t.a.patch_status(&migrate, json!({"phase": "Succeeded"})).await;
+    host.wait_for("app", "Ready").await;
+    host.stop().await;
+}

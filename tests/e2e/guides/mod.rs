@@ -2,11 +2,13 @@
 
 mod find_a_failing_pod;
 mod give_a_team_its_own_namespaces;
+mod install_add_ons_in_order;
 mod join_real_clusters;
 mod leave_replicas_to_an_autoscaler;
 mod recover_from_a_lost_hub;
 mod rename_or_split_a_bundle;
 mod retire_a_cluster;
+mod run_a_migration_before_an_upgrade;
 mod stop_staging_at_night;
 mod take_over_a_helm_release;
 mod teach_fleetcast_a_kind;

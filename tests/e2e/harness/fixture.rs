@@ -9,7 +9,7 @@ use serde_json::json;
 use super::chart::RightsCheck;
 use super::manager::Manager;
 use super::manifests::{member_cluster, merged, secret};
-use super::servers::{self, grant_manager_rights, shared_sandbox, shared_workloads};
+use super::servers::{self, grant_manager_rights, shared_sandbox, shared_simulation, shared_workloads};
 use super::site::Site;
 
 /// A namespace with the same name on the hub and on each member, and a manager that serves only that namespace. The
@@ -99,6 +99,7 @@ impl Fixture {
 pub struct FixtureBuilder {
     two_members: bool,
     controllers: bool,
+    simulated: bool,
     private: bool,
     hub_controllers: bool,
     etcd_request_limit: Option<usize>,
@@ -115,6 +116,11 @@ impl FixtureBuilder {
     /// Gives member `a` a controller manager, so that it has Pods and collects garbage.
     pub fn controllers(self) -> Self {
         Self { controllers: true, ..self }
+    }
+
+    /// Like [`Self::controllers`], and Jobs finish and load balancers get an address by themselves.
+    pub fn simulated(self) -> Self {
+        Self { simulated: true, ..self }
     }
 
     /// Starts private servers, which this test may freeze, restart or break. Starting servers is slow, so use a relay
@@ -151,7 +157,11 @@ impl FixtureBuilder {
 
         let hub = Site::open(cluster("hub"), &namespace).await;
         let rights = grant_manager_rights(&hub).await;
-        let a = if self.controllers && !self.private { shared_workloads().await.clone() } else { cluster("a") };
+        let a = match (self.simulated, self.controllers && !self.private) {
+            (true, _) => shared_simulation().await.clone(),
+            (false, true) => shared_workloads().await.clone(),
+            (false, false) => cluster("a"),
+        };
         let a = Site::open(a, &namespace).await;
         let b = if self.two_members { Some(Site::open(cluster("b"), &namespace).await) } else { None };
         let manager = Manager::new(sandbox.get(), &namespace, &hub.manager_access(), &namespace);

@@ -20,7 +20,7 @@ mod members;
 pub mod payloads;
 pub mod progress;
 pub mod proxy;
-mod requests;
+pub mod requests;
 pub mod rollouts;
 mod second_hub;
 mod servers;

@@ -26,6 +26,16 @@ pub async fn shared_workloads() -> &'static Cluster {
     CLUSTER.get_or_init(add).await
 }
 
+/// A shared cluster on which Jobs finish.
+pub(super) async fn shared_simulation() -> &'static Cluster {
+    static CLUSTER: OnceCell<Cluster> = OnceCell::const_new();
+    let add = async || {
+        let options = ClusterOptions::new("simulation").simulate();
+        shared_sandbox().await.add_cluster(options).await.expect("start the cluster on which Jobs finish")
+    };
+    CLUSTER.get_or_init(add).await
+}
+
 /// Starts a sandbox, and installs the CRDs and the admission policy on its cluster `hub`.
 pub(super) async fn start(builder: SandboxBuilder) -> Sandbox {
     let sandbox = builder.start().await.expect("start the sandbox");

@@ -5,7 +5,7 @@ use super::*;
 const DOMAIN: &str = "fleetcast.io";
 
 /// The keys that users set.
-const SETTINGS: [&str; 13] = [
+const SETTINGS: [&str; 16] = [
     ON_DELETE,
     ON_CONFLICT,
     ON_DRIFT,
@@ -19,10 +19,13 @@ const SETTINGS: [&str; 13] = [
     AWAKE,
     AWAKE_UNTIL,
     ABANDON,
+    WAVE,
+    RETRY,
+    SKIP_DELETE_HOOKS,
 ];
 
 /// The keys that the manager and the command line write. An export from a cluster can have any of them.
-const WRITTEN: [&str; 28] = [
+const WRITTEN: [&str; 30] = [
     DECLARED_FIELDS,
     KEPT_FIELDS,
     OWNER,
@@ -36,6 +39,8 @@ const WRITTEN: [&str; 28] = [
     PRUNE_AFTER_ROLLOUT,
     ORPHANS,
     RUNS,
+    HOOKS,
+    RETRIED,
     STATUS_BUDGET,
     SET_BY_WORK_SET,
     FAILED_SPEC,

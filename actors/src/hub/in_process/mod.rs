@@ -34,7 +34,7 @@ use self::{
 };
 use crate::{
     api::{
-        KindPolicySpec, MemberClusterStatus, WorkSpec, WorkStatus,
+        Dependency, KindPolicySpec, MAX_DEPENDENCIES, MemberClusterStatus, WorkSpec, WorkStatus,
         annotations::{AWAKE, AWAKE_UNTIL, ON_SUSPEND},
         names::is_dns_label,
     },
@@ -168,6 +168,22 @@ impl InProcessHub {
     /// Begins to remove the Work and its objects, if it exists. [`wait_deleted`](Self::wait_deleted) awaits the end.
     pub fn delete(&self, work: &str) {
         self.0.state.lock().mark_deleted(work, DeletionState::Deleted);
+    }
+
+    /// Like [`delete`](Self::delete), but runs no delete hook. It also ends a deletion that waits for a failed hook.
+    pub fn delete_without_hooks(&self, work: &str) {
+        self.0.state.lock().skip_delete_hooks(work);
+        self.delete(work);
+    }
+
+    /// Runs the Work's failed hooks, Jobs and Pods again. This returns once the request is stored.
+    pub async fn retry(&self, work: &str) -> Result<(), InProcessError> {
+        let decide = |state: &HubState, work: &str| {
+            let mut stored_work = state.entry(work)?.stored_work.clone();
+            stored_work.retry = Some(Timestamp::now().to_string().into());
+            Ok(stored_work.into())
+        };
+        self.edit(work, decide).await
     }
 
     /// Like [`delete`](Self::delete), but leaves the objects as they are. Use this for a member that has gone for good.
@@ -324,6 +340,15 @@ fn parse(WorkSpec { cluster, template }: &WorkSpec) -> Result<Spec, InProcessErr
     }
     if template.default_namespace.as_deref().is_some_and(|namespace| !is_dns_label(namespace)) {
         return refuse("defaultNamespace must be at most 63 lower-case letters, digits and dashes");
+    }
+    if template.depends_on.len() > MAX_DEPENDENCIES {
+        return refuse(&format!("dependsOn has more than {MAX_DEPENDENCIES} entries"));
+    }
+    for dependency in &template.depends_on {
+        match dependency {
+            Dependency::Work(work) => check_name(work)?,
+            Dependency::WorkSet(_) => return refuse("this hub has no WorkSets; name a Work in dependsOn"),
+        }
     }
     let manifests = template.manifests.iter().map(|manifest| Manifest::parse(&manifest.to_string())).collect();
     let spec = Spec::new(template, Ok(manifests));

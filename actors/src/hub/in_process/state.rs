@@ -41,6 +41,7 @@ pub(super) struct WorkEntry {
     pub save_is_uncertain: bool,
     spec: Arc<Spec>,
     pub deletion_state: DeletionState,
+    skips_delete_hooks: bool,
     /// The last status that the current runtime reported.
     status: Option<Packed>,
     /// Signals each change. The channel closes when the Work has gone.
@@ -50,8 +51,8 @@ pub(super) struct WorkEntry {
 impl WorkEntry {
     fn new(uid: u64, stored_work: StoredWork) -> Self {
         let template = WorkTemplate { on_delete: stored_work.on_delete, ..WorkTemplate::default() };
-        let spec = Spec::new(&template, Err("the host has not submitted the Work since it started".into()));
-        let spec = Arc::new(Spec { lists_only_recorded: true, ..spec });
+        let spec =
+            Arc::new(Spec::of_recorded_objects(&template, "the host has not submitted the Work since it started"));
         let changed = watch::Sender::default();
         Self {
             uid,
@@ -60,6 +61,7 @@ impl WorkEntry {
             save_is_uncertain: false,
             spec,
             deletion_state: DeletionState::NotDeleted,
+            skips_delete_hooks: false,
             status: None,
             changed,
         }
@@ -94,6 +96,8 @@ impl WorkEntry {
             // If the Work has created nothing, its deletion need not wait for the member.
             abandoned: self.deletion_state == DeletionState::Abandoned || deleting && self.stored_work.kinds.is_empty(),
             suspend_options: SuspendOptions::read(|key| self.stored_work.suspend_options.get(key).cloned()),
+            skips_delete_hooks: self.skips_delete_hooks,
+            retry: self.stored_work.retry.clone(),
             status: self.status.clone().or_else(stored_inventory),
             ..ResourceMeta::with_finalizer(key(name), self.uid)
         };
@@ -247,6 +251,13 @@ impl HubState {
     pub fn mark_deleted(&mut self, name: &str, deletion_state: DeletionState) {
         if let Some(entry) = self.works.get_mut(name).filter(|entry| entry.deletion_state < deletion_state) {
             entry.deletion_state = deletion_state;
+            self.publish(name);
+        }
+    }
+
+    pub fn skip_delete_hooks(&mut self, name: &str) {
+        if let Some(entry) = self.works.get_mut(name) {
+            entry.skips_delete_hooks = true;
             self.publish(name);
         }
     }

@@ -45,6 +45,15 @@ pub(super) struct StoredWork {
     /// [`WorkRecord::runs`].
     #[serde(default, skip_serializing_if = "String::is_empty")]
     runs: String,
+    /// [`WorkRecord::hooks`].
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    hooks: String,
+    /// The latest request to retry.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retry: Option<Box<str>>,
+    /// [`WorkRecord::retried`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    retried: Option<Box<str>>,
     /// See [`inventory`].
     pub inventory: Option<WorkStatus>,
 }
@@ -65,6 +74,9 @@ impl StoredWork {
             prune_after_rollout: String::new(),
             orphans: String::new(),
             runs: String::new(),
+            hooks: String::new(),
+            retry: None,
+            retried: None,
             inventory: None,
         }
     }
@@ -76,6 +88,8 @@ impl StoredWork {
             orphans: ObjectSet::parse(&self.orphans),
             runs: Runs::parse(&self.runs),
             rollout: ObjectSet::parse(&self.prune_after_rollout),
+            hooks: WorkRecord::parse_hooks(&self.hooks),
+            retried: self.retried.clone(),
         }
     }
 
@@ -85,6 +99,8 @@ impl StoredWork {
         self.orphans = record.orphans.to_string();
         self.runs = record.runs.to_string();
         self.prune_after_rollout = record.rollout.to_string();
+        self.hooks = record.hooks_text();
+        self.retried.clone_from(&record.retried);
     }
 
     pub fn decode(work: &str, record: &str) -> Result<Self, InProcessError> {

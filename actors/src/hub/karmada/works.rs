@@ -43,9 +43,10 @@ fn read_spec(json: &str) -> Spec {
     };
     let read = |json: &&RawValue| {
         let mut manifest = Manifest::parse(json.get());
-        // Karmada ignores the annotations with which Helm and other tools keep an object.
+        // Karmada ignores the annotations with which Helm and other tools keep an object, or order objects.
         if let Some(manifest) = Arc::get_mut(&mut manifest) {
             manifest.on_delete = manifest.on_delete.own_only();
+            manifest.ignore_timing();
         }
         manifest
     };

@@ -20,11 +20,10 @@ use crate::{
     hub_api::{MemberSource, ResourceMeta, SetListing, SetTemplate},
     object::extent::decode_if_small,
     object::{
-        identity::{Identity, Key, fingerprint},
+        identity::{Identity, Key, fingerprint, work_name},
         metadata::Metadata,
     },
     rules::manifest::{Manifest, Spec},
-    workset::work_name,
 };
 
 pub(super) struct SetTemplates<'a> {

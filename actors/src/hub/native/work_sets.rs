@@ -18,14 +18,17 @@ use crate::{
     hub::watch::Watched,
     hub_api::{HubError, MemberSource, ResourceMeta, StatusWrite, WorkSource},
     object::extent::decode_if_small,
-    object::{identity::Key, metadata::Metadata},
+    object::{
+        identity::{Key, work_name},
+        metadata::Metadata,
+    },
     rules::{
         manifest::{Manifest, Spec},
         status::events::EventRecord,
     },
     workset::{
         Annotations, HandEdits, ImmediateSettings, SetHandle, SetHub, SetSpec, WorkDetails, WorkRef, WorkSetSource,
-        rollout_digest, work_name,
+        rollout_digest,
     },
 };
 
@@ -80,6 +83,7 @@ impl<'a> WorkSets<'a> {
             Some(old) => ParsedSpec { spec: old.spec.clone(), loading: old.loading },
             None => self.parse_spec(&key, decode_if_small(spec)),
         };
+        hub.runtime.hub_cache.note_rollout(&key, meta.generation, None);
         let set = WorkSetSource { meta, suspend, spec, loading };
         match running {
             Some(actor) => actor.update(set),

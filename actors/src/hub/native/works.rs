@@ -131,6 +131,6 @@ impl<'a> Works<'a> {
         let manifests = payloads.into_iter().collect::<Result<Vec<_>, _>>().and_then(|payloads| {
             Ok(declared.inline.iter().cloned().chain(payload::manifests_of(&payloads)?).collect())
         });
-        (Arc::new(Spec::new(&declared.template, manifests)), loading)
+        (Arc::new(Spec::new(&declared.template, manifests).with_inline(declared.inline.len())), loading)
     }
 }

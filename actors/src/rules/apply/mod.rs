@@ -50,6 +50,8 @@ pub(crate) struct ApplyInput<'a> {
     pub kubernetes_version: Option<&'a str>,
     pub now: Timestamp,
     pub paused: bool,
+    /// A gate holds changes. It holds no repair, no suspension and no resumption.
+    pub is_gate_closed: bool,
     /// This version of the manifest has been on this cluster before.
     pub delivered: bool,
     /// Differences that remained just after an apply, so that another apply would not help.
@@ -95,6 +97,8 @@ pub(crate) enum SyncStatus {
     Shared,
     /// The manifest has not reached the member.
     Undelivered,
+    /// The same, while a gate holds it.
+    Held,
     Drifted(Vec<Diff>),
     /// Someone has deleted the object.
     Deleted,
@@ -157,6 +161,11 @@ pub(crate) fn plan(input: &ApplyInput) -> Result<ApplyPlan, RulePanic> {
             (SyncStatus::Withheld(format!("it cannot be created stopped: {why}")), None)
         }
         (Some(desired), _) => deliver_in_dialect(input, desired, ours, stops),
+    };
+    let is_held = input.is_gate_closed && !input.paused && !input.delivered && delivery.is_some();
+    let (sync_status, delivery) = match sync_status {
+        SyncStatus::Undelivered if is_held => (SyncStatus::Held, None),
+        other => (other, delivery),
     };
     let mut steps: Vec<Step> = delivery.into_iter().filter(|_| !input.paused).collect();
 
@@ -382,6 +391,7 @@ mod tests {
             kubernetes_version: None,
             now: Timestamp::UNIX_EPOCH,
             paused,
+            is_gate_closed: false,
             delivered: delivered && !world.edited,
             accepted: &[],
         };

@@ -64,6 +64,10 @@ impl Desired {
         }
         let hash = hash(&without(&body, &options.ignored));
         clean::normalize(&mut body, &identity.kind, exported)?;
+        if manifest.has_generated_name {
+            pointer::remove(&mut body, "/metadata/generateName");
+            pointer::set(&mut body, "/metadata/name", identity.key.name().into());
+        }
         if !identity.key.namespace().is_empty() {
             pointer::set(&mut body, "/metadata/namespace", identity.key.namespace().into());
         }
@@ -123,7 +127,7 @@ fn without<'a>(body: &'a Value, pointers: &[String]) -> Cow<'a, Value> {
 ///
 /// The hash is taken after [`clean::strip`] and the removal of ignored fields, and before [`clean::normalize`]. So a
 /// later release can normalize more without applying every object again.
-fn hash(manifest: &Value) -> String {
+pub(super) fn hash(manifest: &Value) -> String {
     let mut sorted = Cow::Borrowed(manifest);
     // Maps are sorted already, unless something in the embedder's build turns on serde_json's `preserve_order`.
     if !has_sorted_keys(manifest) {

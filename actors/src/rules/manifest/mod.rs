@@ -1,20 +1,26 @@
 //! A manifest as the hub holds it: its JSON text, and the few decoded fields that identify its object.
 
 pub(crate) mod clean;
+pub(crate) mod content;
 pub(crate) mod desired;
 pub(crate) mod options;
 pub(crate) mod overrides;
+pub(crate) mod timing;
 
 use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
 
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 
-use self::overrides::Patcher;
+use self::{
+    content::ContentSource,
+    overrides::Patcher,
+    timing::{Timing, is_hook},
+};
 use super::prune::disposal::OnDeleteRequests;
 use crate::{
     api::{
-        MAX_MANIFESTS, OnConflict, OnDelete, OnDrift, WorkTemplate,
+        Dependency, MAX_MANIFESTS, OnConflict, OnDelete, OnDrift, WorkTemplate,
         annotations::nearest_to_unknown,
         names::{is_dns_label, is_dns_subdomain},
     },
@@ -34,6 +40,9 @@ pub(crate) struct Manifest {
     /// Empty if the manifest has no namespace.
     pub namespace: Box<str>,
     pub name: Box<str>,
+    /// The manifest is a hook with `generateName`, which `name` then holds. See [`Spec::generated_name`].
+    pub has_generated_name: bool,
+    pub timing: Timing,
     /// Whether the manifest asks for its object to be kept or deleted. This is read during parsing, so that the request
     /// counts even if the manifest is never applied.
     pub on_delete: OnDeleteRequests,
@@ -50,7 +59,7 @@ pub(crate) enum InvalidManifest {
     ApiVersion,
     #[error("the manifest is a list; give each of its items as a manifest of its own")]
     List,
-    #[error("the manifest has no metadata.name, which must be a string; generateName cannot be kept as declared")]
+    #[error("the manifest has no metadata.name, which must be a string; only a hook can use generateName")]
     NoName,
     #[error("metadata.name may not be . or .., hold / or % or control characters, or be longer than 253 bytes")]
     Name,
@@ -68,9 +77,10 @@ struct ManifestHead<'a> {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct MetadataHead<'a> {
     name: Option<&'a RawValue>,
+    generate_name: Option<&'a RawValue>,
     namespace: Option<&'a RawValue>,
     #[serde(borrow)]
     annotations: Option<&'a RawValue>,
@@ -96,7 +106,9 @@ impl Manifest {
         let (annotations, labels) = (text_map(names.annotations), text_map(names.labels));
         let labels = labels.iter().map(|(key, value)| (key.as_str(), value.as_str())).collect();
 
-        let texts = [head.api_version, head.kind, names.namespace, names.name].map(decode_or_default::<String>);
+        let has_generated_name = names.name.is_none() && names.generate_name.is_some() && is_hook(&annotations);
+        let name = if has_generated_name { names.generate_name } else { names.name };
+        let texts = [head.api_version, head.kind, names.namespace, name].map(decode_or_default::<String>);
         let [api_version, kind_name, namespace, name] = texts.each_ref().map(String::as_str);
         // An invalid field is still shown in the status, so its length must be limited.
         let short = |text: &'_ str| text[..text.floor_char_boundary(320)].to_owned();
@@ -126,10 +138,21 @@ impl Manifest {
             kind,
             namespace: short(namespace).into(),
             name: short(name).into(),
+            has_generated_name,
+            timing: Timing::read(&annotations),
             on_delete: OnDeleteRequests::read(&annotations, &labels),
             has_unknown_annotation: annotations.keys().any(|key| nearest_to_unknown(key).is_some()),
             invalid,
         })
+    }
+
+    /// For a hub that knows no waves and no hooks.
+    pub fn ignore_timing(&mut self) {
+        self.timing = Timing::default();
+        if std::mem::take(&mut self.has_generated_name) {
+            self.name = Box::default();
+            self.invalid = Some(InvalidManifest::NoName);
+        }
     }
 
     pub fn annotation_keys(&self) -> impl Iterator<Item = String> + use<> {
@@ -141,6 +164,7 @@ impl Manifest {
     pub fn names(&self, object: &Identity, default_namespace: &str) -> bool {
         self.kind == object.kind
             && self.invalid.is_none()
+            && !self.has_generated_name
             && *self.name == *object.key.name()
             && self.key(!object.key.namespace().is_empty(), default_namespace) == object.key
     }
@@ -174,6 +198,11 @@ pub(crate) struct Spec {
     /// object that they list.
     pub lists_only_recorded: bool,
     pub default_namespace: Cow<'static, str>,
+    pub create_namespace: bool,
+    pub depends_on: Box<[Dependency]>,
+    /// A dependency, a hook or a wave may hold a change.
+    pub is_gated: bool,
+    content_source: Option<Box<ContentSource>>,
     pub paused: bool,
     pub on_conflict: OnConflict,
     pub on_drift: OnDrift,
@@ -191,7 +220,14 @@ impl Spec {
             manifests.shrink_to_fit();
             patch(&mut manifests, template).map(|()| manifests)
         });
+        let readable = manifests.as_deref().unwrap_or_default();
+        let timings = || readable.iter().map(|manifest| manifest.timing).filter(|timing| !timing.never_runs());
+        let has_hooks = timings().any(|timing| timing.hook.is_some());
         Self {
+            create_namespace: template.create_namespace,
+            depends_on: template.depends_on.clone().into(),
+            is_gated: !template.depends_on.is_empty() || timings().any(|timing| timing != Timing::default()),
+            content_source: has_hooks.then(|| ContentSource::new(template, readable.len()).into()),
             manifests,
             lists_only_recorded: false,
             default_namespace: template.default_namespace.clone().map_or("default".into(), Cow::Owned),
@@ -200,6 +236,21 @@ impl Spec {
             on_drift: template.on_drift,
             on_delete: template.on_delete,
         }
+    }
+
+    /// Says how many of the first manifests stand in the Work itself, if others come from payloads.
+    pub fn with_inline(mut self, count: usize) -> Self {
+        self.content_source.iter_mut().for_each(|source| source.inline = count);
+        self
+    }
+
+    /// The spec of a Work whose manifests cannot be read now, and have not changed since its last pass.
+    pub fn of_recorded_objects(template: &WorkTemplate, why: &str) -> Self {
+        Self { lists_only_recorded: true, ..Self::new(template, Err(why.to_owned())) }
+    }
+
+    pub fn has_delete_hooks(&self) -> bool {
+        self.readable().iter().filter_map(|manifest| manifest.timing.hook).any(timing::Hook::runs_on_deletion)
     }
 
     /// Whether the spec has a manifest for `object`.

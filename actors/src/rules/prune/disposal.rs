@@ -96,7 +96,7 @@ pub(crate) fn own_request(all: &BTreeMap<String, String>) -> Option<OnDelete> {
 }
 
 /// Whether deleting an object of this kind also deletes data that no manifest can restore.
-fn holds_data(kind: &Kind) -> bool {
+pub(crate) fn holds_data(kind: &Kind) -> bool {
     kind.is_namespace() || kind.is_crd() || matches!(kind.as_str(), "PersistentVolumeClaim" | "PersistentVolume")
 }
 

@@ -30,6 +30,10 @@ use crate::object::{
 #[derive(Clone, Copy)]
 pub(crate) struct PruneInput<'a> {
     pub dropped: &'a [Dropped],
+    /// Set while a gate holds all the Work's changes. The text says for what the Work waits.
+    pub gate: Option<&'a str>,
+    /// The delete hooks that have yet to finish.
+    pub delete_hooks: &'a [Identity],
     /// The manifests that have not reached the member. Any such manifest may replace a dropped object.
     pub unapplied: &'a [Unapplied],
     /// The Work's own workloads, and those workloads of other Works that may have no Pod to show which objects they
@@ -45,6 +49,8 @@ pub(crate) struct PruneInput<'a> {
 pub(crate) struct Dropped {
     pub identity: Identity,
     pub state: DroppedState,
+    /// The wave of its last manifest.
+    pub wave: i32,
     pub disposal: Disposal,
     /// Set if the Work may remove none of its objects for now.
     pub hold: Option<WorkHold>,
@@ -116,6 +122,8 @@ pub(crate) enum UnappliedCause {
     Untested,
     /// The manifest would be accepted if these dropped objects were gone.
     BlockedBy(Vec<Identity>),
+    /// The manifest is of a later step, which has not begun or has not finished.
+    Held,
     Other,
 }
 
@@ -168,8 +176,28 @@ pub(crate) enum Action {
 pub(crate) fn plan(observed: PruneInput) -> Vec<(usize, Action)> {
     let planner = Planner::new(observed);
     let mut order: Vec<usize> = (0..observed.dropped.len()).collect();
-    order.sort_by_cached_key(|index| Reverse(rank(&observed.dropped[*index].identity.kind)));
-    order.into_iter().map(|index| (index, planner.decide(&observed.dropped[index]))).collect()
+    order.sort_by_cached_key(|index| Reverse(observed.dropped[*index].position()));
+    // The first object that is on its way out. An object that waits for something else holds no earlier wave, since it may
+    // be waiting for that wave.
+    let mut leaving: Option<&Dropped> = None;
+    let decide = |index: usize| {
+        let object = &observed.dropped[index];
+        let action = match (planner.decide(object), leaving) {
+            (Action::Dispose(Disposal::Delete), Some(later)) if later.wave > object.wave => {
+                Action::Wait(Wait::LaterWave(later.identity.clone()))
+            }
+            (action, _) => action,
+        };
+        let is_leaving = matches!(
+            action,
+            Action::Dispose(Disposal::Delete)
+                | Action::ListPods(_)
+                | Action::Wait(Wait::Terminating { .. } | Wait::Member(_) | Wait::OwnPod(_))
+        );
+        leaving = leaving.or(is_leaving.then_some(object));
+        (index, action)
+    };
+    order.into_iter().map(decide).collect()
 }
 
 /// `Err` is the action that must come before an object can be deleted.
@@ -199,13 +227,16 @@ impl<'a> Planner<'a> {
         let ranked = || to_delete().map(|object| (rank(&object.identity.kind), object));
         let mut dependents: Vec<_> = ranked().filter(|(rank, object)| object.may_need_others(*rank)).collect();
         dependents.sort_by_key(|(rank, _)| Reverse(*rank));
+        let last_wave = to_delete().map(|object| object.wave).max();
         Self {
             observed,
             dependents,
             rollouts: OnceCell::new(),
             replacements: OnceCell::new(),
             containers: to_delete().filter(|object| object.is_container() && object.awaits_disposal()).collect(),
-            has_pod_dependencies: ranked().any(|(rank, object)| rank < Rank::Workload && object.awaits_disposal()),
+            has_pod_dependencies: ranked().any(|(rank, object)| {
+                (rank < Rank::Workload || Some(object.wave) < last_wave) && object.awaits_disposal()
+            }),
         }
     }
 
@@ -239,6 +270,7 @@ impl<'a> Planner<'a> {
     }
 
     fn decide_disposal(&self, object: &Dropped) -> Result<Disposal, Action> {
+        wait_if(self.observed.gate.map(|awaited| Wait::Gate(awaited.to_owned())))?;
         if object.is_kept() {
             // Wait until the edit has been applied. If a failed edit were reverted after the object was orphaned, the
             // Work would be in conflict with that object.
@@ -295,7 +327,7 @@ impl<'a> Planner<'a> {
         let can_go =
             |blocker: &Identity| dropped.iter().any(|object| object.identity == *blocker && object.will_be_deleted());
         let is_stuck = |manifest: &&Unapplied| match &manifest.cause {
-            UnappliedCause::Untested => false,
+            UnappliedCause::Untested | UnappliedCause::Held => false,
             UnappliedCause::BlockedBy(blockers) => !blockers.iter().all(can_go),
             UnappliedCause::Other => true,
         };
@@ -324,7 +356,8 @@ impl<'a> Planner<'a> {
     fn check_dependents(&self, object: &Dropped) -> Check {
         let own_rank = rank(&object.identity.kind);
         let higher = self.dependents.iter().take_while(|(rank, _)| *rank > own_rank).map(|(_, other)| *other);
-        let mut dependents = higher.filter(|other| !serves(&other.identity, &object.identity));
+        let mut dependents =
+            higher.filter(|other| other.wave >= object.wave && !serves(&other.identity, &object.identity));
         let dependent = dependents.next().or_else(|| self.find_dropped_within(object));
         wait_if(dependent.map(|other| Wait::Dependent(other.identity.clone())))
     }
@@ -344,6 +377,8 @@ impl<'a> Planner<'a> {
         if let Some(Contents::Listed { work, object }) = object.others.contents.clone() {
             return Err(Action::Wait(Wait::Contents { work, object }));
         }
+        let hook = self.observed.delete_hooks.iter().find(|hook| contains(&object.identity, hook));
+        wait_if(hook.cloned().map(Wait::DeleteHook))?;
         let listed = self.observed.workloads.iter().find(|workload| workload.requires.contains(&object.identity));
         wait_if(listed.map(|workload| Wait::ListedWorkload(workload.identity.clone())))?;
         let edited =
@@ -389,6 +424,11 @@ impl<'a> Planner<'a> {
 }
 
 impl Dropped {
+    /// Objects are removed from the highest position down. Those of one position can be removed together.
+    pub fn position(&self) -> (i32, Rank) {
+        (self.wave, rank(&self.identity.kind))
+    }
+
     fn awaits_disposal(&self) -> bool {
         matches!(self.state, DroppedState::Present { .. } | DroppedState::Failing(_))
     }

@@ -23,6 +23,7 @@ fn dropped(text: &str) -> Dropped {
     Dropped {
         identity: id(text),
         state: DroppedState::Present { has_finalizers: false },
+        wave: 0,
         disposal: Disposal::Delete,
         hold: None,
         others: OtherBundles::default(),
@@ -77,6 +78,8 @@ enum Pod {
 
 #[derive(Clone, Debug, Default)]
 struct World {
+    gate: Option<&'static str>,
+    delete_hooks: Vec<Identity>,
     dropped: Vec<Dropped>,
     unapplied: Vec<Unapplied>,
     workloads: Vec<ListedWorkload>,
@@ -106,6 +109,8 @@ impl World {
     fn plan_with(&self, list: Option<PodList>) -> Vec<(usize, Action)> {
         let pods = list.into_iter().map(|list| ("ns".to_owned(), list)).collect();
         plan(PruneInput {
+            gate: self.gate,
+            delete_hooks: &self.delete_hooks,
             dropped: &self.dropped,
             unapplied: &self.unapplied,
             workloads: &self.workloads,
@@ -130,6 +135,36 @@ fn assert_first_actions(cases: impl IntoIterator<Item = (World, Action)>) {
     for (row, (world, expected)) in cases.into_iter().enumerate() {
         assert_eq!(world.first_action(), expected, "row {row}: {world:#?}");
     }
+}
+
+#[test]
+fn waves_go_in_reverse_and_a_closed_gate_holds_all_but_a_hand_over() {
+    let in_wave = |wave, object: Dropped| Dropped { wave, ..object };
+    let after = |object| Action::Wait(Wait::LaterWave(id(object)));
+    let behind_gate = |object| World { gate: Some("waiting for db"), ..World::of([object]) };
+    let deleted_web = in_state(WEB, DroppedState::Deleted { uid: "web".into(), is_recent: true });
+    let held = refused("Deployment.apps ns/v2", UnappliedCause::Held);
+    let blocked = refused("Service ns/v2", UnappliedCause::BlockedBy(vec![id(SERVICE)]));
+    assert_first_actions([
+        (World::of([dropped(WEB), in_wave(1, dropped(SERVICE))]), after(SERVICE)),
+        (World::of([in_wave(1, dropped(SERVICE)), dropped(WEB)]), DELETE),
+        (World::of([dropped(WEB), in_wave(1, terminating(SERVICE))]), after(SERVICE)),
+        (World { pods: vec![Pod::OfWeb], ..World::of([dropped(WIDGET), in_wave(1, deleted_web)]) }, after(WEB)),
+        (World::of([dropped(WEB), in_wave(1, kept(SERVICE, Disposal::Orphan))]), DELETE),
+        // The later wave waits for this workload's Pods, so the workload must not wait for that wave.
+        (World { pods: vec![Pod::OfWeb], ..World::of([dropped(WEB), in_wave(1, dropped(SETTINGS))]) }, DELETE),
+        (behind_gate(dropped(QUOTA)), Action::Wait(Wait::Gate("waiting for db".into()))),
+        (behind_gate(listed_by(WEB, other_work(true))), Action::HandOver(Key::new("fleet", "other"))),
+        (
+            World { unapplied: vec![held.clone()], ..World::of([dropped(WEB)]) },
+            Action::Wait(Wait::Unapplied(held.identity.clone())),
+        ),
+        (World { unapplied: vec![held, blocked], ..World::of([dropped(SERVICE)]) }, DELETE),
+        (
+            World { delete_hooks: vec![id("Job.batch ns/hook")], ..World::of([dropped(NAMESPACE)]) },
+            Action::Wait(Wait::DeleteHook(id("Job.batch ns/hook"))),
+        ),
+    ]);
 }
 
 #[test]
@@ -287,6 +322,8 @@ fn any_world() -> impl Strategy<Value = World> {
         let dropped: Vec<Dropped> = objects.into_iter().flatten().collect();
         let deletes_web = dropped.iter().any(|object| object.identity == id(WEB) && object.will_be_deleted());
         World {
+            gate: None,
+            delete_hooks: Vec::new(),
             dropped,
             unapplied: Vec::from_iter(is_refused.then(|| refused("Secret ns/new", UnappliedCause::Other))),
             workloads: vec![api],

@@ -13,6 +13,12 @@ pub(crate) enum Wait {
         finalizers: Vec<String>,
     },
     Work(WorkHold),
+    /// The text says for what the whole Work waits.
+    Gate(String),
+    /// This dropped object of a later wave has not gone yet.
+    LaterWave(Identity),
+    /// This delete hook is in the waiting Namespace, or is an instance of the waiting CRD.
+    DeleteHook(Identity),
     /// The named Work lists the object, but has not recorded it yet.
     NextWork(String),
     /// The named WorkSet lists the object, but the set's Work for this member does not list it yet.
@@ -66,6 +72,9 @@ impl fmt::Display for Wait {
                 WorkHold::KindMisspelt => "it is kept while a manifest of the same name has a kind that is not served",
                 WorkHold::Paused => "it is kept while delivery is paused",
             }),
+            Self::Gate(awaited) => write!(f, "it is kept, since the Work is {awaited}"),
+            Self::LaterWave(object) => write!(f, "it goes after {object}, which is in a later wave"),
+            Self::DeleteHook(hook) => write!(f, "it is kept for the delete hook {hook}"),
             Self::NextWork(work) => write!(f, "it will be handed over once the Work {work} has recorded it"),
             Self::NextSet(set) => write!(f, "it will be handed over when the WorkSet {set} reaches this member"),
             Self::UnreadableBundle(bundle) => {

@@ -34,6 +34,7 @@ impl EventRecord {
 }
 
 pub(crate) fn events(before: Option<&WorkStatus>, after: &WorkStatus) -> Vec<EventRecord> {
+    let is_waiting = after.condition(APPLIED).and_then(Reason::of) == Some(Reason::Waiting);
     let event = |condition: &Condition| {
         let earlier = before.and_then(|before| before.condition(&condition.type_));
         if earlier.is_some_and(|earlier| earlier.reason == condition.reason) {
@@ -43,7 +44,7 @@ pub(crate) fn events(before: Option<&WorkStatus>, after: &WorkStatus) -> Vec<Eve
         match (condition.type_.as_str(), Reason::of(condition)) {
             (APPLIED, _) if is_failing => Some(EventRecord::warning(&condition.reason, condition)),
             // A failure to apply also shows in `Ready`, and must not get a second Event.
-            (READY, _) if is_failing && after.is_true(APPLIED) => {
+            (READY, _) if is_failing && (after.is_true(APPLIED) || is_waiting) => {
                 Some(EventRecord::warning(&condition.reason, condition))
             }
             (DRIFTED | STATUS_TRIMMED | UNRECORDED_OBJECTS | UNKNOWN_ANNOTATIONS | INVALID_ANNOTATIONS, _) => {

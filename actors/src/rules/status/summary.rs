@@ -12,7 +12,7 @@ use crate::api::{
         UNRECORDED_OBJECTS,
     },
 };
-use crate::object::text::clip_to;
+use crate::object::text::{clip, clip_to};
 
 pub(crate) const NAMED_IN_A_MESSAGE: usize = 5;
 
@@ -23,6 +23,8 @@ pub(crate) enum NotAppliedReason {
     Conflict,
     Pending,
     DeliveryPaused,
+    /// A [`Hold`] says for what. This is also the reason of a hook that is running or has failed.
+    Waiting,
     Drifted,
 }
 
@@ -33,6 +35,7 @@ impl From<NotAppliedReason> for Reason {
             NotAppliedReason::Conflict => Self::Conflict,
             NotAppliedReason::Pending => Self::Pending,
             NotAppliedReason::DeliveryPaused => Self::DeliveryPaused,
+            NotAppliedReason::Waiting => Self::Waiting,
             NotAppliedReason::Drifted => Self::Drifted,
         }
     }
@@ -122,6 +125,20 @@ pub(crate) struct Blocked {
     pub message: String,
 }
 
+/// Why a gate holds a Work's changes.
+#[derive(Clone, Debug)]
+pub(crate) struct Hold {
+    pub reason: Reason,
+    /// It begins with "waiting for".
+    pub message: String,
+}
+
+impl Hold {
+    pub fn waiting_for(awaited: impl std::fmt::Display) -> Self {
+        Self { reason: Reason::Waiting, message: clip(format!("waiting for {awaited}")) }
+    }
+}
+
 /// What holds for the Work as a whole.
 #[derive(Default)]
 pub(crate) struct StatusInput {
@@ -130,6 +147,8 @@ pub(crate) struct StatusInput {
     pub deleting: bool,
     pub paused: bool,
     pub blocked: Option<Blocked>,
+    /// Set if a gate holds some change.
+    pub hold: Option<Hold>,
     /// Why it is not known whether anything is left to remove.
     pub unsearched: Vec<String>,
     /// The objects that have the Work's mark and are not in its record.
@@ -260,7 +279,11 @@ fn applied(listed: &[ObjectReport], leaving: &[ObjectReport], work: &StatusInput
         join(objects.chain(work.unsearched.iter().cloned()))
     };
     if work.deleting {
-        return not_applied(Reason::Deleting, format!("deletion waits for {}", removals()));
+        let message = match &work.hold {
+            Some(hold) => format!("the deletion is {}", hold.message),
+            None => format!("deletion waits for {}", removals()),
+        };
+        return not_applied(Reason::Deleting, message);
     }
     if let Some(Blocked { reason, message }) = &work.blocked {
         return not_applied(*reason, message.clone());
@@ -268,6 +291,10 @@ fn applied(listed: &[ObjectReport], leaving: &[ObjectReport], work: &StatusInput
     let is_pruning = leaving.iter().any(|report| !report.leaves_work_applied) || !work.unsearched.is_empty();
     // The reason `Drifted` lets a rollout and `--wait` go on, so it must hide nothing that is left to do.
     let worst = listed.iter().filter_map(|report| report.not_applied).min();
+    let has_no_other_cause = worst.is_none_or(|reason| reason >= NotAppliedReason::Waiting) && !work.paused;
+    if let Some(hold) = work.hold.as_ref().filter(|hold| has_no_other_cause || hold.reason != Reason::Waiting) {
+        return not_applied(hold.reason, hold.message.clone());
+    }
     if let Some(reason) = worst.filter(|reason| *reason != NotAppliedReason::Drifted || !is_pruning) {
         return not_applied(reason.into(), explain(listed, |report| report.not_applied == Some(reason)));
     }
@@ -290,6 +317,9 @@ fn ready(listed: &[ObjectReport], work: &StatusInput) -> Condition {
     let has = |health: Health| move |report: &ObjectReport| report.entry.health == health && !report.may_be_missing;
     if work.is_suspended && !listed.iter().any(has(Health::Failed)) {
         return work.condition(READY, Some(false), Reason::Suspended, "the Work is suspended");
+    }
+    if let Some(hold) = work.hold.as_ref().filter(|_| !work.paused && !listed.iter().any(has(Health::Failed))) {
+        return work.condition(READY, Some(false), hold.reason, &hold.message);
     }
     let worst_first = [
         (Health::Failed, Some(false), Reason::Failed),

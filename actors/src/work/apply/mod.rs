@@ -1,39 +1,43 @@
-//! The third step of a pass: carries out the plan for each listed object.
+//! The third step of a pass: carries out the plan, one step of the delivery after another.
 //!
-//! A write's reply shows what the server made of it, so each object is planned again after each of its writes.
+//! Every object is looked at in every pass. A gate that is closed holds only changes, so the objects behind it are still
+//! repaired, suspended, resumed and reported on.
 
+mod gate;
+mod hooks;
+mod namespace;
+mod object;
 mod repairs;
 mod rewrite;
 mod trials;
 mod write;
 
+pub(super) use self::object::apply_dropped;
+use self::object::{Finished, apply_listed};
 use super::{
     canaries::hold_old_phase,
-    context::{ObjectError, ReconcileContext, ReconcileError},
-    describe::{self, Description, identify},
-    evaluate,
-    inventory::{Inventory, ListedObject},
-    object_client::{ConflictCounter, MAX_CONFLICTS, ObjectClient, ObjectRead},
-    object_state::Operation,
-    observe::{Observation, Observed, inspect, report_inputs},
-    plan::{Next, NotApplied, ObjectPlan, PlanError, PlanInput, PlannedObject, Subject, Write, decode, plan_object},
+    context::{ReconcileContext, ReconcileError},
+    describe::mark_held,
+    inventory::{Inventory, ManifestProblem},
+    lanes::together,
+    observe::Observation,
+    plan::{PlanInput, PlannedObject},
     record::RecordWriter,
-    runs, schema,
-    suspend::{self, StopOrder},
+    runs,
+    suspend::StopOrder,
 };
 use crate::{
-    informer::{CacheRead, Object},
     object::metadata::Metadata,
     rules::{
         apply::Step,
-        manifest::desired::Desired,
-        status::summary::{NotAppliedReason, ObjectReport},
-        suspend::can_be_server,
+        order::{Rank, rank},
+        sequence::{
+            run::{HookRun, Stage},
+            steps::{DeliveryStep, batch_of},
+        },
+        status::summary::{Hold, NotAppliedReason, ObjectReport},
     },
 };
-
-/// More than any object needs.
-const MAX_PLANS_PER_OBJECT: u32 = 11 + MAX_CONFLICTS;
 
 #[derive(Default)]
 pub(super) struct Applied {
@@ -41,308 +45,233 @@ pub(super) struct Applied {
     pub reports: Vec<Option<ObjectReport>>,
     /// The Jobs and Pods whose run finalizer can go, each with its index in [`Inventory::listed`].
     pub run_finalizers_to_remove: Vec<(usize, Metadata)>,
+    /// The first gate that is closed. It may have nothing behind it.
+    pub hold: Option<Hold>,
+    /// The objects of the step that has closed that gate.
+    pub blocking_step: Vec<usize>,
+    /// The gate is before the first wave, so the Work's objects must stay as they are.
+    pub holds_everything: bool,
 }
 
+/// `hold` is set if the Work may not even begin.
 pub(super) async fn apply(
     context: &ReconcileContext<'_>,
     record: &mut RecordWriter,
     inventory: &mut Inventory,
-    objects: Vec<PlannedObject>,
+    (objects, steps): (Vec<PlannedObject>, Vec<DeliveryStep>),
+    hold: Option<Hold>,
 ) -> Result<Applied, ReconcileError> {
-    let mut applied = Applied { reports: vec![None; objects.len()], ..Applied::default() };
-    // Consecutive Jobs share one write of the record. An object of another kind must not delay that write.
-    let mut has_runs_to_record = false;
-    let mut stop_order = StopOrder::new(context);
-    for planned in objects {
-        let index = planned.index;
-        if !inventory.listed[index].declared.identity.kind.runs_once() && std::mem::take(&mut has_runs_to_record) {
-            runs::record(context, record, inventory).await?;
-        }
-        let stop_hold = stop_order.hold_for(inventory, &planned, &applied.reports);
-        let input = PlanInput { stop_hold: stop_hold.as_ref(), ..context.plan_input(record.stored(context.source)) };
-        let listed = &mut inventory.listed[index];
-        match apply_listed(context, input, listed, planned).await {
-            Ok(Finished { report, run_finalizer }) => {
-                applied.reports[index] = Some(report);
-                applied.run_finalizers_to_remove.extend(run_finalizer.map(|object| (index, object)));
-            }
-            // The other objects need not wait for this one.
-            Err(ReconcileError::NotKnownYet) => {}
-            Err(error) => return Err(error),
-        }
-        has_runs_to_record |= record.refusal().is_none()
-            && runs::is_unrecorded(listed, record.stored(context.source), context.session.cluster_id.as_deref());
-    }
-    for (listed, report) in inventory.listed.iter().zip(&mut applied.reports) {
-        report.iter_mut().for_each(|report| hold_old_phase(context, inventory, &listed.declared.identity, report));
-    }
-    stop_order.announce(inventory, &applied.reports);
-    if has_runs_to_record {
-        runs::record(context, record, inventory).await?;
-    }
-    Ok(applied)
-}
-
-struct Finished {
-    report: ObjectReport,
-    /// The object, if its run finalizer can go.
-    run_finalizer: Option<Metadata>,
-}
-
-async fn apply_listed(
-    context: &ReconcileContext<'_>,
-    input: PlanInput<'_>,
-    listed: &mut ListedObject,
-    PlannedObject { observation, mut not_applied, plan, desired, .. }: PlannedObject,
-) -> Result<Finished, ReconcileError> {
-    let ListedObject { declared, claim, state } = listed;
-    let (identity, version) = (&declared.identity, &*declared.manifest.version);
-    let converged = match (observation, plan, claim) {
-        (Observation::NotKnownYet, ..) => return Err(ReconcileError::NotKnownYet),
-        (Observation::Unchanged(report), ..) => {
-            context.member().runtime.metrics.member.writes_skipped.inc();
-            return Ok(Finished { report: *report, run_finalizer: None });
-        }
-        (Observation::Unreadable(why), ..) => Err(ObjectError::Refused(why)),
-        (Observation::Read(observed), Some(plan), Some(claim)) => {
-            // The manifest is needed for a write, or to decide whether a workload may stop.
-            let may_be_held = input.suspended && can_be_server(&identity.kind);
-            let is_settled = !may_be_held && matches!(plan, Ok(ObjectPlan { next: Next::Report(_), .. }));
-            let needs_manifest = not_applied.is_none() && !is_settled;
-            let decode = || declared.desired(input.policy, &input.source.spec).ok().map(Box::new);
-            let desired = desired.or_else(|| needs_manifest.then(decode).flatten());
-            let subject = Subject { identity, id: declared.id, desired: desired.as_deref() };
-            let mut client = ObjectClient { context, identity, informer: &claim.informer, state };
-            Box::pin(converge(&mut client, input, subject, observed, Some(plan))).await
-        }
-        (Observation::Postponed, _, Some(claim)) => {
-            let desired = declared.desired(input.policy, &input.source.spec);
-            if let (Err(error), None) = (&desired, &not_applied) {
-                not_applied = Some(NotApplied { reason: NotAppliedReason::ApplyFailed, message: error.to_string() });
-            }
-            let desired = desired.ok().filter(|_| not_applied.is_none());
-            let subject = Subject { identity, id: declared.id, desired: desired.as_ref() };
-            let mut client = ObjectClient { context, identity, informer: &claim.informer, state };
-            Box::pin(read_and_converge(&mut client, input, subject)).await
-        }
-        _ => {
-            let mut report = match declared.problem.as_deref().filter(|problem| problem.hides_object()) {
-                Some(problem) => describe::unreadable(state, context.suspended, &problem.to_string()),
-                None => ObjectReport::default(),
-            };
-            if let Some(not_applied) = not_applied {
-                describe::mark_not_applied(&mut report, not_applied);
-            }
-            identify(&mut report.entry, identity, version, state);
-            return Ok(Finished { report, run_finalizer: None });
-        }
+    let mut executor = Executor {
+        applied: Applied {
+            reports: vec![None; objects.len()],
+            holds_everything: hold.is_some(),
+            hold,
+            ..Applied::default()
+        },
+        planned: objects.into_iter().map(Some).collect(),
+        run: record
+            .stored(context.source)
+            .hooks
+            .clone()
+            .filter(|_| record.refusal().is_none() && !inventory.listed.is_empty()),
+        stop_order: StopOrder::new(context),
+        context,
+        record,
+        inventory,
     };
-
-    let (description, observed) = match converged {
-        Ok(converged) => converged,
-        Err(error) => {
-            let message = error.into_message()?;
-            context.requeue.with_backoff();
-            let mut report = describe::unreadable(state, context.suspended, &message);
-            report.set_not_applied(NotAppliedReason::ApplyFailed, message);
-            identify(&mut report.entry, identity, version, state);
-            return Ok(Finished { report, run_finalizer: None });
+    executor.apply_urgent().await?;
+    for (position, step) in steps.iter().enumerate() {
+        executor.reach(step.stage).await?;
+        executor.apply_by_rank(&step.objects).await?;
+        if !step.hooks.is_empty() {
+            Box::pin(executor.run_hooks(step)).await?;
         }
-    };
-    let Description { mut report, is_reusable, can_lose_run_finalizer, .. } = description;
-    let run_finalizer = observed.object().filter(|_| can_lose_run_finalizer).map(|object| object.metadata.clone());
-    identify(&mut report.entry, identity, version, state);
-    if observed.watch_error.is_none() && not_applied.is_none() {
-        state.save_report(&report, is_reusable.then(|| report_inputs(context, identity, observed.object())));
-    }
-    // Not in the saved report, which becomes the Job's last entry once the finalizer has gone.
-    if let Some(failure) = state.failure(Operation::RemoveRunFinalizer).filter(|_| can_lose_run_finalizer) {
-        report.entry.message.get_or_insert_with(|| failure.message.clone());
-    }
-    if let Some(watch_error) = observed.watch_error {
-        describe::mark_unwatched(&mut report, watch_error);
-    }
-    if let Some(not_applied) = not_applied {
-        describe::mark_not_applied(&mut report, not_applied);
-    }
-    Ok(Finished { report, run_finalizer })
-}
-
-/// Suspends or resumes an object that waits to be pruned. The report's entry does not name the object.
-pub(super) async fn apply_dropped(
-    client: &mut ObjectClient<'_>,
-    input: PlanInput<'_>,
-    subject: Subject<'_>,
-    object: &Object,
-) -> Result<ObjectReport, ReconcileError> {
-    let context = client.context;
-    if let Some(report) = client.state.saved_report(report_inputs(context, subject.identity, Some(object))) {
-        return Ok(report);
-    }
-    let converged = async {
-        let observed =
-            inspect(client, ObjectRead { object: Some(object.clone()), watch_error: None }, || false).await?;
-        converge(client, input, subject, observed, None).await
-    };
-    match converged.await {
-        Ok((Description { report, is_reusable, .. }, observed)) => {
-            // The saved report of a Job or Pod is its result, which must not be replaced.
-            if !subject.identity.kind.runs_once() {
-                client.state.save_report(
-                    &report,
-                    is_reusable.then(|| report_inputs(context, subject.identity, observed.object())),
-                );
-            }
-            Ok(report)
+        let has_more = position + 1 < steps.len() || executor.run.is_some();
+        if has_more {
+            executor.close_gate_unless_done(step);
         }
-        Err(error) => Ok(describe::unreadable(client.state, input.suspended, &error.into_message()?)),
     }
-}
-
-async fn read_and_converge(
-    client: &mut ObjectClient<'_>,
-    input: PlanInput<'_>,
-    subject: Subject<'_>,
-) -> Result<(Description, Observed), ObjectError> {
-    let read = client.read().await?;
-    let observed = inspect(client, read, || subject.desired.is_some_and(Desired::may_adopt)).await?;
-    converge(client, input, subject, observed, None).await
-}
-
-/// Writes and plans again until the object needs no write that is not backed off. Returns the object as it is then.
-async fn converge(
-    client: &mut ObjectClient<'_>,
-    input: PlanInput<'_>,
-    subject: Subject<'_>,
-    mut observed: Observed,
-    mut planned: Option<Result<ObjectPlan, PlanError>>,
-) -> Result<(Description, Observed), ObjectError> {
-    let context = client.context;
-    let may_adopt = || subject.desired.is_some_and(Desired::may_adopt);
-    let plan_error = |error| match error {
-        PlanError::RulePanic(panic) => context.rule_panicked(&panic),
-        PlanError::TooDeep => ObjectError::Refused("the object is nested more than 127 deep".to_owned()),
-    };
-    if matches!(planned, Some(Ok(ObjectPlan { next: Next::Write(_), .. })))
-        && let Some(newer) = newer_in_cache(client, &observed)?
+    if executor.context.source.spec.is_gated || executor.inventory.listed.iter().any(|listed| listed.declared.is_hook())
     {
-        observed = inspect(client, newer, may_adopt).await?;
-        planned = None;
+        Box::pin(executor.finish_hooks()).await?;
     }
-
-    let own_hold = match Box::pin(suspend::webhook_hold(context, subject, &observed)).await? {
-        None => Box::pin(suspend::older_pods_hold(context, subject.identity, &observed)).await?,
-        hold => hold,
-    };
-    let input = PlanInput { stop_hold: own_hold.as_ref().or(input.stop_hold), ..input };
-    planned.take_if(|_| input.stop_hold.is_some());
-
-    let (mut was_just_applied, mut conflicts) = (false, ConflictCounter::default());
-    for _ in 0..MAX_PLANS_PER_OBJECT {
-        let plan_now = || plan_object(input, subject, client.state, &observed, decode(&observed)?.as_ref());
-        let plan = planned.take().unwrap_or_else(plan_now).map_err(plan_error)?;
-        if std::mem::take(&mut was_just_applied) && !plan.drift.is_empty() {
-            client.state.accept_diffs(plan.drift);
-            continue;
-        }
-        plan.changes.apply_to(client.state);
-        if let Some(time) = plan.retry_at {
-            context.requeue.at(time);
-        }
-        match plan.next {
-            Next::Report(description) => {
-                if description.needs_polling {
-                    context.requeue.with_backoff();
-                }
-                return Ok((*description, observed));
-            }
-            Next::ReadSchema => {
-                if let Some(found) = &mut observed.found {
-                    found.schema = Some(schema::read(context, client.informer).await?);
-                }
-            }
-            Next::CheckPods => {
-                if let Some(found) = &mut observed.found {
-                    found.pods = Some(suspend::check_pods(client, &found.object.metadata).await?);
-                }
-            }
-            Next::Evaluate(question) => {
-                if let Some(object) = observed.object() {
-                    Box::pin(evaluate::on_another_thread(client, *question, object)).await?;
-                }
-            }
-            Next::ReadStorageClass(class) => {
-                if let Some(found) = &mut observed.found {
-                    found.binding = Some(Box::pin(evaluate::claim_binding(client, &found.object, &class)).await?);
-                }
-            }
-            Next::Write(write) => {
-                let live = decode(&observed).map_err(plan_error)?;
-                let repair = Box::pin(repairs::describe(client, subject, write, &plan.drift, live.as_ref())).await?;
-                context.check_current().await?;
-                let written = write::execute(client, subject, write, live.as_ref()).await;
-                // An apply changes nothing if a webhook rewrites the value again.
-                let has_changed = |after: &Option<Object>| version(after.as_ref()) != version(observed.object());
-                if let Some(repair) = repair.filter(|_| written.as_ref().is_ok_and(has_changed)) {
-                    repairs::report(context, repair);
-                }
-                was_just_applied = written.is_ok() && write.step.applies_manifest();
-                let object = note_write(client, write, written, observed.object(), &mut conflicts).await?;
-                observed = inspect(client, ObjectRead { object, watch_error: observed.watch_error }, may_adopt).await?;
-            }
-        }
-    }
-    Err(ObjectError::Refused("another writer undoes each write at once".to_owned()))
+    executor.stop_order.announce(executor.inventory, &executor.applied.reports);
+    Ok(executor.applied)
 }
 
-fn version(object: Option<&Object>) -> Option<&Metadata> {
-    object.map(|object| &object.metadata)
+struct Executor<'a> {
+    context: &'a ReconcileContext<'a>,
+    record: &'a mut RecordWriter,
+    inventory: &'a mut Inventory,
+    /// In spec order. An object's plan is taken when its turn comes.
+    planned: Vec<Option<PlannedObject>>,
+    /// It can be ahead of the record.
+    run: Option<Box<HookRun>>,
+    stop_order: StopOrder<'a>,
+    applied: Applied,
 }
 
-/// The writes for earlier objects took time, in which this object may have changed.
-fn newer_in_cache(client: &ObjectClient, observed: &Observed) -> Result<Option<ObjectRead>, ReconcileError> {
-    match client.cached() {
-        CacheRead::Known(object) if version(object.as_ref()) != version(observed.object()) => {
-            Ok(Some(ObjectRead { object, watch_error: None }))
+impl Executor<'_> {
+    fn rank_of(&self, index: usize) -> Rank {
+        rank(&self.inventory.listed[index].declared.identity.kind)
+    }
+
+    /// Makes the repairs and stops the workloads, so that neither waits for a long delivery.
+    async fn apply_urgent(&mut self) -> Result<(), ReconcileError> {
+        let is_suspended = self.context.suspended;
+        let is_urgent = |index: &usize| {
+            let (rank, write) =
+                (self.rank_of(*index), self.planned[*index].as_ref().and_then(PlannedObject::first_write));
+            let is_urgent = is_suspended && rank == Rank::Custom
+                || write.is_some_and(|write| write.is_repair || write.step == Step::Suspend && rank == Rank::Workload);
+            is_urgent && !self.inventory.listed[*index].declared.is_hook()
+        };
+        let urgent = (0..self.planned.len()).filter(is_urgent);
+        // A workload may be the operator that has to stop a custom object, so it is stopped after those.
+        let turn =
+            |rank| (if is_suspended && rank == Rank::Workload { Rank::Custom } else { rank }, rank == Rank::Workload);
+        let mut urgent: Vec<_> = urgent.map(|index| (turn(self.rank_of(index)), index)).collect();
+        urgent.sort_unstable();
+        for batch in urgent.chunk_by(|a, b| a.0 == b.0) {
+            let batch = Vec::from_iter(batch.iter().map(|(_, index)| *index));
+            Box::pin(self.apply_together(&batch, true)).await?;
+            for index in batch {
+                // Its change may be due, which its own step will find out.
+                if self.applied.reports[index]
+                    .as_ref()
+                    .is_some_and(|report| report.not_applied == Some(NotAppliedReason::Waiting))
+                {
+                    let observation = Observation::Postponed;
+                    self.planned[index] =
+                        Some(PlannedObject { not_applied: None, observation, plan: None, desired: None });
+                }
+            }
         }
-        CacheRead::Pending => Err(ReconcileError::NotKnownYet),
-        CacheRead::Known(_) | CacheRead::Unsynced | CacheRead::Failing(_) => Ok(None),
+        Ok(())
+    }
+
+    /// `objects` are sorted by [`batch_of`].
+    async fn apply_by_rank(&mut self, objects: &[usize]) -> Result<(), ReconcileError> {
+        let mut done = 0;
+        while let Some(first) = objects.get(done) {
+            let batch_at = |index: &usize| batch_of(&self.inventory.listed[*index].declared.identity.kind);
+            let key @ (rank, _) = batch_at(first);
+            let count = objects[done..].iter().take_while(|index| batch_at(index) == key).count();
+            let batch = &objects[done..done + count];
+            if rank == Rank::Interception && self.applied.hold.is_none() {
+                self.applied.hold = gate::before_webhooks(self.inventory, &self.applied.reports, &objects[..done]);
+            }
+            self.apply_together(batch, self.applied.hold.is_some()).await?;
+            batch.iter().for_each(|index| self.adjust_report(*index));
+            done += count;
+        }
+        Ok(())
+    }
+
+    /// Carries out the plans of these objects concurrently. `batch` is sorted.
+    async fn apply_together(&mut self, batch: &[usize], is_gate_closed: bool) -> Result<(), ReconcileError> {
+        let Self { context, record, inventory, applied, .. } = self;
+        let (context, mut busy) = (*context, Vec::new());
+        for &index in batch {
+            match self.planned[index].take() {
+                Some(PlannedObject { observation: Observation::Unchanged(report), .. }) => {
+                    context.member().runtime.metrics.member.writes_skipped.inc();
+                    applied.reports[index] = Some(*report);
+                }
+                Some(planned) => {
+                    let stop_hold = self.stop_order.hold_for(inventory, index, &planned, &applied.reports);
+                    busy.push((index, planned, stop_hold));
+                }
+                None => {}
+            }
+        }
+        if busy.is_empty() {
+            return Ok(());
+        }
+        if busy.iter().any(|(_, planned, _)| planned.first_write().is_some()) && !is_gate_closed {
+            // Otherwise each of the objects would ask.
+            context.check_hub_cache_is_current().await?;
+        }
+
+        let input = PlanInput { is_gate_closed, ..context.plan_input(record.stored(context.source)) };
+        let mut all_listed = inventory.listed.iter_mut().enumerate();
+        let tasks = busy.into_iter().filter_map(|(index, planned, stop_hold)| {
+            let (_, listed) = all_listed.find(|(found, _)| *found == index)?;
+            let size = listed.declared.manifest.json.len();
+            let task = async move {
+                if planned
+                    .first_write()
+                    .is_some_and(|write| !is_gate_closed || write.is_repair || !write.step.applies_manifest())
+                {
+                    context.pass.time_slice.check()?;
+                }
+                let input = PlanInput { stop_hold: stop_hold.as_ref(), ..input };
+                match Box::pin(apply_listed(context, input, listed, planned)).await {
+                    // The other objects need not wait for this one.
+                    Err(ReconcileError::NotKnownYet) => Ok((index, None)),
+                    finished => Ok((index, Some(finished?))),
+                }
+            };
+            Some((size, task))
+        });
+        let (finished, outcome) = together(context, tasks).await;
+        finished.into_iter().for_each(|(index, finished)| applied.note(index, finished));
+
+        // The Jobs of a batch share one write of the record.
+        let (stored, cluster_id) = (record.stored(context.source), context.session.cluster_id.as_deref());
+        let has_runs = batch.iter().any(|index| runs::is_unrecorded(&inventory.listed[*index], stored, cluster_id));
+        if has_runs && record.refusal().is_none() && matches!(outcome, Ok(()) | Err(ReconcileError::TimeSliceOver)) {
+            Box::pin(runs::record(context, record, inventory)).await?;
+        }
+        outcome
+    }
+
+    /// Adds to an object's report what depends on the Work's other objects.
+    fn adjust_report(&mut self, index: usize) {
+        let declared = &self.inventory.listed[index].declared;
+        let Some(report) = &mut self.applied.reports[index] else { return };
+        hold_old_phase(self.context, self.inventory, &declared.identity, report);
+        let Some(hold) = self.applied.hold.as_ref().filter(|_| !self.context.source.spec.paused) else { return };
+        // What the Work waits for may define the kind, or may remove the object that is in the way.
+        let may_be_mended = declared.problem.as_deref().is_some_and(ManifestProblem::awaits_kind)
+            || report.not_applied == Some(NotAppliedReason::Conflict);
+        if may_be_mended || report.not_applied == Some(NotAppliedReason::Waiting) && !report.entry.applied {
+            mark_held(report, hold);
+        }
+    }
+
+    fn close_gate_unless_done(&mut self, step: &DeliveryStep) {
+        if self.applied.hold.is_some() {
+            return;
+        }
+        self.applied.hold = gate::after(step, self.run.as_deref(), self.inventory, &self.applied.reports);
+        if self.applied.hold.is_some() {
+            self.applied.blocking_step.clone_from(&step.objects);
+            self.applied.holds_everything = step.stage == Stage::PreHooks;
+        }
+    }
+
+    /// Records that the run has come to this stage, if nothing holds it.
+    async fn reach(&mut self, stage: Stage) -> Result<(), ReconcileError> {
+        let may_go_on = self.applied.hold.is_none() && !self.is_paused();
+        match &mut self.run {
+            Some(run) if run.stage < stage && may_go_on => run.stage = stage,
+            _ => return Ok(()),
+        }
+        Box::pin(self.store_run_and_clean_up()).await
+    }
+
+    /// A pause does not hold a deletion.
+    fn is_paused(&self) -> bool {
+        self.context.source.spec.paused && !self.context.source.meta.deleting
     }
 }
 
-/// Puts the result of a write in the object's state. Returns the object to plan from next.
-async fn note_write(
-    client: &mut ObjectClient<'_>,
-    write: Write,
-    written: Result<Option<Object>, ObjectError>,
-    before: Option<&Object>,
-    conflicts: &mut ConflictCounter,
-) -> Result<Option<Object>, ObjectError> {
-    let operation = write.step.into();
-    match written {
-        Ok(object) => {
-            client.state.clear_failure(operation);
-            if write.is_repair {
-                client.state.note_repair();
-            }
-            if write.step == Step::Create {
-                client.state.created.get_or_insert_with(tokio::time::Instant::now);
-            }
-            Ok(object)
-        }
-        Err(ObjectError::Conflict) => {
-            let object = client.get().await?;
-            if let Some(message) = conflicts.count(before, object.as_ref()) {
-                client.state.note_failure(operation, message);
-            }
-            Ok(object)
-        }
-        Err(ObjectError::Refused(message)) => {
-            let identity = client.identity;
-            tracing::debug!(kind = %identity.kind, object = ?identity.key.as_str(), error = message, "a write failed");
-            client.state.note_failure(operation, message);
-            Ok(before.cloned())
-        }
-        Err(error @ ObjectError::Reconcile(_)) => Err(error),
+impl Applied {
+    fn note(&mut self, index: usize, finished: Option<Finished>) {
+        let (report, run_finalizer) = finished.map(|finished| (finished.report, finished.run_finalizer)).unzip();
+        self.reports[index] = report;
+        self.run_finalizers_to_remove.retain(|(earlier, _)| *earlier != index);
+        self.run_finalizers_to_remove.extend(run_finalizer.flatten().map(|object| (index, object)));
     }
 }

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{rewrite, trials};
+use super::{namespace, rewrite, trials};
 use crate::{
     api::annotations,
     informer::Object,
@@ -35,6 +35,9 @@ pub(super) async fn execute(
     }
     match (write.step, subject.desired, live.map(|live| &live.object)) {
         (Step::Create, Some(desired), _) => {
+            if client.context.source.spec.create_namespace {
+                Box::pin(namespace::ensure(client.context, client.identity)).await?;
+            }
             let body = body_to_create(client, desired, &suspender, write)?;
             let reply = send_manifest(client, desired, body, None, write).await?.1;
             client.accept_reply(reply).map(Some)

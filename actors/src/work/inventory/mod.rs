@@ -7,7 +7,9 @@ use std::{collections::BTreeMap, rc::Rc, sync::Arc};
 use tokio::time::Instant;
 
 use self::resolve::Resolver;
-use super::{context::ReconcileContext, describe::blank_entry, object_state::ObjectState, runs};
+use super::{
+    actor::WorkShared, context::ReconcileContext, describe::blank_entry, object_state::ObjectState, plan::Subject, runs,
+};
 use crate::{
     api::{ManifestStatus, OnDelete, Reason},
     client::{DiscoveryCache, Session, Unresolved},
@@ -20,6 +22,7 @@ use crate::{
         manifest::{
             InvalidManifest, Manifest, Spec,
             desired::{Desired, ManifestError},
+            timing::{Hook, InvalidTiming},
         },
         policy::Policy,
         prune::disposal::RemovalCause,
@@ -35,6 +38,8 @@ use crate::{
 pub(super) enum ManifestProblem {
     #[error(transparent)]
     Invalid(InvalidManifest),
+    #[error(transparent)]
+    Timing(InvalidTiming),
     #[error("an earlier manifest names the same object; remove one of them")]
     Duplicate,
     #[error(transparent)]
@@ -55,7 +60,7 @@ impl ManifestProblem {
         }
     }
 
-    fn awaits_kind(&self) -> bool {
+    pub fn awaits_kind(&self) -> bool {
         matches!(self, Self::AwaitsCrd) || matches!(self, Self::Unresolved(why) if why.may_be_temporary())
     }
 
@@ -97,6 +102,18 @@ impl Declared {
         policy.desired(&self.manifest, &self.identity, spec, self.is_autoscaled)
     }
 
+    pub fn subject<'a>(&'a self, desired: Option<&'a Desired>) -> Subject<'a> {
+        Subject { identity: &self.identity, id: self.id, desired, is_hook: self.is_hook() }
+    }
+
+    pub fn hook(&self) -> Option<Hook> {
+        self.manifest.timing.hook
+    }
+
+    pub fn is_hook(&self) -> bool {
+        self.hook().is_some()
+    }
+
     fn names_an_object(&self) -> bool {
         !matches!(self.problem.as_deref(), Some(ManifestProblem::Invalid(_) | ManifestProblem::Duplicate))
     }
@@ -116,14 +133,16 @@ impl KindInUse {
 
 #[derive(Default)]
 pub(super) struct Inventory {
-    // The inventory is built from these three, and is built again when one of them changes.
+    // The inventory is built from these four, and is built again when one of them changes.
     spec: Option<Arc<Spec>>,
     session: Option<Arc<Session>>,
     deleting: bool,
+    lists_delete_hooks: bool,
     /// The KindPolicies that the objects were last planned with.
     kind_policies: Option<Arc<KindPolicies>>,
     pub built_at: Option<Instant>,
-    /// In spec order. It is empty while the Work is being deleted or is blocked.
+    /// In spec order. It is empty while the Work is blocked. A deleted Work lists only its delete hooks, until those
+    /// have run.
     pub listed: Vec<ListedObject>,
     /// The objects that the Work may have and no longer lists.
     pub dropped: BTreeMap<Identity, ObjectState>,
@@ -196,13 +215,17 @@ impl Inventory {
         source: &WorkSource,
         record: &WorkRecord,
         session: Option<&Arc<Session>>,
-        member: &MemberContext,
+        work: &WorkShared,
         claimant: &Rc<Claimant>,
     ) {
+        let (member, owner) = (work.member(), &*work.owner);
         self.note_kind_policies(member.kind_policies.borrow().clone());
         let session = session.or(self.session.as_ref()).cloned();
+        let lists_delete_hooks = source.wants_delete_hooks()
+            && source.spec.has_delete_hooks()
+            && !record.hooks.as_ref().is_some_and(|run| run.is_finished_deletion());
         let is_same_spec = self.spec.as_ref().is_some_and(|spec| Arc::ptr_eq(spec, &source.spec))
-            && self.deleting == source.meta.deleting;
+            && (self.deleting, self.lists_delete_hooks) == (source.meta.deleting, lists_delete_hooks);
         let is_same_session = session.as_ref().map(Arc::as_ptr) == self.session.as_ref().map(Arc::as_ptr);
         if is_same_spec && is_same_session && record.kinds.iter().all(|kind| self.kind(kind).is_some()) {
             return;
@@ -220,6 +243,7 @@ impl Inventory {
             discovery: session.as_ref().map_or(&no_discovery, |session| &session.discovery),
             session: session.as_deref(),
             spec: &source.spec,
+            owner,
             cause: RemovalCause::of(source.meta.deleting),
             member,
             claimant,
@@ -227,7 +251,10 @@ impl Inventory {
         self.listed = resolver.listed_objects(&mut states);
         self.blocked = self.why_blocked(source, member);
         if source.meta.deleting || self.blocked.is_some() {
-            for listed in self.listed.drain(..) {
+            let keeps_hooks = lists_delete_hooks && self.blocked.is_none();
+            let stays =
+                |listed: &ListedObject| keeps_hooks && listed.declared.hook().is_some_and(Hook::runs_on_deletion);
+            for listed in self.listed.extract_if(.., |listed| !stays(listed)) {
                 states.entry(listed.declared.identity).or_insert(listed.state);
             }
         }
@@ -246,6 +273,7 @@ impl Inventory {
         self.built_at = Some(Instant::now());
         self.spec = Some(source.spec.clone());
         self.deleting = source.meta.deleting;
+        self.lists_delete_hooks = lists_delete_hooks;
         self.session = session;
     }
 
@@ -281,7 +309,12 @@ impl Inventory {
         let entries: Vec<_> =
             declared().map(|declared| blank_entry(&declared.identity, &declared.manifest.version)).collect();
         let policy = &member.runtime.policy;
-        let runs = declared().filter(|declared| runs::is_recorded_kind(policy, &declared.identity.kind)).count();
+        // A hook takes about as much of the record as a run does, before the waves and again after them.
+        let runs_of = |declared: &Declared| match declared.hook() {
+            Some(_) => 2,
+            None => usize::from(runs::is_recorded_kind(policy, &declared.identity.kind)),
+        };
+        let runs = declared().map(runs_of).sum();
         let orphans = self.listed.iter().filter(|listed| listed.state.on_delete == Some(OnDelete::Orphan)).count();
         let size = source.meta.size_without_status + source.record.bytes_to_grow_to(entries.len(), orphans, runs);
         let room = trim::inventory_room(member.runtime.settings.status_budget, size, entries.len());

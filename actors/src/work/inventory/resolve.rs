@@ -27,6 +27,8 @@ pub(super) struct Resolver<'a> {
     /// `None` if the member has never been connected.
     pub session: Option<&'a Session>,
     pub spec: &'a Spec,
+    /// The Work's name as owner marks spell it.
+    pub owner: &'a str,
     pub cause: RemovalCause,
     pub member: &'a MemberContext,
     pub claimant: &'a Rc<Claimant>,
@@ -44,11 +46,15 @@ impl Resolver<'_> {
             let identity =
                 self.identity(manifest, resource, |identity| states.contains_key(identity) || named.contains(identity));
             let beyond_limits = self.beyond_limits(&identity, resource);
-            let resource = resource.filter(|_| beyond_limits.is_none());
+            // The kind of a hook that never runs, such as a chart's test Pod, need not be watched or even served.
+            let never_runs = manifest.timing.never_runs();
+            let resource = resource.filter(|_| beyond_limits.is_none() && !never_runs);
 
             let problem = match (manifest.invalid, exact) {
                 (Some(invalid), _) => Some(ManifestProblem::Invalid(invalid)),
                 _ if !named.insert(identity.clone()) => Some(ManifestProblem::Duplicate),
+                _ if never_runs => None,
+                _ if let Some(invalid) = manifest.timing.invalid => Some(ManifestProblem::Timing(invalid)),
                 _ if beyond_limits.is_some() => beyond_limits,
                 (_, Err(_)) if manifests.iter().any(|crd| defines(crd, manifest)) => Some(ManifestProblem::AwaitsCrd),
                 (_, Err(why)) => Some(ManifestProblem::Unresolved(why)),
@@ -67,6 +73,7 @@ impl Resolver<'_> {
             if declared.names_an_object() {
                 state = states.remove(&declared.identity).unwrap_or_default();
                 state.on_delete = manifest.on_delete.on(self.cause);
+                state.wave = manifest.timing.wave;
                 let key = &declared.identity.key;
                 claim = resource.map(|resource| self.member.informer(resource).claim(key.clone(), self.claimant));
             }
@@ -91,9 +98,11 @@ impl Resolver<'_> {
         resource: Option<&Arc<Resource>>,
         is_known: impl Fn(&Identity) -> bool,
     ) -> Identity {
-        let named = |namespaced| Identity {
-            kind: manifest.kind.clone(),
-            key: manifest.key(namespaced, &self.spec.default_namespace),
+        let generated_name = manifest.has_generated_name.then(|| self.spec.generated_name(manifest, self.owner));
+        let named = |namespaced| {
+            let key = manifest.key(namespaced, &self.spec.default_namespace);
+            let generated = generated_name.as_ref().map(|name| Key::new(key.namespace(), name));
+            Identity { kind: manifest.kind.clone(), key: generated.unwrap_or(key) }
         };
         named(match resource {
             Some(resource) => resource.info.namespaced,
@@ -111,7 +120,8 @@ impl Resolver<'_> {
 
     /// The kinds of the listed objects, of the dropped objects, and of the record.
     pub fn kinds_in_use(&self, inventory: &Inventory, recorded: &[Kind]) -> Vec<KindInUse> {
-        let valid = || inventory.listed.iter().filter(|listed| listed.declared.manifest.invalid.is_none());
+        let is_used = |manifest: &Manifest| manifest.invalid.is_none() && !manifest.timing.never_runs();
+        let valid = || inventory.listed.iter().filter(|listed| is_used(&listed.declared.manifest));
         let mut kinds: BTreeSet<&Kind> = recorded.iter().collect();
         kinds.extend(valid().map(|listed| &listed.declared.identity.kind));
         kinds.extend(inventory.dropped.keys().map(|identity| &identity.kind));

@@ -1,5 +1,7 @@
 //! The requests that carry out the actions of the prune plan.
 
+use std::collections::BTreeMap;
+
 use serde_json::{Value, json};
 
 use super::{
@@ -26,6 +28,7 @@ use crate::{
     work::{
         context::{ObjectError, ReconcileContext, ReconcileError},
         inventory::{Inventory, ListedObject},
+        lanes::together,
         member_api::{Request, WriteMode},
         object_client::ObjectClient,
         object_state::{ObjectState, Operation},
@@ -64,17 +67,44 @@ pub(super) async fn remove_run_finalizers(
     Ok(())
 }
 
-/// Carries out a disposal or a hand-over, and leaves in `candidate` what the next round plans from.
-pub(super) async fn prune_object(
+/// Carries out the disposals and hand-overs among `actions` concurrently.
+pub(super) async fn prune_together(
     context: &ReconcileContext<'_>,
     inventory: &mut Inventory,
+    candidates: &mut [Candidate],
+    planned_for: &[Dropped],
+    actions: &[(usize, Action)],
+) -> Result<(), ReconcileError> {
+    let writes = actions.iter().filter(|(_, action)| matches!(action, Action::Dispose(_) | Action::HandOver(_)));
+    let writes: BTreeMap<usize, &Action> = writes.map(|(index, action)| (*index, action)).collect();
+    if writes.is_empty() {
+        return Ok(());
+    }
+    context.check_hub_cache_is_current().await?;
+    for index in writes.keys() {
+        inventory.dropped.entry(candidates[*index].identity.clone()).or_default();
+    }
+    let mut states: BTreeMap<&Identity, &mut ObjectState> = inventory.dropped.iter_mut().collect();
+    let tasks = candidates.iter_mut().enumerate().filter_map(|(index, candidate)| {
+        let (action, state) = (writes.get(&index)?, states.remove(&candidate.identity)?);
+        // Any action but a deletion decodes the object, which can be large.
+        let size = candidate.object.as_ref().and_then(|object| object.body.as_ref()).map_or(0, |body| body.size());
+        Some((size, Box::pin(prune_object(context, state, candidate, &planned_for[index], action))))
+    });
+    together(context, tasks).await.1
+}
+
+/// Carries out a disposal or a hand-over, and leaves in `candidate` what the next round plans from.
+async fn prune_object(
+    context: &ReconcileContext<'_>,
+    state: &mut ObjectState,
     candidate: &mut Candidate,
     planned_for: &Dropped,
     action: &Action,
 ) -> Result<(), ReconcileError> {
+    context.pass.time_slice.check()?;
     context.check_current().await?;
     let (Some(informer), Some(object)) = (candidate.informer.clone(), candidate.object.clone()) else { return Ok(()) };
-    let state = inventory.dropped.entry(candidate.identity.clone()).or_default();
     // The earlier actions of this round took time, in which another Work may have come to list the object.
     if other_bundles(context, candidate, state, planned_for.disposal).as_ref() != Some(&planned_for.others) {
         return Ok(());
@@ -91,6 +121,9 @@ pub(super) async fn prune_object(
         Action::Dispose(Disposal::Orphan) => disown(&client, &object, NewMark::None).await,
         _ => return Ok(()),
     };
+    if result.is_ok() {
+        context.pass.time_slice.note_write();
+    }
     let failure = match result {
         Ok(_) if *action != Action::Dispose(Disposal::Delete) => {
             candidate.is_finished = true;

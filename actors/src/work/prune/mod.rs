@@ -9,13 +9,14 @@ mod other_bundles;
 mod pod_lists;
 mod search;
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use tokio::time::Instant;
 
 use self::search::{Candidate, Search};
 pub(super) use self::{
     mark_scan::{MarkScan, marked_kinds},
+    other_bundles::is_listed_elsewhere,
     pod_lists::{PodListCache, PodLists},
 };
 use super::{
@@ -32,12 +33,13 @@ use crate::{
     hub_api::WorkRecord,
     object::{identity::Kind, text::clip},
     rules::{
+        manifest::timing::is_hook,
         prune::{Action, PruneInput, Wait, plan},
-        status::summary::ObjectReport,
+        status::summary::{Hold, ObjectReport},
     },
 };
 
-/// More than a Work with every rank of kinds needs, with its lists of Pods and a few lost races.
+/// More than a wave with every rank of kinds needs, with its lists of Pods and a few lost races.
 const MAX_ROUNDS: usize = 40;
 
 /// Works that are deleted together can share a list of Pods that is up to this old.
@@ -58,6 +60,10 @@ pub(super) struct Pruned {
     pub finished_kinds: Vec<Kind>,
     /// Whether the Work is known to have no objects but the listed ones and those in `leaving`.
     pub is_complete: bool,
+    /// Some dropped object is kept only because a gate is closed.
+    pub is_behind_gate: bool,
+    /// How many of `leaving` are kept for a delete hook.
+    pub kept_for_hooks: usize,
 }
 
 impl Pruned {
@@ -65,14 +71,19 @@ impl Pruned {
     pub fn is_waiting(&self) -> bool {
         !self.leaving.is_empty() || !self.unsearched.is_empty()
     }
+
+    pub fn waits_only_for_delete_hooks(&self) -> bool {
+        self.is_complete && self.leaving.len() == self.kept_for_hooks
+    }
 }
 
-/// `reports` are those of the listed manifests, in spec order.
+/// `reports` are those of the listed manifests, in spec order. With `gate`, objects are only handed over.
 pub(super) async fn prune(
     context: &ReconcileContext<'_>,
     inventory: &mut Inventory,
     reports: &[ObjectReport],
     record: &WorkRecord,
+    gate: Option<&Hold>,
     pod_lists: &mut PodLists,
 ) -> Result<Pruned, ReconcileError> {
     let mut search = search::search(context, inventory, record).await?;
@@ -81,8 +92,8 @@ pub(super) async fn prune(
         pod_lists.clear();
     } else {
         execute::remove_run_finalizers(context, inventory, &mut search).await?;
-        let waits = remove(context, inventory, &mut search, reports, record, pod_lists).await?;
-        report_waits(context, inventory, record, waits, &mut pruned).await?;
+        let waits = Box::pin(remove(context, inventory, &mut search, reports, record, gate, pod_lists)).await?;
+        Box::pin(report_waits(context, inventory, record, waits, &mut pruned)).await?;
     }
     if search.has_lost_objects && end_backoff_of_refused_manifests(inventory) {
         // An object that has gone may be why they were refused, and then there is no failure to report.
@@ -114,8 +125,15 @@ async fn remove(
     search: &mut Search,
     reports: &[ObjectReport],
     record: &WorkRecord,
+    gate: Option<&Hold>,
     pod_lists: &mut PodLists,
 ) -> Result<Vec<(Candidate, Wait)>, ReconcileError> {
+    // All that a deleted Work lists is its delete hooks, which replace nothing.
+    let (reports, delete_hooks) = match context.source.meta.deleting {
+        true => (&[][..], inventory.listed.iter().map(|listed| listed.declared.identity.clone()).collect()),
+        false => (reports, Vec::new()),
+    };
+    let (gate, delete_hooks) = (gate.map(|hold| hold.message.as_str()), &delete_hooks);
     let mut unapplied = observe::unapplied(inventory, reports, &search.candidates);
     let workloads = observe::workloads(context, inventory, reports, record, &search.candidates).await?;
     // An edit needs a list of Pods from after its manifests were applied.
@@ -123,12 +141,20 @@ async fn remove(
     let shared_since = inventory.built_at.max(now.checked_sub(SHARED_LIST_AGE));
     let current_since = shared_since.filter(|_| context.source.meta.deleting).unwrap_or(now);
 
-    for _ in 0..MAX_ROUNDS {
+    let waves: BTreeSet<i32> = inventory.dropped.values().map(|state| state.wave).collect();
+    for _ in 0..MAX_ROUNDS * waves.len().max(1) {
         let dropped = observe::dropped(context, inventory, &search.candidates, record)?;
         let listings = pod_lists.unexpired();
         let pods = listings.iter().map(|(namespace, list)| (namespace.clone(), list.view(current_since))).collect();
         let pods = context.policy().protects_data.then_some(&pods);
-        let actions = plan(PruneInput { dropped: &dropped, unapplied: &unapplied, workloads: &workloads, pods });
+        let actions = plan(PruneInput {
+            dropped: &dropped,
+            gate,
+            delete_hooks,
+            unapplied: &unapplied,
+            workloads: &workloads,
+            pods,
+        });
 
         let waits: Vec<(usize, Wait)> = actions.iter().filter_map(as_wait).collect();
         if waits.len() == actions.len() {
@@ -139,19 +165,19 @@ async fn remove(
             }
             return Ok(waits.into_iter().map(|(index, wait)| (search.candidates[index].clone(), wait)).collect());
         }
-        for (index, action) in actions {
-            match action {
-                Action::Wait(_) => {}
-                Action::ListPods(namespace) => pod_lists.refresh(context, &namespace, current_since).await?,
-                Action::DryRunUnapplied => {
-                    execute::dry_run(context, inventory, &search.candidates, &mut unapplied).await?;
-                }
-                Action::Forget => search.candidates[index].is_finished = true,
-                Action::Dispose(_) | Action::HandOver(_) => {
-                    execute::prune_object(context, inventory, &mut search.candidates[index], &dropped[index], &action)
-                        .await?;
+        for batch in actions.chunk_by(|(a, _), (b, _)| dropped[*a].position() == dropped[*b].position()) {
+            for (index, action) in batch {
+                match action {
+                    Action::Wait(_) | Action::Dispose(_) | Action::HandOver(_) => {}
+                    Action::ListPods(namespace) => pod_lists.refresh(context, namespace, current_since).await?,
+                    Action::DryRunUnapplied => {
+                        execute::dry_run(context, inventory, &search.candidates, &mut unapplied).await?;
+                    }
+                    Action::Forget => search.candidates[*index].is_finished = true,
                 }
             }
+            let outcome = execute::prune_together(context, inventory, &mut search.candidates, &dropped, batch).await;
+            outcome.inspect_err(|_| search.forget_finished(inventory))?;
         }
         search.forget_finished(inventory);
     }
@@ -183,6 +209,8 @@ async fn report_waits(
         // An object that is to be handed over keeps the objects that it uses, and its Namespace.
         let awaits_set = any_awaits_set && matches!(wait, Wait::NextSet(_) | Wait::Pod(_) | Wait::Contents { .. });
         report.leaves_work_applied = awaits_set || matches!(wait, Wait::Resumption(_));
+        pruned.is_behind_gate |= matches!(wait, Wait::Gate(_));
+        pruned.kept_for_hooks += usize::from(matches!(wait, Wait::DeleteHook(_)));
         match wait {
             Wait::Unrecorded if pruned.unrecorded.len() >= MAX_UNRECORDED_ENTRIES => {}
             Wait::Unrecorded => pruned.unrecorded.push(report),
@@ -210,7 +238,8 @@ async fn report_wait(
     let mut report = match (&candidate.informer, &candidate.object, wait) {
         (Some(informer), Some(object), _) => {
             let mut client = ObjectClient { context, identity, informer, state };
-            let subject = Subject { identity, id: *id, desired: None };
+            let is_hook = context.policy().protects_data && is_hook(&object.metadata.annotations());
+            let subject = Subject { identity, id: *id, desired: None, is_hook };
             apply_dropped(&mut client, context.plan_input(record), subject, object).await?
         }
         (_, _, Wait::Member(why)) => describe::unreadable(state, context.suspended, why),

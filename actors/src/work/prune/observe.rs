@@ -38,17 +38,21 @@ const GARBAGE_COLLECTION_TIME: Duration = Duration::from_secs(60);
 
 /// The manifests that have not reached the member. Drift does not count, since it came after a delivery.
 pub(super) fn unapplied(inventory: &Inventory, reports: &[ObjectReport], candidates: &[Candidate]) -> Vec<Unapplied> {
-    use NotAppliedReason::{ApplyFailed, Conflict, Pending};
+    use NotAppliedReason::{ApplyFailed, Conflict, Pending, Waiting};
     let mut unapplied = Vec::new();
     for (ListedObject { declared, state, .. }, report) in inventory.listed.iter().zip(reports) {
-        if !matches!(report.not_applied, Some(ApplyFailed | Conflict | Pending)) {
+        if !matches!(report.not_applied, Some(ApplyFailed | Conflict | Pending | Waiting)) {
             continue;
         }
         let kind = &declared.identity.kind;
         let may_be_blocked = has_exclusive_values(kind)
             && state.failure(Operation::Apply).is_some_and(|failure| !failure.is_diagnosed)
             && candidates.iter().any(|candidate| candidate.identity.kind == *kind);
-        let cause = if may_be_blocked { UnappliedCause::Untested } else { UnappliedCause::Other };
+        let cause = match report.not_applied {
+            Some(Waiting) => UnappliedCause::Held,
+            _ if may_be_blocked => UnappliedCause::Untested,
+            _ => UnappliedCause::Other,
+        };
         unapplied.push(Unapplied { identity: declared.identity.clone(), cause });
     }
     unapplied
@@ -66,7 +70,7 @@ pub(super) async fn workloads(
     for (listed, report) in inventory.listed.iter_mut().zip(reports) {
         let kind = &listed.declared.identity.kind;
         let has_run = kind.runs_once() && !matches!(report.entry.health, Health::Progressing | Health::Suspended);
-        if rank(kind) != Rank::Workload || has_run {
+        if rank(kind) != Rank::Workload || has_run || listed.declared.is_hook() {
             continue;
         }
         let is_awaited = kind.rolls_out() && record.rollout.contains(listed.declared.id);
@@ -98,11 +102,7 @@ async fn read_whole(
 ) -> Result<Option<Value>, ReconcileError> {
     let ListedObject { declared, claim: Some(claim), state } = listed else { return Ok(None) };
     let mut client = ObjectClient { context, identity: &declared.identity, informer: &claim.informer, state };
-    let object = match client.read().await.map(|read| read.object) {
-        Ok(Some(object)) if object.body.is_none() => client.get().await,
-        read => read,
-    };
-    match object {
+    match client.read_whole().await {
         Ok(object) => Ok(object.and_then(|object| object.parse().ok())),
         Err(error) => error.into_message().map(|_| None),
     }
@@ -129,7 +129,8 @@ pub(super) fn dropped(
             _ => OtherBundles::default(),
         };
         let awaits_rollout = record.rollout.contains(candidate.id);
-        dropped.push(Dropped { identity: candidate.identity.clone(), hold, awaits_rollout, state, disposal, others });
+        let (identity, wave) = (candidate.identity.clone(), object_state.wave);
+        dropped.push(Dropped { identity, wave, hold, awaits_rollout, state, disposal, others });
     }
     Ok(dropped)
 }

@@ -36,6 +36,24 @@ pub(super) fn other_bundles(
     others
 }
 
+/// Whether another Work or WorkSet lists the object. `None` as for [`other_bundles`].
+pub(in crate::work) fn is_listed_elsewhere(context: &ReconcileContext, object: &Identity) -> Option<bool> {
+    let (hub_cache, member) = (&context.member().runtime.hub_cache, context.member().source()?);
+    context.member().wake_on_hub_change(&context.work.key);
+    let namespace = member.meta.key.namespace();
+    let listers =
+        context.member().member_cache.listers_once_loaded(object).filter(|_| !hub_cache.is_listing(namespace))?;
+    let mut is_listed = listers.readable.iter().any(|work| work.meta.key != context.work.key);
+    for (_, template) in hub_cache.set_templates(namespace) {
+        match template.lists(object, &member, &context.work.key) {
+            SetListing::Yes => is_listed = true,
+            SetListing::Loading => return None,
+            SetListing::No | SetListing::UnreadableSince(_) => {}
+        }
+    }
+    Some(is_listed)
+}
+
 fn find(
     context: &ReconcileContext,
     candidate: &Candidate,

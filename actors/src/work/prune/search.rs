@@ -12,6 +12,7 @@ use crate::{
     informer::{CacheRead, Informer, Object},
     object::identity::{Identity, Key, Kind, fingerprint},
     rules::{
+        manifest::timing::Timing,
         order::{Rank, rank},
         prune::{Wait, WorkHold, disposal::RemovalCause},
         status::summary::ObjectReport,
@@ -239,6 +240,11 @@ async fn read_candidate(
     if !was_remembered && let Some(object) = &candidate.object {
         // The object has the annotations of the last manifest that was applied.
         state.on_delete = requests_of(context, object).on(RemovalCause::of(source.meta.deleting));
+    }
+    if let Some(object) = candidate.object.as_ref().filter(|_| context.policy().protects_data) {
+        let timing = Timing::read(&object.metadata.annotations());
+        // What is left of a hook is in no wave.
+        state.wave = if timing.hook.is_some() { 0 } else { timing.wave };
     }
     candidate.update(context, state);
     Ok(Some(candidate))

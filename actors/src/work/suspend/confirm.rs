@@ -143,7 +143,7 @@ pub(in crate::work) async fn check_pods(
         CacheRead::Failing(why) => Ok(RemainingPods::Unknown(why)),
         CacheRead::Pending | CacheRead::Unsynced => Err(ReconcileError::NotKnownYet),
     };
-    context.pod_watches.borrow_mut().extend(watch);
+    context.pass.pod_watches.borrow_mut().extend(watch);
     remaining
 }
 

@@ -49,7 +49,7 @@ impl StoppedCustomObjects {
     }
 }
 
-/// For one pass. The plan of a suspended Work has its workloads after its custom objects.
+/// For one pass. A suspended Work deals with its custom objects first.
 pub(in crate::work) struct StopOrder<'a> {
     context: &'a ReconcileContext<'a>,
     /// What all the workloads wait for, once the first has asked.
@@ -65,12 +65,16 @@ impl<'a> StopOrder<'a> {
     pub fn hold_for(
         &mut self,
         inventory: &Inventory,
+        index: usize,
         planned: &PlannedObject,
         reports: &[Option<ObjectReport>],
     ) -> Option<StopHold> {
         let context = self.context;
-        let kind = &inventory.listed[planned.index].declared.identity.kind;
-        if !context.suspended || !can_be_server(kind) || !matches!(planned.observation, Observation::Read(_)) {
+        let kind = &inventory.listed[index].declared.identity.kind;
+        if !context.suspended
+            || !can_be_server(kind)
+            || !matches!(planned.observation, Observation::Read(_) | Observation::Postponed)
+        {
             return None;
         }
         let find = || {
@@ -106,7 +110,8 @@ impl<'a> StopOrder<'a> {
 fn running<'a>(inventory: &'a Inventory, reports: &[Option<ObjectReport>]) -> impl Iterator<Item = &'a Declared> {
     inventory.listed.iter().zip(reports).filter_map(|(listed, report)| {
         let is_awaited = report.as_ref().is_none_or(|report| report.suspension.awaited().is_some());
-        (listed.declared.identity.kind.is_custom() && is_awaited).then_some(&listed.declared)
+        (listed.declared.identity.kind.is_custom() && !listed.declared.is_hook() && is_awaited)
+            .then_some(&listed.declared)
     })
 }
 

@@ -2,6 +2,7 @@
 
 use std::{cell::LazyCell, collections::BTreeSet, time::Duration};
 
+use futures::future::try_join3;
 use serde_json::{Map, Value};
 use tokio::{sync::Mutex, time::Instant};
 
@@ -99,17 +100,23 @@ pub(in crate::work) async fn webhook_hold(
 }
 
 async fn search(context: &ReconcileContext<'_>) -> Result<Search, ReconcileError> {
-    let mut webhooks = BTreeSet::new();
-    for kind in CONFIGURATIONS {
-        match for_each_object(context, kind, |_, object| webhooks.extend(blocking_webhooks(object))).await? {
-            Ok(Listed::All) => {}
-            Ok(Listed::OutsideLimits | Listed::Forbidden(_)) => drop(webhooks.insert(BlockingWebhook::Unseen)),
-            Err(error) => return Ok(Err(error)),
+    let list = async |kind| {
+        let mut found = Vec::new();
+        let listed = for_each_object(context, kind, |_, object| found.extend(blocking_webhooks(object))).await?;
+        Ok(listed.map(|listed| {
+            found.extend((!matches!(listed, Listed::All)).then_some(BlockingWebhook::Unseen));
+            found
+        }))
+    };
+    // A workload is stopped only after these, so they share one round trip.
+    let [validating, mutating] = CONFIGURATIONS.map(list);
+    let (validating, mutating, converting) = try_join3(validating, mutating, conversion_webhooks(context)).await?;
+    match (validating, mutating, converting) {
+        (Ok(validating), Ok(mutating), Ok(mut webhooks)) => {
+            webhooks.extend(validating.into_iter().chain(mutating));
+            servers_of(context, webhooks).await
         }
-    }
-    match conversion_webhooks(context).await? {
-        Ok(converting) => servers_of(context, webhooks.into_iter().chain(converting)).await,
-        Err(error) => Ok(Err(error)),
+        (Err(error), ..) | (_, Err(error), _) | (.., Err(error)) => Ok(Err(error)),
     }
 }
 

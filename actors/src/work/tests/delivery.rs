@@ -23,7 +23,7 @@ use crate::{
         context::{ReconcileContext, Requeue},
         inventory::Inventory,
         observe::observe,
-        plan::{Next, PlannedObject, plan},
+        plan::plan,
     },
 };
 
@@ -51,8 +51,7 @@ fn a_plan_names_each_write_and_is_made_without_one() {
         let ((work, claimant), source, requeue) = (&rig.new_actor(), &rig.source().unwrap(), &Requeue::default());
         let session = work.member().connection_state().session().unwrap().clone();
         let mut inventory = Inventory::default();
-        inventory.update(source, &source.record, Some(&session), work.member(), claimant);
-        let (priority, pod_watches) = (Priority::Edit, Default::default());
+        inventory.update(source, &source.record, Some(&session), work, claimant);
         let context = ReconcileContext {
             work,
             claimant,
@@ -62,18 +61,15 @@ fn a_plan_names_each_write_and_is_made_without_one() {
             session: &session,
             now: jiff::Timestamp::now(),
             suspended: false,
-            priority,
+            priority: Priority::Edit,
             requeue,
-            pod_watches,
+            pass: Default::default(),
         };
         let observations = observe(&context, &mut inventory, true).await.unwrap();
-        let plan = plan(context.plan_input(&source.record), &inventory, observations, None).unwrap();
+        let plan = plan(context.plan_input(&source.record), &inventory, observations, None, &context).unwrap();
 
-        let first_step = |planned: PlannedObject| match planned.plan.unwrap().unwrap().next {
-            Next::Write(write) => (planned.index, Some(write.step)),
-            _ => (planned.index, None),
-        };
-        let steps: Vec<_> = plan.objects.into_iter().map(first_step).collect();
+        let first_step = |index: &usize| (*index, plan.objects[*index].first_write().map(|write| write.step));
+        let steps: Vec<_> = plan.steps.iter().flat_map(|step| &step.objects).map(first_step).collect();
         assert_eq!(steps, [(1, None), (2, Some(Step::Create)), (0, Some(Step::Update))]);
         assert_eq!((plan.record.objects.len(), rig.log.take()), (3, vec![]));
     });

@@ -4,6 +4,7 @@ use std::{
     cell::{Cell, RefCell},
     collections::BTreeMap,
     sync::Arc,
+    time::Duration,
 };
 
 use futures::{FutureExt, future::LocalBoxFuture};
@@ -35,6 +36,8 @@ pub struct FakeMember {
     pub refused_name: Cell<Option<&'static str>>,
     /// Another writer changes the object with this name just before each of our writes.
     pub contested_name: Cell<Option<&'static str>>,
+    /// How long each write takes.
+    pub latency: Cell<Duration>,
     log: Arc<WriteLog>,
 }
 
@@ -61,6 +64,7 @@ impl FakeMember {
             created: RefCell::default(),
             refused_name: Cell::default(),
             contested_name: Cell::default(),
+            latency: Cell::default(),
             log,
         }
     }
@@ -108,7 +112,7 @@ impl FakeMember {
         object
     }
 
-    fn of_kind(&self, kind: &Kind) -> Vec<Value> {
+    pub fn of_kind(&self, kind: &Kind) -> Vec<Value> {
         let objects = self.objects.borrow();
         objects.iter().filter(|(identity, _)| identity.kind == *kind).map(|(_, object)| object.clone()).collect()
     }
@@ -221,6 +225,11 @@ impl MemberApi for FakeMember {
             Request::Delete { key, .. } => format!("delete {}", key.name()),
             _ => return async move { Ok(answer()) }.boxed_local(),
         };
-        self.log.write(write, answer).map(Ok).boxed_local()
+        Box::pin(async move {
+            if !self.latency.get().is_zero() {
+                tokio::time::sleep(self.latency.get()).await;
+            }
+            Ok(self.log.write(write, answer).await)
+        })
     }
 }

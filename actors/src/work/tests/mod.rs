@@ -3,9 +3,11 @@
 mod delivery;
 mod fake_hub;
 mod fake_member;
+mod hooks;
 mod rig;
 mod runs;
 mod suspension;
+mod waves;
 mod write_log;
 
 use serde_json::{Value, json};
@@ -16,6 +18,16 @@ fn config_map(name: &str) -> Value {
 
 fn deployment(name: &str, replicas: u32) -> Value {
     json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name}, "spec": {"replicas": replicas}})
+}
+
+fn job(name: &str) -> Value {
+    let template = json!({"spec": {"containers": [{"name": "main", "image": "app:1"}]}});
+    json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name}, "spec": {"template": template}})
+}
+
+/// The status of a Job that has ended with this condition.
+fn ended(condition: &str) -> Value {
+    json!({"status": {"conditions": [{"type": condition, "status": "True"}]}})
 }
 
 fn merged(mut object: Value, patch: &Value) -> Value {

@@ -196,6 +196,15 @@ impl Rig {
         self.source().unwrap().meta.status().unwrap()
     }
 
+    pub fn message(&self, condition: &str) -> String {
+        self.status().condition(condition).unwrap().message.clone()
+    }
+
+    /// The names of the objects that were created since the last call, in order.
+    pub fn take_created(&self) -> Vec<String> {
+        self.member.created.take()
+    }
+
     pub fn reason(&self, condition: &str) -> Reason {
         Reason::of(self.status().condition(condition).unwrap()).unwrap()
     }

@@ -1,0 +1,120 @@
+//! Identifies a Work's content, a change of which runs its hooks. The digests are a stored format.
+//!
+//! Whoever may read the Work can read the digests, and could test guesses of a Secret's values against them. So no digest
+//! covers the values of a Secret from a payload. It covers the payload's name, which changes with those values.
+
+use std::sync::{Arc, OnceLock};
+
+use serde_json::{Value, json};
+
+use super::{Manifest, Spec, desired::hash};
+use crate::{api::WorkTemplate, object::identity::digest};
+
+const DIGITS: usize = 16;
+/// The API server cuts a `generateName` to this length, and adds five characters.
+const MAX_PREFIX_BYTES: usize = 58;
+
+/// What a spec with hooks keeps to identify its content.
+#[derive(Debug)]
+pub(super) struct ContentSource {
+    /// A digest of the names of the payloads, and of the patches.
+    references: String,
+    /// How many of the first manifests stand in the Work itself.
+    pub inline: usize,
+    /// Every manifest is decoded for this, so it is not done on the hub's thread.
+    content: OnceLock<Content>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Content {
+    /// Covers the manifests without the values of Secrets, in any order.
+    pub manifests: String,
+    /// Changes whenever the value of a Secret may have changed.
+    pub secrets: String,
+}
+
+impl ContentSource {
+    pub fn new(template: &WorkTemplate, manifests: usize) -> Self {
+        let inline = if template.manifests_from.is_empty() { manifests } else { 0 };
+        Self { references: hash(&json!([template.manifests_from, template.patches])), inline, content: OnceLock::new() }
+    }
+}
+
+impl Spec {
+    /// `None` if the spec has no hook that ever runs.
+    pub fn content(&self) -> Option<&Content> {
+        let source = self.content_source.as_ref()?;
+        Some(source.content.get_or_init(|| {
+            let is_delivered = |manifest: &&Arc<Manifest>| !manifest.timing.never_runs();
+            let mut manifests: Vec<_> =
+                self.readable().iter().filter(is_delivered).map(|manifest| hash_without_values(manifest)).collect();
+            manifests.sort_unstable();
+            let inline = self.readable().iter().take(source.inline).filter(|manifest| manifest.kind.is_secret());
+            let secrets: Vec<_> = inline.map(|secret| hash(&decode(secret))).collect();
+            let short = |value: Value| hash(&value)[..DIGITS].to_owned();
+            Content {
+                manifests: short(json!([self.default_namespace, manifests])),
+                secrets: short(json!([source.references, secrets])),
+            }
+        }))
+    }
+
+    /// The name of the object of a hook with `generateName`. It stays the same for as long as the content does, so that a
+    /// create can be repeated after a crash.
+    pub fn generated_name(&self, hook: &Manifest, owner: &str) -> String {
+        let content = self.content().map_or("", |content| &content.manifests);
+        let suffix = digest(&format!("{owner}\n{content}\n{}", hash_without_values(hook)));
+        format!("{}{}", &hook.name[..hook.name.floor_char_boundary(MAX_PREFIX_BYTES)], &suffix[..5])
+    }
+}
+
+fn decode(manifest: &Manifest) -> Value {
+    serde_json::from_str(&manifest.json).unwrap_or_default()
+}
+
+fn hash_without_values(manifest: &Manifest) -> String {
+    let mut body = decode(manifest);
+    if let Some(fields) = body.as_object_mut().filter(|_| manifest.kind.is_secret()) {
+        fields.retain(|field, _| field != "data" && field != "stringData");
+    }
+    hash(&body)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::ManifestsSource;
+
+    fn object(kind: &str, name: &str, hook: Option<&str>, value: &str) -> Value {
+        let metadata = json!({"name": name, "annotations": {"helm.sh/hook": hook}});
+        json!({"apiVersion": "v1", "kind": kind, "metadata": metadata, "data": {"a": value}})
+    }
+
+    fn content(payload: Option<&str>, manifests: &[&Value]) -> Option<Content> {
+        let manifests_from = Vec::from_iter(payload.map(ManifestsSource::secret));
+        let parsed = manifests.iter().map(|manifest| Manifest::parse(&format!("{manifest:#}"))).collect();
+        Spec::new(&WorkTemplate { manifests_from, ..WorkTemplate::default() }, Ok(parsed)).content().cloned()
+    }
+
+    #[test]
+    fn content_has_a_fixed_format_that_ignores_order_and_hooks_that_never_run() {
+        let (hook, settings) = (object("Pod", "hook", Some("pre-install"), "1"), object("ConfigMap", "a", None, "1"));
+        let test = object("Pod", "random-name", Some("test"), "1");
+        let expected = Content { manifests: "0de745865bbdfa80".into(), secrets: "63db59fb8434f53a".into() };
+        assert_eq!(content(None, &[&hook, &settings]), Some(expected.clone()));
+        assert_eq!(content(None, &[&settings, &test, &hook]), Some(expected.clone()));
+        assert_ne!(content(None, &[&hook, &object("ConfigMap", "a", None, "2")]), Some(expected));
+        assert_eq!(content(None, &[&settings, &test]), None);
+    }
+
+    #[test]
+    fn no_digest_depends_on_a_value_that_only_a_payload_shows() {
+        let hook = object("Pod", "hook", Some("pre-install"), "1");
+        let with = |payload, value| content(payload, &[&hook, &object("Secret", "db", None, value)]).unwrap();
+        assert_eq!(with(Some("first"), "1"), with(Some("first"), "2"));
+        for changed in [with(Some("second"), "1"), with(None, "2")] {
+            assert_eq!(changed.manifests, with(None, "1").manifests);
+            assert!(changed.secrets != with(None, "1").secrets && changed.secrets != with(Some("first"), "1").secrets);
+        }
+    }
+}

@@ -1,0 +1,40 @@
+//! `fleetcast retry`.
+
+use fleetcast_actors::api::annotations::RETRY;
+use fleetcast_actors::api::{Phase, Work};
+use jiff::Timestamp;
+
+use super::Outcome;
+use super::delivery::{Delivery, Name};
+use super::output::{self, count};
+use super::server::Server;
+use super::wait::{Goal, WaitArgs};
+use crate::connection::ConnectionArgs;
+
+#[derive(clap::Args)]
+pub struct RetryArgs {
+    /// A Work or WorkSet: NAME, work/NAME or workset/NAME
+    name: Name,
+    #[command(flatten)]
+    wait: WaitArgs,
+    #[command(flatten)]
+    connection: ConnectionArgs,
+}
+
+pub async fn run(RetryArgs { name, wait, connection }: RetryArgs) -> Outcome {
+    let hub = Server::new(connection.config()?).await?;
+    let delivery = name.find(&hub).await?;
+    let may_have_failed = |work: &Work| !matches!(work.phase(), Phase::Ready | Phase::Suspended);
+    let asked = delivery.annotate_works(&hub, (RETRY, &Timestamp::now().to_string()), may_have_failed).await?;
+    let change = match (asked, &delivery) {
+        (0, _) => "unchanged; nothing has failed".to_owned(),
+        (_, Delivery::Work(_)) => "retrying".to_owned(),
+        (_, Delivery::Set(_)) => format!("retrying on {}", count(asked, "member")),
+    };
+    output::report(&format!("{} {change}", delivery.title()));
+    if asked > 0 && (delivery.shows_suspension() || delivery.template().delivery_paused) {
+        output::hint("nothing is run again while it is suspended or paused");
+    }
+    let goal = if delivery.phase() == Phase::Deleting { Goal::Deleted } else { Goal::Delivered };
+    Ok(wait.until(&hub, &delivery, goal).await?)
+}
