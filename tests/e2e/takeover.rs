@@ -41,9 +41,12 @@ impl Laggard {
     async fn watch_all_but(&self, resource: &str) {
         let name = format!("{}-{resource}", self.site.namespace);
         let watched: Vec<_> = WATCHED.into_iter().filter(|watched| *watched != resource).collect();
+        // A cut watch lists again once its newest object has changed, and would catch up by chance. The members stay
+        // listable, because a list is how a new leader checks them.
         let rules = json!([
-            {"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list", "create", "update", "patch", "delete"]},
-            {"apiGroups": ["*"], "resources": watched, "verbs": ["watch"]},
+            {"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "create", "update", "patch", "delete"]},
+            {"apiGroups": ["*"], "resources": ["memberclusters"], "verbs": ["list"]},
+            {"apiGroups": ["*"], "resources": watched, "verbs": ["list", "watch"]},
         ]);
         self.site.apply("tests", &merged(rbac("ClusterRole", &name), json!({"rules": rules}))).await;
         self.site.grant(&name).await;
