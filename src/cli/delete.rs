@@ -32,6 +32,8 @@ pub async fn run(DeleteArgs { ignore_not_found, orphan, no_hooks, name, wait, co
     let hub = Server::new(connection.config()?).await?;
     let mut delivery = match name.find(&hub).await {
         Err(delivery::Error::NotFound { .. }) if ignore_not_found => return Ok(()),
+        // A set would create its Work again, unless it is the set that is deleting the Work.
+        Ok(found) if no_hooks && !orphan && found.meta().deletion_timestamp.is_some() => found,
         found => found?.editable()?,
     };
     if no_hooks {

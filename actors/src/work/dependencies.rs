@@ -7,12 +7,13 @@ use std::time::Duration;
 use super::{
     context::ReconcileContext,
     inventory::{Inventory, ManifestProblem},
+    prune::{OtherListing, other_listing},
 };
 use crate::{
     api::{Dependency, Reason},
     hub_api::WorkRecord,
     object::{identity::Key, text::clip},
-    rules::{sequence::cycles::cycle_through, status::summary::Hold},
+    rules::{prune::is_container, sequence::cycles::cycle_through, status::summary::Hold},
 };
 
 /// Works that are deleted together are deleted one request after another. A dependency waits this long for the rest.
@@ -21,7 +22,9 @@ const DELETION_SPREAD: Duration = Duration::from_secs(5);
 /// `None` if the Work may begin on its changes.
 pub(super) fn first_hold(context: &ReconcileContext, inventory: &Inventory, record: &WorkRecord) -> Option<Hold> {
     if context.source.meta.deleting {
-        return dependents_hold(context, inventory).or_else(|| unreadable_hooks_hold(context, inventory, record));
+        return dependents_hold(context, inventory)
+            .or_else(|| unreadable_hooks_hold(context, inventory, record))
+            .or_else(|| unreadable_bundle_hold(context, inventory, record));
     }
     if !context.source.spec.is_gated {
         return None;
@@ -48,8 +51,7 @@ fn cycle(context: &ReconcileContext) -> Option<Vec<Key>> {
 fn dependency_hold(context: &ReconcileContext, dependency: &Dependency) -> Option<Hold> {
     let (hub_cache, source) = (&context.member().runtime.hub_cache, context.source);
     // The set is asked first. Once it is no longer behind, the cache has the Work's new generation.
-    let is_behind = matches!(dependency, Dependency::WorkSet(set)
-        if hub_cache.is_behind_its_set(&Key::new(source.meta.key.namespace(), set), source.member.name()));
+    let is_behind = matches!(dependency, Dependency::WorkSet(set) if may_be_behind(context, set));
     let work = hub_cache.work(&source.key_of(dependency));
     if !is_behind && work.as_ref().is_some_and(|work| work.is_ready()) {
         return None;
@@ -60,6 +62,16 @@ fn dependency_hold(context: &ReconcileContext, dependency: &Dependency) -> Optio
         (Dependency::WorkSet(name), None) => format!("the WorkSet {name}, which has no Work for this member"),
         (Dependency::WorkSet(name), Some(_)) => format!("the WorkSet {name} to be Ready on this member"),
     }))
+}
+
+/// Whether the set's Work on this member may lack the set's current spec. Works run before the sets are listed.
+fn may_be_behind(context: &ReconcileContext, set: &str) -> bool {
+    let (hub_cache, member) = (&context.member().runtime.hub_cache, &context.source.member);
+    if hub_cache.is_listing(member.namespace()) {
+        context.member().wake_on_hub_change(&context.work.key);
+        return true;
+    }
+    hub_cache.is_behind_its_set(&Key::new(member.namespace(), set), member.name())
 }
 
 /// A dependent may need this Work's objects for its own deletion, as a custom object needs its operator.
@@ -90,5 +102,20 @@ fn unreadable_hooks_hold(context: &ReconcileContext, inventory: &Inventory, reco
         Hold::waiting_for(
             "its manifests, which have delete hooks and cannot be read; `fleetcast delete --no-hooks` skips those",
         )
+    })
+}
+
+/// The objects may be moving to that bundle, and then no delete hook may run.
+fn unreadable_bundle_hold(context: &ReconcileContext, inventory: &Inventory, record: &WorkRecord) -> Option<Hold> {
+    if inventory.listed.is_empty() || record.hooks.as_ref().is_some_and(|run| run.is_deletion && run.has_begun()) {
+        return None;
+    }
+    let mut objects = inventory.dropped.iter().filter(|(object, _)| !is_container(&object.kind));
+    objects.find_map(|(object, state)| match other_listing(context, object, state.created) {
+        Some(OtherListing::None | OtherListing::Listed) => None,
+        Some(OtherListing::Unreadable(bundle)) => Some(Hold::waiting_for(format_args!(
+            "the manifests of {bundle}, which cannot be read and may list {object}"
+        ))),
+        None => Some(Hold::waiting_for("the manifests of other bundles")),
     })
 }

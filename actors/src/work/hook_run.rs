@@ -2,42 +2,51 @@
 
 use super::{
     context::{ReconcileContext, ReconcileError},
-    inventory::{Inventory, ListedObject},
+    inventory::{Declared, Inventory, ListedObject},
+    object_state::ObjectState,
     observe::{Found, Observation},
     ownership::Ownership,
     plan::PlanInput,
-    prune,
+    prune::{self, OtherListing},
 };
 use crate::{
     api::{Reason, annotations, conditions::APPLIED},
+    hub_api::{WorkRecord, WorkSource},
     object::identity::Identity,
     rules::{
-        manifest::{content::Content, timing::Hook},
+        manifest::{
+            content::Content,
+            timing::{Hook, HookEvent},
+        },
         prune::is_container,
         sequence::run::{ContentChange, History, HookRun},
+        status::summary::NotAppliedReason,
     },
 };
 
 /// What the hub knows of a Work beyond its spec and its record.
 pub(super) trait WorkHistory {
-    /// Whether the stored status shows that the member has been sent the Work's present spec.
-    fn has_tried_spec(&self) -> bool;
-
     /// Whether another Work or WorkSet lists the object. `None` if that is not known yet.
     fn is_listed_elsewhere(&self, object: &Identity) -> Option<bool>;
 }
 
 impl WorkHistory for ReconcileContext<'_> {
-    fn has_tried_spec(&self) -> bool {
-        use Reason::{Applied, ApplyFailed, Conflict, Drifted, Pending, Pruning};
-        let conditions = self.source.current_conditions().unwrap_or_default();
-        let reason = conditions.iter().find(|condition| condition.type_ == APPLIED).and_then(Reason::of);
-        matches!(reason, Some(Applied | ApplyFailed | Conflict | Pending | Drifted | Pruning))
-    }
-
+    /// The first gate holds the delete hooks while another bundle cannot be read.
     fn is_listed_elsewhere(&self, object: &Identity) -> Option<bool> {
-        prune::is_listed_elsewhere(self, object)
+        prune::other_listing(self, object, None).map(|listing| listing == OtherListing::Listed)
     }
+}
+
+/// The run for a spec that a release without hooks has tried to deliver. No hook is due in it.
+///
+/// This release stores a run before it reports on a spec with hooks. So such a report without a run is an earlier release's.
+pub(super) fn after_upgrade(source: &WorkSource, record: &WorkRecord, cluster_id: Option<&str>) -> Option<HookRun> {
+    use Reason::{Applied, ApplyFailed, Conflict, Drifted, Pending, Pruning};
+    let content = source.spec.content().filter(|_| record.hooks.is_none() && !record.kinds.is_empty())?;
+    let conditions = source.current_conditions()?;
+    let reason = conditions.iter().find(|condition| condition.type_ == APPLIED).and_then(Reason::of)?;
+    let was_tried = matches!(reason, Applied | ApplyFailed | Conflict | Pending | Drifted | Pruning);
+    (was_tried && !source.meta.deleting).then(|| HookRun::without_hooks(content, cluster_id))
 }
 
 /// `None` for a Work that has never had a hook.
@@ -57,72 +66,93 @@ pub(super) fn for_this_pass(
         return Ok(Some(of_deletion(input, inventory, last, history)?.into()));
     }
     let no_content = Content::default();
-    let objects = || inventory.listed.iter().zip(observations);
     let mut run = match (last, spec.content()) {
+        // With this run, an edit that turns such a hook on is a change of the content.
+        (None, None) if spec.has_inactive_hooks() => HookRun::without_hooks(&no_content, input.cluster_id),
         (None, None) => return Ok(None),
-        (None, Some(content)) => {
-            HookRun::first(content, input.cluster_id, past_of(input, inventory, observations, history)?)
-        }
-        (Some(last), content) => {
-            let content = content.unwrap_or(&no_content);
-            let secrets = objects().filter(|(listed, _)| listed.declared.identity.kind.is_secret());
-            let has_changed = match last.change_to(content) {
-                ContentChange::None => false,
-                ContentChange::MaybeSecrets => !are_as_declared(input, secrets)?,
-                ContentChange::Manifests => true,
-            };
-            let mut run = if has_changed { last.next(content) } else { last.clone() };
-            run.keep_for(content);
-            run
-        }
+        (None, Some(content)) => match after_upgrade(input.source, input.record, input.cluster_id) {
+            Some(run) => run,
+            None => HookRun::first(content, input.cluster_id, past_of(input, inventory, observations)?),
+        },
+        (Some(last), content) => following(last, content.unwrap_or(&no_content), input, inventory, observations)?,
     };
     run.has_delete_hooks = spec.has_delete_hooks();
+    run.has_conflict = has_conflict(input, inventory, observations).unwrap_or(run.has_conflict);
     Ok(Some(run.into()))
 }
 
-/// A delete hook uninstalls. So none runs for a Work that has installed nothing, or whose objects go on in another Work.
+/// `last` itself, unless the content has changed.
+fn following(
+    last: &HookRun,
+    content: &Content,
+    input: PlanInput,
+    inventory: &Inventory,
+    observations: &[Observation],
+) -> Result<HookRun, ReconcileError> {
+    let objects = inventory.listed.iter().zip(observations);
+    let secrets = objects.filter(|(listed, _)| listed.declared.identity.kind.is_secret());
+    let has_changed = match last.change_to(content) {
+        ContentChange::None => false,
+        // The member never got the values that a hook has failed with, so it cannot show that they were taken back.
+        ContentChange::MaybeSecrets => last.has_failed_hook() || !are_as_declared(input, secrets)?,
+        ContentChange::Manifests => true,
+    };
+    if has_changed {
+        return Ok(last.next(content, has_objects(input, inventory, observations)?));
+    }
+    let mut run = last.clone();
+    run.keep_for(content);
+    Ok(run)
+}
+
+/// A delete hook uninstalls. So none runs for a Work that has installed nothing, that lists someone else's object, or whose
+/// objects go on in another Work.
 fn of_deletion(
     input: PlanInput,
     inventory: &Inventory,
     last: Option<&HookRun>,
     history: &dyn WorkHistory,
 ) -> Result<HookRun, ReconcileError> {
-    if let Some(deletion) = last.filter(|last| last.is_deletion) {
-        return Ok(deletion.clone());
+    let Some(last) = last else { return Ok(HookRun::of_deletion(None, input.cluster_id, false)) };
+    if last.is_deletion && last.has_begun() {
+        return Ok(last.clone());
     }
-    let spec = &input.source.spec;
-    let has_only_hooks = spec.readable().iter().all(|manifest| manifest.timing.hook.is_some());
-    let is_on_another_cluster = last.is_none() && input.record.hooks.is_some();
-    let mut runs_hooks = last.is_none_or(HookRun::has_installed)
-        && !is_on_another_cluster
-        && (has_only_hooks || !inventory.dropped.is_empty());
+    let has_only_hooks = input.source.spec.readable().iter().all(|manifest| manifest.timing.hook.is_some());
+    let has_objects = has_only_hooks || inventory.dropped.values().any(ObjectState::knows_of_an_object);
+    let mut runs_hooks = last.is_deletion || last.has_installed() && !last.has_conflict && has_objects;
     for object in inventory.dropped.keys().filter(|object| !is_container(&object.kind)) {
         runs_hooks = runs_hooks && !history.is_listed_elsewhere(object).ok_or(ReconcileError::NotKnownYet)?;
     }
-    Ok(HookRun::of_deletion(last, input.cluster_id, runs_hooks))
+    Ok(match last.is_deletion && runs_hooks {
+        true => last.clone(),
+        false => HookRun::of_deletion(Some(last), input.cluster_id, runs_hooks),
+    })
 }
 
-fn past_of(
-    input: PlanInput,
-    inventory: &Inventory,
-    observations: &[Observation],
-    history: &dyn WorkHistory,
-) -> Result<History, ReconcileError> {
+fn past_of(input: PlanInput, inventory: &Inventory, observations: &[Observation]) -> Result<History, ReconcileError> {
     let objects = || inventory.listed.iter().zip(observations);
-    let ordinary = || objects().filter(|(listed, _)| !listed.declared.is_hook());
+    let ordinary = objects().filter(|(listed, _)| !listed.declared.is_hook());
     let hooks = || objects().filter(|(listed, _)| listed.declared.hook().is_some_and(Hook::runs_on_delivery));
     // A run on another cluster shows that this one is new to the Work, whatever the hub remembers.
-    let has_record = !input.record.kinds.is_empty() && input.record.hooks.is_none();
+    let is_on_another_cluster = input.record.hooks.is_some();
+    let has_record = !input.record.kinds.is_empty() && !is_on_another_cluster;
     let is_known =
         |listed: &ListedObject| listed.state.knows_of_an_object() || input.record.objects.contains(listed.declared.id);
     let hooks_that_were_ordinary = hooks().filter(|(_, observation)| has_record && found(observation).is_some());
     Ok(History {
-        is_as_declared: are_as_declared(input, ordinary().chain(hooks_that_were_ordinary))?,
-        has_objects: ordinary().any(|(listed, observation)| is_installed(input, listed, observation))
-            || has_record && !inventory.dropped.is_empty(),
+        is_as_declared: are_as_declared(input, ordinary.chain(hooks_that_were_ordinary))?,
+        has_objects: has_listed_objects(input, inventory, observations)?
+            || has_record && has_dropped_objects(inventory),
         has_new_hook: has_record && !hooks().all(|(listed, _)| is_known(listed)),
-        was_tried_without_hooks: has_record && history.has_tried_spec(),
     })
+}
+
+fn has_objects(input: PlanInput, inventory: &Inventory, observations: &[Observation]) -> Result<bool, ReconcileError> {
+    Ok(has_dropped_objects(inventory) || has_listed_objects(input, inventory, observations)?)
+}
+
+fn has_dropped_objects(inventory: &Inventory) -> bool {
+    inventory.dropped.iter().any(|(object, state)| state.knows_of_an_object() && !object.kind.runs_once())
 }
 
 fn found(observation: &Observation) -> Option<&Found> {
@@ -132,17 +162,60 @@ fn found(observation: &Observation) -> Option<&Found> {
     }
 }
 
-/// Whether the object shows an earlier install. A Namespace or a volume claim that has merely outlived one does not.
-fn is_installed(input: PlanInput, ListedObject { declared, .. }: &ListedObject, observation: &Observation) -> bool {
-    let may_adopt = || declared.desired(input.policy, &input.source.spec).is_ok_and(|desired| desired.may_adopt());
-    match (observation, found(observation).map(|found| &found.ownership)) {
-        (Observation::Unchanged(report), _) => report.entry.uid.is_some(),
-        (_, Some(Ownership::Ours { .. })) => true,
-        _ if is_container(&declared.identity.kind) => false,
-        (_, Some(Ownership::OtherWork(_))) => true,
-        (_, Some(Ownership::Unowned)) => may_adopt(),
-        _ => false,
+/// What the object of an ordinary manifest says about an earlier install.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Presence {
+    NotKnownYet,
+    Absent,
+    /// The Work has the object, or will adopt it.
+    Ours,
+    OtherWorks,
+    Foreign,
+}
+
+/// Leaves out a Namespace, a CRD or a volume claim that is not the Work's. Those are shared, or outlive an install.
+fn presences(input: PlanInput, inventory: &Inventory, observations: &[Observation]) -> Vec<Presence> {
+    let presence = |(ListedObject { declared, .. }, observation): (&ListedObject, &Observation)| {
+        let may_adopt = || declared.desired(input.policy, &input.source.spec).is_ok_and(|desired| desired.may_adopt());
+        Some(match (observation, found(observation).map(|found| &found.ownership)) {
+            _ if declared.is_hook() => return None,
+            (Observation::NotKnownYet, _) => Presence::NotKnownYet,
+            (Observation::Unchanged(report), _) if report.entry.uid.is_some() => Presence::Ours,
+            (_, Some(Ownership::Ours { .. })) => Presence::Ours,
+            _ if is_container(&declared.identity.kind) => return None,
+            (Observation::Unchanged(report), _) if report.not_applied == Some(NotAppliedReason::Conflict) => {
+                Presence::Foreign
+            }
+            (_, Some(Ownership::OtherWork(_))) => Presence::OtherWorks,
+            (_, Some(Ownership::Unowned)) if may_adopt() => Presence::Ours,
+            (_, Some(Ownership::Unowned)) => Presence::Foreign,
+            _ => Presence::Absent,
+        })
+    };
+    inventory.listed.iter().zip(observations).filter_map(presence).collect()
+}
+
+/// If another Work has most of the objects, this is a rename or a split. If it has a few, their names merely clash.
+fn has_listed_objects(
+    input: PlanInput,
+    inventory: &Inventory,
+    observations: &[Observation],
+) -> Result<bool, ReconcileError> {
+    let presences = presences(input, inventory, observations);
+    if presences.contains(&Presence::Ours) {
+        return Ok(true);
     }
+    if presences.contains(&Presence::NotKnownYet) {
+        return Err(ReconcileError::NotKnownYet);
+    }
+    Ok(presences.iter().filter(|presence| **presence == Presence::OtherWorks).count() * 2 >= presences.len().max(1))
+}
+
+/// `None` if that is not known yet.
+fn has_conflict(input: PlanInput, inventory: &Inventory, observations: &[Observation]) -> Option<bool> {
+    let presences = presences(input, inventory, observations);
+    let has_conflict = presences.contains(&Presence::OtherWorks) || presences.contains(&Presence::Foreign);
+    (has_conflict || !presences.contains(&Presence::NotKnownYet)).then_some(has_conflict)
 }
 
 /// Whether some Work has given each object its present manifest. A Job or Pod that has gone may have had it.
@@ -156,6 +229,9 @@ fn are_as_declared<'a>(
             (Observation::NotKnownYet, _) => return Err(ReconcileError::NotKnownYet),
             _ if declared.manifest.timing.never_runs() => true,
             (Observation::Unchanged(report), _) => report.entry.applied || report.is_drifted,
+            (_, found) if declared.is_hook() && declared.identity.kind.is_secret() => {
+                has_declared_values(input, declared, found)
+            }
             (_, Some(Found { ownership: Ownership::OtherWork(_), .. })) if is_container(&declared.identity.kind) => {
                 true
             }
@@ -166,4 +242,17 @@ fn are_as_declared<'a>(
         };
     }
     Ok(are_all)
+}
+
+/// The hash of a hook's object is the token of its attempt, so a Secret's values are compared. If the Secret has gone, its
+/// values may have changed. That matters only if an upgrade uses them.
+fn has_declared_values(input: PlanInput, secret: &Declared, found: Option<&Found>) -> bool {
+    let Some(found) = found else {
+        let upgrade = [HookEvent::PreUpgrade, HookEvent::Sync, HookEvent::PostUpgrade];
+        return !upgrade.into_iter().any(|event| secret.hook().is_some_and(|hook| hook.runs_on(event)));
+    };
+    let desired = secret.desired(input.policy, &input.source.spec);
+    desired.is_ok_and(|desired| {
+        found.object.parse().is_ok_and(|live: serde_json::Value| live["data"] == desired.body["data"])
+    })
 }

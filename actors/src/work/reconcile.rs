@@ -60,8 +60,8 @@ impl Reconciler {
 
         // Plan.
         let input = context.plan_input(record.stored(source));
+        let hold = dependencies::first_hold(context, inventory, input.record);
         let plan = plan(input, inventory, observations, record.refusal(), context)?;
-        let hold = dependencies::first_hold(context, inventory, &plan.record);
 
         // Execute. The record is stored before the member is written to.
         record.store_planned(context, plan.record).await?;
@@ -182,6 +182,7 @@ impl Reconciler {
         let status = match self.refresh(source) {
             ConnectionState::Up(session) => self.reconcile_in(&session, source, requeue).await?,
             ConnectionState::Down(outage) if outage.lasting => {
+                self.record.keep_what_status_shows(&work, source).await?;
                 let is_suspended = work.is_suspend_requested().unwrap_or(work.suspend_state.get().is_requested());
                 Some(self.status.unreachable(&work, source, &self.inventory, is_suspended, &outage))
             }

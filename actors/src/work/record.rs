@@ -6,7 +6,9 @@
 use std::borrow::Cow;
 
 use super::{
+    actor::WorkShared,
     context::{ReconcileContext, ReconcileError},
+    hook_run,
     inventory::{Inventory, ListedObject},
     object_state::RunState,
     plan::{ForbiddenKinds, PlanInput},
@@ -159,6 +161,23 @@ impl RecordWriter {
             source.to_mut().meta.has_finalizer = true;
         }
         let revision = context.work.call_hub(context.member().hub.store_record(&source, &record)).await?;
+        self.written = Some(Box::new(Written { write: OwnWrite::new(revision), record }));
+        Ok(())
+    }
+
+    /// The status of an outage replaces the one that shows that an earlier release has delivered the spec. So that fact is
+    /// recorded first, or the hooks would run when the member is back.
+    pub async fn keep_what_status_shows(
+        &mut self,
+        work: &WorkShared,
+        source: &WorkSource,
+    ) -> Result<(), ReconcileError> {
+        let Some(run) = hook_run::after_upgrade(source, self.stored(source), None) else { return Ok(()) };
+        let (hub, record) = (&work.member().hub, WorkRecord { hooks: Some(run.into()), ..self.stored(source).clone() });
+        if !work.call_hub(hub.is_current(source)).await? {
+            return Err(ReconcileError::RetryLater);
+        }
+        let revision = work.call_hub(hub.store_record(source, &record)).await?;
         self.written = Some(Box::new(Written { write: OwnWrite::new(revision), record }));
         Ok(())
     }

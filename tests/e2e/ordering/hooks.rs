@@ -136,3 +136,33 @@ async fn a_deletion_that_waits_for_a_hook_can_go_on_without_it() {
     t.cli("delete app --no-hooks --wait").await.succeeds();
     assert_eq!([t.a.get(&uninstall).await, t.a.get(&settings).await], [None, None]);
 }
+
+#[tokio::test]
+async fn a_payload_that_is_only_renamed_runs_no_hook_although_a_hook_is_a_secret() {
+    let t = Fixture::new().await;
+    let apply = async |password| {
+        let hook = helm_hook(secret("hook", json!({"password": password})), "pre-install,pre-upgrade", "");
+        t.cli_apply("db --cluster a --wait", &[&hook, &config_map("settings", json!({}))]).await.succeeds();
+        let payload = t.hub.read(&work("db")).await["spec"]["manifestsFrom"].take();
+        (payload, uid(&t.a.read(&hook).await).to_owned())
+    };
+    let first = apply("a").await;
+    t.hub.delete(&secret("fleetcast-payload-key", json!({}))).await;
+    let (renamed, changed) = (apply("a").await, apply("b").await);
+    assert!(first.0 != renamed.0 && first.1 == renamed.1 && first.1 != changed.1, "{first:?} {renamed:?} {changed:?}");
+}
+
+#[tokio::test]
+async fn the_delete_hook_of_a_member_that_a_set_leaves_can_be_skipped_without_deleting_the_set() {
+    let t = Fixture::builder().two_members().start().await;
+    let (uninstall, settings) = (helm_hook(job("uninstall"), "pre-delete", ""), config_map("settings", json!({})));
+    t.hub.patch(&member_cluster("b"), json!({"metadata": {"labels": {"keep": "yes"}}})).await;
+    t.cli_apply("app --all --wait", &[&uninstall, &settings]).await.succeeds();
+    let leaving = t.work_of_set("app").await;
+    let skip = format!("delete work/{leaving} --no-hooks --wait");
+    t.cli(&skip).await.fails_with("belongs to");
+    t.cli_apply("app --selector keep=yes", &[&uninstall, &settings]).await.succeeds();
+    t.wait_verdict(&leaving, "Applied", "Deleting", "waiting for the pre-delete hook").await;
+    t.cli(&skip).await.succeeds();
+    assert!(t.a.get(&settings).await.is_none() && is_untouched(&t.b, &settings).await);
+}

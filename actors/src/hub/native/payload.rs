@@ -10,12 +10,15 @@ use crate::{
         payload::{self, DecodeError, DecodedPayload},
     },
     hub::secrets::unusable,
-    rules::manifest::Manifest,
+    rules::manifest::{Manifest, content::WrittenManifests},
 };
 
 /// A payload stays compressed until a Work has room for its manifests. So a Work that names too many payloads is
 /// refused at little cost.
-pub(super) struct Payload(Lazy<Result<DecodedPayload<Arc<Manifest>>, String>>);
+pub(super) struct Payload {
+    name: String,
+    decoded: Lazy<Result<DecodedPayload<Arc<Manifest>>, String>>,
+}
 
 type Lazy<T> = LazyCell<T, Box<dyn FnOnce() -> T>>;
 
@@ -23,23 +26,24 @@ impl Payload {
     pub fn read(secret: Secret) -> Result<Self, String> {
         let name = secret.metadata.name.clone().unwrap_or_default();
         let gzip = payload::compressed_data(secret).map_err(|error| error.to_string())?;
+        let secret_name = name.clone();
         let decode =
-            move || payload::decode(&gzip, Manifest::parse).map_err(|error| unusable(&name, &error.to_string()));
-        Ok(Self(LazyCell::new(Box::new(decode))))
+            move || payload::decode(&gzip, Manifest::parse).map_err(|error| unusable(&secret_name, &error.to_string()));
+        Ok(Self { name, decoded: LazyCell::new(Box::new(decode)) })
     }
 }
 
-/// The manifests of one Work's payloads, in order.
-pub(super) fn manifests_of(payloads: &[Rc<Payload>]) -> Result<Vec<Arc<Manifest>>, String> {
-    let mut manifests = Vec::new();
+/// The manifests of one Work, in order.
+pub(super) fn manifests_of(inline: &[Arc<Manifest>], payloads: &[Rc<Payload>]) -> Result<WrittenManifests, String> {
+    let mut manifests = WrittenManifests::inline(inline.to_vec());
     let mut unpacked_bytes = 0;
     for payload in payloads {
-        let decoded = payload.0.as_ref().map_err(String::clone)?;
+        let decoded = payload.decoded.as_ref().map_err(String::clone)?;
         unpacked_bytes += decoded.unpacked_bytes;
         if unpacked_bytes > MAX_UNPACKED_BYTES {
             return Err(DecodeError::TooLarge.to_string());
         }
-        manifests.extend_from_slice(&decoded.manifests);
+        manifests.add_payload(&payload.name, &decoded.manifests);
     }
     Ok(manifests)
 }
@@ -64,16 +68,16 @@ mod tests {
     }
 
     fn unpacked(json: &[u8]) -> Result<usize, String> {
-        manifests_of(&[payload(json)]).map(|manifests| manifests.len())
+        manifests_of(&[], &[payload(json)]).map(|manifests| manifests.all.len())
     }
 
     #[test]
     fn nothing_is_unpacked_once_the_sum_is_over_the_limit() {
         let half = payload(format!("[{{}}{}]", " ".repeat(MAX_UNPACKED_BYTES / 2 - 4)).as_bytes());
         let payloads = [half.clone(), half, payload(b"[{}]"), payload(b"[{}]")];
-        assert_eq!(manifests_of(&payloads[..2]).map(|manifests| manifests.len()), Ok(2));
-        assert_eq!(manifests_of(&payloads).err(), Some(DecodeError::TooLarge.to_string()));
-        assert!(LazyCell::get(&payloads[3].0).is_none());
+        assert_eq!(manifests_of(&[], &payloads[..2]).map(|manifests| manifests.all.len()), Ok(2));
+        assert_eq!(manifests_of(&[], &payloads).err(), Some(DecodeError::TooLarge.to_string()));
+        assert!(LazyCell::get(&payloads[3].decoded).is_none());
     }
 
     #[test]

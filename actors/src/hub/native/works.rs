@@ -128,9 +128,8 @@ impl<'a> Works<'a> {
         let payloads: Option<Vec<_>> = declared.payloads(key).iter().map(|secret| self.payloads.get(secret)).collect();
         let loading = payloads.is_none();
         let payloads = payloads.unwrap_or_else(|| vec![Err("its Secrets are being read".to_owned())]);
-        let manifests = payloads.into_iter().collect::<Result<Vec<_>, _>>().and_then(|payloads| {
-            Ok(declared.inline.iter().cloned().chain(payload::manifests_of(&payloads)?).collect())
-        });
-        (Arc::new(Spec::new(&declared.template, manifests).with_inline(declared.inline.len())), loading)
+        let payloads = payloads.into_iter().collect::<Result<Vec<_>, _>>();
+        let written = payloads.and_then(|payloads| payload::manifests_of(&declared.inline, &payloads));
+        (Arc::new(Spec::of_written(&declared.template, written)), loading)
     }
 }

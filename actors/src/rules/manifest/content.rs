@@ -17,10 +17,10 @@ const MAX_PREFIX_BYTES: usize = 58;
 /// What a spec with hooks keeps to identify its content.
 #[derive(Debug)]
 pub(super) struct ContentSource {
-    /// A digest of the names of the payloads, and of the patches.
+    /// A digest of where the values of Secrets come from, apart from `inline_secrets`.
     references: String,
-    /// How many of the first manifests stand in the Work itself.
-    pub inline: usize,
+    /// The Secrets that stand in the Work itself, as they are written there.
+    inline_secrets: Vec<Arc<Manifest>>,
     /// Every manifest is decoded for this, so it is not done on the hub's thread.
     content: OnceLock<Content>,
 }
@@ -34,9 +34,39 @@ pub(crate) struct Content {
 }
 
 impl ContentSource {
-    pub fn new(template: &WorkTemplate, manifests: usize) -> Self {
-        let inline = if template.manifests_from.is_empty() { manifests } else { 0 };
-        Self { references: hash(&json!([template.manifests_from, template.patches])), inline, content: OnceLock::new() }
+    pub fn new(template: &WorkTemplate, origins: SecretOrigins) -> Self {
+        let patches = Vec::from_iter(template.patches.iter().filter(|patch| patch.target.kind == "Secret"));
+        let references = hash(&json!([origins.payloads, patches]));
+        Self { references, inline_secrets: origins.inline, content: OnceLock::new() }
+    }
+}
+
+/// Where a Work's Secrets are written.
+#[derive(Clone, Default)]
+pub(crate) struct SecretOrigins {
+    inline: Vec<Arc<Manifest>>,
+    /// The names of the payloads that have a Secret.
+    payloads: Vec<String>,
+}
+
+/// A Work's manifests as they are written, before any patch.
+#[derive(Clone, Default)]
+pub(crate) struct WrittenManifests {
+    pub all: Vec<Arc<Manifest>>,
+    pub secrets: SecretOrigins,
+}
+
+impl WrittenManifests {
+    pub fn inline(all: Vec<Arc<Manifest>>) -> Self {
+        let inline = all.iter().filter(|manifest| manifest.kind.is_secret()).cloned().collect();
+        Self { all, secrets: SecretOrigins { inline, payloads: Vec::new() } }
+    }
+
+    pub fn add_payload(&mut self, name: &str, manifests: &[Arc<Manifest>]) {
+        if manifests.iter().any(|manifest| manifest.kind.is_secret() && !manifest.timing.never_runs()) {
+            self.secrets.payloads.push(name.to_owned());
+        }
+        self.all.extend_from_slice(manifests);
     }
 }
 
@@ -49,8 +79,8 @@ impl Spec {
             let mut manifests: Vec<_> =
                 self.readable().iter().filter(is_delivered).map(|manifest| hash_without_values(manifest)).collect();
             manifests.sort_unstable();
-            let inline = self.readable().iter().take(source.inline).filter(|manifest| manifest.kind.is_secret());
-            let secrets: Vec<_> = inline.map(|secret| hash(&decode(secret))).collect();
+            let mut secrets: Vec<_> = source.inline_secrets.iter().map(|secret| hash(&decode(secret))).collect();
+            secrets.sort_unstable();
             let short = |value: Value| hash(&value)[..DIGITS].to_owned();
             Content {
                 manifests: short(json!([self.default_namespace, manifests])),
@@ -83,7 +113,6 @@ fn hash_without_values(manifest: &Manifest) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::api::ManifestsSource;
 
     fn object(kind: &str, name: &str, hook: Option<&str>, value: &str) -> Value {
         let metadata = json!({"name": name, "annotations": {"helm.sh/hook": hook}});
@@ -91,9 +120,13 @@ mod tests {
     }
 
     fn content(payload: Option<&str>, manifests: &[&Value]) -> Option<Content> {
-        let manifests_from = Vec::from_iter(payload.map(ManifestsSource::secret));
-        let parsed = manifests.iter().map(|manifest| Manifest::parse(&format!("{manifest:#}"))).collect();
-        Spec::new(&WorkTemplate { manifests_from, ..WorkTemplate::default() }, Ok(parsed)).content().cloned()
+        let parsed: Vec<_> = manifests.iter().map(|manifest| Manifest::parse(&format!("{manifest:#}"))).collect();
+        let mut written = WrittenManifests::default();
+        match payload {
+            Some(name) => written.add_payload(name, &parsed),
+            None => written = WrittenManifests::inline(parsed),
+        }
+        Spec::of_written(&WorkTemplate::default(), Ok(written)).content().cloned()
     }
 
     #[test]
@@ -103,6 +136,7 @@ mod tests {
         let expected = Content { manifests: "0de745865bbdfa80".into(), secrets: "63db59fb8434f53a".into() };
         assert_eq!(content(None, &[&hook, &settings]), Some(expected.clone()));
         assert_eq!(content(None, &[&settings, &test, &hook]), Some(expected.clone()));
+        assert_eq!(content(Some("without-secrets"), &[&hook, &settings]), Some(expected.clone()));
         assert_ne!(content(None, &[&hook, &object("ConfigMap", "a", None, "2")]), Some(expected));
         assert_eq!(content(None, &[&settings, &test]), None);
     }

@@ -13,7 +13,7 @@ use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 
 use self::{
-    content::ContentSource,
+    content::{ContentSource, WrittenManifests},
     overrides::Patcher,
     timing::{Timing, is_hook},
 };
@@ -210,10 +210,15 @@ pub(crate) struct Spec {
 }
 
 impl Spec {
-    /// Takes the settings and patches from `template`, and ignores its manifests. `manifests` has both the inline
-    /// manifests and those from payloads.
+    /// For a Work whose manifests are all inline.
     pub fn new(template: &WorkTemplate, manifests: Result<Vec<Arc<Manifest>>, String>) -> Self {
-        let manifests = manifests.and_then(|mut manifests| {
+        Self::of_written(template, manifests.map(WrittenManifests::inline))
+    }
+
+    /// Takes the settings and patches from `template`, and ignores its manifests.
+    pub fn of_written(template: &WorkTemplate, mut written: Result<WrittenManifests, String>) -> Self {
+        let origins = written.as_mut().map(|written| std::mem::take(&mut written.secrets)).unwrap_or_default();
+        let manifests = written.and_then(|WrittenManifests { all: mut manifests, .. }| {
             if manifests.len() > MAX_MANIFESTS {
                 return Err(format!("there are more than {MAX_MANIFESTS} manifests; split them over several Works"));
             }
@@ -227,7 +232,7 @@ impl Spec {
             create_namespace: template.create_namespace,
             depends_on: template.depends_on.clone().into(),
             is_gated: !template.depends_on.is_empty() || timings().any(|timing| timing != Timing::default()),
-            content_source: has_hooks.then(|| ContentSource::new(template, readable.len()).into()),
+            content_source: has_hooks.then(|| ContentSource::new(template, origins).into()),
             manifests,
             lists_only_recorded: false,
             default_namespace: template.default_namespace.clone().map_or("default".into(), Cow::Owned),
@@ -238,15 +243,14 @@ impl Spec {
         }
     }
 
-    /// Says how many of the first manifests stand in the Work itself, if others come from payloads.
-    pub fn with_inline(mut self, count: usize) -> Self {
-        self.content_source.iter_mut().for_each(|source| source.inline = count);
-        self
-    }
-
     /// The spec of a Work whose manifests cannot be read now, and have not changed since its last pass.
     pub fn of_recorded_objects(template: &WorkTemplate, why: &str) -> Self {
         Self { lists_only_recorded: true, ..Self::new(template, Err(why.to_owned())) }
+    }
+
+    /// Whether some manifest is a hook that never runs, or has a wave or hook annotation that cannot be read.
+    pub fn has_inactive_hooks(&self) -> bool {
+        self.readable().iter().any(|manifest| manifest.timing.never_runs() || manifest.timing.invalid.is_some())
     }
 
     pub fn has_delete_hooks(&self) -> bool {

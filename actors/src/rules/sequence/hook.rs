@@ -33,6 +33,13 @@ pub(crate) enum HookAction {
     Delete,
 }
 
+/// A hook of several events is dealt with at the first that it has not got past, or else at its last.
+pub(crate) fn current_event(hook: Hook, id: &str, run: &HookRun) -> Option<HookEvent> {
+    let mut events = run.current_events().iter().copied().filter(|event| hook.runs_on(*event));
+    let unfinished = events.clone().find(|event| run.state(*event, id) != HookState::Succeeded);
+    unfinished.or(events.next_back())
+}
+
 /// Whether no run and no delete policy may delete the hook's object, since no manifest could bring back what it holds.
 pub(crate) fn is_never_deleted(hook: &Identity) -> bool {
     holds_data(&hook.kind) || is_created_by_kubernetes(hook)

@@ -9,6 +9,8 @@ use crate::{
     rules::manifest::{content::Content, timing::HookEvent},
 };
 
+const INSTALL: [HookEvent; 3] = [HookEvent::PreInstall, HookEvent::Sync, HookEvent::PostInstall];
+
 /// How far a run has got. It never goes back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum Stage {
@@ -71,6 +73,12 @@ pub(crate) struct HookRun {
     /// For a deletion that cannot read the manifests.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_delete_hooks: bool,
+    /// Some object that the Work lists is someone else's, so a delete hook could uninstall someone else's software.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_conflict: bool,
+    /// The Work was suspended before its pre-hooks were through, and its workloads have not come back yet.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub awaits_workloads: bool,
     /// By event and by the id of the hook's object. A hook that is not here is due.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     hooks: BTreeMap<HookEvent, BTreeMap<String, Attempt>>,
@@ -85,8 +93,6 @@ pub(crate) struct History {
     pub is_as_declared: bool,
     /// The Work has a record, and a hook that the record does not know.
     pub has_new_hook: bool,
-    /// A release that took hooks for ordinary objects has tried to deliver this spec.
-    pub was_tried_without_hooks: bool,
 }
 
 /// How a spec compares with that of a run.
@@ -102,15 +108,17 @@ impl HookRun {
     /// A Work's first run on a cluster. If the content is there already, as after an upgrade of the manager, a restore of
     /// the hub or a rename, no hook runs.
     pub fn first(content: &Content, cluster: Option<&str>, history: History) -> Self {
-        use HookEvent::{PostInstall, PostUpgrade, PreInstall, PreUpgrade, Sync};
-        let History { has_objects, is_as_declared, has_new_hook, was_tried_without_hooks } = history;
-        let is_delivered = !has_new_hook && (was_tried_without_hooks || has_objects && is_as_declared);
-        let events = match (is_delivered, has_objects) {
-            (true, _) => Vec::new(),
-            (false, true) => vec![PreUpgrade, Sync, PostUpgrade],
-            (false, false) => vec![PreInstall, Sync, PostInstall],
+        let events = match history {
+            History { has_objects: false, .. } => INSTALL.to_vec(),
+            History { is_as_declared: true, has_new_hook: false, .. } => Vec::new(),
+            _ => vec![HookEvent::PreUpgrade, HookEvent::Sync, HookEvent::PostUpgrade],
         };
         Self::new(0, content, cluster, events)
+    }
+
+    /// A first run in which no hook is due.
+    pub fn without_hooks(content: &Content, cluster: Option<&str>) -> Self {
+        Self::new(0, content, cluster, Vec::new())
     }
 
     fn new(number: u32, content: &Content, cluster: Option<&str>, events: Vec<HookEvent>) -> Self {
@@ -123,17 +131,27 @@ impl HookRun {
             events,
             is_deletion: false,
             has_delete_hooks: false,
+            has_conflict: false,
+            awaits_workloads: false,
             hooks: BTreeMap::new(),
         }
     }
 
     /// The run for a new content. What an install has not got past is still an install.
-    pub fn next(&self, content: &Content) -> Self {
+    ///
+    /// `has_objects` is as in [`History`]. A run with no hooks, or with a conflict, does not prove an install by itself.
+    pub fn next(&self, content: &Content, has_objects: bool) -> Self {
         use HookEvent::{PostInstall, PostUpgrade, PreInstall, PreUpgrade, Sync};
         let pre = if self.has_installed() { PreUpgrade } else { PreInstall };
         let post =
             if self.events.contains(&PostInstall) && self.stage < Stage::Complete { PostInstall } else { PostUpgrade };
-        let events = if content.manifests.is_empty() { Vec::new() } else { vec![pre, Sync, post] };
+        let events = if content.manifests.is_empty() {
+            Vec::new()
+        } else if !has_objects && (self.has_conflict || self.manifests.is_empty()) {
+            INSTALL.to_vec()
+        } else {
+            vec![pre, Sync, post]
+        };
         Self::new(self.number.wrapping_add(1), content, self.cluster.as_deref(), events)
     }
 
@@ -155,6 +173,14 @@ impl HookRun {
 
     pub fn has_installed(&self) -> bool {
         !self.events.contains(&HookEvent::PreInstall) || self.stage > Stage::PreHooks
+    }
+
+    pub fn has_begun(&self) -> bool {
+        self.stage > Stage::PreHooks || !self.hooks.is_empty()
+    }
+
+    pub fn has_failed_hook(&self) -> bool {
+        self.hooks.values().flat_map(BTreeMap::values).any(|hook| hook.state == HookState::Failed)
     }
 
     pub fn is_finished_deletion(&self) -> bool {
@@ -219,6 +245,7 @@ impl HookRun {
     /// Makes the failed hooks due again. So are the hooks of their events that `may_be_needed`, such as an account that
     /// its delete policy has removed.
     pub fn retry(&mut self, may_be_needed: impl Fn(&str) -> bool) {
+        self.awaits_workloads = false;
         let has_failed = |hook: &Attempt| hook.state == HookState::Failed;
         for hooks in self.hooks.values_mut().filter(|hooks| hooks.values().any(has_failed)) {
             for (id, hook) in hooks {
@@ -247,14 +274,12 @@ mod tests {
     #[test]
     fn a_first_run_tells_an_install_from_an_upgrade_and_from_what_is_delivered() {
         let existing = History { has_objects: true, ..History::default() };
-        let cases: [(_, &[_]); 7] = [
+        let cases: [(_, &[_]); 5] = [
             (History::default(), &[PreInstall, Sync, PostInstall]),
             (History { is_as_declared: true, ..History::default() }, &[PreInstall, Sync, PostInstall]),
             (existing, &[PreUpgrade, Sync, PostUpgrade]),
             (History { is_as_declared: true, ..existing }, &[]),
             (History { is_as_declared: true, has_new_hook: true, ..existing }, &[PreUpgrade, Sync, PostUpgrade]),
-            (History { was_tried_without_hooks: true, ..existing }, &[]),
-            (History { was_tried_without_hooks: true, ..History::default() }, &[]),
         ];
         for (history, expected) in cases {
             assert_eq!(HookRun::first(&content("a"), None, history).events, expected, "{history:?}");
@@ -269,7 +294,7 @@ mod tests {
             (Stage::PostHooks, [PreUpgrade, Sync, PostInstall]),
             (Stage::Complete, [PreUpgrade, Sync, PostUpgrade]),
         ] {
-            assert_eq!(HookRun { stage, ..install() }.next(&content("b")).events, expected, "{stage:?}");
+            assert_eq!(HookRun { stage, ..install() }.next(&content("b"), true).events, expected, "{stage:?}");
         }
     }
 
@@ -294,7 +319,7 @@ mod tests {
         let mut retried = install();
         retried.set_state(PreInstall, "hook", HookState::Failed);
         retried.retry(|_| false);
-        let reverted = install().next(&content("b")).next(&content("a"));
+        let reverted = install().next(&content("b"), true).next(&content("a"), true);
         let mut tokens = [install(), retried, reverted].map(|run| run.token(PreInstall, "hook")).to_vec();
         tokens.push(install().token(PostInstall, "hook"));
         assert_eq!(std::collections::BTreeSet::from_iter(tokens).len(), 4);

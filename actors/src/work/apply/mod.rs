@@ -27,6 +27,7 @@ use super::{
     suspend::StopOrder,
 };
 use crate::{
+    api::Health,
     object::metadata::Metadata,
     rules::{
         apply::Step,
@@ -35,7 +36,7 @@ use crate::{
             run::{HookRun, Stage},
             steps::{DeliveryStep, batch_of},
         },
-        status::summary::{Hold, NotAppliedReason, ObjectReport},
+        status::summary::{Hold, NotAppliedReason, ObjectReport, SuspendProgress},
     },
 };
 
@@ -75,10 +76,14 @@ pub(super) async fn apply(
             .clone()
             .filter(|_| record.refusal().is_none() && !inventory.listed.is_empty()),
         stop_order: StopOrder::new(context),
+        has_starting_workload: false,
         context,
         record,
         inventory,
     };
+    if executor.run.is_some() {
+        Box::pin(executor.hold_before_run()).await?;
+    }
     executor.apply_urgent().await?;
     for (position, step) in steps.iter().enumerate() {
         executor.reach(step.stage).await?;
@@ -108,7 +113,23 @@ struct Executor<'a> {
     /// It can be ahead of the record.
     run: Option<Box<HookRun>>,
     stop_order: StopOrder<'a>,
+    /// Some workload or custom object is on its way to Ready, with whichever manifest it has.
+    has_starting_workload: bool,
     applied: Applied,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Gate {
+    Open,
+    /// Changes are held. Repairs, suspensions and resumptions are made.
+    Closed,
+}
+
+/// When an urgent write is made. A workload may be the operator that has to stop a custom object, so it is stopped last.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum UrgentTurn {
+    InRank(Rank),
+    AfterCustomObjects,
 }
 
 impl Executor<'_> {
@@ -127,14 +148,15 @@ impl Executor<'_> {
             is_urgent && !self.inventory.listed[*index].declared.is_hook()
         };
         let urgent = (0..self.planned.len()).filter(is_urgent);
-        // A workload may be the operator that has to stop a custom object, so it is stopped after those.
-        let turn =
-            |rank| (if is_suspended && rank == Rank::Workload { Rank::Custom } else { rank }, rank == Rank::Workload);
+        let turn = |rank| match rank {
+            Rank::Workload if is_suspended => UrgentTurn::AfterCustomObjects,
+            rank => UrgentTurn::InRank(rank),
+        };
         let mut urgent: Vec<_> = urgent.map(|index| (turn(self.rank_of(index)), index)).collect();
         urgent.sort_unstable();
         for batch in urgent.chunk_by(|a, b| a.0 == b.0) {
             let batch = Vec::from_iter(batch.iter().map(|(_, index)| *index));
-            Box::pin(self.apply_together(&batch, true)).await?;
+            Box::pin(self.apply_together(&batch, Gate::Closed)).await?;
             for index in batch {
                 // Its change may be due, which its own step will find out.
                 if self.applied.reports[index]
@@ -161,7 +183,8 @@ impl Executor<'_> {
             if rank == Rank::Interception && self.applied.hold.is_none() {
                 self.applied.hold = gate::before_webhooks(self.inventory, &self.applied.reports, &objects[..done]);
             }
-            self.apply_together(batch, self.applied.hold.is_some()).await?;
+            let gate = if self.applied.hold.is_some() { Gate::Closed } else { Gate::Open };
+            self.apply_together(batch, gate).await?;
             batch.iter().for_each(|index| self.adjust_report(*index));
             done += count;
         }
@@ -169,7 +192,8 @@ impl Executor<'_> {
     }
 
     /// Carries out the plans of these objects concurrently. `batch` is sorted.
-    async fn apply_together(&mut self, batch: &[usize], is_gate_closed: bool) -> Result<(), ReconcileError> {
+    async fn apply_together(&mut self, batch: &[usize], gate: Gate) -> Result<(), ReconcileError> {
+        let is_gate_closed = gate == Gate::Closed;
         let Self { context, record, inventory, applied, .. } = self;
         let (context, mut busy) = (*context, Vec::new());
         for &index in batch {
@@ -229,8 +253,16 @@ impl Executor<'_> {
     /// Adds to an object's report what depends on the Work's other objects.
     fn adjust_report(&mut self, index: usize) {
         let declared = &self.inventory.listed[index].declared;
-        let Some(report) = &mut self.applied.reports[index] else { return };
+        let kind = &declared.identity.kind;
+        let Some(report) = &mut self.applied.reports[index] else {
+            self.has_starting_workload = true;
+            return;
+        };
         hold_old_phase(self.context, self.inventory, &declared.identity, report);
+        let is_workload =
+            matches!(rank(kind), Rank::Workload | Rank::Custom) && !kind.runs_once() && !declared.is_hook();
+        let is_starting = report.entry.health == Health::Progressing || report.suspension != SuspendProgress::Done;
+        self.has_starting_workload |= is_workload && report.entry.uid.is_some() && is_starting;
         let Some(hold) = self.applied.hold.as_ref().filter(|_| !self.context.source.spec.paused) else { return };
         // What the Work waits for may define the kind, or may remove the object that is in the way.
         let may_be_mended = declared.problem.as_deref().is_some_and(ManifestProblem::awaits_kind)

@@ -16,7 +16,7 @@ use tokio::time::Instant;
 use self::search::{Candidate, Search};
 pub(super) use self::{
     mark_scan::{MarkScan, marked_kinds},
-    other_bundles::is_listed_elsewhere,
+    other_bundles::{OtherListing, other_listing},
     pod_lists::{PodListCache, PodLists},
 };
 use super::{

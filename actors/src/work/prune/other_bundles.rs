@@ -7,7 +7,8 @@ use tokio::time::Instant;
 use super::search::Candidate;
 use crate::{
     api::OnDelete,
-    hub_api::{OrphanRequest, SetListing, WorkSource},
+    context::Listers,
+    hub_api::{MemberSource, ObjectId, OrphanRequest, SetListing, WorkSource},
     object::identity::Identity,
     rules::{
         manifest::Manifest,
@@ -36,22 +37,33 @@ pub(super) fn other_bundles(
     others
 }
 
+#[derive(PartialEq, Eq)]
+pub(in crate::work) enum OtherListing {
+    None,
+    Listed,
+    /// The text names a Work or WorkSet whose manifests cannot be read, and may list the object.
+    Unreadable(String),
+}
+
 /// Whether another Work or WorkSet lists the object. `None` as for [`other_bundles`].
-pub(in crate::work) fn is_listed_elsewhere(context: &ReconcileContext, object: &Identity) -> Option<bool> {
+pub(in crate::work) fn other_listing(
+    context: &ReconcileContext,
+    object: &Identity,
+    created: Option<Instant>,
+) -> Option<OtherListing> {
     let (hub_cache, member) = (&context.member().runtime.hub_cache, context.member().source()?);
     context.member().wake_on_hub_change(&context.work.key);
     let namespace = member.meta.key.namespace();
     let listers =
         context.member().member_cache.listers_once_loaded(object).filter(|_| !hub_cache.is_listing(namespace))?;
-    let mut is_listed = listers.readable.iter().any(|work| work.meta.key != context.work.key);
-    for (_, template) in hub_cache.set_templates(namespace) {
-        match template.lists(object, &member, &context.work.key) {
-            SetListing::Yes => is_listed = true,
-            SetListing::Loading => return None,
-            SetListing::No | SetListing::UnreadableSince(_) => {}
-        }
+    if listers.readable.iter().any(|work| work.meta.key != context.work.key) {
+        return Some(OtherListing::Listed);
     }
-    Some(is_listed)
+    let others = sets_and_unreadable(context, &member, &listers, object, created)?;
+    Some(match others.next_owner {
+        Some(_) => OtherListing::Listed,
+        None => others.unreadable.map_or(OtherListing::None, OtherListing::Unreadable),
+    })
 }
 
 fn find(
@@ -82,17 +94,33 @@ fn find(
         return Some(OtherBundles { next_owner: next_work, ..OtherBundles::default() });
     }
 
+    let mut others = sets_and_unreadable(context, &member, &listers, identity, state.created)?;
+    if others.next_owner.is_none() && is_container(&identity.kind) && disposal == Disposal::Delete {
+        others.contents = contents_of(context, identity);
+    }
+    Some(others)
+}
+
+/// The WorkSet that lists the object, or else a bundle that may. `created` is when this manager created the object.
+fn sets_and_unreadable(
+    context: &ReconcileContext,
+    member: &MemberSource,
+    listers: &Listers,
+    object: &Identity,
+    created: Option<Instant>,
+) -> Option<OtherBundles> {
+    let (own_key, id) = (&context.work.key, ObjectId::of(object));
     // Nobody can have meant to move an object to a bundle that was unreadable before the object existed. So a broken
     // bundle does not delay the removal of short-lived bundles.
-    let is_older = |unreadable_since: Instant| state.created.is_none_or(|created| created < unreadable_since);
+    let is_older = |unreadable_since: Instant| created.is_none_or(|created| created < unreadable_since);
     let may_list = |(work, since): &&(Arc<WorkSource>, Instant)| {
         let may_list_anything = !work.spec.lists_only_recorded && is_older(*since);
-        work.meta.key != *own_key && (may_list_anything || work.record.objects.contains(*id))
+        work.meta.key != *own_key && (may_list_anything || work.record.objects.contains(id))
     };
     let mut unreadable =
         listers.unreadable.iter().find(may_list).map(|(work, _)| format!("Work {}", work.meta.key.name()));
-    for (set, template) in hub_cache.set_templates(member.meta.key.namespace()) {
-        match template.lists(identity, &member, own_key) {
+    for (set, template) in context.member().runtime.hub_cache.set_templates(member.meta.key.namespace()) {
+        match template.lists(object, member, own_key) {
             SetListing::Yes => {
                 let next_owner = Some(NextOwner::Set(set.name().to_owned()));
                 return Some(OtherBundles { next_owner, ..OtherBundles::default() });
@@ -104,9 +132,7 @@ fn find(
             SetListing::No | SetListing::UnreadableSince(_) => {}
         }
     }
-    let deletes_contents = is_container(&identity.kind) && disposal == Disposal::Delete;
-    let contents = if deletes_contents { contents_of(context, identity) } else { None };
-    Some(OtherBundles { next_owner: None, unreadable, contents })
+    Some(OtherBundles { unreadable, ..OtherBundles::default() })
 }
 
 /// What the member's Works have in a Namespace, or of a CRD.

@@ -1,8 +1,9 @@
 use serde_json::{Value, json};
 
 use super::{
-    annotated, config_map, ended, job, merged,
+    annotated, config_map, deployment, ended, job, merged,
     rig::{Rig, with_each_crash, with_rig},
+    waves::mark_ready,
 };
 use crate::{
     api::{
@@ -144,33 +145,138 @@ fn a_change_to_a_hook_alone_runs_it_and_so_does_a_return_to_an_earlier_content()
     });
 }
 
+/// Delivers the manifests as a release without hooks would, and then gives the spec to a new manager.
+async fn deliver_as_ordinary(rig: &Rig, manifests: &[&Value]) {
+    let parsed = || manifests.iter().map(|manifest| Manifest::parse(&manifest.to_string()));
+    let as_ordinary = parsed().map(|mut manifest| {
+        std::sync::Arc::get_mut(&mut manifest).unwrap().ignore_timing();
+        manifest
+    });
+    let spec = |manifests| Spec::new(&Default::default(), Ok(manifests)).into();
+    rig.edit_work(|work| work.spec = spec(as_ordinary.collect()));
+    rig.settle().await;
+    rig.kill_manager();
+    rig.log.take();
+    rig.take_created();
+    rig.edit_work(|work| {
+        work.spec = spec(parsed().collect());
+        work.record.objects = Default::default();
+    });
+}
+
 #[test]
 fn hooks_that_an_earlier_release_delivered_as_ordinary_objects_are_left_as_they_are() {
     with_rig(async |rig| {
-        let manifests = [
-            hook(job("gone"), "pre-upgrade"),
-            hook(job("running"), "pre-delete"),
-            hook(job("test"), "test"),
-            settings(1),
-        ];
-        let as_ordinary = manifests.iter().map(|manifest| {
-            let mut parsed = Manifest::parse(&manifest.to_string());
-            std::sync::Arc::get_mut(&mut parsed).unwrap().ignore_timing();
-            parsed
-        });
-        let spec = |manifests| Spec::new(&Default::default(), Ok(manifests)).into();
-        rig.edit_work(|work| work.spec = spec(as_ordinary.collect()));
-        rig.settle().await;
-        rig.member.delete(&manifests[0]);
-        rig.kill_manager();
-        rig.log.take();
-
-        rig.edit_work(|work| {
-            work.spec = spec(manifests.iter().map(|found| Manifest::parse(&found.to_string())).collect());
-        });
+        let (gone, running) = (hook(job("gone"), "pre-upgrade"), hook(job("running"), "pre-delete"));
+        deliver_as_ordinary(rig, &[&gone, &running, &hook(job("test"), "test"), &settings(1)]).await;
+        rig.member.delete(&gone);
         rig.settle().await;
         assert_eq!(rig.log.take(), ["record", "status"]);
         assert_eq!(rig.reason(READY), Reason::Ready);
+    });
+}
+
+#[test]
+fn an_upgrade_of_the_manager_runs_no_hook_that_had_been_refused_even_across_an_outage() {
+    for has_outage in [false, true] {
+        with_rig(async |rig| {
+            rig.member.refused_name.set(Some("refused"));
+            deliver_as_ordinary(rig, &[&hook(job("refused"), "pre-upgrade"), &settings(1)]).await;
+            rig.member.refused_name.set(None);
+            if has_outage {
+                rig.settle_during_outage().await;
+                assert_eq!(rig.reason(APPLIED), Reason::MemberUnreachable);
+            }
+            run_to_end(rig).await;
+            assert_eq!((rig.take_created().len(), rig.reason(READY)), (0, Reason::Ready));
+        });
+    }
+}
+
+#[test]
+fn a_hook_that_an_edit_turns_on_or_corrects_runs_for_the_right_event() {
+    for (before, expected) in [("test", &["upgrade"][..]), ("pre-instal", &["install", "settings"])] {
+        with_rig(async |rig| {
+            rig.declare(&[&hook(job("install"), before), &hook(job("upgrade"), before), &settings(1)]);
+            run_to_end(rig).await;
+            rig.take_created();
+            rig.declare(&[&hook(job("install"), "pre-install"), &hook(job("upgrade"), "pre-upgrade"), &settings(1)]);
+            run_to_end(rig).await;
+            assert_eq!(rig.take_created(), expected);
+        });
+    }
+}
+
+#[test]
+fn a_work_that_lists_someone_elses_object_is_installed_and_runs_no_delete_hook() {
+    with_rig(async |rig| {
+        rig.member.put(config_map("theirs"));
+        rig.take_created();
+        let hooks = ["pre-install", "pre-upgrade", "pre-delete"].map(|event| hook(job(event), event));
+        rig.declare(&Vec::from_iter(hooks.iter().chain([&config_map("theirs"), &settings(1)])));
+        run_to_end(rig).await;
+        assert_eq!(rig.reason(APPLIED), Reason::Conflict);
+        delete_work(rig);
+        run_to_end(rig).await;
+        assert_eq!(rig.take_created(), ["pre-install", "settings"]);
+        assert_eq!((rig.source().is_none(), rig.member.names()), (true, vec!["theirs".to_owned()]));
+    });
+}
+
+#[test]
+fn a_delete_hook_waits_while_the_objects_may_be_moving_to_a_bundle_that_cannot_be_read() {
+    for (lists_them, expected) in [(true, &["settings"][..]), (false, &["settings", "uninstall"])] {
+        with_rig(async |rig| {
+            rig.declare(&[&hook(job("uninstall"), "pre-delete"), &settings(1)]);
+            run_to_end(rig).await;
+            let other = Key::new("fleet", "other");
+            rig.create_work(&other);
+            rig.hub.edit(&other, |work| work.spec = Spec::new(&Default::default(), Err("lost".to_owned())).into());
+            delete_work(rig);
+            run_to_end(rig).await;
+            assert!(rig.message(APPLIED).contains("Work other, which cannot be read"), "{}", rig.message(APPLIED));
+            rig.declare_in(&other, &Default::default(), &[&if lists_them { settings(1) } else { config_map("more") }]);
+            run_to_end(rig).await;
+            assert_eq!(rig.take_created(), expected);
+        });
+    }
+}
+
+#[test]
+fn a_return_to_a_content_without_hooks_waits_for_the_hook_that_runs() {
+    with_rig(async |rig| {
+        let migrate = hook(job("migrate"), "pre-upgrade");
+        rig.declare(&[&settings(1)]);
+        rig.settle().await;
+        rig.declare(&[&migrate, &settings(2)]);
+        rig.settle().await;
+        rig.member.patch(&migrate, &json!({"status": {"active": 1, "ready": 1}}));
+        rig.declare(&[&settings(3)]);
+        rig.settle().await;
+        let version = || rig.member.get(&settings(1)).unwrap()["data"]["version"].clone();
+        assert_eq!((version(), rig.member.get(&migrate).is_some()), (json!("1"), true));
+        run_to_end(rig).await;
+        assert_eq!((version(), rig.member.names()), (json!("3"), vec!["settings".to_owned()]));
+    });
+}
+
+#[test]
+fn after_a_resumption_a_pre_hook_waits_for_the_workloads_that_it_may_need() {
+    with_rig(async |rig| {
+        let (db, migrate) = (deployment("db", 1), hook(job("migrate"), "pre-upgrade"));
+        rig.declare(&[&db, &migrate, &settings(1)]);
+        rig.settle().await;
+        rig.edit_work(|work| work.suspend = SuspendRequest::Suspend);
+        rig.settle().await;
+        rig.take_created();
+        rig.declare(&[&deployment("db", 2), &migrate, &settings(2)]);
+        rig.edit_work(|work| work.suspend = SuspendRequest::Run);
+        run_to_end(rig).await;
+        assert_eq!((rig.take_created().len(), &rig.member.get(&db).unwrap()["spec"]["replicas"]), (0, &json!(1)));
+        assert!(rig.message(APPLIED).contains("the resumed workloads"), "{}", rig.message(APPLIED));
+        mark_ready(rig, &db);
+        run_to_end(rig).await;
+        assert_eq!(rig.take_created(), ["migrate"]);
     });
 }
 

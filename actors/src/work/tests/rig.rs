@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     api::{Reason, WorkStatus, WorkTemplate},
-    client::{Access, Connection, ConnectionState, DiscoveryCache, Resource, Session},
+    client::{Access, Connection, ConnectionState, DiscoveryCache, Outage, Resource, Session},
     context::{HubCache, MemberContext, RuntimeContext, Settings},
     hub_api::{ConnectionSpec, Credentials, MemberSource, ResourceMeta, WorkSource},
     informer::{Claimant, Consult, Retention},
@@ -213,6 +213,14 @@ impl Rig {
     pub async fn replace_cluster(&self) {
         let connection = session("second cluster", 2, &self.hub.runtime.metrics).await;
         self.environment.member.member_cache.connection_state.send_replace(connection);
+    }
+
+    pub async fn settle_during_outage(&self) {
+        let connection_state = &self.environment.member.member_cache.connection_state;
+        let outage = Outage { reason: Reason::Unreachable, message: "no answer".to_owned(), lasting: true };
+        let before = connection_state.send_replace(ConnectionState::Down(Arc::new(outage)));
+        self.settle().await;
+        connection_state.send_replace(before);
     }
 
     pub fn new_actor(&self) -> (Rc<WorkShared>, Rc<Claimant>) {

@@ -18,7 +18,7 @@ fn in_wave(wave: &str, object: Value) -> Value {
     annotated(object, "fleetcast.io/wave", wave)
 }
 
-fn mark_ready(rig: &Rig, deployment: &Value) {
+pub(super) fn mark_ready(rig: &Rig, deployment: &Value) {
     let live = rig.member.get(deployment).unwrap();
     let count = &live["spec"]["replicas"];
     let status = json!({
