@@ -154,8 +154,8 @@ impl Delivery {
 
     pub async fn put(&self, hub: &Server) -> Result<Self, server::Error> {
         Ok(match self {
-            Self::Work(work) => hub.objects::<Work>().put(work).await?.into(),
-            Self::Set(set) => hub.objects::<WorkSet>().put(set).await?.into(),
+            Self::Work(work) => hub.objects::<Work>().put_whole(work).await?.into(),
+            Self::Set(set) => hub.objects::<WorkSet>().put_whole(set).await?.into(),
         })
     }
 

@@ -57,7 +57,7 @@ enum Command {
     /// Remove a member, and the ServiceAccount that `join` made on it
     Unjoin(join::UnjoinArgs),
     /// Deliver manifests to one member or to many, and keep them as declared
-    Apply(apply::ApplyArgs),
+    Apply(Box<apply::ApplyArgs>),
     /// Show members and what is delivered to them, or one Work or WorkSet in detail
     Status(status::StatusArgs),
     /// Judge the health of objects in files, with no cluster, and say which rule decides
@@ -90,7 +90,7 @@ impl Command {
             Self::Sandbox(args) => sandbox::run(args).await?,
             Self::Join(args) => join::join(args).await?,
             Self::Unjoin(args) => join::unjoin(args).await?,
-            Self::Apply(args) => apply::run(args).await?,
+            Self::Apply(args) => apply::run(*args).await?,
             Self::Status(args) => status::run(args).await?,
             Self::Health(args) => health::run(&args)?,
             Self::Retry(args) => retry::run(args).await?,

@@ -182,6 +182,28 @@ impl<K: Object> Objects<K> {
         }
     }
 
+    /// Like [`Self::put`], but fails where an outdated CRD would drop a field.
+    pub async fn put_whole(&self, object: &K) -> Result<K, Error> {
+        let params = PostParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PostParams::default() };
+        let (name, is_new) = (object.name_any(), object.meta().resource_version.is_none());
+        let write = async {
+            let body = serde_json::to_vec(object).map_err(kube::Error::SerdeError)?;
+            let requests = kube::core::Request::new(self.api.resource_url());
+            let request = if is_new { requests.create(&params, body) } else { requests.replace(&name, &params, body) };
+            let mut request = request.map_err(kube::Error::BuildRequest)?;
+            // kube has this option only for patches.
+            let uri = format!("{}&fieldValidation=Strict", request.uri()).parse::<http::Uri>();
+            *request.uri_mut() = uri.map_err(|error| kube::Error::HttpError(error.into()))?;
+            self.api.clone().into_client().request(request).await
+        };
+        self.call(if is_new { "create" } else { "update" }, &name, write).await.map_err(|error| {
+            let unknown = error.status().and_then(|status| status.message.split_once("strict decoding error: "));
+            let why =
+                unknown.map(|(_, fields)| format!("its CRDs are too old ({fields}); upgrade Fleetcast on the hub"));
+            why.map_or(error, |why| Error::TooOld { url: self.url.clone(), why })
+        })
+    }
+
     /// The object as the server would create it. Nothing is stored.
     pub async fn create_dry_run(&self, object: &K) -> Result<K, Error> {
         let params = PostParams { field_manager: Some(FIELD_MANAGER.to_owned()), dry_run: true };

@@ -54,5 +54,6 @@ mod terminal;
 mod traffic;
 mod trimming;
 mod upgrade;
+mod values;
 mod work_set;
 mod writes;

@@ -21,6 +21,8 @@ pub const SKIP_DELETE_HOOKS: &str = "fleetcast.io/skip-delete-hooks";
 
 /// On a manifest, an integer. The manifest is applied when those of all lower waves are Ready.
 pub(crate) const WAVE: &str = "fleetcast.io/wave";
+/// On a manifest, `"false"` leaves `${{ … }}` in it as it is.
+pub(crate) const SUBSTITUTE: &str = "fleetcast.io/substitute";
 /// On a manifest, overrides the Work's `onConflict`.
 pub(crate) const ON_CONFLICT: &str = "fleetcast.io/on-conflict";
 /// On a manifest, overrides the Work's `onDrift`.

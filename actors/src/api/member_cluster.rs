@@ -3,7 +3,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::schema;
+use super::{Values, ValuesSource, schema};
 
 /// How to reach the cluster.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -35,6 +35,14 @@ pub struct MemberClusterSpec {
     #[serde(rename = "clusterID", default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 128))]
     pub cluster_id: Option<String>,
+    /// This member's values, for each Work that has `values`. They are merged over those of the Work or the template.
+    #[serde(default, skip_serializing_if = "Values::is_empty")]
+    #[schemars(schema_with = "schema::any_object")]
+    pub values: Values,
+    /// Secrets with this member's secret values, which are merged over `values` in order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16))]
+    pub values_from: Vec<ValuesSource>,
 }
 
 impl MemberClusterSpec {

@@ -12,6 +12,7 @@ mod phase;
 mod reason;
 mod resource_registry;
 mod schema;
+mod values;
 pub(crate) mod versions;
 mod work;
 mod work_set;
@@ -30,6 +31,7 @@ pub use resource_registry::{
     RegistryCluster, RegistryState, RegistrySummary, ResourceRegistry, ResourceRegistrySpec, ResourceRegistryStatus,
     ResourceSelector,
 };
+pub use values::{Pinned, PinnedSecret, VALUES_SECRET_TYPE, Values, ValuesSource};
 pub use work::{Dependency, ManifestsSource, OnConflict, OnDelete, OnDrift, SecretRef, Work, WorkSpec, WorkTemplate};
 pub use work_set::{
     CombinedStatus, MemberReport, MemberState, Override, Rollout, WORK_SET_LABEL, WorkSet, WorkSetSpec, WorkSetStatus,

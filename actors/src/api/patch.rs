@@ -6,19 +6,32 @@ use super::schema;
 
 /// A change to some manifests, made before they are applied.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(extend("x-kubernetes-validations" = [
+    {"rule": "has(self.patch) != has(self.merge)", "message": "give either patch or merge"},
+]))]
 #[non_exhaustive]
 pub struct ManifestPatch {
     /// The manifests to change. It is an error if no manifest matches.
     pub target: PatchTarget,
     /// The operations of a JSON patch (RFC 6902).
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(min = 1, max = 64))]
     pub patch: Vec<PatchOperation>,
+    /// In place of `patch`, fields to merge into the manifest. Containers, variables, ports and volumes are found by name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "schema::any_object")]
+    pub merge: Option<Value>,
 }
 
 impl ManifestPatch {
     /// Makes these changes to each manifest that `target` matches.
     pub fn new(target: PatchTarget, patch: impl IntoIterator<Item = PatchOperation>) -> Self {
-        Self { target, patch: patch.into_iter().collect() }
+        Self { target, patch: patch.into_iter().collect(), merge: None }
+    }
+
+    /// Merges `fields` into each manifest that `target` matches.
+    pub fn merge(target: PatchTarget, fields: Value) -> Self {
+        Self { target, patch: Vec::new(), merge: Some(fields) }
     }
 }
 

@@ -3,7 +3,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{ManifestPatch, WorkStatus, schema};
+use super::{ManifestPatch, Pinned, Values, ValuesSource, WorkStatus, schema};
 
 /// What to deliver, and where.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, KubeSchema)]
@@ -35,12 +35,16 @@ pub struct WorkSpec {
     /// The manifests and their settings. In JSON these fields are at the same level as `cluster`.
     #[serde(flatten)]
     pub template: WorkTemplate,
+    /// Set by a WorkSet. The Work then takes no label and no value from its MemberCluster, so that a change of those goes
+    /// through the set's rollout.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pinned: Option<Pinned>,
 }
 
 impl WorkSpec {
     /// Delivers `template` to the member named `cluster`.
     pub fn new(cluster: impl Into<String>, template: WorkTemplate) -> Self {
-        Self { cluster: cluster.into(), template }
+        Self { cluster: cluster.into(), template, pinned: None }
     }
 }
 
@@ -61,6 +65,14 @@ pub struct WorkTemplate {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 2048))]
     pub patches: Vec<ManifestPatch>,
+    /// Turns on `${{ … }}` in the manifests' strings, even if it is empty. The MemberCluster's values are merged over it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "schema::any_object")]
+    pub values: Option<Values>,
+    /// Secrets with secret values, which are merged over `values` in order. They turn on `${{ … }}` too.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16))]
+    pub values_from: Vec<ValuesSource>,
     /// The namespace for namespaced manifests that name none. If not set, it is `default`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 63), regex(pattern = schema::DNS_LABEL))]
@@ -90,6 +102,11 @@ impl WorkTemplate {
     /// These manifests, with the default settings.
     pub fn new(manifests: impl IntoIterator<Item = Value>) -> Self {
         Self { manifests: manifests.into_iter().collect(), ..Self::default() }
+    }
+
+    /// Whether `${{ … }}` in the manifests is replaced.
+    pub fn has_values(&self) -> bool {
+        self.values.is_some() || !self.values_from.is_empty()
     }
 }
 

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Health, ManifestPatch, Trimmed, WorkTemplate, schema};
+use super::{Health, ManifestPatch, PatchOperation, PatchTarget, Trimmed, Values, ValuesSource, WorkTemplate, schema};
 
 /// On a Work, the label that names the WorkSet which owns the Work.
 pub const WORK_SET_LABEL: &str = "fleetcast.io/work-set";
@@ -38,7 +38,7 @@ pub struct WorkSetSpec {
     pub cluster_selector: LabelSelector,
     /// The spec of each Work, without `cluster`.
     pub template: WorkTemplate,
-    /// Changes to the manifests for some members, made in order.
+    /// Patches and values for some members, which count in order.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 1024))]
     pub overrides: Vec<Override>,
@@ -52,24 +52,58 @@ impl WorkSetSpec {
     pub fn new(selector: LabelSelector, template: WorkTemplate) -> Self {
         Self { cluster_selector: selector, template, overrides: Vec::new(), rollout: None }
     }
+
+    /// Whether `${{ … }}` in the manifests is replaced. An override with values turns that on for every member.
+    pub fn has_values(&self) -> bool {
+        let has_values = |entry: &Override| entry.values.is_some() || !entry.values_from.is_empty();
+        self.template.has_values() || self.overrides.iter().any(has_values)
+    }
 }
 
-/// A patch for some of the members.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+/// A patch or values for some of the members.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [
+    {"rule": "has(self.target) ? has(self.patch) != has(self.merge) : !has(self.patch) && !has(self.merge)",
+     "message": "give a target with either patch or merge"},
+    {"rule": "has(self.target) || has(self.values) || has(self.valuesFrom)",
+     "message": "give a target, values or valuesFrom"},
+]))]
 #[non_exhaustive]
 pub struct Override {
-    /// The members that get the patch. An empty selector selects every member of the set.
+    /// The members that get the override. An empty selector selects every member of the set.
     pub cluster_selector: LabelSelector,
-    /// The change. In JSON its fields are at the same level as `clusterSelector`.
-    #[serde(flatten)]
-    pub change: ManifestPatch,
+    /// The manifests to change. It is an error if no manifest matches.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub target: Option<PatchTarget>,
+    /// The operations of a JSON patch (RFC 6902).
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(min = 1, max = 64))]
+    pub patch: Vec<PatchOperation>,
+    /// In place of `patch`, fields to merge into the manifest. Containers, variables, ports and volumes are found by name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "schema::any_object")]
+    pub merge: Option<Value>,
+    /// Values that are merged over those of the template and of the MemberCluster.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "schema::any_object")]
+    pub values: Option<Values>,
+    /// Secrets with secret values, which are merged over `values` in order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16))]
+    pub values_from: Vec<ValuesSource>,
 }
 
 impl Override {
     /// Makes `change` for the members that `selector` selects.
     pub fn new(selector: LabelSelector, change: ManifestPatch) -> Self {
-        Self { cluster_selector: selector, change }
+        let ManifestPatch { target, patch, merge } = change;
+        Self { cluster_selector: selector, target: Some(target), patch, merge, ..Self::default() }
+    }
+
+    /// The patch, if the override has one.
+    pub fn change(&self) -> Option<ManifestPatch> {
+        Some(ManifestPatch { target: self.target.clone()?, patch: self.patch.clone(), merge: self.merge.clone() })
     }
 }
 

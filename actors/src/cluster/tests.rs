@@ -71,6 +71,7 @@ fn unusable_member(generation: i64, why: &str) -> MemberSource {
     let connection_spec =
         ConnectionSpec { credentials: Credentials::Unusable(why.to_owned()), namespaces: Vec::new(), cluster_id: None };
     MemberSource {
+        values: None,
         meta: ResourceMeta { generation, ..ResourceMeta::with_finalizer(member_key(), 1) },
         labels: Default::default(),
         connection_spec,

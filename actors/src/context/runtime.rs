@@ -2,6 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
+use tokio::task::JoinError;
+
 use super::HubCache;
 use crate::{
     hub_api::{Publisher, StatusWriter},
@@ -29,6 +31,16 @@ pub(crate) struct RuntimeContext {
 }
 
 impl RuntimeContext {
+    /// Evaluates expressions on another thread. The callers of the whole runtime take turns.
+    pub async fn evaluate<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> Result<T, JoinError> {
+        let turn = self.costly_expressions.clone().lock_owned().await;
+        let work = move || {
+            let _turn = turn;
+            work()
+        };
+        tokio::task::spawn_blocking(work).await
+    }
+
     pub fn publisher<'a>(&'a self, writer: &'a mut StatusWriter) -> Publisher<'a> {
         Publisher { writer, budget: self.settings.status_budget, metrics: &self.metrics }
     }

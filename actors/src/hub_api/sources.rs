@@ -8,15 +8,16 @@ use tokio::time::Instant;
 
 use super::{LoweredBudget, WorkRecord};
 use crate::{
-    api::{Dependency, OnDelete, conditions::READY},
+    api::{Dependency, OnDelete, Override, WorkTemplate, conditions::READY},
     client::Access,
     object::{
-        identity::{Identity, Key, work_name},
+        identity::{Identity, Key, fingerprint, work_name},
         packed::Packed,
     },
     rules::{
         manifest::Spec,
         suspend::request::{SuspendOptions, SuspendRequest, SuspendSettings},
+        values::{Bindings, Layer, MemberValues, ValuesSecrets},
     },
 };
 
@@ -228,11 +229,33 @@ impl From<bool> for SetListing {
 pub(crate) struct MemberSource {
     pub meta: ResourceMeta,
     pub labels: BTreeMap<String, String>,
+    pub values: Option<Arc<MemberValues>>,
     pub connection_spec: ConnectionSpec,
     pub suspend: SuspendRequest,
 }
 
 impl MemberSource {
+    /// Changes when anything that expressions can see of the member changes.
+    pub fn values_fingerprint(&self) -> u64 {
+        fingerprint((&self.labels, self.values.as_ref().map(|values| values.fingerprint)))
+    }
+
+    /// The layers of values, from the lowest up.
+    pub fn layers<'a>(&'a self, template: &'a WorkTemplate) -> impl Iterator<Item = Layer<'a>> {
+        [Layer::from(template)].into_iter().chain(self.values.as_deref().map(MemberValues::layer))
+    }
+
+    /// What expressions see on this member.
+    pub fn bindings<'a>(
+        &'a self,
+        template: &'a WorkTemplate,
+        overrides: impl IntoIterator<Item = &'a Override>,
+        secrets: &ValuesSecrets,
+    ) -> Result<Bindings, String> {
+        let layers = self.layers(template).chain(overrides.into_iter().map(Layer::from));
+        Bindings::merge((self.meta.key.name(), &self.labels), layers, secrets)
+    }
+
     pub fn suspend_settings(&self) -> SuspendSettings<'_> {
         SuspendSettings { request: self.suspend, options: &self.meta.suspend_options }
     }

@@ -17,4 +17,5 @@ pub(crate) mod rollout;
 pub(crate) mod sequence;
 pub(crate) mod status;
 pub(crate) mod suspend;
+pub(crate) mod values;
 pub(crate) mod verdict;

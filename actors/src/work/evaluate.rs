@@ -28,14 +28,7 @@ pub(super) async fn on_another_thread(
     let (context, inputs) = (client.context, verdict_inputs(&question, object));
     let runtime = &context.member().runtime;
     let (policy, object) = (runtime.policy.clone(), object.clone());
-    let evaluate = async {
-        let turn = runtime.costly_expressions.clone().lock_owned().await;
-        let answer = move || {
-            let _turn = turn;
-            question.answer(&policy.kinds, &object.parse().unwrap_or_default())
-        };
-        tokio::task::spawn_blocking(answer).await
-    };
+    let evaluate = runtime.evaluate(move || question.answer(&policy.kinds, &object.parse().unwrap_or_default()));
     let answered = context.work.without_slot(evaluate).await.map_err(|_| ReconcileError::RetryLater)?;
     client.state.keep_costly_verdict(inputs, answered.map_err(|panic| context.rule_panicked(&panic))?);
     Ok(())

@@ -339,10 +339,11 @@ impl<'a> Subject<'a> {
     /// Names the manifest in the status. A Secret's hash would let whoever reads the Work test guesses of its values.
     fn manifest_version(self, source: &WorkSource) -> Option<String> {
         let hash = &self.desired?.hash;
-        Some(if self.identity.kind.is_secret() {
-            format!("generation-{}", source.meta.generation)
-        } else {
-            hash.clone()
+        let generation = source.meta.generation;
+        Some(match &source.spec.values {
+            _ if !self.identity.kind.is_secret() => hash.clone(),
+            Some(values) => format!("generation-{generation}-{}", values.version),
+            None => format!("generation-{generation}"),
         })
     }
 }

@@ -9,11 +9,12 @@ use std::{
 
 use super::hand_edits::{HandEdits, ImmediateSettings};
 use crate::{
-    api::{MemberClusterStatus, OnDelete, WorkSetSpec, WorkStatus, WorkTemplate, conditions::READY},
+    api::{MemberClusterStatus, OnDelete, Pinned, WorkSetSpec, WorkStatus, WorkTemplate, conditions::READY},
     hub_api::{MemberSource, OrphanRequest, ResourceMeta, WorkSource},
     object::identity::digest,
     rules::manifest::{Manifest, Spec},
     rules::suspend::request::{SuspendOptions, SuspendRequest, SuspendSettings},
+    rules::values::UsedValues,
 };
 
 /// The inputs of one plan. Members and Works are keyed by the member's name.
@@ -25,49 +26,59 @@ pub(super) struct Inputs<'a> {
 }
 
 /// A digest of the part of a spec that a rollout delivers: everything but the [`ImmediateSettings`].
-pub(crate) fn rollout_digest(template: WorkTemplate) -> String {
+pub(crate) fn rollout_digest(template: WorkTemplate, pinned: Option<&Pinned>) -> String {
     let staged = WorkTemplate { delivery_paused: false, on_delete: OnDelete::default(), ..template };
-    digest(&serde_json::to_string(&staged).unwrap_or_default())
+    let json = match pinned {
+        Some(pinned) => serde_json::to_string(&(staged, pinned)),
+        None => serde_json::to_string(&staged),
+    };
+    digest(&json.unwrap_or_default())
 }
 
 /// One generation of a set's spec.
 pub(crate) struct SetSpec {
     /// The default value, if `unreadable` is set.
-    pub declared: WorkSetSpec,
+    pub declared: Arc<WorkSetSpec>,
     pub unreadable: bool,
     /// The manifests that the patches are validated against, or why the manifests cannot be read.
-    manifests: Result<Vec<Arc<Manifest>>, String>,
+    pub(super) manifests: Result<Vec<Arc<Manifest>>, String>,
     /// A cache, keyed by the indices of the overrides.
     variants: RefCell<HashMap<Vec<usize>, TemplateVariant>>,
 }
 
-/// The template with some of the overrides.
+/// The template with some of the overrides, and with one member's values if the set has values.
 #[derive(Clone)]
 pub(super) struct TemplateVariant {
-    pub digest: String,
-    /// Why the patches cannot be applied to the manifests.
-    pub patch_error: Option<String>,
+    /// `None` if the values cannot be filled in.
+    pub digest: Option<String>,
+    /// Why the patches or the values do not fit the manifests.
+    pub error: Option<String>,
+    pub values: Option<Arc<UsedValues>>,
+}
+
+/// The spec of a member's Work, without its [`ImmediateSettings`].
+pub(super) fn template_for(set: &WorkSetSpec, overrides: &[usize], values: Option<&UsedValues>) -> WorkTemplate {
+    let mut template = set.template.clone();
+    template.patches.extend(overrides.iter().filter_map(|&index| set.overrides[index].change()));
+    if let Some(used) = values {
+        (template.values, template.values_from) = (Some(used.values.clone()), Vec::new());
+    }
+    template
 }
 
 impl SetSpec {
     pub fn new(spec: Option<WorkSetSpec>, manifests: Result<Vec<Arc<Manifest>>, String>) -> Self {
-        Self { unreadable: spec.is_none(), declared: spec.unwrap_or_default(), manifests, variants: RefCell::default() }
+        let (unreadable, declared) = (spec.is_none(), Arc::new(spec.unwrap_or_default()));
+        Self { unreadable, declared, manifests, variants: RefCell::default() }
     }
 
-    pub(super) fn template(&self, overrides: &[usize]) -> WorkTemplate {
-        let mut template = self.declared.template.clone();
-        template.patches.extend(overrides.iter().map(|&index| self.declared.overrides[index].change.clone()));
-        template
-    }
-
+    /// For a set without values.
     pub(super) fn variant(&self, overrides: &[usize]) -> TemplateVariant {
         let compute = || {
-            let template = self.template(overrides);
+            let template = template_for(&self.declared, overrides, None);
             let patched = (!template.patches.is_empty()).then(|| Spec::new(&template, self.manifests.clone()));
-            TemplateVariant {
-                patch_error: patched.and_then(|spec| spec.manifests.err()),
-                digest: rollout_digest(template),
-            }
+            let error = patched.and_then(|spec| spec.manifests.err());
+            TemplateVariant { error, digest: Some(rollout_digest(template, None)), values: None }
         };
         self.variants.borrow_mut().entry(overrides.to_vec()).or_insert_with(compute).clone()
     }
@@ -112,6 +123,8 @@ pub(super) struct ObservedMember {
     pub unreachable: Option<String>,
     pub suspend: SuspendRequest,
     pub suspend_options: SuspendOptions,
+    /// Set for a selected member of a set that has values.
+    pub variant: Option<TemplateVariant>,
 }
 
 impl ObservedMember {
@@ -120,7 +133,14 @@ impl ObservedMember {
         let ready = conditions.into_iter().find(|found| found.type_ == READY);
         let unreachable = ready.filter(|ready| ready.status == "False").map(|ready| ready.message);
         let (suspend, suspend_options) = (member.suspend, member.meta.suspend_options.clone());
-        Self { labels: member.labels.clone(), deleting: member.meta.deleting, unreachable, suspend, suspend_options }
+        Self {
+            labels: member.labels.clone(),
+            deleting: member.meta.deleting,
+            unreachable,
+            suspend,
+            suspend_options,
+            variant: None,
+        }
     }
 
     pub fn suspend_settings(&self) -> SuspendSettings<'_> {

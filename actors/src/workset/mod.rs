@@ -8,12 +8,19 @@ mod hand_edits;
 mod inputs;
 mod plan;
 mod reconcile;
+mod selectors;
 mod state;
 mod status;
 #[cfg(test)]
 mod tests;
+mod values;
 
-use std::{cell::RefCell, collections::BTreeMap, rc::Rc, sync::Arc};
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, BTreeSet},
+    rc::Rc,
+    sync::Arc,
+};
 
 use actix::{Actor, AsyncContext, Context, Handler};
 use parking_lot::Mutex;
@@ -30,7 +37,10 @@ use crate::{
     context::RuntimeContext,
     hub_api::{HubError, ResourceMeta, StatusWrite, WorkSource},
     object::identity::{Key, Kind},
-    rules::status::{combine::Statuses, events::EventRecord},
+    rules::{
+        status::{combine::Statuses, events::EventRecord},
+        values::ValuesSecrets,
+    },
     runtime::{Activity, Child, ReconcileLoop, ReconcilingActor, Role, Trigger, Wake, supervise},
 };
 
@@ -48,6 +58,8 @@ pub(crate) type Annotations<'a> = BTreeMap<&'a str, Option<&'a str>>;
 /// What the actor needs of a hub that has WorkSets. A write returns the new revision.
 pub(crate) trait SetHub: 'static {
     fn works_of(&self, set: &Key) -> Vec<(Arc<WorkSource>, WorkDetails)>;
+    /// The Secrets of values that the set uses now. `None` while one is being read. A change of any wakes the set.
+    fn values_secrets(&self, set: &Key, names: BTreeSet<&str>) -> Option<ValuesSecrets>;
     /// Whether the cache has the latest revision of the set, and of each member in the set's namespace.
     async fn is_current(&self, set: &ResourceMeta) -> Result<bool, HubError>;
     /// Whether the set has any Work. The answer must come from the hub, and not from the cache.

@@ -1,12 +1,12 @@
 //! Compares a set with its members and Works, and decides what to write. It does no I/O.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use jiff::Timestamp;
-use kube::core::{Selector, SelectorExt};
 
 use super::{
     inputs::{Inputs, ObservedMember, ObservedWork, WorkSetSource},
+    selectors::Selectors,
     state::ReconcilerState,
 };
 use crate::{
@@ -18,6 +18,7 @@ use crate::{
     rules::{
         rollout::{self, RolloutLimits, RolloutMember, RolloutPlan, RolloutState},
         suspend::request::{SuspendOptions, SuspendRequest, SuspendRequests, SuspendSettings},
+        values::UsedValues,
     },
 };
 
@@ -73,6 +74,8 @@ pub(super) struct WorkChange {
     pub write_settings: bool,
     /// Write the template, with the overrides at these indices.
     pub write_spec: Option<Vec<usize>>,
+    /// The values to write with the template, if the set has values.
+    pub values: Option<Arc<UsedValues>>,
     /// Set or remove the abandon annotation.
     pub abandon: Option<bool>,
     /// Add the annotation that makes the Work's deletion keep every object.
@@ -102,51 +105,6 @@ impl DigestChange {
             Self::Set(digest) => Some(digest),
             Self::Remove => None,
         }
-    }
-}
-
-/// The parsed selectors of a set.
-struct Selectors {
-    /// The error is a message for the status.
-    members: Result<Selector, String>,
-    overrides: Vec<Result<Selector, String>>,
-    /// A set that is being deleted selects no member.
-    set_is_deleting: bool,
-}
-
-impl Selectors {
-    fn parse(set: &WorkSetSource) -> Self {
-        let declared = &set.spec.declared;
-        let members = if set.spec.unreadable {
-            Err("the spec does not fit the schema, is nested too deeply, or has over 40,000 maps; move its manifests to manifestsFrom".to_owned())
-        } else {
-            Selector::try_from(declared.cluster_selector.clone())
-                .map_err(|error| format!("clusterSelector is invalid: {error}"))
-        };
-        let overrides = declared.overrides.iter().enumerate().map(|(index, entry)| {
-            Selector::try_from(entry.cluster_selector.clone())
-                .map_err(|error| format!("overrides[{index}].clusterSelector is invalid: {error}"))
-        });
-        Self { members, overrides: overrides.collect(), set_is_deleting: set.meta.deleting }
-    }
-
-    fn matches(&self, member: &ObservedMember) -> bool {
-        !self.set_is_deleting && self.members.as_ref().is_ok_and(|selector| selector.matches(&member.labels))
-    }
-
-    /// Whether the member should have the current spec.
-    fn selects(&self, member: &ObservedMember) -> bool {
-        self.matches(member) && !member.deleting
-    }
-
-    fn overrides_for(&self, member: &ObservedMember) -> Vec<usize> {
-        let applies =
-            |index: &usize| self.overrides[*index].as_ref().is_ok_and(|selector| selector.matches(&member.labels));
-        (0..self.overrides.len()).filter(applies).collect()
-    }
-
-    fn override_error(&self) -> Option<&String> {
-        self.overrides.iter().find_map(|selector| selector.as_ref().err())
     }
 }
 
@@ -213,6 +171,7 @@ impl<'a> SetPlan<'a> {
     fn change_for(&self, target: &MemberTarget<'_>, starts: bool) -> Option<WorkChange> {
         let mut change = WorkChange {
             write_spec: (starts && target.selected).then(|| target.overrides.clone()),
+            values: target.member.filter(|_| starts).and_then(|member| member.variant.as_ref()?.values.clone()),
             delete: starts && !target.selected,
             ..WorkChange::default()
         };
@@ -295,8 +254,10 @@ impl<'a> MemberTarget<'a> {
         override_error: Option<&String>,
         is_name_taken: impl Fn(&str) -> bool,
     ) {
-        let variant = set.spec.variant(&self.overrides);
-        let updated_work = self.work.filter(|work| override_error.is_none() && work.details.digest == variant.digest);
+        let with_values = self.member.and_then(|member| member.variant.clone());
+        let variant = with_values.unwrap_or_else(|| set.spec.variant(&self.overrides));
+        let has_variant = |work: &&ObservedWork| variant.digest.as_ref() == Some(&work.details.digest);
+        let updated_work = self.work.filter(|work| override_error.is_none() && has_variant(work));
         if let Some(work) = updated_work {
             self.state = state_of_updated_work(set, work, self.is_asked_to_suspend);
             return;
@@ -305,7 +266,7 @@ impl<'a> MemberTarget<'a> {
             let name = work_name(set.meta.key.name(), self.name);
             Some(format!("the Work {name} is not this set's; delete it to let the set make its own"))
         } else {
-            override_error.cloned().or(variant.patch_error)
+            override_error.cloned().or(variant.error)
         };
         self.state = if self.blocked_by.is_some() { RolloutState::Blocked } else { RolloutState::Outdated };
     }

@@ -12,10 +12,11 @@ use tokio::time::Instant;
 
 use super::{
     Annotations, ImmediateSettings, SetHub, WorkRef, custom_rules,
-    inputs::{Inputs, ObservedMember, ObservedWork, WorkSetSource},
+    inputs::{Inputs, ObservedWork, WorkSetSource, template_for},
     plan::{SetPlan, WorkChange},
     state::ReconcilerState,
     status::{self, WriteErrors},
+    values::{Members, VariantCache},
 };
 use crate::{
     api::{WorkSetStatus, WorkSpec, WorkStatus, WorkTemplate, annotations},
@@ -58,6 +59,7 @@ pub(super) struct Reconciler<H> {
     hub: Rc<H>,
     writer: StatusWriter,
     state: ReconcilerState,
+    variants: VariantCache,
     /// Whether `state` has been read from the status since this manager became the leader.
     is_state_restored: bool,
     retry: Retry,
@@ -77,6 +79,7 @@ impl<H: SetHub> Reconciler<H> {
             hub,
             writer: StatusWriter::default(),
             state: ReconcilerState::default(),
+            variants: VariantCache::default(),
             is_state_restored: false,
             retry: Retry::default(),
             attempts: HashMap::new(),
@@ -162,7 +165,11 @@ impl<H: SetHub> Reconciler<H> {
         let planned_at = Instant::now();
         let schedule_check =
             set.suspend_settings().recheck_after(jiff::Timestamp::now()).map(|after| planned_at + after);
-        let members = self.observe_members(meta.key.namespace());
+        let members = match self.variants.observe_members(&self.runtime, &*self.hub, set).await {
+            Members::Observed(members) => members,
+            Members::AwaitingSecret => return Ok(None),
+            Members::Outdated => return Ok(Some(Instant::now())),
+        };
         let works = self.observe_works(&meta.key);
         let is_name_taken = |member: &str| self.runtime.hub_cache.work(&work_key(set, member)).is_some();
         let plan = SetPlan::new(Inputs { set, members: &members, works: &works }, &self.state, is_name_taken);
@@ -213,11 +220,6 @@ impl<H: SetHub> Reconciler<H> {
         }
         let deletes_a_work = changes.iter().any(|change| change.delete);
         Ok(deletes_a_work && self.hub.is_torn_down(&set.meta.key).await?)
-    }
-
-    fn observe_members(&self, namespace: &str) -> BTreeMap<String, ObservedMember> {
-        let members = self.runtime.hub_cache.members_in(namespace);
-        members.iter().map(|member| (member.meta.key.name().to_owned(), ObservedMember::of(member))).collect()
     }
 
     fn observe_works(&self, set: &Key) -> BTreeMap<String, ObservedWork> {
@@ -309,7 +311,12 @@ impl<H: SetHub> Reconciler<H> {
         let settings = ImmediateSettings::new(&set.spec.declared.template, hand_edits);
         let spec = |overrides: &[usize]| {
             let ImmediateSettings { paused: delivery_paused, on_delete, .. } = settings;
-            WorkSpec::new(&change.member, WorkTemplate { delivery_paused, on_delete, ..set.spec.template(overrides) })
+            let template = template_for(&set.spec.declared, overrides, change.values.as_deref());
+            let pinned = change.values.as_ref().map(|used| used.pinned.clone());
+            WorkSpec {
+                pinned,
+                ..WorkSpec::new(&change.member, WorkTemplate { delivery_paused, on_delete, ..template })
+            }
         };
         let mut prerequisites = prerequisite_annotations(change, suspend_key);
         if work.is_none() || change.add_settings_annotation {

@@ -50,7 +50,7 @@ impl Hub {
             ResourceMeta { size_without_status: 1000, ..ResourceMeta::with_finalizer(Key::new("fleet", "web"), 1) };
         let work = || ObservedWork {
             details: WorkDetails {
-                digest: spec.variant(&[]).digest,
+                digest: spec.variant(&[]).digest.unwrap(),
                 has_settings_annotation: true,
                 ..WorkDetails::default()
             },
@@ -113,7 +113,7 @@ impl Hub {
     fn halted() -> Self {
         let mut hub = Self::new(&["a", "b"]);
         hub.set.spec = set_spec(json!({"clusterSelector": {}, "template": {"onDrift": "Report"}, "rollout": {}}));
-        hub.work("a").details.digest = hub.set.spec.variant(&[]).digest;
+        hub.work("a").details.digest = hub.set.spec.variant(&[]).digest.unwrap();
         hub.report("a", READY, "False", "Failed");
         assert_eq!(hub.publish(ROLLED_OUT), "Halted");
         hub
@@ -211,7 +211,7 @@ fn a_work_that_cannot_be_delivered_at_all_halts_the_rollout() {
         let mut hub = Hub::new(&["a", "b"]);
         let rollout = json!({"maxConcurrent": 2});
         hub.set.spec = set_spec(json!({"clusterSelector": {}, "template": {"onDrift": "Report"}, "rollout": rollout}));
-        hub.work("a").details.digest = hub.set.spec.variant(&[]).digest;
+        hub.work("a").details.digest = hub.set.spec.variant(&[]).digest.unwrap();
         for member in ["a", "b"] {
             hub.report(member, APPLIED, "False", reason.as_str());
             hub.report(member, READY, "False", reason.as_str());
@@ -228,7 +228,7 @@ fn a_work_that_cannot_be_delivered_at_all_halts_the_rollout() {
 fn a_reason_of_a_later_release_neither_passes_nor_fails_a_member() {
     let mut hub = Hub::new(&["a", "b"]);
     hub.set.spec = set_spec(json!({"clusterSelector": {}, "template": {"onDrift": "Report"}, "rollout": {}}));
-    hub.work("a").details.digest = hub.set.spec.variant(&[]).digest;
+    hub.work("a").details.digest = hub.set.spec.variant(&[]).digest.unwrap();
     hub.report("a", APPLIED, "False", "Novel");
     assert_eq!(hub.plan().changes(), []);
     assert_eq!(hub.publish(ROLLED_OUT), "Progressing");
@@ -286,7 +286,7 @@ fn a_suspended_member_holds_later_values_and_the_status_says_how_to_go_on() {
     let rollout = json!({"orderByLabel": "wave"});
     hub.set.spec = set_spec(json!({"clusterSelector": {}, "template": {"onDrift": "Report"}, "rollout": rollout}));
     hub.members.get_mut("a").unwrap().labels.insert("wave".into(), "0".into());
-    hub.work("a").details.digest = hub.set.spec.variant(&[]).digest;
+    hub.work("a").details.digest = hub.set.spec.variant(&[]).digest.unwrap();
     hub.suspend(&["a", "b"]);
     assert_eq!(hub.plan().changes(), []);
     assert_eq!(hub.publish(ROLLED_OUT), "Suspended");
@@ -306,7 +306,7 @@ fn a_halt_ends_when_the_member_is_ready_unselected_or_has_another_spec() {
         |hub| {
             hub.set.spec =
                 set_spec(json!({"clusterSelector": {}, "template": {"defaultNamespace": "x"}, "rollout": {}}));
-            hub.work("a").details.digest = hub.set.spec.variant(&[]).digest;
+            hub.work("a").details.digest = hub.set.spec.variant(&[]).digest.unwrap();
             hub.suspend(&["a", "b"]);
         },
     ];

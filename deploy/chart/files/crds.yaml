@@ -73,6 +73,37 @@ spec:
                 required:
                 - name
                 type: object
+              values:
+                description: >-
+                  This member's values, for each Work that has `values`. They are merged over
+                  those of the Work or the template.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              valuesFrom:
+                description: >-
+                  Secrets with this member's secret values, which are merged over `values` in
+                  order.
+                items:
+                  description: A source of secret values.
+                  properties:
+                    secretRef:
+                      description: >-
+                        A Secret of type fleetcast.io/values. Each of its keys is a value, which only
+                        the data of a Secret can use.
+                      properties:
+                        name:
+                          description: The name of the Secret.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                          type: string
+                      required:
+                      - name
+                      type: object
+                  required:
+                  - secretRef
+                  type: object
+                maxItems: 16
+                type: array
             required:
             - secretRef
             type: object
@@ -306,6 +337,12 @@ spec:
                 items:
                   description: A change to some manifests, made before they are applied.
                   properties:
+                    merge:
+                      description: >-
+                        In place of `patch`, fields to merge into the manifest. Containers, variables,
+                        ports and volumes are found by name.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     patch:
                       description: The operations of a JSON patch (RFC 6902).
                       items:
@@ -374,10 +411,82 @@ spec:
                       - kind
                       type: object
                   required:
-                  - patch
                   - target
                   type: object
+                  x-kubernetes-validations:
+                  - message: give either patch or merge
+                    rule: has(self.patch) != has(self.merge)
                 maxItems: 2048
+                type: array
+              pinned:
+                description: |-
+                  Set by a WorkSet. The Work then takes no label and no value from its MemberCluster, so that a change of those goes
+                  through the set's rollout.
+                nullable: true
+                properties:
+                  labels:
+                    additionalProperties:
+                      type: string
+                    description: What expressions know as cluster.labels.
+                    type: object
+                  secrets:
+                    description: The Secrets that have the secret values.
+                    items:
+                      description: Some keys of a Secret of values, at one version.
+                      properties:
+                        keys:
+                          description: The keys that are used.
+                          items:
+                            type: string
+                          type: array
+                        name:
+                          description: The name of the Secret.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                          type: string
+                        version:
+                          description: >-
+                            A digest of their values, salted with the Secret's UID. While the Secret has
+                            other values, changes are held.
+                          type: string
+                      required:
+                      - keys
+                      - name
+                      - version
+                      type: object
+                    maxItems: 256
+                    type: array
+                type: object
+              values:
+                description: >-
+                  Turns on `${{ … }}` in the manifests' strings, even if it is empty. The
+                  MemberCluster's values are merged over it.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              valuesFrom:
+                description: >-
+                  Secrets with secret values, which are merged over `values` in order. They turn
+                  on `${{ … }}` too.
+                items:
+                  description: A source of secret values.
+                  properties:
+                    secretRef:
+                      description: >-
+                        A Secret of type fleetcast.io/values. Each of its keys is a value, which only
+                        the data of a Secret can use.
+                      properties:
+                        name:
+                          description: The name of the Secret.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                          type: string
+                      required:
+                      - name
+                      type: object
+                  required:
+                  - secretRef
+                  type: object
+                maxItems: 16
                 type: array
             required:
             - cluster
@@ -685,14 +794,14 @@ spec:
                     type: object
                 type: object
               overrides:
-                description: Changes to the manifests for some members, made in order.
+                description: Patches and values for some members, which count in order.
                 items:
-                  description: A patch for some of the members.
+                  description: A patch or values for some of the members.
                   properties:
                     clusterSelector:
                       description: >-
-                        The members that get the patch. An empty selector selects every member of the
-                        set.
+                        The members that get the override. An empty selector selects every member of
+                        the set.
                       properties:
                         matchExpressions:
                           description: >-
@@ -734,6 +843,12 @@ spec:
                             requirements are ANDed.
                           type: object
                       type: object
+                    merge:
+                      description: >-
+                        In place of `patch`, fields to merge into the manifest. Containers, variables,
+                        ports and volumes are found by name.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     patch:
                       description: The operations of a JSON patch (RFC 6902).
                       items:
@@ -772,6 +887,7 @@ spec:
                       type: array
                     target:
                       description: The manifests to change. It is an error if no manifest matches.
+                      nullable: true
                       properties:
                         apiVersion:
                           description: The apiVersion of the manifest.
@@ -801,11 +917,41 @@ spec:
                       required:
                       - kind
                       type: object
+                    values:
+                      description: Values that are merged over those of the template and of the MemberCluster.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    valuesFrom:
+                      description: Secrets with secret values, which are merged over `values` in order.
+                      items:
+                        description: A source of secret values.
+                        properties:
+                          secretRef:
+                            description: >-
+                              A Secret of type fleetcast.io/values. Each of its keys is a value, which only
+                              the data of a Secret can use.
+                            properties:
+                              name:
+                                description: The name of the Secret.
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                type: string
+                            required:
+                            - name
+                            type: object
+                        required:
+                        - secretRef
+                        type: object
+                      maxItems: 16
+                      type: array
                   required:
                   - clusterSelector
-                  - patch
-                  - target
                   type: object
+                  x-kubernetes-validations:
+                  - message: give a target with either patch or merge
+                    rule: "has(self.target) ? has(self.patch) != has(self.merge) : !has(self.patch) && !has(self.merge)"
+                  - message: give a target, values or valuesFrom
+                    rule: has(self.target) || has(self.values) || has(self.valuesFrom)
                 maxItems: 1024
                 type: array
               rollout:
@@ -932,6 +1078,12 @@ spec:
                     items:
                       description: A change to some manifests, made before they are applied.
                       properties:
+                        merge:
+                          description: >-
+                            In place of `patch`, fields to merge into the manifest. Containers, variables,
+                            ports and volumes are found by name.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
                         patch:
                           description: The operations of a JSON patch (RFC 6902).
                           items:
@@ -1000,10 +1152,43 @@ spec:
                           - kind
                           type: object
                       required:
-                      - patch
                       - target
                       type: object
+                      x-kubernetes-validations:
+                      - message: give either patch or merge
+                        rule: has(self.patch) != has(self.merge)
                     maxItems: 2048
+                    type: array
+                  values:
+                    description: >-
+                      Turns on `${{ … }}` in the manifests' strings, even if it is empty. The
+                      MemberCluster's values are merged over it.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  valuesFrom:
+                    description: >-
+                      Secrets with secret values, which are merged over `values` in order. They turn
+                      on `${{ … }}` too.
+                    items:
+                      description: A source of secret values.
+                      properties:
+                        secretRef:
+                          description: >-
+                            A Secret of type fleetcast.io/values. Each of its keys is a value, which only
+                            the data of a Secret can use.
+                          properties:
+                            name:
+                              description: The name of the Secret.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                              type: string
+                          required:
+                          - name
+                          type: object
+                      required:
+                      - secretRef
+                      type: object
+                    maxItems: 16
                     type: array
                 type: object
             required:

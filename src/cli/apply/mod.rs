@@ -3,7 +3,9 @@
 mod key;
 mod payloads;
 mod settings;
+mod spec_file;
 mod upload;
+mod values;
 
 use std::path::PathBuf;
 
@@ -16,6 +18,7 @@ use serde_json::json;
 
 use self::key::PayloadKey;
 use self::payloads::Packed;
+use self::spec_file::SpecFile;
 use self::upload::Upload;
 use super::Outcome;
 use super::delivery::{self, Delivery};
@@ -38,6 +41,8 @@ enum Error {
     Deleting(String),
     #[error("the name of a WorkSet has at most 63 characters")]
     LongName,
+    #[error(transparent)]
+    SpecFile(#[from] spec_file::Error),
 }
 
 #[derive(clap::Args)]
@@ -61,6 +66,11 @@ pub struct ApplyArgs {
     /// Deliver to every member, with a WorkSet
     #[arg(long, group = "members")]
     all: bool,
+    /// A YAML or JSON file with the parts of the spec that have no flag, such as overrides
+    #[arg(long, value_name = "FILE", value_hint = clap::ValueHint::FilePath)]
+    spec: Option<PathBuf>,
+    #[arg(skip)]
+    spec_file: Option<SpecFile>,
     /// Print the objects and send nothing
     #[arg(long, value_name = "client", value_parser = ["client"], hide_possible_values = true, conflicts_with = "wait")]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "client")]
@@ -76,6 +86,8 @@ pub struct ApplyArgs {
     #[command(flatten)]
     settings: settings::Settings,
     #[command(flatten)]
+    values: values::ValuesArgs,
+    #[command(flatten)]
     connection: ConnectionArgs,
 }
 
@@ -83,16 +95,20 @@ pub async fn run(mut args: ApplyArgs) -> Outcome {
     if args.cluster.is_none() && args.name.len() > 63 {
         return Err(Error::LongName.into());
     }
+    args.values.read_files()?;
+    args.spec_file = args.spec.as_ref().map(|path| SpecFile::read(path, args.cluster.is_none())).transpose()?;
     let bundle = files::read(&args.filename, args.recursive)?;
     bundle.warnings.iter().for_each(|warning| output::warn(warning));
     let lacking_namespace: Vec<String> =
         files::without_namespace(&bundle.manifests).into_iter().map(Manifest::title).collect();
+    let with_expression = bundle.manifests.iter().find(|manifest| manifest.seems_to_use_values()).map(Manifest::title);
     let objects = count(bundle.manifests.len(), "object");
     let packed = payloads::pack(bundle.manifests)?;
     if args.dry_run.is_some() {
         let payload_names = args.dry_run_names(&packed)?;
         let delivery = args.desired(None, &packed, &payload_names)?;
         note_namespace(&lacking_namespace, &delivery);
+        note_expression(with_expression, &delivery);
         return args.print_objects(&packed, &payload_names, &delivery);
     }
 
@@ -100,6 +116,7 @@ pub async fn run(mut args: ApplyArgs) -> Outcome {
     args.settings.look_up_dependencies(&hub).await?;
     let (delivery, change) = args.send(&hub, &packed).await?;
     note_namespace(&lacking_namespace, &delivery);
+    note_expression(with_expression, &delivery);
     match args.output {
         Some(format) => format.print(&delivery)?,
         None => output::report(&format!("{} {change} ({objects})", delivery.title())),
@@ -121,6 +138,11 @@ impl ApplyArgs {
         if delivery.meta().deletion_timestamp.is_some() {
             return Err(Error::Deleting(title));
         }
+        match (&self.spec_file, &mut delivery, &self.cluster) {
+            (Some(file), Delivery::Work(work), Some(_)) => file.edit(&mut work.spec)?,
+            (Some(file), Delivery::Set(set), None) => file.edit(&mut set.spec)?,
+            _ => {}
+        }
         let template = match (&mut delivery, &self.cluster) {
             (Delivery::Work(work), Some(cluster)) if *cluster == work.spec.cluster => &mut work.spec.template,
             (Delivery::Set(set), None) => {
@@ -136,6 +158,7 @@ impl ApplyArgs {
         template.manifests.clone_from(&packed.inline);
         template.manifests_from = payload_names.iter().map(ManifestsSource::secret).collect();
         self.settings.edit_template(template, self.cluster.is_none());
+        self.values.edit_template(template);
         Ok(delivery)
     }
 
@@ -205,6 +228,18 @@ fn note_namespace(lacking_namespace: &[String], delivery: &Delivery) {
     if !lacking_namespace.is_empty() && delivery.template().default_namespace.is_none() {
         let objects = some_of(lacking_namespace);
         output::hint(&format!("with no namespace, {objects} will land in \"default\" (see --default-namespace)"));
+    }
+}
+
+fn note_expression(object: Option<String>, delivery: &Delivery) {
+    let has_values = match delivery {
+        Delivery::Work(work) => work.spec.template.has_values(),
+        Delivery::Set(set) => set.spec.has_values(),
+    };
+    if let Some(object) = object.filter(|_| !has_values) {
+        output::hint(&format!(
+            "{object} has ${{{{ … }}}}, which stays as it is without --substitute, --values or --set"
+        ));
     }
 }
 

@@ -90,6 +90,10 @@ pub enum LineError {
     Json(String),
     #[error("this looks like a template; render it first, as with `helm template`")]
     Template,
+    #[error("an expression needs quotes inside [ ] or {{ }}, or if it has a colon and a space; write \"${{{{ … }}}}\"")]
+    UnquotedExpression,
+    #[error("this file must be one mapping, such as `key: value`")]
+    NotOneMapping,
     #[error("this is a Markdown fence; remove the ``` lines")]
     Fence,
     #[error("neither YAML nor JSON has // comments; remove the line")]

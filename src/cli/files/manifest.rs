@@ -53,6 +53,12 @@ impl Manifest {
         serde_json::from_str(self.json.get()).unwrap_or_default()
     }
 
+    /// Whether some `${{ … }}` names one of Fleetcast's variables. Other tools use the same braces.
+    pub fn seems_to_use_values(&self) -> bool {
+        let mut expressions = self.json.get().split("${{").skip(1).filter_map(|rest| rest.split("}}").next());
+        expressions.any(|source| source.contains("values") || source.contains("cluster."))
+    }
+
     pub fn annotation_keys(&self) -> &[String] {
         &self.annotation_keys
     }
@@ -114,10 +120,7 @@ pub fn collect(document: Document, found: &mut Vec<Manifest>) -> Result<(), Erro
         Some(Value::Null) if item_kind.is_some() => Vec::new(),
         _ => {
             check(&value).map_err(|cause| origin.error(cause))?;
-            if !items.is_empty() {
-                let texts: Vec<&str> = items.iter().map(|(_, json)| json.as_str()).collect();
-                value["items"] = text::decode(&format!("[{}]", texts.join(",")), &origin)?;
-            }
+            let value = Document { value, origin: origin.clone(), items }.into_value()?;
             found.push(Manifest::new(&value, origin)?);
             return Ok(());
         }
@@ -155,12 +158,16 @@ fn check(object: &Value) -> Result<(), LineError> {
         (name, _) => ("metadata.name", name),
     };
     // Each kind has its own rule for names, which the member applies. No kind allows these characters.
-    check_required(field, name, |character| !character.is_control() && !"/%".contains(character))?;
+    if !has_expression(name) {
+        check_required(field, name, |character| !character.is_control() && !"/%".contains(character))?;
+    }
     check_text("metadata.namespace", &metadata["namespace"])?;
     for (field, entries) in
         [("metadata.labels", &metadata["labels"]), ("metadata.annotations", &metadata["annotations"])]
     {
-        check_mapping(field, entries)?;
+        if !has_expression(entries) {
+            check_mapping(field, entries)?;
+        }
         for (key, value) in entries.as_object().into_iter().flatten() {
             check_text(&format!("{field}[{key:?}]"), value)?;
         }
@@ -171,6 +178,11 @@ fn check(object: &Value) -> Result<(), LineError> {
         return Err(LineError::GenerateName);
     }
     Ok(())
+}
+
+/// The manager checks what such a field comes to.
+fn has_expression(value: &Value) -> bool {
+    value.as_str().is_some_and(|text| text.contains("${{") && !text.contains(char::is_control))
 }
 
 fn check_required(field: &'static str, value: &Value, is_legal: fn(char) -> bool) -> Result<(), LineError> {

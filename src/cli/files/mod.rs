@@ -1,4 +1,4 @@
-//! Reads what `-f` names, with the meaning that kubectl gives it.
+//! Reads what `-f`, `--values` and `--spec` name, with the meaning that kubectl gives it.
 
 mod error;
 mod manifest;
@@ -16,11 +16,12 @@ use std::path::{Path, PathBuf};
 
 use fleetcast_actors::api::MAX_MANIFESTS;
 use fleetcast_actors::api::annotations::nearest_to_unknown;
+use serde_json::{Map, Value};
 
 use error::LineError;
 pub use error::{Error, Origin};
 pub use manifest::{Manifest, without_namespace};
-use text::FileText;
+use text::{Document, FileText};
 
 /// The limit on the total size of the input files.
 const MAX_INPUT_BYTES: usize = 64 << 20;
@@ -47,6 +48,23 @@ pub fn read(paths: &[PathBuf], recursive: bool) -> Result<Bundle, Error> {
 /// may be no object.
 pub fn read_samples(paths: &[PathBuf]) -> Result<Bundle, Error> {
     read_with(Reader { keeps_all: true, ..Reader::default() }, paths, false)
+}
+
+/// Reads a file that is one mapping, or is empty. Also returns the warnings to print.
+pub fn read_mapping(path: &Path) -> Result<(Map<String, Value>, Vec<String>), Error> {
+    let name = path.display().to_string();
+    let file = File::open(path).map_err(|source| Error::Read { file: name.clone(), source })?;
+    let (mut reader, mut mapping) = (Reader::default(), None);
+    reader.read_documents(&name, file, |_, document| {
+        let origin = document.origin.clone();
+        match document.into_value()? {
+            Value::Null => {}
+            Value::Object(fields) if mapping.is_none() => mapping = Some(fields),
+            _ => return Err(origin.error(LineError::NotOneMapping)),
+        }
+        Ok(())
+    })?;
+    Ok((mapping.unwrap_or_default(), reader.bundle.warnings))
 }
 
 fn read_with(mut reader: Reader, paths: &[PathBuf], recursive: bool) -> Result<Bundle, Error> {
@@ -116,6 +134,16 @@ impl Reader {
 
     /// Adds the objects of one file, and returns its size.
     fn read(&mut self, name: &str, input: impl Read) -> Result<usize, Error> {
+        self.read_documents(name, input, |found, document| manifest::collect(document, found))
+    }
+
+    /// `collect` adds the objects that it finds in a document.
+    fn read_documents(
+        &mut self,
+        name: &str,
+        input: impl Read,
+        mut collect: impl FnMut(&mut Vec<Manifest>, Document) -> Result<(), Error>,
+    ) -> Result<usize, Error> {
         let mut bytes = Vec::new();
         let mut input = input.take((MAX_INPUT_BYTES - self.bytes_read) as u64 + 1);
         self.bytes_read += input.read_to_end(&mut bytes).map_err(|source| Error::Read { file: name.into(), source })?;
@@ -124,7 +152,7 @@ impl Reader {
         }
         for section in FileText::decode(&bytes).sections(Origin { file: name.into(), line: 1 }) {
             let mut found = Vec::new();
-            section.read(&mut self.yaml, |document| manifest::collect(document, &mut found))?;
+            section.read(&mut self.yaml, |document| collect(&mut found, document))?;
             for (origin, key) in self.yaml.repeated_keys.drain(..) {
                 self.bundle.warnings.push(format!("{origin}: the key {key:?} is repeated; its last value counts"));
             }

@@ -250,3 +250,13 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn an_expression_may_stand_for_a_name_or_the_labels_and_needs_quotes_in_flow_style() {
+    let computed = "apiVersion: v1\nkind: Thing\nmetadata:\n  name: ${{ cluster.labels['a/b'] }}\n  labels: ${{ values.labels }}\n";
+    assert_eq!(lines_and_titles(&try_read(computed).unwrap()), ["1 Thing/${{ cluster.labels['a/b'] }}"]);
+    for line in ["v: {replicas: ${{ values.replicas }}}", "v: ${{ values.on ? 1 : 2 }}"] {
+        let message = error_message(format!("{HEAD}{line}\n"));
+        assert!(message.starts_with("app.yaml:4: an expression needs quotes"), "{message}");
+    }
+}

@@ -17,6 +17,17 @@ pub struct Document {
     pub items: Vec<(Origin, String)>,
 }
 
+impl Document {
+    /// The document with its `items`.
+    pub fn into_value(mut self) -> Result<Value, Error> {
+        if !self.items.is_empty() {
+            let texts: Vec<&str> = self.items.iter().map(|(_, json)| json.as_str()).collect();
+            self.value["items"] = decode(&format!("[{}]", texts.join(",")), &self.origin)?;
+        }
+        Ok(self.value)
+    }
+}
+
 /// Decodes one object, and writes its numbers as kubectl would.
 pub fn decode(json: &str, origin: &Origin) -> Result<Value, Error> {
     Extent::of(json).check().map_err(|limit| origin.error(LineError::Oversized(limit)))?;

@@ -49,7 +49,7 @@ fn explain(section: &Section, origin: &Origin, cause: LineError) -> Error {
         let lines: Vec<&str> = section.text.lines().take(origin.line - section.origin.line + 1).collect();
         // The parser may fail up to two lines after the mistake.
         for (number, line) in lines.iter().enumerate().rev().take(3) {
-            if let Some(mistake) = common_mistake(line) {
+            if let Some(mistake) = common_mistake(line, number + 1 == lines.len()) {
                 return section.origin.below(number).error(mistake);
             }
         }
@@ -57,13 +57,17 @@ fn explain(section: &Section, origin: &Origin, cause: LineError) -> Error {
     origin.error(cause)
 }
 
-/// Recognises text that was pasted from a web page, or a template that was not rendered.
-fn common_mistake(line: &str) -> Option<LineError> {
+/// Recognises text that was pasted from a web page, or a template that was not rendered. `is_last` says that the
+/// parser has failed in this very line.
+fn common_mistake(line: &str, is_last: bool) -> Option<LineError> {
     match line.trim_start_matches([' ', '\t']) {
         line if line.starts_with("```") => Some(LineError::Fence),
         line if line.starts_with("//") => Some(LineError::SlashComment),
         line if line.starts_with("{{") || line.contains(": {{") || line.starts_with("- {{") => {
             Some(LineError::Template)
+        }
+        line if line.match_indices("${{").any(|(at, _)| !line[..at].contains(['"', '\'', '#'])) && is_last => {
+            Some(LineError::UnquotedExpression)
         }
         line if line.starts_with('\u{a0}') || line.contains(":\u{a0}") => Some(LineError::NoBreakSpace),
         _ => None,

@@ -190,3 +190,21 @@ async fn an_operators_works_have_dependencies_hooks_and_retries() {
     host.wait_for("app", "Ready").await;
     host.stop().await;
 }
+
+#[tokio::test]
+async fn an_operators_work_follows_the_values_of_its_member() {
+    let t = one_member().await;
+    let host = Host::new(&t).await;
+    let settings = config_map("settings", json!({"host": "${{ values.host }}.${{ values.domain }}"}));
+    let mut spec = host.spec(&[&settings]);
+    spec.template.values = serde_json::from_value(json!({"domain": "example.com"})).unwrap();
+    host.hub.submit("app", spec.clone()).await.unwrap();
+    host.wait_until("app", |status| status.conditions.iter().any(|found| found.message.contains("values.host"))).await;
+    for name in ["first", "second"] {
+        let config = fleetcast_actors::MemberConfig::from(t.a.manager_access().config().unwrap());
+        host.hub.add_member(&spec.cluster, config.value("host", name)).unwrap();
+        host.wait_for("app", "Ready").await;
+        assert_eq!(t.a.read(&settings).await["data"]["host"], format!("{name}.example.com"));
+    }
+    host.stop().await;
+}

@@ -1,5 +1,6 @@
 //! The pages in `docs/guides/`, word for word. Each page has a module of its name.
 
+mod different_values_for_each_cluster;
 mod find_a_failing_pod;
 mod give_a_team_its_own_namespaces;
 mod install_add_ons_in_order;

@@ -160,9 +160,9 @@ async fn the_delete_hook_of_a_member_that_a_set_leaves_can_be_skipped_without_de
     t.cli_apply("app --all --wait", &[&uninstall, &settings]).await.succeeds();
     let leaving = t.work_of_set("app").await;
     let skip = format!("delete work/{leaving} --no-hooks --wait");
-    t.cli(&skip).await.fails_with("belongs to");
+    t.cli(&skip).await.fails_with("is kept by");
     t.cli_apply("app --selector keep=yes", &[&uninstall, &settings]).await.succeeds();
     t.wait_verdict(&leaving, "Applied", "Deleting", "waiting for the pre-delete hook").await;
     t.cli(&skip).await.succeeds();
-    assert!(t.a.get(&settings).await.is_none() && is_untouched(&t.b, &settings).await);
+    assert!(t.a.get(&settings).await.is_none() && is_untouched(t.b(), &settings).await);
 }

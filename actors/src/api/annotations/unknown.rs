@@ -5,7 +5,7 @@ use super::*;
 const DOMAIN: &str = "fleetcast.io";
 
 /// The keys that users set.
-const SETTINGS: [&str; 16] = [
+const SETTINGS: [&str; 17] = [
     ON_DELETE,
     ON_CONFLICT,
     ON_DRIFT,
@@ -20,6 +20,7 @@ const SETTINGS: [&str; 16] = [
     AWAKE_UNTIL,
     ABANDON,
     WAVE,
+    SUBSTITUTE,
     RETRY,
     SKIP_DELETE_HOOKS,
 ];

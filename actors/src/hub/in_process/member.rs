@@ -6,7 +6,7 @@ use kube::config::{Kubeconfig, KubeconfigError};
 
 use super::InProcessError;
 use crate::{
-    api::annotations::AWAKE,
+    api::{Values, annotations::AWAKE},
     client::{Allowances, config_of_context, read_kubeconfig},
     hub_api::{ConnectionSpec, Credentials},
     object::identity::fingerprint,
@@ -34,6 +34,7 @@ pub(in crate::hub) fn read_trusted_kubeconfig(path: &Path) -> Result<Kubeconfig,
 pub struct MemberConfig {
     config: kube::Config,
     pub(super) labels: BTreeMap<String, String>,
+    pub(super) values: Values,
     pub(super) suspend: SuspendRequest,
     pub(super) suspend_options: SuspendOptions,
     namespaces: Vec<String>,
@@ -45,6 +46,7 @@ impl From<kube::Config> for MemberConfig {
         Self {
             config,
             labels: BTreeMap::new(),
+            values: Values::new(),
             suspend: SuspendRequest::Run,
             suspend_options: SuspendOptions::default(),
             namespaces: Vec::new(),
@@ -73,6 +75,12 @@ impl MemberConfig {
     /// Adds a label, which [`Member::labels`](crate::Member::labels) shows.
     pub fn label(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
         self.labels.insert(key.into(), value.into());
+        self
+    }
+
+    /// Adds a value for the Works that have `values`. It is merged over theirs.
+    pub fn value(mut self, key: impl Into<String>, value: impl Into<serde_json::Value>) -> Self {
+        self.values.insert(key.into(), value.into());
         self
     }
 

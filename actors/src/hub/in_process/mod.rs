@@ -9,6 +9,7 @@ mod member;
 mod state;
 mod store;
 mod stored_work;
+mod submitted;
 mod write_through;
 
 use std::{sync::Arc, task::Poll, time::Duration};
@@ -30,16 +31,15 @@ use self::{
     error::check_name,
     state::{DeletionState, HubState, WorkEdit, WorkEntry},
     stored_work::StoredWork,
+    submitted::Submitted,
     write_through::WriteThrough,
 };
 use crate::{
     api::{
-        Dependency, KindPolicySpec, MAX_DEPENDENCIES, MemberClusterStatus, WorkSpec, WorkStatus,
+        KindPolicySpec, MemberClusterStatus, WorkSpec, WorkStatus,
         annotations::{AWAKE, AWAKE_UNTIL, ON_SUSPEND},
-        names::is_dns_label,
     },
     rules::kind_policy::KindPolicies,
-    rules::manifest::{Manifest, Spec},
 };
 
 /// A hub with no API server and no CRDs. Your program, the host, passes it members and Works as values. Clones refer to
@@ -265,9 +265,8 @@ impl InProcessHub {
         check_name(work)?;
         // Even if this spec is refused, the host still wants the Work.
         self.0.state.lock().not_resubmitted.remove(work);
-        let parsed = parse(&spec)?;
-        let hash = stored_work::hash(&spec);
-        let member = spec.cluster;
+        let (hash, member, on_delete) = (stored_work::hash(&spec), spec.cluster.clone(), spec.template.on_delete);
+        let submitted = Submitted::parse(spec)?;
         let decide = move |state: &HubState, work: &str| {
             let old = state.works.get(work);
             let mut stored_work = old.map_or_else(|| StoredWork::new(&member), |old| old.stored_work.clone());
@@ -284,8 +283,8 @@ impl InProcessHub {
             stored_work.suspended |= suspend;
             stored_work.abandoned = false;
             stored_work.spec_hash = hash;
-            stored_work.on_delete = parsed.on_delete;
-            let spec = (edited || !old.is_some_and(WorkEntry::has_spec)).then(|| Arc::new(parsed));
+            stored_work.on_delete = on_delete;
+            let spec = (edited || !old.is_some_and(WorkEntry::has_spec)).then_some(submitted);
             Ok(WorkEdit::Put { stored_work: Box::new(stored_work), spec, status: None })
         };
         self.edit(work, decide).await
@@ -328,32 +327,5 @@ impl InProcessHub {
     ) -> Result<(), InProcessError> {
         let fence = self.0.state.lock().fence();
         self.0.edit(work, fence, decide).await.map(drop)
-    }
-}
-
-/// Refuses what the CRD's schema would refuse. An invalid manifest is accepted here, and fails by itself in the status.
-fn parse(WorkSpec { cluster, template }: &WorkSpec) -> Result<Spec, InProcessError> {
-    check_name(cluster)?;
-    let refuse = |why: &str| Err(InProcessError::Spec(why.to_owned()));
-    if !template.manifests_from.is_empty() {
-        return refuse("manifestsFrom needs a hub with Secrets; give the manifests inline");
-    }
-    if template.default_namespace.as_deref().is_some_and(|namespace| !is_dns_label(namespace)) {
-        return refuse("defaultNamespace must be at most 63 lower-case letters, digits and dashes");
-    }
-    if template.depends_on.len() > MAX_DEPENDENCIES {
-        return refuse(&format!("dependsOn has more than {MAX_DEPENDENCIES} entries"));
-    }
-    for dependency in &template.depends_on {
-        match dependency {
-            Dependency::Work(work) => check_name(work)?,
-            Dependency::WorkSet(_) => return refuse("this hub has no WorkSets; name a Work in dependsOn"),
-        }
-    }
-    let manifests = template.manifests.iter().map(|manifest| Manifest::parse(&manifest.to_string())).collect();
-    let spec = Spec::new(template, Ok(manifests));
-    match &spec.manifests {
-        Ok(_) => Ok(spec),
-        Err(why) => refuse(why),
     }
 }

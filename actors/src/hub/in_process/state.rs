@@ -12,6 +12,7 @@ use super::{
     InProcessError, InProcessHub, MemberConfig,
     changes::{StatusListener, StatusLookup},
     stored_work::StoredWork,
+    submitted::Submitted,
 };
 use crate::{
     api::{MemberClusterStatus, WorkStatus, WorkTemplate},
@@ -21,6 +22,7 @@ use crate::{
     rules::kind_policy::KindPolicies,
     rules::manifest::Spec,
     rules::suspend::request::{SuspendOptions, SuspendRequest},
+    rules::values::MemberValues,
     runtime::WriteFence,
 };
 
@@ -39,6 +41,8 @@ pub(super) struct WorkEntry {
     pub stored_work: StoredWork,
     /// A save is running or has failed, so the store may have either the old record or the new record.
     pub save_is_uncertain: bool,
+    /// `None` until the host submits the Work in this run.
+    submitted: Option<Submitted>,
     spec: Arc<Spec>,
     pub deletion_state: DeletionState,
     skips_delete_hooks: bool,
@@ -59,6 +63,7 @@ impl WorkEntry {
             revision: uid,
             stored_work,
             save_is_uncertain: false,
+            submitted: None,
             spec,
             deletion_state: DeletionState::NotDeleted,
             skips_delete_hooks: false,
@@ -74,7 +79,7 @@ impl WorkEntry {
     }
 
     pub fn has_spec(&self) -> bool {
-        self.spec.manifests.is_ok()
+        self.submitted.is_some()
     }
 
     pub fn has_uid(&self, uid: &str) -> bool {
@@ -118,7 +123,7 @@ fn key(name: &str) -> Key {
 
 /// A change to one Work. The change takes effect once it is stored.
 pub(super) enum WorkEdit {
-    Put { stored_work: Box<StoredWork>, spec: Option<Arc<Spec>>, status: Option<Packed> },
+    Put { stored_work: Box<StoredWork>, spec: Option<Submitted>, status: Option<Packed> },
     Abandon(Box<StoredWork>),
     Remove,
 }
@@ -281,8 +286,9 @@ impl HubState {
             return entry.revision;
         }
         entry.stored_work = *stored_work;
-        if let Some(spec) = spec {
-            entry.spec = spec;
+        if let Some(submitted) = spec {
+            entry.spec = submitted.spec_on(self.members.get(&entry.stored_work.member));
+            entry.submitted = Some(submitted);
         }
         if status.is_some() {
             entry.status = status;
@@ -300,6 +306,8 @@ impl HubState {
 
     pub fn put_member(&mut self, name: &str, config: MemberConfig) {
         let (suspend, suspend_options) = (config.suspend, config.suspend_options.clone());
+        let values = MemberValues::new(config.values.clone(), Vec::new());
+        let values_before = self.members.get(name).map(MemberSource::values_fingerprint);
         let (labels, connection_spec) = (config.labels.clone(), config.into_connection_spec());
         let meta = match self.members.get(name) {
             Some(old) if old.connection_spec == connection_spec => old.meta.clone(),
@@ -309,9 +317,31 @@ impl HubState {
         self.publish_member(MemberSource {
             meta: ResourceMeta { suspend_options, ..meta },
             labels,
+            values,
             connection_spec,
             suspend,
         });
+        if values_before != self.members.get(name).map(MemberSource::values_fingerprint) {
+            self.fill_in_values(name);
+        }
+    }
+
+    fn fill_in_values(&mut self, member: &str) {
+        let mut changed = Vec::new();
+        for (name, entry) in self.works.iter_mut().filter(|(_, entry)| entry.stored_work.member == member) {
+            let Some(submitted @ Submitted::WithValues(_)) = &entry.submitted else { continue };
+            let spec = submitted.spec_on(self.members.get(member));
+            let outcome =
+                |spec: &Spec| (spec.values.as_ref().map(|values| values.version.clone()), spec.manifests.clone().err());
+            if outcome(&spec) != outcome(&entry.spec) {
+                // The generation stays the same, so nothing else would tell that this status is out of date.
+                (entry.spec, entry.status) = (spec, None);
+                changed.push(name.clone());
+            }
+        }
+        for name in changed {
+            self.publish(&name);
+        }
     }
 
     /// Returns the member's new revision. Returns `None` if the member's UID or generation no longer matches `about`.

@@ -131,7 +131,7 @@ impl<'a> Members<'a> {
         let meta = ResourceMeta { abandoned, has_finalizer: true, deleting: false, status: None, ..meta };
         let labels = metadata.labels().into_iter().map(|(key, value)| (key.to_owned(), value.to_owned())).collect();
         let suspend = SuspendRequest::read(metadata.annotation(&self.hub.runtime.policy.suspend_key).as_deref());
-        self.hub.runtime.hub_cache.put_member(MemberSource { meta, labels, connection_spec, suspend });
+        self.hub.runtime.hub_cache.put_member(MemberSource { meta, labels, values: None, connection_spec, suspend });
         self.works.activate(&key);
     }
 

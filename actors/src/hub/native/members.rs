@@ -10,7 +10,7 @@ use k8s_openapi::{ByteString, api::core::v1::Secret};
 
 use super::{Native, teardown::FinalizerSweeper};
 use crate::{
-    api::{FINALIZER, KubeconfigRef, MANIFESTS_SECRET_TYPE, MemberClusterSpec, PAYLOAD_KEY_SECRET},
+    api::{FINALIZER, KubeconfigRef, MANIFESTS_SECRET_TYPE, MemberClusterSpec, PAYLOAD_KEY_SECRET, VALUES_SECRET_TYPE},
     client::read_kubeconfig,
     hub::watch::Watched,
     hub::{
@@ -19,9 +19,11 @@ use crate::{
     },
     hub_api::{ConnectionSpec, Credentials, MemberSource},
     object::{
+        extent::decode_if_small,
         identity::{Key, fingerprint},
         metadata::Metadata,
     },
+    rules::values::MemberValues,
 };
 
 pub(super) struct Members<'a> {
@@ -36,13 +38,19 @@ impl<'a> Members<'a> {
         Self { hub, sweeper, secrets: Secrets::new(None, read_credentials), references: RefCell::default() }
     }
 
-    pub fn put(&self, key: Key, metadata: &Metadata, watched: Watched) {
+    /// Returns whether anything that expressions can see of the member has changed.
+    pub fn put(&self, key: Key, metadata: &Metadata, watched: Watched) -> bool {
         let stored = Stored::read(key.clone(), metadata, watched, FINALIZER);
         let suspend = stored.suspend_request(&self.hub.runtime.policy.suspend_key);
         let Stored { meta, spec, .. } = stored;
         self.sweeper.note(&self.hub.members, &meta);
-        let connection_spec = match serde_json::from_str::<MemberClusterSpec>(spec) {
-            Ok(spec) => {
+        let hub_cache = &self.hub.runtime.hub_cache;
+        let old = hub_cache.member_cache(&key).and_then(|member_cache| member_cache.member());
+        // Without its values, a member's Works would fall back to their defaults.
+        let mut values = old.as_ref().and_then(|old| old.values.clone());
+        let connection_spec = match decode_if_small::<MemberClusterSpec>(spec) {
+            Some(spec) => {
+                values = MemberValues::new(spec.values, spec.values_from);
                 let secret = Key::new(key.namespace(), &spec.secret_ref.name);
                 // The Secret gets its new key just before the MemberCluster names it, and their watches are not ordered.
                 if self.references.borrow().get(&key).is_some_and(|old| old.key != spec.secret_ref.key) {
@@ -53,14 +61,17 @@ impl<'a> Members<'a> {
                 self.references.borrow_mut().insert(key, spec.secret_ref);
                 ConnectionSpec { credentials, namespaces: spec.namespaces, cluster_id: spec.cluster_id }
             }
-            Err(_) => {
+            None => {
                 self.forget_secret(&key);
-                let why = "its spec does not fit the schema; install the current CRDs, and correct it".to_owned();
+                let why = "its spec does not fit the schema, or has too many values; install the current CRDs, and correct it".to_owned();
                 ConnectionSpec { credentials: Credentials::Unusable(why), namespaces: Vec::new(), cluster_id: None }
             }
         };
         let labels = metadata.labels().into_iter().map(|(key, value)| (key.to_owned(), value.to_owned())).collect();
-        self.hub.runtime.hub_cache.put_member(MemberSource { meta, labels, connection_spec, suspend });
+        let member = MemberSource { meta, labels, values, connection_spec, suspend };
+        let has_other_values = old.is_none_or(|old| old.values_fingerprint() != member.values_fingerprint());
+        hub_cache.put_member(member);
+        has_other_values
     }
 
     pub fn remove(&self, key: &Key) {
@@ -106,11 +117,18 @@ impl<'a> Members<'a> {
     }
 }
 
-/// Editors may create payload Secrets and read the payload key. So neither of those may hold a member's credentials.
+/// Editors may create payloads, read the payload key, and have any values delivered. So none of those may hold a member's
+/// credentials.
 fn read_credentials(secret: Secret) -> Result<BTreeMap<String, ByteString>, String> {
     if secret.type_.as_deref() == Some(MANIFESTS_SECRET_TYPE) {
         return Err(format!(
             "editors may create Secrets of the type {MANIFESTS_SECRET_TYPE}; \
+             delete it, and put the kubeconfig in an Opaque Secret"
+        ));
+    }
+    if secret.type_.as_deref() == Some(VALUES_SECRET_TYPE) {
+        return Err(format!(
+            "any Work may read a Secret of the type {VALUES_SECRET_TYPE}; \
              delete it, and put the kubeconfig in an Opaque Secret"
         ));
     }

@@ -8,6 +8,7 @@ mod payload_user;
 mod set_templates;
 mod teardown;
 mod unused_leases;
+mod values;
 mod work_sets;
 mod works;
 
@@ -159,7 +160,9 @@ impl Native {
             tokio::join!(
                 watch(&self.members).run(known_members, |event| match event {
                     WatchEvent::Present(key, metadata, watched) => {
-                        members.put(key.clone(), &metadata, watched);
+                        if members.put(key.clone(), &metadata, watched) {
+                            works.refresh_member(&key);
+                        }
                         sets.wake_sets_of_member(&key);
                     }
                     WatchEvent::Gone(key) => {
@@ -192,6 +195,7 @@ impl Native {
                 watch_secrets(connection, namespace, |secret, metadata| {
                     members.secrets.on_change(secret, metadata);
                     works.payloads.on_change(secret, metadata);
+                    works.values.0.on_change(secret, metadata);
                     collector.on_change(secret, metadata);
                 }),
             );
@@ -205,6 +209,11 @@ impl Native {
                 sets.refresh(user);
                 templates.refresh(user);
             }),
+            works.values.0.keep_current(connection, |user| {
+                works.refresh(user);
+                sets.wake(user);
+            }),
+            works.fill_in_values(),
             sets.follow_leadership(),
             policies.run(),
             self.mark_unused_leases(),

@@ -6,6 +6,7 @@ use std::{cell::RefCell, collections::HashMap, sync::Arc};
 
 use kube::core::{Selector, SelectorExt};
 use parking_lot::Mutex;
+use serde_json::json;
 use tokio::time::Instant;
 
 use super::{
@@ -14,7 +15,7 @@ use super::{
     works::{DeclaredSpec, Works},
 };
 use crate::{
-    api::{FINALIZER, ManifestPatch, WorkSetSpec, WorkTemplate},
+    api::{FINALIZER, ManifestPatch, Override, Values, WorkSetSpec, WorkTemplate},
     hub::api_server::Stored,
     hub::watch::Watched,
     hub_api::{MemberSource, ResourceMeta, SetListing, SetTemplate},
@@ -23,7 +24,10 @@ use crate::{
         identity::{Identity, Key, fingerprint, work_name},
         metadata::Metadata,
     },
-    rules::manifest::{Manifest, Spec},
+    rules::{
+        manifest::{Manifest, Spec, content::WrittenManifests, render::render},
+        values::{Bindings, Layer, ValuesSecrets, may_have_expression},
+    },
 };
 
 pub(super) struct SetTemplates<'a> {
@@ -44,6 +48,14 @@ struct Targets {
     selector: Selector,
     /// Empty unless some patch may give an object another name or namespace.
     patches: Vec<SelectedPatch>,
+    /// `None` if the set has no values.
+    values: Option<PlainValues>,
+}
+
+/// No name can come from a secret value, so those are left out.
+struct PlainValues {
+    template: Values,
+    overrides: Vec<(Selector, Values)>,
 }
 
 struct SelectedPatch {
@@ -104,28 +116,68 @@ impl<'a> SetTemplates<'a> {
 impl CachedSet {
     /// `None` if the set's selector is invalid. Such a set delivers nothing new.
     fn new(meta: ResourceMeta, spec: WorkSetSpec) -> Option<Self> {
+        let values = spec.has_values().then(|| PlainValues::of(&spec));
         let WorkSetSpec { cluster_selector, mut template, overrides, .. } = spec;
         let everywhere = std::mem::take(&mut template.patches)
             .into_iter()
             .map(|patch| SelectedPatch { members: Selector::default(), patch });
         let selective = overrides.into_iter().filter_map(|entry| {
-            Some(SelectedPatch { members: entry.cluster_selector.try_into().ok()?, patch: entry.change })
+            Some(SelectedPatch { patch: entry.change()?, members: entry.cluster_selector.try_into().ok()? })
         });
         let mut patches: Vec<_> = everywhere.chain(selective).collect();
         if !patches.iter().any(|selected| may_rename(&selected.patch)) {
             patches = Vec::new();
         }
-        let targets = Targets { set: meta.key.name().to_owned(), selector: cluster_selector.try_into().ok()?, patches };
-        let inline = std::mem::take(&mut template.manifests);
-        let inline = inline.iter().map(|manifest| Manifest::parse(&manifest.to_string())).collect();
+        let selector = cluster_selector.try_into().ok()?;
+        let targets = Targets { set: meta.key.name().to_owned(), selector, patches, values };
         let meta = ResourceMeta { status: None, ..meta };
-        Some(Self { meta, declared: DeclaredSpec { template, inline }, targets: Arc::new(targets) })
+        Some(Self { meta, declared: DeclaredSpec::new(template), targets: Arc::new(targets) })
     }
 }
 
 fn may_rename(patch: &ManifestPatch) -> bool {
-    let paths = ["", "/apiVersion", "/kind", "/metadata", "/metadata/name", "/metadata/namespace"];
-    patch.patch.iter().any(|operation| paths.contains(&operation.path.as_str()))
+    let paths = ["/apiVersion", "/kind", "/metadata/name", "/metadata/namespace"];
+    let is_replaced = |path: &str| path.is_empty() || path == "/metadata" || paths.contains(&path);
+    patch.patch.iter().any(|operation| is_replaced(&operation.path))
+        || patch.merge.as_ref().is_some_and(|fields| paths.iter().any(|path| fields.pointer(path).is_some()))
+}
+
+impl PlainValues {
+    fn of(spec: &WorkSetSpec) -> Self {
+        let of_override =
+            |entry: &Override| Some((entry.cluster_selector.clone().try_into().ok()?, entry.values.clone()?));
+        Self {
+            template: spec.template.values.clone().unwrap_or_default(),
+            overrides: spec.overrides.iter().filter_map(of_override).collect(),
+        }
+    }
+
+    /// Whether a manifest with an expression in its name or namespace names the object. `None` if an expression fails.
+    fn names(&self, spec: &Spec, object: &Identity, member: &MemberSource) -> Option<bool> {
+        let is_computed = |manifest: &&Arc<Manifest>| {
+            manifest.kind == object.kind
+                && [&manifest.name, &manifest.namespace].iter().any(|text| may_have_expression(text))
+        };
+        let computed = Vec::from_iter(spec.readable().iter().filter(is_computed));
+        if computed.is_empty() {
+            return Some(false);
+        }
+        let of_member = member.values.as_deref().and_then(|values| values.layer().values);
+        let of_overrides = self.overrides.iter().filter(|(members, _)| members.matches(&member.labels));
+        let maps = [&self.template].into_iter().chain(of_member).chain(of_overrides.map(|(_, values)| values));
+        let layers = maps.map(|values| Layer { values: Some(values), secrets: &[] });
+        let bindings = Bindings::merge((member.meta.key.name(), &member.labels), layers, &ValuesSecrets::new()).ok()?;
+        let heads = computed.into_iter().map(|manifest| {
+            let metadata = json!({"name": manifest.name, "namespace": manifest.namespace});
+            let api_version = manifest.kind.api_version(&manifest.version);
+            Manifest::parse(
+                &json!({"apiVersion": api_version, "kind": manifest.kind.name(), "metadata": metadata}).to_string(),
+            )
+        });
+        let rendered =
+            render(&WorkTemplate::default(), WrittenManifests::inline(heads.collect()), Some(&bindings)).ok()?;
+        Some(rendered.manifests.iter().any(|manifest| manifest.names(object, &spec.default_namespace)))
+    }
 }
 
 struct AssembledTemplate {
@@ -162,7 +214,7 @@ impl AssembledTemplate {
 
 impl SetTemplate for AssembledTemplate {
     fn lists(&self, object: &Identity, member: &MemberSource, asking_work: &Key) -> SetListing {
-        let Targets { set, selector, patches } = &*self.targets;
+        let Targets { set, selector, patches, values } = &*self.targets;
         // The set's own Work must not wait for the set's next Work on this member, because both have the same name.
         let is_own_work =
             asking_work.name().starts_with(set) && asking_work.name() == work_name(set, member.meta.key.name());
@@ -176,9 +228,12 @@ impl SetTemplate for AssembledTemplate {
             (0..patches.len()).filter(|index| patches[*index].members.matches(&member.labels)).collect();
         let may_have_name = !applying.is_empty() || self.names.binary_search(&fingerprint(object.key.name())).is_ok();
         let spec = if applying.is_empty() { self.spec.clone() } else { self.patched(applying) };
-        match spec.manifests {
-            Ok(_) => (may_have_name && spec.names(object)).into(),
-            Err(_) => SetListing::UnreadableSince(self.assembled_at),
+        if may_have_name && spec.names(object) {
+            return SetListing::Yes;
         }
+        let is_computed = values.as_ref().map_or(Some(false), |values| values.names(&spec, object, member));
+        is_computed
+            .filter(|_| spec.manifests.is_ok())
+            .map_or(SetListing::UnreadableSince(self.assembled_at), Into::into)
     }
 }

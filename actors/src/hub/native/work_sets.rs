@@ -1,6 +1,11 @@
 //! Runs an actor for each WorkSet on the hub, and makes the actors' requests to the hub.
 
-use std::{cell::RefCell, collections::BTreeMap, rc::Rc, sync::Arc};
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, BTreeSet},
+    rc::Rc,
+    sync::Arc,
+};
 
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -9,6 +14,7 @@ use super::{
     Native,
     payload_user::SetPayloadUser,
     teardown::FinalizerSweeper,
+    values::ValuesSecretCache,
     works::{DeclaredSpec, Works},
 };
 use crate::{
@@ -22,10 +28,7 @@ use crate::{
         identity::{Key, work_name},
         metadata::Metadata,
     },
-    rules::{
-        manifest::{Manifest, Spec},
-        status::events::EventRecord,
-    },
+    rules::{manifest::Spec, status::events::EventRecord, values::ValuesSecrets},
     workset::{
         Annotations, HandEdits, ImmediateSettings, SetHandle, SetHub, SetSpec, WorkDetails, WorkRef, WorkSetSource,
         rollout_digest,
@@ -43,6 +46,7 @@ pub(super) struct WorkSets<'a> {
 /// The actors' client for the hub.
 struct SetHubClient {
     hub: Arc<Native>,
+    values: Rc<ValuesSecretCache>,
     /// The Works that belong to a set, whether or not the set exists.
     owned: RefCell<BTreeMap<Key, OwnedWork>>,
 }
@@ -63,7 +67,8 @@ struct ParsedSpec {
 
 impl<'a> WorkSets<'a> {
     pub fn new(hub: &'a Arc<Native>, sweeper: &'a FinalizerSweeper<'a>, works: &'a Works<'a>) -> Self {
-        let client = Rc::new(SetHubClient { hub: hub.clone(), owned: RefCell::default() });
+        let client =
+            Rc::new(SetHubClient { hub: hub.clone(), values: works.values.clone(), owned: RefCell::default() });
         Self { hub, sweeper, works, client, actors: RefCell::default() }
     }
 
@@ -96,6 +101,7 @@ impl<'a> WorkSets<'a> {
     pub fn remove(&self, key: &Key) {
         self.actors.borrow_mut().remove(key);
         self.works.payloads.set_uses(&SetPayloadUser::Actor.key(key), Vec::new());
+        self.works.values.forget(&SetPayloadUser::Actor.key(key));
         self.sweeper.forget(&self.hub.work_sets, key);
         self.hub.runtime.hub_cache.remove_work_set(key);
     }
@@ -105,21 +111,27 @@ impl<'a> WorkSets<'a> {
         let Some(key) = SetPayloadUser::Actor.set_of(user) else { return };
         if let Some(actor) = self.actors.borrow().get(&key) {
             let set = actor.set();
-            let ParsedSpec { spec, loading } = self.parse_spec(&key, Some(set.spec.declared.clone()));
+            let ParsedSpec { spec, loading } = self.parse_spec(&key, Some(WorkSetSpec::clone(&set.spec.declared)));
             actor.update(WorkSetSource { spec, loading, ..Rc::unwrap_or_clone(set) });
         }
     }
 
-    /// A set needs its manifests only to validate its patches. So a set without patches reads no payload.
+    /// Call this when a Secret of values of `user` has changed. It does nothing unless `user` is the actor of a set.
+    pub fn wake(&self, user: &Key) {
+        let actors = self.actors.borrow();
+        SetPayloadUser::Actor.set_of(user).and_then(|key| actors.get(&key)).into_iter().for_each(SetHandle::wake);
+    }
+
+    /// A set needs its manifests only to try its patches and values. So a set with neither reads no payload.
     fn parse_spec(&self, key: &Key, spec: Option<WorkSetSpec>) -> ParsedSpec {
-        let mut unpatched = DeclaredSpec { template: WorkTemplate::default(), inline: Vec::new() };
-        if let Some(WorkSetSpec { template, overrides, .. }) = &spec
-            && !(overrides.is_empty() && template.patches.is_empty())
+        let mut template = WorkTemplate::default();
+        if let Some(spec) = &spec
+            && (spec.has_values() || !spec.overrides.is_empty() || !spec.template.patches.is_empty())
         {
-            unpatched.template.manifests_from.clone_from(&template.manifests_from);
-            unpatched.inline =
-                template.manifests.iter().map(|manifest| Manifest::parse(&manifest.to_string())).collect();
+            template.manifests.clone_from(&spec.template.manifests);
+            template.manifests_from.clone_from(&spec.template.manifests_from);
         }
+        let unpatched = DeclaredSpec::new(template);
         self.works.payloads.set_uses(&SetPayloadUser::Actor.key(key), unpatched.payloads(key));
         let (assembled, loading) = self.works.assemble(key, &unpatched);
         ParsedSpec { spec: Rc::new(SetSpec::new(spec, assembled.manifests.clone())), loading }
@@ -135,7 +147,7 @@ impl<'a> WorkSets<'a> {
             let digest = match earlier.filter(|earlier| Arc::ptr_eq(&earlier.spec, &work.spec)) {
                 Some(earlier) => earlier.details.digest,
                 None => decode_if_small(Stored::read(key.clone(), metadata, watched, FINALIZER).spec)
-                    .map(|spec: WorkSpec| rollout_digest(spec.template))
+                    .map(|spec: WorkSpec| rollout_digest(spec.template, spec.pinned.as_ref()))
                     .unwrap_or_default(),
             };
             let is_protected = work.spec.paused || work.spec.on_delete == OnDelete::Orphan || work.meta.abandoned;
@@ -227,6 +239,10 @@ impl SetHub for SetHubClient {
         let with_prefix = owned.range::<Key, _>(set..).take_while(|(key, _)| key.as_str().starts_with(set.as_str()));
         let own = with_prefix.filter(|(_, owned)| owned.set == set.name());
         own.filter_map(|(key, owned)| Some((self.hub.runtime.hub_cache.work(key)?, owned.details.clone()))).collect()
+    }
+
+    fn values_secrets(&self, set: &Key, names: BTreeSet<&str>) -> Option<ValuesSecrets> {
+        self.values.read_for(&SetPayloadUser::Actor.key(set), names)
     }
 
     async fn is_current(&self, set: &ResourceMeta) -> Result<bool, HubError> {

@@ -1,8 +1,9 @@
-//! Turns Work resources and their payload Secrets into Works in the hub cache.
+//! Turns Work resources, their payloads and their values into Works in the hub cache.
 
 use std::{
     cell::RefCell,
     collections::{BTreeMap, BTreeSet, HashMap},
+    rc::Rc,
     sync::Arc,
 };
 
@@ -12,14 +13,18 @@ use super::{
     Native,
     payload::{self, Payload},
     teardown::FinalizerSweeper,
+    values::{RenderQueue, ValuesSecretCache},
 };
 use crate::{
-    api::{FINALIZER, MANIFESTS_SECRET_TYPE, WorkTemplate},
+    api::{FINALIZER, MANIFESTS_SECRET_TYPE, Pinned, WorkTemplate},
     hub::watch::Watched,
     hub::{api_server::Stored, secrets::Secrets},
     hub_api::WorkSource,
     object::{extent::decode_if_small, identity::Key, metadata::Metadata},
-    rules::manifest::{Manifest, Spec},
+    rules::{
+        manifest::{Manifest, Spec, content::WrittenManifests, render::render},
+        values::{Bindings, Layer},
+    },
 };
 
 /// A spec with its inline manifests kept as text.
@@ -27,9 +32,16 @@ pub(super) struct DeclaredSpec {
     /// The settings and patches. Its `manifests` field is empty.
     pub template: WorkTemplate,
     pub inline: Vec<Arc<Manifest>>,
+    pinned: Option<Pinned>,
 }
 
 impl DeclaredSpec {
+    pub fn new(mut template: WorkTemplate) -> Self {
+        let inline = std::mem::take(&mut template.manifests);
+        let inline = inline.iter().map(|manifest| Manifest::parse(&manifest.to_string())).collect();
+        Self { template, inline, pinned: None }
+    }
+
     /// Returns the member's name, and the rest of the spec if that fits the schema. The name is useful even if the rest
     /// does not fit.
     fn read(spec: &str) -> (String, Option<Self>) {
@@ -38,10 +50,12 @@ impl DeclaredSpec {
         let inline = fields
             .remove("manifests")
             .map_or(Ok(Vec::new()), |list| serde_json::from_str::<Vec<&RawValue>>(list.get()));
+        let pinned = fields.remove("pinned").map_or(Some(None), |pinned| decode_if_small(pinned.get()));
         let template = serde_json::to_string(&fields).ok().and_then(|settings| decode_if_small(&settings));
-        let declared = inline.ok().zip(template).map(|(inline, template)| Self {
+        let declared = inline.ok().zip(template).zip(pinned).map(|((inline, template), pinned)| Self {
             inline: inline.into_iter().map(|manifest| Manifest::parse(manifest.get())).collect(),
             template,
+            pinned,
         });
         (cluster.unwrap_or_default(), declared)
     }
@@ -55,8 +69,10 @@ pub(super) struct Works<'a> {
     hub: &'a Native,
     sweeper: &'a FinalizerSweeper<'a>,
     pub payloads: Secrets<Payload>,
-    /// The specs of the Works that have payloads. Such a spec is assembled again when one of its payloads changes.
-    declared: RefCell<HashMap<Key, DeclaredSpec>>,
+    pub values: Rc<ValuesSecretCache>,
+    /// The specs of the Works that have payloads or values. Such a spec is assembled again when one of those changes.
+    declared: RefCell<HashMap<Key, Arc<DeclaredSpec>>>,
+    unrendered: RenderQueue,
     /// The Works that this run of the task has seen. For any other Work, the spec in the hub cache may date from before
     /// a restart of the task, and must not be reused.
     seen: RefCell<BTreeSet<Key>>,
@@ -65,7 +81,8 @@ pub(super) struct Works<'a> {
 impl<'a> Works<'a> {
     pub fn new(hub: &'a Native, sweeper: &'a FinalizerSweeper<'a>) -> Self {
         let payloads = Secrets::new(Some(MANIFESTS_SECRET_TYPE), Payload::read);
-        Self { hub, sweeper, payloads, declared: RefCell::default(), seen: RefCell::default() }
+        let (values, unrendered) = (Rc::new(ValuesSecretCache::new()), RenderQueue::default());
+        Self { hub, sweeper, payloads, values, unrendered, declared: RefCell::default(), seen: RefCell::default() }
     }
 
     pub fn put(&self, key: Key, metadata: &Metadata, watched: Watched) {
@@ -98,17 +115,31 @@ impl<'a> Works<'a> {
         self.hub.runtime.hub_cache.remove_work(key);
     }
 
-    /// Call this when one of the Work's payloads has changed.
+    /// Call this when one of the Work's Secrets has changed.
     pub fn refresh(&self, key: &Key) {
         let hub_cache = &self.hub.runtime.hub_cache;
         if let (Some(work), Some(declared)) = (hub_cache.work(key), self.declared.borrow().get(key)) {
-            let (spec, loading) = self.assemble(key, declared);
+            let (spec, loading) = self.assemble_work(key, declared);
             hub_cache.put_work(WorkSource { spec, loading, ..Arc::unwrap_or_clone(work) });
+        }
+    }
+
+    /// Call this when the member's labels or values have changed.
+    pub fn refresh_member(&self, member: &Key) {
+        let works = self.hub.runtime.hub_cache.member_cache(member).map(|member_cache| member_cache.works());
+        for work in works.unwrap_or_default() {
+            let declared = self.declared.borrow().get(&work.meta.key).cloned();
+            if declared.is_some_and(|declared| declared.template.has_values() && declared.pinned.is_none()) {
+                self.refresh(&work.meta.key);
+            }
         }
     }
 
     fn declare(&self, key: &Key, declared: Option<DeclaredSpec>) -> (Arc<Spec>, bool) {
         self.payloads.set_uses(key, declared.as_ref().map(|declared| declared.payloads(key)).unwrap_or_default());
+        if !declared.as_ref().is_some_and(|declared| declared.template.has_values()) {
+            self.values.forget(key);
+        }
         self.declared.borrow_mut().remove(key);
         let Some(declared) = declared else {
             // The Work's `onDelete` cannot be read either, so the safe choice is to keep the objects.
@@ -116,20 +147,77 @@ impl<'a> Works<'a> {
             let why = "the spec does not fit the schema, or its patches have too many values; install the current CRDs, and correct it".to_owned();
             return (Arc::new(Spec::new(&template, Err(why))), false);
         };
-        let assembled = self.assemble(key, &declared);
-        if !declared.template.manifests_from.is_empty() {
-            self.declared.borrow_mut().insert(key.clone(), declared);
+        let assembled = self.assemble_work(key, &declared);
+        if !declared.template.manifests_from.is_empty() || declared.template.has_values() {
+            self.declared.borrow_mut().insert(key.clone(), Arc::new(declared));
         }
         assembled
     }
 
-    /// Joins the inline manifests with those from the payloads. The flag is true while a payload is still being read.
+    /// A Work with values counts as loading until [`Self::fill_in_values`] has got to it.
+    fn assemble_work(&self, key: &Key, declared: &DeclaredSpec) -> (Arc<Spec>, bool) {
+        if !declared.template.has_values() {
+            return self.assemble(key, declared);
+        }
+        self.unrendered.push(key);
+        (Arc::new(Spec::new(&declared.template, Err("its values are being filled in".to_owned()))), true)
+    }
+
+    /// The spec with its patches, and without its values. The flag is true while a payload is still being read.
     pub fn assemble(&self, key: &Key, declared: &DeclaredSpec) -> (Arc<Spec>, bool) {
+        let written = self.written(key, declared);
+        let loading = written.is_none();
+        let written = written.unwrap_or_else(|| Err("its Secrets are being read".to_owned()));
+        let rendered = written.and_then(|written| render(&declared.template, written, None));
+        (Arc::new(Spec::of_rendered(&declared.template, rendered)), loading)
+    }
+
+    /// Joins the inline manifests with those from the payloads. `None` while a payload is still being read.
+    fn written(&self, key: &Key, declared: &DeclaredSpec) -> Option<Result<WrittenManifests, String>> {
         let payloads: Option<Vec<_>> = declared.payloads(key).iter().map(|secret| self.payloads.get(secret)).collect();
-        let loading = payloads.is_none();
-        let payloads = payloads.unwrap_or_else(|| vec![Err("its Secrets are being read".to_owned())]);
-        let payloads = payloads.into_iter().collect::<Result<Vec<_>, _>>();
-        let written = payloads.and_then(|payloads| payload::manifests_of(&declared.inline, &payloads));
-        (Arc::new(Spec::of_written(&declared.template, written)), loading)
+        let payloads = payloads?.into_iter().collect::<Result<Vec<_>, _>>();
+        Some(payloads.and_then(|payloads| payload::manifests_of(&declared.inline, &payloads)))
+    }
+
+    /// Runs for ever. Expressions are evaluated on another thread, since every tenant depends on this one.
+    pub async fn fill_in_values(&self) {
+        let (runtime, mut key) = (&self.hub.runtime, Key::parse(""));
+        loop {
+            key = self.unrendered.next_after(&key).await;
+            let declared = self.declared.borrow().get(&key).filter(|found| found.template.has_values()).cloned();
+            let Some(declared) = declared else { continue };
+            // A Secret that is being read queues the Work again.
+            let Some(render) = self.renderer(&key, declared.clone()) else { continue };
+            let failed = |_| Spec::new(&declared.template, Err("its values cannot be filled in".to_owned()));
+            let spec = Arc::new(runtime.evaluate(render).await.unwrap_or_else(failed));
+            let is_same_spec = self.declared.borrow().get(&key).is_some_and(|now| Arc::ptr_eq(now, &declared));
+            if let Some(work) = runtime.hub_cache.work(&key).filter(|_| is_same_spec && !self.unrendered.contains(&key))
+            {
+                runtime.hub_cache.put_work(WorkSource { spec, loading: false, ..Arc::unwrap_or_clone(work) });
+            }
+        }
+    }
+
+    /// `None` while a Secret is being read.
+    fn renderer(&self, key: &Key, declared: Arc<DeclaredSpec>) -> Option<impl FnOnce() -> Spec + Send + use<>> {
+        let hub_cache = &self.hub.runtime.hub_cache;
+        let member_key = hub_cache.work(key)?.member.clone();
+        let member = hub_cache.member_cache(&member_key).and_then(|member_cache| member_cache.member());
+        let mut names = BTreeSet::from_iter(Layer::from(&declared.template).secret_names());
+        match (&declared.pinned, &member) {
+            (Some(pinned), _) => names.extend(pinned.secrets.iter().map(|secret| secret.name.as_str())),
+            (None, Some(member)) => names.extend(member.layers(&declared.template).flat_map(Layer::secret_names)),
+            (None, None) => {}
+        }
+        let (secrets, written) = self.values.read_for(key, names).zip(self.written(key, &declared))?;
+        Some(move || {
+            let template = &declared.template;
+            let bindings = match (&declared.pinned, member) {
+                (Some(pinned), _) => Bindings::pinned(member_key.name(), template.into(), pinned, &secrets),
+                (None, Some(member)) => member.bindings(template, [], &secrets),
+                (None, None) => Err(format!("its values need the MemberCluster {}; register it", member_key.name())),
+            };
+            Spec::of_rendered(template, bindings.and_then(|bindings| render(template, written?, Some(&bindings))))
+        })
     }
 }

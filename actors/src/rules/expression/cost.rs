@@ -19,7 +19,10 @@ use cel::{
 };
 use regex_lite::RegexBuilder;
 
-use super::{CompileError, MAX_DEPTH, StatusUse};
+use super::{
+    CompileError, MAX_DEPTH, Scope, StatusUse, json,
+    paths::{Path, path_of},
+};
 use crate::object::text::is_one_of;
 
 /// A unit of cost is one value, one node of an expression, or this many bytes of a string.
@@ -29,6 +32,9 @@ const MAX_REGEX_BYTES: usize = 32 << 10;
 const CHARGE: &str = "@charge";
 /// Costs nothing, and fails once the budget is spent.
 const CHECK: &str = "@check";
+const IN_ORDER: &str = "@in_order";
+/// In [`Scope::Values`], each of these has the function `encode`.
+const ENCODINGS: &str = "base64 json";
 
 const FUNCTIONS: &str = "size contains startsWith endsWith matches split trim lowerAscii upperAscii substring \
     int uint double string bytes bool dyn type hasValue value or orValue";
@@ -117,6 +123,9 @@ pub(super) fn environment() -> Arc<Env> {
             env.add_extension(cel::extensions::strings),
             env.add_overload(CHARGE, "charge", vec![DYN_TYPE, INT_TYPE], charge),
             env.add_overload(CHECK, "check", vec![DYN_TYPE], check),
+            env.add_overload(IN_ORDER, "in_order", vec![DYN_TYPE], json::in_order),
+            env.add_overload("@json", "encode_json", vec![DYN_TYPE], json::encode_json),
+            env.add_overload("@base64", "encode_base64", vec![DYN_TYPE], json::encode_base64),
             env.add_overload("@matches", "bounded_matches", vec![STRING_TYPE, STRING_TYPE], matches),
         ];
         debug_assert!(declared.iter().all(Result::is_ok), "{declared:?}");
@@ -125,15 +134,19 @@ pub(super) fn environment() -> Arc<Env> {
     ENVIRONMENT.clone()
 }
 
-/// Checks the names and the depth of `tree`, and adds the charges. Returns how it uses the status.
-pub(super) fn instrument(tree: &mut IdedExpr) -> Result<StatusUse, CompileError> {
-    let mut walk = Walk::default();
+/// Checks the names and the depth of `tree`, and adds the charges. Returns what it reads.
+pub(super) fn instrument(tree: &mut IdedExpr, scope: Scope) -> Result<(StatusUse, Vec<Path>), CompileError> {
+    let mut walk = Walk { scope, ..Walk::default() };
     walk.operand(tree, 0)?;
-    Ok(walk.status_use)
+    Ok((walk.status_use, walk.paths))
 }
 
 #[derive(Default)]
 struct Walk {
+    scope: Scope,
+    paths: Vec<Path>,
+    /// The present node is the beginning of a longer path.
+    is_within_path: bool,
     /// The variables of the loops around the present node.
     variables: Vec<String>,
     /// The cost of evaluating each node so far once, whatever the values.
@@ -152,6 +165,18 @@ impl Walk {
     }
 
     fn visit(&mut self, node: &mut IdedExpr, depth: u16) -> Result<(), CompileError> {
+        let path = (self.scope == Scope::Values && !self.is_within_path).then(|| path_of(&node.expr)).flatten();
+        let Some(path) = path.filter(|path| !self.variables.contains(&path[0])) else {
+            return self.visit_parts(node, depth);
+        };
+        self.paths.push(path);
+        self.is_within_path = true;
+        let visited = self.visit_parts(node, depth);
+        self.is_within_path = false;
+        visited
+    }
+
+    fn visit_parts(&mut self, node: &mut IdedExpr, depth: u16) -> Result<(), CompileError> {
         if depth > MAX_DEPTH {
             return Err(CompileError::TooDeep);
         }
@@ -167,8 +192,9 @@ impl Walk {
             Expr::Literal(LiteralValue::String(text)) => self.fixed_cost += text.inner().len() / BYTES_PER_UNIT,
             Expr::Literal(LiteralValue::Bytes(bytes)) => self.fixed_cost += bytes.inner().len() / BYTES_PER_UNIT,
             Expr::Literal(_) => {}
-            Expr::Ident(name) if name == "self" || self.variables.contains(name) || is_one_of(TYPES, name) => {}
-            Expr::Ident(name) => return Err(CompileError::UnknownVariable(name.clone())),
+            Expr::Ident(name) if self.scope.variables().contains(&name.as_str()) => {}
+            Expr::Ident(name) if self.variables.contains(name) || is_one_of(TYPES, name) => {}
+            Expr::Ident(name) => return Err(CompileError::UnknownVariable(name.clone(), self.scope)),
             // A field of a variable is only borrowed.
             Expr::Select(select) if is_path(&select.operand.expr) => self.visit(&mut select.operand, below)?,
             Expr::Select(select) => self.operand(&mut select.operand, below)?,
@@ -188,6 +214,13 @@ impl Walk {
     }
 
     fn call(&mut self, call: &mut CallExpr, depth: u16) -> Result<(), CompileError> {
+        if let Some(Expr::Ident(encoding)) = call.target.as_deref().map(|target| &target.expr)
+            && self.scope == Scope::Values
+            && call.func_name == "encode"
+            && is_one_of(ENCODINGS, encoding)
+        {
+            (call.func_name, call.target) = (format!("@{encoding}"), None);
+        }
         let is_operator = !call.func_name.starts_with(char::is_alphabetic) && call.func_name.contains(['_', '@']);
         let is_allowed = is_one_of(FUNCTIONS, &call.func_name) || is_operator && call.target.is_none();
         if !is_allowed {
@@ -223,6 +256,9 @@ impl Walk {
         self.loop_step(&mut comprehension.loop_step, &comprehension.accu_var, depth)?;
         self.variables.truncate(variables_before);
         wrap_in_charge(&mut comprehension.iter_range, self.fixed_cost - cost_before);
+        if self.scope == Scope::Values {
+            wrap(&mut comprehension.iter_range, IN_ORDER, None);
+        }
         Ok(())
     }
 

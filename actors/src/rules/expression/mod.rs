@@ -1,6 +1,8 @@
-//! CEL expressions over one object, which they call `self`. No other module uses the `cel` crate.
+//! CEL expressions, over one object or over a member's values. No other module uses the `cel` crate.
 
 mod cost;
+mod json;
+mod paths;
 #[cfg(test)]
 mod tests;
 
@@ -13,7 +15,7 @@ use std::{
 use cel::{
     Context, ExecutionError, IdedExpr,
     common::{
-        types::{CelBool, CelDouble, CelInt, CelList, CelMap, CelMapKey, CelNull, CelString},
+        types::{CelBool, CelString},
         value::Val,
     },
     parser::PrattParser,
@@ -21,7 +23,8 @@ use cel::{
 use parking_lot::Mutex;
 use serde_json::Value;
 
-pub(crate) use self::cost::Budget;
+use self::json::{from_cel, to_cel};
+pub(crate) use self::{cost::Budget, paths::Path};
 use crate::runtime::catch_panic;
 
 const MAX_SOURCE_BYTES: usize = 4096;
@@ -32,6 +35,30 @@ const MAX_DEPTH: u16 = 32;
 /// How much source text the cache of compiled expressions may stand for.
 const MAX_CACHED_BYTES: usize = 128 << 10;
 
+/// What an expression is about.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) enum Scope {
+    #[default]
+    Object,
+    Values,
+}
+
+impl Scope {
+    fn variables(self) -> &'static [&'static str] {
+        match self {
+            Self::Object => &["self"],
+            Self::Values => &["values", "cluster"],
+        }
+    }
+
+    fn hint(self) -> &'static str {
+        match self {
+            Self::Object => "the object is `self`, as in self.status",
+            Self::Values => "there are only values, cluster.name and cluster.labels",
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum CompileError {
     #[error("it is longer than {MAX_SOURCE_BYTES} bytes, or has more than {MAX_PARENTHESES} pairs of parentheses")]
@@ -40,8 +67,8 @@ pub(crate) enum CompileError {
     TooDeep,
     #[error("{0}")]
     Syntax(String),
-    #[error("there is no variable {0}; the object is `self`, as in self.status, and a string needs quotes")]
-    UnknownVariable(String),
+    #[error("there is no variable {0}; {hint}, and a string needs quotes", hint = .1.hint())]
+    UnknownVariable(String, Scope),
     #[error("there is no function {0}")]
     UnknownFunction(String),
 }
@@ -62,6 +89,8 @@ pub(crate) struct Expression {
     /// With the calls that count its cost.
     tree: IdedExpr,
     pub status_use: StatusUse,
+    /// In [`Scope::Values`], the parts of the variables that the result can depend on.
+    pub paths: Vec<Path>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -78,31 +107,35 @@ type Compiled = Result<Arc<Expression>, CompileError>;
 
 #[derive(Default)]
 struct Cache {
-    by_source: HashMap<Box<str>, Compiled>,
+    by_source: HashMap<Scope, HashMap<Box<str>, Compiled>>,
     source_bytes: usize,
 }
 
 impl Expression {
-    /// The manifests of many Works have the same expressions, so the results are cached.
     pub fn compile(source: &str) -> Compiled {
+        Self::compile_in(Scope::Object, source)
+    }
+
+    /// The manifests of many Works have the same expressions, so the results are cached.
+    pub fn compile_in(scope: Scope, source: &str) -> Compiled {
         static CACHE: LazyLock<Mutex<Cache>> = LazyLock::new(Mutex::default);
         if source.len() > MAX_SOURCE_BYTES || source.matches('(').count() > MAX_PARENTHESES {
             return Err(CompileError::TooLong);
         }
-        if let Some(compiled) = CACHE.lock().by_source.get(source) {
+        if let Some(compiled) = CACHE.lock().by_source.get(&scope).and_then(|cached| cached.get(source)) {
             return compiled.clone();
         }
-        let compiled = Self::parse(source).map(Arc::new);
+        let compiled = Self::parse(scope, source).map(Arc::new);
         let mut cache = CACHE.lock();
         if cache.source_bytes + source.len() > MAX_CACHED_BYTES {
             *cache = Cache::default();
         }
         cache.source_bytes += source.len();
-        cache.by_source.insert(source.into(), compiled.clone());
+        cache.by_source.entry(scope).or_default().insert(source.into(), compiled.clone());
         compiled
     }
 
-    fn parse(source: &str) -> Result<Self, CompileError> {
+    fn parse(scope: Scope, source: &str) -> Result<Self, CompileError> {
         let parser = PrattParser::new().enable_optional_syntax(true).max_recursion_depth(MAX_DEPTH);
         let parsed = catch_panic(|| parser.parse(source)).map_err(CompileError::Syntax)?;
         // An error with no line says only that there are too many errors.
@@ -111,12 +144,12 @@ impl Expression {
             Some(error) => CompileError::Syntax(format!("line {}, column {}: {}", error.pos.0, error.pos.1, error.msg)),
             None => CompileError::Syntax("it cannot be parsed".to_owned()),
         })?;
-        let status_use = cost::instrument(&mut tree)?;
-        Ok(Self { tree, status_use })
+        let (status_use, paths) = cost::instrument(&mut tree, scope)?;
+        Ok(Self { tree, status_use, paths })
     }
 }
 
-/// Evaluates expressions over one object. They share one budget.
+/// Evaluates expressions over the same variables. They share one budget.
 pub(crate) struct Evaluator<'a> {
     context: Context<'a, 'a>,
     remaining: Cell<u64>,
@@ -124,8 +157,19 @@ pub(crate) struct Evaluator<'a> {
 
 impl<'a> Evaluator<'a> {
     pub fn new(object: &'a Value, budget: Budget) -> Self {
+        Self::with_variables([("self", object)], budget)
+    }
+
+    /// For expressions in [`Scope::Values`].
+    pub fn of_values(values: &'a Value, cluster: &'a Value, budget: Budget) -> Self {
+        Self::with_variables([("values", values), ("cluster", cluster)], budget)
+    }
+
+    fn with_variables(variables: impl IntoIterator<Item = (&'static str, &'a Value)>, budget: Budget) -> Self {
         let mut context = Context::with_env(cost::environment());
-        context.add_variable_as_val("self", to_cel(object));
+        for (name, value) in variables {
+            context.add_variable_as_val(name, to_cel(value));
+        }
         Self { context, remaining: Cell::new(budget.units()) }
     }
 
@@ -136,6 +180,12 @@ impl<'a> Evaluator<'a> {
     pub fn text(&self, expression: &Expression) -> Result<String, EvaluationError> {
         self.evaluate(expression, "a string", |value| {
             value.downcast_ref::<CelString>().map(|found| found.inner().into())
+        })
+    }
+
+    pub fn json(&self, expression: &Expression) -> Result<Value, EvaluationError> {
+        self.evaluate(expression, "a string, a number, a boolean, a list or a map with strings as keys", |value| {
+            from_cel(value).filter(|json| !json.is_null())
         })
     }
 
@@ -152,25 +202,6 @@ impl<'a> Evaluator<'a> {
         };
         let outcome = cost::within(&self.remaining, || catch_panic(evaluate)).ok_or(EvaluationError::TooCostly)?;
         outcome.unwrap_or_else(|_| Err(EvaluationError::Invalid("it cannot be evaluated".to_owned())))
-    }
-}
-
-/// As in Kubernetes, a field that is null counts as missing.
-fn to_cel(value: &Value) -> Box<dyn Val + '_> {
-    match value {
-        Value::Null => Box::new(CelNull),
-        Value::Bool(value) => Box::new(CelBool::from(*value)),
-        Value::Number(number) => match number.as_i64() {
-            Some(integer) => Box::new(CelInt::from(integer)),
-            None => Box::new(CelDouble::from(number.as_f64().unwrap_or_default())),
-        },
-        Value::String(text) => Box::new(CelString::from(text.as_str())),
-        Value::Array(items) => Box::new(CelList::from(items.iter().map(to_cel).collect::<Vec<_>>())),
-        Value::Object(fields) => {
-            let present = fields.iter().filter(|(_, value)| !value.is_null());
-            let entries = present.map(|(key, value)| (CelMapKey::from(key.as_str()), to_cel(value)));
-            Box::new(CelMap::from(entries.collect::<HashMap<_, _>>()))
-        }
     }
 }
 

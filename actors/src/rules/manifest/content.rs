@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 use serde_json::{Value, json};
 
-use super::{Manifest, Spec, desired::hash};
+use super::{Manifest, Spec, SpecValues, desired::hash};
 use crate::{api::WorkTemplate, object::identity::digest};
 
 const DIGITS: usize = 16;
@@ -34,9 +34,11 @@ pub(crate) struct Content {
 }
 
 impl ContentSource {
-    pub fn new(template: &WorkTemplate, origins: SecretOrigins) -> Self {
+    pub fn new(template: &WorkTemplate, origins: SecretOrigins, values: Option<&SpecValues>) -> Self {
         let patches = Vec::from_iter(template.patches.iter().filter(|patch| patch.target.kind == "Secret"));
-        let references = hash(&json!([origins.payloads, patches]));
+        let mut references = vec![json!(origins.payloads), json!(patches)];
+        references.extend(values.map(|values| json!(values.version)));
+        let references = hash(&references.into());
         Self { references, inline_secrets: origins.inline, content: OnceLock::new() }
     }
 }
@@ -113,6 +115,7 @@ fn hash_without_values(manifest: &Manifest) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::rules::manifest::render::render;
 
     fn object(kind: &str, name: &str, hook: Option<&str>, value: &str) -> Value {
         let metadata = json!({"name": name, "annotations": {"helm.sh/hook": hook}});
@@ -126,7 +129,8 @@ mod tests {
             Some(name) => written.add_payload(name, &parsed),
             None => written = WrittenManifests::inline(parsed),
         }
-        Spec::of_written(&WorkTemplate::default(), Ok(written)).content().cloned()
+        let template = WorkTemplate::default();
+        Spec::of_rendered(&template, render(&template, written, None)).content().cloned()
     }
 
     #[test]

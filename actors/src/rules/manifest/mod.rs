@@ -3,8 +3,10 @@
 pub(crate) mod clean;
 pub(crate) mod content;
 pub(crate) mod desired;
+mod merge;
 pub(crate) mod options;
 pub(crate) mod overrides;
+pub(crate) mod render;
 pub(crate) mod timing;
 
 use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
@@ -14,13 +16,13 @@ use serde_json::{Value, value::RawValue};
 
 use self::{
     content::{ContentSource, WrittenManifests},
-    overrides::Patcher,
+    render::{Rendered, render},
     timing::{Timing, is_hook},
 };
 use super::prune::disposal::OnDeleteRequests;
 use crate::{
     api::{
-        Dependency, MAX_MANIFESTS, OnConflict, OnDelete, OnDrift, WorkTemplate,
+        Dependency, OnConflict, OnDelete, OnDrift, WorkTemplate,
         annotations::nearest_to_unknown,
         names::{is_dns_label, is_dns_subdomain},
     },
@@ -200,39 +202,53 @@ pub(crate) struct Spec {
     pub default_namespace: Cow<'static, str>,
     pub create_namespace: bool,
     pub depends_on: Box<[Dependency]>,
-    /// A dependency, a hook or a wave may hold a change.
+    /// A dependency, a hook, a wave or a pinned secret value may hold a change.
     pub is_gated: bool,
     content_source: Option<Box<ContentSource>>,
+    pub values: Option<Box<SpecValues>>,
     pub paused: bool,
     pub on_conflict: OnConflict,
     pub on_drift: OnDrift,
     pub on_delete: OnDelete,
 }
 
+/// Values can change a Work's content while its generation stays the same.
+#[derive(Debug)]
+pub(crate) struct SpecValues {
+    /// Changes with each value that the manifests use.
+    pub version: String,
+    /// The manifests have secret values that the set's rollout has not brought to this Work yet.
+    pub is_ahead_of_rollout: bool,
+}
+
 impl Spec {
-    /// For a Work whose manifests are all inline.
+    /// For a Work whose manifests are all inline, and that has no values.
     pub fn new(template: &WorkTemplate, manifests: Result<Vec<Arc<Manifest>>, String>) -> Self {
-        Self::of_written(template, manifests.map(WrittenManifests::inline))
+        let written = manifests.map(WrittenManifests::inline);
+        Self::of_rendered(template, written.and_then(|written| render(template, written, None)))
     }
 
-    /// Takes the settings and patches from `template`, and ignores its manifests.
-    pub fn of_written(template: &WorkTemplate, mut written: Result<WrittenManifests, String>) -> Self {
-        let origins = written.as_mut().map(|written| std::mem::take(&mut written.secrets)).unwrap_or_default();
-        let manifests = written.and_then(|WrittenManifests { all: mut manifests, .. }| {
-            if manifests.len() > MAX_MANIFESTS {
-                return Err(format!("there are more than {MAX_MANIFESTS} manifests; split them over several Works"));
-            }
-            manifests.shrink_to_fit();
-            patch(&mut manifests, template).map(|()| manifests)
+    /// Takes the settings from `template`, and ignores its manifests.
+    pub fn of_rendered(template: &WorkTemplate, mut rendered: Result<Rendered, String>) -> Self {
+        let origins = rendered.as_mut().map(|rendered| std::mem::take(&mut rendered.secrets)).unwrap_or_default();
+        let values = rendered.as_ref().ok().and_then(|rendered| {
+            let version = rendered.used_values.as_ref()?.version();
+            Some(Box::new(SpecValues { version, is_ahead_of_rollout: rendered.is_ahead_of_rollout }))
         });
+        let used_values = rendered.as_ref().ok().and_then(|rendered| rendered.used_values.as_ref());
+        let has_pinned_secrets = used_values.is_some_and(|used| !used.pinned.secrets.is_empty());
+        let manifests = rendered.map(|rendered| rendered.manifests);
         let readable = manifests.as_deref().unwrap_or_default();
         let timings = || readable.iter().map(|manifest| manifest.timing).filter(|timing| !timing.never_runs());
         let has_hooks = timings().any(|timing| timing.hook.is_some());
         Self {
             create_namespace: template.create_namespace,
             depends_on: template.depends_on.clone().into(),
-            is_gated: !template.depends_on.is_empty() || timings().any(|timing| timing != Timing::default()),
-            content_source: has_hooks.then(|| ContentSource::new(template, origins).into()),
+            is_gated: !template.depends_on.is_empty()
+                || has_pinned_secrets
+                || timings().any(|timing| timing != Timing::default()),
+            content_source: has_hooks.then(|| ContentSource::new(template, origins, values.as_deref()).into()),
+            values,
             manifests,
             lists_only_recorded: false,
             default_namespace: template.default_namespace.clone().map_or("default".into(), Cow::Owned),
@@ -265,28 +281,6 @@ impl Spec {
     pub fn readable(&self) -> &[Arc<Manifest>] {
         self.manifests.as_deref().unwrap_or_default()
     }
-}
-
-/// Applies the template's patches. A manifest that no patch changes is not copied, so the Works of a set still share
-/// it.
-fn patch(manifests: &mut [Arc<Manifest>], template: &WorkTemplate) -> Result<(), String> {
-    let is_candidate = |manifest: &Manifest| {
-        template.patches.iter().map(|patch| &patch.target).any(|target| {
-            target.kind == manifest.kind.name() && target.name.as_deref().is_none_or(|name| name == &*manifest.name)
-        })
-    };
-    let mut patcher = Patcher::new(&template.patches, template.default_namespace.as_deref());
-    // One at a time, since a decoded manifest takes many times its size.
-    for manifest in manifests.iter_mut().filter(|manifest| is_candidate(manifest)) {
-        if let Some(oversized) = manifest.oversized {
-            return Err(format!("{} {} is {oversized}; make it smaller", manifest.kind.name(), manifest.name));
-        }
-        let written = serde_json::from_str(&manifest.json).unwrap_or_default();
-        if let Cow::Owned(patched) = patcher.patch(&written).map_err(|error| error.to_string())? {
-            *manifest = Manifest::parse(&patched.to_string());
-        }
-    }
-    patcher.finish().map_err(|error| error.to_string())
 }
 
 #[cfg(test)]

@@ -6,6 +6,7 @@ use std::borrow::Cow;
 
 use serde_json::Value;
 
+use super::merge::{MergeError, merge};
 use crate::{
     api::{MAX_UNPACKED_BYTES, ManifestPatch, PatchOp, PatchOperation, PatchTarget},
     object::extent::{Extent, depth},
@@ -19,6 +20,8 @@ pub(crate) enum PatchError {
     NoMatch { target: String },
     #[error("the patch for {target} failed at {path}: {problem}")]
     Operation { target: String, path: String, problem: &'static str },
+    #[error("the merge for {target} failed: {problem}")]
+    Merge { target: String, problem: MergeError },
     #[error("the patched manifests and all that the patches add, move or test come to more than {} MiB; narrow their targets", MAX_UNPACKED_BYTES >> 20)]
     TooLarge,
 }
@@ -43,25 +46,28 @@ impl<'a> Patcher<'a> {
         let mut manifest = Cow::Borrowed(written);
         // An upper bound. A removal subtracts nothing, since that would need a new measurement.
         let mut extent = Extent::default();
-        for (ManifestPatch { target, patch }, has_matched) in self.patches.iter().zip(&mut self.has_matched) {
-            if !matches(target, written, self.default_namespace) {
+        for (change, has_matched) in self.patches.iter().zip(&mut self.has_matched) {
+            if !matches(&change.target, written, self.default_namespace) {
                 continue;
             }
             *has_matched = true;
-            for operation in patch {
-                if matches!(manifest, Cow::Borrowed(_)) {
-                    extent = Extent::of(&written.to_string());
-                    self.handled_bytes += extent.bytes;
-                }
-                self.handled_bytes +=
-                    apply(operation, manifest.to_mut(), &mut extent).map_err(|problem| PatchError::Operation {
-                        target: format!("{} {}", target.kind, written["metadata"]["name"].as_str().unwrap_or_default()),
-                        path: operation.path.clone(),
-                        problem,
-                    })?;
-                if self.handled_bytes > MAX_UNPACKED_BYTES {
-                    return Err(PatchError::TooLarge);
-                }
+            let target =
+                || format!("{} {}", change.target.kind, written["metadata"]["name"].as_str().unwrap_or_default());
+            if matches!(manifest, Cow::Borrowed(_)) {
+                extent = Extent::of(&written.to_string());
+                self.handled_bytes += extent.bytes;
+            }
+            let manifest = manifest.to_mut();
+            if let Some(fields) = &change.merge {
+                // To find an item, a merge may read the whole manifest.
+                extent += Extent::of(&fields.to_string());
+                count(&mut self.handled_bytes, extent.bytes)?;
+                merge(manifest, fields).map_err(|problem| PatchError::Merge { target: target(), problem })?;
+            }
+            for operation in &change.patch {
+                let failed =
+                    |problem| PatchError::Operation { target: target(), path: operation.path.clone(), problem };
+                count(&mut self.handled_bytes, apply(operation, manifest, &mut extent).map_err(failed)?)?;
             }
         }
         Ok(manifest)
@@ -75,6 +81,11 @@ impl<'a> Patcher<'a> {
         let parts: Vec<&str> = parts.into_iter().flatten().map(String::as_str).collect();
         Err(PatchError::NoMatch { target: parts.join(" ") })
     }
+}
+
+fn count(handled_bytes: &mut usize, more: usize) -> Result<(), PatchError> {
+    *handled_bytes += more;
+    if *handled_bytes > MAX_UNPACKED_BYTES { Err(PatchError::TooLarge) } else { Ok(()) }
 }
 
 fn matches(target: &PatchTarget, manifest: &Value, default_namespace: &str) -> bool {

@@ -130,6 +130,7 @@ impl Rig {
         runtime.hub_cache.put_member(MemberSource {
             meta,
             labels: Default::default(),
+            values: None,
             connection_spec,
             suspend: Default::default(),
         });

@@ -1,0 +1,90 @@
+//! From a Work's manifests as they are written to its content: first the patches, and then the values.
+//!
+//! A manifest that neither changes is not copied, so the Works of a set still share it.
+
+use std::{borrow::Cow, sync::Arc};
+
+use serde_json::Value;
+
+use super::{
+    Manifest,
+    content::{SecretOrigins, WrittenManifests},
+    overrides::Patcher,
+};
+use crate::{
+    api::{MAX_MANIFESTS, MAX_UNPACKED_BYTES, WorkTemplate},
+    rules::values::{Bindings, Substituter, UsedValues, may_have_expression},
+};
+
+pub(crate) struct Rendered {
+    pub manifests: Vec<Arc<Manifest>>,
+    pub(super) secrets: SecretOrigins,
+    /// `None` without values.
+    pub used_values: Option<UsedValues>,
+    /// See [`Bindings::is_ahead_of_rollout`].
+    pub(super) is_ahead_of_rollout: bool,
+}
+
+/// With `bindings` this evaluates expressions, which can take long. The error is a message for the status.
+pub(crate) fn render(
+    template: &WorkTemplate,
+    WrittenManifests { all: mut manifests, secrets }: WrittenManifests,
+    bindings: Option<&Bindings>,
+) -> Result<Rendered, String> {
+    if manifests.len() > MAX_MANIFESTS {
+        return Err(format!("there are more than {MAX_MANIFESTS} manifests; split them over several Works"));
+    }
+    manifests.shrink_to_fit();
+    patch(&mut manifests, template)?;
+    let substituted = bindings.map(|bindings| bindings.substitute(|with| substitute(&mut manifests, with)));
+    let used_values = substituted.transpose()?.map(|((), used)| used);
+    let is_ahead_of_rollout = bindings.is_some_and(|bindings| bindings.is_ahead_of_rollout);
+    Ok(Rendered { manifests, secrets, used_values, is_ahead_of_rollout })
+}
+
+fn title(manifest: &Manifest) -> String {
+    format!("{} {}", manifest.kind.name(), manifest.name)
+}
+
+fn decode(manifest: &Manifest) -> Result<Value, String> {
+    match manifest.oversized {
+        Some(oversized) => Err(format!("{} is {oversized}; make it smaller", title(manifest))),
+        None => serde_json::from_str(&manifest.json).map_err(|_| format!("{} is nested too deeply", title(manifest))),
+    }
+}
+
+fn patch(manifests: &mut [Arc<Manifest>], template: &WorkTemplate) -> Result<(), String> {
+    let is_candidate = |manifest: &Manifest| {
+        template.patches.iter().map(|patch| &patch.target).any(|target| {
+            target.kind == manifest.kind.name() && target.name.as_deref().is_none_or(|name| name == &*manifest.name)
+        })
+    };
+    let mut patcher = Patcher::new(&template.patches, template.default_namespace.as_deref());
+    // One at a time, since a decoded manifest takes many times its size.
+    for manifest in manifests.iter_mut().filter(|manifest| is_candidate(manifest)) {
+        if let Cow::Owned(patched) = patcher.patch(&decode(manifest)?).map_err(|error| error.to_string())? {
+            *manifest = Manifest::parse(&patched.to_string());
+        }
+    }
+    patcher.finish().map_err(|error| error.to_string())
+}
+
+fn substitute(manifests: &mut [Arc<Manifest>], substituter: &mut Substituter) -> Result<(), String> {
+    let mut copied_bytes = 0;
+    for manifest in manifests.iter_mut().filter(|manifest| may_have_expression(&manifest.json)) {
+        let mut body = decode(manifest)?;
+        if !substituter.manifest(&mut body).map_err(|error| format!("{} {error}", title(manifest)))? {
+            continue;
+        }
+        let json = body.to_string();
+        copied_bytes += json.len();
+        if copied_bytes > MAX_UNPACKED_BYTES {
+            return Err(format!(
+                "with their values, the manifests are over {} MiB; split them",
+                MAX_UNPACKED_BYTES >> 20
+            ));
+        }
+        *manifest = Manifest::parse(&json);
+    }
+    Ok(())
+}

@@ -1,0 +1,244 @@
+//! Replaces the expressions in the strings of decoded manifests. So a value can never add a field or end a string.
+
+use serde_json::Value;
+
+use super::{
+    Bindings,
+    text::{OPEN, Part, Unclosed, parts},
+    uses::Uses,
+};
+use crate::{
+    api::annotations::SUBSTITUTE,
+    object::{pointer::escape, text::clip_to},
+    rules::expression::{Budget, CompileError, EvaluationError, Evaluator, Expression, Path, Scope},
+};
+
+/// These bound the time that parsing takes for one Work. Evaluation has a budget of its own.
+const MAX_EXPRESSIONS: usize = 10_000;
+const MAX_SOURCE_BYTES: usize = 256 << 10;
+/// The most of a name or a path that an error shows.
+const SHOWN_BYTES: usize = 200;
+
+#[derive(Debug, thiserror::Error)]
+#[error("at {}: {problem}", clip_to(.path.clone(), SHOWN_BYTES))]
+pub(crate) struct SubstitutionError {
+    /// A JSON pointer into the manifest.
+    path: String,
+    problem: Problem,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Problem {
+    #[error("{0} is not set; give it a value, or a default as in values.?name.orValue(1)")]
+    Missing(String),
+    #[error("the member has no label {0}; add it, or give a default as in cluster.labels[?'name'].orValue('none')")]
+    MissingLabel(String),
+    #[error("values.{0} is secret, so only an entry of a Secret's data or stringData can use it")]
+    SecretOutsideSecret(String),
+    #[error("values.{0} is not UTF-8 text; store its base64 form as the value, and use that under data")]
+    NotText(String),
+    #[error(
+        "an expression within text must give a string, a number or a boolean; json.encode() makes text of the rest"
+    )]
+    NotScalar,
+    #[error("an expression has no closing }}}}; to keep the text as it is, write $${{{{")]
+    Unclosed,
+    #[error("a key cannot have an expression; give the whole map by one expression, or write $${{{{ to keep the text")]
+    InKey,
+    #[error("{0}; to keep the text as it is, write $${{{{ or annotate the manifest {SUBSTITUTE}: \"false\"")]
+    Compile(CompileError),
+    #[error(transparent)]
+    Evaluation(EvaluationError),
+    #[error("the expression fails, and its error could show a secret value")]
+    EvaluationWithSecret,
+    #[error("the manifests have over {MAX_EXPRESSIONS} expressions, or {} KiB of them; split the bundle", MAX_SOURCE_BYTES >> 10)]
+    TooMany,
+    #[error("it must be \"true\" or \"false\", in quotes")]
+    Annotation,
+}
+
+impl From<Problem> for SubstitutionError {
+    fn from(problem: Problem) -> Self {
+        Self { path: String::new(), problem }
+    }
+}
+
+impl SubstitutionError {
+    fn below(mut self, field: &str) -> Self {
+        self.path.insert_str(0, &format!("/{}", escape(field)));
+        self
+    }
+}
+
+/// Where in a manifest a value stands.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Place {
+    TopOfSecret,
+    /// The `data` or `stringData` of a Secret. Its keys show in a status.
+    SecretData,
+    SecretEntry,
+    Elsewhere,
+}
+
+impl Place {
+    fn of_field(self, key: &str) -> Self {
+        match self {
+            Self::TopOfSecret if key == "data" || key == "stringData" => Self::SecretData,
+            Self::SecretData => Self::SecretEntry,
+            _ => Self::Elsewhere,
+        }
+    }
+}
+
+/// Whether the manifest with this JSON text must be decoded. JSON can spell `$` and `{` as escapes.
+pub(crate) fn may_have_expression(json: &str) -> bool {
+    [OPEN, r"\u0024", r"\u007"].iter().any(|needle| json.contains(needle))
+}
+
+/// Serves the manifests of one Work.
+pub(crate) struct Substituter<'a> {
+    bindings: &'a Bindings,
+    plain: Evaluator<'a>,
+    /// `None` if there is no secret value.
+    with_secrets: Option<Evaluator<'a>>,
+    pub(super) uses: Uses,
+    expressions: usize,
+    source_bytes: usize,
+}
+
+impl<'a> Substituter<'a> {
+    pub(super) fn new(bindings: &'a Bindings, with_secrets: Option<&'a Value>) -> Self {
+        let evaluator = |values| Evaluator::of_values(values, &bindings.cluster, Budget::Full);
+        let (plain, with_secrets) = (evaluator(&bindings.plain), with_secrets.map(evaluator));
+        Self { bindings, plain, with_secrets, uses: Uses::default(), expressions: 0, source_bytes: 0 }
+    }
+
+    /// Returns false if the manifest is exempt.
+    pub fn manifest(&mut self, manifest: &mut Value) -> Result<bool, SubstitutionError> {
+        match &manifest["metadata"]["annotations"][SUBSTITUTE] {
+            Value::Null => {}
+            setting if setting == "true" => {}
+            setting if setting == "false" => return Ok(false),
+            _ => {
+                return Err(SubstitutionError::from(Problem::Annotation)
+                    .below(SUBSTITUTE)
+                    .below("annotations")
+                    .below("metadata"));
+            }
+        }
+        let is_secret = manifest["apiVersion"] == "v1" && manifest["kind"] == "Secret";
+        self.value(manifest, if is_secret { Place::TopOfSecret } else { Place::Elsewhere })?;
+        Ok(true)
+    }
+
+    fn value(&mut self, value: &mut Value, place: Place) -> Result<(), SubstitutionError> {
+        match value {
+            Value::String(text) if text.contains(OPEN) => *value = self.string(text, place)?,
+            Value::Array(items) => {
+                for (index, item) in items.iter_mut().enumerate() {
+                    self.value(item, Place::Elsewhere).map_err(|error| error.below(&index.to_string()))?;
+                }
+            }
+            Value::Object(fields) => {
+                for (key, mut field) in std::mem::take(fields) {
+                    self.value(&mut field, place.of_field(&key)).map_err(|error| error.below(&key))?;
+                    fields.insert(unescaped_key(key)?, field);
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// A string that is one expression and nothing else becomes the expression's value, with its type.
+    fn string(&mut self, written: &str, place: Place) -> Result<Value, Problem> {
+        let mut parts = parts(written).peekable();
+        let (mut text, mut is_first) = (String::new(), true);
+        while let Some(part) = parts.next() {
+            match part.map_err(|Unclosed| Problem::Unclosed)? {
+                Part::Text(literal) => text.push_str(literal),
+                Part::Expression(source) => match self.evaluate(source, place)? {
+                    whole if is_first && parts.peek().is_none() => return Ok(whole),
+                    Value::String(value) => text.push_str(&value),
+                    scalar @ (Value::Bool(_) | Value::Number(_)) => text.push_str(&scalar.to_string()),
+                    _ => return Err(Problem::NotScalar),
+                },
+            }
+            is_first = false;
+        }
+        Ok(text.into())
+    }
+
+    fn evaluate(&mut self, source: &str, place: Place) -> Result<Value, Problem> {
+        self.expressions += 1;
+        self.source_bytes += source.len();
+        if self.expressions > MAX_EXPRESSIONS || self.source_bytes > MAX_SOURCE_BYTES {
+            return Err(Problem::TooMany);
+        }
+        let expression = Expression::compile_in(Scope::Values, source).map_err(Problem::Compile)?;
+        let mut uses_secret = false;
+        for path in &expression.paths {
+            uses_secret |= self.note_use(path, place)?;
+        }
+        let evaluator = self.with_secrets.as_ref().filter(|_| uses_secret).unwrap_or(&self.plain);
+        evaluator.json(&expression).map_err(|error| match error {
+            EvaluationError::Missing(what) if let Some(missing) = self.missing(&expression, &what) => missing,
+            EvaluationError::Missing(_) | EvaluationError::Invalid(_) if uses_secret => Problem::EvaluationWithSecret,
+            error => Problem::Evaluation(error),
+        })
+    }
+
+    /// Returns whether the path reads a secret value. Outside a Secret, `values` as a whole has only the other values.
+    fn note_use(&mut self, path: &Path, place: Place) -> Result<bool, Problem> {
+        self.uses.paths.insert(path.clone());
+        let all = &self.bindings.secret;
+        let read = match path.as_slice() {
+            [variable] if variable == "values" && place == Place::SecretEntry => Vec::from_iter(all),
+            [variable, key, ..] if variable == "values" => Vec::from_iter(all.get_key_value(key)),
+            _ => Vec::new(),
+        };
+        for (key, secret) in &read {
+            if place != Place::SecretEntry {
+                return Err(Problem::SecretOutsideSecret((*key).clone()));
+            }
+            if secret.data.get(*key).is_some_and(Option::is_none) {
+                return Err(Problem::NotText((*key).clone()));
+            }
+            if !self.uses.secret_keys.contains(*key) {
+                self.uses.secret_keys.insert((*key).clone());
+            }
+        }
+        Ok(!read.is_empty())
+    }
+
+    /// Names the whole path that ends at the field which the evaluation has missed.
+    fn missing(&self, expression: &Expression, what: &str) -> Option<Problem> {
+        let field = what.strip_prefix("field ")?;
+        let is_missing = |path: &&Path| {
+            let mut value = if path[0] == "values" { &self.bindings.plain } else { &self.bindings.cluster };
+            let first_absent = path[1..].iter().find(|key| {
+                value = &value[key.as_str()];
+                value.is_null()
+            });
+            first_absent.is_some_and(|key| key == field)
+        };
+        let path = expression.paths.iter().find(is_missing)?;
+        Some(match path.as_slice() {
+            [variable, labels, label] if variable == "cluster" && labels == "labels" => {
+                Problem::MissingLabel(clip_to(label.clone(), SHOWN_BYTES))
+            }
+            _ => Problem::Missing(clip_to(path.join("."), SHOWN_BYTES)),
+        })
+    }
+}
+
+fn unescaped_key(key: String) -> Result<String, SubstitutionError> {
+    if !key.contains(OPEN) {
+        return Ok(key);
+    }
+    let literal = |part| match part {
+        Ok(Part::Text(literal)) => Ok(literal),
+        _ => Err(SubstitutionError::from(Problem::InKey).below(&key)),
+    };
+    parts(&key).map(literal).collect()
+}

@@ -1,0 +1,199 @@
+use proptest::prelude::*;
+use serde_json::{Value, json};
+
+use super::*;
+
+const PASSWORD: &str = "hunter2";
+
+fn map(values: Value) -> Values {
+    serde_json::from_value(values).unwrap()
+}
+
+fn secrets(password: &str, unused: &str) -> ValuesSecrets {
+    let data = [("password", password.as_bytes()), ("unused", unused.as_bytes()), ("binary", b"\xff")];
+    let secret =
+        ValuesSecret::new("db".into(), "uid".into(), data.map(|(key, value)| (key.to_owned(), value.to_vec())));
+    [("db".to_owned(), Ok(Arc::new(secret)))].into()
+}
+
+fn bindings_with(values: Value, secrets: &ValuesSecrets) -> Bindings {
+    let labels = [("code", "007"), ("example.com/zone", "b")].map(|(key, value)| (key.to_owned(), value.to_owned()));
+    let layer = Layer { values: Some(&map(values)), secrets: &[ValuesSource::secret("db")] };
+    Bindings::merge(("east", &labels.into()), [layer], secrets).unwrap()
+}
+
+fn bindings() -> Bindings {
+    let values = json!({
+        "replicas": 3, "ratio": 0.5, "on": true, "empty": "", "hosts": ["a", "b"], "db": {"host": "h", "port": 5432},
+        "sly": "${{ values.replicas }}\"\nkind: Pod",
+    });
+    bindings_with(values, &secrets(PASSWORD, ""))
+}
+
+fn substituted(bindings: &Bindings, mut manifest: Value) -> Result<(Value, UsedValues), String> {
+    let (_, used) = bindings.substitute(|with| with.manifest(&mut manifest)).map_err(|error| error.to_string())?;
+    Ok((manifest, used))
+}
+
+fn field(text: &str) -> Result<Value, String> {
+    substituted(&bindings(), json!({"spec": {"field": text}})).map(|(mut manifest, _)| manifest["spec"]["field"].take())
+}
+
+fn secret_with(text: &str) -> Value {
+    json!({"apiVersion": "v1", "kind": "Secret", "stringData": {"key": text}})
+}
+
+#[test]
+fn a_whole_expression_keeps_its_type_and_text_stays_text() {
+    for (text, expected) in [
+        ("${{ values.replicas }}", json!(3)),
+        ("${{values.on}}", json!(true)),
+        ("${{ values.hosts }}", json!(["a", "b"])),
+        ("${{ values.db }}", json!({"host": "h", "port": 5432})),
+        ("${{ values.empty }}", json!("")),
+        ("${{ values.empty }}${{ values.replicas }}", json!("3")),
+        ("${{ string(values.replicas) }}", json!("3")),
+        ("${{ cluster.labels.code }}", json!("007")),
+        ("${{ cluster.name }}.${{ cluster.labels['example.com/zone'] }}:${{ values.db.port }}", json!("east.b:5432")),
+        (" ${{ values.ratio }} ${{ values.on }}\n", json!(" 0.5 true\n")),
+        ("${{ values.sly }}", json!("${{ values.replicas }}\"\nkind: Pod")),
+        ("${HOME} $(A) $$ {{ a }} $", json!("${HOME} $(A) $$ {{ a }} $")),
+        ("é$${{ github.ref }} ${{ 1 }}", json!("é${{ github.ref }} 1")),
+        ("${{ '$' }}${{ '}}' + \"\\\"}}\" }}", json!("$}}\"}}")),
+        ("${{ {'a': {'b': 1}}}}", json!({"a": {"b": 1}})),
+        ("${{ values.?absent.orValue(1) }}", json!(1)),
+        ("${{ cluster.labels[?'absent'].orValue('none') }}", json!("none")),
+        ("${{ {'c': 1, 'a': 1, 'd': 1, 'b': 1, 'e': 1}.map(key, key) }}", json!(["a", "b", "c", "d", "e"])),
+        ("db: ${{ json.encode(values.db) }}", json!(r#"db: {"host":"h","port":5432}"#)),
+        ("${{ base64.encode(values.db.host) }}", json!("aA==")),
+    ] {
+        assert_eq!(field(text), Ok(expected), "{text}");
+    }
+}
+
+#[test]
+fn an_error_names_the_path_and_the_cause() {
+    for (text, expected) in [
+        ("${{ values.absent }}", "at /spec/field: values.absent is not set"),
+        ("x${{ values.cache.host }}", "values.cache.host is not set"),
+        ("${{ has(values.a) ? 1 : values.db.user }}", "values.db.user is not set"),
+        ("${{ cluster.labels['a/b'] }}", "the member has no label a/b"),
+        ("${{ values.?absent }}", "it must give a string"),
+        ("${{ null }}", "it must give a string"),
+        ("${{ 1.0 / 0.0 }}", "it must give a string"),
+        ("hosts: ${{ values.hosts }}", "json.encode()"),
+        ("${{ values.replicas }", "no closing }}"),
+        ("${{ github.ref }}", "no variable github; there are only values"),
+        ("${{ }}", "write $${{"),
+        ("${{ values.password }}", "values.password is secret"),
+        ("${{ values.?password.orValue('') }}", "values.password is secret"),
+        (&"${{ 1 }}".repeat(10_001), "over 10000 expressions"),
+    ] {
+        let error = field(text).unwrap_err();
+        assert!(error.contains(expected), "{error}");
+    }
+    let error = substituted(&bindings(), json!({"data": [{"${{ 1 }}": 1}]})).unwrap_err();
+    assert!(error.starts_with("at /data/0/${{ 1 }}: a key cannot"), "{error}");
+}
+
+#[test]
+fn a_large_value_cannot_be_copied_without_bound() {
+    let bindings = bindings_with(json!({"large": "x".repeat(1 << 20)}), &secrets("", ""));
+    let error = substituted(&bindings, json!({"a": "${{ values.large }}".repeat(100)})).unwrap_err();
+    assert!(error.contains("too costly"), "{error}");
+}
+
+#[test]
+fn a_manifest_can_be_exempt() {
+    let with =
+        |setting: Value| json!({"metadata": {"annotations": {"fleetcast.io/substitute": setting}}, "a": "$${{ x }}"});
+    let text = |setting| substituted(&bindings(), with(setting)).map(|(manifest, _)| manifest["a"].clone());
+    assert_eq!([text(json!("false")), text(json!("true"))], [Ok(json!("$${{ x }}")), Ok(json!("${{ x }}"))]);
+    assert!(text(json!(false)).unwrap_err().contains("in quotes"));
+}
+
+#[test]
+fn a_secret_value_reaches_only_the_entries_of_a_secret_and_no_error() {
+    let (secret, used) = substituted(&bindings(), secret_with("db://${{ values.password }}")).unwrap();
+    assert_eq!(secret["stringData"]["key"], "db://hunter2");
+    assert!(!format!("{used:?}").contains(PASSWORD) && used.pinned.secrets[0].keys == ["password"], "{used:?}");
+
+    let password = "${{ values.password }}";
+    for manifest in [
+        json!({"apiVersion": "v1", "kind": "ConfigMap", "data": {"key": password}}),
+        json!({"apiVersion": "example.com/v1", "kind": "Secret", "data": {"key": password}}),
+        json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"annotations": {"data": password}}}),
+        json!({"apiVersion": "v1", "kind": "Secret", "stringData": "${{ {values.password: ''} }}"}),
+        secret_with("${{ values.db[values.password] }}"),
+        secret_with("${{ int(values.password) }}"),
+        secret_with("${{ values.password + 1 }}"),
+        secret_with("${{ values.binary }}"),
+    ] {
+        let error = substituted(&bindings(), manifest).unwrap_err();
+        assert!(!error.contains(PASSWORD), "{error}");
+    }
+    assert!(!field("${{ json.encode(values) }}").unwrap().to_string().contains(PASSWORD));
+    assert!(field("${{ values['pass' + 'word'] }}").is_err());
+}
+
+#[test]
+fn a_later_layer_wins_whether_it_is_secret_or_not() {
+    let maps = [
+        json!({"password": "default", "db": {"host": "a", "port": 1, "tls": true}, "list": [1, 2]}),
+        json!({"unused": "plain", "db": {"host": "b", "tls": null}, "list": [3]}),
+    ]
+    .map(map);
+    let sources = [ValuesSource::secret("db")];
+    let layers = [Layer { values: Some(&maps[0]), secrets: &sources }, Layer { values: Some(&maps[1]), secrets: &[] }];
+    let bindings = Bindings::merge(("east", &BTreeMap::new()), layers, &secrets(PASSWORD, "secret")).unwrap();
+    assert_eq!(bindings.plain, json!({"unused": "plain", "db": {"host": "b", "port": 1}, "list": [3]}));
+    assert_eq!(bindings.with_secret_values()["password"], PASSWORD);
+}
+
+#[test]
+fn a_pin_has_a_fixed_format_and_notices_only_the_keys_that_are_used() {
+    let (_, used) = substituted(&bindings(), secret_with("${{ values.password }}${{ values.db.port }}")).unwrap();
+    assert_eq!(Value::from(used.values.clone()), json!({"db": {"port": 5432}}));
+    assert_eq!(
+        (used.pinned.secrets[0].version.as_str(), used.version().as_str()),
+        ("2b0584ca798136c16c2f9b5ad9529062", "4913e52e7e3b29ee")
+    );
+    let is_ahead = |password, unused| {
+        let own = Layer { values: Some(&used.values), secrets: &[] };
+        Bindings::pinned("east", own, &used.pinned, &secrets(password, unused)).unwrap().is_ahead_of_rollout
+    };
+    assert_eq!([is_ahead(PASSWORD, "changed"), is_ahead("changed", "")], [false, true]);
+}
+
+const EXPRESSIONS: [&str; 14] = [
+    "values.db.host",
+    "values.db",
+    "has(values.db.user)",
+    "has(values.db)",
+    "values.?db.?port.orValue(0)",
+    "'port' in values.db",
+    "'a' in values.hosts",
+    "values.hosts[0]",
+    "values[cluster.labels.code == '007' ? 'on' : 'ratio']",
+    "values.hosts.map(values, values + cluster.name)",
+    "size(cluster.labels)",
+    "'absent' in cluster.labels",
+    "cluster",
+    "values.password",
+];
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 100, rng_seed: prop::test_runner::RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+    #[test]
+    fn the_used_values_alone_give_the_same_manifest(chosen in prop::sample::subsequence(&EXPRESSIONS, 0..5)) {
+        let entry = |source: &&str| ((*source).to_owned(), json!(format!("${{{{ {source} }}}}")));
+        let manifest = json!({"apiVersion": "v1", "kind": "Secret", "data": Values::from_iter(chosen.iter().map(entry))});
+        let mut all = bindings();
+        all.secret.remove("binary");
+        let (expected, used) = substituted(&all, manifest.clone()).unwrap();
+        let own = Layer { values: Some(&used.values), secrets: &[] };
+        let pinned = Bindings::pinned("east", own, &used.pinned, &secrets(PASSWORD, "")).unwrap();
+        prop_assert_eq!(substituted(&pinned, manifest).unwrap(), (expected, used));
+    }
+}
