@@ -258,3 +258,53 @@ async fn apply_fails_where_an_outdated_crd_would_drop_the_values() {
     eventually("a refusal", apply, |error| error.contains("CRDs are too old") && error.contains("spec.values")).await;
     assert_eq!(t.hub.get(&work("web")).await, None);
 }
+
+#[tokio::test]
+async fn a_secret_value_that_is_removed_and_put_back_changes_nothing_that_the_rollout_had_not_reached() {
+    for has_hook in [false, true] {
+        let t = Fixture::builder().two_members().start().await;
+        t.hub.create(&values_secret("shared", json!({"password": "first"}))).await;
+        let hook = annotated(config_map("hook", json!({})), "helm.sh/hook", "pre-upgrade");
+        let db = secret("db", json!({"password": "${{ values.?password.orValue('default') }}"}));
+        let manifests = if has_hook { json!([db, hook]) } else { json!([db]) };
+        let template = json!({"manifests": manifests, "valuesFrom": from("shared")});
+        declare_set(&t, "db", template, json!({"rollout": {"orderByLabel": "wave"}})).await;
+        for (member, wave) in [("a", "1"), ("b", "2")] {
+            edit_member(&t, member, json!({"wave": wave}), json!({})).await;
+        }
+        wait_rollout(&t, "db", "Complete", "").await;
+        t.edit_work(&t.work_of_set("db").await, json!({"deliveryPaused": true})).await;
+        wait_rollout(&t, "db", "Paused", "").await;
+
+        let mark = t.mark();
+        for (change, is_held) in
+            [(json!({"data": {"password": null}}), true), (json!({"stringData": {"password": "first"}}), false)]
+        {
+            t.hub.patch(&reference("v1", "Secret", "shared"), change).await;
+            let works = async || json!(t.hub.list("fleetcast.io/v1alpha1", "Work").await).to_string();
+            eventually("the Works to follow", works, |works| works.contains("new secret values") == is_held).await;
+            t.settle().await;
+        }
+        assert_eq!(mark.writes_to("b"), []);
+    }
+}
+
+#[tokio::test]
+async fn a_change_of_a_members_value_waits_for_the_dependency_that_uses_it_too() {
+    let t = Fixture::new().await;
+    let db = merged(deployment("db", 1), json!({"spec": {"replicas": "${{ values.size }}"}}));
+    edit_member(&t, "a", json!({}), json!({"values": {"size": 1}})).await;
+    t.create_work("db", json!({"manifests": [db], "values": {}})).await;
+    let app = json!({"manifests": [settings("size ${{ values.size }}")], "values": {}, "dependsOn": [{"work": "db"}]});
+    t.create_work("app", app).await;
+    t.a.wait_exists(&db).await;
+    t.a.mark_ready(&db).await;
+    wait_text(&t.a, "size 1").await;
+
+    edit_member(&t, "a", json!({}), json!({"values": {"size": 2}})).await;
+    t.a.wait(&db, "to be scaled", |found| found["spec"]["replicas"] == 2).await;
+    t.wait_verdict("app", "Applied", "Waiting", "the Work db").await;
+    assert_eq!(t.a.read(&settings("")).await["data"]["text"], "size 1");
+    t.a.mark_ready(&db).await;
+    wait_text(&t.a, "size 2").await;
+}

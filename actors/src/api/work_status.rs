@@ -17,6 +17,9 @@ pub struct WorkStatus {
     /// The generation of the Work that this status describes.
     #[serde(default)]
     pub observed_generation: i64,
+    /// For a Work with values, a digest of those that this status describes. They can change within one generation.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub values_version: Option<String>,
     /// Applied, Ready and Suspended; also Drifted, StatusTrimmed, UnrecordedObjects and UnknownAnnotations while they
     /// are true.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

@@ -104,6 +104,12 @@ impl Dependents {
         self.change_set(set, Some(SetRollout { generation, outdated }))
     }
 
+    /// For a change of values, which leaves the set's generation as it is.
+    pub fn forget_progress(&mut self, set: &Key) -> Vec<Key> {
+        let unknown = self.rollouts.get(set).map(|known| SetRollout { generation: known.generation, outdated: None });
+        self.change_set(set, unknown)
+    }
+
     pub fn remove_set(&mut self, set: &Key) -> Vec<Key> {
         self.change_set(set, None)
     }

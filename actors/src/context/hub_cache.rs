@@ -176,6 +176,13 @@ impl HubCache {
         contents.wake(woken);
     }
 
+    /// Every member counts as lacking the set's spec, until the set's actor has compared them again.
+    pub fn note_new_values(&self, set: &Key) {
+        let mut contents = self.contents.lock();
+        let woken = contents.dependents.forget_progress(set);
+        contents.wake(woken);
+    }
+
     pub fn member_cache(&self, member: &Key) -> Option<Arc<MemberCache>> {
         self.contents.lock().member_caches.get(member).cloned()
     }

@@ -7,8 +7,8 @@ mod work_record;
 use futures::future::{BoxFuture, LocalBoxFuture};
 
 pub(crate) use sources::{
-    ConnectionSpec, Credentials, MemberSource, OrphanRequest, OwnWrite, ResourceMeta, SetListing, SetTemplate,
-    WorkSource,
+    ComputedNames, ConnectionSpec, Credentials, MemberSource, OrphanRequest, OwnWrite, ResourceMeta, SetListing,
+    SetTemplate, WorkSource,
 };
 pub(crate) use status_writer::{LoweredBudget, Published, Publisher, StatusWrite, StatusWriter};
 pub(crate) use work_record::{ObjectId, ObjectSet, Run, RunResult, Runs, WorkRecord};

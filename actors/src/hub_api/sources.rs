@@ -181,17 +181,19 @@ impl WorkSource {
         !self.meta.deleting && self.current_conditions().is_some_and(|conditions| conditions.iter().any(is_ready))
     }
 
-    /// The conditions of a stored `WorkStatus`, unless that describes an earlier generation.
+    /// The conditions of a stored `WorkStatus`, unless that describes an earlier generation or other values.
     pub fn current_conditions(&self) -> Option<Vec<Condition>> {
         /// The entries are not decoded, since they can be large.
         #[derive(Default, Deserialize)]
         #[serde(default, rename_all = "camelCase")]
         struct StatusConditions {
             observed_generation: i64,
+            values_version: Option<String>,
             conditions: Vec<Condition>,
         }
         let status: StatusConditions = self.meta.status()?;
-        (status.observed_generation == self.meta.generation).then_some(status.conditions)
+        let has_values = status.values_version.as_deref() == self.spec.values_version();
+        (status.observed_generation == self.meta.generation && has_values).then_some(status.conditions)
     }
 
     /// Whether two versions of a Work have the same spec and requests. Their statuses and labels may differ.
@@ -207,7 +209,15 @@ impl WorkSource {
 /// What a WorkSet will deliver when its rollout reaches each member.
 pub(crate) trait SetTemplate: Send + Sync {
     /// Whether the set will put `object` on `member`. For the set's own Work the answer is no.
-    fn lists(&self, object: &Identity, member: &MemberSource, asking_work: &Key) -> SetListing;
+    fn lists(&self, object: &Identity, member: &MemberSource, asking_work: &Key, names: ComputedNames) -> SetListing;
+}
+
+/// What to do about names that are expressions, which are evaluated once for each member.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum ComputedNames {
+    Evaluate,
+    /// For the hub's thread. Until a Work of that member has asked, the answer is [`SetListing::Loading`].
+    OnlyIfKnown,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -252,6 +262,9 @@ impl MemberSource {
         overrides: impl IntoIterator<Item = &'a Override>,
         secrets: &ValuesSecrets,
     ) -> Result<Bindings, String> {
+        if self.values.as_ref().is_some_and(|values| values.is_unreadable) {
+            return Err(format!("the spec of the MemberCluster {} cannot be read; correct it", self.meta.key.name()));
+        }
         let layers = self.layers(template).chain(overrides.into_iter().map(Layer::from));
         Bindings::merge((self.meta.key.name(), &self.labels), layers, secrets)
     }

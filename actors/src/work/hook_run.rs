@@ -8,6 +8,7 @@ use super::{
     ownership::Ownership,
     plan::PlanInput,
     prune::{self, OtherListing},
+    suspend::SuspendState,
 };
 use crate::{
     api::{Reason, annotations, conditions::APPLIED},
@@ -19,18 +20,24 @@ use crate::{
             timing::{Hook, HookEvent},
         },
         prune::is_container,
-        sequence::run::{ContentChange, History, HookRun},
+        sequence::run::{ContentChange, History, HookRun, Stage},
         status::summary::NotAppliedReason,
     },
 };
 
-/// What the hub knows of a Work beyond its spec and its record.
+/// What is known of a Work beyond its spec and its record.
 pub(super) trait WorkHistory {
+    fn is_resuming(&self) -> bool;
+
     /// Whether another Work or WorkSet lists the object. `None` if that is not known yet.
     fn is_listed_elsewhere(&self, object: &Identity) -> Option<bool>;
 }
 
 impl WorkHistory for ReconcileContext<'_> {
+    fn is_resuming(&self) -> bool {
+        self.work.suspend_state.get() == SuspendState::Resuming
+    }
+
     /// The first gate holds the delete hooks while another bundle cannot be read.
     fn is_listed_elsewhere(&self, object: &Identity) -> Option<bool> {
         prune::other_listing(self, object, None).map(|listing| listing == OtherListing::Listed)
@@ -58,7 +65,9 @@ pub(super) fn for_this_pass(
 ) -> Result<Option<Box<HookRun>>, ReconcileError> {
     let (spec, recorded) = (&input.source.spec, &input.record.hooks);
     let is_deleting = input.source.meta.deleting;
-    if inventory.blocked.is_some() || is_deleting && inventory.listed.is_empty() {
+    // Secret values that the rollout has not brought may be taken back, and then the content has never changed.
+    let is_content_known = inventory.blocked.is_none() && (is_deleting || !spec.is_ahead_of_rollout());
+    if !is_content_known || is_deleting && inventory.listed.is_empty() {
         return Ok(recorded.clone());
     }
     let last = recorded.as_deref().filter(|last| last.is_on(input.cluster_id));
@@ -76,6 +85,8 @@ pub(super) fn for_this_pass(
         },
         (Some(last), content) => following(last, content.unwrap_or(&no_content), input, inventory, observations)?,
     };
+    let is_new = !last.is_some_and(|last| last.is_same_run(&run));
+    run.awaits_workloads |= run.stage == Stage::PreHooks && (input.suspended || is_new && history.is_resuming());
     run.has_delete_hooks = spec.has_delete_hooks();
     run.has_conflict = has_conflict(input, inventory, observations).unwrap_or(run.has_conflict);
     Ok(Some(run.into()))

@@ -64,6 +64,7 @@ fn status_input(work: &WorkShared, source: &WorkSource, is_suspended: bool) -> S
     let suspend_key = &work.member().runtime.policy.suspend_key;
     StatusInput {
         generation: source.meta.generation,
+        values_version: source.spec.values_version().map(str::to_owned),
         is_suspended,
         deleting: source.meta.deleting,
         paused: source.spec.paused,

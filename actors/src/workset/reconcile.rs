@@ -21,7 +21,9 @@ use super::{
 use crate::{
     api::{WorkSetStatus, WorkSpec, WorkStatus, WorkTemplate, annotations},
     context::RuntimeContext,
-    hub_api::{HubError, OrphanRequest, OwnWrite, Published, SetListing, StatusWrite, StatusWriter, WorkSource},
+    hub_api::{
+        ComputedNames, HubError, OrphanRequest, OwnWrite, Published, SetListing, StatusWrite, StatusWriter, WorkSource,
+    },
     object::identity::{Identity, Key, fingerprint, work_name},
     rules::status::trim,
     rules::suspend::request::SuspendOptions,
@@ -238,7 +240,9 @@ impl<H: SetHub> Reconciler<H> {
         };
         let templates = hub_cache.set_templates(work.member.namespace());
         status.iter().flat_map(|status| &status.manifests).map(Identity::of_entry).any(|object| {
-            templates.iter().any(|(_, template)| template.lists(&object, &member, &work.meta.key) == SetListing::Yes)
+            templates.iter().any(|(_, template)| {
+                template.lists(&object, &member, &work.meta.key, ComputedNames::OnlyIfKnown) == SetListing::Yes
+            })
         })
     }
 

@@ -688,6 +688,12 @@ spec:
                     minimum: 0.0
                     type: integer
                 type: object
+              valuesVersion:
+                description: >-
+                  For a Work with values, a digest of those that this status describes. They can
+                  change within one generation.
+                nullable: true
+                type: string
             type: object
             x-kubernetes-map-type: atomic
         required:

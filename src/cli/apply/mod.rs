@@ -41,6 +41,10 @@ enum Error {
     Deleting(String),
     #[error("the name of a WorkSet has at most 63 characters")]
     LongName,
+    #[error(
+        "an override has values, which turns expressions on; remove those with --spec, or leave out --substitute=false"
+    )]
+    OverrideHasValues,
     #[error(transparent)]
     SpecFile(#[from] spec_file::Error),
 }
@@ -159,6 +163,12 @@ impl ApplyArgs {
         template.manifests_from = payload_names.iter().map(ManifestsSource::secret).collect();
         self.settings.edit_template(template, self.cluster.is_none());
         self.values.edit_template(template);
+        if let Delivery::Set(set) = &delivery
+            && self.values.turns_off()
+            && set.spec.has_values()
+        {
+            return Err(Error::OverrideHasValues);
+        }
         Ok(delivery)
     }
 

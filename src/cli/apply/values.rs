@@ -40,7 +40,7 @@ pub enum Error {
 
 impl ValuesArgs {
     pub fn read_files(&mut self) -> Result<(), Error> {
-        if self.substitute == Some(false) && self.gives_values() {
+        if self.turns_off() && self.gives_values() {
             return Err(Error::Contradiction);
         }
         for path in &self.values {
@@ -51,12 +51,16 @@ impl ValuesArgs {
         Ok(())
     }
 
+    pub fn turns_off(&self) -> bool {
+        self.substitute == Some(false)
+    }
+
     fn gives_values(&self) -> bool {
         !(self.values.is_empty() && self.set.is_empty() && self.set_string.is_empty())
     }
 
     pub fn edit_template(&self, template: &mut WorkTemplate) {
-        if self.substitute == Some(false) {
+        if self.turns_off() {
             (template.values, template.values_from) = (None, Vec::new());
         } else if self.substitute.is_some() || self.gives_values() {
             let stored = template.values.take().unwrap_or_default();

@@ -88,7 +88,8 @@ impl WorkEntry {
 
     pub fn current_status(&self) -> Option<WorkStatus> {
         let status: WorkStatus = self.status.as_ref()?.parse().ok()?;
-        (status.observed_generation == self.generation()).then_some(status)
+        let has_values = status.values_version.as_deref() == self.spec.values_version();
+        (status.observed_generation == self.generation() && has_values).then_some(status)
     }
 
     fn source(&self, name: &str) -> WorkSource {
@@ -331,11 +332,8 @@ impl HubState {
         for (name, entry) in self.works.iter_mut().filter(|(_, entry)| entry.stored_work.member == member) {
             let Some(submitted @ Submitted::WithValues(_)) = &entry.submitted else { continue };
             let spec = submitted.spec_on(self.members.get(member));
-            let outcome =
-                |spec: &Spec| (spec.values.as_ref().map(|values| values.version.clone()), spec.manifests.clone().err());
-            if outcome(&spec) != outcome(&entry.spec) {
-                // The generation stays the same, so nothing else would tell that this status is out of date.
-                (entry.spec, entry.status) = (spec, None);
+            if spec.values_version().is_none() || spec.values_version() != entry.spec.values_version() {
+                entry.spec = spec;
                 changed.push(name.clone());
             }
         }

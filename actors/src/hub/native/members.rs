@@ -46,8 +46,7 @@ impl<'a> Members<'a> {
         self.sweeper.note(&self.hub.members, &meta);
         let hub_cache = &self.hub.runtime.hub_cache;
         let old = hub_cache.member_cache(&key).and_then(|member_cache| member_cache.member());
-        // Without its values, a member's Works would fall back to their defaults.
-        let mut values = old.as_ref().and_then(|old| old.values.clone());
+        let mut values = Some(MemberValues::unreadable());
         let connection_spec = match decode_if_small::<MemberClusterSpec>(spec) {
             Some(spec) => {
                 values = MemberValues::new(spec.values, spec.values_from);

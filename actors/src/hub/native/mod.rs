@@ -1,5 +1,6 @@
 //! The hub whose API server has Fleetcast's own CRDs.
 
+mod computed_names;
 mod kind_policies;
 mod members;
 mod payload;
@@ -162,6 +163,7 @@ impl Native {
                     WatchEvent::Present(key, metadata, watched) => {
                         if members.put(key.clone(), &metadata, watched) {
                             works.refresh_member(&key);
+                            sets.note_new_values(&key);
                         }
                         sets.wake_sets_of_member(&key);
                     }
@@ -211,7 +213,7 @@ impl Native {
             }),
             works.values.0.keep_current(connection, |user| {
                 works.refresh(user);
-                sets.wake(user);
+                sets.note_new_secret_values(user);
             }),
             works.fill_in_values(),
             sets.follow_leadership(),

@@ -6,28 +6,25 @@ use std::{cell::RefCell, collections::HashMap, sync::Arc};
 
 use kube::core::{Selector, SelectorExt};
 use parking_lot::Mutex;
-use serde_json::json;
 use tokio::time::Instant;
 
 use super::{
     Native,
+    computed_names::{NameCache, PlainValues, has_computed_name},
     payload_user::SetPayloadUser,
     works::{DeclaredSpec, Works},
 };
 use crate::{
-    api::{FINALIZER, ManifestPatch, Override, Values, WorkSetSpec, WorkTemplate},
+    api::{FINALIZER, ManifestPatch, WorkSetSpec, WorkTemplate},
     hub::api_server::Stored,
     hub::watch::Watched,
-    hub_api::{MemberSource, ResourceMeta, SetListing, SetTemplate},
+    hub_api::{ComputedNames, MemberSource, ResourceMeta, SetListing, SetTemplate},
     object::extent::decode_if_small,
     object::{
         identity::{Identity, Key, fingerprint, work_name},
         metadata::Metadata,
     },
-    rules::{
-        manifest::{Manifest, Spec, content::WrittenManifests, render::render},
-        values::{Bindings, Layer, ValuesSecrets, may_have_expression},
-    },
+    rules::manifest::Spec,
 };
 
 pub(super) struct SetTemplates<'a> {
@@ -50,12 +47,6 @@ struct Targets {
     patches: Vec<SelectedPatch>,
     /// `None` if the set has no values.
     values: Option<PlainValues>,
-}
-
-/// No name can come from a secret value, so those are left out.
-struct PlainValues {
-    template: Values,
-    overrides: Vec<(Selector, Values)>,
 }
 
 struct SelectedPatch {
@@ -108,6 +99,7 @@ impl<'a> SetTemplates<'a> {
             loading,
             assembled_at: Instant::now(),
             last_patched: Mutex::default(),
+            computed_names: NameCache::default(),
         };
         self.hub.runtime.hub_cache.set_template(key, Some(Arc::new(template)));
     }
@@ -142,44 +134,6 @@ fn may_rename(patch: &ManifestPatch) -> bool {
         || patch.merge.as_ref().is_some_and(|fields| paths.iter().any(|path| fields.pointer(path).is_some()))
 }
 
-impl PlainValues {
-    fn of(spec: &WorkSetSpec) -> Self {
-        let of_override =
-            |entry: &Override| Some((entry.cluster_selector.clone().try_into().ok()?, entry.values.clone()?));
-        Self {
-            template: spec.template.values.clone().unwrap_or_default(),
-            overrides: spec.overrides.iter().filter_map(of_override).collect(),
-        }
-    }
-
-    /// Whether a manifest with an expression in its name or namespace names the object. `None` if an expression fails.
-    fn names(&self, spec: &Spec, object: &Identity, member: &MemberSource) -> Option<bool> {
-        let is_computed = |manifest: &&Arc<Manifest>| {
-            manifest.kind == object.kind
-                && [&manifest.name, &manifest.namespace].iter().any(|text| may_have_expression(text))
-        };
-        let computed = Vec::from_iter(spec.readable().iter().filter(is_computed));
-        if computed.is_empty() {
-            return Some(false);
-        }
-        let of_member = member.values.as_deref().and_then(|values| values.layer().values);
-        let of_overrides = self.overrides.iter().filter(|(members, _)| members.matches(&member.labels));
-        let maps = [&self.template].into_iter().chain(of_member).chain(of_overrides.map(|(_, values)| values));
-        let layers = maps.map(|values| Layer { values: Some(values), secrets: &[] });
-        let bindings = Bindings::merge((member.meta.key.name(), &member.labels), layers, &ValuesSecrets::new()).ok()?;
-        let heads = computed.into_iter().map(|manifest| {
-            let metadata = json!({"name": manifest.name, "namespace": manifest.namespace});
-            let api_version = manifest.kind.api_version(&manifest.version);
-            Manifest::parse(
-                &json!({"apiVersion": api_version, "kind": manifest.kind.name(), "metadata": metadata}).to_string(),
-            )
-        });
-        let rendered =
-            render(&WorkTemplate::default(), WrittenManifests::inline(heads.collect()), Some(&bindings)).ok()?;
-        Some(rendered.manifests.iter().any(|manifest| manifest.names(object, &spec.default_namespace)))
-    }
-}
-
 struct AssembledTemplate {
     targets: Arc<Targets>,
     /// The manifests, without patches.
@@ -190,6 +144,7 @@ struct AssembledTemplate {
     assembled_at: Instant,
     /// The last result of patching is cached, because a prune asks about many objects of one member in a row.
     last_patched: Mutex<Option<PatchedSpec>>,
+    computed_names: NameCache,
 }
 
 struct PatchedSpec {
@@ -213,7 +168,7 @@ impl AssembledTemplate {
 }
 
 impl SetTemplate for AssembledTemplate {
-    fn lists(&self, object: &Identity, member: &MemberSource, asking_work: &Key) -> SetListing {
+    fn lists(&self, object: &Identity, member: &MemberSource, asking_work: &Key, names: ComputedNames) -> SetListing {
         let Targets { set, selector, patches, values } = &*self.targets;
         // The set's own Work must not wait for the set's next Work on this member, because both have the same name.
         let is_own_work =
@@ -228,12 +183,20 @@ impl SetTemplate for AssembledTemplate {
             (0..patches.len()).filter(|index| patches[*index].members.matches(&member.labels)).collect();
         let may_have_name = !applying.is_empty() || self.names.binary_search(&fingerprint(object.key.name())).is_ok();
         let spec = if applying.is_empty() { self.spec.clone() } else { self.patched(applying) };
-        if may_have_name && spec.names(object) {
-            return SetListing::Yes;
+        let unreadable = SetListing::UnreadableSince(self.assembled_at);
+        match values {
+            _ if spec.manifests.is_err() => unreadable,
+            _ if may_have_name && spec.names(object) => SetListing::Yes,
+            Some(values) if has_computed_name(&spec, &object.kind) => {
+                match self.computed_names.on(member, values, &spec, names).as_deref() {
+                    Some(Ok(computed)) => {
+                        computed.iter().any(|found| found.names(object, &spec.default_namespace)).into()
+                    }
+                    Some(Err(_)) => unreadable,
+                    None => SetListing::Loading,
+                }
+            }
+            _ => SetListing::No,
         }
-        let is_computed = values.as_ref().map_or(Some(false), |values| values.names(&spec, object, member));
-        is_computed
-            .filter(|_| spec.manifests.is_ok())
-            .map_or(SetListing::UnreadableSince(self.assembled_at), Into::into)
     }
 }

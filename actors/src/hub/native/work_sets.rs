@@ -117,9 +117,19 @@ impl<'a> WorkSets<'a> {
     }
 
     /// Call this when a Secret of values of `user` has changed. It does nothing unless `user` is the actor of a set.
-    pub fn wake(&self, user: &Key) {
-        let actors = self.actors.borrow();
-        SetPayloadUser::Actor.set_of(user).and_then(|key| actors.get(&key)).into_iter().for_each(SetHandle::wake);
+    pub fn note_new_secret_values(&self, user: &Key) {
+        let Some(key) = SetPayloadUser::Actor.set_of(user) else { return };
+        self.hub.runtime.hub_cache.note_new_values(&key);
+        self.actors.borrow().get(&key).into_iter().for_each(SetHandle::wake);
+    }
+
+    /// Call this when the member's labels or values have changed.
+    pub fn note_new_values(&self, member: &Key) {
+        self.for_sets_of_member(member, |key, actor| {
+            if actor.set().spec.declared.has_values() {
+                self.hub.runtime.hub_cache.note_new_values(key);
+            }
+        });
     }
 
     /// A set needs its manifests only to try its patches and values. So a set with neither reads no payload.
@@ -183,13 +193,17 @@ impl<'a> WorkSets<'a> {
         prefixes.filter_map(|prefix| actors.get(prefix)).for_each(SetHandle::wake);
     }
 
-    /// Wakes each set in the member's namespace, since any of those sets may select the member.
     pub fn wake_sets_of_member(&self, member: &Key) {
+        self.for_sets_of_member(member, |_, actor| actor.wake());
+    }
+
+    /// Visits each set in the member's namespace, since any of those sets may select the member.
+    fn for_sets_of_member(&self, member: &Key, visit: impl Fn(&Key, &SetHandle)) {
         let actors = self.actors.borrow();
         let in_namespace = actors
             .range(Key::new(member.namespace(), "")..)
             .take_while(|(key, _)| key.namespace() == member.namespace());
-        in_namespace.for_each(|(_, actor)| actor.wake());
+        in_namespace.for_each(|(key, actor)| visit(key, actor));
     }
 
     /// Runs for ever, and wakes every set when the hub has synced or leadership changes.

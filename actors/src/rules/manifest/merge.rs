@@ -4,6 +4,8 @@ use std::collections::HashMap;
 
 use serde_json::{Map, Value};
 
+use crate::rules::values::may_have_expression;
+
 /// In a map or an item, `delete` removes it, and `replace` replaces it whole.
 const DIRECTIVE: &str = "$patch";
 
@@ -33,6 +35,8 @@ fn merge_keys(field: &str) -> &'static [&'static str] {
 pub(crate) enum MergeError {
     #[error("each item of {field} needs a {}, which says which item it changes", .keys.join(" or "))]
     NoKey { field: String, keys: &'static [&'static str] },
+    #[error("{0} is an expression, so nothing can be merged into it; change the value, or use {DIRECTIVE}: replace")]
+    IntoExpression(String),
     #[error("{0} has no such item to delete")]
     NothingToDelete(String),
     #[error("{DIRECTIVE} must be delete or replace, in a map or in an item of a list that is merged")]
@@ -48,6 +52,13 @@ fn is_deletion(patch: &Value) -> bool {
 }
 
 fn merge_value(value: &mut Value, patch: &Value, field: &str) -> Result<(), MergeError> {
+    // A custom kind may have a list of plain values under such a name.
+    let is_merged_list = !merge_keys(field).is_empty() && patch[0].is_object();
+    let keeps_something =
+        patch.is_object() && patch[DIRECTIVE].is_null() || is_merged_list && patch[0][DIRECTIVE] != "replace";
+    if keeps_something && value.as_str().is_some_and(may_have_expression) {
+        return Err(MergeError::IntoExpression(field.to_owned()));
+    }
     match patch {
         Value::Object(changes) => {
             let is_replaced = match changes.get(DIRECTIVE) {
@@ -68,8 +79,7 @@ fn merge_value(value: &mut Value, patch: &Value, field: &str) -> Result<(), Merg
             }
             *value = fields.into();
         }
-        // A custom kind may have a list of plain values under such a name.
-        Value::Array(changes) if !merge_keys(field).is_empty() && changes.iter().any(Value::is_object) => {
+        Value::Array(changes) if is_merged_list => {
             let items = if let Value::Array(items) = value.take() { items } else { Vec::new() };
             *value = merge_items(items, changes, field)?.into();
         }
@@ -200,10 +210,14 @@ mod tests {
         for (fields, expected) in [
             (json!({"containers": [{"image": "hunter2"}]}), "each item of containers needs a name"),
             (json!({"containers": [{"name": "typo", "$patch": "delete"}]}), "no such item"),
+            (json!({"env": [{"name": "A"}]}), "env is an expression"),
+            (json!({"env": {"a": 1}}), "env is an expression"),
             (json!({"spec": {"$patch": "remove"}}), "must be delete or replace"),
             (json!({"tolerations": [{"key": "a", "$patch": "delete"}]}), "a list that is merged"),
         ] {
-            let error = merged(json!({"containers": [{"name": "a"}]}), &fields).unwrap_err().to_string();
+            let error = merged(json!({"containers": [{"name": "a"}], "env": "${{ values.env }}"}), &fields)
+                .unwrap_err()
+                .to_string();
             assert!(error.contains(expected) && !error.contains("hunter2"), "{error}");
         }
     }

@@ -236,7 +236,8 @@ impl Spec {
             Some(Box::new(SpecValues { version, is_ahead_of_rollout: rendered.is_ahead_of_rollout }))
         });
         let used_values = rendered.as_ref().ok().and_then(|rendered| rendered.used_values.as_ref());
-        let has_pinned_secrets = used_values.is_some_and(|used| !used.pinned.secrets.is_empty());
+        let has_pinned_secrets = used_values.is_some_and(|used| !used.pinned.secrets.is_empty())
+            || values.as_ref().is_some_and(|values| values.is_ahead_of_rollout);
         let manifests = rendered.map(|rendered| rendered.manifests);
         let readable = manifests.as_deref().unwrap_or_default();
         let timings = || readable.iter().map(|manifest| manifest.timing).filter(|timing| !timing.never_runs());
@@ -267,6 +268,14 @@ impl Spec {
     /// Whether some manifest is a hook that never runs, or has a wave or hook annotation that cannot be read.
     pub fn has_inactive_hooks(&self) -> bool {
         self.readable().iter().any(|manifest| manifest.timing.never_runs() || manifest.timing.invalid.is_some())
+    }
+
+    pub fn values_version(&self) -> Option<&str> {
+        self.values.as_ref().map(|values| values.version.as_str())
+    }
+
+    pub fn is_ahead_of_rollout(&self) -> bool {
+        self.values.as_ref().is_some_and(|values| values.is_ahead_of_rollout)
     }
 
     pub fn has_delete_hooks(&self) -> bool {

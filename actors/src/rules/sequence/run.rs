@@ -175,6 +175,15 @@ impl HookRun {
         !self.events.contains(&HookEvent::PreInstall) || self.stage > Stage::PreHooks
     }
 
+    pub fn is_same_run(&self, other: &Self) -> bool {
+        self.number == other.number
+    }
+
+    /// Whether the Work had its content before this run, as after a restore. No hook of an earlier edit can be running then.
+    pub fn is_first_without_hooks(&self) -> bool {
+        self.number == 0 && self.events.is_empty()
+    }
+
     pub fn has_begun(&self) -> bool {
         self.stage > Stage::PreHooks || !self.hooks.is_empty()
     }

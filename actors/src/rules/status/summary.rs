@@ -143,6 +143,7 @@ impl Hold {
 #[derive(Default)]
 pub(crate) struct StatusInput {
     pub generation: i64,
+    pub values_version: Option<String>,
     pub is_suspended: bool,
     pub deleting: bool,
     pub paused: bool,
@@ -197,7 +198,13 @@ pub(crate) fn summarize(
     conditions.extend(warnings(work));
     let reports = listed.into_iter().chain(leaving).chain(work.unrecorded.iter().cloned());
     let manifests = reports.map(|report| report.entry).collect();
-    WorkStatus { observed_generation: work.generation, conditions, summary, manifests }
+    WorkStatus {
+        observed_generation: work.generation,
+        values_version: work.values_version.clone(),
+        conditions,
+        summary,
+        manifests,
+    }
 }
 
 /// The `Stalled` condition of a Work or WorkSet that has these other conditions, if it gets one.

@@ -51,14 +51,20 @@ pub(crate) struct MemberValues {
     values: Values,
     secrets: Vec<ValuesSource>,
     pub fingerprint: u64,
+    pub is_unreadable: bool,
 }
 
 impl MemberValues {
+    pub fn unreadable() -> Arc<Self> {
+        Arc::new(Self { is_unreadable: true, ..Self::default() })
+    }
+
     /// `None` for a member that has no values.
     pub fn new(values: Values, secrets: Vec<ValuesSource>) -> Option<Arc<Self>> {
         let names = Vec::from_iter(secrets.iter().map(|source| &source.secret_ref.name));
         let fingerprint = fingerprint((&values, names));
-        (!values.is_empty() || !secrets.is_empty()).then(|| Arc::new(Self { values, secrets, fingerprint }))
+        (!values.is_empty() || !secrets.is_empty())
+            .then(|| Arc::new(Self { values, secrets, fingerprint, is_unreadable: false }))
     }
 
     pub fn layer(&self) -> Layer<'_> {

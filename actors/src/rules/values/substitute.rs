@@ -47,6 +47,12 @@ enum Problem {
     InKey,
     #[error("{0}; to keep the text as it is, write $${{{{ or annotate the manifest {SUBSTITUTE}: \"false\"")]
     Compile(CompileError),
+    #[error(
+        "what follows ${{{{ is no valid expression, and is not shown since it is in a Secret; to keep it, write $${{{{"
+    )]
+    CompileInSecret,
+    #[error("the type of an object cannot be an expression")]
+    InType,
     #[error(transparent)]
     Evaluation(EvaluationError),
     #[error("the expression fails, and its error could show a secret value")]
@@ -126,6 +132,10 @@ impl<'a> Substituter<'a> {
                     .below("metadata"));
             }
         }
+        let is_computed = |field: &&str| manifest[*field].as_str().is_some_and(|text| text.contains(OPEN));
+        if let Some(field) = ["apiVersion", "kind"].into_iter().find(is_computed) {
+            return Err(SubstitutionError::from(Problem::InType).below(field));
+        }
         let is_secret = manifest["apiVersion"] == "v1" && manifest["kind"] == "Secret";
         self.value(manifest, if is_secret { Place::TopOfSecret } else { Place::Elsewhere })?;
         Ok(true)
@@ -175,7 +185,9 @@ impl<'a> Substituter<'a> {
         if self.expressions > MAX_EXPRESSIONS || self.source_bytes > MAX_SOURCE_BYTES {
             return Err(Problem::TooMany);
         }
-        let expression = Expression::compile_in(Scope::Values, source).map_err(Problem::Compile)?;
+        let invalid =
+            |error| if place == Place::SecretEntry { Problem::CompileInSecret } else { Problem::Compile(error) };
+        let expression = Expression::compile_in(Scope::Values, source).map_err(invalid)?;
         let mut uses_secret = false;
         for path in &expression.paths {
             uses_secret |= self.note_use(path, place)?;

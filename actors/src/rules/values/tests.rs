@@ -128,6 +128,8 @@ fn a_secret_value_reaches_only_the_entries_of_a_secret_and_no_error() {
         secret_with("${{ int(values.password) }}"),
         secret_with("${{ values.password + 1 }}"),
         secret_with("${{ values.binary }}"),
+        secret_with("a${{hunter2}}"),
+        json!({"apiVersion": "v1", "kind": "${{ 'Secret' }}"}),
     ] {
         let error = substituted(&bindings(), manifest).unwrap_err();
         assert!(!error.contains(PASSWORD), "{error}");

@@ -8,7 +8,7 @@ use super::search::Candidate;
 use crate::{
     api::OnDelete,
     context::Listers,
-    hub_api::{MemberSource, ObjectId, OrphanRequest, SetListing, WorkSource},
+    hub_api::{ComputedNames, MemberSource, ObjectId, OrphanRequest, SetListing, WorkSource},
     object::identity::Identity,
     rules::{
         manifest::Manifest,
@@ -120,7 +120,7 @@ fn sets_and_unreadable(
     let mut unreadable =
         listers.unreadable.iter().find(may_list).map(|(work, _)| format!("Work {}", work.meta.key.name()));
     for (set, template) in context.member().runtime.hub_cache.set_templates(member.meta.key.namespace()) {
-        match template.lists(object, member, own_key) {
+        match template.lists(object, member, own_key, ComputedNames::Evaluate) {
             SetListing::Yes => {
                 let next_owner = Some(NextOwner::Set(set.name().to_owned()));
                 return Some(OtherBundles { next_owner, ..OtherBundles::default() });

@@ -281,6 +281,25 @@ fn after_a_resumption_a_pre_hook_waits_for_the_workloads_that_it_may_need() {
 }
 
 #[test]
+fn a_job_that_cannot_be_resumed_holds_no_pre_hook_for_ever() {
+    with_rig(async |rig| {
+        let migrate = hook(job("migrate"), "pre-upgrade");
+        rig.declare(&[&job("long"), &migrate, &settings(1)]);
+        rig.settle().await;
+        rig.edit_work(|work| work.suspend = SuspendRequest::Suspend);
+        rig.declare(&[&job("long"), &migrate, &settings(2)]);
+        rig.settle().await;
+        rig.member.refused_name.set(Some("long"));
+        rig.edit_work(|work| work.suspend = SuspendRequest::Run);
+        rig.settle().await;
+        assert_eq!(
+            (rig.take_created().pop().unwrap(), rig.reason(SUSPENDED)),
+            ("migrate".to_owned(), Reason::Resuming)
+        );
+    });
+}
+
+#[test]
 fn a_failed_hook_stops_the_rest_until_a_retry_runs_it_again_with_what_it_needs() {
     with_rig(async |rig| {
         let on_success = |object| deleted_on(hook(object, "pre-install"), "hook-succeeded");

@@ -196,6 +196,7 @@ pub(crate) fn inventory_fits(entries: &[ManifestStatus], room: usize) -> bool {
     let most = u32::MAX;
     let frame = WorkStatus {
         observed_generation: i64::MAX,
+        values_version: Some("0".repeat(16)),
         conditions: Vec::new(),
         summary: WorkSummary { total: most, applied: most, ready: most, failed: most, drifted: most },
         manifests: vec![ManifestStatus::default()],

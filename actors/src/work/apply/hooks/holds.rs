@@ -1,5 +1,7 @@
 //! Why a run of hooks may not begin, or a hook that is due may not start.
 
+use std::collections::BTreeMap;
+
 use serde_json::Value;
 
 use crate::{
@@ -38,7 +40,7 @@ pub(super) fn hold_for_resumption(
 }
 
 /// An edit must not kill a migration halfway, or change anything beside it. A hook that has no running Pod, as with an image
-/// that cannot be pulled, does not count: the edit may be what mends it.
+/// that cannot be pulled, does not count: the edit may be what mends it. Neither does one with `ready-when`, which may run for ever.
 pub(super) async fn hold_for_earlier_run(
     context: &ReconcileContext<'_>,
     inventory: &mut Inventory,
@@ -59,7 +61,8 @@ pub(super) async fn hold_for_earlier_run(
                 return Ok(Some(Hold::waiting_for(format_args!("{identity} to be readable: {why}"))));
             }
         };
-        let Some(object) = object.filter(|object| is_hook(&object.metadata.annotations())) else { continue };
+        let is_meant_to_end = |marks: BTreeMap<_, _>| is_hook(&marks) && !marks.contains_key(annotations::READY_WHEN);
+        let Some(object) = object.filter(|object| is_meant_to_end(object.metadata.annotations())) else { continue };
         let (id, hash) = (String::from(ObjectId::of(identity)), object.metadata.annotation(annotations::HASH));
         let is_of_this_run = run.events.iter().any(|event| hash == Some(run.token(*event, &id)));
         if !is_of_this_run && object.parse().is_ok_and(|live| has_running_pod(identity, &live)) {

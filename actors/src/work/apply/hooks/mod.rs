@@ -32,23 +32,15 @@ use crate::{
         object_client::ObjectClient,
         object_state::Operation,
         ownership::Ownership,
-        suspend::SuspendState,
     },
 };
 
 impl Executor<'_> {
     /// Closes the first gate if the run may not begin.
     pub(super) async fn hold_before_run(&mut self) -> Result<(), ReconcileError> {
-        let (context, is_paused) = (self.context, self.is_paused());
-        let Some(run) = &mut self.run else { return Ok(()) };
-        let is_before_objects = run.stage == Stage::PreHooks && !run.is_deletion;
-        // This is stored before any workload is resumed.
-        if is_before_objects && !run.awaits_workloads && context.work.suspend_state.get() != SuspendState::Running {
-            run.awaits_workloads = true;
-            self.record.store_hooks(context, run).await?;
-        }
-        if self.applied.hold.is_none() && !is_paused && (run.stage == Stage::PreHooks || run.events.is_empty()) {
-            self.applied.hold = hold_for_earlier_run(context, self.inventory, run).await?;
+        let Some(run) = self.run.as_ref().filter(|run| !run.is_first_without_hooks()) else { return Ok(()) };
+        if self.applied.hold.is_none() && !self.is_paused() && (run.stage == Stage::PreHooks || run.events.is_empty()) {
+            self.applied.hold = hold_for_earlier_run(self.context, self.inventory, run).await?;
             self.applied.holds_everything = self.applied.hold.is_some();
         }
         Ok(())
