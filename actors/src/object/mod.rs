@@ -33,3 +33,8 @@ pub(crate) struct Live {
     /// The same, for the `resume` annotation.
     pub has_foreign_resume: bool,
 }
+
+/// For `skip_serializing_if`, so that a usual value takes no room.
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

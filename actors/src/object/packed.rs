@@ -37,11 +37,19 @@ const PHRASES: &str = concat!(
     r#"{"entry":{"apiVersion":""#,
 );
 
+/// Shorter text is kept as it is, such as the status of a new Work. Setting up the dictionary costs the same for any text.
+const MIN_COMPRESSED_BYTES: usize = 32;
+/// Compressed text begins with its size, in these four bytes. Zero stands for text that is not compressed.
+const UNCOMPRESSED: [u8; 4] = [0; 4];
+
 #[derive(Clone, Debug)]
 pub(crate) struct Packed(Box<[u8]>);
 
 impl Packed {
     pub fn new(json: &str) -> Self {
+        if json.len() < MIN_COMPRESSED_BYTES {
+            return Self([&UNCOMPRESSED, json.as_bytes()].concat().into());
+        }
         // Copy into an allocation of the exact size. Shrinking in place would leave a gap in the heap after each value.
         Self(compress_prepend_size_with_dict(json.as_bytes(), PHRASES.as_bytes()).as_slice().into())
     }
@@ -55,6 +63,9 @@ impl Packed {
     }
 
     fn unpack(&self) -> Vec<u8> {
+        if let Some(text) = self.0.strip_prefix(&UNCOMPRESSED) {
+            return text.to_vec();
+        }
         decompress_size_prepended_with_dict(&self.0, PHRASES.as_bytes()).expect("what we compressed to decompress")
     }
 

@@ -51,6 +51,8 @@ pub enum Error {
     EmptyFolder(String),
     #[error("standard input is empty; did the command before the pipe fail?")]
     EmptyStdin,
+    #[error("{0} is empty; if that is meant, write {{}} in it")]
+    NoMapping(String),
     #[error("{0} takes the input past its limit of {limit} MiB; split the bundle", limit = MAX_INPUT_BYTES >> 20)]
     TooLarge(String),
     #[error("the input has no objects to apply; to remove a bundle, use `fleetcast delete`")]

@@ -50,7 +50,7 @@ pub fn read_samples(paths: &[PathBuf]) -> Result<Bundle, Error> {
     read_with(Reader { keeps_all: true, ..Reader::default() }, paths, false)
 }
 
-/// Reads a file that is one mapping, or is empty. Also returns the warnings to print.
+/// Reads a file that is one mapping. Also returns the warnings to print.
 pub fn read_mapping(path: &Path) -> Result<(Map<String, Value>, Vec<String>), Error> {
     let name = path.display().to_string();
     let file = File::open(path).map_err(|source| Error::Read { file: name.clone(), source })?;
@@ -64,7 +64,8 @@ pub fn read_mapping(path: &Path) -> Result<(Map<String, Value>, Vec<String>), Er
         }
         Ok(())
     })?;
-    Ok((mapping.unwrap_or_default(), reader.bundle.warnings))
+    // An empty file is more often a failed export than a wish to drop every value.
+    Ok((mapping.ok_or(Error::NoMapping(name))?, reader.bundle.warnings))
 }
 
 fn read_with(mut reader: Reader, paths: &[PathBuf], recursive: bool) -> Result<Bundle, Error> {

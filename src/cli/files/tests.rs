@@ -260,3 +260,18 @@ fn an_expression_may_stand_for_a_name_or_the_labels_and_needs_quotes_in_flow_sty
         assert!(message.starts_with("app.yaml:4: an expression needs quotes"), "{message}");
     }
 }
+
+#[test]
+fn a_file_of_values_is_exactly_one_mapping() {
+    let read = |text: &str| {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&file, text).unwrap();
+        read_mapping(file.path()).map(|(mapping, _)| Value::from(mapping)).map_err(|error| error.to_string())
+    };
+    assert_eq!([read("{}"), read("---\nitems: [1]\n---\n")], [Ok(json!({})), Ok(json!({"items": [1]}))]);
+    for (text, expected) in
+        [("", "is empty"), ("# none\n", "is empty"), ("- 1", "one mapping"), ("a: 1\n---\nb: 1", "one mapping")]
+    {
+        assert!(read(text).unwrap_err().contains(expected), "{text}");
+    }
+}

@@ -45,12 +45,8 @@ pub(crate) enum HookState {
 struct Attempt {
     state: HookState,
     /// How many attempts came before this one.
-    #[serde(default, skip_serializing_if = "is_first")]
+    #[serde(default, skip_serializing_if = "crate::object::is_default")]
     retries: u32,
-}
-
-fn is_first(retries: &u32) -> bool {
-    *retries == 0
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

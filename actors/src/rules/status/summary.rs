@@ -72,33 +72,28 @@ impl SuspendProgress {
 #[serde(default)]
 pub(crate) struct ObjectReport {
     pub entry: ManifestStatus,
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(skip_serializing_if = "crate::object::is_default")]
     pub not_applied: Option<NotAppliedReason>,
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(skip_serializing_if = "crate::object::is_default")]
     pub suspension: SuspendProgress,
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(skip_serializing_if = "crate::object::is_default")]
     pub is_drifted: bool,
     /// Another writer keeps changing the object, so repairs are backed off.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(skip_serializing_if = "crate::object::is_default")]
     pub is_contested: bool,
     /// The Work can be Ready without the object, which is a Job or Pod that has run.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(skip_serializing_if = "crate::object::is_default")]
     pub may_be_missing: bool,
     /// The object is a workload that is not Ready, and its Pods may show why.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(skip_serializing_if = "crate::object::is_default")]
     pub has_unready_pods: bool,
     /// The object is a Flagger Canary that is judged by its phase.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(skip_serializing_if = "crate::object::is_default")]
     pub may_lag_behind_target: bool,
     /// The object is dropped, and stays until another WorkSet reaches the member, or until the Work is resumed. The Work
     /// counts as Applied meanwhile, so that a WorkSet's rollout goes on.
     #[serde(skip)]
     pub leaves_work_applied: bool,
-}
-
-/// A Work actor keeps each object's last report as JSON, so a usual value takes no room.
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
 }
 
 impl ObjectReport {

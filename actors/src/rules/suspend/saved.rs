@@ -30,12 +30,8 @@ pub(super) struct SavedField {
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub declared: bool,
     /// How many of the maps around the field the suspension has made. A schema may refuse such a map once it is empty.
-    #[serde(skip_serializing_if = "is_zero")]
+    #[serde(skip_serializing_if = "crate::object::is_default")]
     pub new_parents: usize,
-}
-
-fn is_zero(count: &usize) -> bool {
-    *count == 0
 }
 
 /// The pointers of the maps around a field, from the inside out. Top-level fields and metadata do not count.
