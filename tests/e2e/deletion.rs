@@ -222,3 +222,38 @@ async fn manifests_that_cannot_be_read_prune_nothing() {
     t.edit_work("app", json!({"manifestsFrom": null})).await;
     t.a.wait_gone(&settings).await;
 }
+
+#[tokio::test]
+async fn a_work_whose_deletion_overtakes_its_finalizer_leaves_nothing() {
+    let t = Fixture::new().await;
+    // The hub has looked for finalizers by the time that it calls this webhook, which never answers.
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.expect("a port");
+    let webhook = json!({
+        "name": t.group(), "admissionReviewVersions": ["v1"], "sideEffects": "None", "failurePolicy": "Ignore",
+        "timeoutSeconds": 30, "clientConfig": {"url": format!("https://{}", listener.local_addr().expect("an address"))},
+        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": t.namespace}},
+        "rules": [{"apiGroups": ["fleetcast.io"], "apiVersions": ["*"], "operations": ["DELETE"], "resources": ["works"]}],
+    });
+    let configuration = reference("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", &t.group());
+    t.hub.create(&merged(configuration.clone(), json!({"webhooks": [webhook]}))).await;
+    t.hub.relay.hold();
+
+    let web = work("web");
+    // A deletion goes straight through until the hub has loaded the webhook.
+    let (deletion, call) = loop {
+        t.create_work("web", json!({"manifests": [plain("settings")]})).await;
+        let mut deletion = Box::pin(t.hub.delete(&web));
+        tokio::select! {
+            () = &mut deletion => {}
+            call = listener.accept() => break (deletion, call),
+        }
+    };
+    t.hub.relay.restore();
+    t.a.wait_exists(&plain("settings")).await;
+    drop((listener, call));
+    deletion.await;
+    assert_eq!(t.hub.get(&web).await, None);
+    t.a.wait_gone(&plain("settings")).await;
+    t.hub.delete(&configuration).await;
+    t.deliver("web", &[&plain("again")]).await;
+}

@@ -146,7 +146,21 @@ impl HubCache {
     }
 
     pub fn remove_work(&self, key: &Key) {
+        self.remove_work_from(&mut self.contents.lock(), key);
+    }
+
+    /// Ends the deletion of a Work that the hub no longer has, unless a new Work has taken its name.
+    pub fn remove_gone_work(&self, key: &Key) {
         let contents = &mut *self.contents.lock();
+        if contents.works.get(key).and_then(|member_cache| member_cache.work(key)).is_some_and(|work| work.meta.is_gone)
+        {
+            self.remove_work_from(contents, key);
+            // A set may be waiting for the name.
+            self.all_woken.notify_one();
+        }
+    }
+
+    fn remove_work_from(&self, contents: &mut Contents, key: &Key) {
         if let Some(member_cache) = contents.works.remove(key) {
             let removed = member_cache.set_work(key, None);
             self.remove_if_unused(contents, &member_cache);

@@ -75,6 +75,7 @@ impl<'a> Stored<'a> {
             spec_fingerprint: fingerprint(parts.spec.map(RawValue::get)),
             generation: metadata.generation().unwrap_or_default(),
             deleting: rest.deletion_timestamp.is_some(),
+            is_gone: false,
             has_finalizer: rest.finalizers.iter().any(|found| found == finalizer),
             abandoned: metadata.annotation(annotations::ABANDON).as_deref() == Some("true"),
             skips_delete_hooks: own_annotations

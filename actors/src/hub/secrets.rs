@@ -74,7 +74,7 @@ pub(super) async fn watch_secrets(connection: &Connection, namespace: &str, chan
     watch
         .run([], |event| match event {
             WatchEvent::Present(key, metadata, _) => changed(&key, Some(&metadata)),
-            WatchEvent::Gone(key) => changed(&key, None),
+            WatchEvent::Gone(key, _) => changed(&key, None),
             WatchEvent::Listed => {}
         })
         .await;

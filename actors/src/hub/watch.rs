@@ -21,8 +21,8 @@ pub(super) struct Watched<'a> {
 
 pub(super) enum WatchEvent<'a> {
     Present(Key, Metadata, Watched<'a>),
-    /// The object was deleted, or a new list does not have it.
-    Gone(Key),
+    /// The object was deleted with this metadata, or else a new list does not have it.
+    Gone(Key, Option<Metadata>),
     /// A list is complete.
     Listed,
 }
@@ -91,7 +91,7 @@ impl Watch<'_> {
             }
             ListWatchEvent::ListEnded { .. } => {
                 for key in std::mem::take(&mut unconfirmed) {
-                    receive(WatchEvent::Gone(key));
+                    receive(WatchEvent::Gone(key, None));
                 }
                 on_list_state(ListState::Ended);
                 receive(WatchEvent::Listed);
@@ -105,7 +105,7 @@ impl Watch<'_> {
             }
             ListWatchEvent::Deleted(metadata) => {
                 present.remove(metadata.key());
-                receive(WatchEvent::Gone(Key::parse(metadata.key())));
+                receive(WatchEvent::Gone(Key::parse(metadata.key()), Some(metadata)));
             }
         };
         loop {

@@ -33,6 +33,8 @@ pub(crate) struct ResourceMeta {
     pub generation: i64,
     pub spec_fingerprint: u64,
     pub deleting: bool,
+    /// The hub has removed the resource in spite of our finalizer, so its deletion goes on in memory alone.
+    pub is_gone: bool,
     pub has_finalizer: bool,
     pub abandoned: bool,
     pub skips_delete_hooks: bool,
@@ -62,6 +64,7 @@ impl ResourceMeta {
             generation: 1,
             spec_fingerprint: 0,
             deleting: false,
+            is_gone: false,
             has_finalizer: true,
             abandoned: false,
             skips_delete_hooks: false,

@@ -86,7 +86,13 @@ impl Checker {
         }
         // This comes after the workloads are marked as rolled out, since a prune waits for the rollout.
         if let Some(leaked) = live.keys().find(|member_object| !wanted.contains_key(*member_object)) {
-            return Err(format!("{leaked:?} has leaked: {}", live[leaked]));
+            let owner = live[leaked]["metadata"]["annotations"]["fleetcast.io/owner"].as_str().unwrap_or_default();
+            let owner = work(owner.rsplit('/').next().unwrap_or_default());
+            let mut owners = Vec::new();
+            for hub in world.hubs() {
+                owners.push(hub.get(&owner).await);
+            }
+            return Err(format!("{leaked:?} has leaked: {}\nThe hubs have: {}", live[leaked], json!(owners)));
         }
         for (hub, model) in world.hubs().into_iter().zip(models) {
             compare_statuses(hub, model, &live).await?;

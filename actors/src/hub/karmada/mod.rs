@@ -171,7 +171,7 @@ impl Karmada {
                 WatchEvent::Present(key, _, watched) => {
                     set(key, serde_json::from_str(watched.json).unwrap_or_default());
                 }
-                WatchEvent::Gone(key) => set(key, Value::Null),
+                WatchEvent::Gone(key, _) => set(key, Value::Null),
                 WatchEvent::Listed => listed(resource),
             };
             watch(resource).run(known, receive).await;
@@ -181,13 +181,13 @@ impl Karmada {
         tokio::join!(
             watch(&clusters).run(known_clusters, |event| match event {
                 WatchEvent::Present(_, metadata, watched) => members.put(&metadata, watched),
-                WatchEvent::Gone(key) => members.remove(key.name()),
+                WatchEvent::Gone(key, _) => members.remove(key.name()),
                 WatchEvent::Listed => listed(&clusters),
             }),
             watch(&self.works).run_for_bundles(hub_cache, Bundles::Works, hub_cache.work_keys(), |event| {
                 match event {
                     WatchEvent::Present(key, metadata, watched) => works.put(&key, &metadata, watched),
-                    WatchEvent::Gone(key) => works.remove(&key),
+                    WatchEvent::Gone(key, _) => works.remove(&key),
                     WatchEvent::Listed => listed(&self.works),
                 }
             }),

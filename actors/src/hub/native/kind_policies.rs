@@ -62,7 +62,7 @@ impl<'a> Policies<'a> {
     pub async fn watch(&self, watch: Watch<'_>, on_listed: impl Fn()) {
         let receive = |event: WatchEvent| match event {
             WatchEvent::Present(key, metadata, watched) => self.put(key, &metadata, watched),
-            WatchEvent::Gone(key) => self.remove(&key),
+            WatchEvent::Gone(key, _) => self.remove(&key),
             WatchEvent::Listed => {
                 self.publish();
                 on_listed();

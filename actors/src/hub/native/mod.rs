@@ -35,7 +35,7 @@ use crate::{
     api::{FINALIZER, KindPolicy, MemberCluster, MemberClusterStatus, Work, WorkSet, WorkStatus},
     client::{Allowances, ConnectError, Resource},
     context::{Bundles, RuntimeContext},
-    hub_api::{Hub, HubFuture, MemberSource, Publication, Publisher, WorkRecord, WorkSource},
+    hub_api::{Hub, HubFuture, MemberSource, Publication, Published, Publisher, WorkRecord, WorkSource},
     rules::status::events::EventRecord,
     runtime::{Role, supervise_task},
 };
@@ -167,7 +167,7 @@ impl Native {
                         }
                         sets.wake_sets_of_member(&key);
                     }
-                    WatchEvent::Gone(key) => {
+                    WatchEvent::Gone(key, _) => {
                         members.remove(&key);
                         sets.wake_sets_of_member(&key);
                     }
@@ -179,8 +179,8 @@ impl Native {
                             works.put(key.clone(), &metadata, watched);
                             sets.put_work(&key, &metadata, watched);
                         }
-                        WatchEvent::Gone(key) => {
-                            works.remove(&key);
+                        WatchEvent::Gone(key, last) => {
+                            works.remove(&key, last.as_ref());
                             sets.remove_work(&key);
                         }
                         WatchEvent::Listed => {
@@ -233,7 +233,7 @@ impl Native {
                 templates.put(&key, &metadata, watched);
                 sets.put(key, &metadata, watched);
             }
-            WatchEvent::Gone(key) => {
+            WatchEvent::Gone(key, _) => {
                 templates.remove(&key);
                 sets.remove(&key);
             }
@@ -252,6 +252,9 @@ impl Hub for Native {
     }
 
     fn publish_status<'a>(&'a self, work: &'a WorkSource, status: WorkStatus, by: Publisher<'a>) -> Publication<'a> {
+        if work.meta.is_gone {
+            return Box::pin(async { Ok(Published::Unchanged) });
+        }
         Box::pin(by.publish_work(work, status, async |write| {
             self.server.writer(work.meta.key.namespace()).publish(&self.works, &work.meta, write).await
         }))
@@ -263,7 +266,7 @@ impl Hub for Native {
     }
 
     fn is_current<'a>(&'a self, work: &'a WorkSource) -> HubFuture<'a, bool> {
-        self.server.is_current(&self.works, &work.meta).boxed()
+        async move { Ok(work.meta.is_gone || self.server.is_current(&self.works, &work.meta).await?) }.boxed()
     }
 
     fn is_member_current<'a>(&'a self, member: &'a MemberSource) -> HubFuture<'a, bool> {
@@ -283,6 +286,10 @@ impl Hub for Native {
 
     fn remove_finalizer<'a>(&'a self, work: &'a WorkSource) -> HubFuture<'a, ()> {
         async move {
+            if work.meta.is_gone {
+                self.runtime.hub_cache.remove_gone_work(&work.meta.key);
+                return Ok(());
+            }
             self.server.writer(work.meta.key.namespace()).remove_finalizer(&self.works, &work.meta, FINALIZER).await
         }
         .boxed()

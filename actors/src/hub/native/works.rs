@@ -65,6 +65,13 @@ impl DeclaredSpec {
     }
 }
 
+/// The API server looks for finalizers once, when a deletion begins. If ours is added just after that, the Work is removed
+/// at once, although its first objects may have been created.
+fn has_skipped_finalizer(deleted: &Metadata) -> bool {
+    let rest = deleted.rest();
+    rest.deletion_timestamp.is_none() && rest.finalizers.iter().any(|finalizer| finalizer == FINALIZER)
+}
+
 pub(super) struct Works<'a> {
     hub: &'a Native,
     sweeper: &'a FinalizerSweeper<'a>,
@@ -108,11 +115,24 @@ impl<'a> Works<'a> {
         hub_cache.put_work(WorkSource { meta, member, spec, loading, suspend, record });
     }
 
-    pub fn remove(&self, key: &Key) {
+    /// `last` is as in the event of the deletion, if there was one.
+    pub fn remove(&self, key: &Key, last: Option<&Metadata>) {
+        let runtime = &self.hub.runtime;
         self.declare(key, None);
         self.seen.borrow_mut().remove(key);
         self.sweeper.forget(&self.hub.works, key);
-        self.hub.runtime.hub_cache.remove_work(key);
+        let is_leader = runtime.leadership.fence(key.namespace()).is_open();
+        match runtime.hub_cache.work(key).filter(|_| is_leader && last.is_some_and(has_skipped_finalizer)) {
+            Some(work) => {
+                let mut work = Arc::unwrap_or_clone(work);
+                // No hook can run, since there is nowhere to record it.
+                (work.meta.is_gone, work.meta.deleting, work.meta.skips_delete_hooks) = (true, true, true);
+                work.meta.generation += 1;
+                work.loading = false;
+                runtime.hub_cache.put_work(work);
+            }
+            None => runtime.hub_cache.remove_work(key),
+        }
     }
 
     /// Call this when one of the Work's Secrets has changed.

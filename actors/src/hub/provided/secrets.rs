@@ -65,7 +65,7 @@ impl MemberProvider for KubeconfigSecrets {
                     WatchEvent::Present(key, _, secret) => {
                         MemberUpdate::set_or_remove(key.name(), member_config(secret.json))
                     }
-                    WatchEvent::Gone(key) => MemberUpdate::Remove(key.name().to_owned()),
+                    WatchEvent::Gone(key, _) => MemberUpdate::Remove(key.name().to_owned()),
                     WatchEvent::Listed => return,
                 };
                 sender.unbounded_send(update).ok();

@@ -88,3 +88,29 @@ fn substitute(manifests: &mut [Arc<Manifest>], substituter: &mut Substituter) ->
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn patches_come_before_values_and_an_untouched_manifest_is_shared() {
+        let manifest = |name: &str, annotations: Value| {
+            let metadata = json!({"name": name, "annotations": annotations});
+            Manifest::parse(&json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}).to_string())
+        };
+        let exempt = json!({"fleetcast.io/substitute": "false", "note": "${{ other.tool }}"});
+        let written = vec![manifest("plain", json!({})), manifest("exempt", exempt), manifest("patched", json!({}))];
+        let patch = json!({"target": {"kind": "ConfigMap", "name": "patched"}, "merge": {"metadata": {"name": "${{ cluster.name }}"}}});
+        let template = serde_json::from_value(json!({"patches": [patch]})).unwrap();
+        let bindings = Bindings::merge(("east", &BTreeMap::new()), [], &BTreeMap::new()).unwrap();
+
+        let rendered = render(&template, WrittenManifests::inline(written.clone()), Some(&bindings)).unwrap().manifests;
+        let is_shared = Vec::from_iter(rendered.iter().zip(&written).map(|(a, b)| Arc::ptr_eq(a, b)));
+        assert_eq!((is_shared, &*rendered[2].name), (vec![true, true, false], "east"));
+    }
+}

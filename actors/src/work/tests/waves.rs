@@ -8,8 +8,13 @@ use super::{
 };
 use crate::{
     api::{
-        Reason,
+        Dependency, Reason, WorkTemplate,
         conditions::{APPLIED, READY},
+    },
+    context::Bundles,
+    object::{
+        identity::{Key, work_name},
+        packed::Packed,
     },
     rules::suspend::request::SuspendRequest,
 };
@@ -114,5 +119,25 @@ fn a_long_delivery_goes_in_two_lanes_and_lets_a_repair_go_first() {
         assert!(created.iter().position(|name| name == "old") < Some(20), "{created:?}");
         // The clock is paused, so this counts round trips.
         assert!(began.elapsed() < LATENCY * 60, "{:?}", began.elapsed());
+    });
+}
+
+#[test]
+fn a_set_is_no_ready_dependency_until_the_sets_have_been_listed() {
+    with_rig(async |rig| {
+        let (hub_cache, base) = (&rig.hub.runtime.hub_cache, Key::new("fleet", &work_name("base", "east")));
+        hub_cache.begin_list("", Bundles::WorkSets);
+        rig.create_work(&base);
+        let ready = json!({"type": "Ready", "status": "True", "reason": "Ready", "message": "", "lastTransitionTime": "2026-01-01T00:00:00Z"});
+        rig.hub.edit(&base, |work| {
+            work.meta.status = Packed::of(&json!({"observedGeneration": 1, "conditions": [ready]}))
+        });
+        let template = WorkTemplate { depends_on: vec![Dependency::WorkSet("base".to_owned())], ..Default::default() };
+        rig.declare_in(&rig.key, &template, &[&config_map("app")]);
+        rig.settle().await;
+        assert_eq!((rig.take_created().len(), rig.reason(APPLIED)), (0, Reason::Waiting));
+        hub_cache.end_list("", Bundles::WorkSets);
+        rig.settle().await;
+        assert_eq!(rig.take_created(), ["app"]);
     });
 }
