@@ -130,7 +130,7 @@ fn a_set_is_no_ready_dependency_until_the_sets_have_been_listed() {
         rig.create_work(&base);
         let ready = json!({"type": "Ready", "status": "True", "reason": "Ready", "message": "", "lastTransitionTime": "2026-01-01T00:00:00Z"});
         rig.hub.edit(&base, |work| {
-            work.meta.status = Packed::of(&json!({"observedGeneration": 1, "conditions": [ready]}))
+            work.meta.status = Packed::of(&json!({"observedGeneration": 1, "conditions": [ready]}));
         });
         let template = WorkTemplate { depends_on: vec![Dependency::WorkSet("base".to_owned())], ..Default::default() };
         rig.declare_in(&rig.key, &template, &[&config_map("app")]);
