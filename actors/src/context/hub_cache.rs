@@ -347,6 +347,10 @@ impl HubCache {
         self.change_sender.lock().0.as_ref().map(watch::Sender::subscribe)
     }
 
+    pub fn is_closed(&self) -> bool {
+        self.change_sender.lock().0.is_none()
+    }
+
     /// Forgets everything, and ends every stream that an embedder holds.
     pub fn close(&self) {
         self.change_sender.lock().0 = None;

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use futures::{Stream, StreamExt, stream};
 
 use super::{Fleet, Member};
-use crate::object::identity::Key;
+use crate::{context::HubCache, object::identity::Key};
 
 /// A change to the members of a fleet.
 #[derive(Clone, Debug)]
@@ -26,10 +26,12 @@ impl Fleet {
         let runtime = Arc::downgrade(self.runtime());
         let mut known = BTreeMap::<Key, Member>::new();
         self.member_changes().flat_map(move |()| {
-            let caches = runtime.upgrade().map(|runtime| runtime.hub_cache.member_caches()).unwrap_or_default();
+            let Some(members) = runtime.upgrade().and_then(|runtime| members_unless_stopped(&runtime.hub_cache)) else {
+                return stream::iter(Vec::new());
+            };
             let mut before = std::mem::take(&mut known);
             let mut events = Vec::new();
-            for member in caches.into_iter().filter_map(Member::of) {
+            for member in members {
                 match before.remove(member.key()) {
                     None => events.push(MemberEvent::Joined(member.clone())),
                     Some(old) if old.uid() != member.uid() => {
@@ -42,7 +44,13 @@ impl Fleet {
                 }
                 known.insert(member.key().clone(), member);
             }
-            stream::iter(before.into_values().map(MemberEvent::Left).chain(events))
+            stream::iter(Vec::from_iter(before.into_values().map(MemberEvent::Left).chain(events)))
         })
     }
+}
+
+/// A shutdown empties the cache, and that must not look as if the members had left.
+fn members_unless_stopped(hub_cache: &HubCache) -> Option<Vec<Member>> {
+    let members = hub_cache.member_caches().into_iter().filter_map(Member::of).collect();
+    (!hub_cache.is_closed()).then_some(members)
 }

@@ -10,7 +10,7 @@ use super::{
     probe::{Probe, selected},
     two_members,
 };
-use crate::harness::{Site, merged, secret};
+use crate::harness::{Site, eventually, merged, secret};
 
 async fn next(events: &mut (impl Stream<Item = MemberEvent> + Unpin)) -> String {
     match in_time("a member to change", events.next()).await.unwrap() {
@@ -46,6 +46,10 @@ async fn members_follow_the_contexts_of_a_kubeconfig() {
     probe.expect("a/app").await;
     write(&[t.b()]);
     assert_eq!(next(&mut events).await, "-a");
+
+    // A change that is still unread at the shutdown must not report `b` as gone.
+    write(&[&t.a, t.b()]);
+    eventually("a to join again", async || fleet.members().len(), |members| *members == 2).await;
     fleet.shutdown().await;
     assert!(in_time("the events to end", events.next()).await.is_none());
 }
