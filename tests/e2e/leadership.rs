@@ -114,16 +114,22 @@ async fn a_standby_that_has_missed_an_edit_does_not_undo_it_when_it_takes_over()
 async fn a_standby_that_serves_search_leads_on_the_watches_that_it_has() {
     let t = led(LONG_TERM).await;
     t.hub.create(&registry()).await;
-    let (standby, _, _rights) = rival(&t, &search_flags(&t).each_ref().map(String::as_str)).await;
+    let flags = search_flags(&t);
+    let flags = Vec::from_iter(flags.iter().map(String::as_str).chain(["--actors-endpoint"]));
+    let (standby, _, _rights) = rival(&t, &flags).await;
+    // An open watch does not show this. If a busy server gives up on a streaming list, a plain list follows.
+    let informer = async || standby.actors().await["members"][0]["informers"][0].clone();
+    eventually("the standby to have listed", informer, |informer| informer["synced"] == true).await;
     t.a.wait_watches("configmaps", 2).await;
     assert_eq!(t.hub.read(&registry()).await["status"], Value::Null);
 
-    let mut requests = t.a.audit();
+    let mark = t.mark();
     assert!(t.manager.terminate().await.success());
     t.hub.wait(&registry(), "to be ready", |registry| condition(registry, "Ready")["status"] == "True").await;
     edit(&t, "second").await;
     assert!(leads(&standby, &t.namespace).await);
-    assert!(!requests.read().unwrap().iter().any(|request| request.resource == "configmaps" && request.verb == "list"));
+    let lists = mark.lists();
+    assert!(lists.iter().all(|list| list.resource != "configmaps"), "{lists:#?}");
 }
 
 #[tokio::test]

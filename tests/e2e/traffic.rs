@@ -58,7 +58,7 @@ async fn an_edit_takes_its_work_out_of_the_queue_for_routine_passes() {
 async fn the_hub_sends_the_manager_only_the_secrets_that_its_resources_name() {
     let t = Fixture::builder().manager_stopped().start().await;
     let proxy = Proxy::default().before_hub(&t).await;
-    let received = |text: &str| String::from_utf8_lossy(&proxy.replies.lock()).contains(text);
+    let received = |text: &str| proxy.replies.lock().iter().any(|reply| String::from_utf8_lossy(reply).contains(text));
     let password = json!({"password": "nobody's business"});
 
     let listed = t.hub.create(&secret("listed", password.clone())).await;

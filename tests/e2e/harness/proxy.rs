@@ -85,7 +85,8 @@ pub struct Proxy {
     /// Its self-signed certificate says that it is a CA, as one from `openssl req -x509` does.
     pub is_its_own_ca: bool,
     pub writes: watch::Sender<Writes>,
-    pub replies: Mutex<Vec<u8>>,
+    /// The body of each reply, as far as it has come. They are kept apart, since their frames interleave.
+    pub replies: Mutex<Vec<Vec<u8>>>,
 }
 
 impl Proxy {
@@ -123,8 +124,13 @@ impl Proxy {
                 self.write(upstream.send(request)).await
             }
         };
+        let reply = {
+            let mut replies = self.replies.lock();
+            replies.push(Vec::new());
+            replies.len() - 1
+        };
         let frames = |body| {
-            futures::stream::unfold((self, body), async |(proxy, mut body): (Arc<Self>, Body)| {
+            futures::stream::unfold((self, body), move |(proxy, mut body): (Arc<Self>, Body)| async move {
                 let frame =
                     match tokio::time::timeout(proxy.cut_idle_after.unwrap_or(Duration::MAX), body.frame()).await {
                         Ok(frame) => frame?.map_err(io::Error::other),
@@ -133,7 +139,7 @@ impl Proxy {
                             Err(idle.into())
                         }
                     };
-                proxy.replies.lock().extend(frame.iter().filter_map(|frame| frame.data_ref()).flatten());
+                proxy.replies.lock()[reply].extend(frame.iter().filter_map(|frame| frame.data_ref()).flatten());
                 Some((frame, (proxy, body)))
             })
         };
