@@ -60,6 +60,10 @@ rules:
   - apiGroups: [fleetcast.io]
     resources: [works]
     verbs: [create, delete]
+  # A WorkSet's revisions.
+  - apiGroups: [apps]
+    resources: [controllerrevisions]
+    verbs: [get, list, create, patch, delete]
   # Kubeconfigs and manifests. Only metadata is watched, and only unused payloads of `fleetcast apply` are deleted.
   - apiGroups: [""]
     resources: [secrets]
@@ -96,6 +100,10 @@ rules:
   - apiGroups: [fleetcast.io]
     resources: [memberclusters, works, worksets, resourceregistries, kindpolicies]
     verbs: [get, list, watch]
+  # `history` and `rollback`.
+  - apiGroups: [apps]
+    resources: [controllerrevisions]
+    verbs: [get, list]
   # `status` and `--wait` tell from the Lease whether a manager is running.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
@@ -118,6 +126,10 @@ rules:
   - apiGroups: [fleetcast.io]
     resources: [memberclusters, works, worksets, resourceregistries, kindpolicies]
     verbs: [get, list, watch]
+  # `history` and `rollback`.
+  - apiGroups: [apps]
+    resources: [controllerrevisions]
+    verbs: [get, list]
   # `status` and `--wait` tell from the Lease whether a manager is running.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
@@ -155,6 +167,10 @@ rules:
   - apiGroups: [fleetcast.io]
     resources: [memberclusters, works, worksets, resourceregistries, kindpolicies]
     verbs: [get, list, watch]
+  # `history` and `rollback`.
+  - apiGroups: [apps]
+    resources: [controllerrevisions]
+    verbs: [get, list]
   # `status` and `--wait` tell from the Lease whether a manager is running.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]

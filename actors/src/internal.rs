@@ -14,6 +14,11 @@ pub use crate::{
     },
     rules::{
         manifest::timing::is_hook,
+        pause::asks_to_be_paused,
+        rollout::{
+            requests::{Approval, RollbackRequest},
+            revision::{ContentError, MAX_MESSAGE_BYTES, RevisionContent, RevisionOutcome, RevisionRecord},
+        },
         suspend::request::asks_to_be_suspended,
         verdict::offline::{OfflineJudge, OfflineVerdict},
     },

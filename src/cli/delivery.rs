@@ -1,12 +1,13 @@
 //! A Work or a WorkSet. The commands take either kind by name.
 
 use std::str::FromStr;
+use std::time::Duration;
 
 use fleetcast_actors::api::conditions::{READY, SUSPENDED};
 use fleetcast_actors::api::{
     Dependency, MemberCluster, Phase, Reason, WORK_SET_LABEL, Work, WorkSet, WorkTemplate, annotations,
 };
-use fleetcast_actors::internal::asks_to_be_suspended;
+use fleetcast_actors::internal::{asks_to_be_paused, asks_to_be_suspended};
 use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::ResourceExt;
@@ -14,6 +15,7 @@ use kube::api::{ListParams, ObjectMeta};
 use kube::core::{Selector, SelectorExt};
 use serde::Serialize;
 use serde_json::{Value, json};
+use tokio::time::{Instant, sleep};
 
 use super::server::{self, Server};
 use crate::names;
@@ -26,6 +28,8 @@ pub enum Error {
     Ambiguous(String),
     #[error("work/{work} is kept by workset/{set}, which would undo the change; change the set")]
     OwnedBySet { work: String, set: String },
+    #[error("work/{0} is a single Work, and only a WorkSet has revisions and stages")]
+    NotASet(String),
     #[error(transparent)]
     Server(#[from] server::Error),
 }
@@ -86,6 +90,25 @@ impl Name {
     pub fn to_dependency(&self, is_set_if_bare: bool) -> Dependency {
         let is_set = self.kind.map_or(is_set_if_bare, |kind| kind == DeliveryKind::WorkSet);
         if is_set { Dependency::WorkSet(self.name.clone()) } else { Dependency::Work(self.name.clone()) }
+    }
+
+    /// Finds a WorkSet. If the set has just been edited, this gives the manager a moment to report on that edit.
+    pub async fn find_set(&self, hub: &Server) -> Result<WorkSet, Error> {
+        const POLL: Duration = Duration::from_millis(200);
+        let give_up_at = Instant::now() + Duration::from_secs(5);
+        let as_set = Self { kind: self.kind.or(Some(DeliveryKind::WorkSet)), name: self.name.clone() };
+        loop {
+            let found = match as_set.find(hub).await {
+                Err(Error::NotFound { .. }) => self.find(hub).await?,
+                found => found?,
+            };
+            let is_reported = found.conditions().is_some();
+            match found {
+                Delivery::Work(_) => return Err(Error::NotASet(self.name.clone())),
+                Delivery::Set(set) if is_reported || Instant::now() >= give_up_at => return Ok(*set),
+                Delivery::Set(_) => sleep(POLL).await,
+            }
+        }
     }
 
     pub async fn find(&self, hub: &Server) -> Result<Delivery, Error> {
@@ -171,6 +194,16 @@ impl Delivery {
         })
     }
 
+    /// The Work itself, or the set's Works.
+    pub async fn works(&self, hub: &Server) -> Result<Vec<Work>, server::Error> {
+        match self {
+            Self::Work(work) => Ok(vec![Work::clone(work)]),
+            Self::Set(_) => {
+                hub.objects().list(ListParams::default().labels(&format!("{WORK_SET_LABEL}={}", self.name()))).await
+            }
+        }
+    }
+
     /// Sets an annotation on the Work, or on each of the set's Works, if `is_wanted`. Returns how many Works have got it.
     pub async fn annotate_works(
         &self,
@@ -180,12 +213,7 @@ impl Delivery {
     ) -> Result<usize, server::Error> {
         const AT_ONCE: usize = 8;
         let objects = hub.objects::<Work>();
-        let works = match self {
-            Self::Work(work) => vec![Work::clone(work)],
-            Self::Set(_) => {
-                objects.list(ListParams::default().labels(&format!("{WORK_SET_LABEL}={}", self.name()))).await?
-            }
-        };
+        let works = self.works(hub).await?;
         let annotate = async |work: Work| {
             let patch = json!({"metadata": {"uid": work.uid(), "annotations": {key: value}}});
             objects.merge(&work.name_any(), patch).await.map(|merged| usize::from(merged.is_some()))
@@ -229,6 +257,11 @@ impl Delivery {
             Self::Work(work) => &work.spec.template,
             Self::Set(set) => &set.spec.template,
         }
+    }
+
+    /// Whether its spec or its annotation pauses delivery.
+    pub fn is_paused(&self) -> bool {
+        self.template().delivery_paused || asks_to_be_paused(self.meta())
     }
 
     /// Whether its own annotation or schedule asks for a suspension. The `Suspended` condition says whether the workloads

@@ -2,19 +2,25 @@
 
 mod actors;
 mod apply;
+mod approve;
 mod delete;
 mod delivery;
 mod files;
 mod health;
+mod history;
 mod join;
 mod kubeconfig;
 mod liveness;
 mod output;
+mod pause;
 mod retry;
+mod revisions;
+mod rollback;
 mod sandbox;
 mod selector;
 mod server;
 mod snapshot;
+mod stages;
 mod status;
 mod suspend;
 mod table;
@@ -62,8 +68,18 @@ enum Command {
     Status(status::StatusArgs),
     /// Judge the health of objects in files, with no cluster, and say which rule decides
     Health(health::HealthArgs),
-    /// Run the failed hooks and Jobs of a Work or WorkSet again
+    /// Let a WorkSet's revision begin in a stage that needs an approval
+    Approve(approve::ApproveArgs),
+    /// List the revisions of a WorkSet
+    History(history::HistoryArgs),
+    /// Make an earlier revision of a WorkSet its spec again
+    Rollback(rollback::RollbackArgs),
+    /// Run failed hooks and Jobs again, or start a revision that was rolled back again
     Retry(retry::RetryArgs),
+    /// Stop applying and repairing a Work, a WorkSet or one member of it, so that a change by hand stays
+    Pause(pause::PauseArgs),
+    /// Apply and repair again what was paused
+    Unpause(pause::Subject),
     /// Stop the workloads of a Work, a WorkSet or whole members, and keep their objects
     Suspend(suspend::SuspendArgs),
     /// Bring suspended workloads back as they were
@@ -93,6 +109,11 @@ impl Command {
             Self::Apply(args) => apply::run(*args).await?,
             Self::Status(args) => status::run(args).await?,
             Self::Health(args) => health::run(&args)?,
+            Self::Approve(args) => approve::run(args).await?,
+            Self::History(args) => history::run(args).await?,
+            Self::Rollback(args) => rollback::run(args).await?,
+            Self::Pause(args) => pause::pause(args).await?,
+            Self::Unpause(args) => pause::unpause(args).await?,
             Self::Retry(args) => retry::run(args).await?,
             Self::Suspend(args) => suspend::suspend(args).await?,
             Self::Resume(args) => suspend::resume(args).await?,

@@ -1,8 +1,10 @@
 //! `fleetcast retry`.
 
 use fleetcast_actors::api::annotations::RETRY;
-use fleetcast_actors::api::{Phase, Work};
+use fleetcast_actors::api::conditions::ROLLED_OUT;
+use fleetcast_actors::api::{Phase, Reason, Work};
 use jiff::Timestamp;
+use serde_json::json;
 
 use super::Outcome;
 use super::delivery::{Delivery, Name};
@@ -24,15 +26,21 @@ pub struct RetryArgs {
 pub async fn run(RetryArgs { name, wait, connection }: RetryArgs) -> Outcome {
     let hub = Server::new(connection.config()?).await?;
     let delivery = name.find(&hub).await?;
+    let is_rolled_back = delivery.reason(ROLLED_OUT) == Some(Reason::RolledBack);
     let may_have_failed = |work: &Work| !matches!(work.phase(), Phase::Ready | Phase::Suspended);
-    let asked = delivery.annotate_works(&hub, (RETRY, &Timestamp::now().to_string()), may_have_failed).await?;
+    let request = Timestamp::now().to_string();
+    let asked = delivery.annotate_works(&hub, (RETRY, &request), may_have_failed).await?;
+    if is_rolled_back {
+        delivery.merge(&hub, json!({"metadata": {"annotations": {RETRY: request}}})).await?;
+    }
     let change = match (asked, &delivery) {
+        _ if is_rolled_back => "retrying from the first stage".to_owned(),
         (0, _) => "unchanged; nothing has failed".to_owned(),
         (_, Delivery::Work(_)) => "retrying".to_owned(),
         (_, Delivery::Set(_)) => format!("retrying on {}", count(asked, "member")),
     };
     output::report(&format!("{} {change}", delivery.title()));
-    if asked > 0 && (delivery.shows_suspension() || delivery.template().delivery_paused) {
+    if asked > 0 && (delivery.shows_suspension() || delivery.is_paused()) {
         output::hint("nothing is run again while it is suspended or paused");
     }
     let goal = if delivery.phase() == Phase::Deleting { Goal::Deleted } else { Goal::Delivered };

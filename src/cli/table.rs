@@ -5,10 +5,20 @@ use console::{Style, measure_text_width};
 use crate::messages::safe;
 
 /// The words for states, by colour. A cell is coloured only if it is exactly one of these words.
-const GREEN_WORDS: &[&str] = &["Ready"];
-const RED_WORDS: &[&str] = &["Failed", "Missing", "NotReady", "Blocked"];
-const YELLOW_WORDS: &[&str] =
-    &["Progressing", "Pending", "Unknown", "Suspending", "Resuming", "Deleting", "Skipped", "Drifted"];
+const GREEN_WORDS: &[&str] = &["Ready", "Passed", "Complete"];
+const RED_WORDS: &[&str] = &["Failed", "Missing", "NotReady", "Blocked", "RolledBack"];
+const YELLOW_WORDS: &[&str] = &[
+    "Progressing",
+    "Pending",
+    "Unknown",
+    "Suspending",
+    "Resuming",
+    "Deleting",
+    "Skipped",
+    "Drifted",
+    "Soaking",
+    "AwaitingApproval",
+];
 const CYAN_WORDS: &[&str] = &["Suspended", "Paused"];
 
 /// Lays out rows under their headings. An empty column is left out.

@@ -68,7 +68,7 @@ async fn the_quick_start_works_as_written() {
     let everywhere = |image: &str, pods| vec![Some((image.to_owned(), pods)); 3];
 
     let status = terminal.enter(apply).await;
-    assert_eq!(status.row("member-3"), "member-3 Updated Ready 1/1 objects");
+    assert_eq!(status.row("member-3"), "member-3 1 Updated Ready 1/1 objects");
     assert_eq!(status.row("Deployment/web"), "Deployment/web default Ready 6/6");
     assert_eq!(running(&members).await, everywhere("nginx:1.27", 2));
 
@@ -83,9 +83,9 @@ async fn the_quick_start_works_as_written() {
     .await;
     assert_eq!(found.matches("member-3").count(), 2);
 
-    terminal.enter(update).await;
+    let released = terminal.enter(update).await;
+    assert!(released.row("2 ").ends_with("Complete 3 current,stable nginx 1.28"), "{released:?}");
     assert_eq!(running(&members).await, everywhere("nginx:1.28", 2));
-    assert!(terminal.enter("fleetcast status web -o yaml").await.stdout.contains("orderByLabel: wave"));
     terminal.enter(suspend).await;
     assert_eq!(running(&members).await, everywhere("nginx:1.28", 0));
     terminal.enter(resume).await;

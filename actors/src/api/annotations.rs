@@ -14,8 +14,19 @@ pub const AWAKE: &str = "fleetcast.io/awake";
 pub const AWAKE_UNTIL: &str = "fleetcast.io/awake-until";
 /// On a MemberCluster or Work, `"true"` lets deletion finish without reaching the member.
 pub const ABANDON: &str = "fleetcast.io/abandon";
-/// On a Work, each new value runs its failed hooks, Jobs and Pods again.
+/// On a Work, each new value runs its failed hooks, Jobs and Pods again. On a WorkSet, each new value starts a revision
+/// that was rolled back again.
 pub const RETRY: &str = "fleetcast.io/retry";
+/// On a Work or WorkSet, `"true"` pauses delivery. A time in RFC 3339 pauses it until then.
+pub const PAUSED: &str = "fleetcast.io/paused";
+/// On a WorkSet, `7/prod` lets revision 7 begin in the stage `prod`. Commas separate several approvals.
+pub const APPROVED: &str = "fleetcast.io/approved";
+/// On a WorkSet, `9/6` says that revision 9 is a rollback to revision 6. With `9/6/now` it skips the stages.
+pub const ROLLBACK: &str = "fleetcast.io/rollback";
+/// On a WorkSet, the message of the revision that its spec makes. Kubernetes' own workloads use the same key.
+pub const CHANGE_CAUSE: &str = "kubernetes.io/change-cause";
+/// On a WorkSet, tells a [`CHANGE_CAUSE`] that is given again from one that an edit has left in place.
+pub const CHANGE_ID: &str = "fleetcast.io/change-id";
 /// On a Work, `"true"` lets its deletion go ahead without its delete hooks.
 pub const SKIP_DELETE_HOOKS: &str = "fleetcast.io/skip-delete-hooks";
 
@@ -94,5 +105,9 @@ pub(crate) const COLLECT_LATER: &str = "later";
 pub(crate) const SET_BY_WORK_SET: &str = "fleetcast.io/set-by-work-set";
 /// On a set's Work, a digest of its spec, from when that fails until it is Ready. It keeps a rollout halted.
 pub const FAILED_SPEC: &str = "fleetcast.io/failed-spec";
-/// On a set's Work, a digest of its spec, while its member is suspended after that spec was Ready there.
-pub(crate) const PASSED_SPEC: &str = "fleetcast.io/passed-spec";
+/// On a set's Work, the revision that its spec was made from, and what it had under the stable revision.
+pub(crate) const WRITTEN_FROM: &str = "fleetcast.io/written-from";
+/// On a ControllerRevision, what identifies the revision, and how far its rollout has got.
+pub(crate) const REVISION: &str = "fleetcast.io/revision";
+/// On a WorkSet that holds Secrets inline, the key that its revisions are encrypted with.
+pub(crate) const REVISION_KEY: &str = "fleetcast.io/revision-key";

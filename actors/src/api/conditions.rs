@@ -18,7 +18,7 @@ pub const DELETING: &str = "Deleting";
 pub const UNRECORDED_OBJECTS: &str = "UnrecordedObjects";
 /// A Work or one of its manifests has an annotation that looks like Fleetcast's and is not. Present only while true.
 pub const UNKNOWN_ANNOTATIONS: &str = "UnknownAnnotations";
-/// An annotation about suspension has a value that cannot be read, and changes nothing. Present only while true.
+/// An annotation that asks for something has a value that cannot be read. Present only while true.
 pub const INVALID_ANNOTATIONS: &str = "InvalidAnnotations";
 /// Some objects of a suspended Work are kept running, or do not say whether they have stopped. Present only while true.
 pub const MAY_STILL_RUN: &str = "MayStillRun";

@@ -11,6 +11,7 @@ pub(crate) mod payload;
 mod phase;
 mod reason;
 mod resource_registry;
+mod rollout;
 mod schema;
 mod values;
 pub(crate) mod versions;
@@ -31,10 +32,11 @@ pub use resource_registry::{
     RegistryCluster, RegistryState, RegistrySummary, ResourceRegistry, ResourceRegistrySpec, ResourceRegistryStatus,
     ResourceSelector,
 };
-pub use values::{Pinned, PinnedSecret, VALUES_SECRET_TYPE, Values, ValuesSource};
+pub use rollout::{OnFailure, Rollout, Stage, StageState, StageStatus};
+pub use values::{Pinned, PinnedPayload, PinnedSecret, VALUES_SECRET_TYPE, Values, ValuesSource};
 pub use work::{Dependency, ManifestsSource, OnConflict, OnDelete, OnDrift, SecretRef, Work, WorkSpec, WorkTemplate};
 pub use work_set::{
-    CombinedStatus, MemberReport, MemberState, Override, Rollout, WORK_SET_LABEL, WorkSet, WorkSetSpec, WorkSetStatus,
+    CombinedStatus, MemberReport, MemberState, Override, WORK_SET_LABEL, WorkSet, WorkSetSpec, WorkSetStatus,
     WorkSetSummary,
 };
 pub use work_status::{Diff, Health, ManifestStatus, Trimmed, WorkStatus, WorkSummary};

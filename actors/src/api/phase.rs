@@ -79,6 +79,7 @@ impl Phase {
             | Reason::DependencyCycle
             | Reason::Failed
             | Reason::Halted
+            | Reason::RolledBack
             | Reason::Blocked
             | Reason::InvalidSpec
             | Reason::NoMembers => Self::Failing,
@@ -92,6 +93,8 @@ impl Phase {
             | Reason::Pruning
             | Reason::Missing
             | Reason::Progressing
+            | Reason::AwaitingApproval
+            | Reason::Soaking
             | Reason::MemberLeaving
             | Reason::MemberMissing => Self::Progressing,
             Reason::Suspended => Self::Suspended,

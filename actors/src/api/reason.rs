@@ -79,7 +79,13 @@ pub enum Reason {
     Complete,
     /// The current spec has failed on a member, so the rollout changes no other member.
     Halted,
-    /// A WorkSet cannot write the Work of a member.
+    /// The current revision has failed on a member, so the updated members return to the stable revision.
+    RolledBack,
+    /// A stage of a rollout needs an approval.
+    AwaitingApproval,
+    /// The members of a stage must stay Ready for a while before the stage passes.
+    Soaking,
+    /// A WorkSet cannot write the Work of a member, or a stage has no member.
     Blocked,
     /// A WorkSet's change is not delivered, because the template or one of the Works is paused.
     Paused,
@@ -127,7 +133,7 @@ mod tests {
     #[test]
     fn every_reason_is_explained_in_the_docs() {
         let read = |page| std::fs::read_to_string(format!("{}/../docs/{page}", env!("CARGO_MANIFEST_DIR"))).unwrap();
-        let docs = ["reference.md", "worksets.md", "troubleshooting.md"].map(read).concat();
+        let docs = ["reference.md", "worksets.md", "releases.md", "troubleshooting.md"].map(read).concat();
         let is_missing = |reason: &&Reason| !docs.contains(&format!("`{reason}`"));
         let missing: Vec<&Reason> = Reason::VARIANTS.iter().filter(is_missing).collect();
         assert!(missing.is_empty(), "{missing:?}");

@@ -44,5 +44,38 @@ pub(super) fn dependencies(_: &mut SchemaGenerator) -> Schema {
     })
 }
 
+/// A number of members: a count, or a percentage of them.
+fn members(least: u32) -> Schema {
+    let percentage = if least == 0 { "^(100|[1-9]?[0-9])%$" } else { "^(100|[1-9][0-9]?)%$" };
+    json_schema!({
+        "x-kubernetes-int-or-string": true,
+        "minimum": least,
+        "maximum": 1_000_000,
+        "maxLength": 4,
+        "pattern": percentage,
+    })
+}
+
+pub(super) fn members_from_zero(_: &mut SchemaGenerator) -> Schema {
+    members(0)
+}
+
+pub(super) fn members_from_one(_: &mut SchemaGenerator) -> Schema {
+    members(1)
+}
+
+pub(super) fn duration(_: &mut SchemaGenerator) -> Schema {
+    duration_with("self.matches('^([0-9]{1,5}h)?([0-9]{1,6}m)?([0-9]{1,7}s)?$') && self != ''")
+}
+
+pub(super) fn duration_above_zero(_: &mut SchemaGenerator) -> Schema {
+    duration_with("self.matches('^([0-9]{1,5}h)?([0-9]{1,6}m)?([0-9]{1,7}s)?$') && self.matches('[1-9]')")
+}
+
+fn duration_with(rule: &str) -> Schema {
+    let message = "write a length of time in whole hours, minutes and seconds, such as 90s, 10m or 1h30m";
+    json_schema!({"type": "string", "maxLength": 32, "x-kubernetes-validations": [{"rule": rule, "message": message}]})
+}
+
 pub(super) const DNS_LABEL: &str = "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$";
 pub(super) const DNS_SUBDOMAIN: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$";

@@ -28,7 +28,7 @@ impl ValuesSource {
     }
 }
 
-/// The labels and the secret values that a Work's manifests use, as they were when its WorkSet wrote the Work.
+/// The payloads, labels and secret values that a Work's manifests come from, as they were when its WorkSet wrote the Work.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Pinned {
@@ -39,6 +39,24 @@ pub struct Pinned {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 256))]
     pub secrets: Vec<PinnedSecret>,
+    /// The Secrets of manifestsFrom.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64))]
+    pub payloads: Vec<PinnedPayload>,
+}
+
+/// The content of a Secret of manifests. While the Secret has other content, changes are held.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct PinnedPayload {
+    /// The name of the Secret.
+    #[schemars(length(max = 253), regex(pattern = schema::DNS_SUBDOMAIN))]
+    pub name: String,
+    /// A digest of the manifests, in which a Secret counts only by its name.
+    pub manifests: String,
+    /// If some of the manifests are Secrets, a digest of those, salted with the UID of the Secret on the hub.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub secrets: Option<String>,
 }
 
 /// Some keys of a Secret of values, at one version.

@@ -35,8 +35,8 @@ pub struct WorkSpec {
     /// The manifests and their settings. In JSON these fields are at the same level as `cluster`.
     #[serde(flatten)]
     pub template: WorkTemplate,
-    /// Set by a WorkSet. The Work then takes no label and no value from its MemberCluster, so that a change of those goes
-    /// through the set's rollout.
+    /// Set by a WorkSet, so that a change of a payload, a label or a value goes through the set's rollout. The Work then
+    /// takes no label and no value from its MemberCluster.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pinned: Option<Pinned>,
 }

@@ -4,9 +4,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Health, ManifestPatch, PatchOperation, PatchTarget, Trimmed, Values, ValuesSource, WorkTemplate, schema};
+use super::{
+    Health, ManifestPatch, PatchOperation, PatchTarget, Rollout, StageStatus, Trimmed, Values, ValuesSource,
+    WorkTemplate, schema,
+};
 
-/// On a Work, the label that names the WorkSet which owns the Work.
+/// On a Work or a ControllerRevision, the label that names the WorkSet which owns it.
 pub const WORK_SET_LABEL: &str = "fleetcast.io/work-set";
 
 /// What to deliver, to which members, and how fast.
@@ -26,6 +29,7 @@ pub const WORK_SET_LABEL: &str = "fleetcast.io/work-set";
     printcolumn = r#"{"name":"Clusters","type":"integer","jsonPath":".status.summary.clusters"}"#,
     printcolumn = r#"{"name":"Applied","type":"integer","jsonPath":".status.summary.applied"}"#,
     printcolumn = r#"{"name":"Ready","type":"integer","jsonPath":".status.summary.ready"}"#,
+    printcolumn = r#"{"name":"Revision","type":"integer","jsonPath":".status.revision"}"#,
     printcolumn = r#"{"name":"Rollout","type":"string","jsonPath":".status.conditions[?(@.type==\"RolledOut\")].reason"}"#,
     printcolumn = r#"{"name":"State","type":"string","jsonPath":".status.conditions[?(@.type==\"Suspended\")].reason"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
@@ -42,15 +46,25 @@ pub struct WorkSetSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 1024))]
     pub overrides: Vec<Override>,
-    /// Changes a few members at a time. If not set, all members change at once.
+    /// Releases a change in stages, to a few members at a time. If not set, all members change at once.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rollout: Option<Rollout>,
+    /// How many revisions to keep beside those that are in use. If not set, it is 10.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(range(max = 100))]
+    pub revision_history_limit: Option<u32>,
 }
 
 impl WorkSetSpec {
     /// Delivers `template` to every member that `selector` selects, all at once.
     pub fn new(selector: LabelSelector, template: WorkTemplate) -> Self {
-        Self { cluster_selector: selector, template, overrides: Vec::new(), rollout: None }
+        Self {
+            cluster_selector: selector,
+            template,
+            overrides: Vec::new(),
+            rollout: None,
+            revision_history_limit: None,
+        }
     }
 
     /// Whether `${{ … }}` in the manifests is replaced. An override with values turns that on for every member.
@@ -107,28 +121,6 @@ impl Override {
     }
 }
 
-/// How a change is rolled out.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", default)]
-#[non_exhaustive]
-pub struct Rollout {
-    /// How many members may be changing at once.
-    #[schemars(range(min = 1, max = 1_000_000))]
-    pub max_concurrent: u32,
-    /// A label whose value orders the members: whole numbers, then text, then members without the label.
-    /// Members with the same value are ordered by name.
-    /// A later value starts when each member of the earlier values is done.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(length(min = 1, max = 317))]
-    pub order_by_label: Option<String>,
-}
-
-impl Default for Rollout {
-    fn default() -> Self {
-        Self { max_concurrent: 1, order_by_label: None }
-    }
-}
-
 /// What the set's Works report.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
@@ -145,6 +137,15 @@ pub struct WorkSetStatus {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(schema_with = "schema::conditions")]
     pub conditions: Vec<Condition>,
+    /// The number of the newest revision, which the spec has.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub revision: Option<u32>,
+    /// The newest revision that has passed every stage.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stable_revision: Option<u32>,
+    /// One entry for each stage of the rollout, in order.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub stages: Vec<StageStatus>,
     /// Counts over the selected members.
     pub summary: WorkSetSummary,
     /// One entry for each member that is selected or still has a Work, sorted by name.
@@ -195,6 +196,12 @@ pub struct MemberReport {
     pub name: String,
     /// The member's state in the rollout: Updated, Waiting, Skipped, Blocked, Leaving or Removing.
     pub state: MemberState,
+    /// The revision that the member's Work has.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub revision: Option<u32>,
+    /// The stage that the member is in, if the rollout has stages or orderByLabel.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stage: Option<String>,
     /// Whether the member has applied the current spec.
     #[serde(default)]
     pub applied: bool,

@@ -12,6 +12,7 @@ use tokio::sync::{Notify, watch};
 
 use super::{MemberCache, dependents::Dependents};
 use crate::{
+    api::Reason,
     hub_api::{MemberSource, SetTemplate, WorkSource},
     object::identity::Key,
     rules::kind_policy::KindPolicies,
@@ -33,6 +34,8 @@ struct Contents {
     /// Each WorkSet, with the activity of its actor. A namespace with a WorkSet needs a leader, even if it has no
     /// member and no Work.
     work_sets: BTreeMap<Key, Arc<Mutex<Activity>>>,
+    /// The reason of `RolledOut`, for the WorkSets that this process leads.
+    rollout_reasons: BTreeMap<Key, Reason>,
     set_templates: BTreeMap<Key, Arc<dyn SetTemplate>>,
     dependents: Dependents,
     /// By hub namespace, for those that have any.
@@ -225,9 +228,22 @@ impl HubCache {
         let mut contents = self.contents.lock();
         let woken = contents.dependents.remove_set(key);
         contents.wake(woken);
+        contents.rollout_reasons.remove(key);
         if contents.work_sets.remove(key).is_some() {
             self.notify_embedders();
         }
+    }
+
+    pub fn note_rollout_reason(&self, set: &Key, reason: Option<Reason>) {
+        let mut contents = self.contents.lock();
+        match reason.filter(|_| contents.work_sets.contains_key(set)) {
+            Some(reason) => contents.rollout_reasons.insert(set.clone(), reason),
+            None => contents.rollout_reasons.remove(set),
+        };
+    }
+
+    pub fn rollout_reasons(&self) -> BTreeMap<Key, Reason> {
+        self.contents.lock().rollout_reasons.clone()
     }
 
     pub fn work_set_states(&self) -> Vec<(Key, Activity)> {

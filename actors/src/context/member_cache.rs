@@ -37,6 +37,9 @@ struct Contents {
     bundles_changed: bool,
     /// The Works whose manifests cannot be read, each with the time at which its current spec was cached.
     unreadable: BTreeMap<Key, Instant>,
+    /// The Works that a WorkSet has asked about. Each has the revision on the hub from which its status is one that its
+    /// running actor has worked out, or `None` until that actor has reported.
+    checked: BTreeMap<Key, Option<u64>>,
     subscribers: Vec<Arc<Subscriber>>,
     /// Each lasts as long as the actor of its controller.
     controllers: Vec<Weak<Mutex<ControllerSnapshot>>>,
@@ -185,7 +188,10 @@ impl MemberCache {
         let key = contents.works.get_key_value(key).map_or(key, |(key, _)| key).clone();
         let old = match &work {
             Some(work) => contents.works.insert(key.clone(), work.clone()),
-            None => contents.works.remove(&key),
+            None => {
+                contents.checked.remove(&key);
+                contents.works.remove(&key)
+            }
         };
         if !matches!((&old, &work), (Some(old), Some(new)) if Arc::ptr_eq(&old.spec, &new.spec)) {
             for listing in old.iter().flat_map(|old| listings(old)) {
@@ -208,6 +214,32 @@ impl MemberCache {
     pub fn wake_work(&self, key: Key) {
         self.contents.lock().edited.insert(key);
         self.changed.notify_one();
+    }
+
+    /// Whether the Work's status at this revision comes from what this process has seen on the member. A status that an
+    /// earlier manager left behind may be untrue by now. The first question has the Work's actor report.
+    pub fn is_checked(&self, key: &Key, revision: u64) -> bool {
+        let mut contents = self.contents.lock();
+        if let Some(checked) = contents.checked.get(key) {
+            return checked.is_some_and(|checked| checked <= revision);
+        }
+        if contents.works.contains_key(key) {
+            contents.checked.insert(key.clone(), None);
+            contents.edited.insert(key.clone());
+            self.changed.notify_one();
+        }
+        false
+    }
+
+    pub fn note_checked(&self, key: &Key, revision: u64) {
+        if let Some(checked) = self.contents.lock().checked.get_mut(key) {
+            *checked = Some(revision);
+        }
+    }
+
+    /// Call this when the Work's actor stops.
+    pub fn forget_check(&self, key: &Key) {
+        self.contents.lock().checked.remove(key);
     }
 
     pub fn note_bundles_changed(&self) {

@@ -79,7 +79,8 @@ impl Collector for MemberGauges {
         for gauge in &GAUGES {
             gauge.encode(&mut encoder, &member_caches)?;
         }
-        encode_work_states(&mut encoder, &member_caches, self.work_state)
+        encode_work_states(&mut encoder, &member_caches, self.work_state)?;
+        encode_rollouts(&mut encoder, &runtime)
     }
 }
 
@@ -130,6 +131,17 @@ fn encode_work_states(
             let count = phases.iter().filter(|found| **found == phase).count() as i64;
             family.encode_family(&labels)?.encode_gauge(&count)?;
         }
+    }
+    Ok(())
+}
+
+/// A WorkSet that is rolled back has only healthy Works, so no count of Works shows it.
+fn encode_rollouts(encoder: &mut DescriptorEncoder, runtime: &RuntimeContext) -> fmt::Result {
+    let help = "1 for each WorkSet, with the reason of its RolledOut condition";
+    let mut family = encoder.encode_descriptor("workset_rollout", help, None, MetricType::Gauge)?;
+    for (set, reason) in runtime.hub_cache.rollout_reasons() {
+        let labels = [("hub_namespace", set.namespace()), ("workset", set.name()), ("reason", reason.as_str())];
+        family.encode_family(&labels)?.encode_gauge(&1_i64)?;
     }
     Ok(())
 }

@@ -23,6 +23,7 @@ use crate::{
         size::stored_size,
     },
     rules::{
+        pause::Pause,
         prune::disposal::own_request,
         status::{events::EventRecord, trim::MAX_MIRRORED_DEPTH},
         suspend::request::{SuspendOptions, SuspendRequest},
@@ -65,7 +66,7 @@ impl<'a> Stored<'a> {
             _ if rest.finalizers.iter().any(|found| found == "orphan") => OrphanRequest::Finalizer,
             _ => OrphanRequest::None,
         };
-        let annotation = |key: &str| serde_json::from_str(parts.metadata.annotations.get(key)?.get()).ok();
+        let annotation = |key: &str| serde_json::from_str::<String>(parts.metadata.annotations.get(key)?.get()).ok();
         let meta = ResourceMeta {
             key,
             suspend_options: SuspendOptions::read(annotation),
@@ -82,6 +83,7 @@ impl<'a> Stored<'a> {
                 .get(annotations::SKIP_DELETE_HOOKS)
                 .is_some_and(|value| value == "true"),
             retry: own_annotations.get(annotations::RETRY).map(|request| request.as_str().into()),
+            pause: Pause::read(annotation(annotations::PAUSED).as_deref()).map(Box::new),
             orphan_request,
             unknown_annotation: unknown_annotation.map(|key| key.as_str().into()),
             finalizers: rest.finalizers.into_iter().map(Into::into).collect(),

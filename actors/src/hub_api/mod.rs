@@ -44,6 +44,14 @@ impl HubError {
         self.api_error().is_some_and(ApiError::is_too_large)
     }
 
+    pub fn is_forbidden(&self) -> bool {
+        self.api_error().is_some_and(ApiError::is_denial)
+    }
+
+    pub fn is_already_exists(&self) -> bool {
+        self.api_error().is_some_and(ApiError::is_already_exists)
+    }
+
     /// The resource has changed or gone, or this process no longer leads. A watch event or a change of leader will follow.
     pub fn is_overtaken(&self) -> bool {
         matches!(self, Self::Request(RequestError::NotLeading))

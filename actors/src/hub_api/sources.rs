@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use serde::{Deserialize, de::DeserializeOwned};
 use tokio::time::Instant;
@@ -16,6 +17,7 @@ use crate::{
     },
     rules::{
         manifest::Spec,
+        pause::Pause,
         suspend::request::{SuspendOptions, SuspendRequest, SuspendSettings},
         values::{Bindings, Layer, MemberValues, ValuesSecrets},
     },
@@ -40,6 +42,8 @@ pub(crate) struct ResourceMeta {
     pub skips_delete_hooks: bool,
     /// The latest request to retry. See [`WorkRecord::retried`].
     pub retry: Option<Box<str>>,
+    /// Boxed, since few resources have one.
+    pub pause: Option<Box<Pause>>,
     /// Whether the resource's deletion must leave all objects on the members.
     pub orphan_request: OrphanRequest,
     /// The key of the first annotation that looks like Fleetcast's and is not.
@@ -69,6 +73,7 @@ impl ResourceMeta {
             abandoned: false,
             skips_delete_hooks: false,
             retry: None,
+            pause: None,
             orphan_request: OrphanRequest::None,
             unknown_annotation: None,
             suspend_options: SuspendOptions::default(),
@@ -82,6 +87,15 @@ impl ResourceMeta {
     /// `None` if there is no status, or if it does not decode.
     pub fn status<S: DeserializeOwned>(&self) -> Option<S> {
         self.status.as_ref()?.parse().ok()
+    }
+
+    pub fn asks_to_be_paused(&self, now: Timestamp) -> bool {
+        self.pause.as_ref().is_some_and(|pause| pause.holds_at(now))
+    }
+
+    /// When a pause ends by itself, if that is still to come.
+    pub fn pause_end(&self, now: Timestamp) -> Option<Timestamp> {
+        self.pause.as_ref()?.end_after(now)
     }
 
     /// Keeps a request to orphan whose finalizer the garbage collector has removed since `old`.
@@ -119,6 +133,10 @@ impl OwnWrite {
         Self::new(u64::MAX)
     }
 
+    pub fn revision(self) -> u64 {
+        self.revision
+    }
+
     pub fn is_newer_than(self, meta: &ResourceMeta) -> bool {
         self.revision > meta.revision && meta.list_began.is_none_or(|began| began < self.answered + Self::LIST_LATENCY)
     }
@@ -150,6 +168,10 @@ pub(crate) struct WorkSource {
 impl WorkSource {
     pub fn suspend_settings(&self) -> SuspendSettings<'_> {
         SuspendSettings { request: self.suspend, options: &self.meta.suspend_options }
+    }
+
+    pub fn is_paused(&self, now: Timestamp) -> bool {
+        self.spec.paused || self.meta.asks_to_be_paused(now)
     }
 
     /// Whether the Work is being deleted, and all its objects are to stay.
@@ -204,6 +226,7 @@ impl WorkSource {
         Arc::ptr_eq(&self.spec, &other.spec)
             && self.suspend_settings() == other.suspend_settings()
             && (self.meta.deleting, self.meta.abandoned) == (other.meta.deleting, other.meta.abandoned)
+            && self.meta.pause == other.meta.pause
             && self.meta.skips_delete_hooks == other.meta.skips_delete_hooks
             && self.meta.orphan_request == other.meta.orphan_request
     }

@@ -77,6 +77,11 @@ impl StatusWriter {
         self.written.take_if(|written| !written.0.is_newer_than(meta));
     }
 
+    /// The first revision of the resource that is known to have the status that was last published.
+    pub fn revision_with_status(&self, meta: &ResourceMeta) -> u64 {
+        self.written.as_ref().map_or(meta.revision, |written| written.0.revision())
+    }
+
     /// Whether detail was cut from the last status that was published.
     pub fn is_trimmed(&self) -> bool {
         self.is_trimmed

@@ -87,6 +87,10 @@ impl ApiError {
         self.code == 410 || self.causes.iter().any(|cause| cause.reason == REVISION_TOO_LARGE)
     }
 
+    pub fn is_already_exists(&self) -> bool {
+        self.code == 409 && self.message.ends_with("already exists")
+    }
+
     /// A precondition failed: the object has been replaced or changed since the request was made.
     pub fn is_stale(&self) -> bool {
         self.code == 409 || self.causes.iter().any(|cause| cause.field == "metadata.uid")

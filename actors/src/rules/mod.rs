@@ -11,6 +11,7 @@ pub(crate) mod kind_rules;
 pub(crate) mod manifest;
 pub(crate) mod marks;
 pub(crate) mod order;
+pub(crate) mod pause;
 pub(crate) mod policy;
 pub(crate) mod prune;
 pub(crate) mod rollout;

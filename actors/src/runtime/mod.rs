@@ -1,6 +1,7 @@
 //! What actix lacks: threads, supervision, back-off, wake-ups, the reconcile loop and the write fence.
 
 mod backoff;
+mod clock;
 mod errors;
 mod hub_progress;
 mod metrics;
@@ -12,6 +13,7 @@ mod trigger;
 mod write_fence;
 
 pub(crate) use backoff::{Backoff, Retry, jitter};
+pub(crate) use clock::wait_for_clock;
 pub use errors::error_chain;
 pub(crate) use hub_progress::HubProgress;
 pub(crate) use metrics::{CacheSizes, ControllerMetrics, Metrics, Role, Target, Traffic};

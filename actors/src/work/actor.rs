@@ -217,6 +217,7 @@ impl Drop for WorkActor {
         self.shared.claimant.take();
         self.shared.slot.take();
         self.shared.claims_pending.take();
+        self.shared.member().member_cache.forget_check(&self.shared.key);
         self.shared.environment.stopped_custom_objects.forget(&self.shared.key);
     }
 }

@@ -152,6 +152,10 @@ impl<'a> ReconcileContext<'a> {
         &self.member().runtime.policy
     }
 
+    pub fn is_paused(&self) -> bool {
+        self.source.is_paused(self.now)
+    }
+
     pub fn plan_input(&self, record: &'a WorkRecord) -> PlanInput<'a> {
         PlanInput {
             policy: self.policy(),

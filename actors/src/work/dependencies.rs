@@ -35,8 +35,10 @@ pub(super) fn first_hold(context: &ReconcileContext, inventory: &Inventory, reco
             format!("waiting for itself: dependsOn forms the cycle {}; remove one of these", names.join(" -> "));
         return Some(Hold { reason: Reason::DependencyCycle, message: clip(message) });
     }
-    if context.source.spec.is_ahead_of_rollout() {
-        return Some(Hold::waiting_for("the WorkSet's rollout to bring the new secret values to this member"));
+    if context.source.spec.is_ahead_of_rollout {
+        return Some(Hold::waiting_for(
+            "the WorkSet's rollout to bring the new secret values or payload to this member",
+        ));
     }
     // Such a manifest may be meant to come before all others.
     let mut declared = inventory.listed.iter().map(|listed| &listed.declared);

@@ -171,7 +171,7 @@ impl StateChanges {
         // Behind a gate, only a delivery tells an object that is to be repaired from one that is to be held.
         let must_outlive_actor = |desired: &Desired| {
             subject.identity.kind.runs_once()
-                || spec.paused
+                || input.source.is_paused(input.now)
                 || spec.is_gated
                 || desired.options.on_drift == OnDrift::Report
         };
@@ -385,7 +385,7 @@ pub(super) fn plan_object(
         stop_hold: input.stop_hold,
         kubernetes_version: input.kubernetes_version,
         now: input.now,
-        paused: input.source.spec.paused,
+        paused: input.source.is_paused(input.now),
         is_gate_closed: input.is_gate_closed,
         delivered: was_seen_delivered || recorded_run.is_some(),
         accepted: state.accepted_diffs(),

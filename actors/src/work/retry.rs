@@ -19,7 +19,7 @@ pub(super) async fn act_on_request(
 ) -> Result<(), ReconcileError> {
     let source = context.source;
     // Under a pause or a suspension, a Job could be deleted and not be run again.
-    let can_run = !context.suspended && (!source.spec.paused || source.meta.deleting);
+    let can_run = !context.suspended && (!context.is_paused() || source.meta.deleting);
     if source.meta.retry.is_none() || source.meta.retry == writer.stored(source).retried || !can_run {
         return Ok(());
     }

@@ -7,6 +7,7 @@
 
 use std::{rc::Rc, sync::Arc};
 
+use jiff::Timestamp;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
@@ -55,21 +56,22 @@ pub(super) fn aggregate(
         hold,
         unsearched: pruned.unsearched,
         unrecorded: pruned.unrecorded,
-        ..status_input(context.work, context.source, context.suspended)
+        ..status_input(context.work, context.source, context.suspended, context.now)
     };
     summarize(listed, pruned.leaving, suspended, &input)
 }
 
-fn status_input(work: &WorkShared, source: &WorkSource, is_suspended: bool) -> StatusInput {
+fn status_input(work: &WorkShared, source: &WorkSource, is_suspended: bool, now: Timestamp) -> StatusInput {
     let suspend_key = &work.member().runtime.policy.suspend_key;
+    let pause_problem = source.meta.pause.as_ref().and_then(|pause| pause.problem());
     StatusInput {
         generation: source.meta.generation,
         values_version: source.spec.values_version().map(str::to_owned),
         is_suspended,
         deleting: source.meta.deleting,
-        paused: source.spec.paused,
+        paused: source.is_paused(now),
         unknown_annotations: unknown_annotations(source, suspend_key),
-        invalid_annotations: source.suspend_settings().problems(suspend_key).collect(),
+        invalid_annotations: source.suspend_settings().problems(suspend_key).chain(pause_problem).collect(),
         ..StatusInput::default()
     }
 }
@@ -128,6 +130,9 @@ impl StatusSender {
         let (member, reported) = (work.member(), Reported::by(&status));
         let published = member.hub.publish_status(&source, status, member.runtime.publisher(&mut self.writer)).await;
         work.is_status_trimmed.set(self.writer.is_trimmed());
+        if matches!(published, Ok(Published::Unchanged | Published::Written(_))) {
+            member.member_cache.note_checked(&work.key, self.writer.revision_with_status(&source.meta));
+        }
         let outcome = match published {
             Ok(Published::Deferred(until)) => Ok(Some(until)),
             Ok(Published::Unchanged) => Ok(None),
@@ -231,7 +236,7 @@ impl StatusReporter {
         let listed = listed
             .map(|listed| unobserved(&listed.declared.identity, &listed.declared.manifest.version, &listed.state));
         let suspended = suspend::unreachable_condition(work, source, is_suspended, &message);
-        let input = status_input(work, source, is_suspended);
+        let input = status_input(work, source, is_suspended, Timestamp::now());
         summarize_unknown(
             listed.collect(),
             self.unobserved_dropped(source, inventory),

@@ -44,6 +44,7 @@ use crate::{
         },
         suspend::request::{Requester, SuspendRequests},
     },
+    runtime::wait_for_clock,
 };
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -115,11 +116,12 @@ impl WorkShared {
         self.suspend_requests.get().is_suspended()
     }
 
-    /// When a schedule or a `resume --for` may next change what is asked.
+    /// When a schedule, a `resume --for` or a `pause --for` may next change what is asked.
     pub fn next_schedule_check(&self, source: &WorkSource) -> Option<Instant> {
         let (member, now) = (self.member().member_cache.member(), Timestamp::now());
         let settings = member.iter().map(|member| member.suspend_settings()).chain([source.suspend_settings()]);
-        Some(Instant::now() + settings.filter_map(|settings| settings.recheck_after(now)).min()?)
+        let pause_end = source.meta.pause_end(now).map(|end| wait_for_clock(end, now));
+        Some(Instant::now() + settings.filter_map(|settings| settings.recheck_after(now)).chain(pause_end).min()?)
     }
 }
 

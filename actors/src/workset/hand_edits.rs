@@ -10,7 +10,7 @@ use jiff::SignedDuration;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ManagedFieldsEntry, ObjectMeta};
 use serde::Deserialize;
 
-use crate::api::{OnDelete, WorkTemplate, annotations};
+use crate::api::{OnDelete, annotations};
 
 const DELIVERY_PAUSED: &str = "deliveryPaused";
 const ON_DELETE: &str = "onDelete";
@@ -86,12 +86,13 @@ pub(crate) struct ImmediateSettings {
 }
 
 impl ImmediateSettings {
-    pub fn new(template: &WorkTemplate, edits: HandEdits) -> Self {
-        let sets_pause = template.delivery_paused && !edits.paused;
-        let sets_orphan = template.on_delete == OnDelete::Orphan && !edits.orphan;
+    /// `paused` and `on_delete` are what the set asks for.
+    pub fn new(paused: bool, on_delete: OnDelete, edits: HandEdits) -> Self {
+        let sets_pause = paused && !edits.paused;
+        let sets_orphan = on_delete == OnDelete::Orphan && !edits.orphan;
         Self {
-            paused: template.delivery_paused || edits.paused,
-            on_delete: if edits.orphan { OnDelete::Orphan } else { template.on_delete },
+            paused: paused || edits.paused,
+            on_delete: if edits.orphan { OnDelete::Orphan } else { on_delete },
             set_by_work_set: match (sets_pause, sets_orphan) {
                 (true, true) => "deliveryPaused,onDelete",
                 (true, false) => DELIVERY_PAUSED,
@@ -145,14 +146,17 @@ mod tests {
 
     #[test]
     fn the_sets_write_keeps_each_hand_edit_and_does_not_claim_it() {
-        let template = WorkTemplate { delivery_paused: true, on_delete: OnDelete::Orphan, ..WorkTemplate::default() };
         for (paused, orphan) in [(false, false), (false, true), (true, false), (true, true)] {
             let edits = HandEdits { paused, orphan, abandoned: false };
             assert_eq!(
-                read(Some(ImmediateSettings::new(&template, edits).set_by_work_set), &["fleetcast"], CREATED),
+                read(
+                    Some(ImmediateSettings::new(true, OnDelete::Orphan, edits).set_by_work_set),
+                    &["fleetcast"],
+                    CREATED
+                ),
                 edits
             );
-            let lifted = ImmediateSettings::new(&WorkTemplate::default(), edits);
+            let lifted = ImmediateSettings::new(false, OnDelete::Delete, edits);
             assert_eq!((lifted.paused, lifted.on_delete == OnDelete::Orphan), (paused, orphan));
         }
     }

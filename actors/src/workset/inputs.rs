@@ -1,20 +1,22 @@
 //! What a pass reads from the hub's cache: the set, its members and its Works.
 
-use std::{
-    cell::RefCell,
-    collections::{BTreeMap, HashMap},
-    rc::Rc,
-    sync::Arc,
-};
+use std::{collections::BTreeMap, rc::Rc, sync::Arc};
 
-use super::hand_edits::{HandEdits, ImmediateSettings};
+use jiff::Timestamp;
+
+use super::{
+    hand_edits::{HandEdits, ImmediateSettings},
+    spec::{SetSpec, TemplateVariant},
+    work_marks::{FailedSpec, WrittenFrom},
+};
 use crate::{
-    api::{MemberClusterStatus, OnDelete, Pinned, WorkSetSpec, WorkStatus, WorkTemplate, conditions::READY},
+    api::{MemberClusterStatus, OnDelete, WorkStatus, conditions::READY},
     hub_api::{MemberSource, OrphanRequest, ResourceMeta, WorkSource},
-    object::identity::digest,
-    rules::manifest::{Manifest, Spec},
-    rules::suspend::request::{SuspendOptions, SuspendRequest, SuspendSettings},
-    rules::values::UsedValues,
+    rules::{
+        pause::Pause,
+        suspend::request::{SuspendOptions, SuspendRequest, SuspendSettings},
+        values::UsedValues,
+    },
 };
 
 /// The inputs of one plan. Members and Works are keyed by the member's name.
@@ -23,71 +25,21 @@ pub(super) struct Inputs<'a> {
     pub set: &'a WorkSetSource,
     pub members: &'a BTreeMap<String, ObservedMember>,
     pub works: &'a BTreeMap<String, ObservedWork>,
+    pub now: Timestamp,
+    /// Is given a member. Says whether any Work has the name that the set's Work there would have.
+    pub is_name_taken: &'a dyn Fn(&str) -> bool,
+    /// Says whether this process has checked the status of a member's Work against that member.
+    pub is_checked: &'a dyn Fn(&str, &ObservedWork) -> bool,
 }
 
-/// A digest of the part of a spec that a rollout delivers: everything but the [`ImmediateSettings`].
-pub(crate) fn rollout_digest(template: WorkTemplate, pinned: Option<&Pinned>) -> String {
-    let staged = WorkTemplate { delivery_paused: false, on_delete: OnDelete::default(), ..template };
-    let json = match pinned {
-        Some(pinned) => serde_json::to_string(&(staged, pinned)),
-        None => serde_json::to_string(&staged),
-    };
-    digest(&json.unwrap_or_default())
-}
-
-/// One generation of a set's spec.
-pub(crate) struct SetSpec {
-    /// The default value, if `unreadable` is set.
-    pub declared: Arc<WorkSetSpec>,
-    pub unreadable: bool,
-    /// The manifests that the patches are validated against, or why the manifests cannot be read.
-    pub(super) manifests: Result<Vec<Arc<Manifest>>, String>,
-    /// A cache, keyed by the indices of the overrides.
-    variants: RefCell<HashMap<Vec<usize>, TemplateVariant>>,
-}
-
-/// The template with some of the overrides, and with one member's values if the set has values.
-#[derive(Clone)]
-pub(super) struct TemplateVariant {
-    /// `None` if the values cannot be filled in.
-    pub digest: Option<String>,
-    /// Why the patches or the values do not fit the manifests.
-    pub error: Option<String>,
-    pub values: Option<Arc<UsedValues>>,
-}
-
-/// The spec of a member's Work, without its [`ImmediateSettings`].
-pub(super) fn template_for(set: &WorkSetSpec, overrides: &[usize], values: Option<&UsedValues>) -> WorkTemplate {
-    let mut template = set.template.clone();
-    template.patches.extend(overrides.iter().filter_map(|&index| set.overrides[index].change()));
-    if let Some(used) = values {
-        (template.values, template.values_from) = (Some(used.values.clone()), Vec::new());
-    }
-    template
-}
-
-impl SetSpec {
-    pub fn new(spec: Option<WorkSetSpec>, manifests: Result<Vec<Arc<Manifest>>, String>) -> Self {
-        let (unreadable, declared) = (spec.is_none(), Arc::new(spec.unwrap_or_default()));
-        Self { unreadable, declared, manifests, variants: RefCell::default() }
-    }
-
-    /// For a set without values.
-    pub(super) fn variant(&self, overrides: &[usize]) -> TemplateVariant {
-        let compute = || {
-            let template = template_for(&self.declared, overrides, None);
-            let patched = (!template.patches.is_empty()).then(|| Spec::new(&template, self.manifests.clone()));
-            let error = patched.and_then(|spec| spec.manifests.err());
-            TemplateVariant { error, digest: Some(rollout_digest(template, None)), values: None }
-        };
-        self.variants.borrow_mut().entry(overrides.to_vec()).or_insert_with(compute).clone()
-    }
-
-    /// Whether the Work has the [`ImmediateSettings`] that it should have. An unreadable spec asks for no change.
-    pub(super) fn settings_match(&self, work: &ObservedWork) -> bool {
-        let wanted = ImmediateSettings::new(&self.declared.template, work.details.hand_edits);
-        self.unreadable || (wanted.paused == work.paused && wanted.on_delete == work.on_delete)
-    }
+/// The set's annotations about its revisions.
+#[derive(Default)]
+pub(crate) struct SetRequests {
+    pub approved: Option<String>,
+    pub rollback: Option<String>,
+    pub change_cause: Option<String>,
+    pub change_id: Option<String>,
+    pub revision_key: Option<String>,
 }
 
 /// A WorkSet as the hub adapter last saw it.
@@ -95,14 +47,29 @@ impl SetSpec {
 pub(crate) struct WorkSetSource {
     pub meta: ResourceMeta,
     pub suspend: SuspendRequest,
+    pub requests: Rc<SetRequests>,
     pub spec: Rc<SetSpec>,
-    /// The manifests that the patches are validated against are still being fetched.
+    /// A payload is still being fetched.
     pub loading: bool,
 }
 
 impl WorkSetSource {
     pub(super) fn suspend_settings(&self) -> SuspendSettings<'_> {
         SuspendSettings { request: self.suspend, options: &self.meta.suspend_options }
+    }
+
+    pub(super) fn is_paused(&self, now: Timestamp) -> bool {
+        self.spec.declared.template.delivery_paused || self.meta.asks_to_be_paused(now)
+    }
+
+    pub(super) fn settings_for(&self, edits: HandEdits, now: Timestamp) -> ImmediateSettings {
+        ImmediateSettings::new(self.is_paused(now), self.spec.declared.template.on_delete, edits)
+    }
+
+    /// Whether the Work has the [`ImmediateSettings`] that it should have. An unreadable spec asks for no change.
+    pub(super) fn settings_match(&self, work: &ObservedWork, now: Timestamp) -> bool {
+        let wanted = self.settings_for(work.details.hand_edits, now);
+        self.spec.unreadable || (wanted.paused == work.paused && wanted.on_delete == work.on_delete)
     }
 
     /// Whether each Work that the set deletes must leave its objects on its member.
@@ -151,21 +118,21 @@ impl ObservedMember {
 /// The parts of a stored Work that a set needs and that [`WorkSource`] lacks.
 #[derive(Clone, Default)]
 pub(crate) struct WorkDetails {
-    /// The [`rollout_digest`] of the Work's spec.
+    /// The [`rollout_digest`](super::rollout_digest) of the Work's spec.
     pub digest: String,
+    /// The values in the Work's spec.
+    pub values: Option<Arc<UsedValues>>,
+    pub written_from: Option<Arc<WrittenFrom>>,
     pub hand_edits: HandEdits,
     /// The Work has the annotation that says which settings are the set's.
     pub has_settings_annotation: bool,
-    /// The digest of a spec that has failed, from the Work's annotation.
-    pub failed_spec: Option<String>,
-    /// The same, for a spec that was Ready before the member was suspended.
-    pub passed_spec: Option<String>,
+    pub failed_spec: Option<FailedSpec>,
 }
 
 #[derive(Default)]
 pub(super) struct ObservedWork {
     pub uid: String,
-    pub revision: u64,
+    pub resource_version: u64,
     pub generation: i64,
     pub deleting: bool,
     /// The Work is being deleted, and keeps an object until another set's rollout reaches the member and takes it over.
@@ -178,7 +145,9 @@ pub(super) struct ObservedWork {
     /// `None` if the suspend annotation is neither true nor false.
     pub suspended: Option<bool>,
     pub suspend_options: SuspendOptions,
+    /// `spec.deliveryPaused`.
     pub paused: bool,
+    pub pause_request: Option<Pause>,
     pub on_delete: OnDelete,
     pub details: WorkDetails,
     pub status: Option<WorkStatus>,
@@ -189,7 +158,7 @@ impl ObservedWork {
         let WorkSource { meta, spec, suspend, .. } = work;
         Self {
             uid: meta.uid.to_string(),
-            revision: meta.revision,
+            resource_version: meta.revision,
             generation: meta.generation,
             deleting: meta.deleting,
             awaits_other_set: false,
@@ -199,10 +168,21 @@ impl ObservedWork {
             suspended: suspend.is_requested(),
             suspend_options: meta.suspend_options.clone(),
             paused: spec.paused,
+            pause_request: meta.pause.as_deref().copied(),
             on_delete: spec.on_delete,
             details,
             status: meta.status(),
         }
+    }
+
+    /// The revision that the Work was written from. An earlier release did not say.
+    pub fn revision(&self) -> Option<u32> {
+        self.details.written_from.as_ref().map(|written| written.revision)
+    }
+
+    /// Whether someone has paused this Work itself, and not its set.
+    pub fn is_paused_by_hand(&self, now: Timestamp) -> bool {
+        self.details.hand_edits.paused || self.pause_request.is_some_and(|pause| pause.holds_at(now))
     }
 
     /// The status, if it describes the Work's current generation.

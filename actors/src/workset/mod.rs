@@ -1,19 +1,27 @@
 //! The WorkSet actor: keeps one Work on each selected member, and combines their statuses.
 //!
-//! A pass reads the hub's cache ([`inputs`]), decides what to write ([`plan`]), and makes those writes ([`reconcile`]).
-//! A pass that writes no Work writes the set's [`status`]. Whatever else must survive a restart is kept in annotations
-//! on the set and its Works.
+//! A pass reads the hub's cache ([`inputs`]), decides what to write ([`plan`]), stores the revision and its progress
+//! ([`history`]), and writes the Works ([`writes`]). A pass that writes no Work writes the set's [`status`]. Start reading
+//! at [`reconcile`]. The decision about stages and rollbacks is [`crate::rules::rollout`].
 
+mod changes;
+mod earlier;
 mod hand_edits;
+mod history;
 mod inputs;
 mod plan;
 mod reconcile;
 mod selectors;
+mod spec;
+mod stages;
 mod state;
 mod status;
+mod target;
 #[cfg(test)]
 mod tests;
 mod values;
+mod work_marks;
+mod writes;
 
 use std::{
     cell::RefCell,
@@ -30,14 +38,18 @@ use tracing::Instrument;
 use self::reconcile::Reconciler;
 pub(crate) use self::{
     hand_edits::{HandEdits, ImmediateSettings},
-    inputs::{SetSpec, WorkDetails, WorkSetSource, rollout_digest},
+    history::StoredRevision,
+    inputs::{SetRequests, WorkDetails, WorkSetSource},
+    spec::{ReadManifests, SetManifests, SetSpec, rollout_digest},
+    work_marks::FailedSpec,
 };
 use crate::{
-    api::{WorkSetStatus, WorkSpec},
+    api::{WorkSetSpec, WorkSetStatus, WorkSpec},
     context::RuntimeContext,
     hub_api::{HubError, ResourceMeta, StatusWrite, WorkSource},
     object::identity::{Key, Kind},
     rules::{
+        rollout::revision::RevisionRecord,
         status::{combine::Statuses, events::EventRecord},
         values::ValuesSecrets,
     },
@@ -49,17 +61,28 @@ use crate::{
 pub(crate) struct WorkRef<'a> {
     pub key: &'a Key,
     pub uid: &'a str,
-    pub revision: u64,
+    pub resource_version: u64,
 }
 
 /// Annotations to set. A value of `None` removes the annotation.
 pub(crate) type Annotations<'a> = BTreeMap<&'a str, Option<&'a str>>;
 
-/// What the actor needs of a hub that has WorkSets. A write returns the new revision.
+/// Which of a set's revisions some Secrets are read for.
+#[derive(Clone, Copy)]
+pub(crate) enum ReadFor {
+    CurrentRevision,
+    EarlierRevisions,
+}
+
+/// What the actor needs of a hub that has WorkSets. A write returns the object's new resourceVersion.
 pub(crate) trait SetHub: 'static {
     fn works_of(&self, set: &Key) -> Vec<(Arc<WorkSource>, WorkDetails)>;
     /// The Secrets of values that the set uses now. `None` while one is being read. A change of any wakes the set.
-    fn values_secrets(&self, set: &Key, names: BTreeSet<&str>) -> Option<ValuesSecrets>;
+    fn values_secrets(&self, set: &Key, purpose: ReadFor, names: BTreeSet<&str>) -> Option<ValuesSecrets>;
+    /// The manifests of the earlier revisions that the set needs now. `None` while a payload is being read.
+    fn earlier_manifests(&self, set: &Key, specs: &[&WorkSetSpec]) -> Option<Vec<SetManifests>>;
+    /// Notes the payloads that the set's revisions name, which are not to be collected.
+    fn keep_payloads(&self, set: &Key, names: BTreeSet<&str>);
     /// Whether the cache has the latest revision of the set, and of each member in the set's namespace.
     async fn is_current(&self, set: &ResourceMeta) -> Result<bool, HubError>;
     /// Whether the set has any Work. The answer must come from the hub, and not from the cache.
@@ -73,12 +96,31 @@ pub(crate) trait SetHub: 'static {
     async fn write_status(&self, set: &ResourceMeta, write: StatusWrite<'_, WorkSetStatus>) -> Result<u64, HubError>;
     async fn record_event(&self, set: &ResourceMeta, event: &EventRecord) -> Result<(), HubError>;
 
+    /// Fails with a conflict if the set has changed.
+    async fn store_revision_key(&self, set: &ResourceMeta, key: &str) -> Result<u64, HubError>;
+    async fn revisions(&self, set: &Key) -> Result<Vec<StoredRevision>, HubError>;
+    async fn revision_data(&self, set: &Key, number: u32) -> Result<Option<String>, HubError>;
+    async fn create_revision(
+        &self,
+        set: &Key,
+        record: RevisionRecord,
+        data: String,
+    ) -> Result<StoredRevision, HubError>;
+    /// Fails with a conflict if the revision has changed since it was read.
+    async fn write_record(&self, set: &Key, stored: &StoredRevision, record: &RevisionRecord) -> Result<u64, HubError>;
+    async fn delete_revision(&self, set: &Key, stored: &StoredRevision) -> Result<(), HubError>;
+
     async fn create_work(&self, set: &Key, spec: WorkSpec, annotations: &Annotations<'_>) -> Result<u64, HubError>;
     async fn annotate_work(&self, work: WorkRef<'_>, annotations: &Annotations<'_>) -> Result<u64, HubError>;
 
     // Someone may just have paused the Work. So these three fail with a conflict if the Work has changed
-    // since `work.revision`.
-    async fn write_spec(&self, work: WorkRef<'_>, spec: WorkSpec, set_by_work_set: &str) -> Result<u64, HubError>;
+    // since `work.resource_version`.
+    async fn write_spec(
+        &self,
+        work: WorkRef<'_>,
+        spec: WorkSpec,
+        annotations: &Annotations<'_>,
+    ) -> Result<u64, HubError>;
     async fn write_settings(&self, work: WorkRef<'_>, settings: &ImmediateSettings) -> Result<u64, HubError>;
     async fn delete_work(&self, work: WorkRef<'_>) -> Result<(), HubError>;
 }

@@ -1,14 +1,19 @@
 //! Which members a set selects, and which overrides each of them gets.
 
+use std::collections::BTreeMap;
+
 use kube::core::{Selector, SelectorExt};
 
 use super::inputs::{ObservedMember, WorkSetSource};
+use crate::api::WorkSetSpec;
 
 /// The parsed selectors of a set.
 pub(super) struct Selectors {
     /// The error is a message for the status.
     pub members: Result<Selector, String>,
-    overrides: Vec<Result<Selector, String>>,
+    /// Those of `rollout.stages`.
+    pub stages: Vec<Selector>,
+    pub overrides: OverrideSelectors,
     /// A set that is being deleted selects no member.
     set_is_deleting: bool,
 }
@@ -22,11 +27,15 @@ impl Selectors {
             Selector::try_from(declared.cluster_selector.clone())
                 .map_err(|error| format!("clusterSelector is invalid: {error}"))
         };
-        let overrides = declared.overrides.iter().enumerate().map(|(index, entry)| {
-            Selector::try_from(entry.cluster_selector.clone())
-                .map_err(|error| format!("overrides[{index}].clusterSelector is invalid: {error}"))
+        let stages = declared.rollout.iter().flat_map(|rollout| &rollout.stages).map(|stage| {
+            Selector::try_from(stage.cluster_selector.clone())
+                .map_err(|error| format!("the clusterSelector of the stage {} is invalid: {error}", stage.name))
         });
-        Self { members, overrides: overrides.collect(), set_is_deleting: set.meta.deleting }
+        let (members, stages) = match stages.collect() {
+            Ok(stages) => (members, stages),
+            Err(error) => (members.and(Err(error)), Vec::new()),
+        };
+        Self { members, stages, overrides: OverrideSelectors::parse(declared), set_is_deleting: set.meta.deleting }
     }
 
     pub fn matches(&self, member: &ObservedMember) -> bool {
@@ -37,14 +46,23 @@ impl Selectors {
     pub fn selects(&self, member: &ObservedMember) -> bool {
         self.matches(member) && !member.deleting
     }
+}
 
-    pub fn overrides_for(&self, member: &ObservedMember) -> Vec<usize> {
-        let applies =
-            |index: &usize| self.overrides[*index].as_ref().is_ok_and(|selector| selector.matches(&member.labels));
-        (0..self.overrides.len()).filter(applies).collect()
+/// The error says which selector is invalid.
+pub(super) struct OverrideSelectors(Result<Vec<Selector>, String>);
+
+impl OverrideSelectors {
+    pub fn parse(spec: &WorkSetSpec) -> Self {
+        let selectors = spec.overrides.iter().enumerate().map(|(index, entry)| {
+            Selector::try_from(entry.cluster_selector.clone())
+                .map_err(|error| format!("overrides[{index}].clusterSelector is invalid: {error}"))
+        });
+        Self(selectors.collect())
     }
 
-    pub fn override_error(&self) -> Option<&String> {
-        self.overrides.iter().find_map(|selector| selector.as_ref().err())
+    /// The indices of the overrides for a member with these labels.
+    pub fn matching(&self, labels: &BTreeMap<String, String>) -> Result<Vec<usize>, String> {
+        let selectors = self.0.as_ref().map_err(String::clone)?;
+        Ok((0..selectors.len()).filter(|index| selectors[*index].matches(labels)).collect())
     }
 }

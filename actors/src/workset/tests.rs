@@ -3,29 +3,33 @@ use std::collections::BTreeMap;
 use serde_json::json;
 
 use super::{
+    changes::{FailureChange, WorkChange},
     inputs::{Inputs, ObservedMember, ObservedWork},
-    plan::{DigestChange, SetPlan, WorkChange},
+    plan::SetPlan,
     state::ReconcilerState,
     status::WriteErrors,
+    work_marks::WrittenFrom,
     *,
 };
 use crate::{
     api::{Health, MemberState, Phase, Reason, conditions::*},
     hub_api::OrphanRequest,
+    rules::rollout::{Release, progress::Progress},
     rules::status::trim,
     rules::suspend::request::SuspendRequest,
 };
 
-/// A set whose members each have a Ready Work with the set's first spec.
+/// A set whose members each have a Ready Work with the set's first revision.
 struct Hub {
     set: WorkSetSource,
     members: BTreeMap<String, ObservedMember>,
     works: BTreeMap<String, ObservedWork>,
+    release: Release,
     stored: Option<WorkSetStatus>,
 }
 
 fn set_spec(spec: Value) -> Rc<SetSpec> {
-    Rc::new(SetSpec::new(serde_json::from_value(spec).ok(), Ok(Vec::new())))
+    Rc::new(SetSpec::new(serde_json::from_value(spec).ok(), Ok(ReadManifests::default())))
 }
 
 fn work_status(ready: &str, message: &str, objects: usize) -> Option<crate::api::WorkStatus> {
@@ -43,17 +47,19 @@ fn work_status(ready: &str, message: &str, objects: usize) -> Option<crate::api:
     Some(serde_json::from_value(status).unwrap())
 }
 
+fn written(spec: &SetSpec, revision: u32) -> WorkDetails {
+    let digest = spec.variant(&[]).digest.unwrap();
+    let written_from = Some(Arc::new(WrittenFrom { revision, digest: digest.clone(), ..WrittenFrom::default() }));
+    WorkDetails { digest, written_from, has_settings_annotation: true, ..WorkDetails::default() }
+}
+
 impl Hub {
     fn new(names: &[impl ToString]) -> Self {
         let spec = set_spec(json!({"clusterSelector": {}, "template": {}}));
         let meta =
             ResourceMeta { size_without_status: 1000, ..ResourceMeta::with_finalizer(Key::new("fleet", "web"), 1) };
         let work = || ObservedWork {
-            details: WorkDetails {
-                digest: spec.variant(&[]).digest.unwrap(),
-                has_settings_annotation: true,
-                ..WorkDetails::default()
-            },
+            details: written(&spec, 1),
             suspended: Some(false),
             status: work_status("Ready", "", 1),
             ..ObservedWork::default()
@@ -61,22 +67,40 @@ impl Hub {
         Self {
             members: names.iter().map(|name| (name.to_string(), ObservedMember::default())).collect(),
             works: names.iter().map(|name| (name.to_string(), work())).collect(),
+            release: Release {
+                revision: 1,
+                progress: Progress { stable: Some(1), ..Progress::default() },
+                ..Release::default()
+            },
             stored: None,
-            set: WorkSetSource { meta, suspend: SuspendRequest::Run, spec, loading: false },
+            set: WorkSetSource { meta, suspend: SuspendRequest::Run, requests: Rc::default(), spec, loading: false },
         }
     }
 
     fn plan(&self) -> SetPlan<'_> {
-        let inputs = Inputs { set: &self.set, members: &self.members, works: &self.works };
-        SetPlan::new(inputs, &ReconcilerState::from_status(self.stored.clone()), |_| false)
+        let Self { set, members, works, .. } = self;
+        let now = jiff::Timestamp::now();
+        let inputs = Inputs { set, members, works, now, is_name_taken: &|_| false, is_checked: &|_, _| true };
+        SetPlan::new(inputs, self.release.clone(), &ReconcilerState::from_status(self.stored.clone()))
+    }
+
+    /// An edit that makes a revision.
+    fn revise(&mut self, spec: Value) {
+        self.set.spec = set_spec(spec);
+        self.release.progress = self.release.progress.for_next(self.release.revision);
+        self.release.revision += 1;
+    }
+
+    fn update(&mut self, member: &str) {
+        self.work(member).details = written(&self.set.spec, self.release.revision);
     }
 
     /// Stores the failures and the status, and returns the reason of one condition.
     fn publish(&mut self, type_: &str) -> String {
         for change in self.plan().changes() {
             match change.failed_spec {
-                Some(DigestChange::Set(digest)) => self.work(&change.member).details.failed_spec = Some(digest),
-                Some(DigestChange::Remove) => self.work(&change.member).details.failed_spec = None,
+                Some(FailureChange::Set(digest)) => self.work(&change.member).details.failed_spec = Some(digest),
+                Some(FailureChange::Remove) => self.work(&change.member).details.failed_spec = None,
                 None => {}
             }
         }
@@ -112,15 +136,15 @@ impl Hub {
     /// A second spec has failed on `a`, and `b` waits.
     fn halted() -> Self {
         let mut hub = Self::new(&["a", "b"]);
-        hub.set.spec = set_spec(json!({"clusterSelector": {}, "template": {"onDrift": "Report"}, "rollout": {}}));
-        hub.work("a").details.digest = hub.set.spec.variant(&[]).digest.unwrap();
+        hub.revise(json!({"clusterSelector": {}, "template": {"onDrift": "Report"}, "rollout": {}}));
+        hub.update("a");
         hub.report("a", READY, "False", "Failed");
         assert_eq!(hub.publish(ROLLED_OUT), "Halted");
         hub
     }
 
     fn status(&self) -> WorkSetStatus {
-        status::build(&self.plan(), &WriteErrors::new(), |_, _, _| None)
+        status::build(&self.plan(), &WriteErrors::new(), None, |_, _, _| None)
     }
 }
 
@@ -133,11 +157,9 @@ fn only_the_spec_waits_for_the_rollout() {
     let mut hub = Hub::new(&["a", "b"]);
     assert_eq!(hub.plan().changes(), []);
     hub.set.suspend = SuspendRequest::Suspend;
-    hub.set.spec = set_spec(
-        json!({"clusterSelector": {}, "template": {"onDrift": "Report", "onDelete": "Orphan"}, "rollout": {}}),
-    );
+    hub.revise(json!({"clusterSelector": {}, "template": {"onDrift": "Report", "onDelete": "Orphan"}, "rollout": {}}));
     let urgent = |member| WorkChange { suspend: Some(true), write_settings: true, ..change(member) };
-    assert_eq!(hub.plan().changes(), [WorkChange { write_spec: Some(vec![]), ..urgent("a") }, urgent("b")]);
+    assert_eq!(hub.plan().changes(), [WorkChange { revision: Some(2), ..urgent("a") }, urgent("b")]);
 }
 
 #[test]
@@ -146,10 +168,7 @@ fn a_mistyped_annotation_leaves_works_alone_and_starts_new_ones_like_them() {
     hub.set.suspend = SuspendRequest::Invalid;
     hub.works.remove("b");
     hub.works.get_mut("a").unwrap().suspended = Some(true);
-    assert_eq!(
-        hub.plan().changes(),
-        [WorkChange { uid: None, suspend: Some(true), write_spec: Some(vec![]), ..change("b") }]
-    );
+    assert_eq!(hub.plan().changes(), [WorkChange { uid: None, suspend: Some(true), revision: Some(1), ..change("b") }]);
 }
 
 #[test]
@@ -210,8 +229,8 @@ fn a_work_that_cannot_be_delivered_at_all_halts_the_rollout() {
     for reason in [Reason::TooLarge, Reason::ManifestsUnreadable, Reason::IntentNotRecorded] {
         let mut hub = Hub::new(&["a", "b"]);
         let rollout = json!({"maxConcurrent": 2});
-        hub.set.spec = set_spec(json!({"clusterSelector": {}, "template": {"onDrift": "Report"}, "rollout": rollout}));
-        hub.work("a").details.digest = hub.set.spec.variant(&[]).digest.unwrap();
+        hub.revise(json!({"clusterSelector": {}, "template": {"onDrift": "Report"}, "rollout": rollout}));
+        hub.update("a");
         for member in ["a", "b"] {
             hub.report(member, APPLIED, "False", reason.as_str());
             hub.report(member, READY, "False", reason.as_str());
@@ -227,8 +246,8 @@ fn a_work_that_cannot_be_delivered_at_all_halts_the_rollout() {
 #[test]
 fn a_reason_of_a_later_release_neither_passes_nor_fails_a_member() {
     let mut hub = Hub::new(&["a", "b"]);
-    hub.set.spec = set_spec(json!({"clusterSelector": {}, "template": {"onDrift": "Report"}, "rollout": {}}));
-    hub.work("a").details.digest = hub.set.spec.variant(&[]).digest.unwrap();
+    hub.revise(json!({"clusterSelector": {}, "template": {"onDrift": "Report"}, "rollout": {}}));
+    hub.update("a");
     hub.report("a", APPLIED, "False", "Novel");
     assert_eq!(hub.plan().changes(), []);
     assert_eq!(hub.publish(ROLLED_OUT), "Progressing");
@@ -239,7 +258,7 @@ fn a_halt_that_only_the_status_holds_is_stored_on_the_work() {
     let mut hub = Hub::halted();
     let digest = hub.work("a").details.failed_spec.take().unwrap();
     hub.make_unreachable("a");
-    assert_eq!(hub.plan().changes(), [WorkChange { failed_spec: Some(DigestChange::Set(digest)), ..change("a") }]);
+    assert_eq!(hub.plan().changes(), [WorkChange { failed_spec: Some(FailureChange::Set(digest)), ..change("a") }]);
 }
 
 #[test]
@@ -284,9 +303,9 @@ fn a_request_to_orphan_reaches_each_work_that_goes() {
 fn a_suspended_member_holds_later_values_and_the_status_says_how_to_go_on() {
     let mut hub = Hub::new(&["a", "b"]);
     let rollout = json!({"orderByLabel": "wave"});
-    hub.set.spec = set_spec(json!({"clusterSelector": {}, "template": {"onDrift": "Report"}, "rollout": rollout}));
+    hub.revise(json!({"clusterSelector": {}, "template": {"onDrift": "Report"}, "rollout": rollout}));
     hub.members.get_mut("a").unwrap().labels.insert("wave".into(), "0".into());
-    hub.work("a").details.digest = hub.set.spec.variant(&[]).digest.unwrap();
+    hub.update("a");
     hub.suspend(&["a", "b"]);
     assert_eq!(hub.plan().changes(), []);
     assert_eq!(hub.publish(ROLLED_OUT), "Suspended");
@@ -304,9 +323,8 @@ fn a_halt_ends_when_the_member_is_ready_unselected_or_has_another_spec() {
             hub.members.get_mut("a").unwrap().labels.insert("out".into(), String::new());
         },
         |hub| {
-            hub.set.spec =
-                set_spec(json!({"clusterSelector": {}, "template": {"defaultNamespace": "x"}, "rollout": {}}));
-            hub.work("a").details.digest = hub.set.spec.variant(&[]).digest.unwrap();
+            hub.revise(json!({"clusterSelector": {}, "template": {"defaultNamespace": "x"}, "rollout": {}}));
+            hub.update("a");
             hub.suspend(&["a", "b"]);
         },
     ];
@@ -383,4 +401,54 @@ fn entries_that_cannot_fit_are_left_out_and_the_status_says_so() {
     assert!(crate::object::size::size_of(&status) <= 10_000 && (1..300).contains(&status.clusters.len()));
     assert_eq!(status.summary.ready, 300);
     assert!(status.condition(STATUS_TRIMMED).unwrap().message.contains("left out"));
+}
+
+#[test]
+fn values_of_a_label_are_stages_by_number_then_text() {
+    let mut hub = Hub::new(&["a", "b", "c", "d", "e", "f"]);
+    for (member, value) in [("b", "late"), ("c", "10"), ("d", "9"), ("e", "early"), ("f", "09")] {
+        hub.members.get_mut(member).unwrap().labels.insert("wave".into(), value.into());
+    }
+    hub.revise(json!({"clusterSelector": {}, "template": {"onDrift": "Report"}, "rollout": {"orderByLabel": "wave"}}));
+    let stages =
+        Vec::from_iter(hub.status().stages.into_iter().map(|stage| format!("{}:{}", stage.name, stage.clusters)));
+    assert_eq!(stages, ["9:2", "10:1", "early:1", "late:1", "<none>:1"]);
+    assert_eq!(hub.plan().changes(), [WorkChange { revision: Some(2), ..change("d") }]);
+}
+
+#[test]
+fn a_work_of_an_earlier_release_gets_its_revision_and_pins_whatever_the_gates_say() {
+    let mut hub = Hub::new(&["a"]);
+    hub.work("a").details.written_from = None;
+    hub.make_unreachable("a");
+    let stages = json!([{"name": "prod", "clusterSelector": {}, "approval": true}]);
+    let spec =
+        serde_json::from_value(json!({"clusterSelector": {}, "template": {}, "rollout": {"stages": stages}})).ok();
+    let payloads = serde_json::from_value(json!([{"name": "bundle", "manifests": "digest"}])).unwrap();
+    hub.set.spec = Rc::new(SetSpec::new(spec, Ok(ReadManifests { all: Vec::new(), payloads })));
+    hub.release.progress.stable = None;
+    assert_eq!(hub.plan().changes(), [WorkChange { revision: Some(1), ..change("a") }]);
+}
+
+#[test]
+fn an_object_whose_change_is_still_held_does_not_roll_back_the_revision_that_fixes_it() {
+    for (applied, expected) in [(false, "Halted"), (true, "RolledBack")] {
+        let mut hub = Hub::new(&["a"]);
+        hub.revise(
+            json!({"clusterSelector": {}, "template": {"onDrift": "Report"}, "rollout": {"onFailure": "RollBack"}}),
+        );
+        hub.update("a");
+        hub.report("a", READY, "False", "Failed");
+        let entry = &mut hub.work("a").status.as_mut().unwrap().manifests[0];
+        (entry.applied, entry.health) = (applied, Health::Failed);
+        assert_eq!(hub.publish(ROLLED_OUT), expected);
+    }
+}
+
+#[test]
+fn an_invalid_selector_of_a_stage_holds_every_work() {
+    let mut hub = Hub::new(&["a"]);
+    let stages = json!([{"name": "prod", "clusterSelector": {"matchExpressions": [{"key": "a", "operator": "Like"}]}}]);
+    hub.revise(json!({"clusterSelector": {}, "template": {"onDrift": "Report"}, "rollout": {"stages": stages}}));
+    assert_eq!((hub.plan().changes(), &*hub.publish(ROLLED_OUT)), (Vec::new(), "InvalidSpec"));
 }

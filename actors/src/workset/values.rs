@@ -7,9 +7,10 @@ use std::{
 };
 
 use super::{
-    SetHub,
-    inputs::{ObservedMember, SetSpec, TemplateVariant, WorkSetSource, rollout_digest, template_for},
+    ReadFor, SetHub,
+    inputs::{ObservedMember, WorkSetSource},
     selectors::Selectors,
+    spec::{SetSpec, TemplateVariant, template_for},
 };
 use crate::{
     api::WorkSetSpec,
@@ -17,8 +18,8 @@ use crate::{
     hub_api::MemberSource,
     object::identity::fingerprint,
     rules::{
-        manifest::{Manifest, content::WrittenManifests, render::render},
-        values::{Layer, ValuesSecrets},
+        manifest::{content::WrittenManifests, render::render},
+        values::{Bindings, Layer, UsedValues, ValuesSecrets},
     },
 };
 
@@ -38,15 +39,51 @@ pub(super) struct VariantCache {
     by_member: HashMap<String, (u64, TemplateVariant)>,
 }
 
-struct SelectedMember<'a> {
-    source: &'a Arc<MemberSource>,
-    overrides: Vec<usize>,
+/// A member, with the overrides that it gets.
+pub(super) struct ValuesInput {
+    pub source: Arc<MemberSource>,
+    pub overrides: Vec<usize>,
+    /// The values that the member had earlier, to use in place of those that it has now.
+    pub saved: Option<UsedValues>,
 }
 
-impl SelectedMember<'_> {
-    fn secret_names<'a>(&'a self, set: &'a WorkSetSpec) -> impl Iterator<Item = &'a str> {
+impl ValuesInput {
+    pub fn secret_names<'a>(&'a self, set: &'a WorkSetSpec) -> Vec<&'a str> {
+        if let Some(saved) = &self.saved {
+            return saved.pinned.secrets.iter().map(|secret| secret.name.as_str()).collect();
+        }
         let of_overrides = self.overrides.iter().map(|index| Layer::from(&set.overrides[*index]));
-        self.source.layers(&set.template).chain(of_overrides).flat_map(Layer::secret_names)
+        self.source.layers(&set.template).chain(of_overrides).flat_map(Layer::secret_names).collect()
+    }
+
+    /// Tries the values on the manifests, on another thread.
+    pub async fn into_variant(
+        self,
+        runtime: &RuntimeContext,
+        spec: &SetSpec,
+        secrets: Arc<ValuesSecrets>,
+    ) -> TemplateVariant {
+        let (set, manifests) = (spec.declared.clone(), spec.manifests.clone());
+        let tried = runtime.evaluate(move || {
+            let (manifests, bindings) = (manifests?, self.bindings(&set, &secrets)?);
+            let written = WrittenManifests::inline(manifests.all);
+            let used = render(&template_for(&set, &self.overrides, None), written, Some(&bindings))?.used_values;
+            Ok(TemplateVariant::new(&set, &manifests.payloads, self.overrides, used))
+        });
+        let tried = tried.await.unwrap_or_else(|_| Err("its values cannot be filled in".to_owned()));
+        tried.unwrap_or_else(TemplateVariant::failed)
+    }
+
+    fn bindings(&self, set: &WorkSetSpec, secrets: &ValuesSecrets) -> Result<Bindings, String> {
+        let Some(saved) = &self.saved else {
+            return self.source.bindings(
+                &set.template,
+                self.overrides.iter().map(|index| &set.overrides[*index]),
+                secrets,
+            );
+        };
+        let own = Layer { values: Some(&saved.values), secrets: &[] };
+        Bindings::pinned(self.source.meta.key.name(), own, &saved.pinned, secrets)
     }
 }
 
@@ -66,11 +103,12 @@ impl VariantCache {
             let selectors = Selectors::parse(set);
             selected.extend(sources.iter().filter_map(|source| {
                 let member = members.get(source.meta.key.name()).filter(|member| selectors.selects(member))?;
-                Some(SelectedMember { source, overrides: selectors.overrides_for(member) })
+                let overrides = selectors.overrides.matching(&member.labels).ok()?;
+                Some(ValuesInput { source: source.clone(), overrides, saved: None })
             }));
         }
         let names: BTreeSet<&str> = selected.iter().flat_map(|member| member.secret_names(declared)).collect();
-        let Some(secrets) = hub.values_secrets(&set.meta.key, names).map(Arc::new) else {
+        let Some(secrets) = hub.values_secrets(&set.meta.key, ReadFor::CurrentRevision, names).map(Arc::new) else {
             return Members::AwaitingSecret;
         };
 
@@ -80,20 +118,16 @@ impl VariantCache {
         }
         let mut has_waited = false;
         for member in selected {
-            let name = member.source.meta.key.name();
+            let key = member.source.meta.key.clone();
+            let name = key.name();
             let version = |name| secrets.get(name).map(|secret| secret.as_ref().map(|secret| secret.fingerprint));
-            let versions = Vec::from_iter(member.secret_names(declared).map(version));
+            let versions = Vec::from_iter(member.secret_names(declared).into_iter().map(version));
             let inputs = fingerprint((member.source.values_fingerprint(), versions));
             let variant = match earlier.remove(name).filter(|(known, _)| *known == inputs) {
                 Some((_, variant)) => variant,
                 None => {
                     has_waited = true;
-                    let (spec, manifests) = (declared.clone(), set.spec.manifests.clone());
-                    let (source, secrets) = (member.source.clone(), secrets.clone());
-                    let tried =
-                        runtime.evaluate(move || try_values(&spec, manifests, &source, &member.overrides, &secrets));
-                    let tried = tried.await.unwrap_or_else(|_| Err("its values cannot be filled in".to_owned()));
-                    tried.unwrap_or_else(|error| TemplateVariant { digest: None, error: Some(error), values: None })
+                    member.into_variant(runtime, &set.spec, secrets.clone()).await
                 }
             };
             members.entry(name.to_owned()).and_modify(|member| member.variant = Some(variant.clone()));
@@ -101,18 +135,4 @@ impl VariantCache {
         }
         if has_waited { Members::Outdated } else { Members::Observed(members) }
     }
-}
-
-fn try_values(
-    set: &WorkSetSpec,
-    manifests: Result<Vec<Arc<Manifest>>, String>,
-    member: &MemberSource,
-    overrides: &[usize],
-    secrets: &ValuesSecrets,
-) -> Result<TemplateVariant, String> {
-    let bindings = member.bindings(&set.template, overrides.iter().map(|index| &set.overrides[*index]), secrets)?;
-    let written = WrittenManifests::inline(manifests?);
-    let used = render(&template_for(set, overrides, None), written, Some(&bindings))?.used_values;
-    let digest = rollout_digest(template_for(set, overrides, used.as_ref()), used.as_ref().map(|used| &used.pinned));
-    Ok(TemplateVariant { digest: Some(digest), error: None, values: used.map(Arc::new) })
 }

@@ -420,8 +420,8 @@ spec:
                 type: array
               pinned:
                 description: |-
-                  Set by a WorkSet. The Work then takes no label and no value from its MemberCluster, so that a change of those goes
-                  through the set's rollout.
+                  Set by a WorkSet, so that a change of a payload, a label or a value goes through the set's rollout. The Work then
+                  takes no label and no value from its MemberCluster.
                 nullable: true
                 properties:
                   labels:
@@ -429,6 +429,33 @@ spec:
                       type: string
                     description: What expressions know as cluster.labels.
                     type: object
+                  payloads:
+                    description: The Secrets of manifestsFrom.
+                    items:
+                      description: >-
+                        The content of a Secret of manifests. While the Secret has other content,
+                        changes are held.
+                      properties:
+                        manifests:
+                          description: A digest of the manifests, in which a Secret counts only by its name.
+                          type: string
+                        name:
+                          description: The name of the Secret.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                          type: string
+                        secrets:
+                          description: >-
+                            If some of the manifests are Secrets, a digest of those, salted with the UID of
+                            the Secret on the hub.
+                          nullable: true
+                          type: string
+                      required:
+                      - manifests
+                      - name
+                      type: object
+                    maxItems: 64
+                    type: array
                   secrets:
                     description: The Secrets that have the secret values.
                     items:
@@ -733,6 +760,9 @@ spec:
     - jsonPath: .status.summary.ready
       name: Ready
       type: integer
+    - jsonPath: .status.revision
+      name: Revision
+      type: integer
     - jsonPath: .status.conditions[?(@.type=="RolledOut")].reason
       name: Rollout
       type: string
@@ -960,27 +990,163 @@ spec:
                     rule: has(self.target) || has(self.values) || has(self.valuesFrom)
                 maxItems: 1024
                 type: array
+              revisionHistoryLimit:
+                description: How many revisions to keep beside those that are in use. If not set, it is 10.
+                format: uint32
+                maximum: 100.0
+                minimum: 0.0
+                nullable: true
+                type: integer
               rollout:
-                description: Changes a few members at a time. If not set, all members change at once.
+                description: >-
+                  Releases a change in stages, to a few members at a time. If not set, all
+                  members change at once.
                 nullable: true
                 properties:
                   maxConcurrent:
                     default: 1
-                    description: How many members may be changing at once.
-                    format: uint32
+                    description: "How many members of a stage may be changing at once: a count, or a percentage such as 25%."
+                    maxLength: 4
                     maximum: 1000000.0
                     minimum: 1.0
-                    type: integer
+                    nullable: true
+                    pattern: ^(100|[1-9][0-9]?)%$
+                    x-kubernetes-int-or-string: true
+                  maxUnreachable:
+                    description: "How many members of a stage may be unreachable when it passes: a count or a percentage. If not set, none may."
+                    maxLength: 4
+                    maximum: 1000000.0
+                    minimum: 0.0
+                    nullable: true
+                    pattern: ^(100|[1-9]?[0-9])%$
+                    x-kubernetes-int-or-string: true
+                  onFailure:
+                    description: "What to do when a member fails: Halt, or RollBack to the stable revision. If not set, it is Halt."
+                    enum:
+                    - Halt
+                    - RollBack
+                    type: string
                   orderByLabel:
                     description: |-
-                      A label whose value orders the members: whole numbers, then text, then members without the label.
-                      Members with the same value are ordered by name.
-                      A later value starts when each member of the earlier values is done.
+                      In place of `stages`, a label. Each of its values is a stage: whole numbers, then text, then members without the
+                      label.
                     maxLength: 317
                     minLength: 1
                     nullable: true
                     type: string
+                  progressDeadline:
+                    description: >-
+                      A member fails if it is not Ready with a new revision after this long, such as
+                      15m. If not set, there is no limit.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: >-
+                        write a length of time in whole hours, minutes and seconds, such as 90s, 10m or
+                        1h30m
+                      rule: >-
+                        self.matches('^([0-9]{1,5}h)?([0-9]{1,6}m)?([0-9]{1,7}s)?$') &&
+                        self.matches('[1-9]')
+                  stages:
+                    description: >-
+                      The groups of members, in the order in which they get a revision. A member is
+                      in the first stage that selects it.
+                    items:
+                      description: A group of members that gets a revision after the earlier groups have passed it.
+                      properties:
+                        approval:
+                          description: Whether each revision needs an approval before the stage begins.
+                          type: boolean
+                        clusterSelector:
+                          description: >-
+                            Selects among the set's members. An empty selector selects all that no earlier
+                            stage has.
+                          properties:
+                            matchExpressions:
+                              description: >-
+                                matchExpressions is a list of label selector requirements. The requirements are
+                                ANDed.
+                              items:
+                                description: >-
+                                  A label selector requirement is a selector that contains values, a key, and an
+                                  operator that relates the key and values.
+                                properties:
+                                  key:
+                                    description: key is the label key that the selector applies to.
+                                    type: string
+                                  operator:
+                                    description: >-
+                                      operator represents a key's relationship to a set of values. Valid operators
+                                      are In, NotIn, Exists and DoesNotExist.
+                                    type: string
+                                  values:
+                                    description: >-
+                                      values is an array of string values. If the operator is In or NotIn, the values
+                                      array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                      array must be empty. This array is replaced during a strategic merge patch.
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              description: >-
+                                matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                                matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                                "key", the operator is "In", and the values array contains only "value". The
+                                requirements are ANDed.
+                              type: object
+                          type: object
+                        maxConcurrent:
+                          description: Replaces the rollout's maxConcurrent in this stage.
+                          maxLength: 4
+                          maximum: 1000000.0
+                          minimum: 1.0
+                          nullable: true
+                          pattern: ^(100|[1-9][0-9]?)%$
+                          x-kubernetes-int-or-string: true
+                        maxUnreachable:
+                          description: Replaces the rollout's maxUnreachable in this stage.
+                          maxLength: 4
+                          maximum: 1000000.0
+                          minimum: 0.0
+                          nullable: true
+                          pattern: ^(100|[1-9]?[0-9])%$
+                          x-kubernetes-int-or-string: true
+                        name:
+                          description: The name, which the status and approvals use.
+                          maxLength: 63
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                          type: string
+                        soak:
+                          description: >-
+                            How long all the stage's members must be Ready without a break before it
+                            passes, such as 10m.
+                          maxLength: 32
+                          type: string
+                          x-kubernetes-validations:
+                          - message: >-
+                              write a length of time in whole hours, minutes and seconds, such as 90s, 10m or
+                              1h30m
+                            rule: self.matches('^([0-9]{1,5}h)?([0-9]{1,6}m)?([0-9]{1,7}s)?$') && self != ''
+                      required:
+                      - clusterSelector
+                      - name
+                      type: object
+                    maxItems: 32
+                    minItems: 1
+                    type: array
                 type: object
+                x-kubernetes-validations:
+                - message: give either stages or orderByLabel
+                  rule: "!has(self.stages) || !has(self.orderByLabel)"
+                - message: give each stage a name of its own
+                  rule: "!has(self.stages) || self.stages.all(a, self.stages.exists_one(b, a.name == b.name))"
               template:
                 description: The spec of each Work, without `cluster`.
                 properties:
@@ -1240,6 +1406,16 @@ spec:
                     name:
                       description: The name of the MemberCluster.
                       type: string
+                    revision:
+                      description: The revision that the member's Work has.
+                      format: uint32
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
+                    stage:
+                      description: The stage that the member is in, if the rollout has stages or orderByLabel.
+                      nullable: true
+                      type: string
                     state:
                       description: "The member's state in the rollout: Updated, Waiting, Skipped, Blocked, Leaving or Removing."
                       enum:
@@ -1393,6 +1569,64 @@ spec:
                 description: The generation of the WorkSet that this status describes.
                 format: int64
                 type: integer
+              revision:
+                description: The number of the newest revision, which the spec has.
+                format: uint32
+                minimum: 0.0
+                nullable: true
+                type: integer
+              stableRevision:
+                description: The newest revision that has passed every stage.
+                format: uint32
+                minimum: 0.0
+                nullable: true
+                type: integer
+              stages:
+                description: One entry for each stage of the rollout, in order.
+                items:
+                  description: How far the current revision has got in one stage.
+                  properties:
+                    clusters:
+                      default: 0
+                      description: The selected members in the stage.
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                    name:
+                      description: The name of the stage. With orderByLabel it is a value of the label.
+                      type: string
+                    ready:
+                      default: 0
+                      description: How many of those are Ready with the current revision.
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                    soakEndsAt:
+                      description: While the stage is Soaking, when it passes if its members stay Ready.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    state:
+                      description: Waiting, AwaitingApproval, Progressing, Soaking, Passed or Failed.
+                      enum:
+                      - Waiting
+                      - AwaitingApproval
+                      - Progressing
+                      - Soaking
+                      - Passed
+                      - Failed
+                      type: string
+                    updated:
+                      default: 0
+                      description: How many of those have the current revision.
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                  required:
+                  - name
+                  - state
+                  type: object
+                type: array
               summary:
                 default:
                   applied: 0

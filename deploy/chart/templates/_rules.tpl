@@ -20,6 +20,10 @@
 - apiGroups: [fleetcast.io]
   resources: [works]
   verbs: [create, delete]
+# A WorkSet's revisions.
+- apiGroups: [apps]
+  resources: [controllerrevisions]
+  verbs: [get, list, create, patch, delete]
 # Kubeconfigs and manifests. Only metadata is watched, and only unused payloads of `fleetcast apply` are deleted.
 - apiGroups: [""]
   resources: [secrets]

@@ -15,6 +15,10 @@ rules:
   - apiGroups: [fleetcast.io]
     resources: [memberclusters, works, worksets, resourceregistries, kindpolicies]
     verbs: [get, list, watch]
+  # `history` and `rollback`.
+  - apiGroups: [apps]
+    resources: [controllerrevisions]
+    verbs: [get, list]
   # `status` and `--wait` tell from the Lease whether a manager is running.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]

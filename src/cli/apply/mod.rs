@@ -10,7 +10,7 @@ mod values;
 use std::path::PathBuf;
 
 use fleetcast_actors::api::{ManifestsSource, MemberCluster, Work, WorkSet, WorkSetSpec, WorkSpec, WorkTemplate};
-use fleetcast_actors::internal::EncodedPayload;
+use fleetcast_actors::internal::{EncodedPayload, RevisionContent};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::ResourceExt;
 use kube::api::ListParams;
@@ -24,6 +24,7 @@ use super::Outcome;
 use super::delivery::{self, Delivery};
 use super::files::{self, Manifest};
 use super::output::{self, Format, count};
+use super::revisions;
 use super::server::Server;
 use super::wait::{Goal, WaitArgs};
 use crate::connection::ConnectionArgs;
@@ -75,6 +76,9 @@ pub struct ApplyArgs {
     spec: Option<PathBuf>,
     #[arg(skip)]
     spec_file: Option<SpecFile>,
+    /// Why the bundle changes, for `fleetcast history`
+    #[arg(short, long, value_name = "TEXT", conflicts_with = "cluster", value_parser = revisions::message)]
+    message: Option<String>,
     /// Print the objects and send nothing
     #[arg(long, value_name = "client", value_parser = ["client"], hide_possible_values = true, conflicts_with = "wait")]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "client")]
@@ -134,6 +138,10 @@ impl ApplyArgs {
     /// labels and a set's overrides.
     fn desired(&self, current: Option<Delivery>, packed: &Packed, payload_names: &[String]) -> Result<Delivery, Error> {
         let selector = self.selector.clone().unwrap_or_default();
+        let content_before = match &current {
+            Some(Delivery::Set(set)) => Some(RevisionContent::of(&set.spec)),
+            _ => None,
+        };
         let mut delivery = current.unwrap_or_else(|| match &self.cluster {
             Some(cluster) => Work::new(&self.name, WorkSpec::new(cluster, WorkTemplate::default())).into(),
             None => WorkSet::new(&self.name, WorkSetSpec::new(selector.clone(), WorkTemplate::default())).into(),
@@ -168,6 +176,11 @@ impl ApplyArgs {
             && set.spec.has_values()
         {
             return Err(Error::OverrideHasValues);
+        }
+        if let Delivery::Set(set) = &mut delivery
+            && content_before != Some(RevisionContent::of(&set.spec))
+        {
+            revisions::set_message(set, self.message.as_deref());
         }
         Ok(delivery)
     }
@@ -261,8 +274,8 @@ async fn warn_if_idle(hub: &Server, delivery: &Delivery) {
             if delivery.has_suspend_annotation() { "`" } else { " --for 2h`, or until its schedule wakes it" };
         output::hint(&format!("it stays suspended until `fleetcast resume {}{or_schedule}", delivery.name()));
     }
-    if delivery.template().delivery_paused {
-        output::hint("delivery is paused; --paused=false lifts this pause, but not one that was put on a set's Work");
+    if delivery.is_paused() {
+        output::hint(&format!("delivery is paused until `fleetcast unpause {}`", delivery.name()));
     }
     let Ok(members) = hub.objects::<MemberCluster>().list(ListParams::default()).await else { return };
     let is_suspended = |member: &&MemberCluster| delivery.targets(member) && delivery.is_suspended_on(member);

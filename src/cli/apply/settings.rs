@@ -2,6 +2,7 @@
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use fleetcast_actors::api::{OnConflict, OnDelete, OnDrift, Rollout, WorkTemplate};
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde::de::value::StrDeserializer;
 use serde::de::{DeserializeOwned, IntoDeserializer};
 
@@ -38,9 +39,9 @@ pub struct Settings {
     /// Store the bundle but deliver nothing, until --paused=false
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     paused: Option<bool>,
-    /// Update this many members at a time, going on only as they become Ready
-    #[arg(long, value_name = "N", conflicts_with = "cluster", value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
-    max_concurrent: Option<u32>,
+    /// Update this many members of a stage at a time, such as 2 or 25%, going on only as they become Ready
+    #[arg(long, value_name = "N", conflicts_with = "cluster", value_parser = count_or_percentage)]
+    max_concurrent: Option<IntOrString>,
     /// Update members in the order of this label's values, by default one at a time
     #[arg(long, value_name = "KEY", conflicts_with = "cluster", value_parser = names::label_key)]
     order_by_label: Option<String>,
@@ -82,13 +83,22 @@ impl Settings {
         if self.all_at_once {
             *rollout = None;
         }
-        if let Some(count) = self.max_concurrent {
-            rollout.get_or_insert_default().max_concurrent = count;
+        if let Some(amount) = &self.max_concurrent {
+            rollout.get_or_insert_default().max_concurrent = amount.clone();
         }
         if let Some(key) = &self.order_by_label {
             rollout.get_or_insert_default().order_by_label = Some(key.clone());
         }
     }
+}
+
+fn count_or_percentage(text: &str) -> Result<IntOrString, String> {
+    let in_range = |text: &str, most| text.parse().ok().filter(|number| (1..=most).contains(number));
+    let amount = match text.strip_suffix('%') {
+        Some(percent) => in_range(percent, 100).map(|percent| IntOrString::String(format!("{percent}%"))),
+        None => in_range(text, 1_000_000).map(IntOrString::Int),
+    };
+    amount.ok_or_else(|| "use a count from 1 to 1000000, or a percentage from 1% to 100%".to_owned())
 }
 
 /// Parses one of an API enum's `values`, ignoring case.

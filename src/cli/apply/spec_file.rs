@@ -126,7 +126,7 @@ mod tests {
         for (fields, expected) in [
             (
                 json!({"spec": {}}),
-                r#"no field "spec"; the fields there are clusterSelector, overrides, rollout, template"#,
+                r#"no field "spec"; the fields there are clusterSelector, overrides, revisionHistoryLimit, rollout, template"#,
             ),
             (json!({"overrides": [{"clusterSelector": {"env": "prod"}}]}), r#""overrides[0].clusterSelector.env""#),
             (json!({"overrides": [{"values": {}}]}), "overrides[0]: missing field `clusterSelector`"),

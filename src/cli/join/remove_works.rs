@@ -263,7 +263,7 @@ pub async fn refuse_to_lift_a_halt(hub: &Server, works: &[Work]) -> Result<(), E
         let Some(name) = work.labels().get(WORK_SET_LABEL).and_then(|set| names::subdomain(set).ok()) else { continue };
         let Some(set) = hub.objects::<WorkSet>().get(&name).await?.map(Delivery::from) else { continue };
         let is_halted = set.reason(ROLLED_OUT) == Some(Reason::Halted);
-        if is_halted && !set.template().delivery_paused {
+        if is_halted && !set.is_paused() {
             return Err(Error::LiftsHalt { set: name, name: work.spec.cluster.clone() });
         }
     }

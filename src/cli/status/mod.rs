@@ -3,10 +3,12 @@
 mod view;
 
 use std::pin::pin;
+use std::time::Duration;
 
 use console::{Term, style, truncate_str};
 use futures::StreamExt;
 use serde_json::json;
+use tokio::time::sleep;
 
 use super::Outcome;
 use super::delivery::{Delivery, Name};
@@ -14,6 +16,7 @@ use super::liveness::Liveness;
 use super::output::{self, Format};
 use super::server::Server;
 use super::snapshot::{Scope, Snapshot};
+use super::stages;
 use crate::connection::ConnectionArgs;
 use crate::messages::safe;
 
@@ -79,6 +82,8 @@ pub async fn run(args: StatusArgs) -> Outcome {
                     screen.show_error(&crate::messages::error_chain(&error))?;
                 }
             },
+            // The soak that is left counts down.
+            () = sleep(Duration::from_secs(1)), if screen.is_redrawn() && shown.as_ref().is_some_and(is_soaking) => {}
             Some(now) = polls.next() => {
                 if std::mem::replace(&mut liveness, now) == now {
                     continue;
@@ -89,6 +94,13 @@ pub async fn run(args: StatusArgs) -> Outcome {
             screen.show(frame(snapshot, liveness)?)?;
         }
     }
+}
+
+fn is_soaking(snapshot: &Snapshot) -> bool {
+    snapshot.deliveries.iter().any(|delivery| match delivery {
+        Delivery::Set(set) => stages::present_stage(set).and_then(stages::soak_end).is_some(),
+        Delivery::Work(_) => false,
+    })
 }
 
 fn frame(
@@ -122,6 +134,10 @@ struct Screen {
 }
 
 impl Screen {
+    fn is_redrawn(&self) -> bool {
+        self.drawn_lines > 0
+    }
+
     fn show(&mut self, frame: String) -> Result<(), output::Error> {
         if frame == self.shown {
             return Ok(());

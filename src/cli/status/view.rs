@@ -1,20 +1,22 @@
 //! The tables of `fleetcast status`.
 
 use console::{style, truncate_str};
+use fleetcast_actors::api::annotations::PAUSED;
 use fleetcast_actors::api::conditions::{
     APPLIED, DRIFTED, INVALID_ANNOTATIONS, READY, ROLLED_OUT, STATUS_TRIMMED, SUSPENDED, UNKNOWN_ANNOTATIONS,
     UNRECORDED_OBJECTS,
 };
 use fleetcast_actors::api::{
-    Health, ManifestStatus, MemberCluster, MemberState, Phase, Reason, Work, WorkSetStatus, WorkStatus,
+    Health, ManifestStatus, MemberCluster, MemberState, Phase, Reason, Work, WorkSet, WorkSetStatus, WorkStatus,
 };
 use fleetcast_actors::internal::asks_to_be_suspended;
+use jiff::Timestamp;
 use kube::ResourceExt;
 use kube::core::Selector;
 use serde_json::Value;
 
 use crate::cli::delivery::{Delivery, NO_STATUS, explanation, not_ready_message};
-use crate::cli::table;
+use crate::cli::{stages, table};
 use crate::messages::safe;
 
 const MAX_VALUE_WIDTH: usize = 60;
@@ -43,14 +45,18 @@ pub fn detail(delivery: &Delivery, kept: &[Work], members: &[MemberCluster]) -> 
     let word = table::paint(state.word());
     let headline = format!("{title} on {}: {word}   {}", safe(&target(delivery)), readiness(delivery));
     let mut head = vec![headline.trim_end().to_owned()];
+    head.extend(revisions(delivery));
     let drift_message = delivery.condition(DRIFTED).map(explanation);
     let message = message(delivery, state);
     // The message of `Drifted` is printed with the warnings.
     if !message.is_empty() && Some(&message) != drift_message.as_ref() {
         head.push(safe(&message));
     }
-    if delivery.template().delivery_paused {
-        head.push("Delivery is paused.".to_owned());
+    if delivery.is_paused() {
+        let annotation = delivery.meta().annotations.as_ref().and_then(|all| all.get(PAUSED));
+        let until =
+            annotation.and_then(|text| text.parse::<Timestamp>().ok()).filter(|_| !delivery.template().delivery_paused);
+        head.push(format!("Delivery is paused{}.", until.map(|time| format!(" until {time}")).unwrap_or_default()));
     }
     let warnings = [DRIFTED, STATUS_TRIMMED, UNRECORDED_OBJECTS, UNKNOWN_ANNOTATIONS, INVALID_ANNOTATIONS];
     let raised = warnings.into_iter().filter_map(|type_| delivery.condition(type_));
@@ -63,12 +69,25 @@ pub fn detail(delivery: &Delivery, kept: &[Work], members: &[MemberCluster]) -> 
             blocks.push(problems([&**work], Subject::Work));
         }
         Delivery::Set(set) => {
+            blocks.push(set_stages(set));
             blocks.extend(set.status.iter().flat_map(|status| [set_members(status, kept), set_objects(status)]));
             blocks.push(problems(kept, Subject::Set));
         }
     }
     blocks.retain(|block| block.iter().any(|line| !line.is_empty()));
     blocks.join(&String::new())
+}
+
+/// Such as `Revision 8; the stable revision is 7.`
+fn revisions(delivery: &Delivery) -> Option<String> {
+    let Delivery::Set(set) = delivery else { return None };
+    let status = set.status.as_ref()?;
+    Some(match (status.revision?, status.stable_revision) {
+        (revision, Some(stable)) if stable != revision => {
+            format!("Revision {revision}; the stable revision is {stable}.")
+        }
+        (revision, _) => format!("Revision {revision}."),
+    })
 }
 
 fn delivery_row(delivery: &Delivery, members: &[MemberCluster]) -> [String; 6] {
@@ -117,6 +136,8 @@ enum DisplayState {
     Pending,
     Suspending,
     Resuming,
+    /// A reason of `RolledOut` that says more than its phase.
+    Rollout(Reason),
     Phase(Phase),
 }
 
@@ -139,6 +160,10 @@ impl DisplayState {
             if delivery.is_true(SUSPENDED) { Self::Phase(Phase::Suspended) } else { Self::Suspending }
         } else if was_suspended {
             Self::Resuming
+        } else if let Some(reason @ (Reason::RolledBack | Reason::Soaking | Reason::AwaitingApproval)) =
+            delivery.reason(ROLLED_OUT)
+        {
+            Self::Rollout(reason)
         } else {
             Self::Phase(phase)
         }
@@ -149,6 +174,7 @@ impl DisplayState {
             Self::Pending => "Pending",
             Self::Suspending => "Suspending",
             Self::Resuming => "Resuming",
+            Self::Rollout(reason) => reason.as_str(),
             Self::Phase(Phase::Deleting) => "Deleting",
             Self::Phase(Phase::Failing) => "Failed",
             Self::Phase(Phase::Paused) => "Paused",
@@ -175,7 +201,7 @@ fn readiness(delivery: &Delivery) -> String {
 
 fn flags(delivery: &Delivery) -> Vec<&'static str> {
     let all = [
-        (delivery.template().delivery_paused, "paused"),
+        (delivery.is_paused(), "paused"),
         (delivery.is_true(DRIFTED), "drifted"),
         (delivery.is_true(STATUS_TRIMMED), "trimmed"),
         (delivery.is_true(UNRECORDED_OBJECTS), "unrecorded"),
@@ -204,7 +230,7 @@ fn message(delivery: &Delivery, state: DisplayState) -> String {
             return delivery.condition(type_).map(explanation).unwrap_or_default();
         }
         DisplayState::Phase(Phase::Suspended) => &[APPLIED],
-        DisplayState::Phase(_) => &[ROLLED_OUT, APPLIED, READY],
+        DisplayState::Rollout(_) | DisplayState::Phase(_) => &[ROLLED_OUT, APPLIED, READY],
     };
     let mut conditions = types.iter().filter_map(|type_| delivery.condition(type_));
     conditions.find(|condition| condition.status != "True").map(explanation).unwrap_or_default()
@@ -232,11 +258,31 @@ fn objects(status: &WorkStatus) -> Vec<String> {
     )
 }
 
+fn set_stages(set: &WorkSet) -> Vec<String> {
+    let Some(status) = set.status.as_ref().filter(|status| status.clusters.iter().any(|member| member.stage.is_some()))
+    else {
+        return Vec::new();
+    };
+    let rows = status.stages.iter().map(|stage| {
+        let approval = || stages::approve_command(set, stage).map(|command| format!("run: {command}"));
+        [
+            stage.name.clone(),
+            format!("{:?}", stage.state),
+            format!("{}/{}", stage.updated, stage.clusters),
+            format!("{}/{}", stage.ready, stage.clusters),
+            stages::soak_end(stage).map(stages::soak_left).or_else(approval).unwrap_or_default(),
+        ]
+    });
+    table::lines(["STAGE", "STATE", "UPDATED", "READY", "MESSAGE"], &rows.collect::<Vec<_>>())
+}
+
 fn set_members(status: &WorkSetStatus, kept: &[Work]) -> Vec<String> {
     let rows = status.clusters.iter().map(|member| {
         let work = kept.iter().find(|work| work.spec.cluster == member.name).cloned().map(Delivery::from);
         [
             member.name.clone(),
+            member.stage.clone().unwrap_or_default(),
+            member.revision.map(|revision| revision.to_string()).unwrap_or_default(),
             format!("{:?}", member.state),
             format!("{:?}", member.health),
             work.as_ref().map(readiness).unwrap_or_default(),
@@ -244,7 +290,10 @@ fn set_members(status: &WorkSetStatus, kept: &[Work]) -> Vec<String> {
             member.message.clone().unwrap_or_default(),
         ]
     });
-    table::lines(["MEMBER", "ROLLOUT", "HEALTH", "READY", "NOTES", "MESSAGE"], &rows.collect::<Vec<_>>())
+    table::lines(
+        ["MEMBER", "STAGE", "REVISION", "ROLLOUT", "HEALTH", "READY", "NOTES", "MESSAGE"],
+        &rows.collect::<Vec<_>>(),
+    )
 }
 
 fn set_objects(status: &WorkSetStatus) -> Vec<String> {

@@ -1,13 +1,17 @@
 //! Decides whether the goal of a `--wait` is reached, from the hub's objects alone.
 
-use fleetcast_actors::api::conditions::{APPLIED, DRIFTED, READY, ROLLED_OUT, SUSPENDED};
+use fleetcast_actors::api::conditions::{APPLIED, DRIFTED, READY, ROLLED_OUT, STATUS_TRIMMED, SUSPENDED};
 use fleetcast_actors::api::{
-    Health, ManifestStatus, MemberCluster, MemberReport, MemberState, Phase, Reason, Work, WorkSetStatus, WorkStatus,
+    Health, ManifestStatus, MemberCluster, MemberReport, MemberState, Phase, Reason, StageState, Work, WorkSet,
+    WorkSetStatus, WorkStatus,
 };
+use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 
 use crate::cli::delivery::{Delivery, NO_STATUS, explanation, not_ready_message};
 use crate::cli::output::count;
+use crate::cli::stages;
+use crate::messages::some_of;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Goal {
@@ -15,6 +19,8 @@ pub enum Goal {
     Suspended,
     Resumed,
     Deleted,
+    /// Each of a set's Works has the set's pause.
+    Paused,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -32,11 +38,18 @@ pub struct GoalStatus {
     pub state: GoalState,
     pub headline: String,
     pub details: Vec<String>,
+    pub soak_ends_at: Option<Timestamp>,
 }
 
 impl GoalStatus {
     pub fn new(state: GoalState, headline: &str) -> Self {
-        Self { state, headline: headline.to_owned(), details: Vec::new() }
+        Self { state, headline: headline.to_owned(), details: Vec::new(), soak_ends_at: None }
+    }
+
+    /// The headline, with the soak that is left now.
+    pub fn summary(&self, title: &str) -> String {
+        let soak = self.soak_ends_at.map(|end| format!(", {}", stages::soak_left(end))).unwrap_or_default();
+        format!("{title}: {}{soak}", self.headline)
     }
 }
 
@@ -60,6 +73,8 @@ impl Goal {
                 GoalStatus::new(GoalState::Pending, "waiting for the manager to remove its objects")
             }
             Self::Deleted => pending_on(now, APPLIED),
+            Self::Paused if !now.is_paused() => failed("the pause has ended"),
+            Self::Paused => paused(set_works),
             Self::Suspended if !now.is_suspended() => failed("someone has resumed it"),
             // The message names whatever may still run.
             Self::Suspended if now.is_true(SUSPENDED) => {
@@ -70,7 +85,7 @@ impl Goal {
             Self::Resumed if suspension == Some(Reason::Suspended) => GoalStatus::new(GoalState::Pending, NO_STATUS),
             Self::Suspended => Self::suspension_progress(now),
             Self::Resumed if suspension != Some(Reason::Running) => pending_on(now, SUSPENDED),
-            Self::Resumed if now.template().delivery_paused => GoalStatus::new(GoalState::Done, "is resumed"),
+            Self::Resumed if now.is_paused() => GoalStatus::new(GoalState::Done, "is resumed"),
             _ if now.phase() == Phase::Deleting => failed("it is being deleted"),
             Self::Delivered if now.meta().generation > written.meta().generation => {
                 failed("someone has changed it since")
@@ -91,6 +106,26 @@ impl Goal {
 /// The goal is pending, and the condition of this type says why.
 fn pending_on(now: &Delivery, type_: &str) -> GoalStatus {
     GoalStatus::new(GoalState::Pending, &now.condition(type_).map_or_else(|| NO_STATUS.to_owned(), explanation))
+}
+
+fn paused(set_works: &[Work]) -> GoalStatus {
+    let running = set_works.iter().filter(|work| !work.spec.template.delivery_paused);
+    match &Vec::from_iter(running.map(|work| work.spec.cluster.clone()))[..] {
+        [] => GoalStatus::new(GoalState::Done, &format!("is paused on {}", count(set_works.len(), "member"))),
+        members => GoalStatus::new(GoalState::Pending, &format!("not yet paused on {}", some_of(members))),
+    }
+}
+
+/// The unreachable members, if every stage has passed without them, as its `maxUnreachable` allows.
+fn passed_without(status: &WorkSetStatus) -> Option<String> {
+    let has_passed = status.revision == status.stable_revision
+        && status.condition(ROLLED_OUT).and_then(Reason::of) == Some(Reason::Unreachable)
+        && !status.is_true(STATUS_TRIMMED)
+        && !status.stages.is_empty()
+        && status.stages.iter().all(|stage| stage.state == StageState::Passed);
+    let is_leaving = |member: &MemberReport| matches!(member.state, MemberState::Leaving | MemberState::Removing);
+    let skipped = status.clusters.iter().filter(|member| !member.applied).map(|member| member.name.clone());
+    (has_passed && !status.clusters.iter().any(is_leaving)).then(|| some_of(&Vec::from_iter(skipped)))
 }
 
 fn delivered(now: &Delivery, set_works: &[Work]) -> GoalStatus {
@@ -121,17 +156,23 @@ fn delivered(now: &Delivery, set_works: &[Work]) -> GoalStatus {
                 GoalStatus::new(GoalState::Failing, "no member matches its selector")
             }
             Some(status) if is_delivered => return done(&count(status.summary.clusters as usize, "member")),
-            Some(status) => set_progress(status, set_works),
+            Some(status) if let Some(skipped) = passed_without(status) => {
+                return GoalStatus::new(
+                    GoalState::Done,
+                    &format!("has passed every stage; still unreachable: {skipped}"),
+                );
+            }
+            Some(status) => set_progress(set, status, set_works),
             None => return no_status,
         },
     };
-    if now.template().delivery_paused { GoalStatus::new(GoalState::Failed, "delivery is paused") } else { progress }
+    if now.is_paused() { GoalStatus::new(GoalState::Failed, "delivery is paused") } else { progress }
 }
 
 /// Names the drift, if nothing else keeps `Applied` from being true, and nobody is trying to repair it.
 fn reported_drift(now: &Delivery, set_works: &[Work]) -> Option<String> {
     const MEMBERS_NAMED: usize = 5;
-    if now.reason(APPLIED) != Some(Reason::Drifted) || now.template().delivery_paused {
+    if now.reason(APPLIED) != Some(Reason::Drifted) || now.is_paused() {
         return None;
     }
     let is_only_reported = |drifted: &Condition| Reason::of(drifted) == Some(Reason::Differs);
@@ -188,6 +229,7 @@ fn work_progress(status: &WorkStatus) -> GoalStatus {
         state: if is_stuck { GoalState::Failing } else { GoalState::Pending },
         headline: headline(summary.ready, &count(summary.total as usize, "object"), summary.failed),
         details: work_details(status),
+        soak_ends_at: None,
     }
 }
 
@@ -216,7 +258,14 @@ fn work_details(status: &WorkStatus) -> Vec<String> {
     gate.into_iter().chain(unfinished.into_iter().map(describe)).collect()
 }
 
-fn set_progress(status: &WorkSetStatus, set_works: &[Work]) -> GoalStatus {
+fn set_progress(set: &WorkSet, status: &WorkSetStatus, set_works: &[Work]) -> GoalStatus {
+    if let Some(rolled_back) =
+        status.condition(ROLLED_OUT).filter(|found| Reason::of(found) == Some(Reason::RolledBack))
+    {
+        let is_returning = status.clusters.iter().any(|member| member.health == Health::Progressing);
+        let state = if is_returning { GoalState::Pending } else { GoalState::Failing };
+        return GoalStatus::new(state, &explanation(rolled_back));
+    }
     // The Work of a member that is not updated describes an earlier spec.
     let updated_status = |member: &MemberReport| {
         let work = set_works.iter().find(|work| work.spec.cluster == member.name)?;
@@ -237,9 +286,16 @@ fn set_progress(status: &WorkSetStatus, set_works: &[Work]) -> GoalStatus {
     let any_may_recover = unfinished.iter().any(|member| updated_status(member).is_some_and(may_recover));
     let is_stuck = (needs_help(status.phase()) || waits_for_user) && !any_may_recover;
     let summary = status.summary;
+    let stage = stages::present_stage(set);
+    let in_stage = stage.map(|stage| match stages::approve_command(set, stage) {
+        Some(command) => format!("; stage {} needs an approval: {command}", stage.name),
+        None => format!("; stage {}", stage.name),
+    });
     GoalStatus {
         state: if is_stuck { GoalState::Failing } else { GoalState::Pending },
-        headline: headline(summary.ready, &count(summary.clusters as usize, "member"), summary.failed),
+        headline: headline(summary.ready, &count(summary.clusters as usize, "member"), summary.failed)
+            + &in_stage.unwrap_or_default(),
+        soak_ends_at: stage.and_then(stages::soak_end),
         details: rollout_detail.into_iter().chain(member_details).collect(),
     }
 }

@@ -39,7 +39,8 @@ pub fn check(members: &[&MemberCluster], works: &[Delivery], suspends: bool) -> 
     }
     if !details.is_empty() {
         let state = if is_any_starting { GoalState::Pending } else { GoalState::Failing };
-        return GoalStatus { state, headline: format!("waiting for {}", count(details.len(), "Work")), details };
+        let headline = format!("waiting for {}", count(details.len(), "Work"));
+        return GoalStatus { details, ..GoalStatus::new(state, &headline) };
     }
     let (done, other) =
         if suspends { ("suspended", "exempt or kept awake") } else { ("resumed", "suspended separately") };

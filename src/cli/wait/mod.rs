@@ -57,6 +57,11 @@ pub struct WaitArgs {
 }
 
 impl WaitArgs {
+    /// For a command that has no `--wait`, because it is not done before its goal is reached.
+    pub fn always(timeout: Duration) -> Self {
+        Self { wait: true, timeout }
+    }
+
     pub fn timeout(&self) -> Duration {
         self.timeout
     }
@@ -116,6 +121,10 @@ impl WaitArgs {
                 () = sleep_until(unchanged_since + FAILURE_GRACE_PERIOD), if last.state == GoalState::Failing => {
                     return Err(Error::Failed(explain(title, &last)));
                 }
+                () = sleep(Duration::from_secs(1)), if last.soak_ends_at.is_some() => {
+                    progress.redraw(&last.summary(title), &last.details);
+                    continue;
+                }
                 () = &mut timeout => {
                     let timeout = self.timeout.try_into().unwrap_or_default();
                     return Err(Error::TimedOut { timeout, last: explain(title, &last) });
@@ -130,7 +139,7 @@ impl WaitArgs {
                 GoalState::Failed => return Err(Error::Failed(explain(title, &goal_status))),
                 GoalState::Pending | GoalState::Failing if goal_status == last => {}
                 GoalState::Pending | GoalState::Failing => {
-                    progress.show(&format!("{title}: {}", goal_status.headline), &goal_status.details);
+                    progress.show(&goal_status.summary(title), &goal_status.details);
                     last = goal_status;
                     unchanged_since = Instant::now();
                 }
@@ -185,5 +194,5 @@ fn follow_goal<'a>(
 }
 
 fn explain(title: &str, goal_status: &GoalStatus) -> String {
-    progress::block(&format!("{title}: {}", goal_status.headline), &goal_status.details).collect::<Vec<_>>().join("\n")
+    progress::block(&goal_status.summary(title), &goal_status.details).collect::<Vec<_>>().join("\n")
 }

@@ -30,6 +30,11 @@ impl Progress {
             output::note(&safe(headline));
         }
         headline.clone_into(&mut self.headline);
+        self.redraw(headline, details);
+    }
+
+    /// Shows a change only on a terminal.
+    pub fn redraw(&self, headline: &str, details: &[String]) {
         let width = usize::from(Term::stderr().size().1).saturating_sub(8);
         let lines: Vec<String> = block(headline, details).map(|line| truncate_str(&line, width, "…").into()).collect();
         self.spinner.set_message(lines.join("\n"));

@@ -102,7 +102,8 @@ impl Checker {
 }
 
 async fn compare_statuses(hub: &Site, model: &Model, live: &Objects) -> Result<(), String> {
-    let works = hub.list("fleetcast.io/v1alpha1", "Work").await;
+    let mut works = hub.list("fleetcast.io/v1alpha1", "Work").await;
+    works.retain(|work| work["metadata"]["labels"]["fleetcast.io/work-set"] != super::release::SET);
     let of_set = MEMBERS.iter().enumerate().map(|(member, name)| (format!("{SET}-{name}-"), member, model.set()));
     let expected: Vec<_> =
         model.works().map(|(member, bundle)| (bundle.name.clone(), member, bundle)).chain(of_set).collect();

@@ -5,6 +5,7 @@
 
 mod check;
 mod model;
+mod release;
 
 use std::time::{Duration, Instant};
 
@@ -13,6 +14,7 @@ use fastrand::Rng;
 use self::{
     check::Checker,
     model::{Change, Model},
+    release::Release,
 };
 use crate::harness::*;
 
@@ -22,6 +24,9 @@ const MEMBERS: [&str; 3] = ["a", "b", "c"];
 enum Action {
     Change(Change),
     ChangeOnSecondHub(Change),
+    Release,
+    Approve,
+    RetryRelease,
     RestartSecondManager,
     Tamper,
     KillManager,
@@ -41,7 +46,7 @@ enum Action {
 }
 
 /// Each round plays all of these, shuffled.
-const DECK: [(Action, usize); 22] = [
+const DECK: [(Action, usize); 25] = [
     (Action::Change(Change::Ordinary), 64),
     (Action::Change(Change::RenameObject), 6),
     (Action::Change(Change::RenameWork), 6),
@@ -50,6 +55,9 @@ const DECK: [(Action, usize); 22] = [
     (Action::ChangeOnSecondHub(Change::Ordinary), 14),
     (Action::ChangeOnSecondHub(Change::RenameObject), 2),
     (Action::ChangeOnSecondHub(Change::RenameWork), 1),
+    (Action::Release, 3),
+    (Action::Approve, 8),
+    (Action::RetryRelease, 1),
     (Action::RestartSecondManager, 1),
     (Action::Tamper, 8),
     (Action::KillManager, 6),
@@ -93,11 +101,20 @@ impl World {
         self.site(index).relay.restore();
     }
 
-    async fn play(&self, action: Action, [model, second_model]: &mut [Model; 2], random: &mut Rng) {
+    async fn play(
+        &self,
+        action: Action,
+        [model, second_model]: &mut [Model; 2],
+        release: &mut Release,
+        random: &mut Rng,
+    ) {
         let (member, site) = (random.usize(..MEMBERS.len()), random.usize(..=MEMBERS.len()));
         match action {
             Action::Change(change) => model.change(change, &self.t.hub, random).await,
             Action::ChangeOnSecondHub(change) => second_model.change(change, &self.second.site, random).await,
+            Action::Release => release.edit(&self.t.hub, random).await,
+            Action::Approve => release.approve(&self.t.hub).await,
+            Action::RetryRelease => Release::retry(&self.t.hub, random).await,
             Action::RestartSecondManager => {
                 self.second.manager.kill();
                 self.second.manager.spawn(self.t.sandbox()).await;
@@ -152,13 +169,15 @@ async fn whatever_breaks_every_object_and_status_ends_up_right() {
     let mut models = [Model::start(&world.t.hub, "first").await, Model::start(&world.second.site, "second").await];
     let mut random = Rng::with_seed(seed);
     let mut checker = Checker::start(&world).await;
+    let mut release = Release::start(&world).await;
 
     let began = Instant::now();
     for round in 1.. {
         let mut deck: Vec<Action> = DECK.into_iter().flat_map(|(action, count)| vec![action; count]).collect();
         random.shuffle(&mut deck);
         for action in &deck {
-            world.play(*action, &mut models, &mut random).await;
+            world.play(*action, &mut models, &mut release, &mut random).await;
+            release.assert_gates_hold(&world.t.hub).await;
             // This sleep waits for nothing. It makes the faults hit different moments of the manager's work.
             tokio::time::sleep(Duration::from_millis(random.u64(..150))).await;
         }
@@ -168,6 +187,7 @@ async fn whatever_breaks_every_object_and_status_ends_up_right() {
             world.t.start_manager().await;
         }
         models[0].mend(&world.t.hub).await;
+        release.check(&world).await;
         checker.check(&world, &mut models).await;
         println!("seed {seed}: round {round} of {} actions is right after {} s", deck.len(), began.elapsed().as_secs());
         if began.elapsed() >= length {

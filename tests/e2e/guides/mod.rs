@@ -7,6 +7,7 @@ mod install_add_ons_in_order;
 mod join_real_clusters;
 mod leave_replicas_to_an_autoscaler;
 mod recover_from_a_lost_hub;
+mod release_to_a_canary_then_to_production;
 mod rename_or_split_a_bundle;
 mod retire_a_cluster;
 mod run_a_migration_before_an_upgrade;

@@ -2,8 +2,6 @@
 
 use super::*;
 
-const LIFT: &str = r#"--type=merge -p '{"spec":{"deliveryPaused":false}}'"#;
-
 fn pause(paused: bool) -> Value {
     json!({"spec": {"deliveryPaused": paused}})
 }
@@ -18,9 +16,9 @@ async fn wait_paused(t: &Trio, expected: [bool; 3]) {
 #[tokio::test]
 async fn a_pause_of_one_work_holds_until_it_is_lifted_there() {
     let t = Trio::delivered().await;
-    let work = t.hub.patch(&t.works().await[0], pause(true)).await;
+    t.hub.patch(&t.works().await[0], pause(true)).await;
     let set = t.wait_reason("RolledOut", "Paused").await;
-    let command = format!("kubectl -n {} patch fwork {} {LIFT}", t.namespace, text(&work["metadata"]["name"]));
+    let command = format!("fleetcast unpause web --cluster a -n {}", t.namespace);
     assert!(message(&set, "RolledOut").contains(&command), "{set}");
     assert!(says(&set["status"]["clusters"][0], &command), "{set}");
 
@@ -38,7 +36,7 @@ async fn a_pause_of_one_work_holds_until_it_is_lifted_there() {
     t.label("a", json!({"env": null})).await;
     let set = t.assert_states_hold("a=Leaving b=Updated c=Updated").await;
     assert_eq!((text(&condition(&set, "RolledOut")["reason"]), &*versions(&t).await), ("Paused", "1 2 2"));
-    t.hub.patch(&work, pause(false)).await;
+    t.cli("unpause web --cluster a").await.succeeds();
     t.wait_reason("RolledOut", "Complete").await;
     assert_eq!(versions(&t).await, "- 2 2");
 }

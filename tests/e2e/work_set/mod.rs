@@ -3,7 +3,11 @@
 mod bundles;
 mod hand_edits;
 mod membership;
+mod pauses;
+mod revisions;
+mod rollback;
 mod rollout;
+mod stages;
 mod status;
 
 use std::ops::Deref;
@@ -102,6 +106,43 @@ impl Trio {
         set
     }
 
+    /// Version 1 of a [`release`] is stable. The set then gets a [`canary_then_prod`] with these settings.
+    async fn released(of_canary: Value, of_prod: Value, of_rollout: Value) -> Self {
+        let t = Self::new().await;
+        t.create_set(release("1")).await;
+        for site in t.sites() {
+            finish(site, "1").await;
+        }
+        t.wait_reason("RolledOut", "Complete").await;
+        t.edit_set(json!({"rollout": merged(canary_then_prod(of_canary, of_prod), of_rollout)})).await;
+        t
+    }
+
+    /// Waits until the members have these revisions, such as `2 1 -`, and asserts that they keep them.
+    async fn assert_revisions_hold(&self, expected: &str) -> Value {
+        self.wait_set(&format!("to show the revisions {expected}"), |set| revisions(set) == expected).await;
+        self.settle().await;
+        let set = self.hub.read(&set()).await;
+        assert_eq!(revisions(&set), expected, "{set}");
+        set
+    }
+
+    /// The ControllerRevisions on the hub, by number.
+    async fn stored_revisions(&self) -> Vec<Value> {
+        let mut stored = self.hub.list("apps/v1", "ControllerRevision").await;
+        stored.sort_by_key(|revision| revision["revision"].as_u64());
+        stored
+    }
+
+    /// Each revision's number, outcome and message, as `fleetcast history` gives them.
+    async fn history(&self) -> Vec<String> {
+        let entries: Vec<Value> =
+            serde_json::from_str(&self.cli("history web -o json").await.succeeds().stdout).expect("JSON");
+        let line =
+            |entry: &Value| format!("{} {} {}", entry["revision"], text(&entry["outcome"]), text(&entry["message"]));
+        entries.iter().map(|entry| line(entry).trim_end().to_owned()).collect()
+    }
+
     /// The set's Works, in the order of their members.
     async fn works(&self) -> Vec<Value> {
         let mut works = self.hub.list("fleetcast.io/v1alpha1", "Work").await;
@@ -117,6 +158,23 @@ fn set() -> Value {
 fn states(set: &Value) -> String {
     let lines = set["status"]["clusters"].as_array().into_iter().flatten();
     lines.map(|line| format!("{}={}", text(&line["name"]), text(&line["state"]))).collect::<Vec<_>>().join(" ")
+}
+
+fn revisions(set: &Value) -> String {
+    let lines = set["status"]["clusters"].as_array().into_iter().flatten();
+    Vec::from_iter(lines.map(|line| line["revision"].to_string().replace("null", "-"))).join(" ")
+}
+
+/// The state of each stage, such as `canary=Passed prod=Waiting`.
+fn stages(set: &Value) -> String {
+    let stages = set["status"]["stages"].as_array().into_iter().flatten();
+    Vec::from_iter(stages.map(|stage| format!("{}={}", text(&stage["name"]), text(&stage["state"])))).join(" ")
+}
+
+/// A rollout with `a` in the stage `canary`, and the other members in `prod`.
+fn canary_then_prod(of_canary: Value, of_prod: Value) -> Value {
+    let canary = merged(json!({"name": "canary", "clusterSelector": {"matchLabels": {"name": "a"}}}), of_canary);
+    json!({"stages": [canary, merged(json!({"name": "prod", "clusterSelector": {}}), of_prod)]})
 }
 
 fn message<'a>(set: &'a Value, kind: &str) -> &'a str {
@@ -153,4 +211,23 @@ async fn versions(t: &Trio) -> String {
         );
     }
     versions.join(" ")
+}
+
+/// The settings and a Deployment, both at `version`. The Deployment is ready only when a test says so.
+fn release(version: &str) -> Value {
+    let pods = json!({"spec": {"template": {"metadata": {"annotations": {"version": version}}}}});
+    template(&[settings(version), merged(deployment("web", 1), pods)])
+}
+
+async fn finish(site: &Site, version: &str) {
+    let arrived = |live: &Value| live["spec"]["template"]["metadata"]["annotations"]["version"] == version;
+    site.mark_ready(&site.wait(&deployment("web", 1), "to be updated", arrived).await).await;
+}
+
+async fn fail(site: &Site) {
+    let live = site.read(&deployment("web", 1)).await;
+    let stuck = json!({"type": "Progressing", "status": "False", "reason": "ProgressDeadlineExceeded"});
+    let generation = &live["metadata"]["generation"];
+    site.patch_status(&live, json!({"observedGeneration": generation, "updatedReplicas": 0, "conditions": [stuck]}))
+        .await;
 }

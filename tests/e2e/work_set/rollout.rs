@@ -2,25 +2,6 @@
 
 use super::*;
 
-/// The settings and a Deployment, both at `version`. The Deployment is ready only when a test says so.
-fn release(version: &str) -> Value {
-    let pods = json!({"spec": {"template": {"metadata": {"annotations": {"version": version}}}}});
-    template(&[settings(version), merged(deployment("web", 1), pods)])
-}
-
-async fn finish(site: &Site, version: &str) {
-    let arrived = |live: &Value| live["spec"]["template"]["metadata"]["annotations"]["version"] == version;
-    site.mark_ready(&site.wait(&deployment("web", 1), "to be updated", arrived).await).await;
-}
-
-async fn fail(site: &Site) {
-    let live = site.read(&deployment("web", 1)).await;
-    let stuck = json!({"type": "Progressing", "status": "False", "reason": "ProgressDeadlineExceeded"});
-    let generation = &live["metadata"]["generation"];
-    site.patch_status(&live, json!({"observedGeneration": generation, "updatedReplicas": 0, "conditions": [stuck]}))
-        .await;
-}
-
 /// Version 1 is ready everywhere, and version 2 has just reached the first `at_once` members.
 async fn mid_rollout(at_once: u32) -> Trio {
     let t = Trio::new().await;

@@ -5,7 +5,7 @@ use super::*;
 const DOMAIN: &str = "fleetcast.io";
 
 /// The keys that users set.
-const SETTINGS: [&str; 17] = [
+const SETTINGS: [&str; 19] = [
     ON_DELETE,
     ON_CONFLICT,
     ON_DRIFT,
@@ -22,11 +22,13 @@ const SETTINGS: [&str; 17] = [
     WAVE,
     SUBSTITUTE,
     RETRY,
+    PAUSED,
+    APPROVED,
     SKIP_DELETE_HOOKS,
 ];
 
 /// The keys that the manager and the command line write. An export from a cluster can have any of them.
-const WRITTEN: [&str; 30] = [
+const WRITTEN: [&str; 34] = [
     DECLARED_FIELDS,
     KEPT_FIELDS,
     OWNER,
@@ -45,7 +47,11 @@ const WRITTEN: [&str; 30] = [
     STATUS_BUDGET,
     SET_BY_WORK_SET,
     FAILED_SPEC,
-    PASSED_SPEC,
+    WRITTEN_FROM,
+    REVISION,
+    REVISION_KEY,
+    ROLLBACK,
+    CHANGE_ID,
     CLUSTER,
     COLLECT,
     NO_ELECTION,

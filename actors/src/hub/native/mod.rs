@@ -6,6 +6,8 @@ mod members;
 mod payload;
 mod payload_collector;
 mod payload_user;
+mod revisions;
+mod set_client;
 mod set_templates;
 mod teardown;
 mod unused_leases;
@@ -220,7 +222,7 @@ impl Native {
             policies.run(),
             self.mark_unused_leases(),
             sweeper.run(),
-            collector.run(|secret| works.payloads.is_named(secret)),
+            collector.run(|secret| works.payloads.is_named(secret) || sets.keeps(secret)),
         );
     }
 

@@ -1,22 +1,34 @@
 //! The manifests in a Secret that `manifestsFrom` names.
 
-use std::{cell::LazyCell, rc::Rc, sync::Arc};
+use std::{
+    cell::{LazyCell, OnceCell},
+    rc::Rc,
+    sync::Arc,
+};
 
 use k8s_openapi::api::core::v1::Secret;
+use sha2::{Digest, Sha256};
 
 use crate::{
     api::{
-        MAX_UNPACKED_BYTES,
+        MAX_UNPACKED_BYTES, PinnedPayload, WorkSetSpec,
         payload::{self, DecodeError, DecodedPayload},
     },
-    hub::secrets::unusable,
-    rules::manifest::{Manifest, content::WrittenManifests},
+    hub::secrets::{Secrets, unusable},
+    object::identity::Key,
+    rules::manifest::{
+        Manifest,
+        content::{Pins, WrittenManifests},
+    },
+    workset::{ReadManifests, SetManifests, SetSpec},
 };
 
 /// A payload stays compressed until a Work has room for its manifests. So a Work that names too many payloads is
 /// refused at little cost.
 pub(super) struct Payload {
     name: String,
+    uid: String,
+    pin: OnceCell<PinnedPayload>,
     decoded: Lazy<Result<DecodedPayload<Arc<Manifest>>, String>>,
 }
 
@@ -25,12 +37,57 @@ type Lazy<T> = LazyCell<T, Box<dyn FnOnce() -> T>>;
 impl Payload {
     pub fn read(secret: Secret) -> Result<Self, String> {
         let name = secret.metadata.name.clone().unwrap_or_default();
+        let uid = secret.metadata.uid.clone().unwrap_or_default();
         let gzip = payload::compressed_data(secret).map_err(|error| error.to_string())?;
         let secret_name = name.clone();
         let decode =
             move || payload::decode(&gzip, Manifest::parse).map_err(|error| unusable(&secret_name, &error.to_string()));
-        Ok(Self { name, decoded: LazyCell::new(Box::new(decode)) })
+        Ok(Self { name, uid, pin: OnceCell::new(), decoded: LazyCell::new(Box::new(decode)) })
     }
+
+    /// The digests are a stored format. Readers of Works see them, and only readers of the payload know its UID. So nobody
+    /// else can test a guess at the value of a Secret.
+    fn pin(&self) -> &PinnedPayload {
+        self.pin.get_or_init(|| {
+            let (mut public, mut secret) = (Sha256::new(), None);
+            for manifest in self.decoded.iter().flat_map(|decoded| &decoded.manifests) {
+                if manifest.kind.is_secret() {
+                    public.update(format!("Secret {}/{}\n", manifest.namespace, manifest.name));
+                    secret.get_or_insert_with(|| Sha256::new_with_prefix(&self.uid)).update(&*manifest.json);
+                } else {
+                    public.update(&*manifest.json);
+                }
+            }
+            let finish = |hasher: Sha256| format!("{:.32x}", hasher.finalize());
+            PinnedPayload { name: self.name.clone(), manifests: finish(public), secrets: secret.map(finish) }
+        })
+    }
+}
+
+/// Whether `payloads` have the content that a Work's set has pinned. Call this after [`manifests_of`] has succeeded.
+pub(super) fn check_pins(payloads: &[Rc<Payload>], pinned: &[PinnedPayload]) -> Pins {
+    match pinned {
+        [] => Pins::None,
+        _ if payloads.iter().map(|payload| payload.pin()).eq(pinned) => Pins::Current,
+        _ => Pins::Outdated,
+    }
+}
+
+pub(super) fn payloads_of_set(set: &Key, spec: &WorkSetSpec) -> impl Iterator<Item = Key> {
+    spec.template.manifests_from.iter().map(|source| Key::new(set.namespace(), &source.secret_ref.name))
+}
+
+/// `None` while a payload is being read.
+pub(super) fn manifests_of_set(cache: &Secrets<Payload>, set: &Key, spec: &WorkSetSpec) -> Option<SetManifests> {
+    let payloads: Option<Vec<_>> = payloads_of_set(set, spec).map(|secret| cache.get(&secret)).collect();
+    Some(payloads?.into_iter().collect::<Result<Vec<_>, _>>().and_then(|payloads| {
+        let is_needed = SetSpec::needs_manifests(spec);
+        let inline = spec.template.manifests.iter().filter(|_| is_needed);
+        let written =
+            manifests_of(&Vec::from_iter(inline.map(|manifest| Manifest::parse(&manifest.to_string()))), &payloads)?;
+        let all = if is_needed { written.all } else { Vec::new() };
+        Ok(ReadManifests { all, payloads: payloads.iter().map(|payload| payload.pin().clone()).collect() })
+    }))
 }
 
 /// The manifests of one Work, in order.
@@ -78,6 +135,28 @@ mod tests {
         assert_eq!(manifests_of(&[], &payloads[..2]).map(|manifests| manifests.all.len()), Ok(2));
         assert_eq!(manifests_of(&[], &payloads).err(), Some(DecodeError::TooLarge.to_string()));
         assert!(LazyCell::get(&payloads[3].decoded).is_none());
+    }
+
+    #[test]
+    fn a_pin_has_a_fixed_format_and_only_its_salted_part_depends_on_the_value_of_a_secret() {
+        let pin = |uid: &str, setting: &str, password: &str| {
+            let object = |kind, value| {
+                format!(r#"{{"apiVersion":"v1","kind":"{kind}","metadata":{{"name":"a"}},"data":{{"a":"{value}"}}}}"#)
+            };
+            let mut payload =
+                payload(format!("[{},{}]", object("ConfigMap", setting), object("Secret", password)).as_bytes());
+            uid.clone_into(&mut Rc::get_mut(&mut payload).unwrap().uid);
+            let PinnedPayload { manifests, secrets, .. } = payload.pin().clone();
+            (manifests, secrets.unwrap())
+        };
+        let first = pin("uid", "1", "1");
+        assert_eq!((&*first.0, &*first.1), ("57a4ebbf4de5180258e36be97b88ccd4", "2bb8dc19bb32edbcafe53ea3eafec7c7"));
+        let compared = [pin("uid", "2", "1"), pin("uid", "1", "2"), pin("other", "1", "1")];
+        assert_eq!(
+            compared.map(|other| (other.0 == first.0, other.1 == first.1)),
+            [(false, true), (true, false), (true, false)]
+        );
+        assert_eq!(payload(b"[{}]").pin().secrets, None);
     }
 
     #[test]

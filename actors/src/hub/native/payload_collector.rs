@@ -1,4 +1,4 @@
-//! Deletes the payload Secrets that `fleetcast apply` made, once no Work or WorkSet names them.
+//! Deletes the payload Secrets that `fleetcast apply` made, once no Work, WorkSet or revision names them.
 //!
 //! A Secret that nothing names may still be needed, because `apply` or a restore may be about to create its Work. So a
 //! Secret is deleted only once its Work is known to have existed, or the `apply` that created it has ended.
@@ -122,7 +122,8 @@ impl<'a> PayloadCollector<'a> {
             tokio::time::sleep(TICK).await;
             for (namespace, due) in self.take_due(&is_named) {
                 if let Err(error) = self.collect(&namespace, due).await {
-                    let fix = (error.code() == Some(403)).then_some("grant the manager delete on Secrets");
+                    let fix = (error.code() == Some(403))
+                        .then_some("grant the manager delete on Secrets, and list on ControllerRevisions");
                     tracing::warn!(namespace, error = error.to_string(), fix, "cannot delete unused payloads");
                 }
             }
@@ -149,8 +150,8 @@ impl<'a> PayloadCollector<'a> {
     }
 
     async fn collect(&self, namespace: &str, mut due: Vec<(Key, Call)>) -> Result<(), RequestError> {
-        // A reference to a payload moves from a WorkSet to its Works. Reading the sets first cannot miss a reference
-        // that is moving.
+        // A reference to a payload moves from a WorkSet to its revisions and its Works. Reading the sets first cannot miss
+        // a reference that is moving.
         for resource in [&self.hub.work_sets, &self.hub.works] {
             let named = self.named_by(resource, namespace).await?;
             due.retain(|(key, _)| !named.contains(key.name()));
@@ -158,6 +159,9 @@ impl<'a> PayloadCollector<'a> {
                 return Ok(());
             }
         }
+        let revisions = self.hub.list_revisions(namespace, None).await?;
+        let records = Vec::from_iter(revisions.into_iter().filter_map(|revision| revision.record));
+        due.retain(|(key, _)| !records.iter().any(|record| record.names_payload(key.name())));
         let connection = self.hub.server.writer(namespace).connection;
         for (key, delete) in due {
             match connection.find(delete).await {

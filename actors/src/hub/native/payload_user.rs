@@ -9,6 +9,8 @@ use crate::object::identity::Key;
 #[derive(Clone, Copy)]
 pub(super) enum SetPayloadUser {
     Actor,
+    /// The actor, for the earlier revisions that it gives to some member.
+    EarlierRevisions,
     Template,
 }
 
@@ -23,9 +25,15 @@ impl SetPayloadUser {
         Some(Key::new(user.namespace(), name))
     }
 
+    /// The set whose actor `user` stands for.
+    pub fn set_of_actor(user: &Key) -> Option<Key> {
+        Self::Actor.set_of(user).or_else(|| Self::EarlierRevisions.set_of(user))
+    }
+
     fn prefix(self) -> &'static str {
         match self {
             Self::Actor => "worksets/",
+            Self::EarlierRevisions => "revisions/",
             Self::Template => "templates/",
         }
     }

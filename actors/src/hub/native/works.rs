@@ -75,7 +75,7 @@ fn has_skipped_finalizer(deleted: &Metadata) -> bool {
 pub(super) struct Works<'a> {
     hub: &'a Native,
     sweeper: &'a FinalizerSweeper<'a>,
-    pub payloads: Secrets<Payload>,
+    pub payloads: Rc<Secrets<Payload>>,
     pub values: Rc<ValuesSecretCache>,
     /// The specs of the Works that have payloads or values. Such a spec is assembled again when one of those changes.
     declared: RefCell<HashMap<Key, Arc<DeclaredSpec>>>,
@@ -87,7 +87,7 @@ pub(super) struct Works<'a> {
 
 impl<'a> Works<'a> {
     pub fn new(hub: &'a Native, sweeper: &'a FinalizerSweeper<'a>) -> Self {
-        let payloads = Secrets::new(Some(MANIFESTS_SECRET_TYPE), Payload::read);
+        let payloads = Rc::new(Secrets::new(Some(MANIFESTS_SECRET_TYPE), Payload::read));
         let (values, unrendered) = (Rc::new(ValuesSecretCache::new()), RenderQueue::default());
         Self { hub, sweeper, payloads, values, unrendered, declared: RefCell::default(), seen: RefCell::default() }
     }
@@ -196,7 +196,11 @@ impl<'a> Works<'a> {
     fn written(&self, key: &Key, declared: &DeclaredSpec) -> Option<Result<WrittenManifests, String>> {
         let payloads: Option<Vec<_>> = declared.payloads(key).iter().map(|secret| self.payloads.get(secret)).collect();
         let payloads = payloads?.into_iter().collect::<Result<Vec<_>, _>>();
-        Some(payloads.and_then(|payloads| payload::manifests_of(&declared.inline, &payloads)))
+        let pinned = declared.pinned.as_ref().map_or(&[][..], |pinned| &pinned.payloads);
+        Some(payloads.and_then(|payloads| {
+            let written = payload::manifests_of(&declared.inline, &payloads)?;
+            Ok(WrittenManifests { pins: payload::check_pins(&payloads, pinned), ..written })
+        }))
     }
 
     /// Runs for ever. Expressions are evaluated on another thread, since every tenant depends on this one.

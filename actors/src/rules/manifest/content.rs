@@ -56,12 +56,22 @@ pub(crate) struct SecretOrigins {
 pub(crate) struct WrittenManifests {
     pub all: Vec<Arc<Manifest>>,
     pub secrets: SecretOrigins,
+    pub pins: Pins,
+}
+
+/// Whether a Work's Secrets on the hub still have the content that its set has pinned.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Pins {
+    #[default]
+    None,
+    Current,
+    Outdated,
 }
 
 impl WrittenManifests {
     pub fn inline(all: Vec<Arc<Manifest>>) -> Self {
         let inline = all.iter().filter(|manifest| manifest.kind.is_secret()).cloned().collect();
-        Self { all, secrets: SecretOrigins { inline, payloads: Vec::new() } }
+        Self { all, secrets: SecretOrigins { inline, payloads: Vec::new() }, pins: Pins::None }
     }
 
     pub fn add_payload(&mut self, name: &str, manifests: &[Arc<Manifest>]) {

@@ -15,7 +15,7 @@ use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 
 use self::{
-    content::{ContentSource, WrittenManifests},
+    content::{ContentSource, Pins, WrittenManifests},
     render::{Rendered, render},
     timing::{Timing, is_hook},
 };
@@ -202,8 +202,10 @@ pub(crate) struct Spec {
     pub default_namespace: Cow<'static, str>,
     pub create_namespace: bool,
     pub depends_on: Box<[Dependency]>,
-    /// A dependency, a hook, a wave or a pinned secret value may hold a change.
+    /// A dependency, a hook, a wave, or a pinned payload or secret value may hold a change.
     pub is_gated: bool,
+    /// A payload or a secret value has changed, and the set's rollout has not brought that change to this Work yet.
+    pub is_ahead_of_rollout: bool,
     content_source: Option<Box<ContentSource>>,
     pub values: Option<Box<SpecValues>>,
     pub paused: bool,
@@ -217,8 +219,6 @@ pub(crate) struct Spec {
 pub(crate) struct SpecValues {
     /// Changes with each value that the manifests use.
     pub version: String,
-    /// The manifests have secret values that the set's rollout has not brought to this Work yet.
-    pub is_ahead_of_rollout: bool,
 }
 
 impl Spec {
@@ -233,11 +233,9 @@ impl Spec {
         let origins = rendered.as_mut().map(|rendered| std::mem::take(&mut rendered.secrets)).unwrap_or_default();
         let values = rendered.as_ref().ok().and_then(|rendered| {
             let version = rendered.used_values.as_ref()?.version();
-            Some(Box::new(SpecValues { version, is_ahead_of_rollout: rendered.is_ahead_of_rollout }))
+            Some(Box::new(SpecValues { version }))
         });
-        let used_values = rendered.as_ref().ok().and_then(|rendered| rendered.used_values.as_ref());
-        let has_pinned_secrets = used_values.is_some_and(|used| !used.pinned.secrets.is_empty())
-            || values.as_ref().is_some_and(|values| values.is_ahead_of_rollout);
+        let pins = rendered.as_ref().map_or(Pins::None, |rendered| rendered.pins);
         let manifests = rendered.map(|rendered| rendered.manifests);
         let readable = manifests.as_deref().unwrap_or_default();
         let timings = || readable.iter().map(|manifest| manifest.timing).filter(|timing| !timing.never_runs());
@@ -246,8 +244,9 @@ impl Spec {
             create_namespace: template.create_namespace,
             depends_on: template.depends_on.clone().into(),
             is_gated: !template.depends_on.is_empty()
-                || has_pinned_secrets
+                || pins != Pins::None
                 || timings().any(|timing| timing != Timing::default()),
+            is_ahead_of_rollout: pins == Pins::Outdated,
             content_source: has_hooks.then(|| ContentSource::new(template, origins, values.as_deref()).into()),
             values,
             manifests,
@@ -272,10 +271,6 @@ impl Spec {
 
     pub fn values_version(&self) -> Option<&str> {
         self.values.as_ref().map(|values| values.version.as_str())
-    }
-
-    pub fn is_ahead_of_rollout(&self) -> bool {
-        self.values.as_ref().is_some_and(|values| values.is_ahead_of_rollout)
     }
 
     pub fn has_delete_hooks(&self) -> bool {

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::{
     Manifest,
-    content::{SecretOrigins, WrittenManifests},
+    content::{Pins, SecretOrigins, WrittenManifests},
     overrides::Patcher,
 };
 use crate::{
@@ -21,14 +21,13 @@ pub(crate) struct Rendered {
     pub(super) secrets: SecretOrigins,
     /// `None` without values.
     pub used_values: Option<UsedValues>,
-    /// See [`Bindings::is_ahead_of_rollout`].
-    pub(super) is_ahead_of_rollout: bool,
+    pub(super) pins: Pins,
 }
 
 /// With `bindings` this evaluates expressions, which can take long. The error is a message for the status.
 pub(crate) fn render(
     template: &WorkTemplate,
-    WrittenManifests { all: mut manifests, secrets }: WrittenManifests,
+    WrittenManifests { all: mut manifests, secrets, pins }: WrittenManifests,
     bindings: Option<&Bindings>,
 ) -> Result<Rendered, String> {
     if manifests.len() > MAX_MANIFESTS {
@@ -38,8 +37,14 @@ pub(crate) fn render(
     patch(&mut manifests, template)?;
     let substituted = bindings.map(|bindings| bindings.substitute(|with| substitute(&mut manifests, with)));
     let used_values = substituted.transpose()?.map(|((), used)| used);
-    let is_ahead_of_rollout = bindings.is_some_and(|bindings| bindings.is_ahead_of_rollout);
-    Ok(Rendered { manifests, secrets, used_values, is_ahead_of_rollout })
+    let pins = if bindings.is_some_and(|bindings| bindings.is_ahead_of_rollout) {
+        Pins::Outdated
+    } else if used_values.as_ref().is_some_and(|used| !used.pinned.secrets.is_empty()) {
+        pins.max(Pins::Current)
+    } else {
+        pins
+    };
+    Ok(Rendered { manifests, secrets, used_values, pins })
 }
 
 fn title(manifest: &Manifest) -> String {

@@ -5,13 +5,11 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::schedule::{MAX_SCHEDULE_BYTES, Schedule};
+use crate::runtime::wait_for_clock;
 use crate::{
     api::annotations::{AWAKE, AWAKE_UNTIL, ON_SUSPEND, SUSPENDED},
     object::text::clip_to,
 };
-
-/// Timers follow a monotonic clock, and schedules the wall clock, which can be set.
-const MAX_TIMER: Duration = Duration::from_secs(600);
 
 /// The value of the suspend annotation.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -114,7 +112,7 @@ impl SuspendSettings<'_> {
         let schedule = self.options.get(AWAKE).and_then(|text| text.parse::<Schedule>().ok());
         let next =
             self.awake_until(now).or(schedule.map(|schedule| schedule.next_boundary(now).unwrap_or(Timestamp::MAX)));
-        Some(next?.duration_since(now).unsigned_abs().min(MAX_TIMER))
+        Some(wait_for_clock(next?, now))
     }
 
     /// Whether the annotation and the schedule each ask for a suspension. `None` for one that is invalid.

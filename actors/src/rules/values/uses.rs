@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::Bindings;
@@ -12,7 +13,7 @@ use crate::{
 };
 
 /// With these values alone, the manifests come out the same.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct UsedValues {
     pub values: Values,
     pub pinned: Pinned,
@@ -51,7 +52,11 @@ impl Uses {
         });
         UsedValues {
             values: serde_json::from_value(values).unwrap_or_default(),
-            pinned: Pinned { labels: serde_json::from_value(labels).unwrap_or_default(), secrets: secrets.collect() },
+            pinned: Pinned {
+                labels: serde_json::from_value(labels).unwrap_or_default(),
+                secrets: secrets.collect(),
+                payloads: Vec::new(),
+            },
         }
     }
 }

@@ -263,7 +263,7 @@ impl Executor<'_> {
             matches!(rank(kind), Rank::Workload | Rank::Custom) && !kind.runs_once() && !declared.is_hook();
         let is_starting = report.entry.health == Health::Progressing || report.suspension != SuspendProgress::Done;
         self.has_starting_workload |= is_workload && report.entry.uid.is_some() && is_starting;
-        let Some(hold) = self.applied.hold.as_ref().filter(|_| !self.context.source.spec.paused) else { return };
+        let Some(hold) = self.applied.hold.as_ref().filter(|_| !self.context.is_paused()) else { return };
         // What the Work waits for may define the kind, or may remove the object that is in the way.
         let may_be_mended = declared.problem.as_deref().is_some_and(ManifestProblem::awaits_kind)
             || report.not_applied == Some(NotAppliedReason::Conflict);
@@ -295,7 +295,7 @@ impl Executor<'_> {
 
     /// A pause does not hold a deletion.
     fn is_paused(&self) -> bool {
-        self.context.source.spec.paused && !self.context.source.meta.deleting
+        self.context.is_paused() && !self.context.source.meta.deleting
     }
 }
 

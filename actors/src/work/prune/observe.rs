@@ -210,6 +210,6 @@ pub(super) fn hold(context: &ReconcileContext, inventory: &Inventory, identity: 
     } else if inventory.listed.iter().any(is_misspelt) {
         Some(WorkHold::KindMisspelt)
     } else {
-        context.source.spec.paused.then_some(WorkHold::Paused)
+        context.is_paused().then_some(WorkHold::Paused)
     }
 }

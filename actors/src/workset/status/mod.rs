@@ -1,24 +1,27 @@
 //! Builds a set's status from its plan. It does no I/O.
 
+mod rolled_out;
+
 use std::collections::{BTreeMap, BTreeSet};
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use jiff::{RoundMode, TimestampRound, Unit};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use serde_json::Value;
 
-use super::plan::{MemberTarget, SetPlan};
+use super::{plan::SetPlan, target::MemberTarget};
 use crate::{
     api::annotations::AWAKE,
     api::{
-        Health, MemberReport, MemberState, OnDelete, Phase, Reason, WorkSetStatus, WorkSetSummary, WorkStatus,
+        Health, MemberReport, MemberState, OnDelete, Phase, Reason, StageState, StageStatus, WorkSetStatus,
+        WorkSetSummary, WorkStatus,
         conditions::{
             APPLIED, DRIFTED, MAY_STILL_RUN, READY, ROLLED_OUT, STATUS_TRIMMED, SUSPENDED, UNKNOWN_ANNOTATIONS,
             UNRECORDED_OBJECTS,
         },
     },
-    object::identity::work_name,
     object::{size::size_of, text::clip_to},
     rules::{
-        rollout::RolloutState,
+        rollout::{RolloutState, Staging, requests},
         status::{
             combine::{self, MemberStatus, Statuses, count},
             condition,
@@ -36,12 +39,14 @@ use crate::{
 /// By member, the error of the last write to its Work.
 pub(super) type WriteErrors = BTreeMap<String, String>;
 
+/// `refusal` says why the revision cannot be recorded. The caller adds the revisions' numbers.
 pub(super) fn build<'a>(
     plan: &'a SetPlan<'a>,
     write_errors: &'a WriteErrors,
+    refusal: Option<&str>,
     custom_rules: impl Fn(&str, &str, &Statuses<'_>) -> Option<Value>,
 ) -> WorkSetStatus {
-    let awaited_names = plan.rollout.awaited.iter().map(|index| plan.targets[*index].name).collect();
+    let awaited_names = rolled_out::awaited(plan).iter().map(|index| plan.targets[*index].name).collect();
     let builder = StatusBuilder { plan, write_errors, awaited_names };
     let count_selected =
         |test: fn(&MemberTarget<'a>) -> bool| count(builder.selected().filter(|target| test(target)).count());
@@ -53,7 +58,7 @@ pub(super) fn build<'a>(
             current: target.current_status().is_some(),
         })
         .collect();
-    let mut conditions = vec![builder.applied(), builder.ready(), builder.rolled_out(), builder.suspended()];
+    let mut conditions = vec![builder.applied(), builder.ready(), builder.rolled_out(refusal), builder.suspended()];
     conditions.extend(stalled(&conditions, plan.set.meta.generation));
     conditions.extend(builder.on_any_work(DRIFTED, Reason::Differs, "objects differ from their manifests on"));
     conditions.extend(builder.on_any_work(STATUS_TRIMMED, Reason::Oversized, "the status of a Work is trimmed on"));
@@ -63,11 +68,17 @@ pub(super) fn build<'a>(
         "a Work keeps objects that it has no record of on",
     ));
     conditions.extend(builder.unknown_annotations());
-    conditions
-        .extend(invalid_annotations(plan.set.suspend_settings().problems("for suspension"), plan.set.meta.generation));
+    let problems = plan.set.suspend_settings().problems("for suspension");
+    let problems = problems.chain(plan.set.meta.pause.as_ref().and_then(|pause| pause.problem()));
+    let asked = &plan.set.requests;
+    let problems = problems.chain(requests::problems(asked.approved.as_deref(), asked.rollback.as_deref()));
+    conditions.extend(invalid_annotations(problems, plan.set.meta.generation));
     WorkSetStatus {
         observed_generation: plan.set.meta.generation,
         conditions,
+        revision: None,
+        stable_revision: None,
+        stages: stages(plan),
         summary: WorkSetSummary {
             clusters: count_selected(|_| true),
             updated: count_selected(MemberTarget::has_current_spec),
@@ -81,18 +92,41 @@ pub(super) fn build<'a>(
     }
 }
 
+fn stages(plan: &SetPlan<'_>) -> Vec<StageStatus> {
+    if plan.policy.staging == Staging::AllAtOnce || plan.spec_error.is_some() {
+        return Vec::new();
+    }
+    let whole_second = TimestampRound::new().smallest(Unit::Second).mode(RoundMode::Ceil);
+    let outcomes = plan.policy.stages.iter().zip(&plan.rollout.stages);
+    let mut stages = Vec::from_iter(outcomes.map(|(rules, outcome)| StageStatus {
+        name: rules.name.clone(),
+        state: outcome.state,
+        soak_ends_at: outcome.soak_ends_at.and_then(|end| end.round(whole_second).ok()).map(Time),
+        ..StageStatus::default()
+    }));
+    for target in plan.targets.iter().filter(|target| target.selected) {
+        let Some(stage) = target.stage.and_then(|stage| stages.get_mut(stage)) else { continue };
+        stage.clusters += 1;
+        stage.updated += u32::from(target.has_current_spec());
+        stage.ready += u32::from(target.is_ready());
+    }
+    stages
+}
+
 /// Leaves out whole entries, if trimming alone cannot make the status fit in `room` bytes.
 pub(super) fn drop_entries_to_fit(status: &mut WorkSetStatus, room: usize) {
     if size_of(status) <= room || trim::fit(&mut status.clone(), room, None) {
         return;
     }
-    let message = "too many members and objects to list: manifests, the members' messages and any members that do not \
-                   fit are left out; read the Works, or split the set";
+    let message = "too many members and objects to list: manifests, the stages that hold nothing up, the members' \
+                   messages and any members that do not fit are left out; read the Works, or split the set";
     let generation = status.observed_generation;
     let trimmed = condition(STATUS_TRIMMED, Some(true), Reason::Oversized, message.to_owned(), generation);
     status.conditions.retain(|found| found.type_ != STATUS_TRIMMED);
     status.conditions.push(trimmed);
     status.manifests.clear();
+    status.stages =
+        Vec::from_iter(std::mem::take(&mut status.stages).into_iter().find(|stage| stage.state != StageState::Passed));
     let mut members = std::mem::take(&mut status.clusters);
     let mut size = size_of(status) + r#","clusters":[]"#.len();
     members.retain_mut(|member| {
@@ -103,28 +137,27 @@ pub(super) fn drop_entries_to_fit(status: &mut WorkSetStatus, room: usize) {
     status.clusters = members;
 }
 
-/// The Event for a rollout that has just begun to fail, or that fails for a new reason.
-pub(super) fn warning_event(stored: Option<&WorkSetStatus>, written: &WorkSetStatus) -> Option<EventRecord> {
+/// The Event for a rollout that has just come to need someone: it fails for a new reason, or awaits an approval.
+pub(super) fn event(stored: Option<&WorkSetStatus>, written: &WorkSetStatus) -> Option<EventRecord> {
     let rolled_out = written.condition(ROLLED_OUT)?;
-    // A set may be created before its members join. That is worth no warning, unless the set already has Works.
-    let is_empty = Reason::of(rolled_out) == Some(Reason::NoMembers) && written.clusters.is_empty();
-    let needs_help = Phase::of_condition(rolled_out) == Phase::Failing && !is_empty;
-    let earlier = stored.and_then(|stored| stored.condition(ROLLED_OUT));
-    let is_new = earlier.is_none_or(|earlier| earlier.reason != rolled_out.reason);
-    (needs_help && is_new).then(|| EventRecord::warning(&rolled_out.reason, rolled_out))
-}
-
-/// One sentence in the message of `RolledOut`. The first sentence that names a member gives the condition its reason.
-struct Clause<'a> {
-    reason: Reason,
-    preface: &'a str,
-    members: String,
+    let earlier =
+        stored.filter(|stored| stored.revision == written.revision).and_then(|stored| stored.condition(ROLLED_OUT));
+    if earlier.is_some_and(|earlier| earlier.reason == rolled_out.reason) {
+        return None;
+    }
+    match Reason::of(rolled_out)? {
+        Reason::AwaitingApproval => Some(EventRecord::normal(&rolled_out.reason, rolled_out)),
+        // A set may be created before its members join. That is worth no warning, unless the set already has Works.
+        Reason::NoMembers if written.clusters.is_empty() => None,
+        _ => (Phase::of_condition(rolled_out) == Phase::Failing)
+            .then(|| EventRecord::warning(&rolled_out.reason, rolled_out)),
+    }
 }
 
 struct StatusBuilder<'a> {
     plan: &'a SetPlan<'a>,
     write_errors: &'a WriteErrors,
-    /// The members that later values of `orderByLabel` wait for.
+    /// The members that a stage waits for.
     awaited_names: BTreeSet<&'a str>,
 }
 
@@ -133,13 +166,21 @@ impl<'a> StatusBuilder<'a> {
         self.plan.targets.iter().filter(|target| target.selected)
     }
 
-    fn targets_at(&self, indices: &'a [usize]) -> impl Iterator<Item = &'a MemberTarget<'a>> + Clone + use<'a> {
-        let targets = &self.plan.targets;
-        indices.iter().map(move |index| &targets[*index])
-    }
-
     fn condition(&self, type_: &str, status: Option<bool>, reason: Reason, message: impl Into<String>) -> Condition {
         condition(type_, status, reason, message.into(), self.plan.set.meta.generation)
+    }
+
+    /// Whether the rollout has `stages` or `orderByLabel`.
+    fn has_stages(&self) -> bool {
+        self.plan.policy.staging == Staging::Declared || self.order_label().is_some()
+    }
+
+    fn order_label(&self) -> Option<&'a str> {
+        self.plan.set.spec.declared.rollout.as_ref()?.order_by_label.as_deref().filter(|_| !self.plan.set.meta.deleting)
+    }
+
+    fn stage_name(&self, stage: usize) -> &'a str {
+        &self.plan.policy.stages[stage].name
     }
 
     fn has_write_error(&self, target: &MemberTarget<'_>) -> bool {
@@ -168,9 +209,14 @@ impl<'a> StatusBuilder<'a> {
         MemberReport {
             name: target.name.to_owned(),
             state,
+            revision: target.work.and_then(|work| work.revision()),
+            stage: target
+                .stage
+                .filter(|_| target.selected && self.has_stages())
+                .map(|stage| self.stage_name(stage).to_owned()),
             applied: is_applied(target),
             health: health(target),
-            failed_spec: target.failed_spec.map(str::to_owned),
+            failed_spec: target.failed_spec.as_ref().map(|failed| failed.digest.clone()),
             message: self.member_message(target),
             trimmed: Vec::new(),
         }
@@ -179,7 +225,7 @@ impl<'a> StatusBuilder<'a> {
     /// Why the member is not done, and which settings of its Work were made by hand.
     fn member_message(&self, target: &MemberTarget<'_>) -> Option<String> {
         let set = self.plan.set;
-        let pause = (target.is_paused_by_hand() && !set.meta.deleting)
+        let pause = (target.is_paused_by_hand && !set.meta.deleting)
             .then(|| format!("its Work is paused; to lift that, run: {}", self.unpause_command(target)));
         let is_orphaning = target.work.is_some_and(|work| work.details.hand_edits.orphan)
             && set.spec.declared.template.on_delete != OnDelete::Orphan;
@@ -188,64 +234,28 @@ impl<'a> StatusBuilder<'a> {
         (!parts.is_empty()).then(|| parts.join("; "))
     }
 
-    fn unpause_command(&self, target: &MemberTarget<'_>) -> String {
-        let set = &self.plan.set.meta.key;
-        let namespace = set.namespace();
-        let work = work_name(set.name(), target.name);
-        format!(r#"kubectl -n {namespace} patch fwork {work} --type=merge -p '{{"spec":{{"deliveryPaused":false}}}}'"#)
-    }
-
-    /// Names the members whose Works are paused by hand, with the command that unpauses the first. Empty if none is.
-    fn paused_members(&self) -> String {
-        let paused = self.plan.targets.iter().filter(|target| target.is_paused_by_hand());
-        let Some(first) = paused.clone().next() else { return String::new() };
-        format!("{} (to lift it on {}, run: {})", names(paused), first.name, self.unpause_command(first))
-    }
-
-    /// Names the members that later values of `orderByLabel` wait for, and says how to continue without them.
-    fn awaited_clause<'c>(&self, preface: &'c str) -> Clause<'c> {
-        let awaited = || self.targets_at(&self.plan.rollout.awaited);
-        let is_stuck = |target: &MemberTarget<'_>| {
-            target.is_paused_by_hand() || target.state == RolloutState::Blocked || self.has_write_error(target)
-        };
-        let skip_advice = " (to go on without a member, unselect it or give it a later value)";
-        let (reason, advice) = if awaited().any(|target| !target.is_reachable()) {
-            (Reason::Unreachable, skip_advice)
-        } else if awaited().any(is_stuck) {
-            (Reason::Progressing, skip_advice)
-        } else if awaited().any(MemberTarget::is_done_without_running) {
-            let advice = match self.plan.suspended {
-                true => " (a suspended member has not run the spec; to go on, resume the set)",
-                false => " (a suspended member has not run the spec; to go on, resume the member)",
-            };
-            (Reason::Suspended, advice)
-        } else {
-            return Clause { reason: Reason::Progressing, preface, members: names(awaited()) };
-        };
-        Clause { reason, preface, members: format!("{}{advice}", self.explain(awaited())) }
-    }
-
     fn why_not_done(&self, target: &MemberTarget<'_>) -> Option<String> {
         if let Some(error) = self.write_errors.get(target.name) {
             return Some(format!("its Work cannot be written: {error}"));
         }
-        let work_message = || {
-            let status = target.work?.fresh_status()?;
-            let mut conditions = [APPLIED, READY].into_iter().filter_map(|type_| status.condition(type_));
-            let unmet = conditions.find(|found| !matches!(Phase::of_condition(found), Phase::Ready | Phase::Suspended));
-            unmet.map(|found| found.message.clone())
-        };
+        let work_message = || target.work_message().map(str::to_owned);
         match target.state {
             RolloutState::Blocked => target.blocked_by.clone(),
             RolloutState::Failed if target.failed_earlier => {
                 let now = work_message().map(|why| format!("; {why}")).unwrap_or_default();
-                Some(format!("the current spec failed on it, and has not been Ready since{now}"))
+                Some(match target.failed_spec.as_ref().is_some_and(|failed| failed.is_overdue) {
+                    true => format!("it was not Ready within the progressDeadline{now}"),
+                    false => format!("the current spec failed on it, and has not been Ready since{now}"),
+                })
             }
             RolloutState::Retained if target.member.is_none() => {
                 Some("its MemberCluster is missing; register it again, or delete its Work".to_owned())
             }
             RolloutState::Retained => {
                 Some("its MemberCluster is being deleted; unselect it, or delete its Work".to_owned())
+            }
+            RolloutState::Outdated if self.plan.rollout.progress.rolled_back.is_some() => {
+                target.member?.unreachable.clone().or_else(work_message)
             }
             RolloutState::Outdated | RolloutState::Unselected => target.member?.unreachable.clone(),
             _ => work_message().or_else(|| target.member?.unreachable.clone()),
@@ -291,13 +301,16 @@ impl<'a> StatusBuilder<'a> {
         if let Some(condition) = self.without_members(type_) {
             return condition;
         }
+        if let Some(rolled_back) = self.rolled_back() {
+            return self.condition(type_, Some(false), Reason::RolledBack, rolled_back);
+        }
         let lacking = self.selected().filter(|target| !holds(target));
         let failed = lacking.clone().filter(|target| self.has_failed(target));
         if lacking.clone().next().is_none() {
             self.condition(type_, Some(true), met, format!("every member is {}", type_.to_lowercase()))
         } else if failed.clone().next().is_some() {
             self.condition(type_, Some(false), Reason::Failed, format!("failed on {}", self.explain(failed)))
-        } else if lacking.clone().all(|target| !target.is_reachable() || work_reports_outage(target)) {
+        } else if lacking.clone().all(|target| !target.is_reachable() || target.reports_outage()) {
             self.condition(type_, None, Reason::Unreachable, format!("no word from {}", names(lacking)))
         } else {
             self.condition(type_, Some(false), pending, format!("not yet on {}", names(lacking)))
@@ -327,70 +340,19 @@ impl<'a> StatusBuilder<'a> {
         ready
     }
 
-    fn rolled_out(&self) -> Condition {
-        if let Some(condition) = self.without_members(ROLLED_OUT) {
-            return condition;
-        }
-        let SetPlan { set, targets, rollout, .. } = self.plan;
-        let spec = &set.spec.declared;
-        let blocked = targets.iter().filter(|target| target.blocked_by.is_some() || self.has_write_error(target));
-        let changing = self.targets_at(&rollout.changing).filter(|target| !target.is_paused_by_hand());
-        let skipped: BTreeSet<&str> = self.targets_at(&rollout.unreachable).map(|target| target.name).collect();
-        let waiting = targets
-            .iter()
-            .filter(|target| matches!(target.state, RolloutState::Outdated | RolloutState::Unselected))
-            .filter(|target| !skipped.contains(target.name) && !self.has_write_error(target));
-        let retained = targets.iter().filter(|target| target.state == RolloutState::Retained);
-        let leaving = retained.clone().filter(|target| target.member.is_some());
-        let missing = retained.filter(|target| target.member.is_none());
-
-        let clause = |reason, preface, members| Clause { reason, preface, members };
-        let failed = self.explain(self.targets_at(&rollout.failed));
-        let failed = match spec.rollout {
-            Some(_) => clause(Reason::Halted, "halted at", failed),
-            None => clause(Reason::Failed, "failed on", failed),
-        };
-        let label = spec.rollout.as_ref().and_then(|rollout| rollout.order_by_label.as_deref());
-        let awaited_preface = format!("later values of {} wait for", label.unwrap_or_default());
-        let awaited = self.awaited_clause(&awaited_preface);
-        let unless_paused = |reason| if spec.template.delivery_paused { Reason::Paused } else { reason };
-        let mut clauses = vec![
-            failed,
-            clause(Reason::Blocked, "cannot update", self.explain(blocked)),
-            clause(Reason::Paused, "the Work is paused on", self.paused_members()),
-            clause(unless_paused(Reason::Progressing), "changing", names(changing)),
-            Clause { reason: unless_paused(awaited.reason), ..awaited },
-            clause(unless_paused(Reason::Progressing), "yet to change", names(waiting)),
-            clause(Reason::Unreachable, "skipped as unreachable:", names(self.targets_at(&rollout.unreachable))),
-            clause(Reason::MemberLeaving, "holding up the deletion of", names(leaving)),
-            clause(Reason::MemberMissing, "keeping the Works of missing members:", names(missing)),
-        ];
-        clauses.retain(|clause| !clause.members.is_empty());
-        let Some(first) = clauses.first() else {
-            return self.condition(
-                ROLLED_OUT,
-                Some(true),
-                Reason::Complete,
-                "every member is done with the current spec",
-            );
-        };
-        let sentences: Vec<String> =
-            clauses.iter().map(|clause| format!("{} {}", clause.preface, clause.members)).collect();
-        self.condition(ROLLED_OUT, Some(false), first.reason, sentences.join(". "))
-    }
-
     /// The Works of unselected members count too, since their workloads run until the Works are gone.
     fn suspended(&self) -> Condition {
         let SetPlan { set, targets, rollout, suspended, may_be_stopped, .. } = self.plan;
+        let starting = BTreeSet::from_iter(rollout.start.iter().map(|(index, _)| *index));
         let has_resumed = |target: &MemberTarget<'_>| {
             let Some(status) = target.status() else { return true };
             let is_running = status.condition(SUSPENDED).is_none_or(|found| Reason::of(found) == Some(Reason::Running));
-            is_running && !(*may_be_stopped && work_reports_outage(target))
+            is_running && !(*may_be_stopped && target.reports_outage())
         };
         let unconfirmed = names(targets.iter().enumerate().filter_map(|(index, target)| {
             let confirmed = match (suspended, target.work) {
                 (true, Some(_)) => is_suspended(target),
-                (true, None) => !rollout.start.contains(&index) || self.has_write_error(target),
+                (true, None) => !starting.contains(&index) || self.has_write_error(target),
                 (false, _) => target.is_meant_to_stop() || has_resumed(target),
             };
             (!confirmed).then_some(target)
@@ -455,11 +417,6 @@ fn has_drifted(target: &MemberTarget<'_>) -> bool {
 fn is_suspended(target: &MemberTarget<'_>) -> bool {
     let confirms = |status: &WorkStatus| status.is_true(SUSPENDED);
     target.is_meant_to_stop() && target.work.is_some_and(|work| work.fresh_status().is_some_and(confirms))
-}
-
-/// Whether the Work says that its member is unreachable. The Work may say so before the MemberCluster does.
-fn work_reports_outage(target: &MemberTarget<'_>) -> bool {
-    target.status().and_then(|status| status.condition(APPLIED)).is_some_and(|found| found.status == "Unknown")
 }
 
 /// The health of the member's Work, whichever spec the Work has.

@@ -1,0 +1,149 @@
+//! A set's spec with its payloads, and the spec that it makes for each member's Work.
+
+use std::{
+    cell::{OnceCell, RefCell},
+    collections::HashMap,
+    sync::Arc,
+};
+
+use crate::{
+    api::{OnDelete, Pinned, PinnedPayload, WorkSetSpec, WorkTemplate},
+    object::identity::digest,
+    rules::{
+        manifest::{Manifest, Spec},
+        rollout::revision::RevisionContent,
+        values::UsedValues,
+    },
+};
+
+/// A digest of the part of a spec that a rollout delivers: everything but the
+/// [`ImmediateSettings`](super::ImmediateSettings).
+pub(crate) fn rollout_digest(template: WorkTemplate, pinned: Option<&Pinned>) -> String {
+    let staged = WorkTemplate { delivery_paused: false, on_delete: OnDelete::default(), ..template };
+    let json = match pinned {
+        Some(pinned) => serde_json::to_string(&(staged, pinned)),
+        None => serde_json::to_string(&staged),
+    };
+    digest(&json.unwrap_or_default())
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct ReadManifests {
+    /// The manifests that patches and values are tried on. It is empty for a set that has neither.
+    pub all: Vec<Arc<Manifest>>,
+    pub payloads: Vec<PinnedPayload>,
+}
+
+/// The error says why a payload cannot be read.
+pub(crate) type SetManifests = Result<ReadManifests, String>;
+
+/// One generation of a set's spec, or an earlier revision.
+pub(crate) struct SetSpec {
+    /// The default value, if `unreadable` is set.
+    pub declared: Arc<WorkSetSpec>,
+    pub unreadable: bool,
+    pub(super) manifests: SetManifests,
+    /// A cache, keyed by the indices of the overrides.
+    variants: RefCell<HashMap<Vec<usize>, TemplateVariant>>,
+    content: OnceCell<ContentSummary>,
+}
+
+pub(super) struct ContentSummary {
+    pub digest: String,
+    pub holds_a_secret: bool,
+}
+
+/// The template with some of the overrides, and with one member's values if the set has values.
+#[derive(Clone, Default)]
+pub(super) struct TemplateVariant {
+    /// The indices of the overrides.
+    pub overrides: Vec<usize>,
+    /// `None` if the payloads cannot be read, or the values cannot be filled in.
+    pub digest: Option<String>,
+    /// The digest that a Work of this variant had before sets pinned their payloads.
+    pub digest_without_payloads: Option<String>,
+    /// Why the patches or the values do not fit the manifests.
+    pub error: Option<String>,
+    pub values: Option<Arc<UsedValues>>,
+}
+
+/// The spec of a member's Work, without its [`ImmediateSettings`](super::ImmediateSettings).
+pub(super) fn template_for(set: &WorkSetSpec, overrides: &[usize], values: Option<&UsedValues>) -> WorkTemplate {
+    let mut template = set.template.clone();
+    template.patches.extend(overrides.iter().filter_map(|&index| set.overrides[index].change()));
+    if let Some(used) = values {
+        (template.values, template.values_from) = (Some(used.values.clone()), Vec::new());
+    }
+    template
+}
+
+pub(super) fn pinned_for(payloads: &[PinnedPayload], values: Option<&UsedValues>) -> Option<Pinned> {
+    let of_values = values.map(|used| used.pinned.clone());
+    let is_needed = of_values.is_some() || !payloads.is_empty();
+    is_needed.then(|| Pinned { payloads: payloads.to_vec(), ..of_values.unwrap_or_default() })
+}
+
+impl TemplateVariant {
+    pub fn new(
+        set: &WorkSetSpec,
+        payloads: &[PinnedPayload],
+        overrides: Vec<usize>,
+        values: Option<UsedValues>,
+    ) -> Self {
+        let digest_with = |payloads| {
+            rollout_digest(
+                template_for(set, &overrides, values.as_ref()),
+                pinned_for(payloads, values.as_ref()).as_ref(),
+            )
+        };
+        let (digest, digest_without_payloads) =
+            (digest_with(payloads), (!payloads.is_empty()).then(|| digest_with(&[])));
+        Self { digest: Some(digest), digest_without_payloads, error: None, values: values.map(Arc::new), overrides }
+    }
+
+    pub fn failed(error: String) -> Self {
+        Self { error: Some(error), ..Self::default() }
+    }
+}
+
+impl SetSpec {
+    pub fn new(spec: Option<WorkSetSpec>, manifests: SetManifests) -> Self {
+        let (unreadable, declared) = (spec.is_none(), Arc::new(spec.unwrap_or_default()));
+        Self { unreadable, declared, manifests, variants: RefCell::default(), content: OnceCell::new() }
+    }
+
+    /// Whether the set has patches or values to try on its manifests.
+    pub fn needs_manifests(spec: &WorkSetSpec) -> bool {
+        spec.has_values() || !spec.overrides.is_empty() || !spec.template.patches.is_empty()
+    }
+
+    /// `None` if some payload cannot be read.
+    pub(super) fn payloads(&self) -> Option<&[PinnedPayload]> {
+        self.manifests.as_ref().ok().map(|manifests| &manifests.payloads[..])
+    }
+
+    pub(super) fn content(&self) -> &ContentSummary {
+        self.content.get_or_init(|| {
+            let content = RevisionContent::of(&self.declared);
+            ContentSummary { digest: content.digest(), holds_a_secret: content.holds_a_secret() }
+        })
+    }
+
+    /// For a set without values.
+    pub(super) fn variant(&self, overrides: &[usize]) -> TemplateVariant {
+        let compute = || {
+            let manifests = match &self.manifests {
+                Ok(manifests) => manifests,
+                Err(error) => return TemplateVariant::failed(error.clone()),
+            };
+            let template = template_for(&self.declared, overrides, None);
+            let patched = (!template.patches.is_empty()).then(|| Spec::new(&template, Ok(manifests.all.clone())));
+            let error = patched.and_then(|spec| spec.manifests.err());
+            TemplateVariant {
+                error,
+                ..TemplateVariant::new(&self.declared, &manifests.payloads, overrides.to_vec(), None)
+            }
+        };
+        self.variants.borrow_mut().entry(overrides.to_vec()).or_insert_with(compute).clone()
+    }
+}

@@ -1,0 +1,45 @@
+//! The stored revisions of a WorkSet, and the message that a change gives the next one.
+
+use fleetcast_actors::api::annotations::{CHANGE_CAUSE, CHANGE_ID};
+use fleetcast_actors::api::{WORK_SET_LABEL, WorkSet};
+use fleetcast_actors::internal::{MAX_MESSAGE_BYTES, RevisionRecord};
+use k8s_openapi::api::apps::v1::ControllerRevision;
+use kube::ResourceExt;
+use kube::api::ListParams;
+
+use super::server::{self, Server};
+
+pub struct Revision {
+    pub record: RevisionRecord,
+    pub stored: ControllerRevision,
+}
+
+/// The set's revisions, oldest first.
+pub async fn list(hub: &Server, set: &WorkSet) -> Result<Vec<Revision>, server::Error> {
+    let params = ListParams::default().labels(&format!("{WORK_SET_LABEL}={}", set.name_any()));
+    let stored = hub.objects::<ControllerRevision>().list(params).await?;
+    let read = |stored| Some(Revision { record: RevisionRecord::of(&stored)?, stored });
+    let mut revisions = Vec::from_iter(stored.into_iter().filter_map(read));
+    revisions.sort_by_key(|revision| revision.record.number);
+    Ok(revisions)
+}
+
+/// Parses the text of `--message`.
+pub fn message(text: &str) -> Result<String, String> {
+    if text.len() > MAX_MESSAGE_BYTES {
+        return Err(format!("use at most {MAX_MESSAGE_BYTES} bytes"));
+    }
+    Ok(text.to_owned())
+}
+
+/// Gives `message` to the revision that the set's edited spec will make.
+pub fn set_message(set: &mut WorkSet, message: Option<&str>) {
+    let generation = set.metadata.generation;
+    if let Some(annotations) = &mut set.metadata.annotations {
+        annotations.retain(|key, _| key != CHANGE_CAUSE && key != CHANGE_ID);
+    }
+    if let Some(message) = message {
+        set.annotations_mut().insert(CHANGE_CAUSE.to_owned(), message.to_owned());
+        set.annotations_mut().extend(generation.map(|generation| (CHANGE_ID.to_owned(), (generation + 1).to_string())));
+    }
+}
