@@ -13,6 +13,7 @@ use crate::{
     api::{Dependency, Reason},
     hub_api::WorkRecord,
     object::{identity::Key, text::clip},
+    rules::manifest::content::Pins,
     rules::{prune::is_container, sequence::cycles::cycle_through, status::summary::Hold},
 };
 
@@ -35,10 +36,10 @@ pub(super) fn first_hold(context: &ReconcileContext, inventory: &Inventory, reco
             format!("waiting for itself: dependsOn forms the cycle {}; remove one of these", names.join(" -> "));
         return Some(Hold { reason: Reason::DependencyCycle, message: clip(message) });
     }
-    if context.source.spec.is_ahead_of_rollout {
-        return Some(Hold::waiting_for(
-            "the WorkSet's rollout to bring the new secret values or payload to this member",
-        ));
+    let pins = context.source.spec.pins;
+    if pins.is_ahead_of_rollout() {
+        let change = if pins == Pins::ReplacedPayload { "replaced payload" } else { "new secret values" };
+        return Some(Hold::waiting_for(format_args!("the WorkSet's rollout to bring the {change} to this member")));
     }
     // Such a manifest may be meant to come before all others.
     let mut declared = inventory.listed.iter().map(|listed| &listed.declared);

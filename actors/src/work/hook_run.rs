@@ -66,7 +66,7 @@ pub(super) fn for_this_pass(
     let (spec, recorded) = (&input.source.spec, &input.record.hooks);
     let is_deleting = input.source.meta.deleting;
     // Secret values that the rollout has not brought may be taken back, and then the content has never changed.
-    let is_content_known = inventory.blocked.is_none() && (is_deleting || !spec.is_ahead_of_rollout);
+    let is_content_known = inventory.blocked.is_none() && (is_deleting || !spec.pins.is_ahead_of_rollout());
     if !is_content_known || is_deleting && inventory.listed.is_empty() {
         return Ok(recorded.clone());
     }

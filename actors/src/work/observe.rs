@@ -206,5 +206,5 @@ fn forget_unmarked(client: &ObjectClient) {
 /// A fingerprint of all that an object's report depends on, besides the Work's spec.
 pub(super) fn report_inputs(context: &ReconcileContext, identity: &Identity, object: Option<&Object>) -> u64 {
     let version = object.map(|object| (object.uid(), object.resource_version()));
-    fingerprint((version, context.suspended, context.kind_policies.version_for(&identity.kind)))
+    fingerprint((version, context.suspended, context.is_paused(), context.kind_policies.version_for(&identity.kind)))
 }

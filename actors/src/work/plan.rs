@@ -25,6 +25,7 @@ use crate::{
         Live,
         identity::{Identity, Kind},
     },
+    rules::manifest::content::Pins,
     rules::{
         apply::{self, ApplyInput, Existing, Step, SyncStatus},
         kind_policy::KindPolicies,
@@ -342,6 +343,8 @@ impl<'a> Subject<'a> {
         let generation = source.meta.generation;
         Some(match &source.spec.values {
             _ if !self.identity.kind.is_secret() => hash.clone(),
+            // The generation does not tell the new payload's Secret from the one that was delivered.
+            _ if source.spec.pins == Pins::ReplacedPayload => return None,
             Some(values) => format!("generation-{generation}-{}", values.version),
             None => format!("generation-{generation}"),
         })

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use tokio::time::Instant;
 
-use super::{SetHub, inputs::WorkSetSource, plan::SetPlan};
+use super::{SetHub, inputs::WorkSetSource, plan::SetPlan, target::MemberTarget};
 use crate::{
     hub_api::HubError,
     object::{
@@ -230,7 +230,7 @@ impl History {
         if plan.release.is_unrecorded || self.records().count() <= limit || self.deletions.pending().is_some() {
             return self.deletions.pending();
         }
-        let on_members = plan.targets.iter().filter_map(|target| target.work?.revision());
+        let on_members = plan.targets.iter().filter_map(MemberTarget::revision);
         let of_stages = progress.earlier.values().copied().chain(progress.stable);
         let in_use: BTreeSet<u32> = on_members.chain(of_stages).chain([plan.release.revision]).collect();
         for number in surplus(&Vec::from_iter(self.records()), limit, |number| in_use.contains(&number)) {

@@ -229,6 +229,10 @@ impl<'a> MemberTarget<'a> {
         self.state.has_current_spec()
     }
 
+    pub fn revision(&self) -> Option<u32> {
+        self.work?.revision()
+    }
+
     pub fn status(&self) -> Option<&'a WorkStatus> {
         self.work?.status.as_ref()
     }

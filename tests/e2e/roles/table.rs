@@ -112,8 +112,10 @@ async fn rows(site: &Site) -> Vec<(&'static str, Target<'_>)> {
     let key = merged(key, json!({"type": PAYLOAD_KEY_SECRET_TYPE, "immutable": true}));
     let token = annotated(secret("roles-probe-token", json!({})), "kubernetes.io/service-account.name", PROBE);
     let token = merged(token, json!({"type": "kubernetes.io/service-account-token"}));
+    let revision = merged(reference("apps/v1", "ControllerRevision", PROBE), json!({"revision": 1, "data": {}}));
     let event = json!({"involvedObject": {"kind": "Work", "namespace": site.namespace, "name": PROBE}});
     rows.extend([
+        ("ControllerRevisions", Target::new(site, "controllerrevisions", revision)),
         ("Events", Target::new(site, "events", merged(reference("v1", "Event", PROBE), event))),
         ("Payload Secrets", Target::new(site, "secrets", payload("roles-probe-payload", "[]"))),
         ("The Secret fleetcast-payload-key", Target::new(site, "secrets", key)),

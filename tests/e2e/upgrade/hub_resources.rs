@@ -93,12 +93,17 @@ pub async fn wait_at_rest(t: &Fixture) {
     }
 }
 
-/// Asserts that no captured resource was deleted or had its spec rewritten, and that no set made another Work.
+/// Asserts that no captured resource was deleted or had its spec changed, and that no set made another Work.
+///
+/// A set pins the payloads of a Work that has its current spec. That is the only write to a spec.
 pub async fn assert_kept(t: &Fixture, captured: &Dump) {
     let outline = |dump: &Dump| -> Vec<Value> {
         let line = |object: &Value| {
-            let metadata = &object["metadata"];
-            json!([object["kind"], metadata["name"], metadata["generation"], metadata["deletionTimestamp"]])
+            let (metadata, spec) = (&object["metadata"], &object["spec"]);
+            let pinning_writes = i64::from(spec["pinned"]["payloads"].is_array());
+            let generation = metadata["generation"].as_i64().map(|generation| generation - pinning_writes);
+            let of_work = (object["kind"] == "Work").then(|| merged(spec.clone(), json!({"pinned": null})));
+            json!([object["kind"], metadata["name"], generation, metadata["deletionTimestamp"], of_work])
         };
         let kinds: Vec<_> = captured.objects.iter().map(|object| &object["kind"]).collect();
         dump.objects.iter().filter(|object| kinds.contains(&&object["kind"])).map(line).collect()

@@ -39,23 +39,26 @@ async fn a_payload_that_is_replaced_under_its_name_goes_through_the_stages() {
     let t = Trio::new().await;
     let bundle = |manifests: &[Value]| payload("bundle", &json!(manifests).to_string());
     let dropped = config_map("dropped", json!({}));
-    let first = t.hub.create(&bundle(&[settings("1"), dropped.clone()])).await;
+    let login = |password: &str| secret("login", json!({"password": password}));
+    let first = t.hub.create(&bundle(&[settings("1"), login("1"), dropped.clone()])).await;
     t.create_set(json!({"template": manifests_from("bundle")})).await;
     t.wait_reason("RolledOut", "Complete").await;
     t.edit_set(json!({"rollout": canary_then_prod(json!({}), json!({"approval": true}))})).await;
 
     t.manager.kill();
     t.hub.delete(&first).await;
-    t.hub.create(&bundle(&[settings("2")])).await;
+    t.hub.create(&bundle(&[settings("2"), login("2")])).await;
     t.start_manager().await;
     t.wait_reason("RolledOut", "AwaitingApproval").await;
     t.assert_revisions_hold("2 1 1").await;
     assert_eq!(versions(&t).await, "2 1 1");
     assert!(t.b().get(&dropped).await.is_some());
+    assert_eq!(t.b().read(&login("")).await["data"]["password"], "MQ==");
     assert_eq!(t.history().await[1], "2 Progressing the Secret bundle was replaced");
     t.cli("rollback web --now").await.fails_with("the Secret bundle no longer has the manifests of revision 1");
 
     t.cli("approve web --wait").await.succeeds();
+    assert_eq!(t.b().read(&login("")).await["data"]["password"], "Mg==");
     assert_eq!(versions(&t).await, "2 2 2");
 }
 

@@ -64,6 +64,8 @@ async fn the_deadline_fails_a_member_that_answers_and_not_one_that_is_unreachabl
     t.c.relay.cut();
     t.wait_member_ready("c", "False").await;
     t.c.relay.restore();
+    t.wait_set("to hear from c", |set| set["status"]["clusters"][2]["health"] == "Ready").await;
+    t.wait_member_ready("c", "True").await;
     assert_eq!(t.wait_reason("RolledOut", "Unreachable").await["status"]["summary"]["failed"], 0);
 
     t.a.relay.restore();

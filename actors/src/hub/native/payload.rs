@@ -69,7 +69,7 @@ pub(super) fn check_pins(payloads: &[Rc<Payload>], pinned: &[PinnedPayload]) -> 
     match pinned {
         [] => Pins::None,
         _ if payloads.iter().map(|payload| payload.pin()).eq(pinned) => Pins::Current,
-        _ => Pins::Outdated,
+        _ => Pins::ReplacedPayload,
     }
 }
 

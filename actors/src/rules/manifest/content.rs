@@ -65,7 +65,15 @@ pub(crate) enum Pins {
     #[default]
     None,
     Current,
-    Outdated,
+    NewSecretValues,
+    ReplacedPayload,
+}
+
+impl Pins {
+    /// Whether the Work's manifests have a change that the set's rollout has not brought to the Work yet.
+    pub fn is_ahead_of_rollout(self) -> bool {
+        matches!(self, Self::NewSecretValues | Self::ReplacedPayload)
+    }
 }
 
 impl WrittenManifests {

@@ -204,8 +204,7 @@ pub(crate) struct Spec {
     pub depends_on: Box<[Dependency]>,
     /// A dependency, a hook, a wave, or a pinned payload or secret value may hold a change.
     pub is_gated: bool,
-    /// A payload or a secret value has changed, and the set's rollout has not brought that change to this Work yet.
-    pub is_ahead_of_rollout: bool,
+    pub pins: Pins,
     content_source: Option<Box<ContentSource>>,
     pub values: Option<Box<SpecValues>>,
     pub paused: bool,
@@ -246,7 +245,7 @@ impl Spec {
             is_gated: !template.depends_on.is_empty()
                 || pins != Pins::None
                 || timings().any(|timing| timing != Timing::default()),
-            is_ahead_of_rollout: pins == Pins::Outdated,
+            pins,
             content_source: has_hooks.then(|| ContentSource::new(template, origins, values.as_deref()).into()),
             values,
             manifests,

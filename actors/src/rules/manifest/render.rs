@@ -38,7 +38,7 @@ pub(crate) fn render(
     let substituted = bindings.map(|bindings| bindings.substitute(|with| substitute(&mut manifests, with)));
     let used_values = substituted.transpose()?.map(|((), used)| used);
     let pins = if bindings.is_some_and(|bindings| bindings.is_ahead_of_rollout) {
-        Pins::Outdated
+        pins.max(Pins::NewSecretValues)
     } else if used_values.as_ref().is_some_and(|used| !used.pinned.secrets.is_empty()) {
         pins.max(Pins::Current)
     } else {

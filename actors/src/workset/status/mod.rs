@@ -209,7 +209,7 @@ impl<'a> StatusBuilder<'a> {
         MemberReport {
             name: target.name.to_owned(),
             state,
-            revision: target.work.and_then(|work| work.revision()),
+            revision: target.revision(),
             stage: target
                 .stage
                 .filter(|_| target.selected && self.has_stages())

@@ -62,8 +62,7 @@ impl<'a> StatusBuilder<'a> {
         ];
         let mut clauses = Vec::new();
         if let Some(text) = self.rolled_back() {
-            let has_failed_revision =
-                |target: &&MemberTarget<'_>| target.work.and_then(|work| work.revision()) > rollout.progress.stable;
+            let has_failed_revision = |target: &&MemberTarget<'_>| target.revision() > rollout.progress.stable;
             let returning =
                 clause(Reason::RolledBack, "yet to return:", &names(targets.iter().filter(has_failed_revision)));
             clauses.push(Clause { reason: Reason::RolledBack, text });
