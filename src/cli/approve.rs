@@ -7,7 +7,7 @@ use fleetcast_actors::internal::Approval;
 use kube::ResourceExt;
 use serde_json::json;
 
-use super::delivery::{Delivery, Name};
+use super::delivery::{self, Delivery, MAX_ATTEMPTS, Name};
 use super::server::Server;
 use super::wait::{Goal, WaitArgs};
 use super::{Outcome, output};
@@ -23,6 +23,8 @@ enum Error {
     OtherRevision { asked: u32, current: u32 },
     #[error("revision {0} was rolled back; edit the set, or run `fleetcast retry`")]
     RolledBack(u32),
+    #[error("the rollout has changed meanwhile; see `fleetcast status`, and try again")]
+    Changed,
     #[error("none of its stages has `approval: true`")]
     NoApprovals,
     #[error("it has no stage {asked:?} that needs an approval; it has {stages}")]
@@ -49,11 +51,24 @@ pub struct ApproveArgs {
 
 pub async fn run(args: ApproveArgs) -> Outcome {
     let hub = Server::new(args.connection.config()?).await?;
-    let set = args.name.find_set(&hub).await?;
-    let approval = args.approval(&set)?;
-    let patch = json!({"metadata": {"uid": set.uid(), "annotations": {APPROVED: annotation_with(&set, &approval)}}});
-    let set = Delivery::from(set);
-    set.merge(&hub, patch).await?;
+    let (mut attempts, mut first) = (1, None);
+    let (set, approval) = loop {
+        let set = args.name.find_set(&hub).await?;
+        let approval = args.approval(&set)?;
+        let asked = first.get_or_insert_with(|| approval.clone());
+        if *asked != approval {
+            return Err(Error::Changed.into());
+        }
+        // Someone else may be approving another stage.
+        let annotations = json!({APPROVED: annotation_with(&set, &approval)});
+        let patch = json!({"metadata": {"resourceVersion": set.resource_version(), "annotations": annotations}});
+        match Delivery::from(set).merge(&hub, patch).await {
+            Err(delivery::Error::Server(error)) if error.code() == Some(409) && attempts < MAX_ATTEMPTS => {
+                attempts += 1
+            }
+            written => break (written?, approval),
+        }
+    };
     output::report(&format!(
         "{} revision {} approved for the stage {}",
         set.title(),

@@ -20,6 +20,9 @@ use tokio::time::{Instant, sleep};
 use super::server::{self, Server};
 use crate::names;
 
+/// The most attempts to write a Work or WorkSet. A status write by the manager can make an attempt conflict.
+pub const MAX_ATTEMPTS: u32 = 10;
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("namespace {namespace:?} has no {kind} {name:?}; `fleetcast status` lists what it has")]

@@ -57,14 +57,14 @@ pub async fn run(args: HistoryArgs) -> Outcome {
 fn entries(set: &WorkSet, revisions: &[Revision]) -> Vec<Entry> {
     let records = revisions.iter().map(|revision| &revision.record);
     let newest = records.clone().next_back().map(|record| record.number);
-    let stable = records.clone().rfind(|record| record.outcome(false) == RevisionOutcome::Complete);
+    let stable = revisions.last().and_then(|newest| newest.record.stable());
     let members = set.status.iter().flat_map(|status| &status.clusters);
     let entries = records.map(|record| Entry {
         revision: record.number,
         created: record.created.clone(),
         outcome: record.outcome(Some(record.number) == newest),
         current: Some(record.number) == newest,
-        stable: stable.is_some_and(|stable| stable.number == record.number),
+        stable: Some(record.number) == stable,
         members: members.clone().filter(|member| member.revision == Some(record.number)).count(),
         message: record.message.clone(),
         failure: record.failure(),

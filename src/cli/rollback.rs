@@ -5,15 +5,12 @@ use fleetcast_actors::api::annotations::ROLLBACK;
 use fleetcast_actors::internal::{ContentError, RevisionContent, RevisionOutcome, RevisionRecord, RollbackRequest};
 use kube::ResourceExt;
 
-use super::delivery::{Delivery, Name};
+use super::delivery::{Delivery, MAX_ATTEMPTS, Name};
 use super::revisions::{self, Revision};
 use super::server::Server;
 use super::wait::{Goal, WaitArgs};
 use super::{Outcome, output};
 use crate::connection::ConnectionArgs;
-
-/// The most attempts to write the set. A status write by the manager can make an attempt conflict.
-const MAX_ATTEMPTS: u32 = 10;
 
 #[derive(Debug, thiserror::Error)]
 enum Error {
@@ -123,13 +120,14 @@ impl RollbackArgs {
     }
 }
 
-/// A second rollback, as with `--now`, must not turn an unfinished one around.
+/// The last complete revision before the current one. An unfinished rollback is not turned around, so it counts as well.
 fn default_target(records: &[&RevisionRecord], is_recorded: bool) -> Option<u32> {
     let is_complete = |record: &RevisionRecord| record.outcome(false) == RevisionOutcome::Complete;
     let (newest, older) = records.split_last()?;
     let candidates = if is_recorded { older } else { records };
+    let is_wanted = |record: &&&RevisionRecord| is_complete(record) || record.rollback_to().is_some();
     let unfinished_rollback = newest.rollback_to().filter(|_| is_recorded && !is_complete(newest));
-    unfinished_rollback.or_else(|| candidates.iter().rfind(|record| is_complete(record)).map(|record| record.number))
+    unfinished_rollback.or_else(|| candidates.iter().rfind(is_wanted).map(|record| record.number))
 }
 
 #[cfg(test)]
@@ -141,12 +139,13 @@ mod tests {
     #[test]
     fn the_default_target_has_passed_every_stage() {
         let [complete, unfinished] = [json!("own"), json!({})];
-        let cases: [(&[&Value], bool, Option<u32>); 6] = [
+        let cases: [(&[&Value], bool, Option<u32>); 7] = [
             (&[&complete], true, None),
             (&[&complete], false, Some(1)),
             (&[&complete, &complete], true, Some(1)),
             (&[&complete, &unfinished, &unfinished], true, Some(1)),
             (&[&unfinished, &unfinished], true, None),
+            (&[&complete, &complete, &json!({"stable": 2, "rollbackTo": 1}), &unfinished], true, Some(3)),
             (&[&complete, &complete, &json!({"stable": 2, "rollbackTo": 1})], true, Some(1)),
         ];
         for (history, is_recorded, expected) in cases {

@@ -123,6 +123,7 @@ async fn a_payload_is_kept_for_a_staged_rollout_and_for_a_set_with_no_member() {
     let ran = t.cli_apply("idle -l env=none", &[&login("idle")]).await.succeeds();
     assert!(ran.stderr.contains("no member matches yet"), "{ran:#?}");
     t.cli_apply("web --all --max-concurrent 1 --wait", &[&login("one")]).await.succeeds();
+    t.hub.patch(&work_set("web"), json!({"spec": {"revisionHistoryLimit": 0}})).await;
     let old = payload_of_set("web").await;
 
     // The Deployment is never Ready on the first member, so the second keeps the old payload.

@@ -80,6 +80,7 @@ fn queries(value: &Value) -> Vec<&str> {
 async fn the_alerts_the_dashboard_and_the_manual_name_what_a_real_scrape_has() {
     const LANGUAGE: &str = "sum max by on and rate increase absent histogram_quantile job instance namespace";
     let t = Fixture::new().await;
+    t.cli_apply("web --all --wait", &[&config_map("settings", json!({}))]).await.succeeds();
     let scraped = scrape(&t).await;
     assert!(scraped["process_resident_memory_bytes"] > 1e6 && scraped["process_open_fds"] < scraped["process_max_fds"]);
     let name = |series: &str| series.split('{').next().unwrap().to_owned();

@@ -128,7 +128,7 @@ async fn later_members_wait_for_a_suspended_member_only_if_it_has_not_run_the_sp
     let settings = t.b().wait_exists(&config_map("settings", json!({}))).await;
 
     t.hub.patch(&work_set("web"), spec("2")).await;
-    t.hub.wait(&work_set("web"), "to wait", |set| says(condition(set, "RolledOut"), "resume the member")).await;
+    t.hub.wait(&work_set("web"), "to wait", |set| says(condition(set, "RolledOut"), "resume a member")).await;
     assert_eq!(t.b().read(&settings).await["data"]["version"], "1");
     annotate(&t, &member_cluster("a"), SUSPENDED, None).await;
     t.b().wait(&settings, "to get the edit", |live| live["data"]["version"] == "2").await;

@@ -45,7 +45,7 @@ impl Laggard {
         // listable, because a list is how a new leader checks them.
         let rules = json!([
             {"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "create", "update", "patch", "delete"]},
-            {"apiGroups": ["*"], "resources": ["memberclusters"], "verbs": ["list"]},
+            {"apiGroups": ["*"], "resources": ["memberclusters", "controllerrevisions"], "verbs": ["list"]},
             {"apiGroups": ["*"], "resources": watched, "verbs": ["list", "watch"]},
         ]);
         self.site.apply("tests", &merged(rbac("ClusterRole", &name), json!({"rules": rules}))).await;

@@ -107,6 +107,9 @@ pub(crate) const SET_BY_WORK_SET: &str = "fleetcast.io/set-by-work-set";
 pub const FAILED_SPEC: &str = "fleetcast.io/failed-spec";
 /// On a set's Work, the revision that its spec was made from, and what it had under the stable revision.
 pub(crate) const WRITTEN_FROM: &str = "fleetcast.io/written-from";
+/// On a set's Work with `dependsOn`, `"true"` says that its spec is no new release, but a rollback or a revision that has
+/// passed the member's stage. The Work then does not wait for its dependencies' rollouts.
+pub(crate) const KNOWN_REVISION: &str = "fleetcast.io/known-revision";
 /// On a ControllerRevision, what identifies the revision, and how far its rollout has got.
 pub(crate) const REVISION: &str = "fleetcast.io/revision";
 /// On a WorkSet that holds Secrets inline, the key that its revisions are encrypted with.

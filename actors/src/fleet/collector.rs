@@ -9,7 +9,7 @@ use std::{
 use prometheus_client::{collector::Collector, encoding::DescriptorEncoder, metrics::MetricType};
 
 use crate::{
-    api::Phase,
+    api::{Phase, Reason},
     context::{MemberCache, RuntimeContext},
     hub::ReadState,
 };
@@ -137,11 +137,15 @@ fn encode_work_states(
 
 /// A WorkSet that is rolled back has only healthy Works, so no count of Works shows it.
 fn encode_rollouts(encoder: &mut DescriptorEncoder, runtime: &RuntimeContext) -> fmt::Result {
-    let help = "1 for each WorkSet, with the reason of its RolledOut condition";
-    let mut family = encoder.encode_descriptor("workset_rollout", help, None, MetricType::Gauge)?;
+    let help = "Whether the WorkSet's rollout has failed, is blocked or was rolled back";
+    let mut family = encoder.encode_descriptor("rollout_stopped", help, None, MetricType::Gauge)?;
     for (set, reason) in runtime.hub_cache.rollout_reasons() {
-        let labels = [("hub_namespace", set.namespace()), ("workset", set.name()), ("reason", reason.as_str())];
-        family.encode_family(&labels)?.encode_gauge(&1_i64)?;
+        let is_stopped = matches!(
+            reason,
+            Reason::Failed | Reason::Halted | Reason::RolledBack | Reason::Blocked | Reason::InvalidSpec
+        );
+        let labels = [("hub_namespace", set.namespace()), ("workset", set.name())];
+        family.encode_family(&labels)?.encode_gauge(&i64::from(is_stopped))?;
     }
     Ok(())
 }

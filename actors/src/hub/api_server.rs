@@ -82,6 +82,7 @@ impl<'a> Stored<'a> {
             skips_delete_hooks: own_annotations
                 .get(annotations::SKIP_DELETE_HOOKS)
                 .is_some_and(|value| value == "true"),
+            has_known_revision: own_annotations.get(annotations::KNOWN_REVISION).is_some_and(|value| value == "true"),
             retry: own_annotations.get(annotations::RETRY).map(|request| request.as_str().into()),
             pause: Pause::read(annotation(annotations::PAUSED).as_deref()).map(Box::new),
             orphan_request,

@@ -40,6 +40,8 @@ pub(crate) struct ResourceMeta {
     pub has_finalizer: bool,
     pub abandoned: bool,
     pub skips_delete_hooks: bool,
+    /// See [`KNOWN_REVISION`](crate::api::annotations::KNOWN_REVISION).
+    pub has_known_revision: bool,
     /// The latest request to retry. See [`WorkRecord::retried`].
     pub retry: Option<Box<str>>,
     /// Boxed, since few resources have one.
@@ -72,6 +74,7 @@ impl ResourceMeta {
             has_finalizer: true,
             abandoned: false,
             skips_delete_hooks: false,
+            has_known_revision: false,
             retry: None,
             pause: None,
             orphan_request: OrphanRequest::None,

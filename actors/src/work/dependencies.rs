@@ -57,7 +57,8 @@ fn cycle(context: &ReconcileContext) -> Option<Vec<Key>> {
 fn dependency_hold(context: &ReconcileContext, dependency: &Dependency) -> Option<Hold> {
     let (hub_cache, source) = (&context.member().runtime.hub_cache, context.source);
     // The set is asked first. Once it is no longer behind, the cache has the Work's new generation.
-    let is_behind = matches!(dependency, Dependency::WorkSet(set) if may_be_behind(context, set));
+    let is_behind = !source.meta.has_known_revision
+        && matches!(dependency, Dependency::WorkSet(set) if may_be_behind(context, set));
     let work = hub_cache.work(&source.key_of(dependency));
     if !is_behind && work.as_ref().is_some_and(|work| work.is_ready()) {
         return None;
@@ -66,6 +67,9 @@ fn dependency_hold(context: &ReconcileContext, dependency: &Dependency) -> Optio
         (Dependency::Work(name), None) => format!("the Work {name}, which does not exist"),
         (Dependency::Work(name), Some(_)) => format!("the Work {name} to be Ready"),
         (Dependency::WorkSet(name), None) => format!("the WorkSet {name}, which has no Work for this member"),
+        (Dependency::WorkSet(name), Some(_)) if is_behind => {
+            format!("the WorkSet {name} to be Ready on this member with its newest revision")
+        }
         (Dependency::WorkSet(name), Some(_)) => format!("the WorkSet {name} to be Ready on this member"),
     }))
 }

@@ -99,9 +99,11 @@ impl EarlierRevisions {
             return Ok(false);
         };
         for ((number, spec), manifests) in declared.into_iter().zip(manifests) {
-            let now = manifests.as_ref().map_or(&[][..], |manifests| &manifests.payloads);
-            let spec = match history.record(number).and_then(|record| record.replaced_payload(now)) {
-                Some(payload) => Err(format!("its Secret {payload} has been replaced by one with other manifests")),
+            let now = manifests.iter().flat_map(|manifests| &manifests.payloads);
+            let pinned = history.record(number).map_or(&[][..], |record| &record.payloads);
+            let replaced = now.zip(pinned).find(|(now, pinned)| now != pinned).map(|(_, pinned)| &pinned.name);
+            let spec = match replaced {
+                Some(payload) => Err(format!("its Secret {payload} has been replaced, or restored from a backup")),
                 None => Ok(Rc::new(SetSpec::new(Some(spec), manifests))),
             };
             self.specs.insert(number, spec);

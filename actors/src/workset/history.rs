@@ -5,6 +5,7 @@
 
 use std::collections::BTreeSet;
 
+use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use tokio::time::Instant;
 
@@ -42,6 +43,8 @@ pub(super) enum HistoryError {
     Hub(#[from] HubError),
     #[error("a ControllerRevision that is not this set's has the name of revision {0}; delete it")]
     NameTaken(u32),
+    #[error("something on the hub, such as a mutating webhook, changes its annotation")]
+    Altered,
     #[error(transparent)]
     Content(#[from] ContentError),
 }
@@ -137,6 +140,8 @@ impl History {
             revision: current.number,
             progress: current.progress.clone(),
             has_stable_spec: stable.is_some_and(|stable| stable.has_manifests_of(current)),
+            is_stable_lost: stable
+                .is_none_or(|stable| stable.newest_pins(&Vec::from_iter(self.records())) != stable.payloads),
             is_unrecorded: false,
             approved_stages: approvals
                 .filter(|approval| approval.revision == current.number)
@@ -158,6 +163,13 @@ impl History {
     /// Stores what the plan depends on. Call this before any of the plan's changes is written.
     pub async fn store(&mut self, hub: &impl SetHub, plan: &SetPlan<'_>, claimed: u32) -> Result<Stored, HistoryError> {
         let set = plan.set;
+        // `kubectl replace` removes the set's key, and the Works have a copy.
+        let key_of_works =
+            plan.targets.iter().find_map(|target| target.work?.details.written_from.as_ref()?.key.as_deref());
+        if let Some(key) = key_of_works.filter(|_| set.requests.revision_key.is_none()) {
+            hub.store_revision_key(&set.meta, key).await?;
+            return Ok(Stored::Key);
+        }
         let with_new_values = plan.member_with_new_values().filter(|_| !plan.release.is_unrecorded);
         if plan.release.is_unrecorded || with_new_values.is_some() {
             if plan.spec_error.is_some() || set.spec.payloads().is_none() {
@@ -204,23 +216,48 @@ impl History {
         let number = self.next_number(claimed);
         let mut record = RevisionRecord {
             number,
-            created: Some(Time(plan.now)),
+            created: Timestamp::from_second(plan.now.as_second()).ok().map(Time),
             digest,
             payloads: set.spec.payloads().unwrap_or_default().to_vec(),
             progress: self.next_progress(),
             ..RevisionRecord::default()
         };
+        if let Some(previous) = known.as_ref().filter(|previous| previous.has_manifests_of(&record)) {
+            self.continue_from(previous, &mut record.progress);
+        }
         describe(&mut record, known.as_ref(), set, with_new_values);
         let encryption_key = set.requests.revision_key.as_deref().filter(|_| set.spec.content().holds_a_secret);
         let data = RevisionContent::of(&set.spec.declared).encode(encryption_key)?;
-        match hub.create_revision(key, record, data).await {
-            Ok(stored) => self.revisions.get_or_insert_default().push(stored),
+        match hub.create_revision(key, record.clone(), data).await {
+            Ok(stored) if stored.record.as_ref() == Some(&record) => {
+                self.revisions.get_or_insert_default().push(stored)
+            }
+            Ok(altered) => {
+                hub.delete_revision(key, &altered).await?;
+                return Err(HistoryError::Altered);
+            }
             Err(error) if error.is_already_exists() => return Err(HistoryError::NameTaken(number)),
             Err(error) => return Err(error.into()),
         }
         tracing::info!(revision = number, "recorded a revision");
         self.keep_payloads(hub, key);
         Ok(Stored::NewRevision)
+    }
+
+    /// For a revision that differs from `previous` only in values. It is as much a rollback as that was, and a spec that
+    /// was rolled back stays so.
+    fn continue_from(&self, previous: &RevisionRecord, progress: &mut Progress) {
+        if progress.stable == Some(previous.number) {
+            return;
+        }
+        progress.rollback_to = previous.progress.rollback_to;
+        if progress
+            .stable
+            .and_then(|stable| self.record(stable))
+            .is_some_and(|stable| !stable.has_manifests_of(previous))
+        {
+            progress.rolled_back.clone_from(&previous.progress.rolled_back);
+        }
     }
 
     /// Deletes the revisions beyond the set's limit. Returns when to try again, if the hub has refused.
@@ -273,13 +310,11 @@ pub(super) fn highest_claimed(numbers: impl Iterator<Item = u32>) -> u32 {
     numbers.filter(|number| *number < HIGHEST_BELIEVED).max().unwrap_or(0)
 }
 
-/// With a Secret in the content, the digest must not let its readers test a guess. It is then `None` without a key.
+/// `None` if the set needs a key and has none.
 fn content_digest(set: &WorkSetSource) -> Option<String> {
     let content = set.spec.content();
-    if !content.holds_a_secret {
-        return Some(content.digest.clone());
-    }
-    Some(digest(&format!("{}\n{}", set.requests.revision_key.as_ref()?, content.digest)))
+    let can_conceal = !content.holds_a_secret || set.requests.revision_key.is_some();
+    can_conceal.then(|| set.conceal(&content.digest))
 }
 
 /// Sets the message of a new revision. A message that an earlier revision has taken from the set is not taken again.

@@ -12,6 +12,7 @@ use super::{
 use crate::{
     api::{MemberClusterStatus, OnDelete, WorkStatus, conditions::READY},
     hub_api::{MemberSource, OrphanRequest, ResourceMeta, WorkSource},
+    object::identity::digest,
     rules::{
         pause::Pause,
         suspend::request::{SuspendOptions, SuspendRequest, SuspendSettings},
@@ -56,6 +57,14 @@ pub(crate) struct WorkSetSource {
 impl WorkSetSource {
     pub(super) fn suspend_settings(&self) -> SuspendSettings<'_> {
         SuspendSettings { request: self.suspend, options: &self.meta.suspend_options }
+    }
+
+    /// A digest of a spec, as a revision may store it. If the spec holds a Secret, a reader must not be able to test a guess.
+    pub(super) fn conceal(&self, spec_digest: &str) -> String {
+        match self.requests.revision_key.as_ref().filter(|_| self.spec.content().holds_a_secret) {
+            Some(key) => digest(&format!("{key}\n{spec_digest}")),
+            None => spec_digest.to_owned(),
+        }
     }
 
     pub(super) fn is_paused(&self, now: Timestamp) -> bool {
@@ -140,6 +149,7 @@ pub(super) struct ObservedWork {
     /// A Work with our finalizer may have objects on its member.
     pub has_finalizer: bool,
     pub abandoned: bool,
+    pub has_known_revision: bool,
     /// The Work has the annotation that makes its deletion keep every object.
     pub orphans: bool,
     /// `None` if the suspend annotation is neither true nor false.
@@ -164,6 +174,7 @@ impl ObservedWork {
             awaits_other_set: false,
             has_finalizer: meta.has_finalizer,
             abandoned: meta.abandoned,
+            has_known_revision: meta.has_known_revision,
             orphans: meta.orphan_request == OrphanRequest::Annotation,
             suspended: suspend.is_requested(),
             suspend_options: meta.suspend_options.clone(),

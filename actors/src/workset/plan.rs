@@ -70,9 +70,12 @@ impl<'a> SetPlan<'a> {
             backoff: state.write_backoff(target.name, set, &release),
             ..target.to_rollout_member(inputs, progress.stable, needs_check)
         }));
-        let rollout =
+        let mut rollout =
             rollout::decide(RolloutInput { policy: &policy, release: &release, members: &rollout_members, now });
         rollout.overdue.iter().for_each(|&index| targets[index].fail_as_overdue());
+        if let Some(failure) = rollout.progress.rolled_back.as_mut().filter(|failure| failure.digest.is_empty()) {
+            failure.digest = set.conceal(works.get(&failure.member).map_or("", |work| &work.details.digest));
+        }
 
         Self {
             awaits_check: rollout_members.iter().any(|member| member.is_unchecked && member.reachable),
@@ -97,14 +100,17 @@ impl<'a> SetPlan<'a> {
     /// or values have changed. That change is a revision of its own.
     pub fn member_with_new_values(&self) -> Option<&'a str> {
         let failure = self.release.progress.rolled_back.as_ref();
+        // New values end a rollback only if values were all that had changed. A spec that has failed must not come back.
+        if failure.is_some() && !self.release.has_stable_spec {
+            return None;
+        }
         let has_changed = |target: &&MemberTarget<'_>| {
+            let is_deliverable = target.variant.error.is_none() && target.stage.is_some();
+            let Some(wanted) = target.variant.digest.as_ref().filter(|_| is_deliverable) else { return false };
             let written = target.work.and_then(|work| work.details.written_from.as_ref());
-            let given =
-                written.filter(|written| written.revision == self.release.revision).map(|written| &written.digest);
-            let failed = failure.filter(|failure| failure.member == target.name).map(|failure| &failure.digest);
-            let wanted =
-                target.variant.digest.as_ref().filter(|_| target.variant.error.is_none() && target.stage.is_some());
-            given.or(failed).zip(wanted).is_some_and(|(given, wanted)| given != wanted)
+            written.is_some_and(|written| written.revision == self.release.revision && written.digest != *wanted)
+                || failure
+                    .is_some_and(|failure| failure.member == target.name && failure.digest != self.set.conceal(wanted))
         };
         self.targets.iter().find(has_changed).map(|target| target.name)
     }

@@ -121,8 +121,10 @@ impl<'a> MemberTarget<'a> {
     pub fn keep_failure(&mut self, set: &WorkSetSource, state: &ReconcilerState) {
         let Some(work) = self.work.filter(|work| !work.deleting) else { return };
         let digest = &work.details.digest;
-        let mut recorded = [state.failed_specs.get(self.name), work.details.failed_spec.as_ref()].into_iter().flatten();
-        let recorded = recorded.find(|failed| failed.digest == *digest).cloned();
+        let recorded = [state.failed_specs.get(self.name), work.details.failed_spec.as_ref()].into_iter().flatten();
+        // A copy that comes from the status does not say whether the spec was overdue.
+        let recorded =
+            recorded.filter(|failed| failed.digest == *digest).max_by_key(|failed| failed.is_overdue).cloned();
         if self.state == RolloutState::Failed {
             self.failed_spec = recorded.or_else(|| Some(FailedSpec { digest: digest.clone(), is_overdue: false }));
         } else if recorded.is_some() && !self.is_ready() {
@@ -200,7 +202,6 @@ impl<'a> MemberTarget<'a> {
             ready_since: ready.map(|ready| ready.last_transition_time.0),
             busy_since: self.timers.busy_since,
             failure: self.failure(),
-            digest: self.work.map_or("", |work| &work.details.digest),
             message: self.work_message().unwrap_or_default(),
         }
     }

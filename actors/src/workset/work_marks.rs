@@ -21,6 +21,9 @@ pub(crate) struct WrittenFrom {
     pub overrides: Vec<usize>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub stable: Option<Box<StableSpec>>,
+    /// A copy of the key that the set's revisions are encrypted with.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub key: Option<String>,
 }
 
 /// What the member had under the stable revision. Its labels and values may have changed since, and a rollback must undo

@@ -181,6 +181,8 @@ struct NewSpec<'a> {
     written_from: String,
     /// The value of [`annotations::FAILED_SPEC`].
     failed_spec: Option<String>,
+    /// Whether the Work is to have [`annotations::KNOWN_REVISION`].
+    is_known: bool,
 }
 
 impl<H: SetHub> WriteContext<'_, H> {
@@ -204,9 +206,16 @@ impl<H: SetHub> WriteContext<'_, H> {
         let failure =
             target.failed_spec.as_ref().filter(|_| target.work.is_some_and(|work| lacks_only_pins(work, variant)));
         let failed_spec = failure.map(|failure| FailedSpec { digest: digest.clone(), ..*failure }.to_string());
+        let key = self.plan.set.requests.revision_key.clone();
         let written_from =
-            WrittenFrom { revision, digest, overrides: variant.overrides.clone(), stable: stable.map(Box::new) };
+            WrittenFrom { revision, digest, key, overrides: variant.overrides.clone(), stable: stable.map(Box::new) };
+        let progress = &self.plan.rollout.progress;
+        let is_new = revision == self.plan.release.revision
+            && progress.stable != Some(revision)
+            && progress.rollback_to.is_none();
+        let is_known = !is_new && !spec.declared.template.depends_on.is_empty();
         Ok(NewSpec {
+            is_known,
             spec,
             variant,
             failed_spec,
@@ -240,6 +249,7 @@ impl<H: SetHub> WriteContext<'_, H> {
         }
         let Some(work) = target.work else {
             let Some(new_spec) = new_spec.transpose()? else { return Ok(written(0)) };
+            prerequisites.insert(annotations::KNOWN_REVISION, new_spec.is_known.then_some("true"));
             prerequisites.retain(|_, value| value.is_some());
             prerequisites.insert(annotations::WRITTEN_FROM, Some(&new_spec.written_from));
             return Ok(written(hub.create_work(&set.meta.key, to_work_spec(&new_spec), &prerequisites).await?));
@@ -294,6 +304,9 @@ impl NewSpec<'_> {
         ]);
         if work.details.failed_spec.is_some() || self.failed_spec.is_some() {
             all.insert(annotations::FAILED_SPEC, self.failed_spec.as_deref());
+        }
+        if work.has_known_revision || self.is_known {
+            all.insert(annotations::KNOWN_REVISION, self.is_known.then_some("true"));
         }
         all
     }

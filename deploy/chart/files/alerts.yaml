@@ -51,11 +51,11 @@ groups:
         annotations:
           summary: "{{ $labels.hub_namespace }}/{{ $labels.cluster }} has had Works {{ $labels.state }} for an hour."
       - alert: FleetcastRolloutStopped
-        expr: max by (hub_namespace, workset, reason) (fleetcast_workset_rollout{reason=~"RolledBack|Halted|Blocked"}) == 1
+        expr: max by (hub_namespace, workset) (fleetcast_rollout_stopped) == 1
         for: 2m
         labels: {severity: warning}
         annotations:
-          summary: "The WorkSet {{ $labels.hub_namespace }}/{{ $labels.workset }} is {{ $labels.reason }}. Run fleetcast status."
+          summary: "The rollout of {{ $labels.hub_namespace }}/{{ $labels.workset }} has stopped. Run fleetcast status."
       - alert: FleetcastWorksWithoutMember
         expr: max by (hub_namespace) (fleetcast_works_without_member) > 0
         for: 30m

@@ -21,7 +21,7 @@ use self::payloads::Packed;
 use self::spec_file::SpecFile;
 use self::upload::Upload;
 use super::Outcome;
-use super::delivery::{self, Delivery};
+use super::delivery::{self, Delivery, MAX_ATTEMPTS};
 use super::files::{self, Manifest};
 use super::output::{self, Format, count};
 use super::revisions;
@@ -30,9 +30,6 @@ use super::wait::{Goal, WaitArgs};
 use crate::connection::ConnectionArgs;
 use crate::messages::some_of;
 use crate::names;
-
-/// The most attempts to write a Work. A status write by the manager can make an attempt conflict.
-const MAX_ATTEMPTS: u32 = 10;
 
 #[derive(Debug, thiserror::Error)]
 enum Error {

@@ -262,7 +262,7 @@ fn set_progress(set: &WorkSet, status: &WorkSetStatus, set_works: &[Work]) -> Go
     if let Some(rolled_back) =
         status.condition(ROLLED_OUT).filter(|found| Reason::of(found) == Some(Reason::RolledBack))
     {
-        let is_returning = status.clusters.iter().any(|member| member.health == Health::Progressing);
+        let is_returning = set_works.iter().filter_map(|work| work.status.as_ref()).any(may_recover);
         let state = if is_returning { GoalState::Pending } else { GoalState::Failing };
         return GoalStatus::new(state, &explanation(rolled_back));
     }

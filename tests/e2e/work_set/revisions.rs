@@ -97,7 +97,9 @@ async fn a_revision_does_not_show_an_inline_secret_and_still_restores_it() {
     t.create_set(template(&[login("hunter2")])).await;
     t.wait_reason("RolledOut", "Complete").await;
     let failing = annotated(settings("2"), "fleetcast.io/failed-when", "true");
-    t.edit_set(merged(template(&[login("other"), failing]), json!({"rollout": {"onFailure": "RollBack"}}))).await;
+    // Like `kubectl replace`, this drops the set's key.
+    let edit = merged(template(&[login("other"), failing]), json!({"rollout": {"onFailure": "RollBack"}}));
+    t.hub.patch(&set(), json!({"metadata": {"annotations": null}, "spec": edit})).await;
     t.wait_reason("RolledOut", "RolledBack").await;
     t.a.wait_gone(&settings("")).await;
     assert_eq!(t.a.read(&login("")).await["data"]["password"], "aHVudGVyMg==");
@@ -138,4 +140,18 @@ async fn lost_revisions_change_no_member_and_their_numbers_do_not_come_again() {
     t.start_manager().await;
     assert_eq!(t.assert_revisions_hold("3 3 3").await["status"]["stableRevision"], 3);
     assert_eq!(mark.writes_to("a"), []);
+}
+
+#[tokio::test]
+async fn a_failure_halts_if_the_payload_of_the_stable_revision_has_been_replaced() {
+    let t = Trio::new().await;
+    let first = t.hub.create(&payload("bundle", &json!([settings("1")]).to_string())).await;
+    t.create_set(json!({"template": manifests_from("bundle"), "rollout": {"onFailure": "RollBack"}})).await;
+    t.wait_reason("RolledOut", "Complete").await;
+    t.hub.delete(&first).await;
+    let failing = annotated(settings("2"), "fleetcast.io/failed-when", "true");
+    t.hub.create(&payload("bundle", &json!([failing]).to_string())).await;
+    let set = t.wait_reason("RolledOut", "Halted").await;
+    assert!(message(&set, "RolledOut").contains("it cannot be rolled back"), "{set}");
+    assert_eq!(versions(&t).await, "2 1 1");
 }

@@ -37,7 +37,7 @@ async fn a_failure_returns_the_updated_members_and_leaves_the_spec_until_a_retry
     t.assert_quiet_across_restart().await;
     assert_eq!(t.history().await, ["1 Complete", "2 RolledBack"]);
     assert!(t.cli("status").await.row("workset/web").contains(" RolledBack "));
-    assert!(t.manager.get("/metrics").await.1.contains(r#"workset="web",reason="RolledBack"} 1"#));
+    assert!(t.manager.get("/metrics").await.1.contains(r#"workset="web"} 1"#));
     let events = t.hub.list("v1", "Event").await;
     assert!(events.iter().any(|event| event["reason"] == "RolledBack" && event["type"] == "Warning"), "{events:?}");
 
@@ -159,4 +159,82 @@ async fn neither_a_first_revision_nor_a_rollback_by_hand_is_rolled_back() {
     t.cli("rollback web --to 1").await.succeeds();
     let set = t.assert_revisions_hold("3 2 2").await;
     assert!(message(&set, "RolledOut").contains("a rollback is not rolled back"), "{set}");
+}
+
+#[tokio::test]
+async fn a_failure_after_an_unfinished_rollback_does_not_bring_back_what_was_rolled_back() {
+    let t = Trio::delivered().await;
+    t.edit_set(template(&[settings("regretted")])).await;
+    t.wait_reason("RolledOut", "Complete").await;
+    t.edit_set(json!({"rollout": merged(canary_then_prod(json!({}), json!({})), rolls_back())})).await;
+    t.cli("pause web --cluster c").await.succeeds();
+    t.wait_reason("RolledOut", "Paused").await;
+    t.cli("rollback web --now").await.succeeds();
+    t.assert_revisions_hold("3 3 2").await;
+    t.edit_set(template(&[judged("bad")])).await;
+    t.wait_reason("RolledOut", "RolledBack").await;
+    t.assert_revisions_hold("3 3 2").await;
+    assert_eq!(versions(&t).await, "1 1 regretted");
+}
+
+/// The settings at `version`, and a Secret with the secret value `password`.
+fn with_password(version: &str) -> Value {
+    let manifests = [judged(version), secret("login", json!({"password": "${{ values.password }}"}))];
+    json!({"template": {"manifests": manifests, "valuesFrom": [{"secretRef": {"name": "passwords"}}]}})
+}
+
+async fn set_password(t: &Trio, password: &str) {
+    let values = merged(secret("passwords", json!({"password": password})), json!({"type": "fleetcast.io/values"}));
+    t.hub.apply("tests", &values).await;
+}
+
+#[tokio::test]
+async fn new_values_neither_turn_a_rollback_around_nor_release_a_spec_that_was_rolled_back() {
+    let t = Trio::new().await;
+    set_password(&t, "first").await;
+    t.create_set(with_password("1")).await;
+    t.wait_reason("RolledOut", "Complete").await;
+    t.edit_set(with_password("regretted")).await;
+    t.wait_reason("RolledOut", "Complete").await;
+    t.edit_set(json!({"rollout": merged(canary_then_prod(json!({}), json!({"approval": true})), rolls_back())})).await;
+    t.cli("rollback web").await.succeeds();
+    t.wait_reason("RolledOut", "AwaitingApproval").await;
+    set_password(&t, "second").await;
+    t.assert_revisions_hold("4 2 2").await;
+    t.cli("rollback web --now --wait").await.succeeds();
+    assert_eq!(versions(&t).await, "1 1 1");
+
+    t.edit_set(with_password("bad")).await;
+    t.wait_reason("RolledOut", "RolledBack").await;
+    t.assert_revisions_hold("4 4 4").await;
+    set_password(&t, "third").await;
+    t.wait_set("to name the held values", |set| says(&set["status"]["clusters"][0], "new secret values")).await;
+    assert_eq!(t.assert_revisions_hold("4 4 4").await["status"]["revision"], 5);
+    let ran = t.cli("retry web --wait").await.fails_with("was rolled back");
+    assert!(!ran.stderr.contains("timed out"), "{ran:?}");
+}
+
+#[tokio::test]
+async fn a_rollback_and_a_new_member_do_not_wait_for_the_rollout_of_a_dependency() {
+    let t = Trio::new().await;
+    t.label("c", json!({"env": null})).await;
+    let database = |version: &str| template(&[config_map("database", json!({"version": version}))]);
+    let of_database = t.hub.create(&merged(t.new_set(database("1")), json!({"metadata": {"name": "database"}}))).await;
+    t.create_set(merged(template(&[settings("1")]), json!({"template": {"dependsOn": [{"workSet": "database"}]}})))
+        .await;
+    t.wait_reason("RolledOut", "Complete").await;
+    t.edit_set(template(&[settings("2")])).await;
+    t.wait_reason("RolledOut", "Complete").await;
+    let gate = json!({"rollout": {"stages": [{"name": "all", "clusterSelector": {}, "approval": true}]}});
+    t.hub.patch(&of_database, json!({"spec": merged(database("2"), gate)})).await;
+    t.hub
+        .wait(&of_database, "to await an approval", |set| condition(set, "RolledOut")["reason"] == "AwaitingApproval")
+        .await;
+
+    t.label("c", json!({"env": "prod"})).await;
+    t.c.wait_exists(&settings("")).await;
+    t.cli("rollback web --wait").await.succeeds();
+    t.edit_set(template(&[settings("4")])).await;
+    t.wait_set("to wait", |set| says(&set["status"]["clusters"][0], "with its newest revision")).await;
+    assert_eq!(versions(&t).await, "1 1 1");
 }

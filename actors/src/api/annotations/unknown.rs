@@ -28,7 +28,7 @@ const SETTINGS: [&str; 19] = [
 ];
 
 /// The keys that the manager and the command line write. An export from a cluster can have any of them.
-const WRITTEN: [&str; 34] = [
+const WRITTEN: [&str; 35] = [
     DECLARED_FIELDS,
     KEPT_FIELDS,
     OWNER,
@@ -48,6 +48,7 @@ const WRITTEN: [&str; 34] = [
     SET_BY_WORK_SET,
     FAILED_SPEC,
     WRITTEN_FROM,
+    KNOWN_REVISION,
     REVISION,
     REVISION_KEY,
     ROLLBACK,

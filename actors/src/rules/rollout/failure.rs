@@ -5,7 +5,7 @@
 use jiff::{SignedDuration, Timestamp};
 
 use super::{
-    Failure, RolloutInput, RolloutMember, RolloutPlan, RolloutState, later_by,
+    Failure, Release, RolloutInput, RolloutMember, RolloutPlan, RolloutState, later_by,
     progress::{Progress, RolledBack},
 };
 use crate::{api::OnFailure, object::text::clip_to};
@@ -26,14 +26,27 @@ fn is_working(input: RolloutInput<'_>, member: &RolloutMember<'_>) -> bool {
     member.state.has_current_spec() && member.reachable && !member.paused && !input.policy.paused
 }
 
+/// Why a failure of this revision can only halt it.
+pub(crate) fn why_no_rollback(release: &Release, progress: &Progress) -> Option<&'static str> {
+    match progress {
+        Progress { stable: None, .. } => Some("there is no stable revision to roll back to"),
+        Progress { rollback_to: Some(_), .. } => Some("a rollback is not rolled back"),
+        Progress { is_stable_withdrawn: true, .. } => {
+            Some("it is not rolled back, since a user has rolled back from the stable revision")
+        }
+        _ => release
+            .is_stable_lost
+            .then_some("it cannot be rolled back, since the stable revision or its payload is gone"),
+    }
+}
+
 pub(super) fn act_on_failures(input: RolloutInput<'_>, plan: &mut RolloutPlan) {
     let (policy, progress) = (input.policy, &plan.progress);
     if progress.stable == Some(input.release.revision) || progress.rolled_back.is_some() {
         return;
     }
     let may_roll_back = policy.on_failure == OnFailure::RollBack
-        && progress.stable.is_some()
-        && progress.rollback_to.is_none()
+        && why_no_rollback(input.release, progress).is_none()
         && !input.release.is_unrecorded;
     plan.progress.has_failed = !plan.failed.is_empty();
     if !may_roll_back {
@@ -44,7 +57,7 @@ pub(super) fn act_on_failures(input: RolloutInput<'_>, plan: &mut RolloutPlan) {
             let member = &input.members[index];
             let cause = clip_to(cause, MAX_CAUSE_BYTES);
             plan.progress.rolled_back =
-                Some(RolledBack { member: member.name.to_owned(), digest: member.digest.to_owned(), cause });
+                Some(RolledBack { member: member.name.to_owned(), digest: String::new(), cause });
             plan.progress.forget_stages();
             return;
         }

@@ -25,6 +25,7 @@ mod tests;
 
 use jiff::{SignedDuration, Timestamp};
 
+pub(crate) use self::failure::why_no_rollback;
 use self::progress::Progress;
 use crate::api::{OnFailure, StageState};
 
@@ -112,8 +113,7 @@ pub(crate) struct RolloutMember<'a> {
     /// Set while the member is free to work on the current spec, and is not done.
     pub busy_since: Option<Timestamp>,
     pub failure: Option<Failure>,
-    /// The digest of the Work's spec, and what its status says is wrong. A rollback keeps both.
-    pub digest: &'a str,
+    /// What the Work's status says is wrong.
     pub message: &'a str,
 }
 
@@ -158,6 +158,8 @@ pub(crate) struct Release {
     pub progress: Progress,
     /// The revision has the spec and the payloads of the stable revision.
     pub has_stable_spec: bool,
+    /// The stable revision has been deleted, or one of its payloads has been replaced.
+    pub is_stable_lost: bool,
     /// The revision or its progress cannot be stored, so no member may get it.
     pub is_unrecorded: bool,
     pub approved_stages: Vec<String>,

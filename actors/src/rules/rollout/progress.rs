@@ -1,6 +1,6 @@
 //! How far a revision's rollout has got. This is a stored format, and holds what the Works cannot show.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -13,12 +13,18 @@ pub(crate) struct Progress {
     /// The newest revision that has passed every stage. That may be this revision.
     #[serde(skip_serializing_if = "is_default")]
     pub stable: Option<u32>,
+    /// A user has begun to roll back from the stable revision, so nothing may be rolled back to it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_stable_withdrawn: bool,
     /// By stage, the newest earlier revision that the stage has passed, if that is newer than the stable one.
     #[serde(skip_serializing_if = "is_default")]
     pub earlier: BTreeMap<String, u32>,
     /// The stages in which this revision has begun. It is emptied when the rollout ends.
     #[serde(skip_serializing_if = "is_default")]
     pub stages: BTreeMap<String, StageProgress>,
+    /// The stages that have used an approval. A retry needs no new one.
+    #[serde(skip_serializing_if = "is_default")]
+    pub approved: BTreeSet<String>,
     /// The revision has failed on some member, which has not been Ready since.
     #[serde(skip_serializing_if = "is_default")]
     pub has_failed: bool,
@@ -52,7 +58,7 @@ pub(crate) struct StageProgress {
 #[serde(default)]
 pub(crate) struct RolledBack {
     pub member: String,
-    /// The digest of the spec that failed there. If the member's values change, so does that spec.
+    /// Identifies the spec that failed there, which changes with the member's values. The set's plan fills it in.
     pub digest: String,
     pub cause: String,
 }
@@ -60,10 +66,16 @@ pub(crate) struct RolledBack {
 impl Progress {
     /// What the revision after `revision` starts with. `self` is the progress of `revision`.
     pub fn for_next(&self, revision: u32) -> Self {
+        let next = Self { retried: self.retried.clone(), ..Self::default() };
+        // A revision that skips the stages has gone to every stage, even if some member has kept it from being complete.
+        if self.stable == Some(revision) || self.skips_stages && !self.has_failed {
+            return Self { stable: Some(revision), ..next };
+        }
         let mut earlier = self.earlier.clone();
         let passed = self.stages.iter().filter(|(_, stage)| stage.has_passed && !self.has_failed);
         earlier.extend(passed.map(|(name, _)| (name.clone(), revision)));
-        Self { stable: self.stable, earlier, retried: self.retried.clone(), ..Self::default() }
+        let leaves_stable = self.rollback_to.is_some() && self.rollback_to != self.stable;
+        Self { stable: self.stable, is_stable_withdrawn: self.is_stable_withdrawn || leaves_stable, earlier, ..next }
     }
 
     /// The newest earlier revision that has passed this stage.

@@ -97,10 +97,20 @@ impl RevisionRecord {
 
     /// The name of a payload that has since been replaced by one with other manifests. `history` is in order.
     pub fn payload_replaced_in(&self, history: &[&Self]) -> Option<&str> {
+        self.replaced_payload(&self.newest_pins(history))
+    }
+
+    /// This revision's payloads, each as the last revision of `history` that names it has found it.
+    pub(crate) fn newest_pins(&self, history: &[&Self]) -> Vec<PinnedPayload> {
         let newest = |old: &PinnedPayload| {
             history.iter().rev().flat_map(|record| &record.payloads).find(|new| new.name == old.name).cloned()
         };
-        self.replaced_payload(&Vec::from_iter(self.payloads.iter().filter_map(newest)))
+        self.payloads.iter().filter_map(newest).collect()
+    }
+
+    /// The newest revision that had passed every stage when this one was last written.
+    pub fn stable(&self) -> Option<u32> {
+        self.progress.stable
     }
 
     /// Whether this revision names the payload.
@@ -109,7 +119,7 @@ impl RevisionRecord {
     }
 
     /// A restore from a backup changes the salt of [`PinnedPayload::secrets`], so that field is not compared.
-    pub(crate) fn replaced_payload(&self, now: &[PinnedPayload]) -> Option<&str> {
+    fn replaced_payload(&self, now: &[PinnedPayload]) -> Option<&str> {
         let is_replaced =
             |old: &&PinnedPayload| now.iter().any(|new| new.name == old.name && new.manifests != old.manifests);
         self.payloads.iter().find(is_replaced).map(|payload| payload.name.as_str())
@@ -284,7 +294,8 @@ mod tests {
             "number": 7, "created": "2030-01-02T03:04:05Z", "digest": "d", "message": "m", "messageId": "i",
             "payloads": [{"name": "p", "manifests": "a", "secrets": "b"}],
             "progress": {
-                "stable": 5, "earlier": {"canary": 6}, "hasFailed": true, "rollbackTo": 4, "skipsStages": true, "retried": "r",
+                "stable": 5, "earlier": {"canary": 6}, "hasFailed": true, "isStableWithdrawn": true,
+                "approved": ["prod"], "rollbackTo": 4, "skipsStages": true, "retried": "r",
                 "stages": {"canary": {"hasRun": true, "healthySince": 1000, "hasPassed": true}},
                 "rolledBack": {"member": "east", "digest": "e", "cause": "c"},
             },

@@ -8,7 +8,8 @@ use jiff::Timestamp;
 
 use super::{
     Hold, RolloutInput, RolloutMember, RolloutPlan, RolloutState, StageOutcome, StageRules, Staging, WriteBackoff,
-    later_by, progress::StageProgress,
+    later_by,
+    progress::{Progress, StageProgress},
 };
 use crate::api::StageState;
 
@@ -115,8 +116,9 @@ pub(super) fn advance(input: RolloutInput<'_>, order: &[usize], plan: &mut Rollo
             has_passed_everywhere(input, &standings, plan)
         };
         if is_complete {
-            plan.progress.forget_stages();
-            (plan.progress.stable, plan.progress.has_failed) = (Some(revision), false);
+            let Progress { rollback_to, skips_stages, retried, .. } = std::mem::take(&mut plan.progress);
+            plan.progress =
+                Progress { stable: Some(revision), rollback_to, skips_stages, retried, ..Progress::default() };
         }
     }
     let first_unclear = standings.iter().position(|standing| !standing.awaited().is_empty());
@@ -183,11 +185,14 @@ fn walk(input: RolloutInput<'_>, standings: &[Standing], plan: &mut RolloutPlan)
     let (mut is_reached, mut open_stages) = (true, 0);
     for (number, (stage, standing)) in stages.iter().zip(standings).enumerate() {
         let mut progress = plan.progress.stages.get(&stage.name).copied();
-        let is_approved = !stage.needs_approval || input.release.approved_stages.contains(&stage.name);
+        let is_approved = !stage.needs_approval
+            || plan.progress.approved.contains(&stage.name)
+            || input.release.approved_stages.contains(&stage.name);
         // The first stage relies on no status.
         let is_safe = number == 0 || !is_doubtful && plan.failed.is_empty();
         if is_reached && is_approved && is_safe && standing.selected > 0 {
             progress.get_or_insert_default();
+            plan.progress.approved.extend(stage.needs_approval.then(|| stage.name.clone()));
         }
         let position = Position {
             is_left_behind: last_begun > Some(number),

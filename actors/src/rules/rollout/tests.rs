@@ -347,6 +347,8 @@ fn an_approval_is_needed_before_the_stage_and_is_kept_once_it_is_used() {
     assert_eq!(fleet.starts(), "b:2");
     fleet.release.approved_stages.clear();
     assert_eq!(fleet.starts(), "b:2");
+    fleet.release.progress.forget_stages();
+    assert_eq!(fleet.starts(), "b:2", "a retry needs no new approval");
 }
 
 #[test]
@@ -399,7 +401,7 @@ fn a_failure_returns_the_updated_members_at_once_until_a_retry() {
 #[test]
 fn only_a_lasting_failure_of_a_change_rolls_back() {
     type Setting = fn(&mut Fleet);
-    let cases: [(Setting, [bool; 3]); 11] = [
+    let cases: [(Setting, [bool; 3]); 13] = [
         (|_| {}, [true; 3]),
         (|fleet| fleet.members[1].failure = Some(Failure::Delivery(fleet.now)), [false, true, true]),
         (|fleet| fleet.members[1].failure = None, [false, false, true]),
@@ -410,6 +412,8 @@ fn only_a_lasting_failure_of_a_change_rolls_back() {
         (|fleet| fleet.members[1].differs_from_stable = false, [false; 3]),
         (|fleet| fleet.policy.on_failure = OnFailure::Halt, [false; 3]),
         (|fleet| fleet.release.progress.stable = None, [false; 3]),
+        (|fleet| fleet.release.progress.is_stable_withdrawn = true, [false; 3]),
+        (|fleet| fleet.release.is_stable_lost = true, [false; 3]),
         (
             |fleet| fleet.release.rollback = Some(RollbackRequest { revision: 2, to: 1, skips_stages: false }),
             [false; 3],
@@ -420,6 +424,23 @@ fn only_a_lasting_failure_of_a_change_rolls_back() {
         setting(&mut fleet);
         let is_rolled_back = [0, 1, 14].map(|minutes| fleet.after(minutes).decide().progress.rolled_back.is_some());
         assert_eq!(is_rolled_back, expected, "case {number}");
+    }
+}
+
+#[test]
+fn an_edit_after_an_unfinished_rollback_never_returns_to_the_revision_that_the_user_left() {
+    // Each case has the target of revision 3, whether it skips the stages and has failed, and what revision 4 starts with.
+    for (to, skips_stages, has_failed, expected) in [
+        (1, true, false, (3, false)),
+        (1, true, true, (2, true)),
+        (1, false, false, (2, true)),
+        (2, false, false, (2, false)),
+    ] {
+        let third =
+            Progress { stable: Some(2), rollback_to: Some(to), skips_stages, has_failed, ..Progress::default() };
+        for next in [third.for_next(3), third.for_next(3).for_next(4)] {
+            assert_eq!((next.stable.unwrap(), next.is_stable_withdrawn), expected, "{third:?}");
+        }
     }
 }
 

@@ -7,7 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use super::{StatusBuilder, names};
 use crate::{
     api::{OnFailure, Reason, conditions::ROLLED_OUT},
-    rules::rollout::{Hold, RolloutState, Staging, requests::Approval},
+    rules::rollout::{Hold, RolloutState, Staging, requests::Approval, why_no_rollback},
     workset::{plan::SetPlan, target::MemberTarget},
 };
 
@@ -98,8 +98,10 @@ impl<'a> StatusBuilder<'a> {
     pub(super) fn rolled_back(&self) -> Option<String> {
         let (progress, key) = (&self.plan.rollout.progress, &self.plan.set.meta.key);
         let (failure, stable) = progress.rolled_back.as_ref().zip(progress.stable)?;
+        let has_returned = self.plan.targets.iter().all(|target| target.revision() <= Some(stable));
+        let is = if has_returned { "was" } else { "is being" };
         Some(format!(
-            "revision {} was rolled back to revision {stable}, because it failed on {} ({}); edit the set, or run: \
+            "revision {} {is} rolled back to revision {stable}, because it failed on {} ({}); edit the set, or run: \
              fleetcast retry {} -n {}",
             self.plan.release.revision,
             failure.member,
@@ -117,11 +119,7 @@ impl<'a> StatusBuilder<'a> {
         }
         let mut halted = clause(Reason::Halted, "halted at", &failed)?;
         if policy.on_failure == OnFailure::RollBack && rollout.progress.stable != Some(release.revision) {
-            halted.text.push_str(match (rollout.progress.stable, rollout.progress.rollback_to) {
-                (None, _) => "; there is no stable revision to roll back to",
-                (_, Some(_)) => "; a rollback is not rolled back",
-                _ => "",
-            });
+            halted.text.extend(why_no_rollback(release, &rollout.progress).into_iter().flat_map(|why| ["; ", why]));
         }
         Some(halted)
     }
