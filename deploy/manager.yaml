@@ -56,6 +56,12 @@ rules:
   - apiGroups: [fleetcast.io]
     resources: [kindpolicies/status]
     verbs: [patch]
+  - apiGroups: [fleetcast.io]
+    resources: [previews]
+    verbs: [get, list, watch, delete]
+  - apiGroups: [fleetcast.io]
+    resources: [previews/status]
+    verbs: [patch]
   # A WorkSet's Works.
   - apiGroups: [fleetcast.io]
     resources: [works]
@@ -117,6 +123,44 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
+  name: fleetcast-preview
+  labels:
+    app.kubernetes.io/name: fleetcast
+    app.kubernetes.io/instance: "fleetcast"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [fleetcast.io]
+    resources: [memberclusters, works, worksets, resourceregistries, kindpolicies]
+    verbs: [get, list, watch]
+  # `history` and `rollback`.
+  - apiGroups: [apps]
+    resources: [controllerrevisions]
+    verbs: [get, list]
+  # `status` and `--wait` tell from the Lease whether a manager is running.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [fleetcast]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [get, list, watch]
+  # `diff`. With no `list`, a Preview can be read only by who knows its generated name.
+  - apiGroups: [fleetcast.io]
+    resources: [previews]
+    verbs: [get, create, delete]
+  # The payloads of `apply` and `diff`.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create]
+  # No server has these resources. The admission policy recognizes the holders of this role by them.
+  - apiGroups: [admission.fleetcast.io]
+    resources: [payloads, previews]
+    verbs: [create]
+---
+# Source: fleetcast/templates/user-roles.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
   name: fleetcast-edit
   labels:
     app.kubernetes.io/name: fleetcast
@@ -138,21 +182,26 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [get, list, watch]
+  # `diff`. With no `list`, a Preview can be read only by who knows its generated name.
   - apiGroups: [fleetcast.io]
-    resources: [works, worksets, kindpolicies]
-    verbs: [create, update, patch, delete, deletecollection]
-  # The payloads of `fleetcast apply`, and the key that they are named with.
+    resources: [previews]
+    verbs: [get, create, delete]
+  # The payloads of `apply` and `diff`.
   - apiGroups: [""]
     resources: [secrets]
     verbs: [create]
+  # No server has these resources. The admission policy recognizes the holders of this role by them.
+  - apiGroups: [admission.fleetcast.io]
+    resources: [payloads]
+    verbs: [create]
+  - apiGroups: [fleetcast.io]
+    resources: [works, worksets, kindpolicies]
+    verbs: [create, update, patch, delete, deletecollection]
+  # The key that the payloads of `apply` are named with.
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [fleetcast-payload-key]
     verbs: [get]
-  # No server has this resource. The admission policy recognizes the holders of this role by it.
-  - apiGroups: [admission.fleetcast.io]
-    resources: [payloads]
-    verbs: [create]
 ---
 # Source: fleetcast/templates/user-roles.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -179,21 +228,26 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [get, list, watch]
+  # `diff`. With no `list`, a Preview can be read only by who knows its generated name.
   - apiGroups: [fleetcast.io]
-    resources: [works, worksets, kindpolicies]
-    verbs: [create, update, patch, delete, deletecollection]
-  # The payloads of `fleetcast apply`, and the key that they are named with.
+    resources: [previews]
+    verbs: [get, create, delete]
+  # The payloads of `apply` and `diff`.
   - apiGroups: [""]
     resources: [secrets]
     verbs: [create]
+  # No server has these resources. The admission policy recognizes the holders of this role by them.
+  - apiGroups: [admission.fleetcast.io]
+    resources: [payloads]
+    verbs: [create]
+  - apiGroups: [fleetcast.io]
+    resources: [works, worksets, kindpolicies]
+    verbs: [create, update, patch, delete, deletecollection]
+  # The key that the payloads of `apply` are named with.
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [fleetcast-payload-key]
     verbs: [get]
-  # No server has this resource. The admission policy recognizes the holders of this role by it.
-  - apiGroups: [admission.fleetcast.io]
-    resources: [payloads]
-    verbs: [create]
   - apiGroups: [fleetcast.io]
     resources: [memberclusters, resourceregistries]
     verbs: [create, update, patch, delete, deletecollection]
@@ -338,6 +392,14 @@ spec:
       message: >-
         the role fleetcast-edit may create only the Secrets that `fleetcast apply` makes: immutable, of the type
         fleetcast.io/manifests, with the one key manifests.json.gz; other Secrets need fleetcast-admin
+    # Otherwise the right to preview could supply the missing payload of a Work, and so deliver.
+    - expression: >-
+        object.metadata.?name.orValue('').startsWith('preview.fleetcast.io-')
+        || authorizer.group('fleetcast.io').resource('works').namespace(request.namespace).check('create').allowed()
+        || !authorizer.group('admission.fleetcast.io').resource('previews').namespace(request.namespace).check('create').allowed()
+      reason: Forbidden
+      message: >-
+        the role fleetcast-preview may create only the payloads that `fleetcast diff` makes; `apply` needs fleetcast-edit
 ---
 # Source: fleetcast/templates/user-roles-policy.yaml
 apiVersion: admissionregistration.k8s.io/v1

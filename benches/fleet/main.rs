@@ -12,6 +12,7 @@ mod controller;
 mod dialect;
 mod distant;
 mod operator;
+mod preview;
 mod process;
 mod reflector;
 mod scenarios;
@@ -42,6 +43,8 @@ enum Scenario {
     Churn,
     /// Large and small Works on a member that is 200 ms away
     Distant,
+    /// `fleetcast diff` of 100 manifests on 100 members
+    Preview,
     /// Five lists at once through the search endpoint
     Search,
     /// Slow lists of large objects that change
@@ -132,6 +135,7 @@ async fn run(options: &Options) -> Outcome {
             Scenario::Members => scenarios::members(options, &mut table).await,
             Scenario::Churn => scenarios::churn(options, &mut table).await,
             Scenario::Distant => distant::deliveries(options, &mut table).await,
+            Scenario::Preview => preview::diffs(options, &mut table).await,
             Scenario::Search => search::lists(options, &mut table).await,
             Scenario::SlowReaders => search::slow_readers(options, &mut table).await,
             Scenario::Controller => controller::compare(options, &mut table).await,

@@ -300,6 +300,7 @@ impl Delivery {
 
     pub fn targets(&self, member: &MemberCluster) -> bool {
         match self {
+            _ if self.meta().namespace.is_some() && self.meta().namespace != member.metadata.namespace => false,
             Self::Work(work) => work.spec.cluster == member.name_any(),
             Self::Set(set) => Selector::try_from(set.spec.cluster_selector.clone())
                 .is_ok_and(|selector| selector.matches(member.labels())),

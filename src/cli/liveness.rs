@@ -11,7 +11,7 @@ use kube::ResourceExt;
 use super::{output, server::Server};
 
 /// A Lease lapses with no event, so it is polled.
-const POLL_EVERY: Duration = Duration::from_secs(1);
+pub const POLL_EVERY: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Liveness {
@@ -26,7 +26,11 @@ pub enum Liveness {
 
 impl Liveness {
     pub async fn read(hub: &Server) -> Self {
-        match hub.objects::<Lease>().get_with_server_time(LEASE_NAME).await {
+        Self::read_in(hub, &hub.namespace).await
+    }
+
+    pub async fn read_in(hub: &Server, namespace: &str) -> Self {
+        match hub.objects_in::<Lease>(namespace).get_with_server_time(LEASE_NAME).await {
             Ok(Some((lease, now))) if has_lapsed(&lease, now) => Self::Lapsed,
             Ok(_) => Self::NoSignOfTrouble,
             Err(error) if error.is_denial() => Self::Forbidden,

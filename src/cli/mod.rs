@@ -3,8 +3,10 @@
 mod actors;
 mod apply;
 mod approve;
+mod bundle;
 mod delete;
 mod delivery;
+mod diff;
 mod files;
 mod health;
 mod history;
@@ -13,6 +15,7 @@ mod kubeconfig;
 mod liveness;
 mod output;
 mod pause;
+mod preview;
 mod retry;
 mod revisions;
 mod rollback;
@@ -24,6 +27,7 @@ mod stages;
 mod status;
 mod suspend;
 mod table;
+mod version;
 mod wait;
 
 use std::error::Error;
@@ -64,6 +68,8 @@ enum Command {
     Unjoin(join::UnjoinArgs),
     /// Deliver manifests to one member or to many, and keep them as declared
     Apply(Box<apply::ApplyArgs>),
+    /// Show what an apply would change on every member, and change nothing
+    Diff(Box<diff::DiffArgs>),
     /// Show members and what is delivered to them, or one Work or WorkSet in detail
     Status(status::StatusArgs),
     /// Judge the health of objects in files, with no cluster, and say which rule decides
@@ -90,6 +96,8 @@ enum Command {
     Actors(actors::ActorsArgs),
     /// Print a kubeconfig with which kubectl reads all members through the search endpoint
     Kubeconfig(kubeconfig::KubeconfigArgs),
+    /// Show the versions of this command and of the manager
+    Version(version::VersionArgs),
     /// Print the CustomResourceDefinitions, and the admission policy, to install on a hub
     Crds,
     /// Print a completion script for a shell
@@ -100,13 +108,15 @@ enum Command {
 }
 
 impl Command {
-    async fn run(self) -> Outcome {
+    async fn run(self) -> Outcome<ExitCode> {
         match self {
             Self::Run(args) => crate::manager::run(*args).await?,
             Self::Sandbox(args) => sandbox::run(args).await?,
             Self::Join(args) => join::join(args).await?,
             Self::Unjoin(args) => join::unjoin(args).await?,
             Self::Apply(args) => apply::run(*args).await?,
+            Self::Diff(args) => return Ok(diff::run(*args).await),
+            Self::Version(args) => version::run(args).await?,
             Self::Status(args) => status::run(args).await?,
             Self::Health(args) => health::run(&args)?,
             Self::Approve(args) => approve::run(args).await?,
@@ -131,14 +141,15 @@ impl Command {
                 output::print(&String::from_utf8_lossy(&script))?;
             }
         }
-        Ok(())
+        Ok(ExitCode::SUCCESS)
     }
 }
 
 /// Runs the command in the process's arguments. The exit code is 0 on success, 1 on failure and 2 on wrong usage.
+/// `diff` has codes of its own.
 pub fn main() -> ExitCode {
     match run(Cli::parse_from(with_command_first(std::env::args_os().collect())).command) {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(code) => code,
         Err(error) if matches!(error.downcast_ref(), Some(output::Error::Closed)) => ExitCode::SUCCESS,
         Err(error) => {
             output::error(error.as_ref());
@@ -164,7 +175,7 @@ fn with_command_first(mut args: Vec<OsString>) -> Vec<OsString> {
     args
 }
 
-fn run(command: Command) -> Outcome {
+fn run(command: Command) -> Outcome<ExitCode> {
     // The actors have threads of their own, so this runtime has little to do.
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
     let result = runtime.block_on(command.run());

@@ -100,6 +100,14 @@ pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
+/// Such as `east` or `east, west (2 members)`.
+pub fn members_in_full(names: &[String]) -> String {
+    match names {
+        [only] => only.clone(),
+        _ => format!("{} ({})", names.join(", "), count(names.len(), "member")),
+    }
+}
+
 /// Quotes `text` if needed, for a command that the user will paste into a shell.
 pub fn shell_word(text: &str) -> String {
     if text.chars().all(|character| character.is_ascii_alphanumeric() || "/._-".contains(character)) {

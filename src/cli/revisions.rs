@@ -2,12 +2,28 @@
 
 use fleetcast_actors::api::annotations::{CHANGE_CAUSE, CHANGE_ID};
 use fleetcast_actors::api::{WORK_SET_LABEL, WorkSet};
-use fleetcast_actors::internal::{MAX_MESSAGE_BYTES, RevisionRecord};
+use fleetcast_actors::internal::{ContentError, MAX_MESSAGE_BYTES, RevisionContent, RevisionRecord};
 use k8s_openapi::api::apps::v1::ControllerRevision;
 use kube::ResourceExt;
 use kube::api::ListParams;
 
 use super::server::{self, Server};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("it has no revision {0}; `fleetcast history` lists those that are kept")]
+    NoSuch(u32),
+    #[error(
+        "the Secret {payload} no longer has the manifests of revision {revision}; apply that revision's files again"
+    )]
+    Replaced { revision: u32, payload: String },
+    #[error("revision {revision} cannot be read")]
+    Unreadable {
+        revision: u32,
+        #[source]
+        source: ContentError,
+    },
+}
 
 pub struct Revision {
     pub record: RevisionRecord,
@@ -22,6 +38,21 @@ pub async fn list(hub: &Server, set: &WorkSet) -> Result<Vec<Revision>, server::
     let mut revisions = Vec::from_iter(stored.into_iter().filter_map(read));
     revisions.sort_by_key(|revision| revision.record.number);
     Ok(revisions)
+}
+
+/// The revision of this number, with its content, if that can still be delivered.
+pub fn restorable<'a>(
+    revisions: &'a [Revision],
+    set: &WorkSet,
+    revision: u32,
+) -> Result<(&'a RevisionRecord, RevisionContent), Error> {
+    let records = Vec::from_iter(revisions.iter().map(|found| &found.record));
+    let Revision { record, stored } =
+        revisions.iter().find(|found| found.record.number == revision).ok_or(Error::NoSuch(revision))?;
+    if let Some(payload) = record.payload_replaced_in(&records) {
+        return Err(Error::Replaced { revision, payload: payload.to_owned() });
+    }
+    Ok((record, RevisionContent::of_stored(stored, set).map_err(|source| Error::Unreadable { revision, source })?))
 }
 
 /// Parses the text of `--message`.

@@ -2,7 +2,7 @@
 
 use fleetcast_actors::api::WorkSet;
 use fleetcast_actors::api::annotations::ROLLBACK;
-use fleetcast_actors::internal::{ContentError, RevisionContent, RevisionOutcome, RevisionRecord, RollbackRequest};
+use fleetcast_actors::internal::{RevisionContent, RevisionOutcome, RevisionRecord, RollbackRequest};
 use kube::ResourceExt;
 
 use super::delivery::{Delivery, MAX_ATTEMPTS, Name};
@@ -16,8 +16,6 @@ use crate::connection::ConnectionArgs;
 enum Error {
     #[error("it has no earlier revision that has passed every stage; choose one from `fleetcast history` with --to")]
     NoEarlier,
-    #[error("it has no revision {0}; `fleetcast history` lists those that are kept")]
-    NoSuch(u32),
     #[error("revision {0} is the current one, and was rolled back; to start it again, run `fleetcast retry`")]
     RolledBack(u32),
     #[error(
@@ -25,16 +23,8 @@ enum Error {
          or the content of Secrets, so change those back yourself, or choose another revision with --to"
     )]
     SameSpec(u32),
-    #[error(
-        "the Secret {payload} no longer has the manifests of revision {revision}; apply that revision's files again"
-    )]
-    Replaced { revision: u32, payload: String },
-    #[error("revision {revision} cannot be read")]
-    Unreadable {
-        revision: u32,
-        #[source]
-        source: ContentError,
-    },
+    #[error(transparent)]
+    Revision(#[from] revisions::Error),
     #[error("someone has changed its spec meanwhile; see `fleetcast history`, and try again")]
     Changed,
 }
@@ -84,20 +74,16 @@ impl RollbackArgs {
     /// Returns the words that report the change.
     fn edit(&self, set: &mut WorkSet, revisions: &[Revision]) -> Result<String, Error> {
         let records = Vec::from_iter(revisions.iter().map(|revision| &revision.record));
-        let newest = revisions.last().ok_or(self.to.map_or(Error::NoEarlier, Error::NoSuch))?;
+        let newest =
+            revisions.last().ok_or(self.to.map_or(Error::NoEarlier, |to| revisions::Error::NoSuch(to).into()))?;
         // The spec may be an edit that the manager has not recorded.
         let is_recorded = RevisionContent::of_stored(&newest.stored, set)
             .is_ok_and(|content| content == RevisionContent::of(&set.spec));
         let to = self.to.or_else(|| default_target(&records, is_recorded)).ok_or(Error::NoEarlier)?;
-        let target = revisions.iter().find(|revision| revision.record.number == to).ok_or(Error::NoSuch(to))?;
-        if let Some(payload) = target.record.payload_replaced_in(&records) {
-            return Err(Error::Replaced { revision: to, payload: payload.to_owned() });
-        }
-        let content = RevisionContent::of_stored(&target.stored, set)
-            .map_err(|source| Error::Unreadable { revision: to, source })?;
+        let (target, content) = revisions::restorable(revisions, set, to)?;
 
         let newest = &newest.record;
-        let is_same_spec = target.record.has_manifests_of(newest);
+        let is_same_spec = target.has_manifests_of(newest);
         match newest.outcome(true) {
             _ if !is_recorded || !is_same_spec || newest.rollback_to() == Some(to) => {}
             RevisionOutcome::RolledBack if to == newest.number => return Err(Error::RolledBack(to)),

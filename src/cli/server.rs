@@ -125,7 +125,7 @@ impl Server {
         found.ok()?.ok().map(|(resource, _)| resource.plural)
     }
 
-    /// The objects of a kind that has no namespace.
+    /// The objects of a kind that has no namespace, or of all namespaces.
     pub fn cluster_objects<K: Object>(&self) -> Objects<K> {
         Objects { api: Api::all(self.client.clone()), url: self.url.clone() }
     }

@@ -8,12 +8,13 @@ use futures::{FutureExt, Stream, StreamExt, TryStreamExt};
 use k8s_openapi::NamespaceResourceScope;
 use kube::ResourceExt;
 use kube::api::ListParams;
+use kube::core::Selector;
 use kube::runtime::reflector::{self, Store};
 use kube::runtime::watcher;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::delivery::Delivery;
-use super::server::{Error, Object, Server};
+use super::server::{Error, Object, Objects, Server};
 
 /// Changes within this time are combined into one snapshot.
 const DEBOUNCE: Duration = Duration::from_millis(100);
@@ -26,6 +27,7 @@ pub struct Scope {
     members: Option<ListParams>,
     sets: Option<ListParams>,
     works: Option<ListParams>,
+    in_all_namespaces: bool,
 }
 
 /// The objects in a [`Scope`], sorted by name.
@@ -47,7 +49,8 @@ impl Scope {
     /// Everything except the Works that belong to a WorkSet.
     pub fn overview() -> Self {
         let all = ListParams::default;
-        Self { members: Some(all()), sets: Some(all()), works: Some(all().labels(&format!("!{WORK_SET_LABEL}"))) }
+        let works = Some(all().labels(&format!("!{WORK_SET_LABEL}")));
+        Self { members: Some(all()), sets: Some(all()), works, ..Self::default() }
     }
 
     /// A Work, or a set with its Works.
@@ -57,14 +60,14 @@ impl Scope {
             Delivery::Work(_) => Self { works: Some(named(name)), ..Self::default() },
             Delivery::Set(_) => {
                 let kept = ListParams::default().labels(&format!("{WORK_SET_LABEL}={name}"));
-                Self { members: None, sets: Some(named(name)), works: Some(kept) }
+                Self { sets: Some(named(name)), works: Some(kept), ..Self::default() }
             }
         }
     }
 
     /// The members, and every Work, including those of WorkSets.
     pub fn members_and_works() -> Self {
-        Self { members: Some(ListParams::default()), sets: None, works: Some(ListParams::default()) }
+        Self { members: Some(ListParams::default()), works: Some(ListParams::default()), ..Self::default() }
     }
 
     pub fn member(name: &str) -> Self {
@@ -75,9 +78,24 @@ impl Scope {
         Self { members: Some(named(name)), ..self }
     }
 
+    pub fn with_members(self, selector: &Selector) -> Self {
+        Self { members: Some(ListParams::default().labels_from(selector)), ..self }
+    }
+
+    pub fn in_all_namespaces(self, in_all_namespaces: bool) -> Self {
+        Self { in_all_namespaces, ..self }
+    }
+
+    fn objects<K: Object<Scope = NamespaceResourceScope>>(&self, hub: &Server) -> Objects<K> {
+        if self.in_all_namespaces { hub.cluster_objects() } else { hub.objects() }
+    }
+
     pub async fn read(&self, hub: &Server) -> Result<Snapshot, Error> {
-        let (members, sets, works) =
-            tokio::try_join!(list(hub, &self.members), list(hub, &self.sets), list(hub, &self.works))?;
+        let (members, sets, works) = tokio::try_join!(
+            list(self.objects(hub), &self.members),
+            list(self.objects(hub), &self.sets),
+            list(self.objects(hub), &self.works)
+        )?;
         Ok(self.snapshot(members, sets, works))
     }
 
@@ -110,12 +128,9 @@ fn named(name: &str) -> ListParams {
     ListParams::default().fields(&format!("metadata.name={name}"))
 }
 
-async fn list<K>(hub: &Server, params: &Option<ListParams>) -> Result<Vec<K>, Error>
-where
-    K: Object<Scope = NamespaceResourceScope>,
-{
+async fn list<K: Object>(objects: Objects<K>, params: &Option<ListParams>) -> Result<Vec<K>, Error> {
     match params {
-        Some(params) => hub.objects().list(params.clone()).await,
+        Some(params) => objects.list(params.clone()).await,
         None => Ok(Vec::new()),
     }
 }
@@ -143,9 +158,9 @@ struct Watches {
 impl Watches {
     fn open(scope: &Scope, hub: &Server) -> Self {
         let mut changes = Changes::new();
-        let members = watch(hub, scope.members.clone(), &mut changes);
-        let sets = watch(hub, scope.sets.clone(), &mut changes);
-        let works = watch(hub, scope.works.clone(), &mut changes);
+        let members = watch(scope.objects(hub), scope.members.clone(), &mut changes);
+        let sets = watch(scope.objects(hub), scope.sets.clone(), &mut changes);
+        let works = watch(scope.objects(hub), scope.works.clone(), &mut changes);
         Self { changes, members, sets, works }
     }
 
@@ -173,14 +188,11 @@ impl Watches {
     }
 }
 
-fn watch<K>(hub: &Server, params: Option<ListParams>, changes: &mut Changes) -> Option<Store<K>>
-where
-    K: Object<Scope = NamespaceResourceScope>,
-{
+fn watch<K: Object>(objects: Objects<K>, params: Option<ListParams>, changes: &mut Changes) -> Option<Store<K>> {
     let ListParams { label_selector, field_selector, .. } = params?;
     let config = watcher::Config { label_selector, field_selector, ..watcher::Config::default() };
     let (store, writer) = reflector::store();
-    let events = watcher(hub.objects::<K>().api, config);
+    let events = watcher(objects.api, config);
     changes.push(reflector::reflector(writer, events).map_ok(drop).boxed_local());
     Some(store)
 }
@@ -190,6 +202,6 @@ fn synced_objects<K: Object>(store: &Option<Store<K>>) -> Option<Vec<K>> {
     let Some(store) = store else { return Some(Vec::new()) };
     store.wait_until_ready().now_or_never()?.ok()?;
     let mut objects: Vec<K> = store.state().iter().map(|object| K::clone(object)).collect();
-    objects.sort_by_cached_key(ResourceExt::name_any);
+    objects.sort_by_cached_key(|object| (object.namespace(), object.name_any()));
     Some(objects)
 }

@@ -37,14 +37,38 @@ pub fn lines<const N: usize>(headings: [&str; N], rows: &[[String; N]]) -> Vec<S
     std::iter::once(headings).chain(rows.iter().map(|row| line(row.each_ref().map(|cell| paint(cell))))).collect()
 }
 
+/// How much attention a state needs, the most first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Severity {
+    Broken,
+    Unsettled,
+    Stopped,
+    Healthy,
+    /// The word names no state.
+    #[default]
+    None,
+}
+
+impl Severity {
+    pub fn of(word: &str) -> Self {
+        match word {
+            _ if RED_WORDS.contains(&word) => Self::Broken,
+            _ if YELLOW_WORDS.contains(&word) => Self::Unsettled,
+            _ if CYAN_WORDS.contains(&word) => Self::Stopped,
+            _ if GREEN_WORDS.contains(&word) => Self::Healthy,
+            _ => Self::None,
+        }
+    }
+}
+
 /// `word`, in colour if it names a state and standard output shows colours.
 pub fn paint(word: &str) -> String {
-    let style = match word {
-        _ if GREEN_WORDS.contains(&word) => Style::new().green(),
-        _ if RED_WORDS.contains(&word) => Style::new().red(),
-        _ if YELLOW_WORDS.contains(&word) => Style::new().yellow(),
-        _ if CYAN_WORDS.contains(&word) => Style::new().cyan(),
-        _ => Style::new(),
+    let style = match Severity::of(word) {
+        Severity::Broken => Style::new().red(),
+        Severity::Unsettled => Style::new().yellow(),
+        Severity::Stopped => Style::new().cyan(),
+        Severity::Healthy => Style::new().green(),
+        Severity::None => Style::new(),
     };
     style.apply_to(word).to_string()
 }

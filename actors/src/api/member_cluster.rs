@@ -76,6 +76,9 @@ pub struct MemberClusterStatus {
     /// The UID of the cluster's kube-system namespace, if the credentials may read it.
     #[serde(rename = "clusterID", default, skip_serializing_if = "Option::is_none")]
     pub cluster_id: Option<String>,
+    /// The version of the manager that wrote this status.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub manager_version: Option<String>,
     /// `Ready` says whether Works can be delivered to the cluster, and if not, why.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(schema_with = "schema::conditions")]

@@ -9,6 +9,7 @@ pub(crate) mod names;
 mod patch;
 pub(crate) mod payload;
 mod phase;
+mod preview;
 mod reason;
 mod resource_registry;
 mod rollout;
@@ -27,6 +28,10 @@ pub use kind_policy::{HealthPolicy, KindPolicy, KindPolicySpec, KindPolicyStatus
 pub use member_cluster::{KubeconfigRef, MemberCluster, MemberClusterSpec, MemberClusterStatus};
 pub use patch::{ManifestPatch, PatchOp, PatchOperation, PatchTarget};
 pub use phase::Phase;
+pub use preview::{
+    FieldChange, FieldOp, Membership, ObjectAction, ObjectChange, PREVIEW_PAYLOAD_PREFIX, Preview, PreviewResult,
+    PreviewSpec, PreviewStage, PreviewStatus, PreviewSummary,
+};
 pub use reason::Reason;
 pub use resource_registry::{
     RegistryCluster, RegistryState, RegistrySummary, ResourceRegistry, ResourceRegistrySpec, ResourceRegistryStatus,
@@ -77,7 +82,7 @@ pub const MAX_UNPACKED_BYTES: usize = 32 << 20;
 
 /// The definitions to install on a hub. Install the [`admission_policy`] with them.
 pub fn crds() -> Vec<CustomResourceDefinition> {
-    vec![MemberCluster::crd(), Work::crd(), WorkSet::crd(), ResourceRegistry::crd(), KindPolicy::crd()]
+    vec![MemberCluster::crd(), Work::crd(), WorkSet::crd(), ResourceRegistry::crd(), KindPolicy::crd(), Preview::crd()]
 }
 
 #[cfg(test)]

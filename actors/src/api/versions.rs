@@ -28,6 +28,6 @@ impl FleetRole {
 }
 
 /// 33 for `v1.33.5-eks-113cf36`.
-pub(crate) fn minor_version(git_version: &str) -> Option<u32> {
+pub fn minor_version(git_version: &str) -> Option<u32> {
     git_version.strip_prefix("v1.")?.split('.').next()?.parse().ok()
 }

@@ -20,7 +20,7 @@ use crate::{
     hub_api::{ConnectionSpec, Hub, MemberSource},
     object::identity::Key,
     runtime::{Child, Role, notifications, supervise, supervise_task},
-    work::{WorkEnvironment, WorkHandle},
+    work::{WorkEnvironment, WorkHandle, answer_preview},
 };
 
 /// Starts the Cluster actor on this thread.
@@ -139,6 +139,9 @@ impl ClusterActor {
         }
         for request in member_context.member_cache.take_snapshot_requests() {
             request.send(self.snapshot()).ok();
+        }
+        for request in member_context.member_cache.take_preview_requests() {
+            actix::spawn(answer_preview(member_context.clone(), request).instrument(self.span.clone()));
         }
     }
 

@@ -72,6 +72,7 @@ async fn reconcile(context: &MemberContext, member: &MemberSource) -> Result<Opt
 
     let stored: MemberClusterStatus = meta.status().unwrap_or_default();
     let mut status = connection_status(&context.connection_state(), &stored, meta.generation);
+    status.manager_version = Some(env!("CARGO_PKG_VERSION").to_owned());
     if meta.deleting {
         status.conditions.push(deleting_condition(&remaining_works, meta.generation));
     }

@@ -20,6 +20,7 @@ use crate::{
     hub_api::{MemberSource, WorkSource},
     informer::{Interest, Subscriber, Subscription},
     object::identity::{Identity, Key, Kind, fingerprint},
+    rules::preview::results::MemberPreview,
     runtime::CacheSizes,
 };
 
@@ -44,6 +45,15 @@ struct Contents {
     /// Each lasts as long as the actor of its controller.
     controllers: Vec<Weak<Mutex<ControllerSnapshot>>>,
     snapshot_requests: Vec<oneshot::Sender<MemberSnapshot>>,
+    preview_requests: Vec<PreviewRequest>,
+}
+
+/// Asks what a pass would do. The preview ends if the receiver of `reply` is dropped.
+pub(crate) struct PreviewRequest {
+    /// The Work as the hub would have it.
+    pub work: WorkSource,
+    pub only_removals: bool,
+    pub reply: oneshot::Sender<MemberPreview>,
 }
 
 pub(crate) struct MemberCache {
@@ -294,6 +304,17 @@ impl MemberCache {
         contents.snapshot_requests.push(reply);
         self.changed.notify_one();
         snapshot
+    }
+
+    pub fn request_preview(&self, work: WorkSource, only_removals: bool) -> oneshot::Receiver<MemberPreview> {
+        let (reply, preview) = oneshot::channel();
+        self.contents.lock().preview_requests.push(PreviewRequest { work, only_removals, reply });
+        self.changed.notify_one();
+        preview
+    }
+
+    pub fn take_preview_requests(&self) -> Vec<PreviewRequest> {
+        std::mem::take(&mut self.contents.lock().preview_requests)
     }
 
     pub fn take_snapshot_requests(&self) -> Vec<oneshot::Sender<MemberSnapshot>> {

@@ -164,7 +164,8 @@ impl ApiServer {
         }
     }
 
-    /// Writes whether or not this process leads. It is only for removing finalizers, which any manager may do.
+    /// Writes whether or not this process leads. It is only for removing finalizers and expired Previews, which any
+    /// manager may do.
     pub fn leaderless_writer(&self) -> Writer<'_> {
         Writer {
             connection: self.connection.fenced(self.leadership.leaderless_fence()),

@@ -189,6 +189,14 @@ impl Informer {
         Ok(object)
     }
 
+    /// Like [`Self::store_reply`], without the store. A dry run's reply has the resourceVersion of the stored object.
+    pub fn decode_reply(&self, reply: &[u8]) -> Result<Object, RequestError> {
+        let json = as_text(reply);
+        let metadata = Metadata::decode(&json).ok_or(RequestError::Undecodable)?;
+        let body = object::Body::new(&json, self.resource(), &self.shared.informer_context.policy, true)?;
+        Ok(Object { metadata, body: Some(body.into()) })
+    }
+
     pub fn snapshot(&self) -> InformerSnapshot {
         let state = self.shared.state.borrow();
         let watch_states = || state.watches.values().map(|watch| &watch.state);

@@ -1,4 +1,4 @@
-//! The four ways to use an informer. Each use lasts until its [`Registration`] is dropped.
+//! The ways to use an informer. Each use lasts until its [`Registration`] is dropped.
 
 use std::{collections::BTreeSet, rc::Rc, sync::Arc};
 
@@ -20,6 +20,7 @@ enum Purpose {
     Claim(Key, Rc<Claimant>),
     PodWatch(Key),
     Subscriber,
+    Reader,
 }
 
 impl Informer {
@@ -40,6 +41,11 @@ impl Informer {
             state.claims.entry(key.clone()).or_insert_with(|| Vec::with_capacity(1)).push(work.clone());
             Purpose::Claim(key, work.clone())
         })
+    }
+
+    /// For reading what the informer has for its other users. It starts no watch, and keeps no object.
+    pub fn reader(self: &Rc<Self>) -> Registration {
+        self.register(|_, _| Purpose::Reader)
     }
 
     /// Watches the workload's namespace, and wakes the Work when a Pod changes that the workload may own.
@@ -116,6 +122,7 @@ impl Drop for Registration {
                 detach_subscriber(&mut state, self.number);
                 informer.request_watch_update();
             }
+            Purpose::Reader => return,
         }
         informer.shared.consults_queued.notify_one();
     }

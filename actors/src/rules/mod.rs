@@ -13,6 +13,7 @@ pub(crate) mod marks;
 pub(crate) mod order;
 pub(crate) mod pause;
 pub(crate) mod policy;
+pub(crate) mod preview;
 pub(crate) mod prune;
 pub(crate) mod rollout;
 pub(crate) mod sequence;

@@ -104,9 +104,14 @@ impl WorkShared {
         }
     }
 
+    /// See [`Claimant::owner`].
+    pub fn owner_fingerprint(&self) -> u64 {
+        fingerprint(&*self.owner)
+    }
+
     /// The addresses at which informers reach an actor of this Work.
     pub fn new_claimant(&self, wake: Recipient<Wake>, consult: Recipient<Consult>) -> Rc<Claimant> {
-        Rc::new(Claimant { owner: fingerprint(&*self.owner), trigger: Trigger::new(wake), consult })
+        Rc::new(Claimant { owner: self.owner_fingerprint(), trigger: Trigger::new(wake), consult })
     }
 }
 

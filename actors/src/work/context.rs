@@ -108,7 +108,8 @@ impl Requeue {
 
 pub(super) struct ReconcileContext<'a> {
     pub work: &'a WorkShared,
-    pub claimant: &'a Rc<Claimant>,
+    /// `None` in a preview, which has no actor and leaves the informers as they are.
+    pub claimant: Option<&'a Rc<Claimant>>,
     /// The Work as the hub's cache had it when the pass began.
     pub source: &'a WorkSource,
     /// The same, for its member.
@@ -150,6 +151,11 @@ impl<'a> ReconcileContext<'a> {
 
     pub fn policy(&self) -> &'a Policy {
         &self.member().runtime.policy
+    }
+
+    /// Whether each write is a dry run, so that no request sees the result of an earlier one.
+    pub fn is_preview(&self) -> bool {
+        self.claimant.is_none()
     }
 
     pub fn is_paused(&self) -> bool {

@@ -1,8 +1,8 @@
 //! What the Work actors of one member share.
 
-use std::{cell::RefCell, rc::Rc};
+use std::{cell::RefCell, rc::Rc, time::Duration};
 
-use tokio::sync::Semaphore;
+use tokio::{sync::Semaphore, time::Instant};
 
 use super::{
     member_api::{ConnectedMember, MemberApi},
@@ -10,6 +10,9 @@ use super::{
     suspend::{StoppedCustomObjects, WebhookServers},
 };
 use crate::{context::MemberContext, object::identity::Key, runtime::ReconcileSlots};
+
+/// How long an edit with an unknown kind waits for discovery before the kind is reported as not served.
+const DISCOVERY_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(crate) struct WorkEnvironment {
     pub(super) member: Rc<MemberContext>,
@@ -43,6 +46,16 @@ impl WorkEnvironment {
             member,
             api,
         })
+    }
+
+    /// A kind may be newer than the discovery cache.
+    pub(super) async fn rediscover(&self) {
+        if self.member.connection_state().session().is_some() {
+            let requests = &self.member.informer_context.requests;
+            let (asked, mut discovered) = (Instant::now(), requests.discovered.subscribe());
+            requests.rediscover();
+            tokio::time::timeout(DISCOVERY_TIMEOUT, discovered.wait_for(|began| *began >= asked)).await.ok();
+        }
     }
 
     /// Until the guard is dropped, an object may get the mark of `work` at any moment.

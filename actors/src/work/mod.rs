@@ -16,6 +16,7 @@
 //! | Survives a crash | [`record`], and [`runs`] for Jobs and Pods |
 //! | Knows that an object is its own | [`ownership`] |
 //! | Is pruned or deleted | [`prune`], and [`deletion`] for the finalizer |
+//! | Is previewed | [`preview`], which runs the same steps with dry runs |
 //! | Talks to its member | [`object_client`], over the trait in [`member_api`] |
 
 mod actor;
@@ -36,6 +37,7 @@ mod object_state;
 mod observe;
 mod ownership;
 mod plan;
+mod preview;
 mod prune;
 mod reconcile;
 mod record;
@@ -49,4 +51,4 @@ mod suspend;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use self::{actor::WorkHandle, environment::WorkEnvironment};
+pub(crate) use self::{actor::WorkHandle, environment::WorkEnvironment, preview::answer_preview};

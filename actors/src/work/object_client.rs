@@ -55,7 +55,10 @@ impl ObjectClient<'_> {
     pub fn accept_reply(&self, reply: Reply) -> Result<Object, ObjectError> {
         let body = reply.map_err(|error| self.error(&error))?;
         let retention = |metadata: &Metadata| self.context.work.retention_of(&self.identity.kind, metadata);
-        let object = self.informer.store_reply(&body, self.context.claimant.owner, retention);
+        let object = match self.context.claimant {
+            Some(claimant) => self.informer.store_reply(&body, claimant.owner, retention),
+            None => self.informer.decode_reply(&body),
+        };
         object.map_err(|error| ObjectError::Refused(error.to_string()))
     }
 
@@ -184,6 +187,9 @@ impl ObjectClient<'_> {
 
     /// Returns the object if finalizers or a grace period keep it for now.
     pub async fn delete(&mut self, uid: &str) -> Result<Option<Object>, ObjectError> {
+        if self.context.is_preview() {
+            return Ok(None);
+        }
         let is_terminating = match self.send(Request::Delete { key: &self.identity.key, uid }).await? {
             Ok(body) => Metadata::of_reply(&body).is_some_and(|metadata| metadata.rest().deletion_timestamp.is_some()),
             Err(error) if error.code() == Some(404) => false,

@@ -104,6 +104,8 @@ pub(super) struct NotApplied {
 
 pub(super) struct ObjectPlan {
     pub next: Next,
+    /// The write that delivers the manifest, even if it is backed off or is not the next one.
+    pub delivery: Option<Write>,
     /// When a step that is backed off may be tried again.
     pub retry_at: Option<Instant>,
     /// Where an object that has had this manifest differs from it now.
@@ -133,6 +135,22 @@ pub(super) struct Write {
     pub is_repair: bool,
     /// The object is to be left stopped.
     pub stops: bool,
+}
+
+impl Write {
+    fn of(step: Step, plan: &apply::ApplyPlan, is_stopped: bool) -> Self {
+        let is_repair = match step {
+            Step::Create | Step::Update => matches!(plan.sync_status, SyncStatus::Drifted(_) | SyncStatus::Deleted),
+            Step::Suspend => is_stopped,
+            Step::Adopt
+            | Step::RecoverReplicas
+            | Step::RestoreTemplate
+            | Step::Resume
+            | Step::DeleteRevisions
+            | Step::RestoreFieldOwners => false,
+        };
+        Self { step, is_repair, stops: plan.stops }
+    }
 }
 
 /// What the plan has learnt, for the executor to put in the object's state.
@@ -408,6 +426,8 @@ pub(super) fn plan_object(
     if let SyncStatus::AwaitsRestoredPods(until) = plan.sync_status {
         choice.retry_by(Instant::now() + until.duration_since(input.now).unsigned_abs());
     }
+    let delivery =
+        plan.steps.iter().find(|step| step.applies_manifest()).map(|step| Write::of(*step, &plan, is_stopped));
     let next = match choice.write {
         Some(write) => Next::Write(write),
         None => describe(DescribeInput {
@@ -423,7 +443,7 @@ pub(super) fn plan_object(
             recorded_run,
         })?,
     };
-    Ok(ObjectPlan { next, retry_at: choice.retry_at, drift, changes })
+    Ok(ObjectPlan { next, delivery, retry_at: choice.retry_at, drift, changes })
 }
 
 fn existing<'a>(observed: &Observed, live: Option<&'a Live>) -> Existing<'a> {
@@ -455,19 +475,10 @@ impl Choice {
 fn choose_step(plan: &apply::ApplyPlan, state: &ObjectState, is_stopped: bool) -> Choice {
     let mut choice = Choice::default();
     for &step in &plan.steps {
-        let is_repair = match step {
-            Step::Create | Step::Update => matches!(plan.sync_status, SyncStatus::Drifted(_) | SyncStatus::Deleted),
-            Step::Suspend => is_stopped,
-            Step::Adopt
-            | Step::RecoverReplicas
-            | Step::RestoreTemplate
-            | Step::Resume
-            | Step::DeleteRevisions
-            | Step::RestoreFieldOwners => false,
-        };
-        let next_repair = state.next_repair_time().filter(|_| is_repair);
+        let write = Write::of(step, plan, is_stopped);
+        let next_repair = state.next_repair_time().filter(|_| write.is_repair);
         let Some(until) = state.retry_time(step.into()).max(next_repair) else {
-            choice.write = Some(Write { step, is_repair, stops: plan.stops });
+            choice.write = Some(write);
             break;
         };
         choice.retry_by(until);

@@ -1,6 +1,6 @@
 //! One pass over a Work: observe, plan, execute, report.
 
-use std::{rc::Rc, sync::Arc, time::Duration};
+use std::{rc::Rc, sync::Arc};
 
 use jiff::Timestamp;
 use tokio::time::Instant;
@@ -28,9 +28,6 @@ use crate::{
     rules::status::summary::Blocked,
     runtime::{Priority, Retry, error_chain},
 };
-
-/// How long an edit with an unknown kind waits for discovery before the kind is reported as not served.
-const DISCOVERY_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// What a Work actor keeps from one pass to the next. All of it can be rebuilt from the hub and the member.
 pub(super) struct Reconciler {
@@ -176,7 +173,7 @@ impl Reconciler {
             }
         }
         if self.inventory.lacks_kinds() && self.priority(source) == Priority::Edit {
-            self.rediscover().await;
+            work.environment.rediscover().await;
         }
 
         let status = match self.refresh(source) {
@@ -206,7 +203,7 @@ impl Reconciler {
         let (work, claimant) = (&self.work.clone(), &self.claimant.clone());
         let (member_source, now) = (work.member().member_cache.member(), Timestamp::now());
         work.read_suspend_requests(source, member_source.as_deref(), now);
-        let suspended = suspend::decide(work, claimant, session, &self.inventory)?;
+        let suspended = suspend::decide(work, session, &self.inventory)?;
         work.step_suspension(suspended, Evidence::NotGatheredYet);
         let kind_policies = &work.member().kind_policies.borrow().clone();
         let context = ReconcileContext {
@@ -215,7 +212,7 @@ impl Reconciler {
             priority: self.priority(source),
             pass: Default::default(),
             work,
-            claimant,
+            claimant: Some(claimant),
             source,
             session,
             now,
@@ -269,23 +266,12 @@ impl Reconciler {
         let connection = member.connection_state();
         let session = connection.session();
         if session.is_some() || connection.outage().is_some_and(|outage| outage.lasting) {
-            self.inventory.update(source, self.record.stored(source), session, &self.work, &self.claimant);
+            self.inventory.update(source, self.record.stored(source), session, &self.work, Some(&self.claimant));
         }
         if session.is_some() {
             self.work.claims_pending.take();
         }
         connection
-    }
-
-    /// A kind may be newer than the discovery cache.
-    async fn rediscover(&self) {
-        let member = self.work.member();
-        if member.connection_state().session().is_some() {
-            let requests = &member.informer_context.requests;
-            let (asked, mut discovered) = (Instant::now(), requests.discovered.subscribe());
-            requests.rediscover();
-            tokio::time::timeout(DISCOVERY_TIMEOUT, discovered.wait_for(|began| *began >= asked)).await.ok();
-        }
     }
 
     /// Takes from a newer stored status which manifests were delivered. If their objects have gone, the member cannot

@@ -36,7 +36,7 @@ use crate::{
     api::{Reason, WorkStatus, annotations::AWAKE, conditions::SUSPENDED},
     client::Session,
     hub_api::{MemberSource, WorkSource},
-    informer::{CacheRead, Claimant},
+    informer::CacheRead,
     rules::{
         status::{
             condition,
@@ -126,16 +126,11 @@ impl WorkShared {
 }
 
 /// Whether this pass suspends the Work. If only an invalid annotation could say, the Work stays as the member has it.
-pub(super) fn decide(
-    work: &WorkShared,
-    claimant: &Claimant,
-    session: &Session,
-    inventory: &Inventory,
-) -> Result<bool, ReconcileError> {
+pub(super) fn decide(work: &WorkShared, session: &Session, inventory: &Inventory) -> Result<bool, ReconcileError> {
     if let Some(is_requested) = work.is_suspend_requested() {
         return Ok(is_requested);
     }
-    let is_shown = is_shown_on_member(work, claimant, session, inventory)?;
+    let is_shown = is_shown_on_member(work, session, inventory)?;
     work.suspend_requests.update(|requests| requests.assuming(is_shown));
     Ok(is_shown)
 }
@@ -210,16 +205,11 @@ fn who_asks(requests: SuspendRequests, source: &WorkSource, member: Option<&Memb
 }
 
 /// Whether any of the Work's objects is suspended.
-fn is_shown_on_member(
-    work: &WorkShared,
-    claimant: &Claimant,
-    session: &Session,
-    inventory: &Inventory,
-) -> Result<bool, ReconcileError> {
+fn is_shown_on_member(work: &WorkShared, session: &Session, inventory: &Inventory) -> Result<bool, ReconcileError> {
     let key = &work.member().runtime.policy.suspend_key;
     let mut is_shown = false;
     for informer in inventory.kinds.iter().filter_map(|in_use| in_use.informer().ok()) {
-        match work.environment.api.cached_with_mark(session, informer, claimant.owner) {
+        match work.environment.api.cached_with_mark(session, informer, work.owner_fingerprint()) {
             CacheRead::Known(objects) => {
                 is_shown |= objects.iter().any(|object| object.annotation(key).as_deref() == Some("true"));
             }

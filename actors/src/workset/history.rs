@@ -230,7 +230,7 @@ impl History {
         let data = RevisionContent::of(&set.spec.declared).encode(encryption_key)?;
         match hub.create_revision(key, record.clone(), data).await {
             Ok(stored) if stored.record.as_ref() == Some(&record) => {
-                self.revisions.get_or_insert_default().push(stored)
+                self.revisions.get_or_insert_default().push(stored);
             }
             Ok(altered) => {
                 hub.delete_revision(key, &altered).await?;

@@ -10,6 +10,7 @@ mod hand_edits;
 mod history;
 mod inputs;
 mod plan;
+mod preview;
 mod reconcile;
 mod selectors;
 mod spec;
@@ -40,6 +41,7 @@ pub(crate) use self::{
     hand_edits::{HandEdits, ImmediateSettings},
     history::StoredRevision,
     inputs::{SetRequests, WorkDetails, WorkSetSource},
+    preview::{Delivery, PreviewTarget, SetPreview},
     spec::{ReadManifests, SetManifests, SetSpec, rollout_digest},
     work_marks::FailedSpec,
 };

@@ -1,12 +1,17 @@
 //! One pass of the actor: observe, plan, store the revision and its progress, write the Works, and report.
 
-use std::{collections::BTreeMap, rc::Rc, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    rc::Rc,
+    sync::Arc,
+    time::Duration,
+};
 
 use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::{
-    SetHub,
+    ReadFor, SetHub,
     changes::WorkChange,
     custom_rules,
     earlier::EarlierRevisions,
@@ -63,7 +68,8 @@ impl<H: SetHub> Reconciler<H> {
 
         // Observe.
         let (planned_at, now) = (Instant::now(), Timestamp::now());
-        let members = match self.variants.observe_members(&runtime, &*hub, set).await {
+        let read_secrets = |names: BTreeSet<&str>| hub.values_secrets(&meta.key, ReadFor::CurrentRevision, names);
+        let members = match self.variants.observe_members(&runtime, set, read_secrets).await {
             Members::Observed(members) => members,
             Members::AwaitingSecret => return Ok(None),
             Members::Outdated => return Ok(Some(Instant::now())),

@@ -6,8 +6,9 @@ use std::{
     sync::Arc,
 };
 
+use super::ImmediateSettings;
 use crate::{
-    api::{OnDelete, Pinned, PinnedPayload, WorkSetSpec, WorkTemplate},
+    api::{OnDelete, Pinned, PinnedPayload, WorkSetSpec, WorkSpec, WorkTemplate},
     object::identity::digest,
     rules::{
         manifest::{Manifest, Spec},
@@ -17,7 +18,7 @@ use crate::{
 };
 
 /// A digest of the part of a spec that a rollout delivers: everything but the
-/// [`ImmediateSettings`](super::ImmediateSettings).
+/// [`ImmediateSettings`].
 pub(crate) fn rollout_digest(template: WorkTemplate, pinned: Option<&Pinned>) -> String {
     let staged = WorkTemplate { delivery_paused: false, on_delete: OnDelete::default(), ..template };
     let json = match pinned {
@@ -67,7 +68,7 @@ pub(super) struct TemplateVariant {
     pub values: Option<Arc<UsedValues>>,
 }
 
-/// The spec of a member's Work, without its [`ImmediateSettings`](super::ImmediateSettings).
+/// The spec of a member's Work, without its [`ImmediateSettings`].
 pub(super) fn template_for(set: &WorkSetSpec, overrides: &[usize], values: Option<&UsedValues>) -> WorkTemplate {
     let mut template = set.template.clone();
     template.patches.extend(overrides.iter().filter_map(|&index| set.overrides[index].change()));
@@ -127,6 +128,16 @@ impl SetSpec {
             let content = RevisionContent::of(&self.declared);
             ContentSummary { digest: content.digest(), holds_a_secret: content.holds_a_secret() }
         })
+    }
+
+    /// The spec of the member's Work.
+    pub(super) fn work_spec(&self, member: &str, variant: &TemplateVariant, settings: &ImmediateSettings) -> WorkSpec {
+        let (values, delivery_paused, on_delete) = (variant.values.as_deref(), settings.paused, settings.on_delete);
+        let template = template_for(&self.declared, &variant.overrides, values);
+        WorkSpec {
+            pinned: pinned_for(self.payloads().unwrap_or_default(), values),
+            ..WorkSpec::new(member, WorkTemplate { delivery_paused, on_delete, ..template })
+        }
     }
 
     /// For a set without values.

@@ -7,7 +7,6 @@ use std::{
 };
 
 use super::{
-    ReadFor, SetHub,
     inputs::{ObservedMember, WorkSetSource},
     selectors::Selectors,
     spec::{SetSpec, TemplateVariant, template_for},
@@ -88,11 +87,12 @@ impl ValuesInput {
 }
 
 impl VariantCache {
+    /// `read_secrets` gives `None` while a Secret of values is being read.
     pub async fn observe_members(
         &mut self,
         runtime: &RuntimeContext,
-        hub: &impl SetHub,
         set: &WorkSetSource,
+        read_secrets: impl Fn(BTreeSet<&str>) -> Option<ValuesSecrets>,
     ) -> Members {
         let sources = runtime.hub_cache.members_in(set.meta.key.namespace());
         let observe = |member: &Arc<MemberSource>| (member.meta.key.name().to_owned(), ObservedMember::of(member));
@@ -108,7 +108,7 @@ impl VariantCache {
             }));
         }
         let names: BTreeSet<&str> = selected.iter().flat_map(|member| member.secret_names(declared)).collect();
-        let Some(secrets) = hub.values_secrets(&set.meta.key, ReadFor::CurrentRevision, names).map(Arc::new) else {
+        let Some(secrets) = read_secrets(names).map(Arc::new) else {
             return Members::AwaitingSecret;
         };
 

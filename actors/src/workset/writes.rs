@@ -14,13 +14,13 @@ use super::{
     earlier::EarlierVariant,
     inputs::{ObservedWork, WorkSetSource},
     plan::SetPlan,
-    spec::{SetSpec, TemplateVariant, pinned_for, template_for},
+    spec::{SetSpec, TemplateVariant},
     state::ReconcilerState,
     target::{MemberTarget, lacks_only_pins},
     work_marks::{FailedSpec, WrittenFrom},
 };
 use crate::{
-    api::{WorkSpec, WorkTemplate, annotations},
+    api::annotations,
     context::HubCache,
     hub_api::HubError,
     object::identity::{Key, fingerprint, work_name},
@@ -229,14 +229,7 @@ impl<H: SetHub> WriteContext<'_, H> {
         let key = work_key(set, &change.member);
         let written = |resource_version| Expectation::Written { work: key.clone(), resource_version };
         let settings = set.settings_for(target.work.map(|work| work.details.hand_edits).unwrap_or_default(), *now);
-        let to_work_spec = |NewSpec { spec, variant, .. }: &NewSpec<'_>| {
-            let (values, delivery_paused, on_delete) = (variant.values.as_deref(), settings.paused, settings.on_delete);
-            let template = template_for(&spec.declared, &variant.overrides, values);
-            WorkSpec {
-                pinned: pinned_for(spec.payloads().unwrap_or_default(), values),
-                ..WorkSpec::new(&change.member, WorkTemplate { delivery_paused, on_delete, ..template })
-            }
-        };
+        let to_work_spec = |new: &NewSpec<'_>| new.spec.work_spec(&change.member, new.variant, &settings);
         let new_spec = change.revision.map(|revision| self.new_spec(target, revision));
         let failed_spec = change.failed_spec.as_ref().map(|change| match change {
             FailureChange::Set(failed) => Some(failed.to_string()),

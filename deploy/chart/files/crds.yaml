@@ -170,6 +170,10 @@ spec:
                 description: The version of the cluster's API server.
                 nullable: true
                 type: string
+              managerVersion:
+                description: The version of the manager that wrote this status.
+                nullable: true
+                type: string
             type: object
         required:
         - spec
@@ -2096,6 +2100,1133 @@ spec:
         - spec
         title: KindPolicy
         type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: previews.fleetcast.io
+spec:
+  group: fleetcast.io
+  names:
+    kind: Preview
+    plural: previews
+    singular: preview
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.name
+      name: For
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          Asks what a spec would change on the members, and changes nothing there. The
+          manager answers once, and then deletes it.
+        properties:
+          spec:
+            description: A spec to try, and the Work or WorkSet that would get it.
+            properties:
+              name:
+                description: The name of the Work or WorkSet, which need not exist.
+                maxLength: 253
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                type: string
+              onlyRemovals:
+                description: >-
+                  Finds only what would be pruned, orphaned, handed over or re-created, which
+                  takes few requests.
+                type: boolean
+              work:
+                description: The spec that the Work would get.
+                nullable: true
+                properties:
+                  cluster:
+                    description: The name of a MemberCluster in the same namespace. It cannot be changed.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                    x-kubernetes-validations:
+                    - message: "cluster is immutable: create a Work for the other cluster"
+                      rule: self == oldSelf
+                  createNamespace:
+                    description: >-
+                      Whether to create the default namespace if the member lacks it. It is never
+                      deleted.
+                    type: boolean
+                  defaultNamespace:
+                    description: >-
+                      The namespace for namespaced manifests that name none. If not set, it is
+                      `default`.
+                    maxLength: 63
+                    nullable: true
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                    type: string
+                  deliveryPaused:
+                    default: false
+                    description: >-
+                      While true, nothing is applied, repaired or pruned. Status, suspension and
+                      deletion of the Work continue.
+                    type: boolean
+                  dependsOn:
+                    description: >-
+                      Works and WorkSets in the same namespace. No change is delivered until each of
+                      them is Ready.
+                    items:
+                      properties:
+                        work:
+                          description: The name of a Work, on any member.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                          type: string
+                        workSet:
+                          description: The name of a WorkSet. It stands for its Work on the same member.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                          type: string
+                      type: object
+                      x-kubernetes-validations:
+                      - message: give either work or workSet
+                        rule: has(self.work) != has(self.workSet)
+                    maxItems: 64
+                    type: array
+                  manifests:
+                    description: Whole objects. At most 2,000, counting those in `manifestsFrom`.
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    maxItems: 2000
+                    type: array
+                  manifestsFrom:
+                    description: Secrets with more manifests, which follow the inline ones.
+                    items:
+                      description: A source of manifests.
+                      properties:
+                        secretRef:
+                          description: >-
+                            An immutable Secret of type fleetcast.io/manifests, whose key manifests.json.gz
+                            is a gzipped JSON array.
+                          properties:
+                            name:
+                              description: The name of the Secret.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                              type: string
+                          required:
+                          - name
+                          type: object
+                      required:
+                      - secretRef
+                      type: object
+                    maxItems: 64
+                    type: array
+                  onConflict:
+                    default: Refuse
+                    description: "What to do when an object exists and is not ours: Refuse, Adopt, or AdoptIfSame (only if it matches its manifest)."
+                    enum:
+                    - Refuse
+                    - Adopt
+                    - AdoptIfSame
+                    type: string
+                  onDelete:
+                    default: Delete
+                    description: "What to do with an object when its manifest is dropped or the Work is deleted: Delete or Orphan."
+                    enum:
+                    - Delete
+                    - Orphan
+                    type: string
+                  onDrift:
+                    default: Correct
+                    description: "What to do when someone changes or deletes what was applied: Correct or Report."
+                    enum:
+                    - Correct
+                    - Report
+                    type: string
+                  patches:
+                    description: >-
+                      Changes to the manifests, made in order before any is applied. A WorkSet adds a
+                      member's overrides here.
+                    items:
+                      description: A change to some manifests, made before they are applied.
+                      properties:
+                        merge:
+                          description: >-
+                            In place of `patch`, fields to merge into the manifest. Containers, variables,
+                            ports and volumes are found by name.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        patch:
+                          description: The operations of a JSON patch (RFC 6902).
+                          items:
+                            description: One step of a JSON patch.
+                            properties:
+                              from:
+                                description: For move and copy, a JSON pointer to the source.
+                                maxLength: 1024
+                                nullable: true
+                                pattern: ^/
+                                type: string
+                              op:
+                                description: "What to do: add, remove, replace, move, copy or test."
+                                enum:
+                                - add
+                                - remove
+                                - replace
+                                - move
+                                - copy
+                                - test
+                                type: string
+                              path:
+                                description: A JSON pointer to the field, such as /spec/replicas.
+                                maxLength: 1024
+                                pattern: ^/
+                                type: string
+                              value:
+                                description: For add, replace and test, the value. It cannot be null.
+                                x-kubernetes-preserve-unknown-fields: true
+                            required:
+                            - op
+                            - path
+                            type: object
+                          maxItems: 64
+                          minItems: 1
+                          type: array
+                        target:
+                          description: The manifests to change. It is an error if no manifest matches.
+                          properties:
+                            apiVersion:
+                              description: The apiVersion of the manifest.
+                              maxLength: 317
+                              minLength: 1
+                              nullable: true
+                              type: string
+                            kind:
+                              description: The kind of the manifest.
+                              maxLength: 63
+                              minLength: 1
+                              type: string
+                            name:
+                              description: The name of the manifest.
+                              maxLength: 253
+                              minLength: 1
+                              nullable: true
+                              type: string
+                            namespace:
+                              description: >-
+                                The namespace that the manifest names, or the default namespace if it names
+                                none.
+                              maxLength: 63
+                              nullable: true
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                              type: string
+                          required:
+                          - kind
+                          type: object
+                      required:
+                      - target
+                      type: object
+                      x-kubernetes-validations:
+                      - message: give either patch or merge
+                        rule: has(self.patch) != has(self.merge)
+                    maxItems: 2048
+                    type: array
+                  pinned:
+                    description: |-
+                      Set by a WorkSet, so that a change of a payload, a label or a value goes through the set's rollout. The Work then
+                      takes no label and no value from its MemberCluster.
+                    nullable: true
+                    properties:
+                      labels:
+                        additionalProperties:
+                          type: string
+                        description: What expressions know as cluster.labels.
+                        type: object
+                      payloads:
+                        description: The Secrets of manifestsFrom.
+                        items:
+                          description: >-
+                            The content of a Secret of manifests. While the Secret has other content,
+                            changes are held.
+                          properties:
+                            manifests:
+                              description: A digest of the manifests, in which a Secret counts only by its name.
+                              type: string
+                            name:
+                              description: The name of the Secret.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                              type: string
+                            secrets:
+                              description: >-
+                                If some of the manifests are Secrets, a digest of those, salted with the UID of
+                                the Secret on the hub.
+                              nullable: true
+                              type: string
+                          required:
+                          - manifests
+                          - name
+                          type: object
+                        maxItems: 64
+                        type: array
+                      secrets:
+                        description: The Secrets that have the secret values.
+                        items:
+                          description: Some keys of a Secret of values, at one version.
+                          properties:
+                            keys:
+                              description: The keys that are used.
+                              items:
+                                type: string
+                              type: array
+                            name:
+                              description: The name of the Secret.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                              type: string
+                            version:
+                              description: >-
+                                A digest of their values, salted with the Secret's UID. While the Secret has
+                                other values, changes are held.
+                              type: string
+                          required:
+                          - keys
+                          - name
+                          - version
+                          type: object
+                        maxItems: 256
+                        type: array
+                    type: object
+                  values:
+                    description: >-
+                      Turns on `${{ … }}` in the manifests' strings, even if it is empty. The
+                      MemberCluster's values are merged over it.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  valuesFrom:
+                    description: >-
+                      Secrets with secret values, which are merged over `values` in order. They turn
+                      on `${{ … }}` too.
+                    items:
+                      description: A source of secret values.
+                      properties:
+                        secretRef:
+                          description: >-
+                            A Secret of type fleetcast.io/values. Each of its keys is a value, which only
+                            the data of a Secret can use.
+                          properties:
+                            name:
+                              description: The name of the Secret.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                              type: string
+                          required:
+                          - name
+                          type: object
+                      required:
+                      - secretRef
+                      type: object
+                    maxItems: 16
+                    type: array
+                required:
+                - cluster
+                type: object
+              workSet:
+                description: The spec that the WorkSet would get.
+                nullable: true
+                properties:
+                  clusterSelector:
+                    description: >-
+                      Selects MemberClusters in the same namespace by their labels. An empty selector
+                      selects every member.
+                    properties:
+                      matchExpressions:
+                        description: >-
+                          matchExpressions is a list of label selector requirements. The requirements are
+                          ANDed.
+                        items:
+                          description: >-
+                            A label selector requirement is a selector that contains values, a key, and an
+                            operator that relates the key and values.
+                          properties:
+                            key:
+                              description: key is the label key that the selector applies to.
+                              type: string
+                            operator:
+                              description: >-
+                                operator represents a key's relationship to a set of values. Valid operators
+                                are In, NotIn, Exists and DoesNotExist.
+                              type: string
+                            values:
+                              description: >-
+                                values is an array of string values. If the operator is In or NotIn, the values
+                                array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                array must be empty. This array is replaced during a strategic merge patch.
+                              items:
+                                type: string
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        description: >-
+                          matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                          matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                          "key", the operator is "In", and the values array contains only "value". The
+                          requirements are ANDed.
+                        type: object
+                    type: object
+                  overrides:
+                    description: Patches and values for some members, which count in order.
+                    items:
+                      description: A patch or values for some of the members.
+                      properties:
+                        clusterSelector:
+                          description: >-
+                            The members that get the override. An empty selector selects every member of
+                            the set.
+                          properties:
+                            matchExpressions:
+                              description: >-
+                                matchExpressions is a list of label selector requirements. The requirements are
+                                ANDed.
+                              items:
+                                description: >-
+                                  A label selector requirement is a selector that contains values, a key, and an
+                                  operator that relates the key and values.
+                                properties:
+                                  key:
+                                    description: key is the label key that the selector applies to.
+                                    type: string
+                                  operator:
+                                    description: >-
+                                      operator represents a key's relationship to a set of values. Valid operators
+                                      are In, NotIn, Exists and DoesNotExist.
+                                    type: string
+                                  values:
+                                    description: >-
+                                      values is an array of string values. If the operator is In or NotIn, the values
+                                      array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                      array must be empty. This array is replaced during a strategic merge patch.
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              description: >-
+                                matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                                matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                                "key", the operator is "In", and the values array contains only "value". The
+                                requirements are ANDed.
+                              type: object
+                          type: object
+                        merge:
+                          description: >-
+                            In place of `patch`, fields to merge into the manifest. Containers, variables,
+                            ports and volumes are found by name.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        patch:
+                          description: The operations of a JSON patch (RFC 6902).
+                          items:
+                            description: One step of a JSON patch.
+                            properties:
+                              from:
+                                description: For move and copy, a JSON pointer to the source.
+                                maxLength: 1024
+                                nullable: true
+                                pattern: ^/
+                                type: string
+                              op:
+                                description: "What to do: add, remove, replace, move, copy or test."
+                                enum:
+                                - add
+                                - remove
+                                - replace
+                                - move
+                                - copy
+                                - test
+                                type: string
+                              path:
+                                description: A JSON pointer to the field, such as /spec/replicas.
+                                maxLength: 1024
+                                pattern: ^/
+                                type: string
+                              value:
+                                description: For add, replace and test, the value. It cannot be null.
+                                x-kubernetes-preserve-unknown-fields: true
+                            required:
+                            - op
+                            - path
+                            type: object
+                          maxItems: 64
+                          minItems: 1
+                          type: array
+                        target:
+                          description: The manifests to change. It is an error if no manifest matches.
+                          nullable: true
+                          properties:
+                            apiVersion:
+                              description: The apiVersion of the manifest.
+                              maxLength: 317
+                              minLength: 1
+                              nullable: true
+                              type: string
+                            kind:
+                              description: The kind of the manifest.
+                              maxLength: 63
+                              minLength: 1
+                              type: string
+                            name:
+                              description: The name of the manifest.
+                              maxLength: 253
+                              minLength: 1
+                              nullable: true
+                              type: string
+                            namespace:
+                              description: >-
+                                The namespace that the manifest names, or the default namespace if it names
+                                none.
+                              maxLength: 63
+                              nullable: true
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                              type: string
+                          required:
+                          - kind
+                          type: object
+                        values:
+                          description: Values that are merged over those of the template and of the MemberCluster.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        valuesFrom:
+                          description: Secrets with secret values, which are merged over `values` in order.
+                          items:
+                            description: A source of secret values.
+                            properties:
+                              secretRef:
+                                description: >-
+                                  A Secret of type fleetcast.io/values. Each of its keys is a value, which only
+                                  the data of a Secret can use.
+                                properties:
+                                  name:
+                                    description: The name of the Secret.
+                                    maxLength: 253
+                                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                    type: string
+                                required:
+                                - name
+                                type: object
+                            required:
+                            - secretRef
+                            type: object
+                          maxItems: 16
+                          type: array
+                      required:
+                      - clusterSelector
+                      type: object
+                      x-kubernetes-validations:
+                      - message: give a target with either patch or merge
+                        rule: "has(self.target) ? has(self.patch) != has(self.merge) : !has(self.patch) && !has(self.merge)"
+                      - message: give a target, values or valuesFrom
+                        rule: has(self.target) || has(self.values) || has(self.valuesFrom)
+                    maxItems: 1024
+                    type: array
+                  revisionHistoryLimit:
+                    description: How many revisions to keep beside those that are in use. If not set, it is 10.
+                    format: uint32
+                    maximum: 100.0
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  rollout:
+                    description: >-
+                      Releases a change in stages, to a few members at a time. If not set, all
+                      members change at once.
+                    nullable: true
+                    properties:
+                      maxConcurrent:
+                        default: 1
+                        description: "How many members of a stage may be changing at once: a count, or a percentage such as 25%."
+                        maxLength: 4
+                        maximum: 1000000.0
+                        minimum: 1.0
+                        nullable: true
+                        pattern: ^(100|[1-9][0-9]?)%$
+                        x-kubernetes-int-or-string: true
+                      maxUnreachable:
+                        description: "How many members of a stage may be unreachable when it passes: a count or a percentage. If not set, none may."
+                        maxLength: 4
+                        maximum: 1000000.0
+                        minimum: 0.0
+                        nullable: true
+                        pattern: ^(100|[1-9]?[0-9])%$
+                        x-kubernetes-int-or-string: true
+                      onFailure:
+                        description: "What to do when a member fails: Halt, or RollBack to the stable revision. If not set, it is Halt."
+                        enum:
+                        - Halt
+                        - RollBack
+                        type: string
+                      orderByLabel:
+                        description: |-
+                          In place of `stages`, a label. Each of its values is a stage: whole numbers, then text, then members without the
+                          label.
+                        maxLength: 317
+                        minLength: 1
+                        nullable: true
+                        type: string
+                      progressDeadline:
+                        description: >-
+                          A member fails if it is not Ready with a new revision after this long, such as
+                          15m. If not set, there is no limit.
+                        maxLength: 32
+                        type: string
+                        x-kubernetes-validations:
+                        - message: >-
+                            write a length of time in whole hours, minutes and seconds, such as 90s, 10m or
+                            1h30m
+                          rule: >-
+                            self.matches('^([0-9]{1,5}h)?([0-9]{1,6}m)?([0-9]{1,7}s)?$') &&
+                            self.matches('[1-9]')
+                      stages:
+                        description: >-
+                          The groups of members, in the order in which they get a revision. A member is
+                          in the first stage that selects it.
+                        items:
+                          description: A group of members that gets a revision after the earlier groups have passed it.
+                          properties:
+                            approval:
+                              description: Whether each revision needs an approval before the stage begins.
+                              type: boolean
+                            clusterSelector:
+                              description: >-
+                                Selects among the set's members. An empty selector selects all that no earlier
+                                stage has.
+                              properties:
+                                matchExpressions:
+                                  description: >-
+                                    matchExpressions is a list of label selector requirements. The requirements are
+                                    ANDed.
+                                  items:
+                                    description: >-
+                                      A label selector requirement is a selector that contains values, a key, and an
+                                      operator that relates the key and values.
+                                    properties:
+                                      key:
+                                        description: key is the label key that the selector applies to.
+                                        type: string
+                                      operator:
+                                        description: >-
+                                          operator represents a key's relationship to a set of values. Valid operators
+                                          are In, NotIn, Exists and DoesNotExist.
+                                        type: string
+                                      values:
+                                        description: >-
+                                          values is an array of string values. If the operator is In or NotIn, the values
+                                          array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                          array must be empty. This array is replaced during a strategic merge patch.
+                                        items:
+                                          type: string
+                                        type: array
+                                    required:
+                                    - key
+                                    - operator
+                                    type: object
+                                  type: array
+                                matchLabels:
+                                  additionalProperties:
+                                    type: string
+                                  description: >-
+                                    matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                                    matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                                    "key", the operator is "In", and the values array contains only "value". The
+                                    requirements are ANDed.
+                                  type: object
+                              type: object
+                            maxConcurrent:
+                              description: Replaces the rollout's maxConcurrent in this stage.
+                              maxLength: 4
+                              maximum: 1000000.0
+                              minimum: 1.0
+                              nullable: true
+                              pattern: ^(100|[1-9][0-9]?)%$
+                              x-kubernetes-int-or-string: true
+                            maxUnreachable:
+                              description: Replaces the rollout's maxUnreachable in this stage.
+                              maxLength: 4
+                              maximum: 1000000.0
+                              minimum: 0.0
+                              nullable: true
+                              pattern: ^(100|[1-9]?[0-9])%$
+                              x-kubernetes-int-or-string: true
+                            name:
+                              description: The name, which the status and approvals use.
+                              maxLength: 63
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                              type: string
+                            soak:
+                              description: >-
+                                How long all the stage's members must be Ready without a break before it
+                                passes, such as 10m.
+                              maxLength: 32
+                              type: string
+                              x-kubernetes-validations:
+                              - message: >-
+                                  write a length of time in whole hours, minutes and seconds, such as 90s, 10m or
+                                  1h30m
+                                rule: self.matches('^([0-9]{1,5}h)?([0-9]{1,6}m)?([0-9]{1,7}s)?$') && self != ''
+                          required:
+                          - clusterSelector
+                          - name
+                          type: object
+                        maxItems: 32
+                        minItems: 1
+                        type: array
+                    type: object
+                    x-kubernetes-validations:
+                    - message: give either stages or orderByLabel
+                      rule: "!has(self.stages) || !has(self.orderByLabel)"
+                    - message: give each stage a name of its own
+                      rule: "!has(self.stages) || self.stages.all(a, self.stages.exists_one(b, a.name == b.name))"
+                  template:
+                    description: The spec of each Work, without `cluster`.
+                    properties:
+                      createNamespace:
+                        description: >-
+                          Whether to create the default namespace if the member lacks it. It is never
+                          deleted.
+                        type: boolean
+                      defaultNamespace:
+                        description: >-
+                          The namespace for namespaced manifests that name none. If not set, it is
+                          `default`.
+                        maxLength: 63
+                        nullable: true
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                        type: string
+                      deliveryPaused:
+                        default: false
+                        description: >-
+                          While true, nothing is applied, repaired or pruned. Status, suspension and
+                          deletion of the Work continue.
+                        type: boolean
+                      dependsOn:
+                        description: >-
+                          Works and WorkSets in the same namespace. No change is delivered until each of
+                          them is Ready.
+                        items:
+                          properties:
+                            work:
+                              description: The name of a Work, on any member.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                              type: string
+                            workSet:
+                              description: The name of a WorkSet. It stands for its Work on the same member.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                              type: string
+                          type: object
+                          x-kubernetes-validations:
+                          - message: give either work or workSet
+                            rule: has(self.work) != has(self.workSet)
+                        maxItems: 64
+                        type: array
+                      manifests:
+                        description: Whole objects. At most 2,000, counting those in `manifestsFrom`.
+                        items:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        maxItems: 2000
+                        type: array
+                      manifestsFrom:
+                        description: Secrets with more manifests, which follow the inline ones.
+                        items:
+                          description: A source of manifests.
+                          properties:
+                            secretRef:
+                              description: >-
+                                An immutable Secret of type fleetcast.io/manifests, whose key manifests.json.gz
+                                is a gzipped JSON array.
+                              properties:
+                                name:
+                                  description: The name of the Secret.
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                  type: string
+                              required:
+                              - name
+                              type: object
+                          required:
+                          - secretRef
+                          type: object
+                        maxItems: 64
+                        type: array
+                      onConflict:
+                        default: Refuse
+                        description: "What to do when an object exists and is not ours: Refuse, Adopt, or AdoptIfSame (only if it matches its manifest)."
+                        enum:
+                        - Refuse
+                        - Adopt
+                        - AdoptIfSame
+                        type: string
+                      onDelete:
+                        default: Delete
+                        description: "What to do with an object when its manifest is dropped or the Work is deleted: Delete or Orphan."
+                        enum:
+                        - Delete
+                        - Orphan
+                        type: string
+                      onDrift:
+                        default: Correct
+                        description: "What to do when someone changes or deletes what was applied: Correct or Report."
+                        enum:
+                        - Correct
+                        - Report
+                        type: string
+                      patches:
+                        description: >-
+                          Changes to the manifests, made in order before any is applied. A WorkSet adds a
+                          member's overrides here.
+                        items:
+                          description: A change to some manifests, made before they are applied.
+                          properties:
+                            merge:
+                              description: >-
+                                In place of `patch`, fields to merge into the manifest. Containers, variables,
+                                ports and volumes are found by name.
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            patch:
+                              description: The operations of a JSON patch (RFC 6902).
+                              items:
+                                description: One step of a JSON patch.
+                                properties:
+                                  from:
+                                    description: For move and copy, a JSON pointer to the source.
+                                    maxLength: 1024
+                                    nullable: true
+                                    pattern: ^/
+                                    type: string
+                                  op:
+                                    description: "What to do: add, remove, replace, move, copy or test."
+                                    enum:
+                                    - add
+                                    - remove
+                                    - replace
+                                    - move
+                                    - copy
+                                    - test
+                                    type: string
+                                  path:
+                                    description: A JSON pointer to the field, such as /spec/replicas.
+                                    maxLength: 1024
+                                    pattern: ^/
+                                    type: string
+                                  value:
+                                    description: For add, replace and test, the value. It cannot be null.
+                                    x-kubernetes-preserve-unknown-fields: true
+                                required:
+                                - op
+                                - path
+                                type: object
+                              maxItems: 64
+                              minItems: 1
+                              type: array
+                            target:
+                              description: The manifests to change. It is an error if no manifest matches.
+                              properties:
+                                apiVersion:
+                                  description: The apiVersion of the manifest.
+                                  maxLength: 317
+                                  minLength: 1
+                                  nullable: true
+                                  type: string
+                                kind:
+                                  description: The kind of the manifest.
+                                  maxLength: 63
+                                  minLength: 1
+                                  type: string
+                                name:
+                                  description: The name of the manifest.
+                                  maxLength: 253
+                                  minLength: 1
+                                  nullable: true
+                                  type: string
+                                namespace:
+                                  description: >-
+                                    The namespace that the manifest names, or the default namespace if it names
+                                    none.
+                                  maxLength: 63
+                                  nullable: true
+                                  pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                                  type: string
+                              required:
+                              - kind
+                              type: object
+                          required:
+                          - target
+                          type: object
+                          x-kubernetes-validations:
+                          - message: give either patch or merge
+                            rule: has(self.patch) != has(self.merge)
+                        maxItems: 2048
+                        type: array
+                      values:
+                        description: >-
+                          Turns on `${{ … }}` in the manifests' strings, even if it is empty. The
+                          MemberCluster's values are merged over it.
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      valuesFrom:
+                        description: >-
+                          Secrets with secret values, which are merged over `values` in order. They turn
+                          on `${{ … }}` too.
+                        items:
+                          description: A source of secret values.
+                          properties:
+                            secretRef:
+                              description: >-
+                                A Secret of type fleetcast.io/values. Each of its keys is a value, which only
+                                the data of a Secret can use.
+                              properties:
+                                name:
+                                  description: The name of the Secret.
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                  type: string
+                              required:
+                              - name
+                              type: object
+                          required:
+                          - secretRef
+                          type: object
+                        maxItems: 16
+                        type: array
+                    type: object
+                required:
+                - clusterSelector
+                - template
+                type: object
+            required:
+            - name
+            type: object
+          status:
+            description: What the spec would change.
+            nullable: true
+            properties:
+              error:
+                description: Why nothing could be previewed.
+                nullable: true
+                type: string
+              results:
+                default: []
+                description: One entry for each group of members with the same result.
+                items:
+                  description: What would happen on some members.
+                  properties:
+                    clusters:
+                      default: []
+                      description: The names of the members, sorted.
+                      items:
+                        type: string
+                      type: array
+                    error:
+                      description: Why the members could not be given the spec at all.
+                      nullable: true
+                      type: string
+                    membership:
+                      default: Stay
+                      description: "Whether the members would get the bundle for the first time, keep it, or lose it: Join, Stay or Leave."
+                      enum:
+                      - Join
+                      - Stay
+                      - Leave
+                      type: string
+                    notChecked:
+                      description: Why nothing is known of the members' objects.
+                      nullable: true
+                      type: string
+                    notes:
+                      description: What the changes would wait for.
+                      items:
+                        type: string
+                      type: array
+                    objects:
+                      description: >-
+                        The changes and the hooks in the order of their delivery, and then the objects
+                        that are no longer listed.
+                      items:
+                        description: What would happen to one object.
+                        properties:
+                          action:
+                            default: Change
+                            description: Create, Change, Adopt, Recreate, RunHook, Prune, Orphan or HandOver.
+                            enum:
+                            - Create
+                            - Change
+                            - Adopt
+                            - Recreate
+                            - RunHook
+                            - Prune
+                            - Orphan
+                            - HandOver
+                            type: string
+                          apiVersion:
+                            default: ""
+                            description: The apiVersion of the object.
+                            type: string
+                          error:
+                            description: Why the change would fail.
+                            nullable: true
+                            type: string
+                          event:
+                            description: For a hook, its event, such as pre-upgrade.
+                            nullable: true
+                            type: string
+                          fields:
+                            description: The fields that would change.
+                            items:
+                              description: >-
+                                One field that would change. The values are left out for a Secret, and if they
+                                are large.
+                              properties:
+                                after:
+                                  description: The value that it would have.
+                                  x-kubernetes-preserve-unknown-fields: true
+                                before:
+                                  description: The value on the member.
+                                  x-kubernetes-preserve-unknown-fields: true
+                                lines:
+                                  description: In place of the values, a unified diff of a text with several lines.
+                                  nullable: true
+                                  type: string
+                                op:
+                                  default: Change
+                                  description: Add, Change or Remove.
+                                  enum:
+                                  - Add
+                                  - Change
+                                  - Remove
+                                  type: string
+                                path:
+                                  default: ""
+                                  description: Such as `spec.template.spec.containers[name=web].image`.
+                                  type: string
+                              type: object
+                            type: array
+                          kind:
+                            default: ""
+                            description: The kind of the object.
+                            type: string
+                          message:
+                            description: What the change would wait for, or what could not be checked.
+                            nullable: true
+                            type: string
+                          name:
+                            default: ""
+                            description: The name of the object, or the generateName of a hook.
+                            type: string
+                          namespace:
+                            description: The namespace of the object, if its kind has one.
+                            nullable: true
+                            type: string
+                        type: object
+                      type: array
+                    summary:
+                      default:
+                        changes: 0
+                        errors: 0
+                        removals: 0
+                      description: Counts over the objects of one member.
+                      properties:
+                        changes:
+                          default: 0
+                          description: All changes, with the hooks.
+                          format: uint32
+                          minimum: 0.0
+                          type: integer
+                        errors:
+                          default: 0
+                          description: The changes that would fail.
+                          format: uint32
+                          minimum: 0.0
+                          type: integer
+                        removals:
+                          default: 0
+                          description: The objects that would be pruned or re-created.
+                          format: uint32
+                          minimum: 0.0
+                          type: integer
+                      type: object
+                  type: object
+                type: array
+              stages:
+                description: The stages of the rollout, in order.
+                items:
+                  description: One stage of a rollout.
+                  properties:
+                    approval:
+                      default: false
+                      description: Whether the stage waits for an approval.
+                      type: boolean
+                    clusters:
+                      default: []
+                      description: The members in the stage.
+                      items:
+                        type: string
+                      type: array
+                    maxConcurrent:
+                      default: 0
+                      description: How many of them change at a time.
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                    name:
+                      default: ""
+                      description: The name of the stage.
+                      type: string
+                    soak:
+                      description: How long its members must stay healthy.
+                      nullable: true
+                      type: string
+                  type: object
+                type: array
+              trimmed:
+                description: >-
+                  Detail was cut so that the status fits. The counts in each summary are still
+                  complete.
+                type: boolean
+              warnings:
+                description: What holds for all the members.
+                items:
+                  type: string
+                type: array
+            type: object
+            x-kubernetes-map-type: atomic
+        required:
+        - spec
+        title: Preview
+        type: object
+        x-kubernetes-validations:
+        - message: give either work or workSet
+          rule: has(self.spec.work) != has(self.spec.workSet)
     served: true
     storage: true
     subresources:

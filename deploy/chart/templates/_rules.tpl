@@ -16,6 +16,12 @@
 - apiGroups: [fleetcast.io]
   resources: [kindpolicies/status]
   verbs: [patch]
+- apiGroups: [fleetcast.io]
+  resources: [previews]
+  verbs: [get, list, watch, delete]
+- apiGroups: [fleetcast.io]
+  resources: [previews/status]
+  verbs: [patch]
 # A WorkSet's Works.
 - apiGroups: [fleetcast.io]
   resources: [works]

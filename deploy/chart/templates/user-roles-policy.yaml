@@ -48,6 +48,14 @@ spec:
       message: >-
         the role {{ $name }} may create only the Secrets that `fleetcast apply` makes: immutable, of the type
         fleetcast.io/manifests, with the one key manifests.json.gz; other Secrets need {{ include "fleetcast.name" . }}-admin
+    # Otherwise the right to preview could supply the missing payload of a Work, and so deliver.
+    - expression: >-
+        object.metadata.?name.orValue('').startsWith('preview.fleetcast.io-')
+        || authorizer.group('fleetcast.io').resource('works').namespace(request.namespace).check('create').allowed()
+        || !authorizer.group('admission.fleetcast.io').resource('previews').namespace(request.namespace).check('create').allowed()
+      reason: Forbidden
+      message: >-
+        the role {{ include "fleetcast.name" . }}-preview may create only the payloads that `fleetcast diff` makes; `apply` needs {{ $name }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -1,6 +1,6 @@
 {{- /* Each role includes the one before it. None writes a status or the Lease, and none may search. */}}
 {{- if and .Values.userRoles.create (include "fleetcast.isNativeHub" .) }}
-{{- range $role := list "view" "edit" "admin" }}
+{{- range $role := list "view" "preview" "edit" "admin" }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -8,7 +8,7 @@ metadata:
   name: {{ include "fleetcast.name" $ }}-{{ $role }}
   labels:
     {{- include "fleetcast.labels" $ | nindent 4 }}
-    {{- if $.Values.userRoles.aggregate }}
+    {{- if and $.Values.userRoles.aggregate (ne $role "preview") }}
     rbac.authorization.k8s.io/aggregate-to-{{ $role }}: "true"
     {{- end }}
 rules:
@@ -28,21 +28,28 @@ rules:
     resources: [events]
     verbs: [get, list, watch]
   {{- if ne $role "view" }}
+  # `diff`. With no `list`, a Preview can be read only by who knows its generated name.
   - apiGroups: [fleetcast.io]
-    resources: [works, worksets, kindpolicies]
-    verbs: [create, update, patch, delete, deletecollection]
-  # The payloads of `fleetcast apply`, and the key that they are named with.
+    resources: [previews]
+    verbs: [get, create, delete]
+  # The payloads of `apply` and `diff`.
   - apiGroups: [""]
     resources: [secrets]
     verbs: [create]
+  # No server has these resources. The admission policy recognizes the holders of this role by them.
+  - apiGroups: [admission.fleetcast.io]
+    resources: [payloads{{ if eq $role "preview" }}, previews{{ end }}]
+    verbs: [create]
+  {{- end }}
+  {{- if has $role (list "edit" "admin") }}
+  - apiGroups: [fleetcast.io]
+    resources: [works, worksets, kindpolicies]
+    verbs: [create, update, patch, delete, deletecollection]
+  # The key that the payloads of `apply` are named with.
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [fleetcast-payload-key]
     verbs: [get]
-  # No server has this resource. The admission policy recognizes the holders of this role by it.
-  - apiGroups: [admission.fleetcast.io]
-    resources: [payloads]
-    verbs: [create]
   {{- end }}
   {{- if eq $role "admin" }}
   - apiGroups: [fleetcast.io]

@@ -42,7 +42,9 @@ pub enum Error {
          have an administrator delete it, and apply again"
     )]
     NotAKey,
-    #[error("a bundle with Secrets, or a large one, needs the rights of the role fleetcast-edit")]
+    #[error(
+        "a bundle with Secrets, or a large one, needs the rights of the role fleetcast-edit, or for `diff` of fleetcast-preview"
+    )]
     Denied(#[source] server::Error),
     #[error(transparent)]
     Server(server::Error),
@@ -136,7 +138,7 @@ fn new_secret() -> Result<Secret, Error> {
     })
 }
 
-fn random<const N: usize>() -> Result<[u8; N], Error> {
+pub fn random<const N: usize>() -> Result<[u8; N], Error> {
     let mut bytes = [0; N];
     SystemRandom::new().fill(&mut bytes).map_err(|_| Error::Random)?;
     Ok(bytes)

@@ -4,14 +4,14 @@
 //! An existing payload is reused only while the Work names it, because the manager may be about to delete any other
 //! payload. Otherwise `apply` creates a payload under a new name.
 
-use fleetcast_actors::api::annotations::COLLECT;
+use fleetcast_actors::api::{PREVIEW_PAYLOAD_PREFIX, annotations::COLLECT};
 use fleetcast_actors::internal::EncodedPayload;
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 
-use super::key::{Error, PayloadKey};
-
+use super::key::{Error, PayloadKey, random};
 use crate::cli::server::{self, Objects, Server};
+use crate::names::hex;
 
 /// The payloads of one run of `apply`, across its attempts to write the Work.
 pub struct Upload<'a> {
@@ -45,7 +45,7 @@ impl<'a> Upload<'a> {
                     name
                 }
             };
-            match self.create_if_missing(payload.secret(&name)).await {
+            match create_if_missing(&self.secrets, payload.secret(&name)).await {
                 // A full quota refuses a create even if the Secret exists. The Work already names this payload, so no
                 // new Secret is needed.
                 Err(error) if error.is_over_quota() && in_use.contains(&name) => {}
@@ -55,19 +55,30 @@ impl<'a> Upload<'a> {
         }
         Ok(names)
     }
+}
 
-    async fn create_if_missing(&self, mut secret: Secret) -> Result<(), server::Error> {
-        // The dry run fails if the Secret exists. Otherwise its reply has the time by the hub's clock.
-        let empty = Secret { data: None, ..secret.clone() };
-        let create = async {
-            if let Some(now) = self.secrets.create_dry_run(&empty).await?.creation_timestamp() {
-                secret.annotations_mut().insert(COLLECT.to_owned(), now.0.to_string());
-            }
-            self.secrets.put(&secret).await
-        };
-        match create.await {
-            Err(error) if !error.is_already_exists() => Err(error),
-            _ => Ok(()),
+/// Stores the payloads under names of their own, which the manager collects after the Preview. Returns the names.
+pub async fn upload_for_preview(hub: &Server, payloads: &[EncodedPayload]) -> Result<Vec<String>, Error> {
+    let mut names = Vec::new();
+    for payload in payloads {
+        let name = format!("{PREVIEW_PAYLOAD_PREFIX}{}", hex(&random::<16>()?));
+        create_if_missing(&hub.objects(), payload.secret(&name)).await?;
+        names.push(name);
+    }
+    Ok(names)
+}
+
+async fn create_if_missing(secrets: &Objects<Secret>, mut secret: Secret) -> Result<(), server::Error> {
+    // The dry run fails if the Secret exists. Otherwise its reply has the time by the hub's clock.
+    let empty = Secret { data: None, ..secret.clone() };
+    let create = async {
+        if let Some(now) = secrets.create_dry_run(&empty).await?.creation_timestamp() {
+            secret.annotations_mut().insert(COLLECT.to_owned(), now.0.to_string());
         }
+        secrets.put(&secret).await
+    };
+    match create.await {
+        Err(error) if !error.is_already_exists() => Err(error),
+        _ => Ok(()),
     }
 }

@@ -90,7 +90,7 @@ pub enum LineError {
     UnknownEscape,
     #[error("invalid JSON: {0}")]
     Json(String),
-    #[error("this looks like a template; render it first, as with `helm template`")]
+    #[error("this looks like a template; give its chart with --chart, which runs `helm template`")]
     Template,
     #[error("an expression needs quotes inside [ ] or {{ }}, or if it has a colon and a space; write \"${{{{ … }}}}\"")]
     UnquotedExpression,
@@ -138,7 +138,7 @@ pub enum LineError {
         "the object has generateName but no metadata.name; unless it is a hook, it needs a fixed name to be kept as declared"
     )]
     GenerateName,
-    #[error("this is a kustomization; pipe it in with `kustomize build DIR | fleetcast apply ... -f -`")]
+    #[error("this is a kustomization; give its folder with -k, which runs `kustomize build`")]
     Kustomization,
     #[error("{object} is also at {first}, with different content; keep one of them")]
     Duplicate { object: String, first: Origin },

@@ -39,9 +39,20 @@ pub struct Bundle {
     pub warnings: Vec<String>,
 }
 
-/// Reads files, folders, and `-` for standard input.
-pub fn read(paths: &[PathBuf], recursive: bool) -> Result<Bundle, Error> {
-    read_with(Reader::default(), paths, recursive)
+/// What a program such as Helm has printed.
+pub struct Rendered {
+    /// For messages, in place of a file's name.
+    pub name: &'static str,
+    pub text: Vec<u8>,
+}
+
+/// Reads `rendered`, and then files, folders, and `-` for standard input.
+pub fn read(rendered: &[Rendered], paths: &[PathBuf], recursive: bool) -> Result<Bundle, Error> {
+    let mut reader = Reader::default();
+    for Rendered { name, text } in rendered {
+        reader.read(name, &text[..])?;
+    }
+    read_with(reader, paths, recursive)
 }
 
 /// Like [`read`], for objects that are not to be delivered. A name may come several times, and there

@@ -223,8 +223,8 @@ fn a_folder_is_read_in_order_and_subfolders_only_if_recursive() {
         fs::write(folder.path().join(file), object.to_string()).unwrap();
     }
     let paths = [folder.path().to_owned()];
-    assert_eq!(lines_and_titles(&read(&paths, false).unwrap()), ["1 A/a", "1 A/c"]);
-    assert_eq!(lines_and_titles(&read(&paths, true).unwrap()), ["1 A/a", "1 A/b", "1 A/c"]);
+    assert_eq!(lines_and_titles(&read(&[], &paths, false).unwrap()), ["1 A/a", "1 A/c"]);
+    assert_eq!(lines_and_titles(&read(&[], &paths, true).unwrap()), ["1 A/a", "1 A/b", "1 A/c"]);
 }
 
 fn seeded() -> ProptestConfig {

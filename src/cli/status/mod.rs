@@ -1,29 +1,50 @@
 //! `fleetcast status`.
 
+mod rows;
+mod staleness;
 mod view;
 
+use std::collections::BTreeSet;
 use std::pin::pin;
-use std::time::Duration;
 
 use console::{Term, style, truncate_str};
 use futures::StreamExt;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use kube::ResourceExt;
 use serde_json::json;
-use tokio::time::sleep;
 
+use self::staleness::Staleness;
+use self::view::Layout;
 use super::Outcome;
 use super::delivery::{Delivery, Name};
-use super::liveness::Liveness;
 use super::output::{self, Format};
 use super::server::Server;
 use super::snapshot::{Scope, Snapshot};
 use super::stages;
 use crate::connection::ConnectionArgs;
 use crate::messages::safe;
+use crate::names;
+
+#[derive(Debug, thiserror::Error)]
+#[error("there is no member {0:?}; `fleetcast status` lists the members")]
+struct NoSuchMember(String);
 
 #[derive(clap::Args)]
 pub struct StatusArgs {
     /// A Work or WorkSet to show in detail: NAME, work/NAME or workset/NAME
     name: Option<Name>,
+    /// Show only this member, with each Work on it
+    #[arg(long, value_name = "MEMBER", value_parser = names::subdomain)]
+    cluster: Option<String>,
+    /// Show only the members with these labels, such as env=prod, with each Work on them
+    #[arg(short = 'l', long, value_name = "LABELS", conflicts_with = "cluster", value_parser = super::selector::parse)]
+    selector: Option<LabelSelector>,
+    /// Show every hub namespace
+    #[arg(short = 'A', long, conflicts_with = "name")]
+    all_namespaces: bool,
+    /// Show every row of a long table
+    #[arg(long)]
+    full: bool,
     /// Keep showing changes until Ctrl-C
     #[arg(short, long)]
     watch: bool,
@@ -40,59 +61,114 @@ pub async fn run(args: StatusArgs) -> Outcome {
         Some(name) => Some(name.find(&hub).await?),
         None => None,
     };
-    let mut scope = subject.as_ref().map_or_else(Scope::overview, Scope::delivery);
-    // The member may be what suspends the Work. The user may have no right to read it.
-    if let Some(Delivery::Work(work)) = &subject
-        && Scope::member(&work.spec.cluster).read(&hub).await.is_ok()
-    {
-        scope = scope.with_member(&work.spec.cluster);
+    let scope = args.scope(&hub, subject.as_ref()).await?;
+    let snapshot = args.narrow(scope.read(&hub).await?);
+    if let Some(member) = args.cluster.as_ref().filter(|_| snapshot.members.is_empty()) {
+        return Err(NoSuchMember(member.clone()).into());
     }
-    let snapshot = scope.read(&hub).await?;
-    let mut liveness = Liveness::read(&hub).await;
-    liveness.warn_if_forbidden();
-    let frame = |snapshot: &Snapshot, liveness: Liveness| {
-        // No manager holds the Lease of a namespace that has nothing in it.
-        let problem = liveness.problem(&hub.namespace).filter(|_| !snapshot.is_empty());
-        let frame = frame(snapshot, &hub.namespace, subject.as_ref(), args.output)?;
-        Ok::<_, output::Error>(match (problem, args.output) {
-            (Some(problem), None) => format!("{} {}\n\n{frame}", style("Stale:").red().bold(), safe(&problem)),
-            (Some(problem), Some(_)) => {
-                output::warn(&problem);
-                frame
-            }
-            (None, _) => frame,
-        })
+    let staleness = Staleness::default();
+    staleness.follow(&hub, &snapshot).await;
+    staleness.warn_if_forbidden();
+    let mut warned = Vec::new();
+    let mut frame = |snapshot: &Snapshot| {
+        let (problems, frame) = (staleness.problems(), args.frame(snapshot, &hub.namespace, subject.as_ref())?);
+        if args.output.is_some() {
+            problems.iter().filter(|problem| !warned.contains(*problem)).for_each(|problem| output::warn(problem));
+            warned = problems;
+            return Ok(frame);
+        }
+        let stale = problems.iter().map(|problem| format!("{} {}\n\n", style("Stale:").red().bold(), safe(problem)));
+        Ok::<String, output::Error>(stale.chain([frame]).collect())
     };
-    let first = frame(&snapshot, liveness)?;
+    let first = frame(&snapshot)?;
     if !args.watch {
         return Ok(output::print(&first)?);
     }
     let mut screen = Screen { shown: String::new(), drawn_lines: 0, format: args.output };
     screen.show(first)?;
-    let (mut snapshots, mut polls) = (pin!(scope.follow(&hub)), pin!(liveness.poll(&hub).fuse()));
+    let (mut snapshots, mut polls) = (pin!(scope.follow(&hub)), pin!(staleness.polls(&hub)));
     // It is `None` while the screen shows an error.
     let mut shown = Some(snapshot);
     loop {
+        let problems = staleness.problems();
         tokio::select! {
             Some(snapshot) = snapshots.next() => match snapshot {
-                Ok(snapshot) => shown = Some(snapshot),
+                Ok(snapshot) => staleness.follow(&hub, shown.insert(args.narrow(snapshot))).await,
                 Err(error) if error.is_denial() => return Err(error.into()),
                 Err(error) => {
                     shown = None;
                     screen.show_error(&crate::messages::error_chain(&error))?;
                 }
             },
-            // The soak that is left counts down.
-            () = sleep(Duration::from_secs(1)), if screen.is_redrawn() && shown.as_ref().is_some_and(is_soaking) => {}
-            Some(now) = polls.next() => {
-                if std::mem::replace(&mut liveness, now) == now {
+            Some(()) = polls.next() => {
+                let counts_soak_down = screen.is_redrawn() && shown.as_ref().is_some_and(is_soaking);
+                if staleness.problems() == problems && !counts_soak_down {
                     continue;
                 }
             }
         }
         if let Some(snapshot) = &shown {
-            screen.show(frame(snapshot, liveness)?)?;
+            screen.show(frame(snapshot)?)?;
         }
+    }
+}
+
+impl StatusArgs {
+    fn is_about_members(&self) -> bool {
+        self.cluster.is_some() || self.selector.is_some()
+    }
+
+    async fn scope(&self, hub: &Server, subject: Option<&Delivery>) -> Outcome<Scope> {
+        let of_all = if self.is_about_members() { Scope::members_and_works } else { Scope::overview };
+        let scope = subject.map_or_else(of_all, Scope::delivery).in_all_namespaces(self.all_namespaces);
+        Ok(match (&self.cluster, &self.selector, subject) {
+            (Some(member), ..) => scope.with_member(member),
+            (_, Some(selector), _) => scope.with_members(&selector.clone().try_into()?),
+            // The member may be what suspends the Work. The user may have no right to read it.
+            (.., Some(Delivery::Work(work))) if Scope::member(&work.spec.cluster).read(hub).await.is_ok() => {
+                scope.with_member(&work.spec.cluster)
+            }
+            _ => scope,
+        })
+    }
+
+    /// With `--cluster` or `--selector`, leaves only the Works on those members, also in place of a WorkSet.
+    fn narrow(&self, mut snapshot: Snapshot) -> Snapshot {
+        if self.is_about_members() {
+            let members =
+                BTreeSet::from_iter(snapshot.members.iter().map(|member| (member.namespace(), member.name_any())));
+            snapshot.deliveries.extend(snapshot.kept.drain(..).map(Delivery::from));
+            snapshot.deliveries.retain(|delivery| match delivery {
+                Delivery::Work(work) => members.contains(&(work.namespace(), work.spec.cluster.clone())),
+                Delivery::Set(_) => false,
+            });
+        }
+        snapshot
+    }
+
+    fn frame(&self, snapshot: &Snapshot, namespace: &str, subject: Option<&Delivery>) -> Result<String, output::Error> {
+        let Snapshot { members, deliveries, kept } = snapshot;
+        let layout = Layout {
+            namespace: Some(namespace).filter(|_| !self.all_namespaces),
+            is_about_members: self.is_about_members(),
+            is_full: self.full,
+        };
+        let lines = match (subject.filter(|_| self.selector.is_none()), deliveries.first(), self.output) {
+            (None, _, Some(format)) => {
+                let items =
+                    members.iter().map(|member| json!(member)).chain(deliveries.iter().map(|delivery| json!(delivery)));
+                return format.encode(&output::list(items.collect()));
+            }
+            (Some(_), Some(delivery), Some(format)) => return format.encode(delivery),
+            (Some(_), None, Some(_)) => Vec::new(),
+            (None, _, None) => view::overview(layout, members, deliveries),
+            (Some(_), Some(delivery), None) => view::detail(layout, delivery, kept, members),
+            (Some(subject), None, None) => vec![match &self.cluster {
+                Some(member) => format!("{} has no Work on {member}", subject.title()),
+                None => format!("{} is deleted", subject.title()),
+            }],
+        };
+        Ok(lines.into_iter().map(|line| line + "\n").collect())
     }
 }
 
@@ -101,28 +177,6 @@ fn is_soaking(snapshot: &Snapshot) -> bool {
         Delivery::Set(set) => stages::present_stage(set).and_then(stages::soak_end).is_some(),
         Delivery::Work(_) => false,
     })
-}
-
-fn frame(
-    snapshot: &Snapshot,
-    namespace: &str,
-    subject: Option<&Delivery>,
-    format: Option<Format>,
-) -> Result<String, output::Error> {
-    let Snapshot { members, deliveries, kept } = snapshot;
-    let lines = match (subject, deliveries.first(), format) {
-        (None, _, Some(format)) => {
-            let items =
-                members.iter().map(|member| json!(member)).chain(deliveries.iter().map(|delivery| json!(delivery)));
-            return format.encode(&output::list(items.collect()));
-        }
-        (Some(_), Some(delivery), Some(format)) => return format.encode(delivery),
-        (Some(_), None, Some(_)) => Vec::new(),
-        (None, _, None) => view::overview(namespace, members, deliveries),
-        (Some(_), Some(delivery), None) => view::detail(delivery, kept, members),
-        (Some(subject), None, None) => vec![format!("{} is deleted", subject.title())],
-    };
-    Ok(lines.into_iter().map(|line| line + "\n").collect())
 }
 
 /// Standard output under `--watch`. A table on a terminal is redrawn in place. Any other output is appended.

@@ -1,5 +1,8 @@
 //! The tables of `fleetcast status`.
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
 use console::{style, truncate_str};
 use fleetcast_actors::api::annotations::PAUSED;
 use fleetcast_actors::api::conditions::{
@@ -12,35 +15,62 @@ use fleetcast_actors::api::{
 use fleetcast_actors::internal::asks_to_be_suspended;
 use jiff::Timestamp;
 use kube::ResourceExt;
-use kube::core::Selector;
+use kube::core::{ObjectMeta, Selector};
 use serde_json::Value;
 
-use crate::cli::delivery::{Delivery, NO_STATUS, explanation, not_ready_message};
+use super::rows::{MAX_ROWS, problems_first};
+use crate::cli::delivery::{Delivery, NO_STATUS, explanation, not_ready_message, owner_title};
 use crate::cli::{stages, table};
-use crate::messages::safe;
+use crate::messages::{safe, some_of};
 
 const MAX_VALUE_WIDTH: usize = 60;
 /// Applies to the overview. The detail view shows the whole message.
 const MAX_MESSAGE_WIDTH: usize = 80;
 
-/// A namespace's members, and what is delivered to them.
-pub fn overview(namespace: &str, members: &[MemberCluster], deliveries: &[Delivery]) -> Vec<String> {
-    let member_rows: Vec<_> = members.iter().map(member_row).collect();
-    let delivery_rows: Vec<_> = deliveries.iter().map(|delivery| delivery_row(delivery, members)).collect();
-    let mut lines = match members {
-        [] => vec![format!("Namespace {namespace:?} has no members. Add one with `fleetcast join NAME`.")],
-        _ => table::lines(["MEMBER", "STATE", "VERSION", "LABELS", "MESSAGE"], &member_rows),
+#[derive(Clone, Copy)]
+pub struct Layout<'a> {
+    /// `None` if all hub namespaces are shown.
+    pub namespace: Option<&'a str>,
+    /// Some members were chosen, and each of their Works has a row.
+    pub is_about_members: bool,
+    /// No table is shortened.
+    pub is_full: bool,
+}
+
+impl Layout<'_> {
+    fn namespace_cell(self, meta: &ObjectMeta) -> String {
+        meta.namespace.clone().filter(|_| self.namespace.is_none()).unwrap_or_default()
+    }
+}
+
+/// Members, and what is delivered to them.
+pub fn overview(layout: Layout, members: &[MemberCluster], deliveries: &[Delivery]) -> Vec<String> {
+    let member_rows = members.iter().map(|member| member_row(layout, member)).collect();
+    let delivery_rows = deliveries.iter().map(|delivery| delivery_row(layout, delivery, members)).collect();
+    let mut lines = match (members, layout.namespace) {
+        ([], _) if layout.is_about_members => return vec!["No member matches.".to_owned()],
+        ([], None) => vec!["The hub has no members. Add one with `fleetcast join NAME`.".to_owned()],
+        ([], Some(name)) => vec![format!("Namespace {name:?} has no members. Add one with `fleetcast join NAME`.")],
+        _ => {
+            let headings = ["NAMESPACE", "MEMBER", "STATE", "VERSION", "LABELS", "MESSAGE"];
+            problems_first(headings, member_rows, &[2], layout.is_full)
+        }
     };
     lines.push(String::new());
     lines.extend(match deliveries {
+        [] if layout.is_about_members => vec!["Nothing is delivered there.".to_owned()],
         [] => vec!["Nothing is delivered yet. Start with `fleetcast apply NAME -f FILE --all`.".to_owned()],
-        _ => table::lines(["NAME", "TARGET", "STATE", "READY", "NOTES", "MESSAGE"], &delivery_rows),
+        _ => {
+            let has_row_per_member = layout.is_about_members && members.len() > 1;
+            let headings = ["NAMESPACE", "NAME", "TARGET", "STATE", "READY", "NOTES", "MESSAGE"];
+            problems_first(headings, delivery_rows, &[3], layout.is_full || !has_row_per_member)
+        }
     });
     lines
 }
 
 /// One Work, or one set with the Works that it keeps.
-pub fn detail(delivery: &Delivery, kept: &[Work], members: &[MemberCluster]) -> Vec<String> {
+pub fn detail(layout: Layout, delivery: &Delivery, kept: &[Work], members: &[MemberCluster]) -> Vec<String> {
     let (title, state) = (style(delivery.title()).bold(), DisplayState::of(delivery, members));
     let word = table::paint(state.word());
     let headline = format!("{title} on {}: {word}   {}", safe(&target(delivery)), readiness(delivery));
@@ -66,12 +96,13 @@ pub fn detail(delivery: &Delivery, kept: &[Work], members: &[MemberCluster]) -> 
     match delivery {
         Delivery::Work(work) => {
             blocks.extend(work.status.as_ref().map(objects));
-            blocks.push(problems([&**work], Subject::Work));
+            blocks.push(problems([&**work], Subject::Work, true));
         }
         Delivery::Set(set) => {
             blocks.push(set_stages(set));
-            blocks.extend(set.status.iter().flat_map(|status| [set_members(status, kept), set_objects(status)]));
-            blocks.push(problems(kept, Subject::Set));
+            let tables = |status| [set_members(status, kept, layout.is_full), set_objects(status)];
+            blocks.extend(set.status.iter().flat_map(tables));
+            blocks.push(problems(kept, Subject::Set, layout.is_full));
         }
     }
     blocks.retain(|block| block.iter().any(|line| !line.is_empty()));
@@ -90,10 +121,14 @@ fn revisions(delivery: &Delivery) -> Option<String> {
     })
 }
 
-fn delivery_row(delivery: &Delivery, members: &[MemberCluster]) -> [String; 6] {
+fn delivery_row(layout: Layout, delivery: &Delivery, members: &[MemberCluster]) -> [String; 7] {
     let state = DisplayState::of(delivery, members);
     [
-        delivery.title(),
+        layout.namespace_cell(delivery.meta()),
+        match delivery {
+            Delivery::Work(work) => owner_title(work),
+            Delivery::Set(_) => delivery.title(),
+        },
         target(delivery),
         state.word().into(),
         readiness(delivery),
@@ -102,7 +137,7 @@ fn delivery_row(delivery: &Delivery, members: &[MemberCluster]) -> [String; 6] {
     ]
 }
 
-fn member_row(member: &MemberCluster) -> [String; 5] {
+fn member_row(layout: Layout, member: &MemberCluster) -> [String; 6] {
     let message = not_ready_message(member);
     let state = match &member.status {
         _ if member.metadata.deletion_timestamp.is_some() => "Deleting",
@@ -115,7 +150,14 @@ fn member_row(member: &MemberCluster) -> [String; 5] {
     let message = message.or_else(|| conditions.find(|found| found.type_ == INVALID_ANNOTATIONS).map(explanation));
     let version = member.status.as_ref().and_then(|status| status.kubernetes_version.clone());
     let labels: Vec<String> = member.labels().iter().map(|(key, value)| format!("{key}={value}")).collect();
-    [member.name_any(), state.to_owned(), version.unwrap_or_default(), labels.join(","), message.unwrap_or_default()]
+    [
+        layout.namespace_cell(&member.metadata),
+        member.name_any(),
+        state.to_owned(),
+        version.unwrap_or_default(),
+        labels.join(","),
+        message.unwrap_or_default(),
+    ]
 }
 
 fn target(delivery: &Delivery) -> String {
@@ -144,10 +186,12 @@ enum DisplayState {
 impl DisplayState {
     /// `members` may be empty, if they cannot be read.
     fn of(delivery: &Delivery, members: &[MemberCluster]) -> Self {
-        let is_suspended = match (delivery, members.iter().find(|member| delivery.targets(member))) {
-            (Delivery::Work(_), Some(member)) => delivery.is_suspended_on(member),
-            (Delivery::Work(_), None) => delivery.is_suspended() || delivery.shows_suspension(),
-            (Delivery::Set(_), _) => delivery.is_suspended(),
+        let is_suspended = match delivery {
+            Delivery::Work(work) => match members.iter().find(|member| is_member_of(member, work)) {
+                Some(member) => delivery.is_suspended_on(member),
+                None => delivery.is_suspended() || delivery.shows_suspension(),
+            },
+            Delivery::Set(_) => delivery.is_suspended(),
         };
         let phase = delivery.phase();
         let was_suspended =
@@ -185,6 +229,10 @@ impl DisplayState {
             Self::Phase(_) => "Unknown",
         }
     }
+}
+
+fn is_member_of(member: &MemberCluster, work: &Work) -> bool {
+    member.metadata.name.as_ref() == Some(&work.spec.cluster) && member.metadata.namespace == work.metadata.namespace
 }
 
 fn readiness(delivery: &Delivery) -> String {
@@ -252,10 +300,8 @@ fn objects(status: &WorkStatus) -> Vec<String> {
             entry.message.clone().unwrap_or_default(),
         ]
     };
-    table::lines(
-        ["OBJECT", "NAMESPACE", "HEALTH", "NOTES", "MESSAGE"],
-        &status.manifests.iter().map(row).collect::<Vec<_>>(),
-    )
+    let headings = ["OBJECT", "NAMESPACE", "HEALTH", "NOTES", "MESSAGE"];
+    problems_first(headings, status.manifests.iter().map(row).collect(), &[2], true)
 }
 
 fn set_stages(set: &WorkSet) -> Vec<String> {
@@ -276,9 +322,10 @@ fn set_stages(set: &WorkSet) -> Vec<String> {
     table::lines(["STAGE", "STATE", "UPDATED", "READY", "MESSAGE"], &rows.collect::<Vec<_>>())
 }
 
-fn set_members(status: &WorkSetStatus, kept: &[Work]) -> Vec<String> {
+fn set_members(status: &WorkSetStatus, kept: &[Work], is_full: bool) -> Vec<String> {
+    let works = BTreeMap::from_iter(kept.iter().map(|work| (&work.spec.cluster, work)));
     let rows = status.clusters.iter().map(|member| {
-        let work = kept.iter().find(|work| work.spec.cluster == member.name).cloned().map(Delivery::from);
+        let work = works.get(&member.name).map(|work| Delivery::from(Work::clone(work)));
         [
             member.name.clone(),
             member.stage.clone().unwrap_or_default(),
@@ -290,10 +337,8 @@ fn set_members(status: &WorkSetStatus, kept: &[Work]) -> Vec<String> {
             member.message.clone().unwrap_or_default(),
         ]
     });
-    table::lines(
-        ["MEMBER", "STAGE", "REVISION", "ROLLOUT", "HEALTH", "READY", "NOTES", "MESSAGE"],
-        &rows.collect::<Vec<_>>(),
-    )
+    let headings = ["MEMBER", "STAGE", "REVISION", "ROLLOUT", "HEALTH", "READY", "NOTES", "MESSAGE"];
+    problems_first(headings, rows.collect(), &[3, 4], is_full)
 }
 
 fn set_objects(status: &WorkSetStatus) -> Vec<String> {
@@ -312,7 +357,7 @@ fn set_objects(status: &WorkSetStatus) -> Vec<String> {
             if entry.trimmed.is_empty() { String::new() } else { "trimmed".to_owned() },
         ]
     });
-    table::lines(["OBJECT", "NAMESPACE", "HEALTH", "REPLICAS", "NOTES"], &rows.collect::<Vec<_>>())
+    problems_first(["OBJECT", "NAMESPACE", "HEALTH", "REPLICAS", "NOTES"], rows.collect(), &[2], true)
 }
 
 /// The kind of resource that a detail view is about.
@@ -323,7 +368,7 @@ enum Subject {
 }
 
 /// A row for each field that differs from its manifest. A set also gets a row for each failed or unapplied object.
-fn problems<'a>(works: impl IntoIterator<Item = &'a Work>, subject: Subject) -> Vec<String> {
+fn problems<'a>(works: impl IntoIterator<Item = &'a Work>, subject: Subject, is_full: bool) -> Vec<String> {
     let of_set = subject == Subject::Set;
     let mut rows = Vec::new();
     for work in works {
@@ -349,7 +394,22 @@ fn problems<'a>(works: impl IntoIterator<Item = &'a Work>, subject: Subject) -> 
             }
         }
     }
-    table::lines(["MEMBER", "OBJECT", "PROBLEM"], &rows)
+    const HEADINGS: [&str; 3] = ["MEMBER", "OBJECT", "PROBLEM"];
+    if is_full || rows.len() <= MAX_ROWS {
+        return table::lines(HEADINGS, &rows);
+    }
+    let mut members_by_problem = BTreeMap::<_, Vec<String>>::new();
+    for [member, object, problem] in rows {
+        members_by_problem.entry((object, problem)).or_default().push(member);
+    }
+    let mut grouped = Vec::from_iter(members_by_problem);
+    grouped.sort_by_key(|(_, members)| Reverse(members.len()));
+    let hidden = grouped.len().saturating_sub(MAX_ROWS);
+    let shown = grouped.into_iter().take(MAX_ROWS);
+    let rows = Vec::from_iter(shown.map(|((object, problem), members)| [some_of(&members), object, problem]));
+    let mut lines = table::lines(HEADINGS, &rows);
+    lines.extend((hidden > 0).then(|| format!("and {hidden} more; --full shows all")));
+    lines
 }
 
 fn brief(value: Option<&Value>) -> String {

@@ -6,6 +6,7 @@ mod give_a_team_its_own_namespaces;
 mod install_add_ons_in_order;
 mod join_real_clusters;
 mod leave_replicas_to_an_autoscaler;
+mod preview_a_change_in_a_pull_request;
 mod recover_from_a_lost_hub;
 mod release_to_a_canary_then_to_production;
 mod rename_or_split_a_bundle;

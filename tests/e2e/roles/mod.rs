@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use self::request::{Target, Verb};
 pub use self::table::assert_roles_are_as_documented;
-pub use self::users::Users;
+pub use self::users::{Users, bind};
 use crate::cli_process::{Ran, finish};
 use crate::harness::chart::{documents, render};
 use crate::harness::payloads::{manifests_from, payload};
@@ -75,7 +75,7 @@ async fn an_editor_creates_no_secret_but_payloads_and_the_key_and_other_users_ar
         {"apiGroups": ["fleetcast.io"], "resources": ["*"], "verbs": ["*"]},
     ]);
     t.hub.create(&merged(rbac("ClusterRole", &t.namespace), json!({"rules": rules}))).await;
-    let other_user = users::bind(&t.hub, &t.namespace).await.client().unwrap();
+    let other_user = bind(&t.hub, &t.namespace).await.client().unwrap();
 
     let typed = |name, type_: &str, data| merged(secret(name, data), json!({"type": type_, "immutable": true}));
     let token = |name| {

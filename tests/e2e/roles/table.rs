@@ -100,12 +100,20 @@ async fn rows(site: &Site) -> Vec<(&'static str, Target<'_>)> {
             "kindpolicies",
             with_spec(reference("fleetcast.io/v1alpha1", "KindPolicy", PROBE), json!({"kind": "Probe"})),
         ),
+        (
+            "Previews",
+            "previews",
+            with_spec(
+                reference("fleetcast.io/v1alpha1", "Preview", PROBE),
+                json!({"name": PROBE, "work": {"cluster": "no-such-member"}}),
+            ),
+        ),
     ];
     assert_eq!(resources.len(), api::crds().len(), "each resource needs a row");
     let mut rows = Vec::new();
     for (title, plural, manifest) in resources {
         let target = Target::new(site, plural, manifest);
-        rows.extend([("The status subresource of those five", target.status()), (title, target)]);
+        rows.extend([("The status subresource of those six", target.status()), (title, target)]);
     }
 
     let key = secret(PAYLOAD_KEY_SECRET, json!({"key": "k".repeat(32)}));

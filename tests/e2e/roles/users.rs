@@ -19,7 +19,7 @@ pub struct Users {
 /// Installs the roles and their admission policy, as the chart renders them.
 pub async fn install_roles(hub: &Site) {
     for object in documents(&render("crds.install=false").await) {
-        if ROLES.iter().any(|role| object["metadata"]["name"] == *role) {
+        if ROLES.iter().chain(&["fleetcast-preview"]).any(|role| object["metadata"]["name"] == *role) {
             hub.apply("tests", &object).await;
         }
     }

@@ -6,6 +6,8 @@ mod members;
 mod payload;
 mod payload_collector;
 mod payload_user;
+mod preview;
+mod previews;
 mod revisions;
 mod set_client;
 mod set_templates;
@@ -24,8 +26,8 @@ use futures::{
 use tokio::sync::Notify;
 
 use self::{
-    kind_policies::Policies, members::Members, payload_collector::PayloadCollector, set_templates::SetTemplates,
-    teardown::FinalizerSweeper, work_sets::WorkSets, works::Works,
+    kind_policies::Policies, members::Members, payload_collector::PayloadCollector, previews::Previews,
+    set_templates::SetTemplates, teardown::FinalizerSweeper, work_sets::WorkSets, works::Works,
 };
 use super::{
     Adapter, HubConfig, Started,
@@ -34,7 +36,7 @@ use super::{
     watch::{Watch, WatchEvent},
 };
 use crate::{
-    api::{FINALIZER, KindPolicy, MemberCluster, MemberClusterStatus, Work, WorkSet, WorkStatus},
+    api::{FINALIZER, KindPolicy, MemberCluster, MemberClusterStatus, Preview, Work, WorkSet, WorkStatus},
     client::{Allowances, ConnectError, Resource},
     context::{Bundles, RuntimeContext},
     hub_api::{Hub, HubFuture, MemberSource, Publication, Published, Publisher, WorkRecord, WorkSource},
@@ -103,6 +105,7 @@ impl Adapter for NativeHub {
                 members: Resource::of::<MemberCluster>(true),
                 work_sets: Resource::of::<WorkSet>(true),
                 kind_policies: Resource::of::<KindPolicy>(true),
+                previews: Resource::of::<Preview>(true),
                 runtime,
             });
             let (hub, restarts) = (native.clone(), native.runtime.metrics.restarts(Role::Hub));
@@ -121,6 +124,7 @@ struct Native {
     members: Resource,
     work_sets: Resource,
     kind_policies: Resource,
+    previews: Resource,
 }
 
 impl Native {
@@ -135,6 +139,7 @@ impl Native {
         let sets = WorkSets::new(&self, &sweeper, &works);
         let templates = SetTemplates::new(&self, &works);
         let (collector, policies) = (PayloadCollector::new(&self), Policies::new(&self));
+        let previews = Previews::new(&self, &works, &sets);
 
         let unlisted = RefCell::new(
             self.namespaces
@@ -196,6 +201,7 @@ impl Native {
                 // The WorkSets are watched only after the Works are listed. Otherwise a set would think that its Works
                 // are missing.
                 works_listed.notified().then(|()| self.watch_sets(watch(&self.work_sets), &sets, &templates)),
+                previews.watch(watch(&self.previews)),
                 watch_secrets(connection, namespace, |secret, metadata| {
                     members.secrets.on_change(secret, metadata);
                     works.payloads.on_change(secret, metadata);
@@ -220,6 +226,7 @@ impl Native {
             works.fill_in_values(),
             sets.follow_leadership(),
             policies.run(),
+            previews.run(),
             self.mark_unused_leases(),
             sweeper.run(),
             collector.run(|secret| works.payloads.is_named(secret) || sets.keeps(secret)),

@@ -45,6 +45,11 @@ impl Payload {
         Ok(Self { name, uid, pin: OnceCell::new(), decoded: LazyCell::new(Box::new(decode)) })
     }
 
+    pub fn has_manifests_of(&self, other: &Self) -> bool {
+        let (Ok(own), Ok(other)) = (&*self.decoded, &*other.decoded) else { return false };
+        own.manifests.iter().map(|manifest| &manifest.json).eq(other.manifests.iter().map(|manifest| &manifest.json))
+    }
+
     /// The digests are a stored format. Readers of Works see them, and only readers of the payload know its UID. So nobody
     /// else can test a guess at the value of a Secret.
     fn pin(&self) -> &PinnedPayload {

@@ -15,6 +15,7 @@ use super::{
 use crate::{
     api::{FINALIZER, OnDelete, Pinned, WORK_SET_LABEL, WorkSetSpec, WorkSpec, annotations},
     hub::{api_server::Stored, watch::Watched},
+    hub_api::WorkSource,
     object::{
         extent::decode_if_small,
         identity::{Key, work_name},
@@ -22,7 +23,7 @@ use crate::{
     },
     rules::values::UsedValues,
     workset::{
-        FailedSpec, HandEdits, ReadManifests, SetHandle, SetRequests, SetSpec, WorkDetails, WorkSetSource,
+        FailedSpec, HandEdits, ReadManifests, SetHandle, SetHub, SetRequests, SetSpec, WorkDetails, WorkSetSource,
         rollout_digest,
     },
 };
@@ -116,6 +117,14 @@ impl<'a> WorkSets<'a> {
                 self.hub.runtime.hub_cache.note_new_values(key);
             }
         });
+    }
+
+    pub fn get(&self, key: &Key) -> Option<Rc<WorkSetSource>> {
+        self.actors.borrow().get(key).map(SetHandle::set)
+    }
+
+    pub fn works_of(&self, set: &Key) -> Vec<(Arc<WorkSource>, WorkDetails)> {
+        self.client.works_of(set)
     }
 
     /// Whether a revision names this payload, as far as the actors know.

@@ -16,7 +16,7 @@ use super::{
     values::{RenderQueue, ValuesSecretCache},
 };
 use crate::{
-    api::{FINALIZER, MANIFESTS_SECRET_TYPE, Pinned, WorkTemplate},
+    api::{FINALIZER, MANIFESTS_SECRET_TYPE, Pinned, WorkSpec, WorkTemplate},
     hub::watch::Watched,
     hub::{api_server::Stored, secrets::Secrets},
     hub_api::WorkSource,
@@ -40,6 +40,10 @@ impl DeclaredSpec {
         let inline = std::mem::take(&mut template.manifests);
         let inline = inline.iter().map(|manifest| Manifest::parse(&manifest.to_string())).collect();
         Self { template, inline, pinned: None }
+    }
+
+    pub fn of_work(WorkSpec { template, pinned, .. }: WorkSpec) -> Self {
+        Self { pinned, ..Self::new(template) }
     }
 
     /// Returns the member's name, and the rest of the spec if that fits the schema. The name is useful even if the rest
@@ -210,10 +214,9 @@ impl<'a> Works<'a> {
             key = self.unrendered.next_after(&key).await;
             let declared = self.declared.borrow().get(&key).filter(|found| found.template.has_values()).cloned();
             let Some(declared) = declared else { continue };
+            let Some(member) = runtime.hub_cache.work(&key).map(|work| work.member.clone()) else { continue };
             // A Secret that is being read queues the Work again.
-            let Some(render) = self.renderer(&key, declared.clone()) else { continue };
-            let failed = |_| Spec::new(&declared.template, Err("its values cannot be filled in".to_owned()));
-            let spec = Arc::new(runtime.evaluate(render).await.unwrap_or_else(failed));
+            let Some(spec) = self.with_values(&key, member, declared.clone()).await else { continue };
             let is_same_spec = self.declared.borrow().get(&key).is_some_and(|now| Arc::ptr_eq(now, &declared));
             if let Some(work) = runtime.hub_cache.work(&key).filter(|_| is_same_spec && !self.unrendered.contains(&key))
             {
@@ -222,10 +225,20 @@ impl<'a> Works<'a> {
         }
     }
 
-    /// `None` while a Secret is being read.
-    fn renderer(&self, key: &Key, declared: Arc<DeclaredSpec>) -> Option<impl FnOnce() -> Spec + Send + use<>> {
+    /// The spec with the member's values. `key` is noted as a user of their Secrets. `None` while a Secret is being read.
+    pub async fn with_values(&self, key: &Key, member: Key, declared: Arc<DeclaredSpec>) -> Option<Arc<Spec>> {
+        let render = self.renderer(key, member, declared.clone())?;
+        let failed = |_| Spec::new(&declared.template, Err("its values cannot be filled in".to_owned()));
+        Some(Arc::new(self.hub.runtime.evaluate(render).await.unwrap_or_else(failed)))
+    }
+
+    fn renderer(
+        &self,
+        key: &Key,
+        member_key: Key,
+        declared: Arc<DeclaredSpec>,
+    ) -> Option<impl FnOnce() -> Spec + Send + use<>> {
         let hub_cache = &self.hub.runtime.hub_cache;
-        let member_key = hub_cache.work(key)?.member.clone();
         let member = hub_cache.member_cache(&member_key).and_then(|member_cache| member_cache.member());
         let mut names = BTreeSet::from_iter(Layer::from(&declared.template).secret_names());
         match (&declared.pinned, &member) {

@@ -15,7 +15,7 @@ const DIGITS: usize = 16;
 const MAX_PREFIX_BYTES: usize = 58;
 
 /// What a spec with hooks keeps to identify its content.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct ContentSource {
     /// A digest of where the values of Secrets come from, apart from `inline_secrets`.
     references: String,

@@ -192,7 +192,7 @@ impl Manifest {
 }
 
 /// What a Work asks for, in the same form for every hub.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Spec {
     /// The manifests, or why they cannot be read. If they cannot be read, nothing is applied or pruned.
     pub manifests: Result<Vec<Arc<Manifest>>, String>,
@@ -214,7 +214,7 @@ pub(crate) struct Spec {
 }
 
 /// Values can change a Work's content while its generation stays the same.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct SpecValues {
     /// Changes with each value that the manifests use.
     pub version: String,

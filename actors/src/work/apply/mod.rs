@@ -12,8 +12,10 @@ mod rewrite;
 mod trials;
 mod write;
 
-pub(super) use self::object::apply_dropped;
 use self::object::{Finished, apply_listed};
+pub(super) use self::{
+    hooks::hook_conflict, namespace::missing_default_namespace, object::apply_dropped, write::execute,
+};
 use super::{
     canaries::hold_old_phase,
     context::{ReconcileContext, ReconcileError},

@@ -102,7 +102,8 @@ async fn rewrite_and_own(
     is_repair: bool,
 ) -> Result<Reply, ObjectError> {
     let rewritten = rewrite(client, body, refusal, is_repair).await?;
-    let Some(object) = rewritten.as_ref().ok().and_then(|reply| Metadata::of_reply(reply)) else {
+    let stored = rewritten.as_ref().ok().filter(|_| !client.context.is_preview());
+    let Some(object) = stored.and_then(|reply| Metadata::of_reply(reply)) else {
         return Ok(rewritten);
     };
     if let Some(version) = body.pointer_mut("/metadata/resourceVersion") {
@@ -118,8 +119,18 @@ async fn rewrite(
     refusal: Option<RequestError>,
     is_repair: bool,
 ) -> Result<Reply, ObjectError> {
+    rewrite_from(client, client.get_matching(body).await?, body, refusal, is_repair).await
+}
+
+/// `before` is the object with its `managedFields`.
+pub(super) async fn rewrite_from(
+    client: &ObjectClient<'_>,
+    before: Value,
+    body: &Value,
+    refusal: Option<RequestError>,
+    is_repair: bool,
+) -> Result<Reply, ObjectError> {
     let field_manager = &client.context.policy().field_manager;
-    let before = client.get_matching(body).await?;
     let (ours, others) =
         (managers::our_fields(&before, field_manager), managers::fields_of_others(&before, field_manager));
     let merged = Merged::new(body, &before, Owners { ours: ours.as_ref(), others: Some(&others) });
@@ -134,8 +145,10 @@ async fn rewrite(
     };
     for suspects in suspects(&rewrite.merged, &refusal, is_repair) {
         if let Some(in_the_way) = rewrite.fewest_of(&suspects).await? {
-            let (object, fields) = (client.identity.to_string(), in_the_way.join(", "));
-            tracing::info!(object, fields, "removing undeclared fields that would make the object invalid");
+            if !client.context.is_preview() {
+                let (object, fields) = (client.identity.to_string(), in_the_way.join(", "));
+                tracing::info!(object, fields, "removing undeclared fields that would make the object invalid");
+            }
             return rewrite.store(&in_the_way).await;
         }
     }

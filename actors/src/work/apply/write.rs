@@ -23,7 +23,7 @@ use crate::{
 };
 
 /// Returns the object as the step has left it.
-pub(super) async fn execute(
+pub(in crate::work) async fn execute(
     client: &mut ObjectClient<'_>,
     subject: Subject<'_>,
     write: Write,
@@ -82,10 +82,19 @@ async fn update(
     write: Write,
     live: &Live,
 ) -> Result<Option<Object>, ObjectError> {
-    let version = Box::pin(claim_fields(client, desired, suspender, write.step, live)).await?;
-    let body = body_to_update(client, desired, suspender, write, live, &version)?;
-    let (body, reply) = send_manifest(client, desired, body, Some(live), write).await?;
+    let Claimed { version, unstored } = Box::pin(claim_fields(client, desired, suspender, write.step, live)).await?;
+    let mut body = body_to_update(client, desired, suspender, write, live, &version)?;
+    let (body, reply) = match unstored {
+        // An apply would leave the claimed fields in place, which the real one removes.
+        Some(claimed) => {
+            stamp(client, desired, &mut body);
+            let reply = Box::pin(rewrite::rewrite_from(client, claimed, &body, None, write.is_repair)).await?;
+            (body, reply)
+        }
+        None => send_manifest(client, desired, body, Some(live), write).await?,
+    };
     let error = match reply {
+        Ok(reply) if client.context.is_preview() => return client.accept_reply(Ok(reply)).map(Some),
         Ok(reply) => {
             let noted = Box::pin(trials::note_kept_fields(client, &body, live, &reply)).await?;
             return noted.map_or_else(|| client.accept_reply(Ok(reply)), Ok).map(Some);
@@ -155,19 +164,27 @@ fn body_to_update(
     Ok(body)
 }
 
+struct Claimed {
+    /// The object's new version.
+    version: String,
+    /// In a preview, the object as the claim would have left it.
+    unstored: Option<Value>,
+}
+
 /// Moves into our `managedFields` entry the fields that the apply must be able to remove: those of earlier tools, of a
-/// rewrite, and of a restored Pod template. Returns the object's new version.
+/// rewrite, and of a restored Pod template.
 async fn claim_fields(
     client: &ObjectClient<'_>,
     desired: &Desired,
     suspender: &Suspender<'_>,
     step: Step,
     live: &Live,
-) -> Result<String, ObjectError> {
+) -> Result<Claimed, ObjectError> {
     let (policy, version) = (client.context.policy(), resource_version(&live.object));
+    let at = |version: &str| Claimed { version: version.to_owned(), unstored: None };
     let has_restored_template = suspender.template_restored_at(&live.object).is_some();
     if step != Step::Adopt && !has_restored_template && !live.is_rewritten {
-        return Ok(version.to_owned());
+        return Ok(at(version));
     }
     let before = client.get_with_managed_fields(version).await?;
     let mut after = managers::claim_rewritten(&before, &policy.field_manager);
@@ -182,9 +199,12 @@ async fn claim_fields(
         after = managers::claim_template(&after, &policy.field_manager);
     }
     if after == before {
-        return Ok(version.to_owned());
+        return Ok(at(version));
     }
-    Ok(client.patch(&before, &after, &policy.field_manager).await?.resource_version().to_owned())
+    if client.context.is_preview() {
+        return Ok(Claimed { unstored: Some(after), ..at(version) });
+    }
+    Ok(at(client.patch(&before, &after, &policy.field_manager).await?.resource_version()))
 }
 
 fn stamp(client: &ObjectClient, desired: &Desired, body: &mut Value) {
@@ -210,6 +230,7 @@ async fn send_manifest(
     client.state.has_unanswered_write = reply.as_ref().is_err_and(|error| error.code().is_none_or(|code| code == 504));
 
     match &reply {
+        _ if client.context.is_preview() => {}
         Ok(_) => {
             tracing::debug!(kind = %identity.kind, object = identity.key.to_string(), "applied an object");
             if identity.kind.group() == "apiextensions.k8s.io" {

@@ -216,7 +216,7 @@ impl Inventory {
         record: &WorkRecord,
         session: Option<&Arc<Session>>,
         work: &WorkShared,
-        claimant: &Rc<Claimant>,
+        claimant: Option<&Rc<Claimant>>,
     ) {
         let (member, owner) = (work.member(), &*work.owner);
         self.note_kind_policies(member.kind_policies.borrow().clone());

@@ -13,7 +13,7 @@ use crate::{
     client::{DiscoveryCache, Resource, Session},
     context::MemberContext,
     hub_api::ObjectId,
-    informer::Claimant,
+    informer::{Claimant, Informer, Registration},
     object::identity::{Identity, Key, Kind},
     rules::{
         manifest::{Manifest, Spec},
@@ -31,7 +31,8 @@ pub(super) struct Resolver<'a> {
     pub owner: &'a str,
     pub cause: RemovalCause,
     pub member: &'a MemberContext,
-    pub claimant: &'a Rc<Claimant>,
+    /// `None` in a preview.
+    pub claimant: Option<&'a Rc<Claimant>>,
 }
 
 impl Resolver<'_> {
@@ -75,11 +76,19 @@ impl Resolver<'_> {
                 state.on_delete = manifest.on_delete.on(self.cause);
                 state.wave = manifest.timing.wave;
                 let key = &declared.identity.key;
-                claim = resource.map(|resource| self.member.informer(resource).claim(key.clone(), self.claimant));
+                claim = resource.map(|resource| self.claim(&self.member.informer(resource), key));
             }
             listed.push(ListedObject { declared, claim, state });
         }
         listed
+    }
+
+    fn claim(&self, informer: &Rc<Informer>, key: &Key) -> Registration {
+        self.claimant.map_or_else(|| informer.reader(), |claimant| informer.claim(key.clone(), claimant))
+    }
+
+    fn register(&self, informer: &Rc<Informer>) -> Registration {
+        self.claimant.map_or_else(|| informer.reader(), |claimant| informer.register_work(claimant))
     }
 
     /// The kind's name and the key of each object that an autoscaler of this Work scales.
@@ -133,13 +142,13 @@ impl Resolver<'_> {
             let served = manifests.find_map(|manifest| self.discovery.resolve(kind, Some(&manifest.version)).ok());
             let resource = served.map_or_else(|| self.discovery.resolve(kind, None), Ok);
             let resource = resource.and_then(|found| self.session.map_or(Ok(found), |session| session.admit(found)));
-            let registration = resource.map(|resource| self.member.informer(resource).register_work(self.claimant));
+            let registration = resource.map(|resource| self.register(&self.member.informer(resource)));
             in_use.push(KindInUse { kind: kind.clone(), registration: registration.map_err(Box::new) });
         }
         // If manifests use a second version of a kind, that version's informer must watch too.
         for informer in valid().filter_map(|listed| listed.claim.as_ref()).map(|claim| &claim.informer) {
             if !in_use.iter().any(|known| known.informer().is_ok_and(|known| Rc::ptr_eq(known, informer))) {
-                let registration = Ok(informer.register_work(self.claimant));
+                let registration = Ok(self.register(informer));
                 in_use.push(KindInUse { kind: informer.resource().kind.clone(), registration });
             }
         }

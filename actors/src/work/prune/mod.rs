@@ -3,6 +3,7 @@
 //! [`crate::rules::prune`] makes every decision. A deleted Work lists nothing, so its deletion takes this path too.
 
 mod execute;
+mod foresee;
 mod mark_scan;
 mod observe;
 mod other_bundles;
@@ -15,6 +16,7 @@ use tokio::time::Instant;
 
 use self::search::{Candidate, Search};
 pub(super) use self::{
+    foresee::{Foreseen, foresee},
     mark_scan::{MarkScan, marked_kinds},
     other_bundles::{OtherListing, other_listing},
     pod_lists::{PodListCache, PodLists},

@@ -154,7 +154,7 @@ fn find_unlisted(
     let mut deleted_but_shown = Vec::new();
     for in_use @ KindInUse { kind, .. } in &inventory.kinds {
         let marked = match in_use.informer() {
-            Ok(informer) => context.api().cached_with_mark(context.session, informer, context.claimant.owner),
+            Ok(informer) => context.api().cached_with_mark(context.session, informer, context.work.owner_fingerprint()),
             Err(why @ Unresolved::Group(_)) => CacheRead::Failing(why.to_string()),
             Err(_) => CacheRead::Known(Vec::new()),
         };

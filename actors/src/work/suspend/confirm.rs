@@ -127,7 +127,7 @@ pub(in crate::work) async fn check_pods(
     let cached = context.api().cached_pods_of(context.session, &informer, &client.identity.kind, workload);
     // Registered before the GETs below, or a Pod that goes meanwhile would wake nobody.
     let has_none = matches!(&cached, CacheRead::Known(pods) if pods.is_empty());
-    let watch = (!has_none).then(|| informer.watch_pods(workload, context.claimant));
+    let watch = context.claimant.filter(|_| !has_none).map(|claimant| informer.watch_pods(workload, claimant));
     let cached = match cached {
         CacheRead::Known(pods) if client.identity.kind.name() == "Deployment" => {
             CacheRead::Known(without_pods_of_others(context, workload, pods).await?)

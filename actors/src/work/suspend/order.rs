@@ -131,7 +131,7 @@ fn in_other_works(context: &ReconcileContext, groups: &BTreeSet<String>) -> Opti
     };
     let awaited =
         context.member().member_cache.works().into_iter().filter(is_awaited).map(|work| work.meta.key.clone()).min()?;
-    stopped.waiters.borrow_mut().insert(context.work.key.clone(), Rc::downgrade(context.claimant));
+    stopped.waiters.borrow_mut().insert(context.work.key.clone(), Rc::downgrade(context.claimant?));
     // That Work may be resumed or deleted instead, which wakes nobody.
     context.requeue.with_backoff();
     Some(format!("the custom objects of the Work {}", awaited.name()))

@@ -51,10 +51,10 @@ fn a_plan_names_each_write_and_is_made_without_one() {
         let ((work, claimant), source, requeue) = (&rig.new_actor(), &rig.source().unwrap(), &Requeue::default());
         let session = work.member().connection_state().session().unwrap().clone();
         let mut inventory = Inventory::default();
-        inventory.update(source, &source.record, Some(&session), work, claimant);
+        inventory.update(source, &source.record, Some(&session), work, Some(claimant));
         let context = ReconcileContext {
             work,
-            claimant,
+            claimant: Some(claimant),
             source,
             member_source: None,
             kind_policies: &Default::default(),

@@ -124,23 +124,31 @@ pub(super) async fn delete(client: &mut ObjectClient<'_>, object: &Object) -> Re
 }
 
 fn classify(declared: &Declared, desired: &Desired, observed: &Observed, report: &ObjectReport) -> HookObject {
-    let Some(Found { object, ownership, .. }) = &observed.found else { return HookObject::Absent };
+    let Some(found @ Found { object, ownership, .. }) = &observed.found else { return HookObject::Absent };
     if ownership.is_ours() && object.metadata.annotation(annotations::HASH).as_ref() == Some(&desired.hash) {
         return HookObject::Current(state_shown(declared, desired, object, report));
     }
-    let may_replace = match ownership {
+    match (may_replace(declared, desired, found), object.metadata.rest().deletion_timestamp) {
+        (false, _) => HookObject::SomeoneElses,
+        (true, Some(_)) => HookObject::Terminating,
+        (true, None) => HookObject::Earlier,
+    }
+}
+
+fn may_replace(declared: &Declared, desired: &Desired, Found { object, ownership, .. }: &Found) -> bool {
+    match ownership {
         Ownership::Ours { .. } | Ownership::Retained | Ownership::CreatedByKubernetes => true,
         // Helm leaves its hooks' objects behind. Any other object of that name is not deleted for a hook.
         Ownership::Unowned => {
             desired.may_adopt() && (is_never_deleted(&declared.identity) || is_hook(&object.metadata.annotations()))
         }
         Ownership::OtherWork(_) => false,
-    };
-    match (may_replace, object.metadata.rest().deletion_timestamp) {
-        (false, _) => HookObject::SomeoneElses,
-        (true, Some(_)) => HookObject::Terminating,
-        (true, None) => HookObject::Earlier,
     }
+}
+
+/// Why the hook cannot start while `found` has its name.
+pub(in crate::work) fn hook_conflict(declared: &Declared, desired: &Desired, found: &Found) -> Option<String> {
+    (!may_replace(declared, desired, found)).then(|| conflict(found).message)
 }
 
 fn state_shown(declared: &Declared, desired: &Desired, object: &Object, report: &ObjectReport) -> HookState {

@@ -10,6 +10,7 @@ mod attempt;
 mod holds;
 mod report;
 
+pub(in crate::work) use self::attempt::hook_conflict;
 use self::{
     attempt::{Attempt, advance},
     holds::{hold_for_earlier_run, hold_for_resumption},

@@ -23,6 +23,7 @@ pub enum Error {
 }
 
 /// A bundle, divided between the Work and Secrets.
+#[derive(Default)]
 pub struct Packed {
     pub inline: Vec<Value>,
     pub payloads: Vec<EncodedPayload>,

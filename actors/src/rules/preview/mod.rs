@@ -1,0 +1,59 @@
+//! What a preview shows: the fields that change, which refusals count, and one result for members that agree.
+
+pub(crate) mod fields;
+pub(crate) mod results;
+#[cfg(test)]
+mod tests;
+
+use super::prune::{
+    contains,
+    disposal::{Disposal, DisposalInput, RemovalCause, disposal},
+};
+use crate::{
+    api::{ManifestPatch, ManifestStatus, OnDelete},
+    object::identity::Identity,
+};
+
+/// Whether `refusal` of a dry run of `object` may be only because the change of `other` has not been made.
+pub(crate) fn may_be_mended_by(refusal: &str, object: &Identity, other: &Identity) -> bool {
+    let name = other.key.name();
+    let is_in_reach = other.key.namespace().is_empty() || other.key.namespace() == object.key.namespace();
+    let lower_case = refusal.to_lowercase();
+    let is_missing = lower_case.contains(&other.kind.name().to_lowercase())
+        && [format!("\"{name}\" not found"), format!("with name {name} was found")]
+            .iter()
+            .any(|text| refusal.contains(text));
+    let is_the_refuser = match other.kind.name() {
+        "ResourceQuota" => refusal.contains(&format!("exceeded quota: {name},")),
+        "ValidatingAdmissionPolicy" => refusal.contains(&format!("ValidatingAdmissionPolicy '{name}'")),
+        "ValidatingAdmissionPolicyBinding" => refusal.contains(&format!("with binding '{name}'")),
+        _ => false,
+    };
+    other != object && is_in_reach && (is_missing || is_the_refuser || other.kind.is_crd() && contains(other, object))
+}
+
+/// Whether the patch could put a Secret's value where a preview shows it: in another kind, in a name, or in an annotation
+/// that an error quotes. The right to preview must not be a right to read payloads.
+pub(crate) fn may_expose_secret(patch: &ManifestPatch) -> bool {
+    let is_of_type = |field: &str| matches!(field, "kind" | "apiVersion");
+    let mut merged = patch.merge.iter().filter_map(|fields| fields.as_object()).flat_map(|fields| fields.keys());
+    let mut operations = patch.patch.iter();
+    patch.target.kind == "Secret"
+        && (merged.any(|field| is_of_type(field))
+            || operations.any(|found| found.from.is_some() || is_of_type(found.path.trim_start_matches('/'))))
+}
+
+/// Whether a Work whose `onDelete` is `work` would delete the object of this entry, as far as the entry shows. An
+/// annotation on the member, or another bundle that lists the object, can still keep it.
+pub fn would_delete(entry: &ManifestStatus, work: OnDelete) -> bool {
+    let input = DisposalInput {
+        identity: &Identity::of_entry(entry),
+        cause: RemovalCause::ManifestDropped,
+        manifest: entry.on_delete,
+        live: Default::default(),
+        work,
+        orphan_all: false,
+        protects_data: true,
+    };
+    disposal(input) == Disposal::Delete
+}
