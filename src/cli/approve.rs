@@ -64,7 +64,7 @@ pub async fn run(args: ApproveArgs) -> Outcome {
         let patch = json!({"metadata": {"resourceVersion": set.resource_version(), "annotations": annotations}});
         match Delivery::from(set).merge(&hub, patch).await {
             Err(delivery::Error::Server(error)) if error.code() == Some(409) && attempts < MAX_ATTEMPTS => {
-                attempts += 1
+                attempts += 1;
             }
             written => break (written?, approval),
         }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use futures::{Stream, StreamExt, stream};
 
+use crate::cli::delivery::Delivery;
 use crate::cli::liveness::{Liveness, POLL_EVERY};
 use crate::cli::server::Server;
 use crate::cli::snapshot::Snapshot;
@@ -18,7 +19,7 @@ pub struct Staleness(RefCell<BTreeMap<String, Liveness>>);
 impl Staleness {
     pub async fn follow(&self, hub: &Server, snapshot: &Snapshot) {
         let of_members = snapshot.members.iter().map(|member| &member.metadata);
-        let all = of_members.chain(snapshot.deliveries.iter().map(|delivery| delivery.meta()));
+        let all = of_members.chain(snapshot.deliveries.iter().map(Delivery::meta));
         let mut old = self.0.take();
         let (mut known, mut new) = (BTreeMap::new(), Vec::new());
         for namespace in all.filter_map(|meta| meta.namespace.clone()) {
@@ -49,7 +50,7 @@ impl Staleness {
             let now = Liveness::read_in(hub, &namespace).await;
             self.0.borrow_mut().entry(namespace).and_modify(|state| *state = now);
         };
-        stream::iter(namespaces).for_each_concurrent(READS_AT_ONCE, |namespace| read(namespace)).await;
+        stream::iter(namespaces).for_each_concurrent(READS_AT_ONCE, read).await;
     }
 
     pub fn problems(&self) -> Vec<String> {
