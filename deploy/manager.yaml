@@ -144,7 +144,7 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [get, list, watch]
-  # `diff`. With no `list`, a Preview can be read only by who knows its generated name.
+  # `diff`. With no `list`, a Preview can be read only by someone who knows its generated name.
   - apiGroups: [fleetcast.io]
     resources: [previews]
     verbs: [get, create, delete]
@@ -182,7 +182,7 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [get, list, watch]
-  # `diff`. With no `list`, a Preview can be read only by who knows its generated name.
+  # `diff`. With no `list`, a Preview can be read only by someone who knows its generated name.
   - apiGroups: [fleetcast.io]
     resources: [previews]
     verbs: [get, create, delete]
@@ -228,7 +228,7 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [get, list, watch]
-  # `diff`. With no `list`, a Preview can be read only by who knows its generated name.
+  # `diff`. With no `list`, a Preview can be read only by someone who knows its generated name.
   - apiGroups: [fleetcast.io]
     resources: [previews]
     verbs: [get, create, delete]

@@ -43,8 +43,11 @@ async fn a_chart_is_rendered_for_the_stored_namespace_and_the_members_kubernetes
     t.a.read(&hook("before", "")).await;
 
     terminal.enter(&format!("fleetcast diff {flags}")).await;
-    let diff = terminal.try_enter(&format!("fleetcast diff {flags} --chart-values fast.yaml")).await;
-    assert!(diff.code == Some(1) && diff.stdout.contains("+     data.mode: fast"), "{diff:#?}");
+    for values in ["fast.yaml", "- < fast.yaml"] {
+        let diff = terminal.try_enter(&format!("fleetcast diff {flags} --chart-values {values}")).await;
+        assert!(diff.code == Some(1) && diff.stdout.contains("+     data.mode: fast"), "{diff:#?}");
+    }
+    terminal.try_enter(&format!("fleetcast apply {flags} --chart-values - -f - < fast.yaml")).await.fails_with("both");
     terminal
         .try_enter(&format!("fleetcast apply {flags} --chart-values missing.yaml"))
         .await

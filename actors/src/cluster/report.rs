@@ -72,7 +72,10 @@ async fn reconcile(context: &MemberContext, member: &MemberSource) -> Result<Opt
 
     let stored: MemberClusterStatus = meta.status().unwrap_or_default();
     let mut status = connection_status(&context.connection_state(), &stored, meta.generation);
-    status.manager_version = Some(env!("CARGO_PKG_VERSION").to_owned());
+    // A new member's first status waits for the result of connecting.
+    if !status.conditions.is_empty() {
+        status.manager_version = Some(env!("CARGO_PKG_VERSION").to_owned());
+    }
     if meta.deleting {
         status.conditions.push(deleting_condition(&remaining_works, meta.generation));
     }

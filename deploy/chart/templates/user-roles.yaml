@@ -28,7 +28,7 @@ rules:
     resources: [events]
     verbs: [get, list, watch]
   {{- if ne $role "view" }}
-  # `diff`. With no `list`, a Preview can be read only by who knows its generated name.
+  # `diff`. With no `list`, a Preview can be read only by someone who knows its generated name.
   - apiGroups: [fleetcast.io]
     resources: [previews]
     verbs: [get, create, delete]

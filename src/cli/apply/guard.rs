@@ -54,7 +54,7 @@ impl GuardArgs {
         };
         if !by_member.is_empty() {
             output::warn(&format!("this change of {} removes:", current.title()));
-            lines(&by_member).iter().for_each(|line| output::note(&safe(line)));
+            lines(&by_member, unconfirmed.is_none()).iter().for_each(|line| output::note(&safe(line)));
         }
         match (unconfirmed, by_member.is_empty()) {
             (None, true) => return Ok(()),
@@ -78,14 +78,15 @@ impl GuardArgs {
 }
 
 /// Members that lose the same are shown once.
-fn lines(by_member: &BTreeMap<String, Loss>) -> Vec<String> {
+fn lines(by_member: &BTreeMap<String, Loss>, is_confirmed: bool) -> Vec<String> {
     let mut groups: BTreeMap<&Loss, Vec<String>> = BTreeMap::new();
     by_member.iter().for_each(|(member, loss)| groups.entry(loss).or_default().push(member.clone()));
     let mut lines = Vec::new();
     for (Loss { leaves, objects }, members) in groups.into_iter().rev() {
         let members = members_in_full(&members);
         lines.push(match (leaves, objects.is_empty()) {
-            (true, true) => format!("  the bundle from {members}, with no object deleted"),
+            (true, true) if is_confirmed => format!("  the bundle from {members}, with no object deleted"),
+            (true, true) => format!("  the bundle from {members}"),
             (true, false) => format!("  the bundle from {members}, with:"),
             (false, _) => format!("  from {members}:"),
         });

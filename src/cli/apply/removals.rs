@@ -53,12 +53,14 @@ pub async fn find(
         let objects = dropped_objects(work, &desired, input, leaves);
         removals.by_member.insert(work.spec.cluster.clone(), Loss { leaves, objects });
     }
-    let has_objects = works.iter().any(|work| owned(work).next().is_some());
-    let may_lose_objects = removals.by_member.values().any(|loss| !loss.objects.is_empty());
-    if may_lose_objects || has_objects && needs_preview(current, &desired, input) {
+    let is_in_doubt = |work: &Work| is_behind(work) || may_be_replaced_by_hook(work, input);
+    let has_losses = removals.by_member.values().any(|loss| *loss != Loss::default());
+    if has_losses || works.iter().any(is_in_doubt) || !works.is_empty() && needs_preview(current, &desired, input) {
         let request =
             Request { desired, payloads: &input.packed.payloads, only_removals: true, timeout: PREVIEW_TIMEOUT };
         match preview::run(hub, request).await {
+            // The selector matches no member, so no Work changes.
+            Ok(status) if status.results.is_empty() => removals.by_member.clear(),
             Ok(status) => status.results.iter().for_each(|result| removals.correct_by(result)),
             Err(error) => removals.unconfirmed = Some(error_chain(&*error)),
         }
@@ -72,6 +74,9 @@ impl Removals {
         if let Some(why) = result.not_checked.as_ref().or(result.error.as_ref()) {
             self.unconfirmed = Some(format!("{}: {why}", crate::messages::some_of(&result.clusters)));
             return;
+        }
+        if let Some(change) = result.objects.iter().find(|change| change.error.is_some() && !change.is_removal()) {
+            self.unconfirmed = Some(format!("{} may be created again, and its dry run has failed", title_of(change)));
         }
         let describe = |change: &ObjectChange| match change.action {
             ObjectAction::Recreate => format!("{}, to create it again", title_of(change)),
@@ -106,8 +111,22 @@ async fn leaving_members(
     Ok(others.into_iter().filter(|_| !selected.is_empty()).map(ResourceExt::name_any).collect())
 }
 
-fn owned(work: &Work) -> impl Iterator<Item = &ManifestStatus> {
-    work.status.iter().flat_map(|status| &status.manifests).filter(|entry| entry.uid.is_some())
+/// An entry with no UID counts too, since its object may be created at any moment.
+fn entries(work: &Work) -> impl Iterator<Item = &ManifestStatus> {
+    work.status.iter().flat_map(|status| &status.manifests)
+}
+
+/// Whether the Work may have objects that its status does not name yet.
+fn is_behind(work: &Work) -> bool {
+    work.status.as_ref().map(|status| status.observed_generation) != work.metadata.generation
+}
+
+/// A status does not say which of its objects are hooks already.
+fn may_be_replaced_by_hook(work: &Work, input: &Input) -> bool {
+    let mut hooks = input.objects.iter().filter(|object| object.is_hook && object.kind != "Job");
+    hooks.any(|hook| {
+        entries(work).any(|entry| entry.uid.is_some() && entry.kind == hook.kind && entry.name == hook.name)
+    })
 }
 
 /// The objects of the Work that would be deleted, as far as its status shows.
@@ -130,7 +149,7 @@ fn dropped_objects(work: &Work, desired: &Delivery, input: &Input, leaves: bool)
     };
     let keeps_all = leaves && desired.keeps_objects();
     let on_delete = desired.template().on_delete;
-    let dropped = owned(work).filter(|entry| !keeps_all && !is_listed(entry) && would_delete(entry, on_delete));
+    let dropped = entries(work).filter(|entry| !keeps_all && !is_listed(entry) && would_delete(entry, on_delete));
     dropped.map(|entry| object_title(&entry.kind, entry.namespace.as_deref(), &entry.name)).collect()
 }
 

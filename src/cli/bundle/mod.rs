@@ -36,6 +36,8 @@ pub enum Error {
         "an override has values, which turns expressions on; remove those with --spec, or leave out --substitute=false"
     )]
     OverrideHasValues,
+    #[error("-f and --chart-values cannot both read standard input; give one of them a file")]
+    StandardInputTwice,
     #[error(transparent)]
     SpecFile(#[from] spec_file::Error),
 }
@@ -95,6 +97,7 @@ pub struct ListedObject {
     /// `name` is only the start of the object's name.
     pub has_generated_name: bool,
     pub may_be_recreated: bool,
+    pub is_hook: bool,
 }
 
 impl BundleArgs {
@@ -115,6 +118,9 @@ impl BundleArgs {
         if self.cluster.is_none() && self.name.len() > 63 {
             return Err(Error::LongName.into());
         }
+        if self.has_manifests_on_standard_input() && self.render.reads_standard_input() {
+            return Err(Error::StandardInputTwice.into());
+        }
         self.values.read_files()?;
         self.spec_file = self.spec.as_ref().map(|path| SpecFile::read(path, self.cluster.is_none())).transpose()?;
         let mut rendered = Vec::from_iter(self.render.kustomize()?);
@@ -133,6 +139,10 @@ impl BundleArgs {
     }
 
     pub fn reads_standard_input(&self) -> bool {
+        self.has_manifests_on_standard_input() || self.render.reads_standard_input()
+    }
+
+    fn has_manifests_on_standard_input(&self) -> bool {
         self.filename.iter().any(|path| path.as_os_str() == "-")
     }
 
@@ -226,6 +236,7 @@ impl ListedObject {
             namespace: manifest.namespace().map(str::to_owned),
             name: manifest.name().to_owned(),
             has_generated_name: manifest.has_generated_name(),
+            is_hook: manifest.is_hook,
             may_be_recreated: manifest.annotation_keys().iter().any(|key| key == ON_IMMUTABLE),
         }
     }

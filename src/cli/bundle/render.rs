@@ -29,7 +29,7 @@ pub struct RenderArgs {
     /// A Helm chart to render with your helm: a folder, an archive, REPO/NAME or an oci:// address
     #[arg(long, value_name = "CHART", group = "input", value_hint = clap::ValueHint::AnyPath)]
     chart: Option<OsString>,
-    /// A values file for the chart; may be repeated
+    /// A values file for the chart, or - for standard input; may be repeated
     #[arg(long, value_name = "FILE", requires = "chart", value_hint = clap::ValueHint::FilePath)]
     chart_values: Vec<String>,
     /// The version of a chart from a repository [default: the latest]
@@ -53,11 +53,18 @@ impl RenderArgs {
         self.chart.is_some()
     }
 
+    pub fn reads_standard_input(&self) -> bool {
+        self.chart_values.iter().any(|file| matches!(file.as_str(), "-" | "/dev/stdin" | "/dev/fd/0"))
+    }
+
     /// The chart with its CRDs and hooks. Its tests are left out, since they never run.
     pub fn helm(&self, target: &ChartTarget) -> Result<Option<Rendered>, Error> {
         const COMMAND: &str = "helm template";
         let Some(chart) = &self.chart else { return Ok(None) };
         let mut helm = Command::new("helm");
+        if self.reads_standard_input() {
+            helm.stdin(Stdio::inherit());
+        }
         helm.args(["template", "--include-crds", "--skip-tests", "--namespace", &target.namespace]);
         // All members get the same manifests, so those must suit the oldest. A patch release must not change them.
         let oldest = target.kubernetes_versions.iter().filter_map(|version| minor_version(version)).min();
@@ -86,7 +93,7 @@ impl RenderArgs {
 
 /// The program's standard output, or `None` if there is no such program.
 fn run(command: &'static str, program: &mut Command) -> Result<Option<Vec<u8>>, Error> {
-    let finished = match program.stdin(Stdio::null()).output() {
+    let finished = match program.output() {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
         finished => finished.map_err(|source| Error::Start { command, source })?,
     };

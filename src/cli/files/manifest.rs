@@ -37,6 +37,7 @@ pub struct Manifest {
     /// The values of the [`DECODED_FIELDS`].
     fields: [String; DECODED_FIELDS.len()],
     annotation_keys: Vec<String>,
+    pub is_hook: bool,
 }
 
 impl Manifest {
@@ -46,7 +47,8 @@ impl Manifest {
         let fields =
             DECODED_FIELDS.map(|field| value.pointer(field).and_then(Value::as_str).unwrap_or_default().to_owned());
         let annotations = value["metadata"]["annotations"].as_object().into_iter().flatten();
-        Ok(Self { json, origin, fields, annotation_keys: annotations.map(|(key, _)| key.clone()).collect() })
+        let annotation_keys = annotations.map(|(key, _)| key.clone()).collect();
+        Ok(Self { json, origin, fields, annotation_keys, is_hook: has_hook_annotation(&value["metadata"]) })
     }
 
     pub fn value(&self) -> Value {
@@ -93,6 +95,11 @@ impl Manifest {
     fn text(&self, pointer: &str) -> &str {
         DECODED_FIELDS.iter().position(|field| *field == pointer).map_or("", |index| &self.fields[index])
     }
+}
+
+fn has_hook_annotation(metadata: &Value) -> bool {
+    let annotations = metadata["annotations"].as_object().into_iter().flatten();
+    is_hook(&annotations.filter_map(|(key, value)| Some((key.clone(), value.as_str()?.to_owned()))).collect())
 }
 
 /// The manifests that name no namespace, except those of a kind that is known to be cluster-scoped.
@@ -172,9 +179,7 @@ fn check(object: &Value) -> Result<(), LineError> {
             check_text(&format!("{field}[{key:?}]"), value)?;
         }
     }
-    let annotations = metadata["annotations"].as_object().into_iter().flatten();
-    let annotations = annotations.filter_map(|(key, value)| Some((key.clone(), value.as_str()?.to_owned())));
-    if metadata["name"].is_null() && !is_hook(&annotations.collect()) {
+    if metadata["name"].is_null() && !has_hook_annotation(metadata) {
         return Err(LineError::GenerateName);
     }
     Ok(())

@@ -83,3 +83,22 @@ async fn on_a_terminal_apply_asks_first_even_if_the_manifests_come_through_a_pip
     let ran = on_terminal(&t, &format!("{from_file} --yes"), "").await.succeeds();
     assert!(ran.stdout.contains("/two") && !ran.stdout.contains("[y/N]"), "{ran:#?}");
 }
+
+#[tokio::test]
+async fn the_guard_sees_the_removals_that_no_status_shows() {
+    let t = Fixture::builder().two_members().start().await;
+    t.hub.patch(&member_cluster("a"), json!({"metadata": {"labels": {"only": "a"}}})).await;
+    // This keeps an object whose manifest is dropped, and not one whose member leaves.
+    let unpruned = annotated(named("unpruned"), "argocd.argoproj.io/sync-options", "Prune=false");
+    t.cli_apply("set --all --wait", &[&unpruned]).await.succeeds();
+    t.cli_apply("set -l only --no-delete", &[&unpruned]).await.fails_with("/unpruned");
+
+    t.cli_apply("web --all --wait", &[&named("kept"), &named("other")]).await.succeeds();
+    let hook = annotated(named("other"), "helm.sh/hook", "pre-upgrade");
+    t.cli_apply("web --all --no-delete", &[&named("kept"), &hook]).await.fails_with("/other, to create it again");
+    t.cli_apply("web -l typo --no-delete", &[&named("kept")]).await.succeeds();
+
+    t.manager.kill();
+    t.cli_apply("new --cluster a", &[&named("one"), &named("two")]).await.succeeds();
+    t.cli_apply("new --cluster a --no-delete", &[&named("one")]).await.fails_with("cannot tell");
+}

@@ -52,3 +52,21 @@ async fn the_preview_role_can_diff_any_bundle_and_can_deliver_none() {
     }
     assert_eq!(t.a.get(&settings).await, None);
 }
+
+#[tokio::test]
+async fn a_new_expression_that_could_test_a_part_of_a_secret_value_is_not_previewed() {
+    let t = Fixture::new().await;
+    t.hub.create(&merged(secret("db", json!({"pin": "73"})), json!({"type": "fleetcast.io/values"}))).await;
+    t.hub.patch(&member_cluster("a"), json!({"spec": {"valuesFrom": [{"secretRef": {"name": "db"}}]}})).await;
+    let login = |expression: &str| secret("login", json!({"pin": format!("${{{{ {expression} }}}}")}));
+    let (delivered, probe) = (login("string(values.pin.size())"), login("values.pin.matches('^7') ? 'a' : 'b'"));
+    for (name, members) in [("one", "--cluster a"), ("many", "--all")] {
+        let flags = &format!("{name} {members} --substitute");
+        t.cli_apply(&format!("{flags} --wait"), &[&delivered]).await.succeeds();
+        t.diff(flags, &[&delivered], 0).await;
+        t.diff(flags, &[&login("'pin ' + values.pin")], 1).await;
+        let refused = t.cli_diff(flags, &[&probe]).await;
+        assert!(refused.code == Some(2) && refused.stderr.contains("computes with a secret value"), "{refused:#?}");
+        t.cli(&format!("delete {name} --wait")).await.succeeds();
+    }
+}

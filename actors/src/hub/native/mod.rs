@@ -7,6 +7,7 @@ mod payload;
 mod payload_collector;
 mod payload_user;
 mod preview;
+mod preview_limits;
 mod previews;
 mod revisions;
 mod set_client;

@@ -9,19 +9,18 @@ use super::{
     Native,
     payload::manifests_of_set,
     payload_user::SetPayloadUser,
+    preview_limits::{BundleText, check_patches},
     work_sets::WorkSets,
     works::{DeclaredSpec, Works},
 };
 use crate::{
-    api::{ManifestPatch, Membership, Override, PreviewSpec, PreviewStatus, WorkSetSpec, WorkSpec, WorkTemplate},
+    api::{Membership, Override, PreviewSpec, PreviewStatus, WorkSetSpec, WorkSpec, WorkTemplate},
     hub_api::{OrphanRequest, ResourceMeta, WorkSource},
     object::{identity::Key, size::size_of, text::clip},
     rules::{
         manifest::Spec,
-        preview::{
-            may_expose_secret,
-            results::{MemberPreview, Results},
-        },
+        preview::results::{MemberPreview, Results},
+        values::Layer,
     },
     workset::{Delivery, PreviewTarget, SetPreview, SetSpec, WorkSetSource},
 };
@@ -78,6 +77,9 @@ impl<'a> PreviewRun<'a> {
     async fn of_work(&self, key: Key, mut spec: WorkSpec, room: usize) -> Result<Results, String> {
         self.read_payloads(&mut spec.template, &key).await;
         check_patches(spec.template.patches.iter().cloned())?;
+        let pinned = spec.pinned.iter().flat_map(|pinned| &pinned.secrets).map(|secret| secret.name.as_str());
+        let stored_text = || self.works.declared(&key).map(|old| BundleText::new(self.works, &key, &old, &[]));
+        self.check_expressions(&spec.template, &[], pinned.collect(), stored_text).await?;
         let (member, stored) = (spec.cluster.clone(), self.hub.runtime.hub_cache.work(&key));
         if let Some(stored) = stored.as_ref().filter(|stored| stored.member.name() != member) {
             return Err(format!("the Work {} is for the member {}", key.name(), stored.member.name()));
@@ -98,6 +100,9 @@ impl<'a> PreviewRun<'a> {
     ) -> Result<(PreviewStatus, Results), String> {
         self.read_payloads(&mut spec.template, &SetPayloadUser::Actor.key(&key)).await;
         check_patches(spec.template.patches.iter().cloned().chain(spec.overrides.iter().filter_map(Override::change)))?;
+        let stored_text =
+            || sets.get(&key).map(|old| self.text_of(&old.spec.declared.template, &old.spec.declared.overrides));
+        self.check_expressions(&spec.template, &spec.overrides, BTreeSet::new(), stored_text).await?;
         let manifests = manifests_of_set(&self.works.payloads, &key, &spec).ok_or("its payloads have changed")?;
         let spec = Rc::new(SetSpec::new(Some(spec), manifests));
         let set = &match sets.get(&key) {
@@ -129,6 +134,38 @@ impl<'a> PreviewRun<'a> {
             results.add(target.member, preview);
         }
         Ok((status, results))
+    }
+
+    fn text_of(&self, template: &WorkTemplate, overrides: &[Override]) -> BundleText {
+        BundleText::new(self.works, &self.spec_user, &DeclaredSpec::new(template.clone()), overrides)
+    }
+
+    /// `pinned` names Secrets of values, besides those of the template, the overrides and the members.
+    async fn check_expressions(
+        &self,
+        template: &WorkTemplate,
+        overrides: &[Override],
+        pinned: BTreeSet<&str>,
+        stored: impl FnOnce() -> Option<BundleText>,
+    ) -> Result<(), String> {
+        if !template.has_values() && overrides.is_empty() {
+            return Ok(());
+        }
+        let members = self.hub.runtime.hub_cache.members_in(self.spec_user.namespace());
+        let layers = members.iter().flat_map(|member| member.layers(template)).chain(overrides.iter().map(Layer::from));
+        let names = BTreeSet::from_iter(layers.flat_map(Layer::secret_names).chain(pinned.iter().copied()));
+        if names.is_empty() {
+            return Ok(());
+        }
+        let secrets = loop {
+            match self.works.values.read_for(&self.spec_user, names.clone()) {
+                Some(secrets) => break secrets,
+                None => sleep(SECRET_POLL).await,
+            }
+        };
+        let (new, stored) = (self.text_of(template, overrides), stored().unwrap_or_default());
+        let checked = self.hub.runtime.evaluate(move || new.check_expressions(&stored, &secrets)).await;
+        checked.map_err(|_| "its expressions cannot be checked")?
     }
 
     /// Waits until the template's payloads have been read. A payload with the content of one that `user` has now is
@@ -223,13 +260,4 @@ impl<'a> PreviewRun<'a> {
 fn has_same_manifests(old: &Spec, new: &Spec) -> bool {
     let texts = |spec| Spec::readable(spec).iter().map(|manifest| &manifest.json);
     old.default_namespace == new.default_namespace && texts(old).eq(texts(new))
-}
-
-fn check_patches(mut patches: impl Iterator<Item = ManifestPatch>) -> Result<(), String> {
-    if patches.any(|patch| may_expose_secret(&patch)) {
-        return Err("a patch copies or moves a field of a Secret, or changes its kind, so a preview could show the \
-                    Secret's values; give the value in the manifest or with valuesFrom"
-            .to_owned());
-    }
-    Ok(())
 }

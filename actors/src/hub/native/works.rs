@@ -197,7 +197,7 @@ impl<'a> Works<'a> {
     }
 
     /// Joins the inline manifests with those from the payloads. `None` while a payload is still being read.
-    fn written(&self, key: &Key, declared: &DeclaredSpec) -> Option<Result<WrittenManifests, String>> {
+    pub fn written(&self, key: &Key, declared: &DeclaredSpec) -> Option<Result<WrittenManifests, String>> {
         let payloads: Option<Vec<_>> = declared.payloads(key).iter().map(|secret| self.payloads.get(secret)).collect();
         let payloads = payloads?.into_iter().collect::<Result<Vec<_>, _>>();
         let pinned = declared.pinned.as_ref().map_or(&[][..], |pinned| &pinned.payloads);
@@ -207,12 +207,17 @@ impl<'a> Works<'a> {
         }))
     }
 
+    /// The spec of a Work that has payloads or values.
+    pub fn declared(&self, key: &Key) -> Option<Arc<DeclaredSpec>> {
+        self.declared.borrow().get(key).cloned()
+    }
+
     /// Runs for ever. Expressions are evaluated on another thread, since every tenant depends on this one.
     pub async fn fill_in_values(&self) {
         let (runtime, mut key) = (&self.hub.runtime, Key::parse(""));
         loop {
             key = self.unrendered.next_after(&key).await;
-            let declared = self.declared.borrow().get(&key).filter(|found| found.template.has_values()).cloned();
+            let declared = self.declared(&key).filter(|found| found.template.has_values());
             let Some(declared) = declared else { continue };
             let Some(member) = runtime.hub_cache.work(&key).map(|work| work.member.clone()) else { continue };
             // A Secret that is being read queues the Work again.

@@ -3,7 +3,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use serde_json::{Map, Value};
@@ -16,8 +16,8 @@ use crate::{
 
 /// A deeper value is left out, since the status around it could not be decoded.
 const MAX_DEPTH: usize = 64;
-/// After this time, the rest of a text is shown as replaced.
-const TEXT_DIFF_TIME: Duration = Duration::from_millis(50);
+/// After this time for one object, the rest of its texts is shown as replaced. Other members share the thread.
+const TEXT_DIFF_TIME: Duration = Duration::from_millis(25);
 const CONTEXT_LINES: usize = 2;
 
 /// What names an object, and what a server changes with each write.
@@ -48,7 +48,8 @@ const HIDDEN_ANNOTATIONS: [&str; 10] = [
 
 /// `before` is null for a new object. For a Secret, the result has no value of any field.
 pub(crate) fn changed_fields(kind: &Kind, before: Value, after: Value) -> Vec<FieldChange> {
-    let mut differ = Differ { is_secret: kind.is_secret(), changes: Vec::new() };
+    let mut differ =
+        Differ { is_secret: kind.is_secret(), deadline: Instant::now() + TEXT_DIFF_TIME, changes: Vec::new() };
     differ.compare("", Some(&shown_part(before)), Some(&shown_part(after)));
     differ.changes
 }
@@ -77,6 +78,7 @@ fn shown_part(mut object: Value) -> Value {
 
 struct Differ {
     is_secret: bool,
+    deadline: Instant,
     changes: Vec<FieldChange>,
 }
 
@@ -142,7 +144,7 @@ impl Differ {
             (Some(Value::String(before)), Some(Value::String(after)))
                 if before.contains('\n') && after.contains('\n') =>
             {
-                let diff = TextDiff::configure().timeout(TEXT_DIFF_TIME).diff_lines(before.as_str(), after.as_str());
+                let diff = TextDiff::configure().deadline(self.deadline).diff_lines(before.as_str(), after.as_str());
                 change.lines = Some(diff.unified_diff().context_radius(CONTEXT_LINES).to_string());
             }
             _ => (change.before, change.after) = (shown(before), shown(after)),

@@ -2,6 +2,7 @@
 //!
 //! A secret value is visible only to the expressions in a Secret's data. No error quotes a value.
 
+pub(crate) mod probes;
 mod substitute;
 #[cfg(test)]
 mod tests;

@@ -15,7 +15,7 @@ use crate::{
 
 /// These bound the time that parsing takes for one Work. Evaluation has a budget of its own.
 const MAX_EXPRESSIONS: usize = 10_000;
-const MAX_SOURCE_BYTES: usize = 256 << 10;
+pub(super) const MAX_SOURCE_BYTES: usize = 256 << 10;
 /// The most of a name or a path that an error shows.
 const SHOWN_BYTES: usize = 200;
 

@@ -140,7 +140,7 @@ async fn preview_pass(
     let record = &context.source.record;
     let observations = observe(context, inventory, false).await?;
     let plan = plan(context.plan_input(record), inventory, observations, None, context)?;
-    let order = delivery_order(inventory, plan.record.hooks.as_deref().filter(|_| !only_removals));
+    let order = delivery_order(inventory, plan.record.hooks.as_deref());
 
     let created_namespace = default_namespace_to_create(context, &plan.objects).await?;
     let listed = inventory.listed.iter().zip(&plan.objects);
@@ -218,7 +218,7 @@ async fn try_all(
         let size = listed.declared.manifest.json.len();
         (size, async move {
             let change = match listed.declared.is_hook() {
-                true => Some(Box::pin(try_hook(trial, listed, planned)).await?),
+                true => Box::pin(try_hook(trial, listed, planned)).await?,
                 false => Box::pin(try_manifest(trial, listed, planned)).await?,
             };
             Ok((index, change))

@@ -18,7 +18,7 @@ use crate::{
             Step,
             merge::{Merged, Owners},
         },
-        manifest::desired::Desired,
+        manifest::{desired::Desired, timing::is_hook},
         preview::{fields::changed_fields, results::MemberPreview},
         status::summary::NotAppliedReason,
     },
@@ -91,14 +91,19 @@ pub(super) async fn try_manifest(
     };
     let mut change = change_of(action, &declared.identity, &declared.manifest.version);
     let written = outcome.describe_in(&mut change);
+    let is_written = written.is_some();
     // An object that the plan has refused may be someone else's, and is not shown.
     let is_shown = write.is_some() || change.error.is_none();
     if let Some((before, after)) = desired.filter(|_| is_shown).map(|desired| versions(desired, live, written)) {
         change.fields = changed_fields(&declared.identity.kind, before, after);
     }
     let is_invisible = change.fields.is_empty() && change.error.is_none() && change.message.is_none();
-    if action == ObjectAction::Change && is_invisible || trial.only_removals && action != ObjectAction::Recreate {
+    if action == ObjectAction::Change && (is_invisible || trial.only_removals && is_written) {
         return Ok(None);
+    }
+    if trial.only_removals && change.error.is_none() {
+        // The dry run has not ruled out that the object would be created again.
+        change.error = change.message.take();
     }
     trial.preview.borrow_mut().admit_fields(&mut change);
     Ok(Some(change))
@@ -113,16 +118,24 @@ fn versions(desired: Desired, live: Option<Live>, written: Option<Value>) -> (Va
     (object, after)
 }
 
+/// `None` if only removals are asked for, and the hook replaces no ordinary object.
 pub(super) async fn try_hook(
     trial: &Trial<'_>,
     ListedObject { declared, claim, state }: &mut ListedObject,
     PlannedObject { not_applied, observation, .. }: PlannedObject,
-) -> Result<ObjectChange, ReconcileError> {
+) -> Result<Option<ObjectChange>, ReconcileError> {
     let (context, found) = (trial.context, observed(&observation)?.and_then(|observed| observed.found.as_ref()));
     // A generated name differs by member.
     let name = declared.manifest.name.to_string();
     let mut change =
         ObjectChange { name, ..change_of(ObjectAction::RunHook, &declared.identity, &declared.manifest.version) };
+    if found.is_some_and(|found| found.ownership.is_ours() && !is_hook(&found.object.metadata.annotations())) {
+        change.action = ObjectAction::Recreate;
+        change.message = Some("it becomes a hook, so it is deleted whenever the hook runs".to_owned());
+    }
+    if trial.only_removals {
+        return Ok(Some(change).filter(ObjectChange::is_removal));
+    }
     let desired = declared.desired(context.policy(), &context.source.spec);
     let outcome = match (outcome_without_request(not_applied, &observation), desired, claim) {
         (Some(outcome), ..) => Some(outcome),
@@ -139,7 +152,7 @@ pub(super) async fn try_hook(
         _ => None,
     };
     outcome.into_iter().for_each(|outcome| drop(outcome.describe_in(&mut change)));
-    Ok(change)
+    Ok(Some(change))
 }
 
 /// A pass deletes the object of an earlier run first. A server checks an object before it sees that the name is taken.
