@@ -11,6 +11,7 @@ pub use crate::{
     },
     client::{ConnectError, config_of_context, kube_client},
     fleet::member::separate_client,
+    hub::karmada::check::{CheckedWork, SwitchCheck, check_switch},
     object::{
         extent::{Extent, Oversized},
         text::clip_to,

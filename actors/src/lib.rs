@@ -46,7 +46,7 @@ pub use fleet::{
     Fleet, FleetBuilder, FleetStore, FleetSubscription, Member, MemberEvent, Snapshot, StartError, WorkSetSnapshot,
 };
 pub use hub::{
-    HubConfig, KarmadaHub, NativeHub,
+    HubConfig, InterpreterFolderError, KarmadaHub, NativeHub,
     in_process::{
         FileStore, InProcessError, InProcessHub, IntentStore, MemberConfig, MemoryStore, StatusChange, StoreError,
     },

@@ -18,6 +18,10 @@ hubId: fleetcast
 # The hub's resources: native or karmada.
 api: native
 
+karmada:
+  # With api=karmada: a ConfigMap in the release's namespace with Karmada's bundled interpreter customizations.
+  interpretersConfigMap: ""
+
 hub:
   # For a hub that is not the cluster where the manager runs: a Secret in the release's namespace with a kubeconfig.
   # The chart then installs no CRDs and no roles here.

@@ -26,6 +26,10 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     verbs: [get, list, watch]
+  # An interpreter webhook can be behind a Service.
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [get]
   # Listing keeps a restart from repeating a warning.
   - apiGroups: [""]
     resources: [events]

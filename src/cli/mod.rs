@@ -4,6 +4,7 @@ mod actors;
 mod apply;
 mod approve;
 mod bundle;
+mod check_karmada;
 mod delete;
 mod delivery;
 mod diff;
@@ -96,6 +97,8 @@ enum Command {
     Actors(actors::ActorsArgs),
     /// Print a kubeconfig with which kubectl reads all members through the search endpoint
     Kubeconfig(kubeconfig::KubeconfigArgs),
+    /// Before a switch from Karmada, list the Works that Fleetcast would treat differently
+    CheckKarmada(check_karmada::CheckKarmadaArgs),
     /// Show the versions of this command and of the manager
     Version(version::VersionArgs),
     /// Print the CustomResourceDefinitions, and the admission policy, to install on a hub
@@ -116,6 +119,7 @@ impl Command {
             Self::Unjoin(args) => join::unjoin(args).await?,
             Self::Apply(args) => apply::run(*args).await?,
             Self::Diff(args) => return Ok(diff::run(*args).await),
+            Self::CheckKarmada(args) => return Ok(check_karmada::run(args).await),
             Self::Version(args) => version::run(args).await?,
             Self::Status(args) => status::run(args).await?,
             Self::Health(args) => health::run(&args)?,
@@ -146,7 +150,7 @@ impl Command {
 }
 
 /// Runs the command in the process's arguments. The exit code is 0 on success, 1 on failure and 2 on wrong usage.
-/// `diff` has codes of its own.
+/// `diff` and `check-karmada` have codes of their own.
 pub fn main() -> ExitCode {
     match run(Cli::parse_from(with_command_first(std::env::args_os().collect())).command) {
         Ok(code) => code,

@@ -1,11 +1,10 @@
 //! Which hub the manager serves.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use fleetcast_actors::internal::{FleetRole, kube_client};
-use fleetcast_actors::{HubConfig, KarmadaHub, NativeHub};
-
-use crate::names;
+use fleetcast_actors::{HubConfig, InterpreterFolderError, KarmadaHub, NativeHub};
 
 /// Why the flags do not go together, or do not fit the hub.
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -14,8 +13,8 @@ pub enum Error {
     Namespaces,
     #[error("--search-addr needs --api=native, since it reads Fleetcast's own resources; keep karmada-search")]
     Search,
-    #[error("--ignore-retain-rules needs --api=karmada")]
-    RetainRules,
+    #[error("--karmada-interpreters needs --api=karmada")]
+    Interpreters,
     #[error("{0}")]
     TooOld(String),
 }
@@ -34,22 +33,15 @@ pub struct HubArgs {
     /// Which resources the hub has
     #[arg(long, value_enum, default_value = "native")]
     api: Api,
-    /// With --api=karmada, update these kinds although their retain rules are not run
-    #[arg(long, value_name = "KIND.GROUP", value_parser = kind, value_delimiter = ',')]
-    ignore_retain_rules: Vec<String>,
-}
-
-fn kind(text: &str) -> Result<String, String> {
-    if text.starts_with(|first: char| first.is_ascii_uppercase()) && names::subdomain(&text.to_lowercase()).is_ok() {
-        return Ok(text.to_owned());
-    }
-    Err("use a kind and its group, such as Rollout.argoproj.io or Service".to_owned())
+    /// With --api=karmada, a folder with the interpreter customizations that are bundled with Karmada
+    #[arg(long, value_name = "DIR", value_hint = clap::ValueHint::DirPath)]
+    karmada_interpreters: Option<PathBuf>,
 }
 
 impl HubArgs {
     pub fn check(&self, namespaces: &[String], has_search: bool) -> Result<(), Error> {
         match self.api {
-            Api::Native if !self.ignore_retain_rules.is_empty() => Err(Error::RetainRules),
+            Api::Native if self.karmada_interpreters.is_some() => Err(Error::Interpreters),
             Api::Karmada if !namespaces.is_empty() => Err(Error::Namespaces),
             Api::Karmada if has_search => Err(Error::Search),
             _ => Ok(()),
@@ -75,11 +67,12 @@ impl HubArgs {
     }
 
     /// Returns `native`, or a Karmada hub if `--api=karmada` is given.
-    pub fn choose(&self, native: NativeHub, config: &kube::Config) -> HubConfig {
-        match self.api {
-            Api::Native => native.into(),
-            Api::Karmada => KarmadaHub::new(config.clone()).ignore_retain_rules(&self.ignore_retain_rules).into(),
-        }
+    pub fn choose(&self, native: NativeHub, config: &kube::Config) -> Result<HubConfig, InterpreterFolderError> {
+        Ok(match (self.api, &self.karmada_interpreters) {
+            (Api::Native, _) => native.into(),
+            (Api::Karmada, None) => KarmadaHub::new(config.clone()).into(),
+            (Api::Karmada, Some(folder)) => KarmadaHub::new(config.clone()).bundled_interpreters(folder)?.into(),
+        })
     }
 }
 
@@ -89,11 +82,10 @@ mod tests {
 
     #[test]
     fn flags_of_the_other_api_are_refused() {
-        let args = |api| HubArgs { api, ignore_retain_rules: vec![kind("Rollout.argoproj.io").unwrap()] };
+        let args = |api| HubArgs { api, karmada_interpreters: Some("rules".into()) };
         assert_eq!(args(Api::Karmada).check(&[], false), Ok(()));
         assert_eq!(args(Api::Karmada).check(&["a".into()], false), Err(Error::Namespaces));
         assert_eq!(args(Api::Karmada).check(&[], true), Err(Error::Search));
-        assert_eq!(args(Api::Native).check(&[], true), Err(Error::RetainRules));
-        assert!(kind("rollouts.argoproj.io").is_err() && kind("Rollout.argoproj.io/v1").is_err());
+        assert_eq!(args(Api::Native).check(&[], true), Err(Error::Interpreters));
     }
 }

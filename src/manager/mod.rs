@@ -27,6 +27,8 @@ use crate::{
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
+    Interpreters(#[from] fleetcast_actors::InterpreterFolderError),
+    #[error(transparent)]
     Connection(#[from] connection::Error),
     #[error(transparent)]
     Flags(#[from] hub::Error),
@@ -119,7 +121,7 @@ pub async fn run(args: RunArgs) -> Result<(), Error> {
     if let Some(bytes) = args.status_budget {
         builder = builder.status_budget(bytes);
     }
-    let fleet = builder.start(args.hub.choose(native, &config)).await?;
+    let fleet = builder.start(args.hub.choose(native, &config)?).await?;
     let mut search = search.start(&fleet, &args.namespaces);
 
     let namespaces = namespaces_to_lead(fleet.clone(), args.namespaces, search.namespaces());

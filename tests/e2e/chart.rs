@@ -73,17 +73,22 @@ async fn the_chart_passes_lint_with_every_option_and_refuses_bad_values() {
 #[tokio::test]
 async fn for_karmada_the_chart_runs_that_api_with_no_crds_or_rights_and_refuses_what_it_lacks() {
     let karmada = "api=karmada,hub.kubeconfigSecret=hub";
-    let objects = documents(&render(karmada).await);
+    let objects = documents(&render(&format!("{karmada},karmada.interpretersConfigMap=rules")).await);
     let pod = &of_kind(&objects, "Deployment").next().unwrap()["spec"]["template"]["spec"];
     let args: Vec<String> = from_value(pod["containers"][0]["args"].clone()).unwrap();
     for expected in ["run", "--api=karmada", "--kubeconfig=/etc/fleetcast/hub/kubeconfig"] {
         assert!(args.iter().any(|arg| arg == expected), "{args:?}");
     }
+    let folder = pod["containers"][0]["volumeMounts"][1]["mountPath"].as_str().unwrap();
+    assert!(
+        args.contains(&format!("--karmada-interpreters={folder}")) && pod["volumes"][1]["configMap"]["name"] == "rules"
+    );
     for kind in ["CustomResourceDefinition", "ClusterRole", "ClusterRoleBinding", "Role", "RoleBinding"] {
         assert_eq!(of_kind(&objects, kind).next(), None);
     }
     for (values, cause) in [
         ("api=karmada".to_owned(), "needs hub.kubeconfigSecret"),
+        ("karmada.interpretersConfigMap=rules".to_owned(), "needs api=karmada"),
         (format!("{karmada},namespaces={{a}}"), "takes no namespaces"),
         (format!("{karmada},{WITH_SEARCH}"), "has no search"),
     ] {

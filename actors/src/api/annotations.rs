@@ -67,6 +67,8 @@ pub(crate) const HASH: &str = "fleetcast.io/hash";
 pub(crate) const DECLARED_FIELDS: &str = "fleetcast.io/declared-fields";
 /// On a member object, the fields that an edit dropped from its manifest and that have stayed.
 pub(crate) const KEPT_FIELDS: &str = "fleetcast.io/kept-fields";
+/// On a member object of a Karmada hub, the fields of its manifest that the member does not know, as JSON pointers.
+pub(crate) const UNKNOWN_FIELDS: &str = "fleetcast.io/unknown-fields";
 /// On a member object, the values that a suspension replaced.
 pub const RESUME: &str = "fleetcast.io/resume";
 /// On a workload that was edited while it was suspended, the Pod template that it ran.

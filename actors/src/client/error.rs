@@ -88,7 +88,7 @@ impl RequestError {
         Self::Unreachable(format!("the API server is not ready: {probe}"))
     }
 
-    pub(super) fn from_transport(error: &(dyn Error + 'static)) -> Self {
+    pub fn from_transport(error: &(dyn Error + 'static)) -> Self {
         tracing::debug!(error = ?crate::runtime::error_chain(error), "a request failed");
         let unreachable = |text: &str| Self::Unreachable(text.to_owned());
         for cause in std::iter::successors(Some(error), |error| inner(*error)) {

@@ -197,7 +197,8 @@ impl ListWatch {
         self.last_event.filter(|_| self.must_replay && self.resource_version.is_some())
     }
 
-    async fn list(
+    /// Lists once, a page at a time.
+    pub async fn list(
         &mut self,
         connection: &Connection,
         report: &mut impl FnMut(ListWatchEvent),

@@ -28,6 +28,7 @@ pub use error::ConnectError;
 pub(crate) use error::RequestError;
 pub(crate) use kubeconfig::{Allowances, read_kubeconfig};
 pub(crate) use list_watch::{ListWatch, ListWatchEvent};
+pub(crate) use proxy::proxy_from_environment;
 pub(crate) use resource::Resource;
 pub use resource::ResourceInfo;
 pub(crate) use transport::Access;

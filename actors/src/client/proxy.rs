@@ -8,7 +8,7 @@ use ipnet::IpNet;
 use super::ConnectError;
 
 /// The proxy that `HTTPS_PROXY`, `HTTP_PROXY` and `NO_PROXY` choose for `server`.
-pub(super) fn proxy_from_environment(server: &Uri) -> Result<Option<Uri>, ConnectError> {
+pub(crate) fn proxy_from_environment(server: &Uri) -> Result<Option<Uri>, ConnectError> {
     let variable = |name: &str| {
         [name.to_owned(), name.to_lowercase()]
             .iter()

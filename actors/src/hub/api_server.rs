@@ -7,7 +7,7 @@ use std::{
 };
 
 use serde::{Deserialize, Serialize};
-use serde_json::{json, value::RawValue};
+use serde_json::{Value, json, value::RawValue};
 
 use super::watch::Watched;
 use crate::{
@@ -331,15 +331,27 @@ impl Writer<'_> {
         meta: &ResourceMeta,
         event: &EventRecord,
     ) -> Result<(), HubError> {
-        let (namespace, name) = (meta.key.namespace(), meta.key.name());
+        let subject = json!({
+            "apiVersion": resource.api_version(), "kind": resource.kind.name(),
+            "namespace": meta.key.namespace(), "name": meta.key.name(), "uid": meta.uid,
+        });
+        self.record_event_about(&subject, meta, event).await
+    }
+
+    /// `subject` is an object reference. `meta` is of the resource whose status has changed.
+    pub async fn record_event_about(
+        &self,
+        subject: &Value,
+        meta: &ResourceMeta,
+        event: &EventRecord,
+    ) -> Result<(), HubError> {
+        let namespace = subject["namespace"].as_str().filter(|name| !name.is_empty()).unwrap_or("default");
+        let name = meta.key.name();
         let prefix = name[..name.floor_char_boundary(200)].trim_end_matches(['-', '.']);
         let now = k8s_openapi::apimachinery::pkg::apis::meta::v1::Time(jiff::Timestamp::now());
         let event = json!({
             "metadata": {"name": format!("{prefix}.{:016x}", fingerprint((&meta.uid, meta.revision, event)))},
-            "involvedObject": {
-                "apiVersion": resource.api_version(), "kind": resource.kind.name(),
-                "namespace": namespace, "name": name, "uid": meta.uid,
-            },
+            "involvedObject": subject,
             "type": if event.warning { "Warning" } else { "Normal" },
             "reason": event.reason, "message": event.message,
             "source": {"component": self.field_manager},

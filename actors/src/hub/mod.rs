@@ -3,7 +3,7 @@
 
 mod api_server;
 pub(crate) mod in_process;
-mod karmada;
+pub(crate) mod karmada;
 mod native;
 pub(crate) mod provided;
 mod secrets;
@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use futures::future::LocalBoxFuture;
 
-pub use karmada::KarmadaHub;
+pub use karmada::{InterpreterFolderError, KarmadaHub};
 pub use native::NativeHub;
 pub(crate) use work_state::ReadState;
 

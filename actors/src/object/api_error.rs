@@ -136,7 +136,18 @@ impl ApiError {
     pub fn is_beyond_server_side_apply(&self) -> bool {
         matches!(self.code, 400 | 500)
             && UNMERGEABLE_MESSAGES.iter().any(|text| self.mentions(text))
-            && !self.mentions("field not declared in schema")
+            && !self.is_about_unknown_field()
+    }
+
+    pub fn is_about_unknown_field(&self) -> bool {
+        self.mentions("field not declared in schema") || !self.unknown_fields().is_empty()
+    }
+
+    /// The paths that strict decoding names, such as `spec.rules[0].host`.
+    pub fn unknown_fields(&self) -> Vec<String> {
+        let causes = self.message.split_once("strict decoding error: ").map_or("", |(_, causes)| causes);
+        let quoted = |text| serde_json::Deserializer::from_str(text).into_iter::<String>().next()?.ok();
+        causes.split("unknown field ").skip(1).filter_map(quoted).collect()
     }
 
     /// Whether a quota on the number of all objects of the resource `plural` is just full, so that one fits once any other

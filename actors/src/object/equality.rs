@@ -67,7 +67,7 @@ pub(crate) fn same_scalar(a: &Value, b: &Value, is_quantity: bool) -> bool {
 }
 
 /// A quantity in billionths, rounded up as Kubernetes does.
-fn nanos(quantity: &str) -> Option<i128> {
+pub(crate) fn nanos(quantity: &str) -> Option<i128> {
     let (number, suffix) =
         quantity.split_at(quantity.find(|c: char| c.is_ascii_alphabetic()).unwrap_or(quantity.len()));
     let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));

@@ -1,19 +1,48 @@
 //! Where a hub's own contract differs from what a Work promises by default.
 
+use std::sync::Arc;
+
+use futures::future::BoxFuture;
 use serde_json::Value;
 
 use super::{
     kind_rules::{RulePanic, RulesByKind},
-    manifest::{desired::Desired, options::Options},
+    manifest::options::Options,
 };
-use crate::object::{Live, identity::Kind};
+use crate::object::identity::Kind;
 
-/// Why an update is not made.
-pub(crate) enum SkippedUpdate {
-    /// The object has this manifest already, although it differs from it.
-    AlreadyDelivered,
-    /// Updating is not safe, for this reason.
-    Withheld(String),
+/// A hub's rules for one kind that can be slow, such as scripts and webhooks. An answer is `None` if the rules have been
+/// replaced meanwhile.
+pub(crate) trait Interpreter: Send + Sync {
+    fn retains(&self) -> bool;
+
+    fn reflects(&self) -> bool;
+
+    /// `body` with the values of `live` that an update must keep.
+    fn retain<'a>(&'a self, body: &'a Value, live: &'a Value) -> BoxFuture<'a, Option<Result<Value, RuleFailure>>>;
+
+    fn reflect<'a>(&'a self, live: &'a Value) -> BoxFuture<'a, Option<Reflection>>;
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct RuleFailure {
+    pub message: String,
+    /// Asking again may help.
+    pub is_temporary: bool,
+}
+
+/// What an [`Interpreter`] says of an object. A field is `None` if there is no rule for it.
+#[derive(Default)]
+pub(crate) struct Reflection {
+    pub status: Option<Result<Value, RuleFailure>>,
+    pub health: Option<Result<bool, RuleFailure>>,
+}
+
+impl Reflection {
+    pub fn failures(&self) -> impl Iterator<Item = &RuleFailure> {
+        let of_status = self.status.iter().filter_map(|answer| answer.as_ref().err());
+        of_status.chain(self.health.iter().filter_map(|answer| answer.as_ref().err()))
+    }
 }
 
 #[allow(unused_variables, reason = "the names document the parameters")]
@@ -26,8 +55,13 @@ pub(crate) trait HubDialect: Send + Sync {
     /// Adds what a manifest asks for in the hub's own terms.
     fn adjust(&self, manifest: &Value, options: &mut Options) {}
 
-    /// Says why an object must not be updated. `ours` is the object, unless it has yet to be adopted.
-    fn skip_update(&self, kind: &Kind, desired: &Desired, ours: Option<&Live>) -> Option<SkippedUpdate> {
+    /// `live` with each field that a predecessor has declared in a `managedFields` entry of that predecessor.
+    fn with_all_fields_of_predecessors(&self, live: Value, manifest: &Value) -> Value {
+        live
+    }
+
+    /// The slow rules for the kind and version of `object`. When they change, the hub gives their Works a new spec.
+    fn interpreter(&self, object: &Value) -> Option<Arc<dyn Interpreter>> {
         None
     }
 
@@ -38,6 +72,7 @@ pub(crate) trait HubDialect: Send + Sync {
         kind: &Kind,
         object: &Value,
         fields: &[Vec<String>],
+        reflection: &Reflection,
     ) -> Result<Option<Value>, RulePanic> {
         rules.mirror(kind, object, fields)
     }

@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use super::{
     evaluate::{ClaimBinding, verdict_inputs},
+    interpret::Topic,
     object_state::{ObjectState, Operation},
     observe::{Found, Observed},
     ownership::Ownership,
@@ -55,7 +56,8 @@ pub(super) struct Description {
     pub report: ObjectReport,
     /// The report holds until the object, the spec or the suspension changes.
     pub is_reusable: bool,
-    /// The object waits for something that sends no event to its Work: a StorageClass, or another Work that may leave.
+    /// The object waits for something that sends no event to its Work: a StorageClass, an interpreter, or another Work
+    /// that may leave.
     pub needs_polling: bool,
     /// The object has the run finalizer, which can go once the record has the run.
     pub can_lose_run_finalizer: bool,
@@ -66,7 +68,7 @@ pub(super) fn describe(input: DescribeInput) -> Result<Next, RulePanic> {
     let kind = &subject.identity.kind;
     let ours = observed.found.as_ref().filter(|found| found.ownership.is_ours()).zip(live);
     let mut report = ObjectReport::missing();
-    let mut needs_polling = false;
+    let mut needs_polling = observed.found.as_ref().is_some_and(Found::has_temporary_failure);
     let is_shared = input.plan.sync_status == SyncStatus::Shared;
     if let Some((found, live)) = ours.or(observed.found.as_ref().zip(live).filter(|_| is_shared)) {
         let Some(schema) = found.schema else { return Ok(Next::ReadSchema) };
@@ -94,7 +96,12 @@ pub(super) fn describe(input: DescribeInput) -> Result<Next, RulePanic> {
         report.set_health(assessment.health, assessment.message);
         if !is_shared {
             let fields = subject.desired.map_or(&[][..], |desired| &desired.options.status_fields);
-            report.entry.status = policy.dialect.report(&policy.kinds, kind, &live.object, fields)?;
+            if let Some(inquiry) = found.inquiry(Topic::Reflection, policy, live) {
+                return Ok(Next::Interpret(inquiry.into()));
+            }
+            let no_rules = Default::default();
+            let reflection = found.reflection().unwrap_or(&no_rules);
+            report.entry.status = policy.dialect.report(&policy.kinds, kind, &live.object, fields, reflection)?;
             if suspend::assess(&input, found, &live.object, schema, stop, &mut report)? == StopAssessment::NeedsPods {
                 return Ok(Next::CheckPods);
             }

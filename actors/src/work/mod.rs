@@ -29,6 +29,7 @@ mod describe;
 mod environment;
 mod evaluate;
 mod hook_run;
+mod interpret;
 mod inventory;
 mod lanes;
 mod member_api;

@@ -3,6 +3,7 @@
 use super::{
     context::{ObjectError, ReconcileContext, ReconcileError},
     evaluate::ClaimBinding,
+    interpret::Answers,
     inventory::{Inventory, ListedObject},
     lanes::together,
     object_client::{ObjectClient, ObjectRead},
@@ -50,6 +51,8 @@ pub(super) struct Found {
     pub pods: Option<RemainingPods>,
     /// When a pending claim's StorageClass binds it. The class is read only when a plan asks for that.
     pub binding: Option<ClaimBinding>,
+    /// The hub's interpreter is asked only when a plan asks for that.
+    pub answers: Option<Box<Answers>>,
 }
 
 impl Observed {
@@ -169,7 +172,7 @@ pub(super) async fn inspect(
         // The status must not depend on whether a subscriber happens to keep the body.
         let object = if needs_body { current } else { current.without_body() };
         return Ok(Observed {
-            found: Some(Found { object, ownership, schema, pods: None, binding: None }),
+            found: Some(Found { object, ownership, schema, pods: None, binding: None, answers: None }),
             watch_error,
         });
     }

@@ -12,6 +12,7 @@ use super::{
     context::ReconcileError,
     describe::{DescribeInput, Description, describe},
     hook_run::{self, WorkHistory},
+    interpret::{Inquiry, Topic},
     inventory::{Declared, Inventory, ListedObject},
     object_state::{Delivery, ObjectState, Operation, RunState},
     observe::{Observation, Observed},
@@ -124,6 +125,8 @@ pub(super) enum Next {
     Evaluate(Box<Question>),
     /// Read the StorageClass of this name, and plan again.
     ReadStorageClass(Box<str>),
+    /// Ask the hub's interpreter, and plan again.
+    Interpret(Box<Inquiry>),
     /// Nothing is left to write for now.
     Report(Box<Description>),
 }
@@ -383,6 +386,12 @@ pub(super) fn plan_object(
     observed: &Observed,
     live: Option<&Live>,
 ) -> Result<ObjectPlan, PlanError> {
+    let found = observed.found.as_ref().zip(live).filter(|_| subject.desired.is_some());
+    if let Some(inquiry) = found.and_then(|(found, live)| found.inquiry(Topic::Retention, input.policy, live)) {
+        let next = Next::Interpret(inquiry.into());
+        return Ok(ObjectPlan { next, delivery: None, retry_at: None, drift: Vec::new(), changes: Default::default() });
+    }
+    let subject = subject.retained_from(observed);
     let suspender = subject.suspender(input.policy, input.kind_policies, live);
     let version = subject.manifest_version(input.source);
     let was_seen_delivered = state

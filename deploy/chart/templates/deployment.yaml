@@ -53,6 +53,9 @@ spec:
             {{- if .Values.hub.kubeconfigSecret }}
             - --kubeconfig=/etc/fleetcast/hub/kubeconfig
             {{- end }}
+            {{- if (.Values.karmada).interpretersConfigMap }}
+            - --karmada-interpreters=/etc/fleetcast/interpreters
+            {{- end }}
             {{- if .Values.search.enabled }}
             - --search-addr=:8443
             - --search-tls-cert=/etc/fleetcast/search/tls.crt
@@ -90,6 +93,9 @@ spec:
             {{- if .Values.hub.kubeconfigSecret }}
             - {name: hub, mountPath: /etc/fleetcast/hub, readOnly: true}
             {{- end }}
+            {{- if (.Values.karmada).interpretersConfigMap }}
+            - {name: interpreters, mountPath: /etc/fleetcast/interpreters, readOnly: true}
+            {{- end }}
             {{- if .Values.search.enabled }}
             - {name: search, mountPath: /etc/fleetcast/search, readOnly: true}
             {{- end }}
@@ -100,6 +106,11 @@ spec:
             secretName: {{ quote . }}
             items:
               - {key: {{ quote $.Values.hub.kubeconfigKey }}, path: kubeconfig}
+        {{- end }}
+        {{- with (.Values.karmada).interpretersConfigMap }}
+        - name: interpreters
+          configMap:
+            name: {{ quote . }}
         {{- end }}
         {{- if .Values.search.enabled }}
         - name: search

@@ -9,4 +9,6 @@
 {{- if .Values.search.enabled }}
 {{- fail "api=karmada has no search; remove search.enabled, and keep karmada-search" }}
 {{- end }}
+{{- else if (.Values.karmada).interpretersConfigMap }}
+{{- fail "karmada.interpretersConfigMap needs api=karmada; remove the value" }}
 {{- end }}

@@ -48,7 +48,7 @@ impl Kubelet {
                 stream::iter([first]).chain(later).map(|line| Ok::<_, Infallible>(Frame::data(Bytes::from(line))));
             std::future::ready(Ok::<_, Infallible>(http::Response::new(StreamBody::new(frames.boxed()))))
         };
-        let (address, _) = serve_tls(false, answer).await;
+        let (address, _) = serve_tls("127.0.0.1", false, answer).await;
         let status = json!({
             "addresses": [{"type": "InternalIP", "address": "127.0.0.1"}],
             "daemonEndpoints": {"kubeletEndpoint": {"Port": address.port()}},

@@ -23,8 +23,10 @@ use tokio::sync::watch;
 
 use super::{Fixture, Site, secret};
 
-/// Serves HTTPS on loopback until the test's runtime ends. Returns the address, and the self-signed certificate as PEM.
+/// Serves HTTPS on loopback until the test's runtime ends. Returns the address, and the self-signed certificate for `name`
+/// as PEM.
 pub async fn serve_tls<F, B, E>(
+    name: &str,
     is_its_own_ca: bool,
     answer: impl Fn(Request<Incoming>) -> F + Clone + Send + 'static,
 ) -> (std::net::SocketAddr, String)
@@ -34,7 +36,7 @@ where
     E: std::error::Error + Send + Sync + 'static,
 {
     let key = rcgen::KeyPair::generate().expect("make a key");
-    let mut names = rcgen::CertificateParams::new(["127.0.0.1".to_owned()]).expect("a valid name");
+    let mut names = rcgen::CertificateParams::new([name.to_owned()]).expect("a valid name");
     if is_its_own_ca {
         names.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
     }
@@ -94,8 +96,10 @@ impl Proxy {
     pub async fn start(self, site: &Site) -> (Arc<Self>, String) {
         let (proxy, upstream) = (Arc::new(self), site.manager_access().client().expect("create a client"));
         let serving = proxy.clone();
-        let (address, authority) =
-            serve_tls(proxy.is_its_own_ca, move |request| serving.clone().forward(upstream.clone(), request)).await;
+        let (address, authority) = serve_tls("127.0.0.1", proxy.is_its_own_ca, move |request| {
+            serving.clone().forward(upstream.clone(), request)
+        })
+        .await;
         let server = json!({"server": format!("https://{address}"), "certificate-authority-data": BASE64_STANDARD.encode(authority)});
         let kubeconfig = json!({
             "clusters": [{"name": "proxy", "cluster": server}],

@@ -169,64 +169,20 @@ async fn every_manifest_is_reported_and_an_oversized_status_is_trimmed() {
 }
 
 #[tokio::test]
-async fn a_users_retain_rule_holds_updates_until_a_flag_allows_them() {
+async fn a_failure_to_apply_and_its_end_are_events_on_the_template() {
     let t = Stand::new().await;
-    let version = |number: &str| {
-        annotated(secret("held", json!({"v": number})), "resourcetemplate.karmada.io/generation", number)
-    };
-    let work = t.bound(&version("1"));
-    t.put(&work).await;
-    let before = t.write_as_karmada(&work).await;
-    let spec =
-        json!({"target": {"apiVersion": "v1", "kind": "Secret"}, "customizations": {"retention": {"luaScript": "--"}}});
-    let rule = reference("config.karmada.io/v1alpha1", "ResourceInterpreterCustomization", "keep");
-    t.hub.create(&merged(rule, json!({"spec": spec}))).await;
     t.start_manager().await;
-    t.wait_applied(&work, "True").await;
-    t.deliver(&secret("created", json!({}))).await;
-
-    t.put(&t.bound(&version("2"))).await;
-    let held = t.wait_applied(&work, "False").await;
-    assert!(says(condition(&held, "Applied"), "--ignore-retain-rules=Secret"));
-    t.assert_restart_writes_nothing().await;
-    assert_eq!(t.a.read(&before).await, before);
-    let warnings = t.announced("InterpreterNotRun").await;
-    assert!(warnings.len() == 1 && t.manager.log().contains(&warnings[0]), "{warnings:?}");
-
-    t.manager.set_flags(&["--api=karmada", "--ignore-retain-rules=Secret"]);
-    t.restart_manager().await;
-    t.wait_applied(&work, "True").await;
-    assert_eq!(t.a.read(&before).await["data"]["v"], "Mg==");
-
-    t.put(&t.bound(&reference("ray.io/v1", "RayJob", "train"))).await;
-    let names_it =
-        |events: &Vec<String>| events.iter().any(|event| event.contains("bundled rules are not run for RayJob.ray.io"));
-    eventually("a warning", async || t.announced("InterpreterNotRun").await, names_it).await;
-}
-
-#[tokio::test]
-async fn a_warning_whose_event_is_refused_is_recorded_with_a_later_status() {
-    let t = Stand::new().await;
-    let role = |name: &str| reference("rbac.authorization.k8s.io/v1", "ClusterRole", name);
-    let with = |rules: &Value| merged(role(&t.namespace), json!({"rules": rules}));
-    let all = t.hub.read(&role("fleetcast-karmada")).await["rules"].clone();
-    let mut fewer = all.clone();
-    let events = fewer.as_array_mut().unwrap().iter_mut().find(|rule| rule["resources"][0] == "events");
-    events.unwrap()["verbs"] = json!(["list"]);
-    t.hub.apply("tests", &with(&fewer)).await;
-    t.hub.grant(&t.namespace).await;
-    t.start_manager().await;
-
-    let mut round = 0;
-    let mut report = async || {
-        round += 1;
-        let work = t.bound(&reference("kubeflow.org/v1", "TFJob", &format!("train-{round}")));
-        t.put(&work).await;
-        t.wait_applied(&work, "False").await;
-        t.announced("InterpreterNotRun").await
+    let on_template = async || {
+        let events =
+            t.hub.list("v1", "Event").await.into_iter().filter(|event| event["involvedObject"]["uid"] == "t-id");
+        Vec::from_iter(
+            events.map(|event| format!("{} {} {}", event["involvedObject"]["kind"], event["reason"], event["message"])),
+        )
     };
-    assert!(report().await.is_empty());
-    t.hub.apply("tests", &with(&all)).await;
-    eventually("the Event", report, |events| events.len() == 1).await;
-    assert_eq!(t.manager.log().matches("an interpreter is not run").count(), 1);
+    t.put(&t.bound(&config_map("settings", json!({"not a key": ""})))).await;
+    let events = eventually("the failure", &on_template, |events| events.len() == 1).await;
+    let start = format!(r#""ConfigMap" "SyncFailed" "In the member cluster {}: Failed to apply"#, t.namespace);
+    assert!(events[0].starts_with(&start), "{events:?}");
+    t.put(&t.bound(&config_map("settings", json!({})))).await;
+    eventually("the recovery", &on_template, |events| events.iter().any(|event| event.contains("SyncSucceed"))).await;
 }

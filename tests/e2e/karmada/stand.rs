@@ -177,6 +177,27 @@ impl Stand {
             .await
     }
 
+    pub async fn wait_health(&self, work: &Value, health: &str) -> Value {
+        self.hub.wait(work, &format!("to be {health}"), |work| entry(work)["health"] == health).await
+    }
+
+    /// For the kind of `object`. Each script comes with its field, such as `retention`.
+    pub fn customization(&self, object: &Value, scripts: &[(&str, &str)]) -> Value {
+        let scripts: Value = scripts.iter().map(|(field, script)| (*field, json!({"luaScript": script}))).collect();
+        let spec =
+            json!({"target": {"apiVersion": object["apiVersion"], "kind": object["kind"]}, "customizations": scripts});
+        let name = object["kind"].as_str().unwrap().to_lowercase();
+        merged(
+            reference("config.karmada.io/v1alpha1", "ResourceInterpreterCustomization", &name),
+            json!({"spec": spec}),
+        )
+    }
+
+    /// Creates or replaces the kind's customization on the hub.
+    pub async fn customize(&self, object: &Value, scripts: &[(&str, &str)]) -> Value {
+        self.hub.apply("tests", &self.customization(object, scripts)).await
+    }
+
     /// Binds the template, and returns its Work once that is applied.
     pub async fn deliver(&self, template: &Value) -> Value {
         self.put(&self.bound(template)).await;
@@ -240,6 +261,11 @@ impl Stand {
         let events: Value = self.hub.client().request(Request::get(path).body(Vec::new()).unwrap()).await.unwrap();
         events["items"].as_array().unwrap().iter().map(|event| event["message"].as_str().unwrap().to_owned()).collect()
     }
+}
+
+/// The status entry of a Work's first manifest.
+pub fn entry(work: &Value) -> &Value {
+    &work["status"]["manifestStatuses"][0]
 }
 
 /// A Work's status without the times of its conditions.

@@ -135,3 +135,92 @@ async fn a_work_that_is_deleted_during_the_switch_takes_its_object_along() {
     t.hub.wait_gone(&work).await;
     assert_eq!(t.a.get(&settings).await, None);
 }
+
+#[tokio::test]
+async fn a_field_that_karmada_took_from_kubectl_goes_when_it_is_dropped_during_or_after_the_switch() {
+    let t = Stand::with_controllers().await;
+    let with = |fields: &[&str]| {
+        let spec: Value = fields.iter().map(|field| (*field, 5)).collect();
+        let labels: Value = fields.iter().map(|field| (*field, "x")).collect();
+        merged(deployment("web", 1), json!({"metadata": {"labels": labels}, "spec": spec}))
+    };
+    let (all, web) = (["minReadySeconds", "revisionHistoryLimit"], with(&[]));
+    t.a.create(&with(&all)).await;
+    let before = t.write_as_karmada(&t.bound(&with(&all))).await;
+    t.a.patch(&web, json!({"metadata": {"labels": {"local": "x"}}})).await;
+    t.put(&t.bound(&with(&all[1..]))).await;
+    t.start_manager().await;
+    let lacks = |live: &Value, field: &str| live["spec"][field] != 5 && live["metadata"]["labels"][field].is_null();
+    t.a.wait(&web, "to lose one field", |live| lacks(live, all[0]) && live["spec"][all[1]] == 5).await;
+    t.put(&t.bound(&web)).await;
+    let live = t.a.wait(&web, "to lose both", |live| lacks(live, all[1])).await;
+    assert_eq!(
+        (&live["spec"]["template"], &live["metadata"]["labels"]["local"]),
+        (&before["spec"]["template"], &json!("x"))
+    );
+    t.wait_health(&t.wait_applied(&t.bound(&web), "True").await, "Healthy").await;
+}
+
+#[tokio::test]
+async fn a_container_that_names_a_variable_twice_is_taken_over_created_and_edited() {
+    let t = Stand::new().await;
+    let env = |last: &str| json!([{"name": "MODE", "value": "first"}, {"name": "MODE", "value": last}]);
+    let with = |name: &str, last: &str| {
+        let mut web = deployment(name, 1);
+        web["spec"]["template"]["spec"]["containers"][0]["env"] = env(last);
+        web
+    };
+    let before = t.write_as_karmada(&t.bound(&with("old", "1"))).await;
+    t.start_manager().await;
+    for name in ["old", "new"] {
+        t.deliver(&with(name, "1")).await;
+    }
+    assert_eq!(wait_taken_over(&t, &before).await["spec"], before["spec"]);
+    t.assert_restart_writes_nothing().await;
+    for name in ["old", "new"] {
+        t.put(&t.bound(&with(name, "2"))).await;
+        let is_edited = |live: &Value| live["spec"]["template"]["spec"]["containers"][0]["env"] == env("2");
+        t.a.wait(&with(name, "2"), "to be edited", is_edited).await;
+    }
+}
+
+#[tokio::test]
+async fn a_field_that_an_older_member_does_not_know_is_left_out_until_it_does() {
+    let t = Stand::new().await;
+    let crd = |fields: &[&str]| {
+        let fields: Value = fields.iter().map(|field| (*field, json!({"type": "integer"}))).collect();
+        let item = json!({"type": "object", "properties": fields});
+        let mut spec = item.clone();
+        spec["properties"]["items"] = json!({"type": "array", "items": item});
+        let mut crd = widget_crd(&t.group());
+        crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"] =
+            json!({"type": "object", "properties": {"spec": spec}});
+        crd
+    };
+    t.a.install(&crd(&["size"])).await;
+    let full = |size: u32| json!({"size": size, "added": 1, "items": [{"size": size, "added": 1}]});
+    let custom = |size| widget(&t.group(), "one", full(size));
+    let built_in = |size: u32| merged(deployment("web", size), json!({"spec": {"ofALaterRelease": true}}));
+    for template in [custom(1), built_in(1)] {
+        t.put(&t.bound(&template)).await;
+        t.write_as_karmada(&t.bound(&template)).await;
+    }
+    t.start_manager().await;
+    for template in [custom(1), built_in(1)] {
+        wait_taken_over(&t, &template).await;
+    }
+    for template in [custom(2), built_in(2), widget(&t.group(), "new", full(1))] {
+        t.deliver(&template).await;
+    }
+    t.a.wait(&custom(2), "to be edited", |live| live["spec"] == json!({"size": 2, "items": [{"size": 2}]})).await;
+    t.a.wait(&built_in(2), "to be edited", |live| live["spec"]["replicas"] == 2).await;
+    t.assert_restart_writes_nothing().await;
+
+    t.a.patch(&crd(&[]), crd(&["size", "added"])).await;
+    let probe = async || t.a.apply("tests", &widget(&t.group(), "probe", json!({}))).await;
+    let is_known = async || t.a.patch(&probe().await, json!({"spec": {"added": 1}})).await["spec"]["added"] == 1;
+    eventually("the new schema", is_known, |known| *known).await;
+    t.put(&t.bound(&custom(3))).await;
+    let live = t.a.wait(&custom(3), "to be whole", |live| live["spec"] == full(3)).await;
+    assert!(live["metadata"]["annotations"]["fleetcast.io/unknown-fields"].is_null());
+}

@@ -5,20 +5,17 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::{
-    interpreters::Interpreters,
-    marks::{KarmadaMarks, TEMPLATE_GENERATION},
-    reflect, retain,
-    status::{ReflectedStatus, ResourceHealth},
+    interpreters::{Interpreters, KindInterpreter},
+    overwritten, reflect, retain,
+    status::{ReflectedStatus, ReportedEntry, ResourceHealth},
 };
 use crate::{
     api::{Health, OnConflict},
-    object::{Live, identity::Kind, pointer},
+    object::{identity::Kind, pointer},
     rules::{
-        dialect::{HubDialect, SkippedUpdate},
-        drift,
+        dialect::{HubDialect, Interpreter, Reflection, RuleFailure},
         kind_rules::{RulePanic, RulesByKind},
-        manifest::{desired::Desired, options::Options},
-        marks::Marks,
+        manifest::options::Options,
     },
 };
 
@@ -27,47 +24,58 @@ const RETAIN_REPLICAS: &str = "resourcetemplate.karmada.io/retain-replicas";
 
 pub(super) struct KarmadaDialect(pub Arc<Interpreters>);
 
+impl KarmadaDialect {
+    fn interpreter_of(&self, object: &Value) -> Arc<KindInterpreter> {
+        let (api_version, kind) = reflect::type_of(object);
+        let (kind, version) = Kind::of(api_version, kind);
+        self.0.for_kind(&kind, version)
+    }
+}
+
 impl HubDialect for KarmadaDialect {
-    /// Karmada sets no field manager, so the API server uses the names of Karmada's programs.
     fn predecessors(&self) -> &[&str] {
-        &["karmada-controller-manager", "karmada-agent"]
+        &overwritten::FIELD_MANAGERS
+    }
+
+    fn with_all_fields_of_predecessors(&self, live: Value, manifest: &Value) -> Value {
+        overwritten::give_to_karmada(live, manifest)
     }
 
     fn adjust(&self, manifest: &Value, options: &mut Options) {
         if pointer::annotation(manifest, CONFLICT_RESOLUTION) == Some("overwrite") {
             options.on_conflict = OnConflict::Adopt;
         }
-        let is_deployment = manifest["apiVersion"] == "apps/v1" && manifest["kind"] == "Deployment";
+        options.keeps_last_applied = true;
+        options.drops_unknown_fields = true;
+
+        // An interpreter's retain rule replaces the built-in one.
+        let interpreter = self.interpreter_of(manifest);
+        if interpreter.retains() {
+            return;
+        }
+        let is_deployment = reflect::type_of(manifest) == ("apps/v1", "Deployment");
         if is_deployment && manifest["metadata"]["labels"][RETAIN_REPLICAS] == "true" {
             options.ignore_replicas();
         }
-        options.retain = retain::rule(manifest);
-        options.keeps_last_applied = true;
+        options.retain =
+            if interpreter.lacks_bundled() { retain::in_place_of_bundled(manifest) } else { retain::rule(manifest) };
     }
 
-    fn skip_update(&self, kind: &Kind, desired: &Desired, ours: Option<&Live>) -> Option<SkippedUpdate> {
-        let (_, version) = Kind::of(desired.body["apiVersion"].as_str()?, "");
-        let why = self.0.reason_to_withhold(kind, version)?;
-        let delivered = ours.is_some_and(|live| was_delivered(desired, live));
-        Some(if delivered { SkippedUpdate::AlreadyDelivered } else { SkippedUpdate::Withheld(why) })
+    fn interpreter(&self, object: &Value) -> Option<Arc<dyn Interpreter>> {
+        Some(self.interpreter_of(object))
     }
 
     fn report(
         &self,
-        kinds: &RulesByKind,
+        rules: &RulesByKind,
         kind: &Kind,
         object: &Value,
         fields: &[Vec<String>],
+        reflection: &Reflection,
     ) -> Result<Option<Value>, RulePanic> {
-        let health = match kinds.ask(kind, |rules| rules.health(object))? {
-            Some((Health::Unknown, _)) => ResourceHealth::Unknown,
-            Some((Health::Ready, _)) => ResourceHealth::Healthy,
-            None if reflect::is_healthy(object) => ResourceHealth::Healthy,
-            _ => ResourceHealth::Unhealthy,
-        };
-        let status = kinds.ask(kind, |rules| rules.mirror(object))?.or_else(|| reflect::status(object));
-        let status = status.and_then(|status| pointer::narrow(status, fields)).filter(Value::is_object);
-        Ok(Some(json!(ReflectedStatus { health, status })))
+        let mut entry = entry(rules, &self.interpreter_of(object), kind, object, reflection)?;
+        entry.reflected.status = entry.reflected.status.and_then(|status| pointer::narrow(status, fields));
+        Ok(Some(json!(entry)))
     }
 
     fn shows_health(&self) -> bool {
@@ -83,44 +91,30 @@ impl HubDialect for KarmadaDialect {
     }
 }
 
-/// Whether this manifest is the last that was written to the object.
-///
-/// A field that differs may be a value that Karmada retained. So the fields are compared only if neither our hash nor
-/// the template's generation is available.
-fn was_delivered(desired: &Desired, live: &Live) -> bool {
-    if let Some(hash) = KarmadaMarks.hash(&live.object).filter(|_| !live.has_predecessor_entry) {
-        return hash == desired.hash;
-    }
-    match pointer::annotation(&desired.body, TEMPLATE_GENERATION) {
-        Some(generation) => pointer::annotation(&live.object, TEMPLATE_GENERATION) == Some(generation),
-        None => drift::diffs(&desired.enforced_on(&live.object), &live.object, None, true).is_empty(),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::rules::manifest::desired::tests::desired;
-
-    #[test]
-    fn what_karmada_wrote_is_judged_by_the_templates_generation_or_else_by_its_fields() {
-        let service = |generation: Option<&str>, ip: &str, type_: &str| {
-            let annotations: Value = generation.map(|number| (TEMPLATE_GENERATION, number)).into_iter().collect();
-            let metadata = json!({"name": "web", "namespace": "ns", "annotations": annotations});
-            json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": {"clusterIP": ip, "type": type_}})
-        };
-        let cases = [
-            (Some("1"), service(Some("1"), "10.0.0.1", "NodePort"), true),
-            (Some("2"), service(Some("1"), "10.0.0.1", "ClusterIP"), false),
-            (None, service(None, "10.0.0.1", "ClusterIP"), true),
-            (None, service(None, "10.0.0.2", "ClusterIP"), true),
-            (None, service(None, "10.0.0.1", "NodePort"), false),
-        ];
-        for (generation, object, expected) in cases {
-            let mut desired = desired(&service(generation, "10.0.0.1", "ClusterIP"));
-            desired.options.retain = retain::rule(&desired.body);
-            let live = Live { object, has_predecessor_entry: true, ..Live::default() };
-            assert_eq!(was_delivered(&desired, &live), expected, "{generation:?} {live:?}");
-        }
-    }
+/// An embedder's rule comes first, then the interpreter's answer, and then Karmada's built-in rule.
+pub(super) fn entry(
+    rules: &RulesByKind,
+    interpreter: &KindInterpreter,
+    kind: &Kind,
+    object: &Value,
+    reflection: &Reflection,
+) -> Result<ReportedEntry, RulePanic> {
+    let of_flag = |is_healthy| if is_healthy { ResourceHealth::Healthy } else { ResourceHealth::Unhealthy };
+    let message = |failure: &RuleFailure| Some(failure.message.clone());
+    let (health, health_failure) = match (rules.ask(kind, |rules| rules.health(object))?, &reflection.health) {
+        (Some((Health::Unknown, _)), _) => (ResourceHealth::Unknown, None),
+        (Some((health, _)), _) => (of_flag(health == Health::Ready), None),
+        (None, Some(Ok(is_healthy))) => (of_flag(*is_healthy), None),
+        (None, Some(Err(failure))) => (ResourceHealth::Unknown, message(failure)),
+        (None, None) if interpreter.lacks_bundled() => (ResourceHealth::Unknown, None),
+        (None, None) => (of_flag(reflect::is_healthy(object)), None),
+    };
+    let (status, status_failure) = match (rules.ask(kind, |rules| rules.mirror(object))?, &reflection.status) {
+        (Some(status), _) => (Some(status), None),
+        (None, Some(Ok(status))) => (Some(status.clone()), None),
+        (None, Some(Err(failure))) => (None, message(failure)),
+        (None, None) => (reflect::status(object), None),
+    };
+    let reflected = ReflectedStatus { health, status: status.filter(Value::is_object) };
+    Ok(ReportedEntry { reflected, status_failure, health_failure })
 }

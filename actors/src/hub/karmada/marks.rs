@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::{
-    api::annotations::{HASH, SEAL},
+    api::annotations::{HASH, SEAL, UNKNOWN_FIELDS},
     object::{
         identity::{Identity, Key, Kind},
         metadata::Metadata,
@@ -15,26 +15,33 @@ use crate::{
 const MANAGED: &str = "karmada.io/managed";
 pub(super) const WORK_NAME: &str = "work.karmada.io/name";
 const WORK_NAMESPACE: &str = "work.karmada.io/namespace";
+pub(super) const TEMPLATE_UID: &str = "resourcetemplate.karmada.io/uid";
 pub(super) const TEMPLATE_GENERATION: &str = "resourcetemplate.karmada.io/generation";
 
 /// What is removed from an object that outlives its Work: the marks that Karmada would remove, and our own marks.
 const ERASED_LABELS: [&str; 5] =
     [MANAGED, "work.karmada.io/permanent-id", "resourcebinding.karmada.io/permanent-id", SEAL, HASH];
-const ERASED_ANNOTATIONS: [&str; 10] = [
+const ERASED_ANNOTATIONS: [&str; 11] = [
     WORK_NAME,
     WORK_NAMESPACE,
     "resourcebinding.karmada.io/name",
     "resourcebinding.karmada.io/namespace",
-    "resourcetemplate.karmada.io/uid",
+    TEMPLATE_UID,
     TEMPLATE_GENERATION,
     "resourcetemplate.karmada.io/managed-labels",
     "resourcetemplate.karmada.io/managed-annotations",
     SEAL,
     HASH,
+    UNKNOWN_FIELDS,
 ];
 
 /// An owner is the `<namespace>/<name>` of a Work. Karmada's marks have no seal, so our first apply adds a seal.
 pub(super) struct KarmadaMarks;
+
+/// The keys of the `labels` or `annotations` of the last manifest that was written to `live`.
+pub(super) fn managed_keys<'a>(live: &'a Value, map: &str) -> impl Iterator<Item = &'a str> + use<'a> {
+    pointer::annotation(live, &format!("resourcetemplate.karmada.io/managed-{map}")).unwrap_or_default().split(',')
+}
 
 fn label_pointer(key: &str) -> String {
     format!("/metadata/labels/{}", pointer::escape(key))

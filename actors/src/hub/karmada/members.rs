@@ -29,9 +29,9 @@ type SecretData = BTreeMap<String, ByteString>;
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct ClusterSpec {
+pub(super) struct ClusterSpec {
     sync_mode: String,
-    api_endpoint: String,
+    pub api_endpoint: String,
     secret_ref: Option<SecretRef>,
     #[serde(rename = "insecureSkipTLSVerification")]
     insecure: bool,
@@ -47,12 +47,20 @@ struct SecretRef {
 }
 
 impl ClusterSpec {
-    fn secret(&self) -> Option<Key> {
+    pub fn is_push(&self) -> bool {
+        self.sync_mode == "Push"
+    }
+
+    pub fn secret(&self) -> Option<Key> {
         self.secret_ref.as_ref().map(|secret| Key::new(&secret.namespace, &secret.name))
     }
 
-    /// No error quotes a credential.
     fn credentials(&self, data: &SecretData) -> Result<Credentials, String> {
+        self.access(data).map(|(access, fingerprint)| Credentials::Ready { access: Arc::new(access), fingerprint })
+    }
+
+    /// Also returns a fingerprint of the access. No error quotes a credential.
+    pub fn access(&self, data: &SecretData) -> Result<(Access, u64), String> {
         let value = |key: &str| {
             let found = data.get(key).map(|ByteString(bytes)| bytes).filter(|bytes| !bytes.is_empty());
             found.ok_or_else(|| format!("the Cluster's Secret has no key {key}; add it"))
@@ -86,7 +94,7 @@ impl ClusterSpec {
             }
         }
         let fingerprint = fingerprint((&kubeconfig, &self.proxy_header));
-        Ok(Credentials::Ready { access: Arc::new(Access { proxy_headers, ..config.into() }), fingerprint })
+        Ok((Access { proxy_headers, ..config.into() }, fingerprint))
     }
 }
 
@@ -116,7 +124,7 @@ impl<'a> Members<'a> {
             tracing::warn!(cluster = key.name(), "the Cluster is left alone, because its spec is malformed");
             ClusterSpec::default()
         });
-        if spec.sync_mode != "Push" {
+        if !spec.is_push() {
             self.remove(key.name());
             return;
         }

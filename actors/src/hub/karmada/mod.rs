@@ -1,30 +1,33 @@
 //! The hub of an existing Karmada installation. Fleetcast replaces Karmada's `execution` and `workStatus` controllers.
 
+pub(crate) mod check;
 mod dialect;
 mod interpreters;
 mod marks;
 mod members;
+mod overwritten;
 mod reflect;
 mod retain;
 mod status;
 mod work_state;
 mod works;
 
-use std::{
-    cell::RefCell,
-    collections::{BTreeSet, HashSet},
-    sync::Arc,
-};
+use std::{cell::RefCell, collections::HashSet, path::Path, sync::Arc};
 
 use futures::{
     FutureExt,
     future::{LocalBoxFuture, ok},
 };
 use parking_lot::Mutex;
-use serde_json::Value;
+use serde_json::{Value, json};
 
+pub use self::interpreters::InterpreterFolderError;
 use self::{
-    dialect::KarmadaDialect, interpreters::Interpreters, marks::KarmadaMarks, members::Members, status::Status,
+    dialect::KarmadaDialect,
+    interpreters::{Customization, Interpreters, Source, read_folder},
+    marks::{KarmadaMarks, TEMPLATE_UID},
+    members::Members,
+    status::{SYNC_FAILED, SYNC_SUCCEEDED, Status},
     works::Works,
 };
 use super::{
@@ -51,33 +54,43 @@ const SYSTEM_NAMESPACE: &str = "karmada-system";
 
 /// A Karmada API server, whose `execution` and `workStatus` controllers are switched off.
 ///
-/// The members are Karmada's Clusters in Push mode, and only the Works for those Clusters run. Karmada's Lua and
-/// webhook interpreters are not run. [`KindRules`](crate::KindRules) can replace their status and health rules.
+/// The members are Karmada's Clusters in Push mode, and only the Works for those Clusters run. Karmada's
+/// interpreters for retention, status and health are run, and their Lua scripts need the feature `lua`.
+/// [`KindRules`](crate::KindRules) come before their rules for status and health.
 ///
 /// In [standby](crate::FleetBuilder::standby), the namespace to lead is `karmada-system`.
 #[derive(Clone)]
 #[must_use]
 pub struct KarmadaHub {
     config: kube::Config,
-    ignored_retain_rules: BTreeSet<String>,
+    bundled: Vec<Customization>,
 }
 
 impl KarmadaHub {
     /// The Karmada API server that `config` reaches.
     pub fn new(config: kube::Config) -> Self {
-        Self { config, ignored_retain_rules: BTreeSet::new() }
+        Self { config, bundled: Vec::new() }
     }
 
-    /// Updates objects of these kinds, written as `Kind.group`, although a user's retain rule for them is not run.
-    pub fn ignore_retain_rules(self, kinds: impl IntoIterator<Item: Into<String>>) -> Self {
-        Self { ignored_retain_rules: kinds.into_iter().map(Into::into).collect(), ..self }
+    /// Reads the customizations that are compiled into Karmada from `folder`, and from the folders below it. Without
+    /// them, the health of their kinds is `Unknown`.
+    pub fn bundled_interpreters(self, folder: impl AsRef<Path>) -> Result<Self, InterpreterFolderError> {
+        Ok(Self { bundled: read_folder(folder.as_ref())?, ..self })
     }
 }
 
 impl From<KarmadaHub> for HubConfig {
-    fn from(KarmadaHub { config, ignored_retain_rules }: KarmadaHub) -> Self {
-        Self(Box::new(KarmadaAdapter { config, interpreters: Arc::new(Interpreters::new(ignored_retain_rules)) }))
+    fn from(KarmadaHub { config, bundled }: KarmadaHub) -> Self {
+        Self(Box::new(KarmadaAdapter { config, interpreters: Arc::new(Interpreters::new(bundled)) }))
     }
+}
+
+fn works_resource() -> Resource {
+    Resource::known("work.karmada.io", "v1alpha1", "Work", "works", true)
+}
+
+fn clusters_resource() -> Resource {
+    Resource::known("cluster.karmada.io", "v1alpha1", "Cluster", "clusters", false)
 }
 
 struct KarmadaAdapter {
@@ -105,11 +118,12 @@ impl Adapter for KarmadaAdapter {
             let hub = Arc::new(Karmada {
                 server: ApiServer::open(self.config, &runtime).await?,
                 interpreters: self.interpreters,
-                works: Resource::known("work.karmada.io", "v1alpha1", "Work", "works", true),
+                works: works_resource(),
                 logged: Mutex::default(),
                 announced: Mutex::default(),
                 runtime,
             });
+            hub.interpreters.use_hub(&hub.server.connection);
             Ok(Started {
                 hub: hub.clone(),
                 children: vec![supervise_task(restarts, "hub", move || hub.clone().watch_hub())],
@@ -141,13 +155,11 @@ impl Karmada {
     /// Watches the hub, and keeps the hub cache up to date.
     async fn watch_hub(self: Arc<Self>) {
         let (connection, hub_cache) = (&self.server.connection, &self.runtime.hub_cache);
-        let clusters = Resource::known("cluster.karmada.io", "v1alpha1", "Cluster", "clusters", false);
-        let [scripts, webhooks] = ["ResourceInterpreterCustomization", "ResourceInterpreterWebhookConfiguration"]
-            .map(|kind| Resource::known("config.karmada.io", "v1alpha1", kind, &(kind.to_lowercase() + "s"), false));
+        let (clusters, [scripts, webhooks]) = (clusters_resource(), Source::ALL.map(Source::resource));
         let works = Works::new(&self);
         let members = Members::new(&self, &works);
 
-        // No Work runs before the retain rules are known.
+        // No Work runs before the interpreters are known.
         let unlisted = RefCell::new(vec![&clusters, &self.works, &scripts, &webhooks]);
         let listed = |resource: &Resource| {
             unlisted.borrow_mut().retain(|other| *other != resource);
@@ -158,15 +170,14 @@ impl Karmada {
         };
         let watch =
             |resource| Watch { connection, resource, namespace: "", metadata_only: false, labels: Default::default() };
-        let watch_interpreters = async |resource| {
-            let prefix = format!("{} ", Resource::clone(resource).kind.name());
+        let watch_interpreters = async |source, resource| {
             let set = |key: Key, object: Value| {
-                if self.interpreters.set(format!("{prefix}{}", key.name()), &object) {
-                    works.replan_all();
+                let changed = self.interpreters.set(source, key.name(), &object);
+                if !changed.is_empty() {
+                    works.replan(&changed);
                 }
             };
-            let sources = self.interpreters.sources();
-            let known = sources.iter().filter_map(|source| Some(Key::new("", source.strip_prefix(&prefix)?)));
+            let known = self.interpreters.names(source).into_iter().map(|name| Key::new("", &name));
             let receive = |event: WatchEvent| match event {
                 WatchEvent::Present(key, _, watched) => {
                     set(key, serde_json::from_str(watched.json).unwrap_or_default());
@@ -191,18 +202,20 @@ impl Karmada {
                     WatchEvent::Listed => listed(&self.works),
                 }
             }),
-            watch_interpreters(&scripts),
-            watch_interpreters(&webhooks),
+            watch_interpreters(Source::Customizations, &scripts),
+            watch_interpreters(Source::Webhooks, &webhooks),
             watch_secrets(connection, "", |secret, metadata| members.secrets.on_change(secret, metadata)),
             members.secrets.keep_current(connection, |member| members.refresh(member)),
         );
     }
 
-    /// Warns once for each kind whose interpreter is not run. The Event goes on the first Work that has the kind. If
+    /// Warns once for each kind whose bundled rules are missing. The Event goes on the first Work that has the kind. If
     /// the Event cannot be recorded, the next status of such a Work tries again.
     async fn warn_of_interpreters(&self, work: &WorkSource) {
         for manifest in work.spec.readable() {
-            let Some(message) = self.interpreters.warning(&manifest.kind, &manifest.version) else { continue };
+            let Some(message) = self.interpreters.for_kind(&manifest.kind, &manifest.version).warning() else {
+                continue;
+            };
             let is_new = self.announced.lock().insert(message.clone());
             if !is_new {
                 continue;
@@ -215,6 +228,22 @@ impl Karmada {
                 tracing::warn!(error = error_chain(&error), "cannot record an Event");
             }
         }
+    }
+
+    /// Users look for Events on the resource template, and not on the Works that are made from it.
+    async fn repeat_on_templates(&self, work: &WorkSource, event: &EventRecord) -> Result<(), HubError> {
+        let message = format!("In the member cluster {}: {}", work.member.name(), event.message);
+        for (index, manifest) in (0..).zip(work.spec.readable()) {
+            let Some(uid) = works::annotation(manifest, TEMPLATE_UID) else { continue };
+            let template = json!({
+                "apiVersion": manifest.kind.api_version(&manifest.version), "kind": manifest.kind.name(),
+                "namespace": manifest.namespace, "name": manifest.name, "uid": uid,
+            });
+            let event =
+                EventRecord { occurrence: index, ..EventRecord::new(event.warning, &event.reason, message.clone()) };
+            self.writer().record_event_about(&template, &work.meta, &event).await?;
+        }
+        Ok(())
     }
 
     /// Records the Event, unless the hub still has the same Event from before a restart.
@@ -251,7 +280,13 @@ impl Hub for Karmada {
     }
 
     fn record_event<'a>(&'a self, work: &'a WorkSource, event: &'a EventRecord) -> HubFuture<'a, ()> {
-        async move { self.writer().record_event(&self.works, &work.meta, event).await }.boxed()
+        Box::pin(async move {
+            self.writer().record_event(&self.works, &work.meta, event).await?;
+            if [SYNC_FAILED, SYNC_SUCCEEDED].contains(&&*event.reason) {
+                self.repeat_on_templates(work, event).await?;
+            }
+            Ok(())
+        })
     }
 
     fn is_current<'a>(&'a self, work: &'a WorkSource) -> HubFuture<'a, bool> {

@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 use super::marks::TEMPLATE_GENERATION;
 use crate::object::pointer;
 
-fn type_of(object: &Value) -> (&str, &str) {
+pub(super) fn type_of(object: &Value) -> (&str, &str) {
     (object["apiVersion"].as_str().unwrap_or_default(), object["kind"].as_str().unwrap_or_default())
 }
 

@@ -22,6 +22,18 @@ pub(super) fn rule(manifest: &Value) -> Option<Retain> {
     })
 }
 
+/// For a kind whose bundled customization Fleetcast was not given. These are the fields that those customizations keep.
+pub(super) fn in_place_of_bundled(manifest: &Value) -> Option<Retain> {
+    let (group, _) = manifest["apiVersion"].as_str()?.split_once('/')?;
+    Some(match (group, manifest["kind"].as_str()?) {
+        ("apps.kruise.io", "BroadcastJob") => |body, live| copy(body, live, &["/spec/template/metadata/labels"]),
+        _ if group == "argoproj.io" || group.ends_with(".fluxcd.io") => {
+            |body, live| copy(body, live, &["/spec/suspend"])
+        }
+        _ => return None,
+    })
+}
+
 fn copy(body: &mut Value, live: &Value, paths: &[&str]) {
     for path in paths {
         if let Some(value) = live.pointer(path) {

@@ -24,6 +24,9 @@ use crate::{
 };
 
 const DISPATCHING: &str = "Dispatching";
+const INTERPRETER_FAILED: &str = "InterpreterFailed";
+pub(super) const SYNC_FAILED: &str = "SyncFailed";
+pub(super) const SYNC_SUCCEEDED: &str = "SyncSucceed";
 /// A value of `delivered` that says that the object was delivered, and names neither the manifest nor the cluster.
 const UNKNOWN_DELIVERY: &str = "@";
 
@@ -35,6 +38,8 @@ enum KarmadaReason {
     AppliedSuccessful,
     AppliedFailed,
     ObjectsRemain,
+    ReflectStatusFailed,
+    InterpretHealthFailed,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -45,13 +50,24 @@ pub(super) enum ResourceHealth {
     Unknown,
 }
 
-/// An object's health and reflected status. The Work actor carries both in the `status` of the object's entry.
+/// An object's health and reflected status.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct ReflectedStatus {
     pub health: ResourceHealth,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub status: Option<Value>,
+}
+
+/// What the Work actor carries in the `status` of an object's entry.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct ReportedEntry {
+    pub reflected: ReflectedStatus,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub status_failure: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub health_failure: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -120,24 +136,31 @@ impl Status {
         let waiting = native.condition(APPLIED).filter(|_| work.meta.deleting);
         let deleting = waiting.map(|why| condition(DELETING, true, KarmadaReason::ObjectsRemain, &*why.message));
 
-        let ours = [DISPATCHING, APPLIED, SUSPENDED, DELETING, STATUS_TRIMMED];
-        let mut conditions: Vec<Condition> = [Some(dispatching), applied, suspended, deleting]
-            .into_iter()
-            .flatten()
-            .map(|condition| Condition { observed_generation: None, ..condition })
-            .chain(stored.conditions.iter().filter(|other| !ours.contains(&&*other.type_)).cloned())
-            .collect();
+        let read =
+            |entry: &ManifestStatus| entry.status.as_ref().and_then(|json| ReportedEntry::deserialize(json).ok());
+        let reported = Vec::from_iter(native.manifests.iter().map(|entry| read(entry).unwrap_or_default()));
+
+        let ours = [DISPATCHING, APPLIED, SUSPENDED, DELETING, STATUS_TRIMMED, INTERPRETER_FAILED];
+        let mut conditions: Vec<Condition> =
+            [Some(dispatching), applied, suspended, deleting, interpreter_failed(&reported)]
+                .into_iter()
+                .flatten()
+                .map(|condition| Condition { observed_generation: None, ..condition })
+                .chain(stored.conditions.iter().filter(|other| !ours.contains(&&*other.type_)).cloned())
+                .collect();
         conditions
             .sort_by_key(|new| stored.conditions.iter().position(|old| old.type_ == new.type_).unwrap_or(usize::MAX));
 
-        let mut entries: Vec<KarmadaManifestStatus> =
-            native.manifests.iter().enumerate().map(translate_entry).collect();
-        if unreachable {
-            for (entry, old) in entries.iter_mut().zip(&stored.manifest_statuses) {
-                if entry.identifier == old.identifier {
-                    entry.reflected.status.clone_from(&old.reflected.status);
-                }
+        let mut entries = Vec::with_capacity(reported.len());
+        for (ordinal, (entry, ReportedEntry { mut reflected, status_failure, .. })) in
+            native.manifests.iter().zip(reported).enumerate()
+        {
+            let identifier = identify(ordinal, entry);
+            let old = stored.manifest_statuses.get(ordinal).filter(|old| old.identifier == identifier);
+            if let Some(old) = old.filter(|_| unreachable || status_failure.is_some()) {
+                reflected.status.clone_from(&old.reflected.status);
             }
+            entries.push(KarmadaManifestStatus { identifier, reflected, trimmed: Vec::new() });
         }
         Self { conditions, manifest_statuses: entries }
     }
@@ -177,8 +200,9 @@ impl Status {
             let (warning, reason) = match (condition.type_.as_str(), condition.reason.parse().ok()) {
                 (DISPATCHING, Some(KarmadaReason::Dispatching)) if earlier.is_none() => return None,
                 (DISPATCHING, _) => (false, "WorkDispatching"),
-                (APPLIED, Some(KarmadaReason::AppliedFailed)) => (true, "SyncFailed"),
-                (APPLIED, _) if earlier.is_some() => (false, "SyncSucceed"),
+                (APPLIED, Some(KarmadaReason::AppliedFailed)) => (true, SYNC_FAILED),
+                (APPLIED, _) if earlier.is_some() => (false, SYNC_SUCCEEDED),
+                (INTERPRETER_FAILED, _) => (true, condition.reason.as_str()),
                 (STATUS_TRIMMED, _) => (true, STATUS_TRIMMED),
                 (SUSPENDED, _) if Reason::of(condition) == Some(Reason::Suspended) => (false, SUSPENDED),
                 _ => return None,
@@ -186,6 +210,19 @@ impl Status {
             Some(EventRecord::new(warning, reason, condition.message.clone()))
         };
         self.conditions.iter().filter_map(event).collect()
+    }
+
+    pub fn is_applied(&self) -> bool {
+        self.condition(APPLIED).is_some_and(|applied| applied.status == "True")
+    }
+
+    /// What the status has for the manifest's object.
+    pub fn reflected(&self, manifest: &Manifest) -> Option<ReflectedStatus> {
+        let is_about = |KarmadaManifestStatus { identifier: id, .. }: &&KarmadaManifestStatus| {
+            Kind::new(&id.group, &id.kind) == manifest.kind
+                && (&*id.namespace, &*id.name) == (&manifest.namespace, &manifest.name)
+        };
+        self.manifest_statuses.iter().find(is_about).map(|entry| entry.reflected.clone())
     }
 
     fn condition(&self, type_: &str) -> Option<&Condition> {
@@ -209,9 +246,18 @@ fn applied(native: &WorkStatus) -> Option<Condition> {
     Some(condition(APPLIED, false, KarmadaReason::AppliedFailed, message))
 }
 
-fn translate_entry((ordinal, entry): (usize, &ManifestStatus)) -> KarmadaManifestStatus {
+/// Names the first failure.
+fn interpreter_failed(entries: &[ReportedEntry]) -> Option<Condition> {
+    let (reason, message) = entries.iter().find_map(|entry| {
+        let of_status = entry.status_failure.as_ref().map(|why| (KarmadaReason::ReflectStatusFailed, why));
+        of_status.or(entry.health_failure.as_ref().map(|why| (KarmadaReason::InterpretHealthFailed, why)))
+    })?;
+    Some(condition(INTERPRETER_FAILED, true, reason, message))
+}
+
+fn identify(ordinal: usize, entry: &ManifestStatus) -> Identifier {
     let (kind, version) = Kind::of(&entry.api_version, &entry.kind);
-    let identifier = Identifier {
+    Identifier {
         ordinal,
         group: kind.group().to_owned(),
         version: version.to_owned(),
@@ -219,9 +265,7 @@ fn translate_entry((ordinal, entry): (usize, &ManifestStatus)) -> KarmadaManifes
         resource: String::new(),
         namespace: entry.namespace.clone().unwrap_or_default(),
         name: entry.name.clone(),
-    };
-    let reflected = entry.status.as_ref().and_then(|reflected| ReflectedStatus::deserialize(reflected).ok());
-    KarmadaManifestStatus { identifier, reflected: reflected.unwrap_or_default(), trimmed: Vec::new() }
+    }
 }
 
 impl TrimmableStatus for Status {

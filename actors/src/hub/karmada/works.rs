@@ -1,6 +1,10 @@
 //! Turns Karmada's Works into Works in the hub cache.
 
-use std::{cell::RefCell, collections::HashMap, sync::Arc};
+use std::{
+    cell::RefCell,
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
 
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -10,14 +14,17 @@ use crate::{
     api::{OnDelete, WorkTemplate},
     hub::api_server::Stored,
     hub::watch::Watched,
-    hub_api::{WorkRecord, WorkSource},
-    object::{identity::Key, metadata::Metadata},
+    hub_api::{ResourceMeta, WorkRecord, WorkSource},
+    object::{
+        identity::{Key, Kind},
+        metadata::Metadata,
+    },
     rules::manifest::{Manifest, Spec},
     rules::suspend::request::SuspendRequest,
 };
 
 /// A Cluster's Works are in the namespace that has this prefix and the Cluster's name.
-const EXECUTION_SPACE: &str = "karmada-es-";
+pub(super) const EXECUTION_SPACE: &str = "karmada-es-";
 /// Older releases of Karmada put this label on a Work that only stores data, and must not be applied.
 const SUPPRESSED: (&str, &str) = ("propagation.karmada.io/instruction", "suppressed");
 
@@ -37,7 +44,7 @@ struct Workload<'a> {
     manifests: Vec<&'a RawValue>,
 }
 
-fn read_spec(json: &str) -> Spec {
+pub(super) fn read_spec(json: &str) -> Spec {
     let Ok(declared) = serde_json::from_str::<KarmadaWorkSpec>(json) else {
         return spec(false, OnDelete::Orphan, Err("the spec is not that of a Karmada Work; correct it".to_owned()));
     };
@@ -58,7 +65,12 @@ fn spec(delivery_paused: bool, on_delete: OnDelete, manifests: Result<Vec<Arc<Ma
     Spec::new(&WorkTemplate { delivery_paused, on_delete, ..WorkTemplate::default() }, manifests)
 }
 
-fn annotation(manifest: &Manifest, key: &str) -> Option<String> {
+/// Whether another controller uses the Work only to store data.
+pub(super) fn only_stores_data(metadata: &Metadata, meta: &ResourceMeta, spec: &Spec) -> bool {
+    metadata.labels().get(SUPPRESSED.0) == Some(&SUPPRESSED.1) || spec.paused && !meta.has_finalizer
+}
+
+pub(super) fn annotation(manifest: &Manifest, key: &str) -> Option<String> {
     // Most manifests lack the key, and need no decoding.
     if !manifest.json.contains(key) {
         return None;
@@ -110,9 +122,7 @@ impl<'a> Works<'a> {
             .work(key)
             .filter(|old| stored.meta.has_spec_of(&old.meta))
             .map_or_else(|| Arc::new(read_spec(stored.spec)), |old| old.spec.clone());
-        let is_suppressed = metadata.labels().get(SUPPRESSED.0) == Some(&SUPPRESSED.1);
-        if is_suppressed || spec.paused && !stored.meta.has_finalizer {
-            // Another controller uses this Work only to store data.
+        if only_stores_data(metadata, &stored.meta, &spec) {
             self.remove(key);
             return;
         }
@@ -162,10 +172,12 @@ impl<'a> Works<'a> {
         }
     }
 
-    /// Gives every Work a new copy of its spec, so that its actor plans again under changed interpreter rules.
-    pub fn replan_all(&self) {
+    /// Gives each Work of these kinds a new copy of its spec, so that its actor plans again under changed rules.
+    pub fn replan(&self, kinds: &BTreeSet<Kind>) {
         let hub_cache = &self.hub.runtime.hub_cache;
-        for work in hub_cache.member_caches().iter().flat_map(|member_cache| member_cache.works()) {
+        let has_kind =
+            |work: &Arc<WorkSource>| work.spec.readable().iter().any(|manifest| kinds.contains(&manifest.kind));
+        for work in hub_cache.member_caches().iter().flat_map(|member_cache| member_cache.works()).filter(has_kind) {
             let spec = Arc::new(spec(work.spec.paused, work.spec.on_delete, work.spec.manifests.clone()));
             hub_cache.put_work(WorkSource { spec, ..Arc::unwrap_or_clone(work) });
         }

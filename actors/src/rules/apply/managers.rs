@@ -145,7 +145,8 @@ pub(crate) fn inherit(live: &Value, predecessors: &[&str], field_manager: &str) 
     with_entries(live, field_manager, |entry| !is_inherited(entry, predecessors), fold)
 }
 
-fn overlaps(fields: &Value, manifest: &Value) -> bool {
+/// Whether the `fieldsV1` of an entry have a field that `manifest` declares.
+pub(crate) fn overlaps(fields: &Value, manifest: &Value) -> bool {
     let Value::Object(declared) = manifest else { return !manifest.is_null() };
     pointer::is_empty(fields)
         || declared

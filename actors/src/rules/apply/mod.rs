@@ -8,10 +8,12 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::{
-    dialect::SkippedUpdate,
     drift,
     kind_rules::RulePanic,
-    manifest::{desired::Desired, options::OnSuspend},
+    manifest::{
+        desired::{Desired, Retention},
+        options::OnSuspend,
+    },
     policy::Policy,
     suspend::{StopHold, Suspender, can_be_server},
 };
@@ -111,7 +113,7 @@ pub(crate) enum SyncStatus {
     /// The object is someone else's. Any diffs are what keeps it from being adopted or shared.
     Conflict(Vec<Diff>),
     Terminating,
-    /// The hub's dialect forbids the update, for this reason.
+    /// The write would not be safe, for this reason.
     Withheld(String),
 }
 
@@ -160,7 +162,7 @@ pub(crate) fn plan(input: &ApplyInput) -> Result<ApplyPlan, RulePanic> {
         {
             (SyncStatus::Withheld(format!("it cannot be created stopped: {why}")), None)
         }
-        (Some(desired), _) => deliver_in_dialect(input, desired, ours, stops),
+        (Some(desired), _) => deliver_unless_retention_failed(input, desired, stops),
     };
     let is_held = input.is_gate_closed && !input.paused && !input.delivered && delivery.is_some();
     let (sync_status, delivery) = match sync_status {
@@ -216,18 +218,12 @@ fn resumption_step(input: &ApplyInput, live: &Value, sync_status: &SyncStatus) -
     }
 }
 
-fn deliver_in_dialect(
-    input: &ApplyInput,
-    desired: &Desired,
-    ours: Option<&Live>,
-    stops: bool,
-) -> (SyncStatus, Option<Step>) {
-    let (sync_status, delivery) = deliver(input, desired, stops);
-    let is_update = matches!(delivery, Some(Step::Update | Step::Adopt));
-    match is_update.then(|| input.policy.dialect.skip_update(input.suspender.kind, desired, ours)).flatten() {
-        Some(SkippedUpdate::AlreadyDelivered) => (SyncStatus::InSync, None),
-        Some(SkippedUpdate::Withheld(why)) => (SyncStatus::Withheld(why), None),
-        None => (sync_status, delivery),
+fn deliver_unless_retention_failed(input: &ApplyInput, desired: &Desired, stops: bool) -> (SyncStatus, Option<Step>) {
+    match (deliver(input, desired, stops), &desired.retention) {
+        ((_, Some(Step::Update | Step::Adopt)), Retention::Failed(failure)) => {
+            (SyncStatus::Withheld(format!("it is not updated, because {}", failure.message)), None)
+        }
+        (planned, _) => planned,
     }
 }
 
@@ -288,7 +284,8 @@ fn deliver(input: &ApplyInput, desired: &Desired, stops: bool) -> (SyncStatus, O
         Existing::Ours { live, marked } => {
             let hash = policy.marks.hash(&live.object);
             // A hash that an undo has brought back does not show that its manifest is applied.
-            let has_our_hash = hash == Some(&desired.hash) && (input.delivered || !live.has_foreign_hash);
+            let has_our_hash =
+                hash.is_some_and(|hash| desired.is_stamped_as(hash)) && (input.delivered || !live.has_foreign_hash);
             let has_lost_hash = hash.is_none() || live.has_foreign_hash;
             // If another hub's Work of the same name applies its own manifest, that is drift, and repairs are backed off.
             let was_overwritten = has_lost_hash || desired.options.on_drift == OnDrift::Correct;
@@ -297,7 +294,8 @@ fn deliver(input: &ApplyInput, desired: &Desired, stops: bool) -> (SyncStatus, O
             }
             // That hub has our field manager's name too, so the entry shows only whose manifest was applied last.
             let our_fields = live.our_fields.as_ref().filter(|_| has_our_hash || has_lost_hash);
-            let mut diffs = diffs(live, our_fields);
+            // That we own a field does not show that it has the value that a rule retains now.
+            let mut diffs = diffs(live, our_fields.filter(|_| desired.retention != Retention::Changed));
             diffs.retain(|diff| !input.accepted.contains(diff));
             if !marked || !has_our_hash {
                 let lost = if marked { annotations::HASH } else { annotations::OWNER };

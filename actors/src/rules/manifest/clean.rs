@@ -67,6 +67,7 @@ pub(crate) fn normalize(manifest: &mut Value, kind: &Kind, exported: bool) -> Re
     }
     unannotate(manifest, annotations::DECLARED_FIELDS);
     unannotate(manifest, annotations::KEPT_FIELDS);
+    unannotate(manifest, annotations::UNKNOWN_FIELDS);
     // An export of a running Job can have it.
     if let Some(finalizers) = manifest.pointer_mut("/metadata/finalizers").and_then(Value::as_array_mut) {
         finalizers.retain(|finalizer| finalizer != crate::api::RUN_FINALIZER);

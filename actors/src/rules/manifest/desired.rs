@@ -9,11 +9,15 @@ use super::{
     clean::{self, SecretError},
     options::{OptionError, Options},
 };
-use crate::object::{
-    extent::Oversized,
-    identity::{Identity, digest},
-    metadata::LAST_APPLIED,
-    pointer,
+use crate::{
+    api::annotations::UNKNOWN_FIELDS,
+    object::{
+        extent::Oversized,
+        identity::{Identity, digest},
+        metadata::LAST_APPLIED,
+        pointer,
+    },
+    rules::dialect::RuleFailure,
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -36,7 +40,22 @@ pub(crate) struct Desired {
     pub body: Value,
     pub hash: String,
     pub options: Options,
+    pub retention: Retention,
 }
+
+/// What an interpreter's retain rule has made of the body.
+#[derive(Debug, PartialEq)]
+pub(crate) enum Retention {
+    NotAsked,
+    Same,
+    Changed,
+    /// The body is the manifest's, and must not replace the object's values.
+    Failed(RuleFailure),
+}
+
+/// Follows the hash on an object that was applied with retained values. We own those fields, so `managedFields` no
+/// longer shows that they have the manifest's values. This is a stored format.
+const RETAINED_SUFFIX: &str = "-retained";
 
 impl Desired {
     /// `adjust` adds the options that do not come from Fleetcast's annotations.
@@ -71,7 +90,28 @@ impl Desired {
         if !identity.key.namespace().is_empty() {
             pointer::set(&mut body, "/metadata/namespace", identity.key.namespace().into());
         }
-        Ok(Self { body, hash, options })
+        Ok(Self { body, hash, options, retention: Retention::NotAsked })
+    }
+
+    /// With the answer of a retain rule in place of the body.
+    pub fn retaining(&self, answer: Result<Value, RuleFailure>) -> Self {
+        let (body, retention) = match answer {
+            Ok(body) if body == self.body => (body, Retention::Same),
+            Ok(body) => (body, Retention::Changed),
+            Err(failure) => (self.body.clone(), Retention::Failed(failure)),
+        };
+        Self { body, retention, hash: self.hash.clone(), options: self.options.clone() }
+    }
+
+    /// What a write leaves on the object.
+    pub fn hash_to_stamp(&self) -> String {
+        [&*self.hash, if self.retention == Retention::Changed { RETAINED_SUFFIX } else { "" }].concat()
+    }
+
+    /// Whether an object with this hash has been given this manifest, and has no retained value that it should lose.
+    pub fn is_stamped_as(&self, hash: &str) -> bool {
+        let may_retain = matches!(self.retention, Retention::Changed | Retention::Failed(_));
+        hash.strip_suffix(RETAINED_SUFFIX).filter(|_| may_retain).unwrap_or(hash) == self.hash
     }
 
     pub fn may_adopt(&self) -> bool {
@@ -83,11 +123,18 @@ impl Desired {
         without(&self.body, &self.options.ignored)
     }
 
-    /// The fields that `live` must match. A field that the hub's dialect retains has its value from `live`.
+    /// The fields that `live` must match. A field that the hub's dialect retains has its value from `live`, and a field that
+    /// the member does not know is left out.
     pub fn enforced_on(&self, live: &Value) -> Cow<'_, Value> {
         let mut body = self.enforced();
         if let Some(retain) = self.options.retain {
             retain(body.to_mut(), live);
+        }
+        let unknown = pointer::annotation(live, UNKNOWN_FIELDS).filter(|_| self.options.drops_unknown_fields);
+        for path in unknown.and_then(|json| serde_json::from_str::<Vec<String>>(json).ok()).unwrap_or_default() {
+            if pointer::counterpart(&self.body, live, &path).is_none() {
+                pointer::remove(body.to_mut(), &path);
+            }
         }
         body
     }

@@ -24,7 +24,7 @@ pub(crate) enum OnSuspend {
 /// argument).
 pub(crate) type Retain = fn(&mut Value, &Value);
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Options {
     pub on_conflict: OnConflict,
     pub on_drift: OnDrift,
@@ -34,6 +34,8 @@ pub(crate) struct Options {
     pub retain: Option<Retain>,
     /// Whether kubectl's last-applied annotation is delivered like any other annotation.
     pub keeps_last_applied: bool,
+    /// Whether a field that the member does not know is left out. Otherwise it fails the manifest.
+    pub drops_unknown_fields: bool,
     /// The paths within the status to mirror. If there are none, the whole status is mirrored.
     pub status_fields: Vec<Vec<String>>,
     pub health: HealthAnnotations,

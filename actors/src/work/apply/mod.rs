@@ -10,6 +10,7 @@ mod object;
 mod repairs;
 mod rewrite;
 mod trials;
+mod unknown_fields;
 mod write;
 
 use self::object::{Finished, apply_listed};

@@ -17,7 +17,7 @@ use crate::{
     work::{
         context::{ObjectError, ReconcileContext, ReconcileError},
         describe::{self, Description, identify},
-        evaluate,
+        evaluate, interpret,
         inventory::{Declared, ListedObject},
         object_client::{ConflictCounter, MAX_CONFLICTS, ObjectClient, ObjectRead},
         object_state::{ObjectState, Operation},
@@ -206,8 +206,15 @@ async fn converge(
 
     let (mut was_just_applied, mut conflicts) = (false, ConflictCounter::default());
     for _ in 0..MAX_PLANS_PER_OBJECT {
-        let plan_now = || plan_object(input, subject, client.state, &observed, decode(&observed)?.as_ref());
-        let plan = planned.take().unwrap_or_else(plan_now).map_err(plan_error)?;
+        let plan = loop {
+            let plan_now = || plan_object(input, subject, client.state, &observed, decode(&observed)?.as_ref());
+            let plan = planned.take().unwrap_or_else(plan_now).map_err(plan_error)?;
+            // Each topic is asked once for one version of the object.
+            let ObjectPlan { next: Next::Interpret(inquiry), .. } = plan else { break plan };
+            if let Some((live, found)) = decode(&observed).map_err(plan_error)?.zip(observed.found.as_mut()) {
+                Box::pin(interpret::ask(context, input, *inquiry, subject, &live, found)).await?;
+            }
+        };
         if std::mem::take(&mut was_just_applied) && !plan.drift.is_empty() {
             client.state.accept_diffs(plan.drift);
             continue;
@@ -223,6 +230,7 @@ async fn converge(
                 }
                 return Ok((*description, observed));
             }
+            Next::Interpret(_) => {}
             Next::ReadSchema => {
                 if let Some(found) = &mut observed.found {
                     found.schema = Some(schema::read(context, client.informer).await?);
@@ -244,7 +252,7 @@ async fn converge(
                 }
             }
             Next::Write(write) => {
-                let live = decode(&observed).map_err(plan_error)?;
+                let (live, subject) = (decode(&observed).map_err(plan_error)?, subject.retained_from(&observed));
                 let repair = Box::pin(repairs::describe(client, subject, write, &plan.drift, live.as_ref())).await?;
                 context.check_current().await?;
                 let written = write::execute(client, subject, write, live.as_ref()).await;

@@ -177,7 +177,7 @@ fn decode_trial(client: &ObjectClient, reply: Reply) -> Result<Option<Value>, Ob
         Ok(reply) => Ok(serde_json::from_slice(&reply).ok()),
         Err(error)
             if error.api_error().is_some_and(|refusal| {
-                refusal.code < 429 || refusal.is_beyond_server_side_apply() || refusal.is_about_null()
+                refusal.code < 429 || refusal.is_beyond_server_side_apply() || refusal.is_about_unknown_field()
             }) =>
         {
             Ok(None)

@@ -2,14 +2,15 @@
 
 use serde_json::Value;
 
-use super::{namespace, rewrite, trials};
+use super::{namespace, rewrite, trials, unknown_fields};
 use crate::{
     api::annotations,
+    client::RequestError,
     informer::Object,
-    object::{Live, pointer},
+    object::{Live, api_error::ApiError, pointer},
     rules::{
         apply::{Step, managers},
-        manifest::desired::Desired,
+        manifest::desired::{Desired, Retention},
         suspend::Suspender,
     },
     work::{
@@ -155,8 +156,8 @@ fn body_to_update(
         runs::add_finalizer(&mut body);
     }
     pointer::set(&mut body, "/metadata/uid", live["metadata"]["uid"].clone());
-    let has_live_values =
-        stays_stopped || keeps_replicas || !desired.options.ignored.is_empty() || desired.options.retain.is_some();
+    let may_retain = desired.options.retain.is_some() || desired.retention != Retention::NotAsked;
+    let has_live_values = stays_stopped || keeps_replicas || !desired.options.ignored.is_empty() || may_retain;
     // An adoption is right only while the object has no owner.
     if has_live_values || write.step == Step::Adopt {
         pointer::set(&mut body, "/metadata/resourceVersion", version.into());
@@ -189,6 +190,7 @@ async fn claim_fields(
     let before = client.get_with_managed_fields(version).await?;
     let mut after = managers::claim_rewritten(&before, &policy.field_manager);
     if step == Step::Adopt {
+        after = policy.dialect.with_all_fields_of_predecessors(after, &desired.body);
         let inherited = managers::inherit(&after, policy.dialect.predecessors(), &policy.field_manager);
         after = managers::take_over(&inherited, &desired.body, &policy.field_manager);
         if pointer::unannotate(&mut after, annotations::RETAINED_FROM).is_some() {
@@ -210,7 +212,7 @@ async fn claim_fields(
 fn stamp(client: &ObjectClient, desired: &Desired, body: &mut Value) {
     let marks = &client.context.policy().marks;
     marks.stamp(body, client.identity, &client.context.work.owner);
-    marks.stamp_hash(body, &desired.hash);
+    marks.stamp_hash(body, &desired.hash_to_stamp());
 }
 
 /// Returns the body as it was sent, and the member's answer.
@@ -226,7 +228,14 @@ async fn send_manifest(
 
     // Set first, since the pass may end while the request is in flight.
     client.state.has_unanswered_write = true;
-    let reply = rewrite::apply(client, &mut body, live, write.is_repair).await?;
+    let mut reply = rewrite::apply(client, &mut body, live, write.is_repair).await?;
+    let refusal = reply.as_ref().err().and_then(RequestError::api_error);
+    if desired.options.drops_unknown_fields
+        && refusal.is_some_and(ApiError::is_about_unknown_field)
+        && Box::pin(unknown_fields::leave_out(client, &mut body)).await?
+    {
+        reply = Box::pin(rewrite::apply(client, &mut body, live, write.is_repair)).await?;
+    }
     client.state.has_unanswered_write = reply.as_ref().is_err_and(|error| error.code().is_none_or(|code| code == 504));
 
     match &reply {
