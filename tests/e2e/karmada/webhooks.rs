@@ -17,9 +17,10 @@ use crate::harness::*;
 /// Keeps `spec.paused`, reflects the request, and calls an object healthy if it is not paused.
 async fn interpret(request: Request<Incoming>) -> Response<Full<Bytes>> {
     let path = request.uri().path().to_owned();
-    let context: Value = serde_json::from_slice(&request.into_body().collect().await.unwrap().to_bytes()).unwrap();
+    let context: Value =
+        serde_json::from_slice(&request.into_body().collect().await.expect("a body").to_bytes()).expect("JSON");
     let request = &context["request"];
-    let answer = match request["operation"].as_str().unwrap() {
+    let answer = match request["operation"].as_str().unwrap_or_default() {
         "Retain" => {
             let keep =
                 json!([{"op": "add", "path": "/spec/paused", "value": request["observedObject"]["spec"]["paused"]}]);
