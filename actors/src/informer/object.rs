@@ -113,6 +113,14 @@ impl Body {
             let mut owners = entries.iter().filter(owns).peekable();
             owners.peek().is_some() && !owners.any(|entry| is_by(field_manager, entry) || is_by(&suspender, entry))
         };
+        let mark = policy.dialect.mark_of_predecessors().map(|annotation| format!("\"f:{annotation}\""));
+        let is_of_predecessor = |entry: &ManagedFieldsEntry| {
+            let has_set_mark =
+                mark.as_ref().zip(entry.fields).is_some_and(|(mark, fields)| fields.get().contains(mark));
+            let is_other_update =
+                entry.operation == Some("Update") && entry.subresource.is_none() && !is_by(field_manager, entry);
+            has_set_mark && is_other_update || predecessors.iter().any(|name| is_by(name, entry))
+        };
         let written_at =
             entries.iter().filter(|entry| is_by(field_manager, entry)).filter_map(|entry| entry.time).max();
         let written_at = written_at.and_then(|time| time.parse::<Timestamp>().ok()?.as_second().try_into().ok());
@@ -140,7 +148,7 @@ impl Body {
             written_at: written_at.unwrap_or_default(),
             is_rewritten,
             has_suspender_entry: entries.iter().any(|entry| is_by(&suspender, entry)),
-            has_predecessor_entry: entries.iter().any(|entry| predecessors.iter().any(|name| is_by(name, entry))),
+            has_predecessor_entry: entries.iter().any(is_of_predecessor),
             has_foreign_hash: is_deployment && is_foreign(annotations::HASH),
             has_foreign_resume: is_deployment && is_foreign(annotations::RESUME),
         })

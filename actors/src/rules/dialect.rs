@@ -52,6 +52,11 @@ pub(crate) trait HubDialect: Send + Sync {
         &[]
     }
 
+    /// An annotation that only a predecessor sets. It shows a predecessor whose program has another name.
+    fn mark_of_predecessors(&self) -> Option<&str> {
+        None
+    }
+
     /// Adds what a manifest asks for in the hub's own terms.
     fn adjust(&self, manifest: &Value, options: &mut Options) {}
 

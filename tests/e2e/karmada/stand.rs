@@ -206,6 +206,11 @@ impl Stand {
 
     /// Writes the Work's manifest to the member as Karmada does: whole, with a create or an update.
     pub async fn write_as_karmada(&self, work: &Value) -> Value {
+        self.write_as("karmada-controller-manager", work).await
+    }
+
+    /// Karmada's field manager is the name of its program.
+    pub async fn write_as(&self, program: &str, work: &Value) -> Value {
         let manifest = &work["spec"]["workload"]["manifests"][0];
         let [api_version, kind, name] =
             ["/apiVersion", "/kind", "/metadata/name"].map(|at| manifest.pointer(at).unwrap().as_str().unwrap());
@@ -215,7 +220,7 @@ impl Stand {
             Some(_) => (Method::PUT, format!("{collection}/{name}")),
             None => (Method::POST, collection),
         };
-        let request = Request::builder().method(method).uri(path + "?fieldManager=karmada-controller-manager");
+        let request = Request::builder().method(method).uri(format!("{path}?fieldManager={program}"));
         let request = request.header("content-type", "application/json").body(manifest.to_string().into_bytes());
         self.a.client().request(request.unwrap()).await.unwrap()
     }

@@ -146,7 +146,7 @@ async fn a_field_that_karmada_took_from_kubectl_goes_when_it_is_dropped_during_o
     };
     let (all, web) = (["minReadySeconds", "revisionHistoryLimit"], with(&[]));
     t.a.create(&with(&all)).await;
-    let before = t.write_as_karmada(&t.bound(&with(&all))).await;
+    let before = t.write_as("renamed-controller-manager", &t.bound(&with(&all))).await;
     t.a.patch(&web, json!({"metadata": {"labels": {"local": "x"}}})).await;
     t.put(&t.bound(&with(&all[1..]))).await;
     t.start_manager().await;

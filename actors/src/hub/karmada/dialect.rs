@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::{
     interpreters::{Interpreters, KindInterpreter},
+    marks::WORK_NAME,
     overwritten, reflect, retain,
     status::{ReflectedStatus, ReportedEntry, ResourceHealth},
 };
@@ -35,6 +36,10 @@ impl KarmadaDialect {
 impl HubDialect for KarmadaDialect {
     fn predecessors(&self) -> &[&str] {
         &overwritten::FIELD_MANAGERS
+    }
+
+    fn mark_of_predecessors(&self) -> Option<&str> {
+        Some(WORK_NAME)
     }
 
     fn with_all_fields_of_predecessors(&self, live: Value, manifest: &Value) -> Value {

@@ -5,7 +5,7 @@
 
 use serde_json::Value;
 
-use super::marks::managed_keys;
+use super::marks::{WORK_NAME, managed_keys};
 use crate::{object::pointer, rules::apply::managers::overlaps};
 
 /// Karmada sets no field manager, so the API server uses the names of Karmada's programs.
@@ -17,12 +17,19 @@ const KEPT_BY_KARMADA: [&str; 3] = ["/f:metadata", "/f:status", "/f:secrets"];
 /// its fields.
 pub(super) fn give_to_karmada(mut live: Value, manifest: &Value) -> Value {
     let entries = live["metadata"]["managedFields"].as_array().cloned().unwrap_or_default();
-    let is_karmadas = |entry: &Value| FIELD_MANAGERS.iter().any(|name| entry["manager"] == *name);
+    let is_karmadas = |entry: &Value| {
+        let has_set_mark = entry["fieldsV1"]["f:metadata"]["f:annotations"].get(format!("f:{WORK_NAME}")).is_some();
+        let is_named_so = FIELD_MANAGERS.iter().any(|name| entry["manager"] == *name);
+        entry["subresource"].is_null() && (is_named_so || has_set_mark && entry["operation"] == "Update")
+    };
     let time = |entry: &Value| entry["time"].as_str().unwrap_or_default().to_owned();
     let Some(last_write) = entries.iter().filter(|entry| is_karmadas(entry)).map(time).max() else { return live };
 
     let mut divided = Vec::new();
     for mut entry in entries {
+        if is_karmadas(&entry) {
+            entry["manager"] = FIELD_MANAGERS[0].into();
+        }
         if is_karmadas(&entry) || !entry["subresource"].is_null() {
             divided.push(entry);
             continue;
