@@ -61,7 +61,8 @@ pub(crate) trait HubDialect: Send + Sync {
     fn adjust(&self, manifest: &Value, options: &mut Options) {}
 
     /// `live` with each field that a predecessor has declared in a `managedFields` entry of that predecessor.
-    fn with_all_fields_of_predecessors(&self, live: Value, manifest: &Value) -> Value {
+    /// The fields at the JSON pointers in `retained` keep their owners.
+    fn with_all_fields_of_predecessors(&self, live: Value, manifest: &Value, retained: &[String]) -> Value {
         live
     }
 

@@ -76,6 +76,11 @@ pub(super) fn covers(fields: &Value, object: &Value, pointer: &str) -> bool {
     })
 }
 
+/// Where a `fieldsV1` has the field at this JSON pointer, if no list is on the way.
+pub(crate) fn pointer_in_entry(pointer: &str) -> String {
+    pointer.replace('/', "/f:")
+}
+
 pub(crate) fn add(fields: &mut Value, more: &Value) {
     let (Value::Object(fields), Value::Object(more)) = (fields, more) else { return };
     for (key, below) in more {
@@ -84,7 +89,7 @@ pub(crate) fn add(fields: &mut Value, more: &Value) {
 }
 
 /// The part of `fields` that `manifest` declares.
-pub(super) fn declared_part(fields: &Value, manifest: &Value) -> Value {
+pub(crate) fn declared_part(fields: &Value, manifest: &Value) -> Value {
     let mut part = Map::new();
     for (name, segment, below) in children(fields) {
         let Some((_, declared)) = segment.find(manifest) else { continue };

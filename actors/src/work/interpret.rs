@@ -2,17 +2,23 @@
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
+use serde_json::Value;
+
 use super::{
     context::{ReconcileContext, ReconcileError},
+    object_state::ObjectState,
     observe::{Found, Observed},
     ownership::Ownership,
     plan::{PlanInput, Subject},
 };
 use crate::{
-    object::Live,
+    object::{Live, identity::fingerprint},
     rules::{
         dialect::{Interpreter, Reflection, RuleFailure},
-        manifest::desired::{Desired, Retention},
+        manifest::{
+            desired::{Desired, Retention},
+            retained::RetainedValues,
+        },
         policy::Policy,
     },
 };
@@ -87,18 +93,37 @@ pub(super) async fn ask(
     subject: Subject<'_>,
     live: &Live,
     found: &mut Found,
+    state: &mut ObjectState,
 ) -> Result<(), ReconcileError> {
     let answers = found.answers.get_or_insert_default();
     match (topic, subject.desired) {
         (Topic::Retention, Some(desired)) => {
             // Otherwise a rule would retain the values that a suspension has set.
             let running = subject.suspender(input.policy, input.kind_policies, Some(live)).running(&live.object);
-            let answer = wait_for(context, interpreter.retain(&desired.body, &running)).await?;
+            let inputs = retention_inputs(desired, &running);
+            let answer = match state.retained_values(inputs) {
+                Some(values) => Ok(values.clone()),
+                None => {
+                    let answer = wait_for(context, interpreter.retain(&desired.body, &running)).await?;
+                    answer.map(|body| RetainedValues::between(&desired.body, &body))
+                }
+            };
+            if let Ok(values) = &answer {
+                state.keep_retained_values(inputs, values.clone());
+            }
             answers.retained = Some(desired.retaining(answer));
         }
         _ => answers.reflection = Some(wait_for(context, interpreter.reflect(&live.object)).await?),
     }
     Ok(())
+}
+
+/// As in Karmada, a change of the status alone is no reason to ask again. So a settled object outlasts a rule's outage.
+fn retention_inputs(desired: &Desired, live: &Value) -> u64 {
+    fn fields<'a>(map: &'a Value, left_out: &[&str]) -> Vec<(&'a String, &'a Value)> {
+        map.as_object().into_iter().flatten().filter(|(key, _)| !left_out.contains(&key.as_str())).collect()
+    }
+    fingerprint((&desired.body, fields(live, &["status", "metadata"]), fields(&live["metadata"], &["resourceVersion"])))
 }
 
 async fn wait_for<T>(

@@ -12,7 +12,10 @@ use crate::{
     api::{Diff, Health, ManifestStatus, OnDelete},
     hub_api::Run,
     object::{equality::is_same_error_message, identity::Kind, packed::Packed},
-    rules::{apply::Step, health::has_finished, status::summary::ObjectReport, verdict::Verdict},
+    rules::{
+        apply::Step, health::has_finished, manifest::retained::RetainedValues, status::summary::ObjectReport,
+        verdict::Verdict,
+    },
     runtime::Retry,
 };
 
@@ -113,17 +116,28 @@ struct RareState {
     /// A verdict that took another thread, with a fingerprint of its inputs.
     costly_verdict: Option<Box<(u64, Verdict)>>,
     unready_workload: Option<Box<UnreadyWorkload>>,
+    /// The last answer of a retain rule, with a fingerprint of its inputs.
+    retained: Option<Box<(u64, RetainedValues)>>,
 }
 
 impl RareState {
     fn is_empty(&self) -> bool {
-        let Self { by_operation, drift_backoff, accepted_diffs, gone_since, costly_verdict, unready_workload } = self;
+        let Self {
+            by_operation,
+            drift_backoff,
+            accepted_diffs,
+            gone_since,
+            costly_verdict,
+            unready_workload,
+            retained,
+        } = self;
         by_operation.is_empty()
             && drift_backoff.repairs == 0
             && accepted_diffs.is_empty()
             && gone_since.is_none()
             && costly_verdict.is_none()
             && unready_workload.is_none()
+            && retained.is_none()
     }
 }
 
@@ -252,6 +266,15 @@ impl ObjectState {
     /// When the next repair is allowed, if repairs are backed off now.
     pub fn next_repair_time(&self) -> Option<Instant> {
         self.rare.as_ref()?.drift_backoff.retry.pending()
+    }
+
+    pub fn retained_values(&self, inputs: u64) -> Option<&RetainedValues> {
+        let (asked_with, values) = self.rare.as_ref()?.retained.as_deref()?;
+        (*asked_with == inputs).then_some(values)
+    }
+
+    pub fn keep_retained_values(&mut self, inputs: u64, values: RetainedValues) {
+        self.rare.get_or_insert_default().retained = Some(Box::new((inputs, values)));
     }
 
     pub fn accepted_diffs(&self) -> &[Diff] {

@@ -62,6 +62,28 @@ async fn a_customization_retains_reflects_and_judges_and_each_edit_of_it_takes_e
 }
 
 #[tokio::test]
+async fn a_retained_field_stays_with_its_manager_on_the_member() {
+    let t = Stand::new().await;
+    let web = |replicas: u32| deployment("web", replicas);
+    let keep = "function Retain(d, live) d.spec.minReadySeconds = live.spec.minReadySeconds return d end";
+    t.customize(&web(1), &[("retention", keep)]).await;
+    let work = t.bound(&web(1));
+    t.put(&work).await;
+    t.write_as_karmada(&work).await;
+    let tuned = |spec: Value| merged(reference("apps/v1", "Deployment", "web"), json!({"spec": spec}));
+    t.a.apply("tuner", &tuned(json!({"minReadySeconds": 1}))).await;
+    t.start_manager().await;
+    t.wait_applied(&work, "True").await;
+    t.put(&t.bound(&web(2))).await;
+    let edited = t.a.wait(&web(2), "to be edited", |live| live["spec"]["replicas"] == 2).await;
+    assert_eq!(edited["spec"]["minReadySeconds"], 1);
+    t.assert_restart_writes_nothing().await;
+
+    // An apply removes a field only if no other manager owns it.
+    assert_eq!(t.a.apply("tuner", &tuned(json!({}))).await["spec"]["minReadySeconds"], Value::Null);
+}
+
+#[tokio::test]
 async fn a_rule_that_retains_replicas_does_not_retain_a_suspension() {
     let t = Stand::new().await;
     let web = deployment("web", 2);

@@ -86,6 +86,25 @@ async fn a_webhook_behind_a_service_retains_reflects_and_judges_unless_a_customi
 }
 
 #[tokio::test]
+async fn a_change_of_status_does_not_need_the_retain_webhook() {
+    let t = Stand::new().await;
+    let (_configuration, hangs) = register(&t, false).await;
+    let one = widget(&t.group(), "one", json!({"size": 1, "paused": false}));
+    let reflect = "function ReflectStatus(o) return {ready = o.status and o.status.ready} end";
+    let is_running = "function InterpretHealth(o) return not o.spec.paused end";
+    t.customize(&one, &[("statusReflection", reflect), ("healthInterpretation", is_running)]).await;
+    t.start_manager().await;
+    let work = t.wait_health(&t.deliver(&one).await, "Healthy").await;
+    t.a.patch(&one, json!({"spec": {"paused": true}})).await;
+    t.wait_health(&work, "Unhealthy").await;
+
+    hangs.send_replace(true);
+    t.a.patch_status(&one, json!({"ready": 1})).await;
+    let reported = t.hub.wait(&work, "to reflect the status", |work| entry(work)["status"]["ready"] == 1).await;
+    assert_eq!(timeless(&reported)["conditions"], applied_conditions());
+}
+
+#[tokio::test]
 async fn a_hung_webhook_holds_only_its_kind_and_is_asked_again() {
     let t = Stand::new().await;
     t.manager.set_flags(&["--api=karmada", "--member-concurrency=2"]);

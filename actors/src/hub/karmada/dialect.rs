@@ -42,8 +42,8 @@ impl HubDialect for KarmadaDialect {
         Some(WORK_NAME)
     }
 
-    fn with_all_fields_of_predecessors(&self, live: Value, manifest: &Value) -> Value {
-        overwritten::give_to_karmada(live, manifest)
+    fn with_all_fields_of_predecessors(&self, live: Value, manifest: &Value, retained: &[String]) -> Value {
+        overwritten::give_to_karmada(live, manifest, retained)
     }
 
     fn adjust(&self, manifest: &Value, options: &mut Options) {

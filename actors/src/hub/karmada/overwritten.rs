@@ -6,16 +6,16 @@
 use serde_json::Value;
 
 use super::marks::{WORK_NAME, managed_keys};
-use crate::{object::pointer, rules::apply::managers::overlaps};
+use crate::{object::pointer, rules::fields};
 
 /// Karmada sets no field manager, so the API server uses the names of Karmada's programs.
 pub(super) const FIELD_MANAGERS: [&str; 2] = ["karmada-controller-manager", "karmada-agent"];
 /// Karmada's update keeps these as the member has them. `secrets` is that of a ServiceAccount.
 const KEPT_BY_KARMADA: [&str; 3] = ["/f:metadata", "/f:status", "/f:secrets"];
 
-/// `live` with those fields in entries of Karmada's. A manager that has only added fields since Karmada's last write keeps
-/// its fields.
-pub(super) fn give_to_karmada(mut live: Value, manifest: &Value) -> Value {
+/// `live` with the overwritten fields in entries of Karmada's. A manager that has only added fields since Karmada's last
+/// write keeps them. So does the manager of a field at one of the JSON pointers in `retained`.
+pub(super) fn give_to_karmada(mut live: Value, manifest: &Value, retained: &[String]) -> Value {
     let entries = live["metadata"]["managedFields"].as_array().cloned().unwrap_or_default();
     let is_karmadas = |entry: &Value| {
         let has_set_mark = entry["fieldsV1"]["f:metadata"]["f:annotations"].get(format!("f:{WORK_NAME}")).is_some();
@@ -36,11 +36,17 @@ pub(super) fn give_to_karmada(mut live: Value, manifest: &Value) -> Value {
         }
         let mut overwritten = entry["fieldsV1"].clone();
         KEPT_BY_KARMADA.iter().for_each(|kept| drop(pointer::remove(&mut overwritten, kept)));
-        if time(&entry) > last_write && !overlaps(&overwritten, manifest) || !overwritten.is_object() {
+        let take = |path: String| pointer::remove(&mut overwritten, &path).map(|field| (path, field));
+        let kept = Vec::from_iter(retained.iter().map(|path| fields::pointer_in_entry(path)).filter_map(take));
+        let has_only_added = pointer::is_empty(&fields::declared_part(&overwritten, manifest));
+        if time(&entry) > last_write && has_only_added || !overwritten.is_object() {
             overwritten = Value::Object(Default::default());
         }
         if let Some(fields) = entry["fieldsV1"].as_object_mut() {
             fields.retain(|field, _| overwritten.get(field).is_none());
+        }
+        for (path, field) in kept {
+            pointer::set(&mut entry["fieldsV1"], &path, field);
         }
         for map in ["labels", "annotations"] {
             for key in managed_keys(&live, map) {
@@ -69,11 +75,17 @@ mod tests {
         let entry = |manager: &str, day: u8, fields: Value| json!({"manager": manager, "time": format!("2026-01-0{day}T00:00:00Z"), "fieldsV1": fields});
         let (karmada, data) = (FIELD_MANAGERS[0], |key: &str| json!({"f:data": {key: {}}}));
         let labels = |keys: &[&str]| json!({"f:metadata": {"f:labels": keys.iter().map(|key| (*key, json!({}))).collect::<Value>()}});
+        let sidecar = json!({"f:containers": {r#"k:{"name":"sidecar"}"#: {".": {}, "f:name": {}}}});
         let last_write = entry(karmada, 5, data("f:changed"));
         for (before, after) in [
             (entry("kubectl", 1, data("f:dropped")), vec![entry(karmada, 1, data("f:dropped"))]),
             (entry("kubectl", 9, data("f:declared")), vec![entry(karmada, 9, data("f:declared"))]),
             (entry("injector", 9, data("f:added")), vec![entry("injector", 9, data("f:added"))]),
+            (entry("injector", 9, sidecar.clone()), vec![entry("injector", 9, sidecar)]),
+            (
+                entry("tuner", 1, data("f:retained")),
+                vec![entry("tuner", 1, data("f:retained")), entry(karmada, 1, json!({"f:data": {}}))],
+            ),
             (entry("operator", 1, json!({"f:status": {}})), vec![entry("operator", 1, json!({"f:status": {}}))]),
             (
                 entry("kubectl", 1, labels(&["f:local", "f:tier"])),
@@ -82,7 +94,8 @@ mod tests {
         ] {
             let annotations = json!({"resourcetemplate.karmada.io/managed-labels": "app,tier"});
             let live = json!({"metadata": {"annotations": annotations, "managedFields": [last_write, before]}});
-            let divided = give_to_karmada(live, &json!({"data": {"declared": "1"}}));
+            let manifest = json!({"data": {"declared": "1"}, "containers": [{"name": "app"}]});
+            let divided = give_to_karmada(live, &manifest, &["/data/retained".to_owned()]);
             assert_eq!(divided["metadata"]["managedFields"].as_array().unwrap()[1..], after, "{before}");
         }
     }

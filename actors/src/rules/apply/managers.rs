@@ -68,6 +68,13 @@ pub(crate) fn fields_of_others(live: &Value, field_manager: &str) -> Value {
     union(entries(live).filter(|entry| entry["manager"] != field_manager && entry["manager"] != suspender))
 }
 
+/// Of these JSON pointers, those to a field that another manager owns by itself, and not as a part of a list or a map.
+pub(crate) fn owned_by_others(live: &Value, pointers: &[&str], field_manager: &str) -> Vec<String> {
+    let theirs = fields_of_others(live, field_manager);
+    let is_theirs = |path: &&&str| theirs.pointer(&fields::pointer_in_entry(path)).is_some_and(pointer::is_empty);
+    pointers.iter().filter(is_theirs).map(|path| (*path).to_owned()).collect()
+}
+
 /// `live` with the fields of a rewrite moved into our `Apply` entry, so that the next apply can remove them.
 pub(crate) fn claim_rewritten(live: &Value, field_manager: &str) -> Value {
     let is_rewritten = |entry: &Value| is_our_update(entry, field_manager) && is_rewrite(&entry["fieldsV1"]);
@@ -146,7 +153,7 @@ pub(crate) fn inherit(live: &Value, predecessors: &[&str], field_manager: &str) 
 }
 
 /// Whether the `fieldsV1` of an entry have a field that `manifest` declares.
-pub(crate) fn overlaps(fields: &Value, manifest: &Value) -> bool {
+fn overlaps(fields: &Value, manifest: &Value) -> bool {
     let Value::Object(declared) = manifest else { return !manifest.is_null() };
     pointer::is_empty(fields)
         || declared
@@ -209,7 +216,7 @@ pub(crate) fn hand_back(live: &Value, manifest: &Value, pointers: &[String], fie
             let in_a_list = pointer::segments(path).any(|segment| segment.parse::<usize>().is_ok());
             if !in_a_list && drift::diffs(&json!({"field": declared}), &json!({"field": found}), None, true).is_empty()
             {
-                pointer::set(fields, &path.replace('/', "/f:"), json!({}));
+                pointer::set(fields, &fields::pointer_in_entry(path), json!({}));
             }
         }
     };

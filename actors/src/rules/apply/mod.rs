@@ -295,7 +295,15 @@ fn deliver(input: &ApplyInput, desired: &Desired, stops: bool) -> (SyncStatus, O
             // That hub has our field manager's name too, so the entry shows only whose manifest was applied last.
             let our_fields = live.our_fields.as_ref().filter(|_| has_our_hash || has_lost_hash);
             // That we own a field does not show that it has the value that a rule retains now.
-            let mut diffs = diffs(live, our_fields.filter(|_| desired.retention != Retention::Changed));
+            let of_retained_fields = desired
+                .retained_values()
+                .map(|retained| diffs(live, None).into_iter().filter(|diff| retained.overlap(&diff.path)));
+            let mut diffs = diffs(live, our_fields);
+            for diff in of_retained_fields.into_iter().flatten() {
+                if !diffs.contains(&diff) {
+                    diffs.push(diff);
+                }
+            }
             diffs.retain(|diff| !input.accepted.contains(diff));
             if !marked || !has_our_hash {
                 let lost = if marked { annotations::HASH } else { annotations::OWNER };

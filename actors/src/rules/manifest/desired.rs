@@ -8,6 +8,7 @@ use super::{
     Manifest, Spec,
     clean::{self, SecretError},
     options::{OptionError, Options},
+    retained::RetainedValues,
 };
 use crate::{
     api::annotations::UNKNOWN_FIELDS,
@@ -48,7 +49,7 @@ pub(crate) struct Desired {
 pub(crate) enum Retention {
     NotAsked,
     Same,
-    Changed,
+    Changed(RetainedValues),
     /// The body is the manifest's, and must not replace the object's values.
     Failed(RuleFailure),
 }
@@ -93,24 +94,35 @@ impl Desired {
         Ok(Self { body, hash, options, retention: Retention::NotAsked })
     }
 
-    /// With the answer of a retain rule in place of the body.
-    pub fn retaining(&self, answer: Result<Value, RuleFailure>) -> Self {
-        let (body, retention) = match answer {
-            Ok(body) if body == self.body => (body, Retention::Same),
-            Ok(body) => (body, Retention::Changed),
-            Err(failure) => (self.body.clone(), Retention::Failed(failure)),
+    /// With the answer of a retain rule in the body.
+    pub fn retaining(&self, answer: Result<RetainedValues, RuleFailure>) -> Self {
+        let mut body = self.body.clone();
+        let retention = match answer {
+            Ok(values) if values.is_empty() => Retention::Same,
+            Ok(values) => {
+                values.set_in(&mut body);
+                Retention::Changed(values)
+            }
+            Err(failure) => Retention::Failed(failure),
         };
         Self { body, retention, hash: self.hash.clone(), options: self.options.clone() }
     }
 
+    pub fn retained_values(&self) -> Option<&RetainedValues> {
+        match &self.retention {
+            Retention::Changed(values) => Some(values),
+            _ => None,
+        }
+    }
+
     /// What a write leaves on the object.
     pub fn hash_to_stamp(&self) -> String {
-        [&*self.hash, if self.retention == Retention::Changed { RETAINED_SUFFIX } else { "" }].concat()
+        [&*self.hash, if self.retained_values().is_some() { RETAINED_SUFFIX } else { "" }].concat()
     }
 
     /// Whether an object with this hash has been given this manifest, and has no retained value that it should lose.
     pub fn is_stamped_as(&self, hash: &str) -> bool {
-        let may_retain = matches!(self.retention, Retention::Changed | Retention::Failed(_));
+        let may_retain = matches!(self.retention, Retention::Changed(_) | Retention::Failed(_));
         hash.strip_suffix(RETAINED_SUFFIX).filter(|_| may_retain).unwrap_or(hash) == self.hash
     }
 

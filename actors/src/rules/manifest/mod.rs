@@ -7,6 +7,7 @@ mod merge;
 pub(crate) mod options;
 pub(crate) mod overrides;
 pub(crate) mod render;
+pub(crate) mod retained;
 pub(crate) mod timing;
 
 use std::{borrow::Cow, collections::BTreeMap, sync::Arc};

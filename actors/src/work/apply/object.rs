@@ -212,7 +212,7 @@ async fn converge(
             // Each topic is asked once for one version of the object.
             let ObjectPlan { next: Next::Interpret(inquiry), .. } = plan else { break plan };
             if let Some((live, found)) = decode(&observed).map_err(plan_error)?.zip(observed.found.as_mut()) {
-                Box::pin(interpret::ask(context, input, *inquiry, subject, &live, found)).await?;
+                Box::pin(interpret::ask(context, input, *inquiry, subject, &live, found, client.state)).await?;
             }
         };
         if std::mem::take(&mut was_just_applied) && !plan.drift.is_empty() {

@@ -9,7 +9,7 @@ use crate::{
     work::{context::ObjectError, member_api::WriteMode, object_client::ObjectClient},
 };
 
-/// Removes them from `body`, and notes them there, so that their absence is no drift. Returns whether there were any.
+/// Removes the unknown fields from `body`, and names them in an annotation, so that their absence is no drift. Returns whether there were any.
 ///
 /// A refused apply names only some of the fields, and by list keys. A refused create names all, by indices.
 pub(super) async fn leave_out(client: &ObjectClient<'_>, body: &mut Value) -> Result<bool, ObjectError> {

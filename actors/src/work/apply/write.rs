@@ -83,8 +83,12 @@ async fn update(
     write: Write,
     live: &Live,
 ) -> Result<Option<Object>, ObjectError> {
-    let Claimed { version, unstored } = Box::pin(claim_fields(client, desired, suspender, write.step, live)).await?;
+    let Claimed { version, unstored, left_to_others } =
+        Box::pin(claim_fields(client, desired, suspender, write.step, live)).await?;
     let mut body = body_to_update(client, desired, suspender, write, live, &version)?;
+    if !write.stops && !suspender.is_stopped(&live.object) {
+        left_to_others.iter().for_each(|path| drop(pointer::remove(&mut body, path)));
+    }
     let (body, reply) = match unstored {
         // An apply would leave the claimed fields in place, which the real one removes.
         Some(claimed) => {
@@ -170,6 +174,8 @@ struct Claimed {
     version: String,
     /// In a preview, the object as the claim would have left it.
     unstored: Option<Value>,
+    /// The retained fields that another field manager owns. If we owned one too, that manager could not change it.
+    left_to_others: Vec<String>,
 }
 
 /// Moves into our `managedFields` entry the fields that the apply must be able to remove: those of earlier tools, of a
@@ -182,17 +188,21 @@ async fn claim_fields(
     live: &Live,
 ) -> Result<Claimed, ObjectError> {
     let (policy, version) = (client.context.policy(), resource_version(&live.object));
-    let at = |version: &str| Claimed { version: version.to_owned(), unstored: None };
     let has_restored_template = suspender.template_restored_at(&live.object).is_some();
-    if step != Step::Adopt && !has_restored_template && !live.is_rewritten {
-        return Ok(at(version));
+    let retained =
+        Vec::from_iter(desired.retained_values().into_iter().flat_map(|values| values.taken_from(&live.object)));
+    if step != Step::Adopt && !has_restored_template && !live.is_rewritten && retained.is_empty() {
+        return Ok(Claimed { version: version.to_owned(), unstored: None, left_to_others: Vec::new() });
     }
     let before = client.get_with_managed_fields(version).await?;
     let mut after = managers::claim_rewritten(&before, &policy.field_manager);
     if step == Step::Adopt {
-        after = policy.dialect.with_all_fields_of_predecessors(after, &desired.body);
+        let mut declared = desired.body.clone();
+        let of_others = managers::owned_by_others(&after, &retained, &policy.field_manager);
+        of_others.iter().for_each(|path| drop(pointer::remove(&mut declared, path)));
+        after = policy.dialect.with_all_fields_of_predecessors(after, &declared, &of_others);
         let inherited = managers::inherit(&after, policy.dialect.predecessors(), &policy.field_manager);
-        after = managers::take_over(&inherited, &desired.body, &policy.field_manager);
+        after = managers::take_over(&inherited, &declared, &policy.field_manager);
         if pointer::unannotate(&mut after, annotations::RETAINED_FROM).is_some() {
             // In the same request, so that a crash cannot leave the object with neither mark.
             policy.marks.stamp(&mut after, client.identity, &client.context.work.owner);
@@ -200,13 +210,14 @@ async fn claim_fields(
     } else if has_restored_template {
         after = managers::claim_template(&after, &policy.field_manager);
     }
-    if after == before {
-        return Ok(at(version));
+    let left_to_others = managers::owned_by_others(&after, &retained, &policy.field_manager);
+    let mut claimed = Claimed { version: version.to_owned(), unstored: None, left_to_others };
+    if after != before && client.context.is_preview() {
+        claimed.unstored = Some(after);
+    } else if after != before {
+        claimed.version = client.patch(&before, &after, &policy.field_manager).await?.resource_version().to_owned();
     }
-    if client.context.is_preview() {
-        return Ok(Claimed { unstored: Some(after), ..at(version) });
-    }
-    Ok(at(client.patch(&before, &after, &policy.field_manager).await?.resource_version()))
+    Ok(claimed)
 }
 
 fn stamp(client: &ObjectClient, desired: &Desired, body: &mut Value) {

@@ -80,8 +80,9 @@ async fn connect(hub: &Connection, cluster: &ClusterSpec, metrics: &Metrics) -> 
 
 async fn read(member: &Connection, served: &Served, manifest: &Manifest) -> Result<Option<Value>, String> {
     let (kind, unreadable) = (&manifest.kind, |error: &RequestError| format!("an object cannot be read: {error}"));
-    let resources =
-        served.get(&kind.api_version(&manifest.version)).map(Result::as_ref).transpose().map_err(unreadable)?;
+    let group = served.get(&kind.api_version(&manifest.version)).map(Result::as_ref);
+    let group = group.filter(|group| !group.is_err_and(|error| error.code() == Some(404)));
+    let resources = group.transpose().map_err(unreadable)?;
     let mut resources = resources.into_iter().flat_map(|list| &list.resources);
     let Some(found) = resources.find(|found| found.kind == kind.name() && !found.name.contains('/')) else {
         return Ok(None);

@@ -8,7 +8,7 @@ use tokio::{sync::Semaphore, time::Instant};
 
 use super::Failure;
 
-/// Fewer may be due to single objects.
+/// One or two timeouts may be due to the objects, and not to the rule.
 const TIMEOUTS_OF_A_HUNG_RULE: u32 = 3;
 
 pub(super) struct Queue {

@@ -8,10 +8,12 @@ use std::{
 use mlua::{Error, Lua, Table};
 use serde_json::{Map, Number, Value};
 
-/// What an API server takes. One Lua string can stand in many places, so the limit on memory does not bound a result.
+/// The largest request that an API server takes. One Lua string can stand in many places, so the limit on memory does not bound a result.
 const MAX_BYTES: usize = 3 << 20;
 /// The least that a value takes as JSON, with its punctuation.
 const BYTES_PER_VALUE: usize = 4;
+/// A map takes about 700 bytes of memory, however short its JSON is.
+const MAX_TABLES: usize = 100_000;
 const MAX_DEPTH: usize = 100;
 
 /// A null is left out, in a list too.
@@ -41,7 +43,7 @@ pub(super) fn to_lua(lua: &Lua, value: &Value) -> mlua::Result<mlua::Value> {
 /// An empty table does not show whether it is a map or a list. It becomes what one of the `references` has at that path,
 /// in any item of the lists on the way. If none has an empty value there, the table is left out.
 pub(super) fn to_json(table: &Table, references: &[Value]) -> mlua::Result<Value> {
-    let mut encoder = Encoder { parents: HashSet::new(), bytes_left: MAX_BYTES };
+    let mut encoder = Encoder { parents: HashSet::new(), bytes_left: MAX_BYTES, tables: 0 };
     let mut empties = Empties::default();
     references.iter().for_each(|reference| empties.add(reference));
     Ok(encoder.table(table, Some(&empties))?.unwrap_or_else(|| Map::new().into()))
@@ -75,6 +77,7 @@ struct Encoder {
     /// The tables around the present value.
     parents: HashSet<*const c_void>,
     bytes_left: usize,
+    tables: usize,
 }
 
 impl Encoder {
@@ -106,6 +109,10 @@ impl Encoder {
     fn table(&mut self, table: &Table, empties: Option<&Empties>) -> mlua::Result<Option<Value>> {
         if self.parents.len() >= MAX_DEPTH || !self.parents.insert(table.to_pointer()) {
             return Err(Error::runtime(format!("its result holds itself, or is nested more than {MAX_DEPTH} deep")));
+        }
+        self.tables += 1;
+        if self.tables > MAX_TABLES {
+            return Err(Error::runtime(format!("its result has more than {MAX_TABLES} tables")));
         }
         let (mut items, mut fields, mut has_text_key) = (Vec::new(), Map::new(), false);
         table.for_each(|key: mlua::Value, value: mlua::Value| {

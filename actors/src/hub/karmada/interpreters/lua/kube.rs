@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use mlua::{Error, Lua, Result, Table, Variadic};
+use mlua::{Error, Lua, LuaString, Result, Table, Variadic};
 use serde_json::{Map, Value, json};
 
 use super::{
@@ -10,6 +10,10 @@ use super::{
     quantity::{NANOS_PER_UNIT, Notation, Quantity},
 };
 use crate::object::pointer;
+
+/// What this module copies is outside of Lua's limit on memory, so it has limits of its own.
+const MAX_TEXT_BYTES: usize = 253;
+const MAX_DEPENDENCIES: usize = 10_000;
 
 /// Where a Pod's spec names other objects. `*` stands for each item of a list, and `containers` for each sort of container.
 const REFERENCES: [(&str, &str); 20] = [
@@ -36,19 +40,24 @@ const REFERENCES: [(&str, &str); 20] = [
 ];
 
 pub(super) fn module(lua: &Lua) -> Result<Table> {
-    let add = |_: &Lua, terms: Variadic<Option<String>>| {
-        let sum =
-            terms.iter().flatten().try_fold(Quantity::default(), |sum, term| quantity(term).map(|term| sum.plus(term)));
+    let add = |_: &Lua, terms: Variadic<Option<LuaString>>| {
+        let sum = terms
+            .iter()
+            .flatten()
+            .try_fold(Quantity::default(), |sum, term| quantity(&short_text(term)?).map(|term| sum.plus(term)));
         Ok(sum?.to_string())
     };
-    let amount = |_: &Lua, text: Option<String>| match text.as_deref().map_or(Ok(Quantity::default()), quantity)?.nanos
+    let amount = |_: &Lua, text: Option<LuaString>| match text
+        .map_or(Ok(Quantity::default()), |text| quantity(&short_text(&text)?))?
+        .nanos
     {
         ..0 => Err(Error::runtime("a quantity is negative")),
         nanos => Ok((nanos / NANOS_PER_UNIT) as f64 + (nanos % NANOS_PER_UNIT) as f64 / 1e9),
     };
     let requirements = |lua: &Lua, template: Table| to_lua(lua, &requirements(&to_json(&template, &[])?["spec"])?);
-    let dependencies = |lua: &Lua, (template, namespace): (Table, Option<String>)| {
-        to_lua(lua, &dependencies(&to_json(&template, &[])?["spec"], namespace.as_deref().unwrap_or("default")))
+    let dependencies = |lua: &Lua, (template, namespace): (Table, Option<LuaString>)| {
+        let namespace = namespace.as_ref().map(short_text).transpose()?;
+        to_lua(lua, &dependencies(&to_json(&template, &[])?["spec"], namespace.as_deref().unwrap_or("default"))?)
     };
     lua.create_table_from([
         ("resourceAdd", lua.create_function(add)?),
@@ -56,6 +65,13 @@ pub(super) fn module(lua: &Lua) -> Result<Table> {
         ("accuratePodRequirements", lua.create_function(requirements)?),
         ("getPodDependencies", lua.create_function(dependencies)?),
     ])
+}
+
+fn short_text(text: &LuaString) -> Result<String> {
+    if text.as_bytes().len() > MAX_TEXT_BYTES {
+        return Err(Error::runtime(format!("a quantity or a namespace is longer than {MAX_TEXT_BYTES} bytes")));
+    }
+    Ok(text.to_string_lossy())
 }
 
 fn quantity(text: &str) -> Result<Quantity> {
@@ -119,7 +135,7 @@ fn without_empty_fields<const N: usize>(fields: [(&str, Value); N]) -> Value {
 }
 
 /// The objects that a Pod uses, or null if it uses none.
-fn dependencies(pod: &Value, namespace: &str) -> Value {
+fn dependencies(pod: &Value, namespace: &str) -> Result<Value> {
     let mut used = BTreeSet::new();
     for (kind, path) in REFERENCES {
         let names = path.split(' ').fold(vec![pod], |values, step| match step {
@@ -130,6 +146,9 @@ fn dependencies(pod: &Value, namespace: &str) -> Value {
         used.extend(names.into_iter().filter_map(Value::as_str).map(|name| (kind, name)));
     }
     used.retain(|(kind, name)| !name.is_empty() && (*kind, *name) != ("ServiceAccount", "default"));
+    if used.len() > MAX_DEPENDENCIES {
+        return Err(Error::runtime(format!("a Pod uses more than {MAX_DEPENDENCIES} objects")));
+    }
     let reference = |(kind, name)| json!({"apiVersion": "v1", "kind": kind, "namespace": namespace, "name": name});
-    if used.is_empty() { Value::Null } else { used.into_iter().map(reference).collect() }
+    Ok(if used.is_empty() { Value::Null } else { used.into_iter().map(reference).collect() })
 }

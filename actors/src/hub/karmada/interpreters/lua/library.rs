@@ -7,7 +7,7 @@ use std::cmp::Ordering;
 
 use mlua::{Error, Function, Lua, LuaString, MultiValue, Nil, Result, Table, Value};
 
-use super::{Deadline, MEMORY_LIMIT, kube, patterns};
+use super::{Deadline, MEMORY_LIMIT, explain, kube, patterns};
 use crate::object::text::is_one_of;
 
 const MODULES: &str = "math os string table";
@@ -52,9 +52,15 @@ fn require(lua: &Lua, name: String) -> Result<Table> {
 
 fn restrict_protected_calls(lua: &Lua, deadline: Deadline) -> Result<()> {
     let unchecked: Function = lua.globals().get("pcall")?;
-    let pcall = lua.create_function(move |_, arguments: MultiValue| {
-        let results: MultiValue = unchecked.call(arguments)?;
+    let pcall = lua.create_function(move |lua, arguments: MultiValue| {
+        let mut results: MultiValue = unchecked.call(arguments)?;
         deadline.check()?;
+        // A script expects a string. And an error of Rust's would grow by one link each time that it is raised again.
+        if let Some(result) = results.back_mut()
+            && let Value::Error(error) = result
+        {
+            *result = Value::String(lua.create_string(explain(error).to_string())?);
+        }
         Ok(results)
     })?;
     lua.globals().set("pcall", &pcall)?;

@@ -21,8 +21,8 @@ use super::{Failure, Operation};
 /// The same as Karmada's.
 const TIME_LIMIT: Duration = Duration::from_secs(1);
 const MEMORY_LIMIT: usize = 64 << 20;
-/// One instruction can copy a string of many MiB, so the clock is read often.
-const INSTRUCTIONS_PER_CHECK: u32 = 50;
+/// One instruction can copy or compare strings of many MiB, so the clock is read often.
+const INSTRUCTIONS_PER_CHECK: u32 = 8;
 
 #[derive(Clone, Copy)]
 struct Deadline(Instant);
@@ -85,6 +85,10 @@ fn explain(error: &mlua::Error) -> Failure {
     match error {
         mlua::Error::CallbackError { cause, .. } => explain(cause),
         mlua::Error::MemoryError(_) => Failure::Invalid(format!("it needs more than {} MiB", MEMORY_LIMIT >> 20)),
+        // The address that follows differs from call to call.
+        mlua::Error::RuntimeError(text) if text.starts_with("table: 0x") || text.starts_with("function: 0x") => {
+            Failure::Invalid("it has raised an error that is not a string".to_owned())
+        }
         // A traceback follows the first line.
         mlua::Error::RuntimeError(text) | mlua::Error::SyntaxError { message: text, .. } => {
             Failure::Invalid(text.lines().next().unwrap_or_default().to_owned())

@@ -38,6 +38,7 @@ fn a_script_has_the_language_and_the_library_of_karmadas_lua() {
             ),
             ("return {pcall(error, {code = 7})}", json!([false, {"code": 7}])),
             ("return {xpcall(function() error('x', 0) end, function(e) return e .. '!' end)}", json!([false, "x!"])),
+            ("local _, e = pcall(kube.resourceAdd, 'x') return 'e: ' .. e", json!("e: \"x\" is not a quantity")),
             ("print('unseen') return require('os').date('!%Y', 0) .. ('%d'):format(math.mod(7, 4))", json!("19703")),
             (
                 "local found = {} for k, v in ('a=1,b=2'):gmatch('(%w+)=(%w+)') do found[k] = v end return found",
@@ -70,6 +71,9 @@ fn nothing_lets_a_script_outlast_its_time() {
         "while true do pcall(function() while true do end end) end".to_owned(),
         "local function spin() while true do end end while true do xpcall(spin, spin) end".to_owned(),
         "local function again() pcall(again) pcall(again) end again()".to_owned(),
+        "local _, e = pcall(require, 'x') while true do _, e = pcall(xpcall, error, error, e) end".to_owned(),
+        "local _, e = pcall(require, 'x') while true do _, e = pcall(table.sort, {1, 2}, function() error(e, 0) end) end"
+            .to_owned(),
         format!("{long_text} return s:find('.*.*.*.*.*b')"),
         format!("{long_text} while true do pcall(string.match, s, '(a-)(a-)%1%2b') end"),
         format!("{long_text} for _ in s:gmatch('a*a*a*b') do end"),
@@ -91,6 +95,9 @@ fn a_failure_names_its_cause() {
         ("local s = 'a' pcall(function() while true do s = s .. s end end) return s .. s .. s", "more than 64 MiB"),
         ("local t = {} for i = 1, 30 do t[2 ^ (30 - i)] = 1 end t[3] = 1 table.insert(t, 1, 0)", "a list is too long"),
         (shared, "larger than 3 MiB"),
+        ("local s = '1' for i = 1, 8 do s = s .. s end return kube.resourceAdd(s)", "longer than 253 bytes"),
+        ("local s = 'a' for i = 1, 8 do s = s .. s end return kube.getPodDependencies({}, s)", "longer than 253 bytes"),
+        ("error({})", "an error that is not a string"),
         ("local t = {} t.t = t return t", "holds itself"),
         ("local t = {1} for i = 1, 200 do t = {t} end return t", "nested more than 100"),
         ("return {1, nil, 3}", "has a gap"),
