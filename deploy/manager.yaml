@@ -83,7 +83,7 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [fleetcast]
-    verbs: [get, update]
+    verbs: [get, list, watch, update]
   # Before a deletion reaches a member: is it only the hub namespace, or the CRD, that is being deleted?
   - apiGroups: [""]
     resources: [namespaces]

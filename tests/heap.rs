@@ -17,7 +17,7 @@ use stats_alloc::{INSTRUMENTED_SYSTEM, StatsAlloc};
 #[global_allocator]
 static HEAP: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 
-const BYTES_PER_UNOWNED_OBJECT: usize = 400;
+const BYTES_PER_UNOWNED_OBJECT: usize = 125;
 const BYTES_PER_WORK: usize = 5_500;
 /// Enough that the connections' own buffers do not show.
 const OBJECTS: usize = 1_000;
@@ -94,8 +94,8 @@ async fn unowned_objects_and_works_stay_within_their_heap_budgets() {
     create_all(&client, &works, [work(0)]).await;
     let base = heap_of_a_runtime(&config, 1, 0).await;
 
-    // One object in ten has a body of fifty times the budget, so that keeping any part of a body would show.
-    let padding = |number: usize| if number.is_multiple_of(10) { 50 * BYTES_PER_UNOWNED_OBJECT } else { 1 };
+    // One object in ten has a body of a hundred times the budget, so that keeping any part of a body would show.
+    let padding = |number: usize| if number.is_multiple_of(10) { 100 * BYTES_PER_UNOWNED_OBJECT } else { 1 };
     create_all(
         &client,
         DEPLOYMENTS,

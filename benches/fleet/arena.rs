@@ -1,12 +1,12 @@
 //! A hub and two members, and the managers that can be run on them.
 
-use std::{collections::HashMap, path::Path, process::Command, time::Duration};
+use std::{collections::HashMap, ops::Range, path::Path, process::Command, time::Duration};
 
 use fleetcast_actors::sandbox::{Access, AuditLog, Cluster, ClusterOptions, Sandbox, SandboxBuilder};
 use futures::{StreamExt, TryStreamExt, stream};
 use kube::{
     Api, Client, ResourceExt,
-    api::{ApiResource, DynamicObject, GroupVersionKind, NotUsed, Object, Patch},
+    api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, NotUsed, Object, Patch},
     runtime::watcher,
 };
 use serde_json::{Value, json};
@@ -100,6 +100,23 @@ impl Admin {
         Ok(self.api(object).get_opt(name(object)).await?.map(|found| json!(found)))
     }
 
+    /// The first `limit` objects of this one's kind, in every namespace.
+    pub async fn list(&self, of_kind: &Value, limit: u32) -> Outcome<Vec<Value>> {
+        let listed = Api::<DynamicObject>::all_with(self.client.clone(), &resource(of_kind))
+            .list(&ListParams::default().limit(limit))
+            .await?;
+        Ok(listed.items.iter().map(|object| json!(object)).collect())
+    }
+
+    /// The sum of the API server's samples of a metric whose labels hold `label`.
+    pub async fn metric(&self, name: &str, label: &str) -> Outcome<f64> {
+        let text = self.client.request_text(http::Request::get("/metrics").body(Vec::new())?).await?;
+        let samples =
+            text.lines().filter_map(|line| line.strip_prefix(name)).filter(|rest| rest.starts_with([' ', '{']));
+        let values = samples.filter(|rest| rest.contains(label)).filter_map(|rest| rest.rsplit(' ').next());
+        Ok(values.map(str::parse::<f64>).sum::<Result<_, _>>()?)
+    }
+
     /// The size of an object as it is served.
     pub async fn served_bytes(&self, object: &Value) -> Outcome<f64> {
         Ok(self.read(object).await?.to_string().len() as f64)
@@ -155,9 +172,33 @@ impl<'a> Arena<'a> {
         Ok(())
     }
 
+    /// Registers the members `member-N`. They share the two servers, where each is limited to a namespace of its name.
+    /// One member in ten has the label `ring: canary`, and three have `ring: early`.
+    pub async fn add_members(&self, numbers: Range<usize>) -> Outcome {
+        for number in numbers {
+            let (name, server) = (format!("member-{number}"), &self.members[number % 2]);
+            server.create(&namespace(&name)).await?;
+            for mut object in Dialect::Native.member(&name, &server.manager, Some(&name))? {
+                let ring = match number % 10 {
+                    0 => "canary",
+                    1..=3 => "early",
+                    _ => "late",
+                };
+                object["metadata"]["labels"] = json!({"ring": ring});
+                self.hub.create(&object).await?;
+            }
+        }
+        Ok(())
+    }
+
     pub fn run_fleetcast(&self, flags: &[&str]) -> Outcome<Process> {
+        self.run_replica(&[&["--leader-elect=false"], flags].concat())
+    }
+
+    /// With leader election, unless the flags turn it off.
+    pub fn run_replica(&self, flags: &[&str]) -> Outcome<Process> {
         let mut command = Command::new(&self.options.fleetcast);
-        command.args(["run", "--leader-elect=false", "--http-addr=127.0.0.1:0", "--actors-endpoint"]).args(flags);
+        command.args(["run", "--http-addr=127.0.0.1:0", "--actors-endpoint"]).args(flags);
         self.run_on_hub(command)
     }
 

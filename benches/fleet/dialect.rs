@@ -6,6 +6,8 @@ use serde_json::{Value, json};
 use crate::{Outcome, stand_in};
 
 pub const NAMESPACE: &str = "bench";
+/// In a WorkSet, the namespace of a member that shares its server.
+pub const OWN_NAMESPACE: &str = "${{ cluster.name }}";
 
 /// The resources that Karmada's manager always watches, whichever controllers it runs: group, kind, version and scope.
 const KARMADA_KINDS: [[&str; 4]; 10] = [

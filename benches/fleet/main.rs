@@ -7,16 +7,19 @@
 //! ```
 
 mod arena;
+mod busy;
 mod chart;
 mod controller;
 mod dialect;
 mod distant;
+mod leases;
 mod operator;
 mod preview;
 mod process;
 mod reflector;
 mod scenarios;
 mod search;
+mod sets;
 #[path = "../../tests/e2e/karmada/stand_in.rs"]
 mod stand_in;
 mod table;
@@ -39,6 +42,14 @@ enum Scenario {
     Scale,
     /// Many idle members
     Members,
+    /// A staged rollout on many members, and on a tenth as many
+    Rollout,
+    /// 100 WorkSets on fleets of growing size
+    Fleet,
+    /// One object that keeps changing, in a small Work and in a large one
+    Busy,
+    /// A leader and a standby for 300 hub namespaces
+    Leases,
     /// Steady edits, deletes and status changes
     Churn,
     /// Large and small Works on a member that is 200 ms away
@@ -73,9 +84,12 @@ struct Options {
     /// Works in the scenario `scale`
     #[arg(long, value_name = "N", default_value_t = 50_000, value_parser = clap::value_parser!(u32).range(100..))]
     scale: u32,
-    /// Members in the scenario `members`
+    /// Members in the scenarios `members` and `rollout`
     #[arg(long, value_name = "N", default_value_t = 300)]
     members: usize,
+    /// The sizes of the fleet in the scenario `fleet`, from the smallest
+    #[arg(long, value_name = "N,N", value_delimiter = ',', default_value = "50,100,200")]
+    fleet_members: Vec<usize>,
     /// How long to watch the idle members
     #[arg(long, value_name = "N", default_value_t = 60)]
     idle_seconds: u64,
@@ -133,6 +147,10 @@ async fn run(options: &Options) -> Outcome {
             Scenario::Works => scenarios::works(options, &mut table).await,
             Scenario::Scale => scenarios::scale(options, &mut table).await,
             Scenario::Members => scenarios::members(options, &mut table).await,
+            Scenario::Rollout => sets::rollout(options, &mut table).await,
+            Scenario::Fleet => sets::fleet(options, &mut table).await,
+            Scenario::Busy => busy::status_changes(options, &mut table).await,
+            Scenario::Leases => leases::requests(options, &mut table).await,
             Scenario::Churn => scenarios::churn(options, &mut table).await,
             Scenario::Distant => distant::deliveries(options, &mut table).await,
             Scenario::Preview => preview::diffs(options, &mut table).await,

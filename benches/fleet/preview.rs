@@ -8,14 +8,13 @@ use tokio::process::Command;
 use crate::{
     Options, Outcome,
     arena::Arena,
-    dialect::{Dialect, NAMESPACE, deployment, namespace, object},
+    dialect::{Dialect, NAMESPACE, OWN_NAMESPACE, deployment, object},
     process::until,
     table::{Contender, Table, Unit},
 };
 
 const MEMBERS: usize = 100;
 const MANIFESTS: usize = 100;
-const OWN_NAMESPACE: &str = "${{ cluster.name }}";
 
 /// One manifest in ten is a Deployment. The first `changed` manifests have a label that the others lack.
 fn bundle(changed: usize) -> String {
@@ -36,11 +35,7 @@ fn bundle(changed: usize) -> String {
 pub async fn diffs(options: &Options, table: &mut Table) -> Outcome {
     let arena = Arena::start(options, false).await?;
     arena.install(Dialect::Native).await?;
-    for (number, server) in (0..MEMBERS).zip(arena.members.iter().cycle()) {
-        let name = format!("member-{number}");
-        server.create(&namespace(&name)).await?;
-        arena.hub.create_all(Dialect::Native.member(&name, &server.manager, Some(&name))?).await?;
-    }
+    arena.add_members(0..MEMBERS).await?;
     let manager = arena.run_fleetcast(&[])?;
     manager.come_to_rest().await?;
 

@@ -121,13 +121,27 @@ impl Process {
             .to_owned())
     }
 
+    /// A Fleetcast manager's whole reply, with its head.
+    async fn get(&self, path: &str) -> Outcome<String> {
+        let mut socket = tokio::net::TcpStream::connect(self.logged_address("serving http").await?).await?;
+        socket.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await?;
+        let mut reply = String::new();
+        socket.read_to_string(&mut reply).await?;
+        Ok(reply)
+    }
+
+    /// Waits until a Fleetcast manager has listed the hub.
+    pub async fn ready(&self) -> Outcome {
+        until("the manager to be ready", async || {
+            Ok(self.get("/readyz").await?.starts_with("HTTP/1.0 200").then_some(()))
+        })
+        .await
+    }
+
     /// Waits until a Fleetcast manager has at least `count` informers, and all are synced.
     pub async fn informers_synced(&self, count: usize) -> Outcome {
         until("the informers to sync", async || {
-            let mut socket = tokio::net::TcpStream::connect(self.logged_address("serving http").await?).await?;
-            socket.write_all(b"GET /actors HTTP/1.0\r\n\r\n").await?;
-            let mut tree = String::new();
-            socket.read_to_string(&mut tree).await?;
+            let tree = self.get("/actors").await?;
             Ok((tree.matches(r#""synced":true"#).count() >= count && !tree.contains(r#""synced":false"#)).then_some(()))
         })
         .await

@@ -9,13 +9,13 @@ use tokio::time::{interval, sleep};
 use crate::{
     Options, Outcome,
     arena::{Arena, MEMBERS, Observer, simple_work},
-    dialect::{Dialect, NAMESPACE, deployment, namespace, object},
+    dialect::{Dialect, NAMESPACE, deployment, object},
     process::Process,
     reflector,
     table::{Contender, Table, Unit},
 };
 
-const MEBIBYTE: f64 = (1 << 20) as f64;
+pub const MEBIBYTE: f64 = (1 << 20) as f64;
 const RELISTS: usize = 5;
 const SAMPLES: usize = 101;
 /// No manager gives up on a frozen member this soon. So each sample begins while the manager's requests still hang.
@@ -215,10 +215,9 @@ pub async fn scale(options: &Options, table: &mut Table) -> Outcome {
 pub async fn members(options: &Options, table: &mut Table) -> Outcome {
     let arena = Arena::start(options, false).await?;
     arena.install(Dialect::Native).await?;
-    for (number, server) in (0..options.members).zip(arena.members.iter().cycle()) {
+    arena.add_members(0..options.members).await?;
+    for number in 0..options.members {
         let name = format!("member-{number}");
-        server.create(&namespace(&name)).await?;
-        arena.hub.create_all(Dialect::Native.member(&name, &server.manager, Some(&name))?).await?;
         let plain = |kind, fields| object("v1", kind, Some(&name), "app", fields);
         let mut manifests = ["ConfigMap", "Secret", "ServiceAccount"].map(|kind| plain(kind, json!({}))).to_vec();
         manifests.extend([plain("Service", json!({"spec": {"ports": [{"port": 80}]}})), deployment(&name, "app")]);

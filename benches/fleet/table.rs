@@ -39,6 +39,7 @@ pub enum Unit {
     Milliseconds,
     Percent,
     Count,
+    Times,
 }
 
 impl Unit {
@@ -50,6 +51,7 @@ impl Unit {
             Self::Milliseconds => " ms",
             Self::Percent => "%",
             Self::Count => "",
+            Self::Times => "×",
         };
         let decimals = match value.abs() {
             size if size >= 100.0 || size.fract() == 0.0 => 0,

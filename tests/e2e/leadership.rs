@@ -28,12 +28,17 @@ pub async fn led(term: [&str; 2]) -> Fixture {
 /// A second manager of the namespace, and all its requests to the hub. It reaches the hub as another user, and not
 /// through a relay. On the members it uses the first manager's user and relay.
 async fn rival(t: &Fixture, flags: &[&str]) -> (Manager, AuditLog, chart::RightsCheck) {
+    rival_with(t, flags, |_| {}).await
+}
+
+async fn rival_with(t: &Fixture, flags: &[&str], prepare: fn(&Manager)) -> (Manager, AuditLog, chart::RightsCheck) {
     let name = format!("{}-rival", t.namespace);
     let site = Site::open(t.hub.cluster.clone(), &name).await;
     let rights = grant_manager_rights(&site).await;
     let access = site.cluster.user(&site.user, &[]).expect("issue a certificate");
     let manager = Manager::new(t.sandbox(), &name, &access, &t.namespace);
     manager.set_flags(&[&ELECT, &LONG_TERM, flags].concat());
+    prepare(&manager);
     let requests = site.audit();
     manager.spawn(t.sandbox()).await;
     manager.wait_ready().await;
@@ -260,4 +265,47 @@ async fn a_manager_of_all_namespaces_leads_those_in_use_and_lets_a_deleted_one_g
     t.manager.signal("CONT");
     t.hub.wait_gone(&namespace).await;
     assert_eq!(t.a.read(&settings("")).await["data"]["mode"], "first");
+}
+
+#[tokio::test]
+async fn a_standby_for_many_namespaces_watches_the_leases_and_still_takes_each_over() {
+    let t = Fixture::builder().private().manager_stopped().flags(&[ELECT, LONG_TERM].concat()).start().await;
+    let names = Vec::from_iter((0..20).map(|number| format!("tenant-{number}")));
+    let set = merged(work_set("empty"), json!({"spec": {"clusterSelector": {}, "template": {}}}));
+    for name in &names {
+        Site::open(t.hub.cluster.clone(), name).await.create(&set).await;
+    }
+    t.manager.serve_all_namespaces();
+    t.start_manager().await;
+    for name in &names {
+        wait_leads(&t.manager, name).await;
+    }
+
+    let (standby, requests, _rights) = rival_with(&t, &[], Manager::serve_all_namespaces).await;
+    let polls = || {
+        requests
+            .clone()
+            .read()
+            .unwrap()
+            .iter()
+            .filter(|event| event.resource == "leases" && event.verb == "get")
+            .count()
+    };
+    eventually("the standby to read each Lease", async || polls(), |polls| *polls >= names.len()).await;
+    let polls_in_three_renewals = async || {
+        let before = polls();
+        for _ in 0..3 {
+            let last = t.hub.read(&lease()).await;
+            t.hub
+                .wait(&lease(), "to be renewed", |lease| lease["spec"]["renewTime"] != last["spec"]["renewTime"])
+                .await;
+        }
+        polls() - before
+    };
+    eventually("the standby to stop polling", polls_in_three_renewals, |polls| *polls == 0).await;
+
+    assert!(t.manager.terminate().await.success());
+    for name in &names {
+        wait_leads(&standby, name).await;
+    }
 }

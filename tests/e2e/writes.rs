@@ -86,6 +86,36 @@ async fn a_burst_of_status_changes_is_coalesced_and_its_last_value_lands() {
 }
 
 #[tokio::test]
+async fn an_object_that_never_stops_changing_hides_no_change_of_health_and_no_drift() {
+    let t = Fixture::new().await;
+    let (web, settings) = (deployment("web", 1), config_map("settings", json!({"mode": "on"})));
+    t.deliver("app", &[&web, &settings]).await;
+    t.a.mark_ready(&web).await;
+    t.wait_condition("app", "Ready", "True").await;
+
+    let keep_changing = async {
+        for count in 1_u32.. {
+            t.a.patch_status(&web, json!({"collisionCount": count})).await;
+        }
+    };
+    let check = async {
+        t.hub
+            .wait(&work("app"), "to follow", |work| entry(work, "web")["status"]["collisionCount"].as_u64() > Some(5))
+            .await;
+        t.a.patch(&settings, json!({"data": {"mode": "off"}})).await;
+        t.a.wait(&settings, "to be repaired", |live| live["data"]["mode"] == "on").await;
+        t.a.patch(&web, json!({"spec": {"template": {"spec": {"containers": [{"name": "other", "image": "other"}]}}}}))
+            .await;
+        t.a.wait(&web, "to be repaired", |live| live["metadata"]["generation"] == 3).await;
+        t.wait_condition("app", "Ready", "False").await;
+    };
+    tokio::select! {
+        () = keep_changing => {}
+        () = check => {}
+    }
+}
+
+#[tokio::test]
 async fn a_failing_object_is_backed_off_whatever_wakes_its_work_but_an_edit_runs_at_once() {
     let t = Fixture::new().await;
     let scaled = |replicas: i32| merged(deployment("bad", 1), json!({"spec": {"replicas": replicas}}));

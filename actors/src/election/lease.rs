@@ -33,7 +33,7 @@ pub enum LeaseDecision {
 pub struct ObservedLease {
     holder: String,
     version: Option<String>,
-    expires: Instant,
+    pub expires: Instant,
 }
 
 pub fn holder(lease: &Lease) -> Option<&str> {

@@ -1,13 +1,13 @@
 //! Acquires, renews and releases one Lease.
 
 use std::{
-    sync::Arc,
+    sync::{Arc, atomic::Ordering},
     time::{Duration, Instant},
 };
 
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::{Api, api::PostParams};
-use tokio::time::{sleep, timeout};
+use tokio::time::{sleep_until, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use super::{
@@ -73,6 +73,7 @@ impl LeaseLoop {
         let mut was_leader = false;
         loop {
             let permit = context.requests.acquire().await;
+            let began = Instant::now();
             // If a request hangs, a second attempt must still fit before the renew deadline.
             let outcome = timeout(context.timing.renew_deadline / 2, self.try_acquire_or_renew()).await;
             drop(permit);
@@ -103,9 +104,29 @@ impl LeaseLoop {
             was_leader = is_leader;
             if last_result.as_ref() != Some(&result) {
                 log(&self.namespace, &result);
-                last_result = Some(result);
             }
-            sleep(context.timing.retry_period).await;
+            self.wait_after(last_result.insert(result), began).await;
+        }
+    }
+
+    /// Waits until the next attempt is due. The last one has begun at `began`.
+    async fn wait_after(&mut self, result: &AttemptResult, began: Instant) {
+        let context = &*self.context;
+        let AttemptResult::HeldBy(other) = result else {
+            context.of_others.forget(&self.namespace);
+            let renewal_period = context.timing.renewal_period(context.leases.load(Ordering::Relaxed));
+            let period = if *result == AttemptResult::Leading { renewal_period } else { context.timing.retry_period };
+            return sleep_until((began + period).into()).await;
+        };
+        let (mut versions, mut read_at) =
+            (context.of_others.follow(&self.namespace), began + context.timing.retry_period);
+        while let Ok(Ok(())) = timeout_at(read_at.into(), versions.changed()).await {
+            let (lease, now) = (versions.borrow_and_update().clone(), Instant::now());
+            let is_renewal = lease.as_ref().and_then(holder) == Some(other)
+                && matches!(context.candidate.decide(lease.as_ref(), &mut self.observed, now), LeaseDecision::Wait(_));
+            let Some(observed) = self.observed.as_ref().filter(|_| is_renewal) else { return };
+            // A holder renews well within a third of its Lease's duration.
+            read_at = now + observed.expires.saturating_duration_since(now) / 3;
         }
     }
 
@@ -163,6 +184,7 @@ impl LeaseLoop {
 impl Drop for LeaseLoop {
     fn drop(&mut self) {
         self.context.terms.step_down(&self.namespace);
+        self.context.of_others.forget(&self.namespace);
     }
 }
 

@@ -7,10 +7,11 @@ mod leader;
 mod lease;
 mod lease_loop;
 mod namespaces;
+mod standby;
 
 use std::{
     hash::{BuildHasher, RandomState},
-    sync::Arc,
+    sync::{Arc, atomic::AtomicU32},
     time::{Duration, Instant},
 };
 
@@ -21,7 +22,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 pub use leader::Leader;
 pub use namespaces::NamespaceLeases;
 
-use self::lease::Candidate;
+use self::{lease::Candidate, standby::OthersLeases};
 use crate::{
     api::names::{is_dns_label, is_dns_subdomain},
     client::kube_client,
@@ -30,6 +31,8 @@ use crate::{
 
 /// Each request in flight takes a socket.
 const MAX_CONCURRENT_REQUESTS: usize = 32;
+/// Above this rate, each Lease is renewed less often.
+const RENEWALS_PER_SECOND: u32 = 50;
 const SHORTEST_RETRY: Duration = Duration::from_millis(100);
 const LONGEST_LEASE: Duration = Duration::from_secs(3600);
 
@@ -68,13 +71,19 @@ struct Timing {
 }
 
 impl Timing {
+    /// The time between two renewals of each of this many Leases. Two more attempts still fit before the renew deadline.
+    fn renewal_period(self, leases: u32) -> Duration {
+        (Duration::from_secs(leases.into()) / RENEWALS_PER_SECOND).min(self.renew_deadline / 3).max(self.retry_period)
+    }
+
     fn is_safe(self) -> bool {
         let rises = self.retry_period < self.renew_deadline && self.renew_deadline < self.lease_duration;
         rises && self.retry_period >= SHORTEST_RETRY && self.lease_duration <= LONGEST_LEASE
     }
 }
 
-/// The settings of an election. It needs `get`, `create` and `update` on Leases.
+/// The settings of an election. It needs `get`, `create` and `update` on Leases. With `list` and `watch` in all namespaces,
+/// standing by for many Leases takes no polling.
 ///
 /// The election has its own thread and connections, so that load elsewhere in the process cannot delay a renewal. It
 /// reads no timestamp, so the replicas' clocks need not agree.
@@ -104,7 +113,8 @@ impl LeaderElection {
         self
     }
 
-    /// How often a Lease is renewed, or looked at. It is 2 seconds by default.
+    /// How often a Lease is renewed, or looked at. It is 2 seconds by default. Over 100 Leases are each renewed less
+    /// often, but at least three times within the renew deadline.
     pub fn retry_period(mut self, duration: Duration) -> Self {
         self.timing.retry_period = duration;
         self
@@ -144,7 +154,16 @@ impl LeaderElection {
         let elect = async move {
             let client = kube_client(config).await.map_err(|error| ElectionError::Client(error.into()))?;
             let requests = Semaphore::new(MAX_CONCURRENT_REQUESTS);
-            Ok(Arc::new(ElectorContext { terms, client, candidate, timing, requests, failures }))
+            Ok(Arc::new(ElectorContext {
+                terms,
+                client,
+                candidate,
+                timing,
+                requests,
+                failures,
+                leases: 1.into(),
+                of_others: Default::default(),
+            }))
         };
         let on_thread = move || {
             let _report_end = report_end;
@@ -177,6 +196,9 @@ struct ElectorContext {
     candidate: Candidate,
     timing: Timing,
     requests: Semaphore,
+    /// How many lease loops run.
+    leases: AtomicU32,
+    of_others: OthersLeases,
     failures: Counter,
 }
 

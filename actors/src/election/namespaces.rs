@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeSet, HashMap, hash_map::Entry},
-    sync::Arc,
+    sync::{Arc, atomic::Ordering},
     time::Instant,
 };
 
@@ -50,7 +50,13 @@ impl LeaderElection {
         let runtime = fleet.runtime().clone();
         let namespaces =
             move || namespaces().into_iter().filter(|namespace| runtime.hub_cache.is_synced_in(namespace)).collect();
-        let run = |context, release| run_lease_loops(context, namespaces, changes, release);
+        let run = async |context: Arc<ElectorContext>, release| {
+            let ElectorContext { of_others, client, candidate, timing, .. } = &*context;
+            tokio::select! {
+                () = run_lease_loops(context.clone(), namespaces, changes, release) => {}
+                () = of_others.watch_while_many(client, &candidate.lease_name, timing.retry_period) => {}
+            }
+        };
         self.spawn(Arc::new(leadership), Some(fleet.identity().clone()), run).await.map(NamespaceLeases)
     }
 }
@@ -102,6 +108,7 @@ async fn run_lease_loops(
                 }
             }
         }
+        context.leases.store(running.len().try_into().unwrap_or(u32::MAX), Ordering::Relaxed);
         // The Lease of an emptied namespace is kept for one lease duration. The last writes can then finish, and a new
         // Work finds a leader.
         for RunningLoop { quit, last_wanted } in running.values() {

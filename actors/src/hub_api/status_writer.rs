@@ -20,6 +20,9 @@ use crate::{
 const SHORTEST_GAP: Duration = Duration::from_millis(500);
 /// Each write stores the whole object, so a large one is written less often.
 const BYTES_PER_SECOND: f64 = 500_000.0;
+/// The same, for a write that changes nothing but the mirrored statuses of objects. A busy object causes these without end.
+const MIRRORED_BYTES_PER_SECOND: f64 = 50_000.0;
+const LONGEST_GAP: Duration = Duration::from_secs(10);
 /// Ends the message of `StatusTrimmed`, before a number.
 const LOWERED: &str = "; the hub refuses large objects, so the budget in bytes was lowered to ";
 
@@ -63,7 +66,8 @@ impl<S> Published<S> {
 pub(crate) struct StatusWriter {
     /// Our last write and its JSON, until the hub's watch has delivered it.
     written: Option<Box<(OwnWrite, String)>>,
-    not_before: Option<Instant>,
+    /// When the last write began, and the size of the resource after it.
+    last_write: Option<(Instant, u32)>,
     /// Newer than the resource's annotation, which the hub's watch may not have delivered yet.
     lowered_budget: Option<Box<LoweredBudget>>,
     /// When to try the full budget again.
@@ -80,6 +84,16 @@ impl StatusWriter {
     /// The first revision of the resource that is known to have the status that was last published.
     pub fn revision_with_status(&self, meta: &ResourceMeta) -> u64 {
         self.written.as_ref().map_or(meta.revision, |written| written.0.revision())
+    }
+
+    fn next_write(&self, bytes_per_second: f64) -> Option<Instant> {
+        let (time, size) = self.last_write?;
+        Some(time + Duration::from_secs_f64(f64::from(size) / bytes_per_second).clamp(SHORTEST_GAP, LONGEST_GAP))
+    }
+
+    /// When a change of nothing but mirrored statuses may be written, if that is still to come.
+    pub fn mirroring_waits_until(&self) -> Option<Instant> {
+        self.next_write(MIRRORED_BYTES_PER_SECOND).filter(|time| *time > Instant::now())
     }
 
     /// Whether detail was cut from the last status that was published.
@@ -167,7 +181,12 @@ impl Publisher<'_> {
                 break Published::Unchanged;
             }
             let now = Instant::now();
-            if let Some(not_before) = writer.not_before.filter(|not_before| *not_before > now) {
+            let not_before = writer.next_write(BYTES_PER_SECOND);
+            let longer_wait = writer.mirroring_waits_until().filter(|until| {
+                Some(*until) > not_before
+                    && stored.is_some_and(|stored| is_same(&unmirrored(&status), &unmirrored(stored)))
+            });
+            if let Some(not_before) = longer_wait.or(not_before).filter(|not_before| *not_before > now) {
                 break Published::Deferred(not_before);
             }
             // Only a write shows whether the hub has come to take more, and one is due anyway.
@@ -179,8 +198,7 @@ impl Publisher<'_> {
             let size = meta.size_without_status + stored_size(json.as_bytes());
             match write(StatusWrite::Status(larger.as_ref().unwrap_or(&status))).await {
                 Ok(revision) => {
-                    writer.not_before =
-                        Some(now + SHORTEST_GAP.max(Duration::from_secs_f64(size as f64 / BYTES_PER_SECOND)));
+                    writer.last_write = Some((now, size.try_into().unwrap_or(u32::MAX)));
                     writer.written = Some(Box::new((OwnWrite::new(revision), json)));
                     if let Some(larger) = larger {
                         writer.lowered_budget =
@@ -212,6 +230,12 @@ impl Publisher<'_> {
         }
         Ok(published)
     }
+}
+
+fn unmirrored<S: TrimmableStatus>(status: &S) -> S {
+    let mut status = status.clone();
+    status.entries().into_iter().filter_map(|entry| entry.status).for_each(|mirrored| *mirrored = None);
+    status
 }
 
 fn is_same<S: TrimmableStatus>(status: &S, stored: &S) -> bool {

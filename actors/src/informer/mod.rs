@@ -1,6 +1,7 @@
 //! The only list and watch of one resource on one member, shared by Works, search and embedders.
 //!
-//! An object that no Work claims is stored as metadata. For a claimed object the informer sends the Work actor a
+//! Of an object that no Work claims, the informer keeps the metadata if anything reads that, and otherwise only the key.
+//! For a claimed object the informer sends the Work actor a
 //! [`Consult`], and stores the whole object only if the answer is `Keep`. The claims are kept outside the actor, so
 //! they survive a panic of the actor.
 
@@ -76,6 +77,8 @@ pub(crate) enum CacheRead<T> {
     Known(T),
     /// The object waits for the answer to a [`Consult`]. The Work will be woken when the object is stored.
     Pending,
+    /// The object exists. Nothing read it when it last changed, so it must be fetched.
+    NotKept,
     Unsynced,
     Failing(String),
 }
@@ -232,7 +235,7 @@ pub struct InformerSnapshot {
     pub failing: bool,
     /// How many objects it holds in full.
     pub full: usize,
-    /// How many objects it holds as metadata only.
+    /// How many objects it holds as metadata, or by name only.
     pub metadata: usize,
     /// How many objects Works have claimed.
     pub claims: usize,

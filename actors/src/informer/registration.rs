@@ -68,7 +68,7 @@ impl Informer {
             if subscriber.interest.full {
                 self.relist_for_bodies(state, &attached);
             }
-            if state.has_capped_labels.take() {
+            if state.lacks_metadata.take() {
                 self.shared.relist.borrow_mut().push(String::new());
             } else {
                 state.replay(subscriber);

@@ -11,13 +11,13 @@ use super::{
     CacheRead, Claimant, Object, Retention, Subscriber, SyncState,
     consults::Consults,
     object::Body,
-    store::{CachedObject, OwnerChange, Store},
+    store::{CachedObject, OwnerChange, Sighting, Store},
     subscriber::{WantedNamespaces, covers},
 };
 use crate::{
     client::{ListWatchEvent, Resource},
     object::{
-        identity::{Key, namespace_of},
+        identity::{Key, fingerprint, namespace_of},
         metadata::Metadata,
         pod_owners::workloads_of,
     },
@@ -75,8 +75,8 @@ pub(super) struct InformerState {
     pub pod_watches: BTreeMap<(Key, u64), Rc<Claimant>>,
     /// By registration number.
     pub subscribers: BTreeMap<u64, AttachedSubscriber>,
-    /// Some object was stored without all its labels, so a subscriber needs a new list.
-    pub has_capped_labels: Cell<bool>,
+    /// Some object was stored with only its key, or without all its labels, so a subscriber needs a new list.
+    pub lacks_metadata: Cell<bool>,
 }
 
 impl InformerState {
@@ -93,7 +93,7 @@ impl InformerState {
             works: BTreeMap::new(),
             pod_watches: BTreeMap::new(),
             subscribers: BTreeMap::new(),
-            has_capped_labels: Cell::new(false),
+            lacks_metadata: Cell::new(false),
         }
     }
 
@@ -199,6 +199,12 @@ impl InformerState {
         for cached in gone {
             self.remove(cached.key());
         }
+        let is_unlisted = |key: &str, sighting: Sighting| {
+            sighting.list_number != list_number && namespaces_overlap(namespace, namespace_of(key))
+        };
+        for key in self.store.remove_sightings(is_unlisted) {
+            self.wake_works(&key, OwnerChange { old: None, new: None });
+        }
         for attached in self.subscribers.values() {
             self.remove_missing_from(&attached.subscriber, namespace);
         }
@@ -243,6 +249,12 @@ impl InformerState {
     fn on_applied(&mut self, namespace: &str, metadata: Metadata, json: &str) {
         let list_number = self.advance_watch(namespace, &metadata);
         let claimed = self.claims.get_key_value(metadata.key()).map(|(key, _)| key.clone());
+        if claimed.is_none() && self.is_unread(&metadata) {
+            if let Some(list_number) = list_number {
+                self.put_sighting(&metadata, list_number);
+            }
+            return;
+        }
         let is_wanted_in_full = self.wants_in_full(&metadata);
         // If the event is the echo of a Work's own write, the store has this version already. That saves a consult and
         // a second copy.
@@ -272,6 +284,21 @@ impl InformerState {
             self.consults.forget(object.metadata.key(), |_| true);
             self.put(CachedObject::new(object, list_number));
         }
+    }
+
+    /// Whether nothing reads the metadata of this object, unless a Work claims it. Works read the metadata of Pods.
+    fn is_unread(&self, metadata: &Metadata) -> bool {
+        self.subscribers.is_empty()
+            && self.resource.kind.as_str() != "Pod"
+            && self.policy.marks.named_owner(metadata).is_none()
+    }
+
+    fn put_sighting(&mut self, metadata: &Metadata, list_number: u32) {
+        let key = metadata.key();
+        self.consults.forget(key, |_| true);
+        self.lacks_metadata.set(true);
+        let owners = self.store.put_sighting(key, Sighting { revision: metadata.revision(), list_number });
+        self.wake_works(key, owners);
     }
 
     /// The whole object. If the informer already has this version in full, the result shares those bytes.
@@ -307,7 +334,7 @@ impl InformerState {
     fn metadata_only(&self, metadata: Metadata) -> Object {
         let is_owned = metadata.is_over_cap() && self.policy.marks.true_owner(&self.resource.kind, &metadata).is_some();
         let caps_labels = !is_owned && self.subscribers.is_empty() && metadata.has_many_labels();
-        self.has_capped_labels.update(|has_capped| has_capped || caps_labels);
+        self.lacks_metadata.update(|has_capped| has_capped || caps_labels);
         Object { metadata: if is_owned { metadata } else { metadata.capped(caps_labels) }, body: None }
     }
 
@@ -322,8 +349,10 @@ impl InformerState {
             return;
         };
         let stored = self.store.get(key).filter(|cached| cached.list_number == list_number);
-        let stored_revision = stored.map(|cached| cached.object.metadata.revision());
-        let seen_by_watch = stored_revision == Some(revision) && stored.is_some_and(|cached| !cached.ahead_of_watch)
+        let sighting = self.store.sighting(key).filter(|sighting| sighting.list_number == list_number);
+        let stored_revision =
+            stored.map(|cached| cached.object.metadata.revision()).or(sighting.map(|seen| seen.revision));
+        let seen_by_watch = stored_revision == Some(revision) && stored.is_none_or(|cached| !cached.ahead_of_watch)
             || self.consults.waiting(key).is_some_and(|waiting| waiting.metadata.revision() >= revision);
         // Revision 0 is a resourceVersion that is not a number, and cannot be compared with the watch's.
         let ahead_of_watch = !seen_by_watch && revision != 0;
@@ -372,6 +401,8 @@ impl InformerState {
         for cached in unwatched {
             self.remove(cached.key());
         }
+        let watches = &self.watches;
+        self.store.remove_sightings(|key, _| !watches.contains_key("") && !watches.contains_key(namespace_of(key)));
         for attached in self.subscribers.values() {
             attached.subscriber.retain("", |key| self.is_watched(key));
         }
@@ -399,7 +430,7 @@ impl InformerState {
 
     fn wake_works(&self, key: &str, owners: OwnerChange) {
         for work in self.works_concerned(key, owners) {
-            work.trigger.fire();
+            work.trigger.fire_for(fingerprint(key));
         }
     }
 
@@ -436,10 +467,12 @@ impl InformerState {
         let stored = self.store.get(key.as_str()).filter(|cached| cached.list_number == watch.list_number);
         let stored = stored.map(|cached| &cached.object);
         let lacks_body = stored.is_none_or(|object| object.body.is_none());
+        let sighting = self.store.sighting(key.as_str()).filter(|sighting| sighting.list_number == watch.list_number);
         match &watch.state {
             WatchState::Failing(why) => CacheRead::Failing(why.clone()),
             WatchState::Interrupted => CacheRead::Unsynced,
             _ if lacks_body && self.consults.waiting(key.as_str()).is_some() => CacheRead::Pending,
+            _ if sighting.is_some() => CacheRead::NotKept,
             WatchState::Listing if stored.is_none() => CacheRead::Unsynced,
             WatchState::Listing | WatchState::Live => CacheRead::Known(stored.cloned()),
         }

@@ -1,6 +1,14 @@
 //! The objects of one resource, ordered by key, with an index by the owner that their marks name.
+//!
+//! Of an object that nothing reads, only the key and the revision are kept.
 
-use std::{borrow::Borrow, cmp::Ordering, collections::BTreeSet, ops::Bound, sync::Arc};
+use std::{
+    borrow::Borrow,
+    cmp::Ordering,
+    collections::{BTreeMap, BTreeSet},
+    ops::Bound,
+    sync::Arc,
+};
 
 use super::Object;
 use crate::{
@@ -79,6 +87,15 @@ pub(super) fn in_namespace<'a>(
     objects.range::<str, _>(bounds)
 }
 
+/// All that is kept of an object besides its key, while nothing reads the object.
+#[derive(Clone, Copy)]
+#[repr(Rust, packed(4))]
+pub(super) struct Sighting {
+    pub revision: u64,
+    /// See [`CachedObject::list_number`].
+    pub list_number: u32,
+}
+
 /// The fingerprints of the owners that an object's mark named before and after a change.
 #[derive(Clone, Copy)]
 pub(super) struct OwnerChange {
@@ -88,6 +105,8 @@ pub(super) struct OwnerChange {
 
 pub(super) struct Store {
     objects: BTreeSet<CachedObject>,
+    /// No key is both here and in `objects`.
+    sightings: BTreeMap<Box<str>, Sighting>,
     by_owner: BTreeSet<(u64, Key)>,
     full_count: usize,
     policy: Arc<Policy>,
@@ -96,7 +115,36 @@ pub(super) struct Store {
 
 impl Store {
     pub fn new(policy: Arc<Policy>, cache_sizes: Arc<CacheSizes>) -> Self {
-        Self { objects: BTreeSet::new(), by_owner: BTreeSet::new(), full_count: 0, policy, cache_sizes }
+        let (objects, sightings, by_owner) = Default::default();
+        Self { objects, sightings, by_owner, full_count: 0, policy, cache_sizes }
+    }
+
+    pub fn sighting(&self, key: &str) -> Option<Sighting> {
+        self.sightings.get(key).copied()
+    }
+
+    /// Replaces whatever is stored under `key`.
+    pub fn put_sighting(&mut self, key: &str, sighting: Sighting) -> OwnerChange {
+        if let Some(known) = self.sightings.get_mut(key) {
+            *known = sighting;
+            return OwnerChange { old: None, new: None };
+        }
+        let owners = self.remove(key);
+        self.sightings.insert(key.into(), sighting);
+        count_sighting(&self.cache_sizes, key, 1);
+        owners
+    }
+
+    /// Returns the keys that have gone.
+    pub fn remove_sightings(&mut self, is_gone: impl Fn(&str, Sighting) -> bool) -> Vec<Box<str>> {
+        let gone = self.sightings.extract_if(.., |key, sighting| is_gone(key, *sighting)).map(|(key, _)| key);
+        gone.inspect(|key| count_sighting(&self.cache_sizes, key, -1)).collect()
+    }
+
+    fn remove_sighting(&mut self, key: &str) {
+        if self.sightings.remove(key).is_some() {
+            count_sighting(&self.cache_sizes, key, -1);
+        }
     }
 
     pub fn get(&self, key: &str) -> Option<&CachedObject> {
@@ -118,12 +166,13 @@ impl Store {
     }
 
     pub fn metadata_count(&self) -> usize {
-        self.objects.len() - self.full_count
+        self.objects.len() - self.full_count + self.sightings.len()
     }
 
     pub fn put(&mut self, cached: CachedObject) -> OwnerChange {
         let metadata = cached.object.metadata.clone();
         let mut owners = OwnerChange { old: None, new: self.owner(&metadata) };
+        self.remove_sighting(metadata.key());
         self.update_counters(&cached.object, 1);
         if let Some(old) = self.objects.replace(cached) {
             self.update_counters(&old.object, -1);
@@ -143,6 +192,7 @@ impl Store {
 
     pub fn remove(&mut self, key: &str) -> OwnerChange {
         let mut owners = OwnerChange { old: None, new: None };
+        self.remove_sighting(key);
         if let Some(old) = self.objects.take(key) {
             self.update_counters(&old.object, -1);
             owners.old = self.owner(&old.object.metadata);
@@ -170,8 +220,14 @@ impl Store {
     }
 }
 
+fn count_sighting(cache_sizes: &CacheSizes, key: &str, sign: i64) {
+    cache_sizes.metadata_objects.add(sign);
+    cache_sizes.metadata_bytes.add(sign * (key.len() + size_of::<Sighting>()) as i64);
+}
+
 impl Drop for Store {
     fn drop(&mut self) {
+        self.remove_sightings(|_, _| true);
         for cached in std::mem::take(&mut self.objects) {
             self.update_counters(&cached.object, -1);
         }

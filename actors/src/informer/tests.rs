@@ -71,6 +71,7 @@ async fn quiesce() {
 enum Cached {
     Full(u64),
     Metadata(u64),
+    KeyOnly,
     Absent,
     Pending,
     Unsynced,
@@ -108,6 +109,7 @@ impl Harness {
             CacheRead::Known(Some(object)) if object.body.is_some() => Cached::Full(object.metadata.revision()),
             CacheRead::Known(Some(object)) => Cached::Metadata(object.metadata.revision()),
             CacheRead::Known(None) => Cached::Absent,
+            CacheRead::NotKept => Cached::KeyOnly,
             CacheRead::Pending => Cached::Pending,
             CacheRead::Unsynced | CacheRead::Failing(_) => Cached::Unsynced,
         }
@@ -117,6 +119,10 @@ impl Harness {
 /// Runs `test` on an informer whose list at revision 1 was empty. The member is never connected, so the informer makes
 /// no request.
 fn with_informer(test: impl AsyncFnOnce(Harness)) {
+    with_informer_of(Resource::known("", "v1", "ConfigMap", "configmaps", true), test);
+}
+
+fn with_informer_of(resource: Resource, test: impl AsyncFnOnce(Harness)) {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
     LocalSet::new().block_on(&runtime, async {
         let (connection_state, metrics) = (watch::Sender::new(ConnectionState::Connecting), Arc::new(Metrics::new()));
@@ -129,7 +135,6 @@ fn with_informer(test: impl AsyncFnOnce(Harness)) {
             metrics: metrics.clone(),
             cache_sizes: Arc::default(),
         };
-        let resource = Resource::known("", "v1", "ConfigMap", "configmaps", true);
         let harness = Harness(Informer::start(Arc::new(resource), Rc::new(informer_context)));
         quiesce().await;
         harness.feed(ListWatchEvent::ListBegan);
@@ -146,7 +151,7 @@ fn an_object_is_stored_in_full_only_after_its_work_says_keep() {
         let claim = harness.0.claim(key("claimed"), &work);
         harness.apply("unclaimed", 2);
         harness.apply("claimed", 3);
-        assert_eq!((harness.cached("unclaimed"), harness.cached("claimed")), (Cached::Metadata(2), Cached::Pending));
+        assert_eq!((harness.cached("unclaimed"), harness.cached("claimed")), (Cached::KeyOnly, Cached::Pending));
         assert_eq!(harness.0.snapshot().full, 0);
 
         quiesce().await;
@@ -154,6 +159,25 @@ fn an_object_is_stored_in_full_only_after_its_work_says_keep() {
         assert_eq!((mailbox.asked.take(), mailbox.woken.get()), (vec![3], true));
         drop(claim);
         assert_eq!(harness.cached("claimed"), Cached::Metadata(3));
+    });
+}
+
+#[test]
+fn an_object_that_is_known_by_its_key_alone_is_never_absent_until_it_is_gone() {
+    with_informer(async |harness| {
+        let names = ["deleted", "claimed", "unlisted"];
+        names.into_iter().zip(2..).for_each(|(name, revision)| harness.apply(name, revision));
+        let _claim = harness.0.claim(key("claimed"), &work(Some(Retention::Keep)).0);
+        harness.delete("deleted", 5);
+        assert_eq!(names.map(|name| harness.cached(name)), [Cached::Absent, Cached::KeyOnly, Cached::KeyOnly]);
+
+        harness.fetched("claimed", 3);
+        harness.feed(ListWatchEvent::ListBegan);
+        harness.apply("claimed", 3);
+        harness.end_list(6);
+        quiesce().await;
+        assert_eq!(names.map(|name| harness.cached(name)), [Cached::Absent, Cached::Full(3), Cached::Absent]);
+        assert_eq!((harness.0.snapshot().full, harness.0.snapshot().metadata), (1, 0));
     });
 }
 
@@ -265,14 +289,14 @@ fn nothing_is_absent_until_a_list_ends_and_then_its_work_is_woken() {
         let names = ["stays", "vanishes", "created", "never"];
         assert_eq!(
             names.map(|name| harness.cached(name)),
-            [Cached::Metadata(2), Cached::Unsynced, Cached::Full(9), Cached::Unsynced]
+            [Cached::KeyOnly, Cached::Unsynced, Cached::Full(9), Cached::Unsynced]
         );
 
         harness.end_list(8);
         quiesce().await;
         assert_eq!(
             names.map(|name| harness.cached(name)),
-            [Cached::Metadata(2), Cached::Absent, Cached::Full(9), Cached::Absent]
+            [Cached::KeyOnly, Cached::Absent, Cached::Full(9), Cached::Absent]
         );
         assert!(mailbox.woken.get());
     });
@@ -280,7 +304,7 @@ fn nothing_is_absent_until_a_list_ends_and_then_its_work_is_woken() {
 
 #[test]
 fn a_pod_watch_is_woken_only_by_pods_that_its_workload_has_or_had() {
-    with_informer(async |harness| {
+    with_informer_of(Resource::known("", "v1", "Pod", "pods", true), async |harness| {
         let (work, mailbox) = work(None);
         let _pod_watch = harness.0.watch_pods(&Metadata::decode(&object("web", 1).to_string()).unwrap(), &work);
         let is_woken = async || {

@@ -21,5 +21,5 @@ pub(crate) use pool::{Pool, Thread};
 pub(crate) use reconcile_loop::{Activity, ReconcileLoop, ReconcilingActor};
 pub(crate) use slots::{Priority, ReconcileSlot, ReconcileSlots};
 pub(crate) use supervisor::{Child, catch_panic, panic_message, run_actor, supervise, supervise_task};
-pub(crate) use trigger::{Trigger, Wake, notifications};
+pub(crate) use trigger::{Changed, Trigger, Wake, notifications};
 pub(crate) use write_fence::{ALL_NAMESPACES, Leadership, WriteFence, sleep_until_some};

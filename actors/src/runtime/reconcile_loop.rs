@@ -74,7 +74,7 @@ pub(crate) trait ReconcilingActor: Actor<Context = Context<Self>> {
             context.cancel_future(timer);
         }
         if std::mem::take(&mut state.was_woken_during_pass) {
-            self.trigger().fire();
+            self.trigger().send();
         } else if let Some(next_pass) = next_pass {
             let delay = next_pass.saturating_duration_since(Instant::now());
             state.timer = Some(context.run_later(delay, |actor, _| actor.trigger().fire()));

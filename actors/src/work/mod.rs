@@ -33,6 +33,7 @@ mod interpret;
 mod inventory;
 mod lanes;
 mod member_api;
+mod mirroring;
 mod object_client;
 mod object_state;
 mod observe;

@@ -84,7 +84,7 @@ impl ObjectClient<'_> {
             CacheRead::Unsynced if self.context.priority == Priority::Routine => {
                 return Err(ReconcileError::NotKnownYet.into());
             }
-            CacheRead::Known(_) | CacheRead::Unsynced => None,
+            CacheRead::Known(_) | CacheRead::NotKept | CacheRead::Unsynced => None,
             CacheRead::Failing(why) => Some(why),
         };
         match (self.get().await, watch_error) {

@@ -326,6 +326,11 @@ impl ObjectState {
         self.last_report.as_ref().filter(|_| self.report_inputs == Some(inputs))?.parse().ok()
     }
 
+    /// The saved report, if it needed no write, whichever version of the object it is about.
+    pub fn last_settled_report(&self) -> Option<ObjectReport> {
+        self.saved_report(self.report_inputs?)
+    }
+
     /// The last entry of a Job or Pod, if that entry showed its end.
     pub fn final_entry(&self, kind: &Kind) -> Option<ManifestStatus> {
         let ObjectReport { entry, .. } = self.last_report.as_ref().filter(|_| kind.runs_once())?.parse().ok()?;

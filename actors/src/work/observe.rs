@@ -99,7 +99,7 @@ fn may_need_request(context: &ReconcileContext, listed: &ListedObject) -> bool {
         }
         CacheRead::Pending => false,
         CacheRead::Unsynced => context.priority == Priority::Edit,
-        CacheRead::Failing(_) => true,
+        CacheRead::NotKept | CacheRead::Failing(_) => true,
     }
 }
 

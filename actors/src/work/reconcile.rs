@@ -11,6 +11,7 @@ use super::{
     context::{ReconcileContext, ReconcileError, Requeue},
     deletion, dependencies,
     inventory::Inventory,
+    mirroring,
     observe::observe,
     plan::plan,
     prune::{PodLists, Pruned, prune},
@@ -26,7 +27,7 @@ use crate::{
     hub_api::{OrphanRequest, OwnWrite, WorkSource},
     informer::{Claimant, Registration},
     rules::status::summary::Blocked,
-    runtime::{Priority, Retry, error_chain},
+    runtime::{Changed, Priority, Retry, error_chain},
 };
 
 /// What a Work actor keeps from one pass to the next. All of it can be rebuilt from the hub and the member.
@@ -44,6 +45,8 @@ pub(super) struct Reconciler {
     /// Kept only while a dropped object waits for Pods.
     pod_lists: PodLists,
     retry: Retry,
+    /// Set if the last pass has reported, with the time that it asked for the next one.
+    after_report: Option<Requeue>,
 }
 
 impl Reconciler {
@@ -103,6 +106,7 @@ impl Reconciler {
             pod_watches: Vec::new(),
             pod_lists: PodLists::default(),
             retry: Retry::default(),
+            after_report: None,
         }
     }
 
@@ -117,7 +121,14 @@ impl Reconciler {
     /// Runs one pass. Returns when to run the next, if nothing wakes the actor before then.
     pub async fn run(&mut self) -> Option<Instant> {
         let (began, requeue) = (Instant::now(), Requeue::default());
+        let (changed, after_report) = (self.claimant.trigger.take_changed(), self.after_report.take());
         let source = self.source()?;
+        if let (Changed::Only(objects), Some(requeue)) = (changed, after_report)
+            && let Some(until) = Box::pin(self.can_wait_until(&source, &objects)).await
+        {
+            requeue.at(until);
+            return self.after_report.insert(requeue).time();
+        }
         // Before the pass reads the clock, so that no boundary of a schedule can fall between the two.
         if let Some(time) = self.work.next_schedule_check(&source) {
             requeue.at(time);
@@ -126,6 +137,7 @@ impl Reconciler {
         self.work.member().runtime.metrics.pass_latency.observe(began.elapsed().as_secs_f64());
 
         let needs_polling = requeue.wants_backoff() && self.finalizer_removal.is_none();
+        let has_reported = result.is_ok() && !source.meta.deleting;
         match result {
             Ok(()) | Err(ReconcileError::NotKnownYet) if !needs_polling => self.retry.reset(),
             Err(ReconcileError::Superseded) => {}
@@ -142,7 +154,32 @@ impl Reconciler {
                 self.back_off(&requeue);
             }
         }
-        requeue.time()
+        let next_pass = requeue.time();
+        self.after_report = has_reported.then_some(requeue);
+        next_pass
+    }
+
+    /// When the next pass is due, if the change of these objects needs none before. See [`mirroring`].
+    async fn can_wait_until(&mut self, source: &WorkSource, changed: &[u64]) -> Option<Instant> {
+        let until = self.status.mirroring_waits_until()?;
+        let ConnectionState::Up(session) = self.work.member().connection_state() else { return None };
+        let (work, claimant) = (&self.work.clone(), &self.claimant.clone());
+        let (member_source, kind_policies) =
+            (work.member().member_cache.member(), work.member().kind_policies.borrow().clone());
+        let context = ReconcileContext {
+            kind_policies: &kind_policies,
+            member_source: member_source.as_deref(),
+            priority: Priority::Routine,
+            pass: Default::default(),
+            claimant: Some(claimant),
+            session: &session,
+            now: Timestamp::now(),
+            suspended: work.suspend_state.get() != SuspendState::Running,
+            requeue: &Requeue::default(),
+            work,
+            source,
+        };
+        mirroring::is_all_that_changed(&context, &mut self.inventory, changed).await.then_some(until)
     }
 
     fn back_off(&mut self, requeue: &Requeue) {

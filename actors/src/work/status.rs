@@ -171,6 +171,11 @@ impl StatusReporter {
         self.sender.writer.catch_up(&source.meta);
     }
 
+    /// See [`StatusWriter::mirroring_waits_until`].
+    pub fn mirroring_waits_until(&self) -> Option<Instant> {
+        self.sender.writer.mirroring_waits_until()
+    }
+
     /// Whether the stored status is about this generation and this request to suspend, if the request is known.
     pub fn is_up_to_date(&self, generation: i64, is_suspended: Option<bool>) -> bool {
         self.stored.is_some_and(|stored| {

@@ -214,7 +214,7 @@ fn is_shown_on_member(work: &WorkShared, session: &Session, inventory: &Inventor
                 is_shown |= objects.iter().any(|object| object.annotation(key).as_deref() == Some("true"));
             }
             CacheRead::Failing(_) => {}
-            CacheRead::Pending | CacheRead::Unsynced => return Err(ReconcileError::NotKnownYet),
+            CacheRead::Pending | CacheRead::NotKept | CacheRead::Unsynced => return Err(ReconcileError::NotKnownYet),
         }
     }
     Ok(is_shown)

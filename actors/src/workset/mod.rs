@@ -17,6 +17,7 @@ mod spec;
 mod stages;
 mod state;
 mod status;
+mod steps;
 mod target;
 #[cfg(test)]
 mod tests;
@@ -55,7 +56,7 @@ use crate::{
         status::{combine::Statuses, events::EventRecord},
         values::ValuesSecrets,
     },
-    runtime::{Activity, Child, ReconcileLoop, ReconcilingActor, Role, Trigger, Wake, supervise},
+    runtime::{Activity, Changed, Child, ReconcileLoop, ReconcilingActor, Role, Trigger, Wake, supervise},
 };
 
 /// A Work as a pass has observed it.
@@ -79,6 +80,7 @@ pub(crate) enum ReadFor {
 /// What the actor needs of a hub that has WorkSets. A write returns the object's new resourceVersion.
 pub(crate) trait SetHub: 'static {
     fn works_of(&self, set: &Key) -> Vec<(Arc<WorkSource>, WorkDetails)>;
+    fn work_of(&self, set: &Key, member: &str) -> Option<(Arc<WorkSource>, WorkDetails)>;
     /// The Secrets of values that the set uses now. `None` while one is being read. A change of any wakes the set.
     fn values_secrets(&self, set: &Key, purpose: ReadFor, names: BTreeSet<&str>) -> Option<ValuesSecrets>;
     /// The manifests of the earlier revisions that the set needs now. `None` while a payload is being read.
@@ -144,7 +146,12 @@ struct WorkSetShared {
     /// Wakes the actor that is running now.
     trigger: RefCell<Option<Rc<Trigger>>>,
     activity: Arc<Mutex<Activity>>,
+    changed: Rc<ChangedWorks>,
 }
+
+/// The members whose Works have changed since the last plan. A change of the set itself is not noted, since each plan
+/// reads the set.
+type ChangedWorks = RefCell<Changed<String>>;
 
 /// The actor stops when its handle is dropped.
 pub(crate) struct SetHandle {
@@ -158,13 +165,19 @@ impl SetHandle {
         let restarts = runtime.metrics.restarts(Role::WorkSet);
         let activity = Arc::<Mutex<Activity>>::default();
         runtime.hub_cache.put_work_set(&key, activity.clone());
-        let shared = Rc::new(WorkSetShared { set: RefCell::new(Rc::new(set)), trigger: RefCell::default(), activity });
+        let shared = Rc::new(WorkSetShared {
+            set: RefCell::new(Rc::new(set)),
+            trigger: RefCell::default(),
+            activity,
+            changed: Rc::default(),
+        });
         let for_actor = shared.clone();
         let build = move |context: &mut Context<SetActor<H>>| {
             let trigger = Rc::new(Trigger::new(context.address().recipient()));
             for_actor.trigger.replace(Some(trigger.clone()));
             trigger.fire();
-            let reconcile_loop = ReconcileLoop::new(Reconciler::new(runtime.clone(), hub.clone()));
+            let reconcile_loop =
+                ReconcileLoop::new(Reconciler::new(runtime.clone(), hub.clone(), for_actor.changed.clone()));
             SetActor { shared: for_actor.clone(), trigger, reconcile_loop }
         };
         Self { shared, _actor: supervise(restarts, key, build) }
@@ -176,10 +189,21 @@ impl SetHandle {
 
     pub fn update(&self, set: WorkSetSource) {
         self.shared.set.replace(Rc::new(set));
-        self.wake();
+        self.fire();
     }
 
     pub fn wake(&self) {
+        self.shared.changed.replace(Changed::Anything);
+        self.fire();
+    }
+
+    /// For a change of nothing but the set's own Work on this member.
+    pub fn wake_for_work(&self, member: &str) {
+        self.shared.changed.borrow_mut().add(member.to_owned());
+        self.fire();
+    }
+
+    fn fire(&self) {
         if let Some(trigger) = &*self.shared.trigger.borrow() {
             trigger.fire();
         }

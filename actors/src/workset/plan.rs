@@ -12,7 +12,7 @@ use super::{
     target::MemberTarget,
 };
 use crate::rules::{
-    rollout::{self, Release, RolloutInput, RolloutMember, RolloutPlan, RolloutPolicy, Staging},
+    rollout::{self, Release, RolloutInput, RolloutMember, RolloutPlan, RolloutPolicy, StageRules, Staging},
     suspend::request::{SuspendRequest, SuspendRequests, SuspendSettings},
 };
 
@@ -23,6 +23,8 @@ pub(super) struct SetPlan<'a> {
     pub targets: Vec<MemberTarget<'a>>,
     pub policy: RolloutPolicy,
     pub release: Release,
+    /// The `targets` as the rollout sees them.
+    members: Vec<RolloutMember<'a>>,
     /// Its indices refer to `targets`.
     pub rollout: RolloutPlan,
     /// The rollout waits for statuses to be checked, and nothing wakes the set when they have been.
@@ -39,6 +41,16 @@ pub(super) struct SetPlan<'a> {
 
 impl<'a> SetPlan<'a> {
     pub fn new(inputs: Inputs<'a>, release: Release, state: &ReconcilerState) -> Self {
+        Self::with_limits(inputs, release, state, None)
+    }
+
+    /// A stage's limits can be percentages of its size. So if `inputs` lack some members, `limits` are those for all.
+    pub fn with_limits(
+        inputs: Inputs<'a>,
+        release: Release,
+        state: &ReconcilerState,
+        limits: Option<&[StageRules]>,
+    ) -> Self {
         let Inputs { set, members, works, now, .. } = inputs;
         let selectors = Selectors::parse(set);
         let matches_nothing = !set.meta.deleting && !members.values().any(|member| selectors.matches(member));
@@ -47,11 +59,12 @@ impl<'a> SetPlan<'a> {
         let mut targets = Vec::from_iter(names.into_iter().map(|name| MemberTarget::new(name, inputs, &selectors)));
 
         let declared = set.spec.declared.rollout.as_ref().filter(|_| !set.meta.deleting);
-        let policy = RolloutPolicy {
+        let mut policy = RolloutPolicy {
             paused: set.is_paused(now) && !set.meta.deleting,
             keep_unselected: matches_nothing,
             ..stages::assign(declared, &selectors.stages, &mut targets)
         };
+        policy.stages.iter_mut().zip(limits.unwrap_or_default()).for_each(|(stage, limits)| stage.clone_from(limits));
         for target in &mut targets {
             if target.stage.is_none() {
                 target.block("it is in no stage; add a stage that selects it, or unselect it".to_owned());
@@ -82,6 +95,7 @@ impl<'a> SetPlan<'a> {
             suspended: is_suspended(inputs),
             may_be_stopped: state.may_be_stopped,
             spec_error: selectors.members.err(),
+            members: rollout_members,
             set,
             now,
             targets,
@@ -90,6 +104,10 @@ impl<'a> SetPlan<'a> {
             rollout,
             matches_nothing,
         }
+    }
+
+    pub fn rollout_input(&self) -> RolloutInput<'_> {
+        RolloutInput { policy: &self.policy, release: &self.release, members: &self.members, now: self.now }
     }
 
     pub fn target(&self, member: &str) -> Option<&MemberTarget<'a>> {

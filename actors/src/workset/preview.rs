@@ -82,7 +82,7 @@ impl SetPreview {
             members: &members,
             works: &works,
             now,
-            is_name_taken: &|member| runtime.hub_cache.work(&work_key(set, member)).is_some(),
+            is_name_taken: &super::reconcile::is_name_taken(runtime, set),
             is_checked: &|_, _| true,
         };
         let plan = SetPlan::new(inputs, Release::default(), &ReconcilerState::default());

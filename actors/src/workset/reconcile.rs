@@ -11,15 +11,16 @@ use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::{
-    ReadFor, SetHub,
+    ChangedWorks, ReadFor, SetHub, WorkDetails,
     changes::WorkChange,
     custom_rules,
     earlier::EarlierRevisions,
     history::{History, HistoryError, Stored, highest_claimed},
-    inputs::{Inputs, ObservedWork, WorkSetSource},
+    inputs::{Inputs, ObservedMember, ObservedWork, WorkSetSource},
     plan::SetPlan,
     state::ReconcilerState,
     status::{self, WriteErrors},
+    steps::Steps,
     values::{Members, VariantCache},
     writes::{EXPECTATIONS_TIMEOUT, WorkWriter, WriteContext, work_key},
 };
@@ -31,7 +32,7 @@ use crate::{
     },
     object::identity::{Identity, Key},
     rules::{rollout::Release, status::trim},
-    runtime::{Retry, error_chain, wait_for_clock},
+    runtime::{Changed, Retry, error_chain, wait_for_clock},
 };
 
 /// Sets share the hub's thread. So after a pass, a set stays idle for this many times as long as the pass computed.
@@ -59,6 +60,9 @@ pub(super) struct Reconciler<H> {
     idle_until: Instant,
     finalizer_write: Option<OwnWrite>,
     finalizer_removal: Option<OwnWrite>,
+    changed: Rc<ChangedWorks>,
+    /// Set while the next plan need not be for all members.
+    steps: Option<Box<Steps>>,
 }
 
 impl<H: SetHub> Reconciler<H> {
@@ -74,20 +78,9 @@ impl<H: SetHub> Reconciler<H> {
             Members::AwaitingSecret => return Ok(None),
             Members::Outdated => return Ok(Some(Instant::now())),
         };
-        let works = self.observe_works(&meta.key);
-        let is_name_taken = |member: &str| runtime.hub_cache.work(&work_key(set, member)).is_some();
-        let is_checked = |member: &str, work: &ObservedWork| {
-            let member_cache = runtime.hub_cache.member_cache(&Key::new(meta.key.namespace(), member));
-            member_cache.is_some_and(|cache| cache.is_checked(&work_key(set, member), work.resource_version))
-        };
-        let inputs = Inputs {
-            set,
-            members: &members,
-            works: &works,
-            now,
-            is_name_taken: &is_name_taken,
-            is_checked: &is_checked,
-        };
+        let (members, works) = (&members, &self.observe_works(hub.works_of(&meta.key)));
+        let (is_name_taken, is_checked) = (is_name_taken(&runtime, set), is_checked(&runtime, set));
+        let inputs = Inputs { set, members, works, now, is_name_taken: &is_name_taken, is_checked: &is_checked };
 
         // Plan.
         let claimed = highest_claimed(works.values().filter_map(ObservedWork::revision).chain(self.reported_revision));
@@ -132,10 +125,54 @@ impl<H: SetHub> Reconciler<H> {
             self.state.next_retry(planned_at),
             is_slot_freed.then(Instant::now),
         ];
-        Ok(self.work_writer.retries().chain(times.into_iter().flatten()).min())
+        let next_pass = self.work_writer.retries().chain(times.into_iter().flatten()).min();
+        let has_trouble = self.history_failure.is_some() || self.work_writer.retries().next().is_some();
+        self.steps = Steps::after(&plan, claimed, next_pass).filter(|_| !has_trouble).map(Box::new);
+        Ok(next_pass)
     }
 
-    pub fn new(runtime: Arc<RuntimeContext>, hub: Rc<H>) -> Self {
+    /// The same plan and the same writes for only a few members. `None` if that is not enough. See [`Steps`].
+    async fn step(&mut self, set: &WorkSetSource) -> Result<Option<Instant>, HubError> {
+        let changed = match self.changed.take() {
+            Changed::Nothing => Some(Vec::new()),
+            Changed::Only(members) => Some(members),
+            Changed::Anything => None,
+        };
+        let Some((mut steps, changed)) = self.steps.take().zip(changed) else { return Ok(None) };
+        let Some(names) = steps.members(set, changed) else { return Ok(None) };
+        let (runtime, key) = (self.runtime.clone(), &set.meta.key);
+        let observe = |name: &String| {
+            let member = runtime.hub_cache.member_cache(&Key::new(key.namespace(), name))?.member()?;
+            Some((name.clone(), self.variants.observe_again(&member)))
+        };
+        let members: &BTreeMap<String, ObservedMember> = &names.iter().filter_map(observe).collect();
+        let works = &self.observe_works(names.iter().filter_map(|name| self.hub.work_of(key, name)));
+        let (is_name_taken, is_checked, now) =
+            (is_name_taken(&runtime, set), is_checked(&runtime, set), Timestamp::now());
+        let inputs = Inputs { set, members, works, now, is_name_taken: &is_name_taken, is_checked: &is_checked };
+
+        let plan =
+            SetPlan::with_limits(inputs, self.history.release(set, steps.claimed), &self.state, Some(&steps.limits));
+        let changes = plan.changes();
+        if !steps.accept(&plan, &changes) {
+            return Ok(None);
+        }
+        self.state.record_plan(&plan);
+        let changes = self.work_writer.without_backed_off(&plan, changes);
+        let has_failed = self.write_works(inputs, &plan, changes).await? != Some(false)
+            || self.work_writer.errors().next().is_some();
+        let times = [
+            self.work_writer.retries().min(),
+            has_failed.then(Instant::now),
+            plan.changes_at().map(|time| Instant::now() + wait_for_clock(time, now)),
+            plan.awaits_check.then(|| Instant::now() + CHECK_POLL),
+        ];
+        let next_pass = times.into_iter().flatten().fold(steps.until, Instant::min);
+        self.steps = Some(steps).filter(|_| !has_failed);
+        Ok(Some(next_pass))
+    }
+
+    pub fn new(runtime: Arc<RuntimeContext>, hub: Rc<H>, changed: Rc<ChangedWorks>) -> Self {
         Self {
             runtime,
             hub,
@@ -153,6 +190,8 @@ impl<H: SetHub> Reconciler<H> {
             idle_until: Instant::now(),
             finalizer_write: None,
             finalizer_removal: None,
+            changed,
+            steps: None,
         }
     }
 
@@ -160,7 +199,7 @@ impl<H: SetHub> Reconciler<H> {
     pub async fn run(&mut self, set: &WorkSetSource) -> Option<Instant> {
         let (hub_cache, namespace) = (&self.runtime.hub_cache, set.meta.key.namespace());
         if !hub_cache.is_synced_in(namespace) || !self.runtime.leadership.fence(namespace).is_open() {
-            self.is_state_restored = false;
+            (self.is_state_restored, self.steps) = (false, None);
             hub_cache.note_rollout_reason(&set.meta.key, None);
             return None;
         }
@@ -217,7 +256,10 @@ impl<H: SetHub> Reconciler<H> {
                 self.note_history_failure(error);
             }
         }
-        self.reconcile(set).await
+        match self.step(set).await? {
+            None => self.reconcile(set).await,
+            next_pass => Ok(next_pass),
+        }
     }
 
     fn plan<'a>(&self, inputs: Inputs<'a>, claimed: u32) -> SetPlan<'a> {
@@ -283,13 +325,16 @@ impl<H: SetHub> Reconciler<H> {
         Ok(Some(self.work_writer.write(&context, &changes, &mut self.state).await))
     }
 
-    fn observe_works(&self, set: &Key) -> BTreeMap<String, ObservedWork> {
+    fn observe_works(
+        &self,
+        works: impl IntoIterator<Item = (Arc<WorkSource>, WorkDetails)>,
+    ) -> BTreeMap<String, ObservedWork> {
         let observe = |(work, details): (Arc<WorkSource>, _)| {
             let mut observed = ObservedWork::of(&work, details);
             observed.awaits_other_set = observed.deleting && self.awaits_other_set(&work, observed.status.as_ref());
             (work.member.name().to_owned(), observed)
         };
-        self.hub.works_of(set).into_iter().map(observe).collect()
+        works.into_iter().map(observe).collect()
     }
 
     fn awaits_other_set(&self, work: &WorkSource, status: Option<&WorkStatus>) -> bool {
@@ -339,5 +384,18 @@ impl<H: SetHub> Reconciler<H> {
             }
         }
         Ok(None)
+    }
+}
+
+/// See [`Inputs::is_name_taken`].
+pub(super) fn is_name_taken(runtime: &RuntimeContext, set: &WorkSetSource) -> impl Fn(&str) -> bool {
+    |member| runtime.hub_cache.work(&work_key(set, member)).is_some()
+}
+
+/// See [`Inputs::is_checked`].
+fn is_checked(runtime: &RuntimeContext, set: &WorkSetSource) -> impl Fn(&str, &ObservedWork) -> bool {
+    |member, work| {
+        let member_cache = runtime.hub_cache.member_cache(&Key::new(set.meta.key.namespace(), member));
+        member_cache.is_some_and(|cache| cache.is_checked(&work_key(set, member), work.resource_version))
     }
 }

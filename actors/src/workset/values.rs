@@ -87,6 +87,12 @@ impl ValuesInput {
 }
 
 impl VariantCache {
+    /// The member with the variant that [`Self::observe_members`] has last given it.
+    pub fn observe_again(&self, member: &MemberSource) -> ObservedMember {
+        let variant = self.by_member.get(member.meta.key.name()).map(|(_, variant)| variant.clone());
+        ObservedMember { variant, ..ObservedMember::of(member) }
+    }
+
     /// `read_secrets` gives `None` while a Secret of values is being read.
     pub async fn observe_members(
         &mut self,

@@ -2,6 +2,7 @@
 
 mod bundles;
 mod hand_edits;
+mod large;
 mod membership;
 mod pauses;
 mod revisions;

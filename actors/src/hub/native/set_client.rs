@@ -82,6 +82,12 @@ impl SetHub for SetHubClient {
         own.filter_map(|(key, owned)| Some((self.hub.runtime.hub_cache.work(key)?, owned.details.clone()))).collect()
     }
 
+    fn work_of(&self, set: &Key, member: &str) -> Option<(Arc<WorkSource>, WorkDetails)> {
+        let key = Key::new(set.namespace(), &work_name(set.name(), member));
+        let details = self.owned.borrow().get(&key).filter(|owned| owned.set == set.name())?.details.clone();
+        Some((self.hub.runtime.hub_cache.work(&key)?, details))
+    }
+
     fn values_secrets(&self, set: &Key, purpose: ReadFor, names: BTreeSet<&str>) -> Option<ValuesSecrets> {
         let user = match purpose {
             ReadFor::CurrentRevision => SetPayloadUser::Actor,

@@ -152,6 +152,7 @@ impl<'a> WorkSets<'a> {
     /// Call this after the hub's cache has the Work.
     pub fn put_work(&self, key: &Key, metadata: &Metadata, watched: Watched) {
         let earlier = self.client.owned.borrow_mut().remove(key);
+        let mut owner = None;
         if let Some(set) = metadata.labels().get(WORK_SET_LABEL)
             && let Some(work) = self.hub.runtime.hub_cache.work(key)
             && key.name() == work_name(set, work.member.name())
@@ -181,21 +182,27 @@ impl<'a> WorkSets<'a> {
             let has_annotations = details.has_settings_annotation || has_annotations(watched.json);
             let owned = OwnedWork { set: (*set).to_owned(), spec: work.spec.clone(), details, has_annotations };
             self.client.owned.borrow_mut().insert(key.clone(), owned);
+            owner = Some((Key::new(key.namespace(), set), work.member.clone()));
         }
-        self.wake_sets_of_work(key);
+        self.wake_sets_of_work(key, owner);
     }
 
     pub fn remove_work(&self, key: &Key) {
         self.client.owned.borrow_mut().remove(key);
-        self.wake_sets_of_work(key);
+        self.wake_sets_of_work(key, None);
     }
 
     /// Wakes each set that may own the Work, or whose own Work may need the same name. The name of such a set is a
-    /// prefix of the Work's name.
-    fn wake_sets_of_work(&self, work: &Key) {
+    /// prefix of the Work's name. `owner` is the set that does own it, with the Work's member.
+    fn wake_sets_of_work(&self, work: &Key, owner: Option<(Key, Key)>) {
         let actors = self.actors.borrow();
         let prefixes = work.as_str().match_indices('-').map(|(end, _)| &work.as_str()[..end]);
-        prefixes.filter_map(|prefix| actors.get(prefix)).for_each(SetHandle::wake);
+        for (set, actor) in prefixes.filter_map(|prefix| actors.get_key_value(prefix)) {
+            match &owner {
+                Some((owner, member)) if owner == set => actor.wake_for_work(member.name()),
+                _ => actor.wake(),
+            }
+        }
     }
 
     pub fn wake_sets_of_member(&self, member: &Key) {

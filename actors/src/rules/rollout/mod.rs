@@ -9,6 +9,7 @@
 //! | [`failure`] | Which members have failed, and whether that rolls the revision back |
 //! | [`stages`] | The gates between stages: health, soaks and approvals |
 //! | [`starts`] | Which members change now, and to which revision |
+//! | [`window`] | The few members that the next step depends on |
 //! | [`progress`], [`revision`] | The stored formats |
 //! | [`requests`] | The annotations that approve and roll back |
 
@@ -22,6 +23,7 @@ mod stages;
 mod starts;
 #[cfg(test)]
 mod tests;
+pub(crate) mod window;
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -82,7 +84,7 @@ pub(crate) enum Failure {
     Delivery(Timestamp),
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct RolloutMember<'a> {
     pub name: &'a str,
     /// An index into the stages. `None` if no stage selects the member.

@@ -7,9 +7,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use proptest::{prelude::*, sample::Index, test_runner::RngSeed};
 
-use super::*;
+use super::{window::Window, *};
 
-const NAMES: [&str; 9] = ["a", "b", "c", "d", "e", "f", "g", "h", "i"];
+const NAMES: [&str; 20] =
+    ["a", "b", "c", "d", "e", "f", "g", "h", "i", "j", "k", "l", "m", "n", "o", "p", "q", "r", "s", "t"];
 const MINUTE: SignedDuration = SignedDuration::from_mins(1);
 const DEADLINE: SignedDuration = SignedDuration::from_mins(12);
 
@@ -77,6 +78,16 @@ struct World {
     ran: BTreeSet<(u32, usize)>,
     proven: BTreeSet<(u32, usize)>,
     approved: BTreeSet<(u32, usize)>,
+    windowed: Option<Windowed>,
+    /// How many decisions a window has made without some of the members.
+    windowed_decisions: usize,
+}
+
+/// What a set keeps between two decisions for all its members.
+struct Windowed {
+    window: Window,
+    members: Vec<RolloutMember<'static>>,
+    until: Option<Timestamp>,
 }
 
 impl World {
@@ -99,6 +110,8 @@ impl World {
             ran: BTreeSet::new(),
             proven: of_first.clone(),
             approved: of_first,
+            windowed: None,
+            windowed_decisions: 0,
         }
     }
 
@@ -106,6 +119,10 @@ impl World {
         self.now += SignedDuration::from_secs(1);
         let (now, stage, revision) = (self.now, pick.index(self.policy.stages.len()), self.release.revision);
         let is_full = self.clusters.len() == NAMES.len();
+        // These change the set, or its list of members.
+        self.windowed.take_if(|_| {
+            matches!(event, Event::Edit | Event::Retry | Event::Approve | Event::Join | Event::Restart(_))
+        });
         let cluster = pick.get_mut(&mut self.clusters);
         match event {
             Event::Edit => {
@@ -228,12 +245,45 @@ impl World {
         (0..stage).all(|earlier| self.proven.contains(&(revision, earlier))) && (0..=stage).all(is_approved)
     }
 
+    /// If the window accepts a decision for its few members, that must be `plan`, which is for all members.
+    fn check_window(&mut self, members: &[RolloutMember<'static>], plan: &RolloutPlan) -> Result<(), TestCaseError> {
+        let all = RolloutInput { policy: &self.policy, release: &self.release, members, now: self.now };
+        let earliest =
+            |plan: &RolloutPlan, until: Option<Timestamp>| plan.decide_again_at.into_iter().chain(until).min();
+        if let Some(mut last) = self.windowed.take().filter(|last| last.until.is_none_or(|until| self.now < until)) {
+            let is_needed = |(member, before): &(&RolloutMember, &RolloutMember)| {
+                member != before || last.window.members().any(|name| name == member.name)
+            };
+            let few = Vec::from_iter(members.iter().zip(&last.members).filter(is_needed).map(|(member, _)| *member));
+            let input = RolloutInput { members: &few, ..all };
+            let for_few = decide(input);
+            if last.window.advance(input, &for_few) {
+                let starts = |plan: &RolloutPlan, members: &[RolloutMember<'static>]| {
+                    Vec::from_iter(plan.start.iter().map(|(index, step)| (members[*index].name, *step)))
+                };
+                prop_assert_eq!((starts(&for_few, &few), &for_few.progress), (starts(plan, members), &plan.progress));
+                self.windowed_decisions += usize::from(few.len() < members.len());
+                self.windowed =
+                    Some(Windowed { members: members.to_vec(), until: earliest(&for_few, last.until), ..last });
+                return Ok(());
+            }
+        }
+        self.windowed = Window::of(all, plan).map(|window| Windowed {
+            window,
+            members: members.to_vec(),
+            until: plan.decide_again_at,
+        });
+        Ok(())
+    }
+
     /// Decides, checks the decision, and carries it out.
     fn step(&mut self, crashes: bool) -> Result<(), TestCaseError> {
         self.take_account();
         let members = Vec::from_iter(self.clusters.iter().zip(NAMES).map(|(cluster, name)| self.member(cluster, name)));
         let input = RolloutInput { policy: &self.policy, release: &self.release, members: &members, now: self.now };
         let plan = decide(input);
+        self.check_window(&members, &plan)?;
+        self.windowed.take_if(|_| crashes);
         let (revision, before, last) = (self.release.revision, &self.release.progress, self.policy.stages.len() - 1);
         if plan.progress.stable != before.stable {
             prop_assert_eq!(plan.progress.stable, Some(revision));
@@ -308,7 +358,7 @@ fn events() -> impl Strategy<Value = Event> {
 
 /// The rules of each stage, and how many members it starts with.
 fn stages() -> impl Strategy<Value = Vec<(StageRules, usize)>> {
-    let stage = (1..3_usize, 0..2_usize, 0..2_i32, any::<bool>(), 1..3_usize);
+    let stage = (1..3_usize, 0..2_usize, 0..2_i32, any::<bool>(), prop::sample::select(vec![1, 1, 2, 2, 6]));
     prop::collection::vec(stage, 1..4).prop_map(|stages| {
         let named = stages.into_iter().enumerate();
         Vec::from_iter(named.map(|(number, (max_concurrent, max_unreachable, soaks, needs_approval, size))| {
@@ -316,6 +366,28 @@ fn stages() -> impl Strategy<Value = Vec<(StageRules, usize)>> {
             (StageRules { name: number.to_string(), max_concurrent, max_unreachable, soak, needs_approval }, size)
         }))
     })
+}
+
+#[test]
+fn a_window_makes_most_decisions_of_a_long_rollout() {
+    let stage = StageRules {
+        name: "all".into(),
+        max_concurrent: 1,
+        max_unreachable: 0,
+        soak: SignedDuration::ZERO,
+        needs_approval: false,
+    };
+    let policy = RolloutPolicy { staging: Staging::Declared, stages: vec![stage], ..RolloutPolicy::default() };
+    let mut world = World::new(policy, &[NAMES.len()]);
+    world.release = Release { revision: 2, progress: world.release.progress.for_next(1), ..Release::default() };
+    world.step(false).unwrap();
+    for _ in NAMES {
+        world.settle();
+        world.step(false).unwrap();
+        world.step(false).unwrap();
+    }
+    assert_eq!(world.release.progress.stable, Some(2));
+    assert!(world.windowed_decisions > NAMES.len(), "{}", world.windowed_decisions);
 }
 
 proptest! {

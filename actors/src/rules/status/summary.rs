@@ -68,7 +68,7 @@ impl SuspendProgress {
 }
 
 /// One object's status entry, with what the Work's conditions need to know of it.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct ObjectReport {
     pub entry: ManifestStatus,

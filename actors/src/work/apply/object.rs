@@ -281,7 +281,7 @@ fn newer_in_cache(client: &ObjectClient, observed: &Observed) -> Result<Option<O
             Ok(Some(ObjectRead { object, watch_error: None }))
         }
         CacheRead::Pending => Err(ReconcileError::NotKnownYet),
-        CacheRead::Known(_) | CacheRead::Unsynced | CacheRead::Failing(_) => Ok(None),
+        CacheRead::Known(_) | CacheRead::NotKept | CacheRead::Unsynced | CacheRead::Failing(_) => Ok(None),
     }
 }
 

@@ -178,7 +178,7 @@ fn find_unlisted(
             CacheRead::Failing(why) => search.failures.push(format!("any {kind}: {why}")),
             // An edit is reported without waiting for the list, whose end wakes the Work again.
             CacheRead::Pending | CacheRead::Unsynced if context.priority == Priority::Edit => {}
-            CacheRead::Pending | CacheRead::Unsynced => return Err(ReconcileError::NotKnownYet),
+            CacheRead::Pending | CacheRead::NotKept | CacheRead::Unsynced => return Err(ReconcileError::NotKnownYet),
         }
     }
     if context.environment().is_handing_over_to(&context.work.key) {

@@ -141,7 +141,7 @@ pub(in crate::work) async fn check_pods(
             return Ok(RemainingPods::None);
         }
         CacheRead::Failing(why) => Ok(RemainingPods::Unknown(why)),
-        CacheRead::Pending | CacheRead::Unsynced => Err(ReconcileError::NotKnownYet),
+        CacheRead::Pending | CacheRead::NotKept | CacheRead::Unsynced => Err(ReconcileError::NotKnownYet),
     };
     context.pass.pod_watches.borrow_mut().extend(watch);
     remaining

@@ -1,0 +1,55 @@
+//! Tells whether a wake-up can wait, by planning for only the objects that have changed.
+//!
+//! A pass costs as much as the Work is large, and so does a write of its status. If nothing but an object's mirrored status
+//! has changed, the write has to wait anyway. The pass then waits too, so a busy object costs the same in any Work.
+
+use super::{
+    context::ReconcileContext,
+    describe::identify,
+    inventory::{Inventory, ListedObject},
+    object_client::{ObjectClient, ObjectRead},
+    observe::inspect,
+    plan::{Next, ObjectPlan, decode, plan_object},
+};
+use crate::object::identity::fingerprint;
+
+/// `changed` has the fingerprints of the objects' keys. This makes no request.
+pub(super) async fn is_all_that_changed(
+    context: &ReconcileContext<'_>,
+    inventory: &mut Inventory,
+    changed: &[u64],
+) -> bool {
+    // Under another dialect, the mirrored status has the health too.
+    if context.suspended || !context.policy().dialect.shows_health() {
+        return false;
+    }
+    let mut unlisted = changed.to_vec();
+    for listed in &mut inventory.listed {
+        let key = fingerprint(listed.declared.identity.key.as_str());
+        if changed.contains(&key) {
+            unlisted.retain(|other| *other != key);
+            if has_same_report(context, listed).await != Some(true) {
+                return false;
+            }
+        }
+    }
+    unlisted.is_empty() && inventory.dropped.is_empty()
+}
+
+/// `None` if that takes a pass to tell.
+async fn has_same_report(context: &ReconcileContext<'_>, listed: &mut ListedObject) -> Option<bool> {
+    let object = listed.cached(context).filter(|object| object.body.is_some())?;
+    let ListedObject { declared, claim, state } = listed;
+    let mut before = state.last_settled_report().filter(|_| declared.problem.is_none() && !declared.is_hook())?;
+    let desired = declared.desired(context.policy(), &context.source.spec).ok()?;
+
+    let mut client = ObjectClient { context, identity: &declared.identity, informer: &claim.as_ref()?.informer, state };
+    let observed = inspect(&mut client, ObjectRead { object: Some(object), watch_error: None }, || false).await.ok()?;
+    let (input, live) = (context.plan_input(&context.source.record), decode(&observed).ok()?);
+    let plan = plan_object(input, declared.subject(Some(&desired)), state, &observed, live.as_ref()).ok()?;
+    let ObjectPlan { next: Next::Report(mut after), .. } = plan else { return None };
+
+    identify(&mut after.report.entry, &declared.identity, &declared.manifest.version, state);
+    (before.entry.status, after.report.entry.status) = (None, None);
+    Some(after.is_reusable && before == after.report)
+}

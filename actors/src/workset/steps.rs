@@ -1,0 +1,69 @@
+//! Between two passes over all members, a large set plans for only the [`Window`] of its rollout.
+//!
+//! Such a step can do one thing: give waiting members the current revision. Anything else takes a whole pass, and so does
+//! the status, which therefore counts the progress of a rollout a few seconds late.
+
+use std::{
+    collections::BTreeSet,
+    rc::{Rc, Weak},
+    time::Duration,
+};
+
+use tokio::time::Instant;
+
+use super::{changes::WorkChange, inputs::WorkSetSource, plan::SetPlan, spec::SetSpec};
+use crate::rules::rollout::{StageRules, window::Window};
+
+/// With fewer members, a whole pass costs little more than a step.
+const FEWEST_MEMBERS: usize = 16;
+/// The time between two whole passes grows with what they cost.
+const TIME_FOR_EACH_MEMBER: Duration = Duration::from_millis(15);
+const SHORTEST_TIME: Duration = Duration::from_millis(500);
+const LONGEST_TIME: Duration = Duration::from_secs(5);
+
+pub(super) struct Steps {
+    window: Window,
+    spec: Weak<SetSpec>,
+    revision: u32,
+    /// The highest revision that a Work or the status names.
+    pub claimed: u32,
+    pub limits: Vec<StageRules>,
+    /// When the next whole pass is due.
+    pub until: Instant,
+}
+
+impl Steps {
+    /// `plan` is for all members, and has needed no write. `next_pass` is when it asks to be made again.
+    pub fn after(plan: &SetPlan<'_>, claimed: u32, next_pass: Option<Instant>) -> Option<Self> {
+        let members = u32::try_from(plan.targets.len()).ok().filter(|_| plan.targets.len() >= FEWEST_MEMBERS)?;
+        // With an invalid annotation, the request that is in force is read from all the Works.
+        if plan.set.meta.deleting || plan.set.suspend_settings().problems("").next().is_some() {
+            return None;
+        }
+        let latest = Instant::now() + (TIME_FOR_EACH_MEMBER * members).clamp(SHORTEST_TIME, LONGEST_TIME);
+        Some(Self {
+            window: Window::of(plan.rollout_input(), &plan.rollout)?,
+            spec: Rc::downgrade(&plan.set.spec),
+            revision: plan.release.revision,
+            limits: plan.policy.stages.clone(),
+            until: next_pass.map_or(latest, |time| time.min(latest)),
+            claimed,
+        })
+    }
+
+    /// The members to plan for, given those whose Works have changed. `None` if a whole pass is due.
+    pub fn members(&self, set: &WorkSetSource, changed: Vec<String>) -> Option<BTreeSet<String>> {
+        let is_valid = Instant::now() < self.until && self.spec.ptr_eq(&Rc::downgrade(&set.spec));
+        is_valid.then(|| self.window.members().map(str::to_owned).chain(changed).collect())
+    }
+
+    /// Whether the plan for those members may be carried out.
+    pub fn accept(&mut self, plan: &SetPlan<'_>, changes: &[WorkChange]) -> bool {
+        let is_for_same_rollout =
+            plan.release.revision == self.revision && plan.policy.stages.len() == self.limits.len();
+        // Each start has a change.
+        is_for_same_rollout
+            && changes.len() == plan.rollout.start.len()
+            && self.window.advance(plan.rollout_input(), &plan.rollout)
+    }
+}
