@@ -26,7 +26,7 @@ fn work_set(name: &str, revision: u32, max_concurrent: &Value) -> Value {
     let manifests = [object("v1", "ConfigMap", Some(OWN_NAMESPACE), name, data), workload];
     let stage = |ring| json!({"name": ring, "clusterSelector": {"matchLabels": {"ring": ring}}, "maxConcurrent": max_concurrent});
     let spec = json!({
-        "clusterSelector": {}, "template": {"spec": {"values": {}, "manifests": manifests}},
+        "clusterSelector": {}, "template": {"values": {}, "manifests": manifests},
         "rollout": {"stages": (["canary", "early", "late"].map(stage))},
     });
     object("fleetcast.io/v1alpha1", "WorkSet", Some(NAMESPACE), name, json!({"spec": spec}))

@@ -104,6 +104,20 @@ impl Dependents {
         self.change_set(set, Some(SetRollout { generation, outdated }))
     }
 
+    /// Notes that these members have got the set's generation, and says nothing of the others. Returns the Works to wake.
+    pub fn note_updated<'a>(&mut self, set: &Key, generation: i64, members: impl Iterator<Item = &'a str>) -> Vec<Key> {
+        let rollout = self.rollouts.get_mut(set).filter(|rollout| rollout.generation == generation);
+        let Some(outdated) = rollout.and_then(|rollout| rollout.outdated.as_mut()) else { return Vec::new() };
+        let updated = BTreeSet::from_iter(members.filter(|member| outdated.remove(*member)));
+        self.of_set(set).filter(|(_, member)| updated.contains(member)).map(|(work, _)| work.clone()).collect()
+    }
+
+    /// The Works that depend on a set, each with the name of its member.
+    fn of_set<'a>(&'a self, set: &'a Key) -> impl Iterator<Item = (&'a Key, &'a str)> {
+        let pairs = self.of_sets.range(first_pair(set)..).take_while(move |((dependency, _), _)| dependency == set);
+        pairs.map(|((_, work), member)| (work, &**member))
+    }
+
     /// For a change of values, which leaves the set's generation as it is.
     pub fn forget_progress(&mut self, set: &Key) -> Vec<Key> {
         let unknown = self.rollouts.get(set).map(|known| SetRollout { generation: known.generation, outdated: None });
@@ -116,8 +130,7 @@ impl Dependents {
 
     fn change_set(&mut self, set: &Key, rollout: Option<SetRollout>) -> Vec<Key> {
         let waiting = |this: &Self| -> Vec<(Key, bool)> {
-            let dependents = this.of_sets.range(first_pair(set)..).take_while(|((dependency, _), _)| dependency == set);
-            dependents.map(|((_, work), member)| (work.clone(), this.is_behind_its_set(set, member))).collect()
+            this.of_set(set).map(|(work, member)| (work.clone(), this.is_behind_its_set(set, member))).collect()
         };
         let before = waiting(self);
         match rollout {

@@ -193,6 +193,13 @@ impl HubCache {
         contents.wake(woken);
     }
 
+    /// Like [`Self::note_rollout`], for only some members that have got the set's spec.
+    pub fn note_updated_members<'a>(&self, set: &Key, generation: i64, members: impl Iterator<Item = &'a str>) {
+        let mut contents = self.contents.lock();
+        let woken = contents.dependents.note_updated(set, generation, members);
+        contents.wake(woken);
+    }
+
     /// Every member counts as lacking the set's spec, until the set's actor has compared them again.
     pub fn note_new_values(&self, set: &Key) {
         let mut contents = self.contents.lock();

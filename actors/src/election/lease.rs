@@ -36,6 +36,15 @@ pub struct ObservedLease {
     pub expires: Instant,
 }
 
+impl ObservedLease {
+    /// Whether `lease` is the observed version or an earlier one. A watch that is behind delivers those.
+    pub fn includes(&self, lease: &Lease) -> bool {
+        let [observed, other] =
+            [&self.version, &lease.metadata.resource_version].map(|version| version.as_ref()?.parse::<u64>().ok());
+        observed.zip(other).is_some_and(|(observed, other)| other <= observed)
+    }
+}
+
 pub fn holder(lease: &Lease) -> Option<&str> {
     lease.spec.as_ref()?.holder_identity.as_deref().filter(|holder| !holder.is_empty())
 }

@@ -109,7 +109,7 @@ impl LeaseLoop {
         }
     }
 
-    /// Waits until the next attempt is due. The last one has begun at `began`.
+    /// Waits until the next attempt is due. `began` is the start of the attempt that gave `result`.
     async fn wait_after(&mut self, result: &AttemptResult, began: Instant) {
         let context = &*self.context;
         let AttemptResult::HeldBy(other) = result else {
@@ -122,6 +122,9 @@ impl LeaseLoop {
             (context.of_others.follow(&self.namespace), began + context.timing.retry_period);
         while let Ok(Ok(())) = timeout_at(read_at.into(), versions.changed()).await {
             let (lease, now) = (versions.borrow_and_update().clone(), Instant::now());
+            if self.observed.as_ref().zip(lease.as_ref()).is_some_and(|(observed, lease)| observed.includes(lease)) {
+                continue;
+            }
             let is_renewal = lease.as_ref().and_then(holder) == Some(other)
                 && matches!(context.candidate.decide(lease.as_ref(), &mut self.observed, now), LeaseDecision::Wait(_));
             let Some(observed) = self.observed.as_ref().filter(|_| is_renewal) else { return };

@@ -71,7 +71,8 @@ struct Timing {
 }
 
 impl Timing {
-    /// The time between two renewals of each of this many Leases. Two more attempts still fit before the renew deadline.
+    /// The time between two renewals of each of this many Leases. Before the renew deadline there is still time for two
+    /// attempts that fail quickly, or for one that hangs and the start of another.
     fn renewal_period(self, leases: u32) -> Duration {
         (Duration::from_secs(leases.into()) / RENEWALS_PER_SECOND).min(self.renew_deadline / 3).max(self.retry_period)
     }

@@ -1,7 +1,8 @@
 //! One watch of all Leases, for a manager that stands by in many namespaces.
 //!
-//! The watch only saves requests. A Lease is always read before it is taken, and is polled again as soon as the watch
-//! shows no renewals, so a watch that is broken or forbidden delays no takeover.
+//! The watch only saves requests. A Lease is always read before it is taken, and is polled again once the watch has shown
+//! no renewal for a third of the Lease's duration. So a broken or forbidden watch does not delay the takeover of a Lease
+//! that expires. A watch that stalls silently can delay the takeover of a released Lease by that third.
 
 use std::{collections::HashMap, pin::pin, time::Duration};
 
@@ -49,6 +50,7 @@ impl OthersLeases {
         }
     }
 
+    /// Returns some time after an error, because a watch that resumed then would replay old renewals.
     async fn watch(&self, client: &Client, lease_name: &str) {
         let config = watcher::Config::default().fields(&format!("metadata.name={lease_name}"));
         let mut events = pin!(watcher(Api::<Lease>::all(client.clone()), config));
@@ -61,7 +63,7 @@ impl OthersLeases {
                     tracing::debug!(error = error_chain(&error), "cannot watch the Leases, so they are polled");
                     let is_forbidden = matches!(error, watcher::Error::InitialListFailed(kube::Error::Api(status)) if status.code == 403);
                     tokio::time::sleep(if is_forbidden { RETRY_IF_FORBIDDEN } else { RETRY_AFTER }).await;
-                    continue;
+                    return;
                 }
             };
             if let Some(follower) = self.0.lock().get(&namespace.unwrap_or_default()) {

@@ -20,7 +20,7 @@ use crate::{
 const SHORTEST_GAP: Duration = Duration::from_millis(500);
 /// Each write stores the whole object, so a large one is written less often.
 const BYTES_PER_SECOND: f64 = 500_000.0;
-/// The same, for a write that changes nothing but the mirrored statuses of objects. A busy object causes these without end.
+/// The rate for writes that change nothing but the mirrored statuses of objects. A busy object causes such writes without end.
 const MIRRORED_BYTES_PER_SECOND: f64 = 50_000.0;
 const LONGEST_GAP: Duration = Duration::from_secs(10);
 /// Ends the message of `StatusTrimmed`, before a number.
@@ -88,12 +88,13 @@ impl StatusWriter {
 
     fn next_write(&self, bytes_per_second: f64) -> Option<Instant> {
         let (time, size) = self.last_write?;
-        Some(time + Duration::from_secs_f64(f64::from(size) / bytes_per_second).clamp(SHORTEST_GAP, LONGEST_GAP))
+        Some(time + gap(size, bytes_per_second))
     }
 
-    /// When a change of nothing but mirrored statuses may be written, if that is still to come.
-    pub fn mirroring_waits_until(&self) -> Option<Instant> {
-        self.next_write(MIRRORED_BYTES_PER_SECOND).filter(|time| *time > Instant::now())
+    /// The least time between two writes that change nothing but mirrored statuses.
+    pub fn mirroring_gap(&self, meta: &ResourceMeta) -> Duration {
+        let size_before_any_write = meta.size_without_status.try_into().unwrap_or(u32::MAX);
+        gap(self.last_write.map_or(size_before_any_write, |(_, size)| size), MIRRORED_BYTES_PER_SECOND)
     }
 
     /// Whether detail was cut from the last status that was published.
@@ -116,6 +117,10 @@ impl StatusWriter {
         let latest = known.find(|lowered| lowered.generation == meta.generation)?;
         Some(latest.bytes).filter(|bytes| *bytes < budget)
     }
+}
+
+fn gap(size: u32, bytes_per_second: f64) -> Duration {
+    Duration::from_secs_f64(f64::from(size) / bytes_per_second).clamp(SHORTEST_GAP, LONGEST_GAP)
 }
 
 /// Trims `status` to `lowered` bytes, or else to `budget`. Returns false if it is too large even with everything cut.
@@ -182,8 +187,8 @@ impl Publisher<'_> {
             }
             let now = Instant::now();
             let not_before = writer.next_write(BYTES_PER_SECOND);
-            let longer_wait = writer.mirroring_waits_until().filter(|until| {
-                Some(*until) > not_before
+            let longer_wait = writer.next_write(MIRRORED_BYTES_PER_SECOND).filter(|until| {
+                Some(*until) > not_before.max(Some(now))
                     && stored.is_some_and(|stored| is_same(&unmirrored(&status), &unmirrored(stored)))
             });
             if let Some(not_before) = longer_wait.or(not_before).filter(|not_before| *not_before > now) {

@@ -1,9 +1,8 @@
 //! The only list and watch of one resource on one member, shared by Works, search and embedders.
 //!
 //! Of an object that no Work claims, the informer keeps the metadata if anything reads that, and otherwise only the key.
-//! For a claimed object the informer sends the Work actor a
-//! [`Consult`], and stores the whole object only if the answer is `Keep`. The claims are kept outside the actor, so
-//! they survive a panic of the actor.
+//! For a claimed object the informer sends the Work actor a [`Consult`], and stores the whole object only if the answer is
+//! `Keep`. The claims are kept outside the actor, so they survive a panic of the actor.
 
 mod actor;
 mod consults;

@@ -11,7 +11,7 @@ use super::{
     CacheRead, Claimant, Object, Retention, Subscriber, SyncState,
     consults::Consults,
     object::Body,
-    store::{CachedObject, OwnerChange, Sighting, Store},
+    store::{CachedObject, KeyOnlyEntry, OwnerChange, Store},
     subscriber::{WantedNamespaces, covers},
 };
 use crate::{
@@ -199,10 +199,10 @@ impl InformerState {
         for cached in gone {
             self.remove(cached.key());
         }
-        let is_unlisted = |key: &str, sighting: Sighting| {
-            sighting.list_number != list_number && namespaces_overlap(namespace, namespace_of(key))
+        let is_unlisted = |key: &str, entry: KeyOnlyEntry| {
+            entry.list_number != list_number && namespaces_overlap(namespace, namespace_of(key))
         };
-        for key in self.store.remove_sightings(is_unlisted) {
+        for key in self.store.remove_key_only_if(is_unlisted) {
             self.wake_works(&key, OwnerChange { old: None, new: None });
         }
         for attached in self.subscribers.values() {
@@ -211,7 +211,8 @@ impl InformerState {
     }
 
     fn remove_missing_from(&self, subscriber: &Subscriber, namespace: &str) {
-        subscriber.retain(namespace, |key| self.store.get(key).is_some() || self.consults.waiting(key).is_some());
+        let is_stored = |key: &str| self.store.get(key).is_some() || self.store.key_only(key).is_some();
+        subscriber.retain(namespace, |key| is_stored(key) || self.consults.waiting(key).is_some());
     }
 
     /// Gives a new subscriber the objects that the informer already has.
@@ -251,7 +252,7 @@ impl InformerState {
         let claimed = self.claims.get_key_value(metadata.key()).map(|(key, _)| key.clone());
         if claimed.is_none() && self.is_unread(&metadata) {
             if let Some(list_number) = list_number {
-                self.put_sighting(&metadata, list_number);
+                self.put_key_only(&metadata, list_number);
             }
             return;
         }
@@ -286,18 +287,19 @@ impl InformerState {
         }
     }
 
-    /// Whether nothing reads the metadata of this object, unless a Work claims it. Works read the metadata of Pods.
+    /// For an object that no Work claims. Its metadata is read by subscribers, by the Work that its mark names, and, if it is
+    /// a Pod, by Works that wait for Pods.
     fn is_unread(&self, metadata: &Metadata) -> bool {
         self.subscribers.is_empty()
             && self.resource.kind.as_str() != "Pod"
             && self.policy.marks.named_owner(metadata).is_none()
     }
 
-    fn put_sighting(&mut self, metadata: &Metadata, list_number: u32) {
+    fn put_key_only(&mut self, metadata: &Metadata, list_number: u32) {
         let key = metadata.key();
         self.consults.forget(key, |_| true);
         self.lacks_metadata.set(true);
-        let owners = self.store.put_sighting(key, Sighting { revision: metadata.revision(), list_number });
+        let owners = self.store.put_key_only(key, KeyOnlyEntry { revision: metadata.revision(), list_number });
         self.wake_works(key, owners);
     }
 
@@ -334,7 +336,7 @@ impl InformerState {
     fn metadata_only(&self, metadata: Metadata) -> Object {
         let is_owned = metadata.is_over_cap() && self.policy.marks.true_owner(&self.resource.kind, &metadata).is_some();
         let caps_labels = !is_owned && self.subscribers.is_empty() && metadata.has_many_labels();
-        self.lacks_metadata.update(|has_capped| has_capped || caps_labels);
+        self.lacks_metadata.update(|lacks_metadata| lacks_metadata || caps_labels);
         Object { metadata: if is_owned { metadata } else { metadata.capped(caps_labels) }, body: None }
     }
 
@@ -349,9 +351,9 @@ impl InformerState {
             return;
         };
         let stored = self.store.get(key).filter(|cached| cached.list_number == list_number);
-        let sighting = self.store.sighting(key).filter(|sighting| sighting.list_number == list_number);
+        let entry = self.store.key_only(key).filter(|entry| entry.list_number == list_number);
         let stored_revision =
-            stored.map(|cached| cached.object.metadata.revision()).or(sighting.map(|seen| seen.revision));
+            stored.map(|cached| cached.object.metadata.revision()).or(entry.map(|seen| seen.revision));
         let seen_by_watch = stored_revision == Some(revision) && stored.is_none_or(|cached| !cached.ahead_of_watch)
             || self.consults.waiting(key).is_some_and(|waiting| waiting.metadata.revision() >= revision);
         // Revision 0 is a resourceVersion that is not a number, and cannot be compared with the watch's.
@@ -402,7 +404,7 @@ impl InformerState {
             self.remove(cached.key());
         }
         let watches = &self.watches;
-        self.store.remove_sightings(|key, _| !watches.contains_key("") && !watches.contains_key(namespace_of(key)));
+        self.store.remove_key_only_if(|key, _| !watches.contains_key("") && !watches.contains_key(namespace_of(key)));
         for attached in self.subscribers.values() {
             attached.subscriber.retain("", |key| self.is_watched(key));
         }
@@ -430,7 +432,7 @@ impl InformerState {
 
     fn wake_works(&self, key: &str, owners: OwnerChange) {
         for work in self.works_concerned(key, owners) {
-            work.trigger.fire_for(fingerprint(key));
+            work.trigger.fire_for(fingerprint((&self.resource.kind, key)));
         }
     }
 
@@ -467,12 +469,12 @@ impl InformerState {
         let stored = self.store.get(key.as_str()).filter(|cached| cached.list_number == watch.list_number);
         let stored = stored.map(|cached| &cached.object);
         let lacks_body = stored.is_none_or(|object| object.body.is_none());
-        let sighting = self.store.sighting(key.as_str()).filter(|sighting| sighting.list_number == watch.list_number);
+        let entry = self.store.key_only(key.as_str()).filter(|entry| entry.list_number == watch.list_number);
         match &watch.state {
             WatchState::Failing(why) => CacheRead::Failing(why.clone()),
             WatchState::Interrupted => CacheRead::Unsynced,
             _ if lacks_body && self.consults.waiting(key.as_str()).is_some() => CacheRead::Pending,
-            _ if sighting.is_some() => CacheRead::NotKept,
+            _ if entry.is_some() => CacheRead::NotKept,
             WatchState::Listing if stored.is_none() => CacheRead::Unsynced,
             WatchState::Listing | WatchState::Live => CacheRead::Known(stored.cloned()),
         }

@@ -90,7 +90,7 @@ pub(super) fn in_namespace<'a>(
 /// All that is kept of an object besides its key, while nothing reads the object.
 #[derive(Clone, Copy)]
 #[repr(Rust, packed(4))]
-pub(super) struct Sighting {
+pub(super) struct KeyOnlyEntry {
     pub revision: u64,
     /// See [`CachedObject::list_number`].
     pub list_number: u32,
@@ -106,7 +106,7 @@ pub(super) struct OwnerChange {
 pub(super) struct Store {
     objects: BTreeSet<CachedObject>,
     /// No key is both here and in `objects`.
-    sightings: BTreeMap<Box<str>, Sighting>,
+    key_only: BTreeMap<Box<str>, KeyOnlyEntry>,
     by_owner: BTreeSet<(u64, Key)>,
     full_count: usize,
     policy: Arc<Policy>,
@@ -115,35 +115,35 @@ pub(super) struct Store {
 
 impl Store {
     pub fn new(policy: Arc<Policy>, cache_sizes: Arc<CacheSizes>) -> Self {
-        let (objects, sightings, by_owner) = Default::default();
-        Self { objects, sightings, by_owner, full_count: 0, policy, cache_sizes }
+        let (objects, key_only, by_owner) = Default::default();
+        Self { objects, key_only, by_owner, full_count: 0, policy, cache_sizes }
     }
 
-    pub fn sighting(&self, key: &str) -> Option<Sighting> {
-        self.sightings.get(key).copied()
+    pub fn key_only(&self, key: &str) -> Option<KeyOnlyEntry> {
+        self.key_only.get(key).copied()
     }
 
     /// Replaces whatever is stored under `key`.
-    pub fn put_sighting(&mut self, key: &str, sighting: Sighting) -> OwnerChange {
-        if let Some(known) = self.sightings.get_mut(key) {
-            *known = sighting;
+    pub fn put_key_only(&mut self, key: &str, entry: KeyOnlyEntry) -> OwnerChange {
+        if let Some(known) = self.key_only.get_mut(key) {
+            *known = entry;
             return OwnerChange { old: None, new: None };
         }
         let owners = self.remove(key);
-        self.sightings.insert(key.into(), sighting);
-        count_sighting(&self.cache_sizes, key, 1);
+        self.key_only.insert(key.into(), entry);
+        count_key_only(&self.cache_sizes, key, 1);
         owners
     }
 
     /// Returns the keys that have gone.
-    pub fn remove_sightings(&mut self, is_gone: impl Fn(&str, Sighting) -> bool) -> Vec<Box<str>> {
-        let gone = self.sightings.extract_if(.., |key, sighting| is_gone(key, *sighting)).map(|(key, _)| key);
-        gone.inspect(|key| count_sighting(&self.cache_sizes, key, -1)).collect()
+    pub fn remove_key_only_if(&mut self, is_gone: impl Fn(&str, KeyOnlyEntry) -> bool) -> Vec<Box<str>> {
+        let gone = self.key_only.extract_if(.., |key, entry| is_gone(key, *entry)).map(|(key, _)| key);
+        gone.inspect(|key| count_key_only(&self.cache_sizes, key, -1)).collect()
     }
 
-    fn remove_sighting(&mut self, key: &str) {
-        if self.sightings.remove(key).is_some() {
-            count_sighting(&self.cache_sizes, key, -1);
+    fn remove_key_only(&mut self, key: &str) {
+        if self.key_only.remove(key).is_some() {
+            count_key_only(&self.cache_sizes, key, -1);
         }
     }
 
@@ -166,13 +166,13 @@ impl Store {
     }
 
     pub fn metadata_count(&self) -> usize {
-        self.objects.len() - self.full_count + self.sightings.len()
+        self.objects.len() - self.full_count + self.key_only.len()
     }
 
     pub fn put(&mut self, cached: CachedObject) -> OwnerChange {
         let metadata = cached.object.metadata.clone();
         let mut owners = OwnerChange { old: None, new: self.owner(&metadata) };
-        self.remove_sighting(metadata.key());
+        self.remove_key_only(metadata.key());
         self.update_counters(&cached.object, 1);
         if let Some(old) = self.objects.replace(cached) {
             self.update_counters(&old.object, -1);
@@ -192,7 +192,7 @@ impl Store {
 
     pub fn remove(&mut self, key: &str) -> OwnerChange {
         let mut owners = OwnerChange { old: None, new: None };
-        self.remove_sighting(key);
+        self.remove_key_only(key);
         if let Some(old) = self.objects.take(key) {
             self.update_counters(&old.object, -1);
             owners.old = self.owner(&old.object.metadata);
@@ -220,14 +220,14 @@ impl Store {
     }
 }
 
-fn count_sighting(cache_sizes: &CacheSizes, key: &str, sign: i64) {
+fn count_key_only(cache_sizes: &CacheSizes, key: &str, sign: i64) {
     cache_sizes.metadata_objects.add(sign);
-    cache_sizes.metadata_bytes.add(sign * (key.len() + size_of::<Sighting>()) as i64);
+    cache_sizes.metadata_bytes.add(sign * (key.len() + size_of::<KeyOnlyEntry>()) as i64);
 }
 
 impl Drop for Store {
     fn drop(&mut self) {
-        self.remove_sightings(|_, _| true);
+        self.remove_key_only_if(|_, _| true);
         for cached in std::mem::take(&mut self.objects) {
             self.update_counters(&cached.object, -1);
         }

@@ -1,6 +1,5 @@
-//! Wake-ups that cannot pile up. actix mailboxes are unbounded, so a wake-up says at most which subjects to
-//! look at again, and no second wake-up is
-//! sent while the first is unread.
+//! Wake-ups that cannot pile up. actix mailboxes are unbounded, so a wake-up says at most which subjects to look at
+//! again, and no second wake-up is sent while the first is unread.
 
 use std::{cell::Cell, sync::Arc};
 

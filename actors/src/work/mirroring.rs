@@ -13,8 +13,8 @@ use super::{
 };
 use crate::object::identity::fingerprint;
 
-/// `changed` has the fingerprints of the objects' keys. This makes no request.
-pub(super) async fn is_all_that_changed(
+/// `changed` has the fingerprints of the objects' kinds and keys. This makes no request.
+pub(super) async fn has_only_mirrored_status_changed(
     context: &ReconcileContext<'_>,
     inventory: &mut Inventory,
     changed: &[u64],
@@ -25,9 +25,10 @@ pub(super) async fn is_all_that_changed(
     }
     let mut unlisted = changed.to_vec();
     for listed in &mut inventory.listed {
-        let key = fingerprint(listed.declared.identity.key.as_str());
-        if changed.contains(&key) {
-            unlisted.retain(|other| *other != key);
+        let identity = &listed.declared.identity;
+        let object = fingerprint((&identity.kind, identity.key.as_str()));
+        if changed.contains(&object) {
+            unlisted.retain(|other| *other != object);
             if has_same_report(context, listed).await != Some(true) {
                 return false;
             }

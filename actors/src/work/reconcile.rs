@@ -45,8 +45,13 @@ pub(super) struct Reconciler {
     /// Kept only while a dropped object waits for Pods.
     pod_lists: PodLists,
     retry: Retry,
-    /// Set if the last pass has reported, with the time that it asked for the next one.
-    after_report: Option<Requeue>,
+    last_report: Option<LastReport>,
+}
+
+/// The last pass, if it got as far as the status.
+struct LastReport {
+    began: Instant,
+    next_pass: Option<Instant>,
 }
 
 impl Reconciler {
@@ -106,7 +111,7 @@ impl Reconciler {
             pod_watches: Vec::new(),
             pod_lists: PodLists::default(),
             retry: Retry::default(),
-            after_report: None,
+            last_report: None,
         }
     }
 
@@ -121,13 +126,15 @@ impl Reconciler {
     /// Runs one pass. Returns when to run the next, if nothing wakes the actor before then.
     pub async fn run(&mut self) -> Option<Instant> {
         let (began, requeue) = (Instant::now(), Requeue::default());
-        let (changed, after_report) = (self.claimant.trigger.take_changed(), self.after_report.take());
+        let (changed, last_report) = (self.claimant.trigger.take_changed(), self.last_report.take());
         let source = self.source()?;
-        if let (Changed::Only(objects), Some(requeue)) = (changed, after_report)
-            && let Some(until) = Box::pin(self.can_wait_until(&source, &objects)).await
+        if let (Changed::Only(objects), Some(last)) = (changed, last_report)
+            && last.next_pass.is_none_or(|time| time > began)
+            && let Some(until) = Box::pin(self.can_wait_until(&source, last.began, &objects)).await
         {
-            requeue.at(until);
-            return self.after_report.insert(requeue).time();
+            let next_pass = Some(last.next_pass.map_or(until, |time| time.min(until)));
+            self.last_report = Some(LastReport { next_pass, ..last });
+            return next_pass;
         }
         // Before the pass reads the clock, so that no boundary of a schedule can fall between the two.
         if let Some(time) = self.work.next_schedule_check(&source) {
@@ -155,13 +162,15 @@ impl Reconciler {
             }
         }
         let next_pass = requeue.time();
-        self.after_report = has_reported.then_some(requeue);
+        self.last_report = has_reported.then_some(LastReport { began, next_pass });
         next_pass
     }
 
-    /// When the next pass is due, if the change of these objects needs none before. See [`mirroring`].
-    async fn can_wait_until(&mut self, source: &WorkSource, changed: &[u64]) -> Option<Instant> {
-        let until = self.status.mirroring_waits_until()?;
+    /// If these objects have changed in nothing but their mirrored statuses, the time until which the next pass can wait.
+    /// See [`mirroring`].
+    async fn can_wait_until(&mut self, source: &WorkSource, last_pass: Instant, changed: &[u64]) -> Option<Instant> {
+        // Counted from the pass and not from the write, because a change that is trimmed away is never written.
+        let until = Some(last_pass + self.status.mirroring_gap(source)).filter(|until| *until > Instant::now())?;
         let ConnectionState::Up(session) = self.work.member().connection_state() else { return None };
         let (work, claimant) = (&self.work.clone(), &self.claimant.clone());
         let (member_source, kind_policies) =
@@ -179,7 +188,7 @@ impl Reconciler {
             work,
             source,
         };
-        mirroring::is_all_that_changed(&context, &mut self.inventory, changed).await.then_some(until)
+        mirroring::has_only_mirrored_status_changed(&context, &mut self.inventory, changed).await.then_some(until)
     }
 
     fn back_off(&mut self, requeue: &Requeue) {

@@ -171,9 +171,9 @@ impl StatusReporter {
         self.sender.writer.catch_up(&source.meta);
     }
 
-    /// See [`StatusWriter::mirroring_waits_until`].
-    pub fn mirroring_waits_until(&self) -> Option<Instant> {
-        self.sender.writer.mirroring_waits_until()
+    /// See [`StatusWriter::mirroring_gap`].
+    pub fn mirroring_gap(&self, source: &WorkSource) -> std::time::Duration {
+        self.sender.writer.mirroring_gap(&source.meta)
     }
 
     /// Whether the stored status is about this generation and this request to suspend, if the request is known.

@@ -44,7 +44,8 @@ impl<'a> SetPlan<'a> {
         Self::with_limits(inputs, release, state, None)
     }
 
-    /// A stage's limits can be percentages of its size. So if `inputs` lack some members, `limits` are those for all.
+    /// A stage's limits can be percentages of its size. If `inputs` lack some members, pass the limits that
+    /// were worked out from all members.
     pub fn with_limits(
         inputs: Inputs<'a>,
         release: Release,

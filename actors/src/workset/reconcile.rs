@@ -131,7 +131,7 @@ impl<H: SetHub> Reconciler<H> {
         Ok(next_pass)
     }
 
-    /// The same plan and the same writes for only a few members. `None` if that is not enough. See [`Steps`].
+    /// Plans and writes for only a few members, and returns when to run again. `None` if a whole pass is needed. See [`Steps`].
     async fn step(&mut self, set: &WorkSetSource) -> Result<Option<Instant>, HubError> {
         let changed = match self.changed.take() {
             Changed::Nothing => Some(Vec::new()),
@@ -158,9 +158,11 @@ impl<H: SetHub> Reconciler<H> {
             return Ok(None);
         }
         self.state.record_plan(&plan);
+        let updated = plan.targets.iter().filter(|target| target.has_current_spec()).map(|target| target.name);
+        runtime.hub_cache.note_updated_members(key, set.meta.generation, updated);
         let changes = self.work_writer.without_backed_off(&plan, changes);
-        let has_failed = self.write_works(inputs, &plan, changes).await? != Some(false)
-            || self.work_writer.errors().next().is_some();
+        let is_slot_freed = self.write_works(inputs, &plan, changes).await?;
+        let has_failed = is_slot_freed.is_none_or(|is_freed| is_freed) || self.work_writer.errors().next().is_some();
         let times = [
             self.work_writer.retries().min(),
             has_failed.then(Instant::now),

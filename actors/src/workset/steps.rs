@@ -1,7 +1,7 @@
 //! Between two passes over all members, a large set plans for only the [`Window`] of its rollout.
 //!
-//! Such a step can do one thing: give waiting members the current revision. Anything else takes a whole pass, and so does
-//! the status, which therefore counts the progress of a rollout a few seconds late.
+//! Such a step can do one thing: give waiting members the current revision. Anything else takes a whole pass. Only a whole
+//! pass writes the status, so the counts in the status can be a few seconds behind a rollout.
 
 use std::{
     collections::BTreeSet,
@@ -33,7 +33,7 @@ pub(super) struct Steps {
 }
 
 impl Steps {
-    /// `plan` is for all members, and has needed no write. `next_pass` is when it asks to be made again.
+    /// `plan` is a plan for all members that needed no write. `next_pass` is when that plan must be made again.
     pub fn after(plan: &SetPlan<'_>, claimed: u32, next_pass: Option<Instant>) -> Option<Self> {
         let members = u32::try_from(plan.targets.len()).ok().filter(|_| plan.targets.len() >= FEWEST_MEMBERS)?;
         // With an invalid annotation, the request that is in force is read from all the Works.
@@ -57,11 +57,11 @@ impl Steps {
         is_valid.then(|| self.window.members().map(str::to_owned).chain(changed).collect())
     }
 
-    /// Whether the plan for those members may be carried out.
+    /// Whether `plan`, which is for the members that [`Self::members`] gave, may be carried out.
     pub fn accept(&mut self, plan: &SetPlan<'_>, changes: &[WorkChange]) -> bool {
         let is_for_same_rollout =
             plan.release.revision == self.revision && plan.policy.stages.len() == self.limits.len();
-        // Each start has a change.
+        // Each member that starts has one change. A further change, such as a suspension, needs a whole pass.
         is_for_same_rollout
             && changes.len() == plan.rollout.start.len()
             && self.window.advance(plan.rollout_input(), &plan.rollout)

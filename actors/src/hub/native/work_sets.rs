@@ -42,6 +42,12 @@ struct ParsedSpec {
     loading: bool,
 }
 
+/// The set that owns a Work, and the member that the Work is for.
+struct Owner {
+    set: Key,
+    member: Key,
+}
+
 impl<'a> WorkSets<'a> {
     pub fn new(hub: &'a Arc<Native>, sweeper: &'a FinalizerSweeper<'a>, works: &'a Works<'a>) -> Self {
         let client = Rc::new(SetHubClient::new(hub.clone(), works));
@@ -182,9 +188,9 @@ impl<'a> WorkSets<'a> {
             let has_annotations = details.has_settings_annotation || has_annotations(watched.json);
             let owned = OwnedWork { set: (*set).to_owned(), spec: work.spec.clone(), details, has_annotations };
             self.client.owned.borrow_mut().insert(key.clone(), owned);
-            owner = Some((Key::new(key.namespace(), set), work.member.clone()));
+            owner = Some(Owner { set: Key::new(key.namespace(), set), member: work.member.clone() });
         }
-        self.wake_sets_of_work(key, owner);
+        self.wake_sets_of_work(key, owner.as_ref());
     }
 
     pub fn remove_work(&self, key: &Key) {
@@ -193,13 +199,13 @@ impl<'a> WorkSets<'a> {
     }
 
     /// Wakes each set that may own the Work, or whose own Work may need the same name. The name of such a set is a
-    /// prefix of the Work's name. `owner` is the set that does own it, with the Work's member.
-    fn wake_sets_of_work(&self, work: &Key, owner: Option<(Key, Key)>) {
+    /// prefix of the Work's name.
+    fn wake_sets_of_work(&self, work: &Key, owner: Option<&Owner>) {
         let actors = self.actors.borrow();
         let prefixes = work.as_str().match_indices('-').map(|(end, _)| &work.as_str()[..end]);
         for (set, actor) in prefixes.filter_map(|prefix| actors.get_key_value(prefix)) {
-            match &owner {
-                Some((owner, member)) if owner == set => actor.wake_for_work(member.name()),
+            match owner {
+                Some(owner) if owner.set == *set => actor.wake_for_work(owner.member.name()),
                 _ => actor.wake(),
             }
         }

@@ -1,7 +1,7 @@
 //! The few members that decide which member starts next, so that a step of a rollout costs the same in any fleet.
 //!
-//! Most members are done, or wait for their turn. While those do not change, [`decide`](super::decide) starts the same
-//! members without them, given one done member and the first waiting members of each stage.
+//! Most members are done, or wait for their turn. [`decide`](super::decide) needs only some of them: one done member of
+//! each stage, and the first waiting members of each stage. It then starts the same members as it would with all of them.
 
 use std::collections::{BTreeSet, VecDeque};
 
@@ -31,7 +31,7 @@ impl Role {
     }
 }
 
-/// Such a member can start out of turn.
+/// A member that lacks a revision which its stage has passed gets that revision without waiting for its turn.
 fn may_get_earlier_revision(input: RolloutInput<'_>, member: &RolloutMember<'_>) -> bool {
     let progress = &input.release.progress;
     let earlier = member.stage.and_then(|stage| progress.earlier_revision_of(&input.policy.stages[stage].name));
@@ -56,7 +56,10 @@ pub(crate) struct Window {
 impl Window {
     /// `input` has every member, sorted by name. `None` unless the rollout is just working through its members.
     pub fn of(input: RolloutInput<'_>, plan: &RolloutPlan) -> Option<Self> {
-        if input.policy.staging == Staging::AllAtOnce || plan.changing.is_empty() || !is_uneventful(input, plan) {
+        if input.policy.staging == Staging::AllAtOnce
+            || plan.changing.is_empty()
+            || !only_starts_current_revision(input, plan)
+        {
             return None;
         }
         let stage = |most: usize| StageWindow { lookahead: most.saturating_add(1), ..StageWindow::default() };
@@ -65,7 +68,9 @@ impl Window {
         for member in input.members {
             match (Role::of(input, member), member.stage) {
                 (Role::Waiting, Some(stage)) => window.stages[stage].waiting.push_back(member.name.to_owned()),
-                (Role::Active, _) => drop(window.active.insert(member.name.to_owned())),
+                (Role::Active, _) => {
+                    window.active.insert(member.name.to_owned());
+                }
                 _ => {}
             }
         }
@@ -89,7 +94,10 @@ impl Window {
             let role = Role::of(input, member);
             self.active.contains(member.name) || role != Role::Active && was_waiting == (role == Role::Waiting)
         };
-        let is_enough = is_uneventful(input, plan) && input.members.iter().all(is_as_expected);
+        // When nothing changes any more, the status must soon say why.
+        let is_moving = !(plan.changing.is_empty() && plan.start.is_empty());
+        let is_enough =
+            is_moving && only_starts_current_revision(input, plan) && input.members.iter().all(is_as_expected);
         if is_enough {
             self.note(input, plan);
         }
@@ -122,8 +130,7 @@ impl StageWindow {
     }
 }
 
-/// Whether the decision does nothing but give members the current revision.
-fn is_uneventful(input: RolloutInput<'_>, plan: &RolloutPlan) -> bool {
+fn only_starts_current_revision(input: RolloutInput<'_>, plan: &RolloutPlan) -> bool {
     let progress = &plan.progress;
     *progress == input.release.progress
         && !(input.release.is_unrecorded || input.policy.paused || progress.skips_stages)
