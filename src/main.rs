@@ -7,6 +7,8 @@ mod manager;
 mod messages;
 mod names;
 mod search;
+mod ttl_cache;
+mod ui;
 
 use std::process::ExitCode;
 

@@ -14,6 +14,7 @@ pub use crate::{
     hub::karmada::check::{CheckedWork, SwitchCheck, check_switch},
     object::{
         extent::{Extent, Oversized},
+        identity::work_name,
         text::clip_to,
     },
     rules::{

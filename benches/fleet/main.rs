@@ -7,6 +7,8 @@
 //! ```
 
 mod arena;
+#[path = "../../tests/e2e/ui/browser/mod.rs"]
+mod browser;
 mod busy;
 mod chart;
 mod controller;
@@ -23,6 +25,7 @@ mod sets;
 #[path = "../../tests/e2e/karmada/stand_in.rs"]
 mod stand_in;
 mod table;
+mod ui;
 
 use std::{path::PathBuf, process::ExitCode};
 
@@ -56,6 +59,8 @@ enum Scenario {
     Distant,
     /// `fleetcast diff` of 100 manifests on 100 members
     Preview,
+    /// The fleet page of `fleetcast ui`, for 100 bundles on 1,000 members
+    Ui,
     /// Five lists at once through the search endpoint
     Search,
     /// Slow lists of large objects that change
@@ -154,6 +159,7 @@ async fn run(options: &Options) -> Outcome {
             Scenario::Churn => scenarios::churn(options, &mut table).await,
             Scenario::Distant => distant::deliveries(options, &mut table).await,
             Scenario::Preview => preview::diffs(options, &mut table).await,
+            Scenario::Ui => ui::fleet_page(options, &mut table).await,
             Scenario::Search => search::lists(options, &mut table).await,
             Scenario::SlowReaders => search::slow_readers(options, &mut table).await,
             Scenario::Controller => controller::compare(options, &mut table).await,

@@ -18,7 +18,7 @@ use crate::Outcome;
 
 /// Linux reports CPU time in these units on every platform.
 const TICKS_PER_SECOND: f64 = 100.0;
-const PATIENCE: Duration = Duration::from_secs(1800);
+const PATIENCE: Duration = Duration::from_secs(5400);
 
 /// Polls until `holds` gives a value.
 pub async fn until<T>(what: &str, holds: impl AsyncFn() -> Outcome<Option<T>>) -> Outcome<T> {

@@ -13,11 +13,12 @@ use super::{
 };
 use crate::{messages::safe, names};
 
+pub const DEFAULT_URL: &str = "http://127.0.0.1:8080";
 const PATIENCE: Duration = Duration::from_secs(20);
 const MAX_REPLY_BYTES: usize = 256 << 20;
 
 #[derive(Debug, thiserror::Error)]
-enum Error {
+pub enum Error {
     #[error("cannot reach a manager at {0}; forward its port with `kubectl port-forward`, or pass --url")]
     Unreachable(http::Uri, #[source] Box<dyn std::error::Error + Send + Sync>),
     #[error("{0} does not serve the actor tree; start the manager with --actors-endpoint")]
@@ -29,7 +30,7 @@ enum Error {
 #[derive(Debug, clap::Args)]
 pub struct ActorsArgs {
     /// The manager's HTTP port; it must run with --actors-endpoint
-    #[arg(long, value_name = "URL", default_value = "http://127.0.0.1:8080", value_parser = url)]
+    #[arg(long, value_name = "URL", default_value = DEFAULT_URL, value_parser = url)]
     url: http::Uri,
     /// Show only this hub namespace
     #[arg(short, long, value_name = "NAME", value_parser = names::label)]
@@ -39,7 +40,7 @@ pub struct ActorsArgs {
     output: Option<Format>,
 }
 
-fn url(text: &str) -> Result<http::Uri, String> {
+pub fn url(text: &str) -> Result<http::Uri, String> {
     let base = text.trim_end_matches('/').trim_end_matches("/actors");
     let url = if base.contains("://") { base.parse() } else { format!("http://{base}").parse::<http::Uri>() };
     let is_http = |url: &http::Uri| matches!(url.scheme_str(), Some("http" | "https"));
@@ -47,7 +48,7 @@ fn url(text: &str) -> Result<http::Uri, String> {
 }
 
 pub async fn run(args: ActorsArgs) -> Outcome {
-    let mut snapshot = fetch(args.url).await?;
+    let mut snapshot = fetch(args.url, PATIENCE).await?;
     let is_wanted = |namespace: &str| args.namespace.as_deref().is_none_or(|only| only == namespace);
     snapshot.members.retain(|member| is_wanted(&member.namespace));
     snapshot.work_sets.retain(|set| is_wanted(&set.namespace));
@@ -58,7 +59,7 @@ pub async fn run(args: ActorsArgs) -> Outcome {
     Ok(())
 }
 
-async fn fetch(url: http::Uri) -> Result<Snapshot, Error> {
+pub async fn fetch(url: http::Uri, patience: Duration) -> Result<Snapshot, Error> {
     let mut config = kube::Config::new(url.clone());
     config.default_retry = false;
     let get = async {
@@ -66,7 +67,7 @@ async fn fetch(url: http::Uri) -> Result<Snapshot, Error> {
         let (head, body) = kube::Client::try_from(config)?.send(request).await?.into_parts();
         Ok((head.status, Limited::new(body, MAX_REPLY_BYTES).collect().await?.to_bytes()))
     };
-    match tokio::time::timeout(PATIENCE, get).await.unwrap_or_else(|elapsed| Err(elapsed.into())) {
+    match tokio::time::timeout(patience, get).await.unwrap_or_else(|elapsed| Err(elapsed.into())) {
         Err(cause) => Err(Error::Unreachable(url, cause)),
         Ok((http::StatusCode::NOT_FOUND, _)) => Err(Error::Off(url)),
         Ok((_, body)) => serde_json::from_slice(&body).map_err(|_| Error::NotATree(url)),
@@ -102,13 +103,16 @@ fn work(work: &WorkSnapshot) -> String {
     node("Work", &work.name, &facts)
 }
 
-fn informer(informer: &InformerSnapshot) -> String {
-    let state = match (informer.failing, informer.synced) {
+pub fn informer_state(informer: &InformerSnapshot) -> &'static str {
+    match (informer.failing, informer.synced) {
         (true, _) => "Failing",
         (false, true) => "Synced",
         (false, false) => "Syncing",
-    };
-    let mut facts = vec![state.to_owned(), format!("{} in full", informer.full)];
+    }
+}
+
+fn informer(informer: &InformerSnapshot) -> String {
+    let mut facts = vec![informer_state(informer).to_owned(), format!("{} in full", informer.full)];
     facts.push(format!("{} as metadata", informer.metadata));
     let counts = [
         (informer.claims, "claim"),

@@ -10,13 +10,13 @@ use serde_json::json;
 use super::delivery::{self, Delivery, MAX_ATTEMPTS, Name};
 use super::server::Server;
 use super::wait::{Goal, WaitArgs};
-use super::{Outcome, output};
+use super::{Outcome, output::Report};
 use crate::connection::ConnectionArgs;
 use crate::messages::some_of;
 use crate::names;
 
 #[derive(Debug, thiserror::Error)]
-enum Error {
+pub enum Error {
     #[error("its spec has no revision yet; `fleetcast status` says what it waits for")]
     NoRevision,
     #[error("revision {asked} is not the current one, which is {current}; see `fleetcast history`")]
@@ -37,24 +37,36 @@ enum Error {
 pub struct ApproveArgs {
     /// A WorkSet: NAME or workset/NAME
     name: Name,
-    /// The stage, which the revision need not have reached yet [default: the one that is waiting]
-    #[arg(value_parser = names::label)]
-    stage: Option<String>,
-    /// Fail unless this is the current revision, so that a newer one is not approved unseen
-    #[arg(long, value_name = "N")]
-    revision: Option<u32>,
+    #[command(flatten)]
+    request: ApprovalRequest,
     #[command(flatten)]
     wait: WaitArgs,
     #[command(flatten)]
     connection: ConnectionArgs,
 }
 
+#[derive(clap::Args)]
+pub struct ApprovalRequest {
+    /// The stage, which the revision need not have reached yet [default: the one that is waiting]
+    #[arg(value_parser = names::label)]
+    pub stage: Option<String>,
+    /// Fail unless this is the current revision, so that a newer one is not approved unseen
+    #[arg(long, value_name = "N")]
+    pub revision: Option<u32>,
+}
+
 pub async fn run(args: ApproveArgs) -> Outcome {
     let hub = Server::new(args.connection.config()?).await?;
+    let (set, report) = send(&hub, &args.name, &args.request).await?;
+    report.print();
+    Ok(args.wait.until(&hub, &set, Goal::Delivered).await?)
+}
+
+pub async fn send(hub: &Server, name: &Name, request: &ApprovalRequest) -> Outcome<(Delivery, Report)> {
     let (mut attempts, mut first) = (1, None);
     let (set, approval) = loop {
-        let set = args.name.find_set(&hub).await?;
-        let approval = args.approval(&set)?;
+        let set = name.find_set(hub).await?;
+        let approval = request.approval(&set)?;
         let asked = first.get_or_insert_with(|| approval.clone());
         if *asked != approval {
             return Err(Error::Changed.into());
@@ -62,24 +74,19 @@ pub async fn run(args: ApproveArgs) -> Outcome {
         // Someone else may be approving another stage.
         let annotations = json!({APPROVED: annotation_with(&set, &approval)});
         let patch = json!({"metadata": {"resourceVersion": set.resource_version(), "annotations": annotations}});
-        match Delivery::from(set).merge(&hub, patch).await {
+        match Delivery::from(set).merge(hub, patch).await {
             Err(delivery::Error::Server(error)) if error.code() == Some(409) && attempts < MAX_ATTEMPTS => {
                 attempts += 1;
             }
             written => break (written?, approval),
         }
     };
-    output::report(&format!(
-        "{} revision {} approved for the stage {}",
-        set.title(),
-        approval.revision,
-        approval.stage
-    ));
-    Ok(args.wait.until(&hub, &set, Goal::Delivered).await?)
+    let line = format!("{} revision {} approved for the stage {}", set.title(), approval.revision, approval.stage);
+    Ok((set, Report { line, hint: None }))
 }
 
-impl ApproveArgs {
-    fn approval(&self, set: &WorkSet) -> Result<Approval, Error> {
+impl ApprovalRequest {
+    pub fn approval(&self, set: &WorkSet) -> Result<Approval, Error> {
         let stages = set.spec.rollout.iter().flat_map(|rollout| &rollout.stages);
         let gated = Vec::from_iter(stages.filter(|stage| stage.approval).map(|stage| stage.name.clone()));
         if gated.is_empty() {

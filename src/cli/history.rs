@@ -1,13 +1,13 @@
 //! `fleetcast history`.
 
 use fleetcast_actors::api::WorkSet;
-use fleetcast_actors::internal::RevisionOutcome;
+use fleetcast_actors::internal::{RevisionOutcome, RevisionRecord};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::Serialize;
 
 use super::delivery::Name;
 use super::output::{self, Format};
-use super::revisions::{self, Revision};
+use super::revisions;
 use super::server::Server;
 use super::{Outcome, table};
 use crate::connection::ConnectionArgs;
@@ -25,23 +25,23 @@ pub struct HistoryArgs {
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Entry {
-    revision: u32,
-    created: Option<Time>,
-    outcome: RevisionOutcome,
-    current: bool,
-    stable: bool,
+pub struct Entry {
+    pub revision: u32,
+    pub created: Option<Time>,
+    pub outcome: RevisionOutcome,
+    pub current: bool,
+    pub stable: bool,
     /// How many members have the revision now.
-    members: usize,
-    message: String,
+    pub members: usize,
+    pub message: String,
     #[serde(skip_serializing_if = "Option::is_none")]
-    failure: Option<String>,
+    pub failure: Option<String>,
 }
 
 pub async fn run(args: HistoryArgs) -> Outcome {
     let hub = Server::new(args.connection.config()?).await?;
     let set = args.name.find_set(&hub).await?;
-    let entries = entries(&set, &revisions::list(&hub, &set).await?);
+    let entries = entries(&set, &revisions::records(&hub, &set).await?);
     if let Some(format) = args.output {
         return Ok(format.print(&entries)?);
     }
@@ -54,12 +54,12 @@ pub async fn run(args: HistoryArgs) -> Outcome {
     Ok(output::print(&(lines.join("\n") + "\n"))?)
 }
 
-fn entries(set: &WorkSet, revisions: &[Revision]) -> Vec<Entry> {
-    let records = revisions.iter().map(|revision| &revision.record);
-    let newest = records.clone().next_back().map(|record| record.number);
-    let stable = revisions.last().and_then(|newest| newest.record.stable());
+/// `records` are in order.
+pub fn entries(set: &WorkSet, records: &[RevisionRecord]) -> Vec<Entry> {
+    let newest = records.last().map(|record| record.number);
+    let stable = records.last().and_then(RevisionRecord::stable);
     let members = set.status.iter().flat_map(|status| &status.clusters);
-    let entries = records.map(|record| Entry {
+    let entries = records.iter().map(|record| Entry {
         revision: record.number,
         created: record.created.clone(),
         outcome: record.outcome(Some(record.number) == newest),

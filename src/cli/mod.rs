@@ -1,32 +1,33 @@
 //! The command line: one module for each command, and what they share.
 
-mod actors;
+pub mod actors;
 mod apply;
-mod approve;
+pub mod approve;
 mod bundle;
 mod check_karmada;
 mod delete;
-mod delivery;
+pub mod delivery;
 mod diff;
 mod files;
 mod health;
-mod history;
+pub mod history;
 mod join;
 mod kubeconfig;
-mod liveness;
-mod output;
+pub mod liveness;
+pub mod output;
 mod pause;
 mod preview;
-mod retry;
-mod revisions;
-mod rollback;
+pub mod retry;
+pub mod revisions;
+pub mod rollback;
 mod sandbox;
 mod selector;
-mod server;
-mod snapshot;
-mod stages;
+pub mod server;
+pub mod snapshot;
+pub mod stages;
+pub mod state;
 mod status;
-mod suspend;
+pub mod suspend;
 mod table;
 mod version;
 mod wait;
@@ -39,7 +40,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use fleetcast_actors::api;
 
 /// The result of a command. Each module has its own error type. Errors are boxed here because they are only printed.
-type Outcome<T = ()> = Result<T, Box<dyn Error>>;
+pub type Outcome<T = ()> = Result<T, Box<dyn Error>>;
 
 const EXAMPLES: &str = "\
 Try it, with no cluster of your own:
@@ -73,6 +74,8 @@ enum Command {
     Diff(Box<diff::DiffArgs>),
     /// Show members and what is delivered to them, or one Work or WorkSet in detail
     Status(status::StatusArgs),
+    /// Show the fleet in a browser
+    Ui(crate::ui::UiArgs),
     /// Judge the health of objects in files, with no cluster, and say which rule decides
     Health(health::HealthArgs),
     /// Let a WorkSet's revision begin in a stage that needs an approval
@@ -122,6 +125,7 @@ impl Command {
             Self::CheckKarmada(args) => return Ok(check_karmada::run(args).await),
             Self::Version(args) => version::run(args).await?,
             Self::Status(args) => status::run(args).await?,
+            Self::Ui(args) => crate::ui::run(args).await?,
             Self::Health(args) => health::run(&args)?,
             Self::Approve(args) => approve::run(args).await?,
             Self::History(args) => history::run(args).await?,

@@ -80,6 +80,20 @@ pub fn report(line: &str) {
     let _ = print(&format!("{}\n", safe(line)));
 }
 
+/// What a request to the hub has done.
+pub struct Report {
+    pub line: String,
+    /// Why the request has less effect than the user may expect.
+    pub hint: Option<String>,
+}
+
+impl Report {
+    pub fn print(&self) {
+        report(&self.line);
+        self.hint.as_deref().into_iter().for_each(hint);
+    }
+}
+
 /// Prints on standard error that a wait has succeeded.
 pub fn done(line: &str) {
     note(&format!("{} {}", style("✓").green().bold().for_stderr(), safe(line)));

@@ -5,7 +5,7 @@ use fleetcast_actors::api::{WORK_SET_LABEL, WorkSet};
 use fleetcast_actors::internal::{ContentError, MAX_MESSAGE_BYTES, RevisionContent, RevisionRecord};
 use k8s_openapi::api::apps::v1::ControllerRevision;
 use kube::ResourceExt;
-use kube::api::ListParams;
+use kube::api::{ListParams, PartialObjectMeta};
 
 use super::server::{self, Server};
 
@@ -32,12 +32,24 @@ pub struct Revision {
 
 /// The set's revisions, oldest first.
 pub async fn list(hub: &Server, set: &WorkSet) -> Result<Vec<Revision>, server::Error> {
-    let params = ListParams::default().labels(&format!("{WORK_SET_LABEL}={}", set.name_any()));
-    let stored = hub.objects::<ControllerRevision>().list(params).await?;
+    let stored = hub.objects::<ControllerRevision>().list(of_set(set)).await?;
     let read = |stored| Some(Revision { record: RevisionRecord::of(&stored)?, stored });
     let mut revisions = Vec::from_iter(stored.into_iter().filter_map(read));
     revisions.sort_by_key(|revision| revision.record.number);
     Ok(revisions)
+}
+
+/// Like [`list`], without downloading the manifests.
+pub async fn records(hub: &Server, set: &WorkSet) -> Result<Vec<RevisionRecord>, server::Error> {
+    let stored = hub.objects::<PartialObjectMeta<ControllerRevision>>().list(of_set(set)).await?;
+    let stored = stored.into_iter().map(|found| ControllerRevision { metadata: found.metadata, ..Default::default() });
+    let mut records = Vec::from_iter(stored.filter_map(|revision| RevisionRecord::of(&revision)));
+    records.sort_by_key(|record| record.number);
+    Ok(records)
+}
+
+fn of_set(set: &WorkSet) -> ListParams {
+    ListParams::default().labels(&format!("{WORK_SET_LABEL}={}", set.name_any()))
 }
 
 /// The revision of this number, with its content, if that can still be delivered.

@@ -1,7 +1,7 @@
 //! `fleetcast rollback`.
 
-use fleetcast_actors::api::WorkSet;
 use fleetcast_actors::api::annotations::ROLLBACK;
+use fleetcast_actors::api::{WorkSet, WorkSetSpec};
 use fleetcast_actors::internal::{RevisionContent, RevisionOutcome, RevisionRecord, RollbackRequest};
 use kube::ResourceExt;
 
@@ -9,11 +9,11 @@ use super::delivery::{Delivery, MAX_ATTEMPTS, Name};
 use super::revisions::{self, Revision};
 use super::server::Server;
 use super::wait::{Goal, WaitArgs};
-use super::{Outcome, output};
+use super::{Outcome, output::Report};
 use crate::connection::ConnectionArgs;
 
 #[derive(Debug, thiserror::Error)]
-enum Error {
+pub enum Error {
     #[error("it has no earlier revision that has passed every stage; choose one from `fleetcast history` with --to")]
     NoEarlier,
     #[error("revision {0} is the current one, and was rolled back; to start it again, run `fleetcast retry`")]
@@ -33,46 +33,68 @@ enum Error {
 pub struct RollbackArgs {
     /// A WorkSet: NAME or workset/NAME
     name: Name,
-    /// The revision to return to [default: the last one before the current one that passed every stage]
-    #[arg(long, value_name = "N")]
-    to: Option<u32>,
-    /// Change every member at once, with no soak and no approval
-    #[arg(long)]
-    now: bool,
-    /// Why, for `fleetcast history`
-    #[arg(short, long, value_name = "TEXT", value_parser = revisions::message)]
-    message: Option<String>,
+    #[command(flatten)]
+    rollback: Rollback,
     #[command(flatten)]
     wait: WaitArgs,
     #[command(flatten)]
     connection: ConnectionArgs,
 }
 
+#[derive(clap::Args)]
+pub struct Rollback {
+    /// The revision to return to [default: the last one before the current one that passed every stage]
+    #[arg(long, value_name = "N")]
+    pub to: Option<u32>,
+    /// Change every member at once, with no soak and no approval
+    #[arg(long)]
+    pub now: bool,
+    /// Why, for `fleetcast history`
+    #[arg(short, long, value_name = "TEXT", value_parser = revisions::message)]
+    pub message: Option<String>,
+}
+
+pub struct Change {
+    /// The revision that the set returns to.
+    pub to: u32,
+    words: String,
+}
+
 pub async fn run(args: RollbackArgs) -> Outcome {
     let hub = Server::new(args.connection.config()?).await?;
-    let (mut attempts, mut first_spec) = (1, None);
+    let (written, report) = send(&hub, &args.name, &args.rollback, None).await?;
+    report.print();
+    Ok(args.wait.until(&hub, &written, Goal::Delivered).await?)
+}
+
+/// With `seen`, fails unless the set still has that spec.
+pub async fn send(
+    hub: &Server,
+    name: &Name,
+    rollback: &Rollback,
+    seen: Option<WorkSetSpec>,
+) -> Outcome<(Delivery, Report)> {
+    let (mut attempts, mut first_spec) = (1, seen);
     let (written, change) = loop {
-        let mut set = args.name.find_set(&hub).await?;
+        let mut set = name.find_set(hub).await?;
         if *first_spec.get_or_insert_with(|| set.spec.clone()) != set.spec {
             return Err(Error::Changed.into());
         }
-        let revisions = revisions::list(&hub, &set).await?;
-        let change = args.edit(&mut set, &revisions)?;
-        match Delivery::from(set).put(&hub).await {
+        let revisions = revisions::list(hub, &set).await?;
+        let change = rollback.edit(&mut set, &revisions)?;
+        match Delivery::from(set).put(hub).await {
             Err(error) if error.code() == Some(409) && attempts < MAX_ATTEMPTS => attempts += 1,
             written => break (written?, change),
         }
     };
-    output::report(&format!("{} {change}", written.title()));
-    if written.is_paused() {
-        output::hint(&format!("no member changes until `fleetcast unpause {}`", written.name()));
-    }
-    Ok(args.wait.until(&hub, &written, Goal::Delivered).await?)
+    let hint = written.is_paused().then(|| format!("no member changes until `fleetcast unpause {}`", written.name()));
+    let line = format!("{} {}", written.title(), change.words);
+    Ok((written, Report { line, hint }))
 }
 
-impl RollbackArgs {
-    /// Returns the words that report the change.
-    fn edit(&self, set: &mut WorkSet, revisions: &[Revision]) -> Result<String, Error> {
+impl Rollback {
+    /// Changes only this copy of the set.
+    pub fn edit(&self, set: &mut WorkSet, revisions: &[Revision]) -> Result<Change, Error> {
         let records = Vec::from_iter(revisions.iter().map(|revision| &revision.record));
         let newest =
             revisions.last().ok_or(self.to.map_or(Error::NoEarlier, |to| revisions::Error::NoSuch(to).into()))?;
@@ -87,7 +109,9 @@ impl RollbackArgs {
         match newest.outcome(true) {
             _ if !is_recorded || !is_same_spec || newest.rollback_to() == Some(to) => {}
             RevisionOutcome::RolledBack if to == newest.number => return Err(Error::RolledBack(to)),
-            _ if to == newest.number => return Ok(format!("unchanged; revision {to} is the current one")),
+            _ if to == newest.number => {
+                return Ok(Change { to, words: format!("unchanged; revision {to} is the current one") });
+            }
             _ => return Err(Error::SameSpec(to)),
         }
         let revision = if is_same_spec { newest.number } else { newest.number.saturating_add(1) };
@@ -102,7 +126,7 @@ impl RollbackArgs {
         }
         let pace =
             if self.now || set.spec.rollout.is_none() { "on every member at once" } else { "through the stages" };
-        Ok(format!("rolling back to revision {to}, as revision {revision}, {pace}"))
+        Ok(Change { to, words: format!("rolling back to revision {to}, as revision {revision}, {pace}") })
     }
 }
 

@@ -18,6 +18,8 @@ use super::server::{Error, Object, Objects, Server};
 
 /// Changes within this time are combined into one snapshot.
 const DEBOUNCE: Duration = Duration::from_millis(100);
+/// A snapshot copies every object. On a large hub, changes are combined for this many times as long as the copy took.
+const DEBOUNCE_FACTOR: u32 = 10;
 /// The pause before broken watches are opened again.
 const RECONNECT_DELAY: Duration = Duration::from_secs(1);
 
@@ -150,6 +152,7 @@ type Changes = SelectAll<LocalBoxStream<'static, watcher::Result<()>>>;
 /// Reflector stores. They are updated only while `changes` is polled.
 struct Watches {
     changes: Changes,
+    debounce: Duration,
     members: Option<Store<MemberCluster>>,
     sets: Option<Store<WorkSet>>,
     works: Option<Store<Work>>,
@@ -161,19 +164,21 @@ impl Watches {
         let members = watch(scope.objects(hub), scope.members.clone(), &mut changes);
         let sets = watch(scope.objects(hub), scope.sets.clone(), &mut changes);
         let works = watch(scope.objects(hub), scope.works.clone(), &mut changes);
-        Self { changes, members, sets, works }
+        Self { changes, debounce: DEBOUNCE, members, sets, works }
     }
 
     async fn next(&mut self, scope: &Scope) -> watcher::Result<Snapshot> {
         loop {
             self.change().await?;
-            let deadline = Instant::now() + DEBOUNCE;
+            let deadline = Instant::now() + self.debounce;
             while let Ok(change) = timeout_at(deadline, self.change()).await {
                 change?;
             }
+            let began = Instant::now();
             if let (Some(members), Some(sets), Some(works)) =
                 (synced_objects(&self.members), synced_objects(&self.sets), synced_objects(&self.works))
             {
+                self.debounce = DEBOUNCE.max(began.elapsed() * DEBOUNCE_FACTOR);
                 return Ok(scope.snapshot(members, sets, works));
             }
         }

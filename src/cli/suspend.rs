@@ -15,12 +15,12 @@ use serde_json::{Value, json};
 use super::delivery::{Delivery, Name};
 use super::server::Server;
 use super::wait::{Goal, WaitArgs};
-use super::{Outcome, output, selector};
+use super::{Outcome, output::Report, selector};
 use crate::connection::ConnectionArgs;
 use crate::names;
 
 #[derive(Debug, thiserror::Error)]
-enum Error {
+pub enum Error {
     #[error("namespace {namespace:?} has no member {wanted}; `fleetcast status` lists its members")]
     NoMember { namespace: String, wanted: String },
     #[error("{0} stays suspended outside the hours in its annotation {AWAKE}; to wake it now, add --for 2h")]
@@ -59,7 +59,7 @@ pub struct ResumeArgs {
     duration: Option<Duration>,
 }
 
-struct Request {
+pub struct Request {
     /// A merge patch of the annotations.
     annotations: Value,
     change: String,
@@ -68,28 +68,67 @@ struct Request {
     is_timed: bool,
 }
 
+pub struct Sent {
+    pub report: Report,
+    /// Set if a resumption is stored, but a schedule or a member keeps the workloads stopped.
+    pub obstacle: Option<Error>,
+}
+
 pub async fn suspend(args: SuspendArgs) -> Outcome {
-    let annotations = json!({SUSPENDED: "true", AWAKE_UNTIL: null});
-    send(args, Request { annotations, change: "suspending".to_owned(), suspends: true, is_timed: false }).await
+    send(args, Request::suspend()).await
 }
 
 pub async fn resume(ResumeArgs { subject, duration }: ResumeArgs) -> Outcome {
-    let (annotations, change) = match duration {
-        Some(duration) => {
-            let until = format!("{:.0}", Timestamp::now().checked_add(duration).unwrap_or(Timestamp::MAX));
-            (json!({AWAKE_UNTIL: until}), format!("awake until {until}"))
-        }
-        None => (json!({SUSPENDED: null}), "resuming".to_owned()),
-    };
-    send(subject, Request { annotations, change, suspends: false, is_timed: duration.is_some() }).await
+    send(subject, Request::resume(duration)).await
 }
 
 impl Request {
+    pub fn suspend() -> Self {
+        let annotations = json!({SUSPENDED: "true", AWAKE_UNTIL: null});
+        Self { annotations, change: "suspending".to_owned(), suspends: true, is_timed: false }
+    }
+
+    pub fn resume(duration: Option<Duration>) -> Self {
+        let (annotations, change) = match duration {
+            Some(duration) => {
+                let until = format!("{:.0}", Timestamp::now().checked_add(duration).unwrap_or(Timestamp::MAX));
+                (json!({AWAKE_UNTIL: until}), format!("awake until {until}"))
+            }
+            None => (json!({SUSPENDED: null}), "resuming".to_owned()),
+        };
+        Self { annotations, change, suspends: false, is_timed: duration.is_some() }
+    }
+
+    pub async fn send_to_delivery(&self, hub: &Server, before: Delivery) -> Outcome<(Delivery, Sent)> {
+        let before = before.editable()?;
+        let after = before.merge(hub, self.patch()).await?;
+        let (hint, obstacle) = match self.suspends {
+            true => (None, None),
+            false => match check_that_it_runs(hub, &after).await {
+                Ok(hint) => (hint, None),
+                Err(obstacle) => (None, Some(obstacle)),
+            },
+        };
+        let line = self.describe(&after.title(), before.meta(), after.meta());
+        Ok((after, Sent { report: Report { line, hint }, obstacle }))
+    }
+
+    /// `None` if the member has gone.
+    pub async fn send_to_member(&self, hub: &Server, before: &MemberCluster) -> Outcome<Option<Sent>> {
+        let after = hub.objects::<MemberCluster>().merge(&before.name_any(), self.patch()).await?;
+        Ok(after.map(|after| {
+            let title = format!("membercluster/{}", after.name_any());
+            let report = Report { line: self.describe(&title, &before.metadata, &after.metadata), hint: None };
+            let stays_suspended = !self.suspends && asks_to_be_suspended(&after.metadata, None) == Some(true);
+            Sent { report, obstacle: stays_suspended.then_some(Error::Asleep(title)) }
+        }))
+    }
+
     fn patch(&self) -> Value {
         json!({"metadata": {"annotations": self.annotations}})
     }
 
-    fn report(&self, title: &str, before: &ObjectMeta, after: &ObjectMeta) {
+    fn describe(&self, title: &str, before: &ObjectMeta, after: &ObjectMeta) -> String {
         // The annotation outlasts what a schedule asks for now, so its change counts by itself.
         let state = |meta: &ObjectMeta| {
             let is_annotated =
@@ -97,43 +136,37 @@ impl Request {
             (is_annotated, asks_to_be_suspended(meta, None))
         };
         let change = if state(before) == state(after) && !self.is_timed { "unchanged" } else { &self.change };
-        output::report(&format!("{title} {change}"));
+        format!("{title} {change}")
     }
 }
 
 async fn send(args: SuspendArgs, request: Request) -> Outcome {
     let hub = Server::new(args.connection.config()?).await?;
-    match &args.name {
-        Some(name) => send_to_delivery(&hub, name, &request, &args.wait).await,
-        None => send_to_members(&hub, find_members(&hub, &args).await?, &request, &args.wait).await,
+    let Some(name) = &args.name else {
+        return send_to_members(&hub, find_members(&hub, &args).await?, &request, &args.wait).await;
+    };
+    let (after, sent) = request.send_to_delivery(&hub, name.find(&hub).await?).await?;
+    if let Some(obstacle) = sent.obstacle {
+        return Err(obstacle.into());
     }
-}
-
-async fn send_to_delivery(hub: &Server, name: &Name, request: &Request, wait: &WaitArgs) -> Outcome {
-    let before = name.find(hub).await?.editable()?;
-    let after = before.merge(hub, request.patch()).await?;
-    if !request.suspends {
-        check_that_it_runs(hub, &after).await?;
-    }
-    request.report(&after.title(), before.meta(), after.meta());
-    Ok(wait.until(hub, &after, if request.suspends { Goal::Suspended } else { Goal::Resumed }).await?)
+    sent.report.print();
+    Ok(args.wait.until(&hub, &after, if request.suspends { Goal::Suspended } else { Goal::Resumed }).await?)
 }
 
 /// Says what else keeps a resumed Work or WorkSet suspended. Members that cannot be listed are not checked.
-async fn check_that_it_runs(hub: &Server, delivery: &Delivery) -> Result<(), Error> {
+async fn check_that_it_runs(hub: &Server, delivery: &Delivery) -> Result<Option<String>, Error> {
     if asks_to_be_suspended(delivery.meta(), None) == Some(true) {
         return Err(Error::Asleep(delivery.title()));
     }
     let members = hub.objects::<MemberCluster>().list(ListParams::default()).await.unwrap_or_default();
     let mut suspended = members.iter().filter(|member| delivery.targets(member) && delivery.is_suspended_on(member));
     match (delivery, suspended.next().map(ResourceExt::name_any)) {
-        (_, None) => {}
-        (Delivery::Work(_), Some(member)) => return Err(Error::MemberSuspended { title: delivery.title(), member }),
+        (_, None) => Ok(None),
+        (Delivery::Work(_), Some(member)) => Err(Error::MemberSuspended { title: delivery.title(), member }),
         (Delivery::Set(_), Some(member)) => {
-            output::hint(&format!("it stays stopped on members that are suspended, such as {member}"));
+            Ok(Some(format!("it stays stopped on members that are suspended, such as {member}")))
         }
     }
-    Ok(())
 }
 
 async fn find_members(hub: &Server, args: &SuspendArgs) -> Outcome<Vec<MemberCluster>> {
@@ -153,18 +186,12 @@ async fn find_members(hub: &Server, args: &SuspendArgs) -> Outcome<Vec<MemberClu
 }
 
 async fn send_to_members(hub: &Server, members: Vec<MemberCluster>, request: &Request, wait: &WaitArgs) -> Outcome {
-    let is_suspended = |member: &MemberCluster| asks_to_be_suspended(&member.metadata, None) == Some(true);
     let (mut names, mut asleep) = (Vec::new(), None);
-    for before in members {
-        let Some(after) = hub.objects::<MemberCluster>().merge(&before.name_any(), request.patch()).await? else {
-            continue;
-        };
-        let title = format!("membercluster/{}", after.name_any());
-        request.report(&title, &before.metadata, &after.metadata);
-        if !request.suspends && is_suspended(&after) {
-            asleep.get_or_insert(Error::Asleep(title));
-        }
-        names.push(after.name_any());
+    for member in members {
+        let Some(outcome) = request.send_to_member(hub, &member).await? else { continue };
+        outcome.report.print();
+        asleep = asleep.or(outcome.obstacle);
+        names.push(member.name_any());
     }
     match asleep {
         Some(error) => Err(error.into()),

@@ -10,7 +10,6 @@ mod kind_name;
 mod registry;
 mod server;
 mod table;
-mod ttl_cache;
 
 use std::collections::BTreeSet;
 use std::io;

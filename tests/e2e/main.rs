@@ -55,6 +55,7 @@ mod teardown;
 mod terminal;
 mod traffic;
 mod trimming;
+mod ui;
 mod upgrade;
 mod values;
 mod work_set;

@@ -14,6 +14,7 @@ use serde_json::json;
 
 use crate::harness::{eventually, shared_sandbox};
 use crate::terminal::{Terminal, blocks};
+use crate::ui::User;
 
 fn quick_start() -> &'static str {
     let (_, rest) = include_str!("../../README.md").split_once("\n## Quick start\n").expect("a quick start");
@@ -71,6 +72,13 @@ async fn the_quick_start_works_as_written() {
     assert_eq!(status.row("member-3"), "member-3 1 Updated Ready 1/1 objects");
     assert_eq!(status.row("Deployment/web"), "Deployment/web default Ready 6/6");
     assert_eq!(running(&members).await, everywhere("nginx:1.27", 2));
+
+    let pages = said.lines().map(str::trim).find(|line| line.starts_with("http://")).expect("the address of the pages");
+    let mut user = User::of(shared_sandbox().await, pages).await;
+    user.sees(".grid tbody", "web Ready revision 1 Ready 1 Ready 1 Ready 1").await;
+    user.press(".top", "Actors").await;
+    user.sees("#tree", "Cluster member-3 Connected").await;
+    drop(user);
 
     terminal.install(Tool::Kubectl).await;
     // With a home of their own, kubectl and Helm use none of the developer's settings and caches.

@@ -79,6 +79,12 @@ pub struct ManifestStatus {
     /// The name of the object.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub name: String,
+    /// The manifest's wave, unless that is 0. For a hook, its weight.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wave: Option<i32>,
+    /// For a hook, its events with commas between, such as `pre-install,pre-upgrade`, or `never`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hook: Option<String>,
     /// The UID of the object, once the Work owns it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub uid: Option<String>,

@@ -125,6 +125,14 @@ mod tests {
     }
 
     #[test]
+    fn a_version_up_to_the_observed_one_is_no_renewal() {
+        let (other, mut observed) = (candidate("other", 5), None);
+        candidate("me", 5).decide(Some(&held_by(&other, "10")), &mut observed, Instant::now());
+        let is_included = |version| observed.as_ref().unwrap().includes(&held_by(&other, version));
+        assert_eq!(["9", "10", "11", "opaque"].map(is_included), [true, true, false, false]);
+    }
+
+    #[test]
     fn a_lease_is_acquired_only_after_it_is_unchanged_for_its_holders_duration() {
         let (me, other, start, mut observed) = (candidate("me", 5), candidate("other", 60), Instant::now(), None);
         let mut decide = |version, at| me.decide(Some(&held_by(&other, version)), &mut observed, start + SECOND * at);

@@ -170,7 +170,7 @@ pub(crate) fn digest(text: &str) -> String {
 }
 
 /// The name of a set's Work for a member. The format must never change, because a set recognises its Works by name.
-pub(crate) fn work_name(set: &str, member: &str) -> String {
+pub fn work_name(set: &str, member: &str) -> String {
     const MAX_NAME_BYTES: usize = 253;
     const HASH_DIGITS: usize = 10;
     let readable = format!("{set}-{member}");

@@ -232,9 +232,9 @@ impl Reconciler {
             // The stored status stays through a short outage.
             ConnectionState::Down(_) | ConnectionState::Connecting => None,
         };
-        if let Some(status) = status
-            && let Some(retry_at) = self.status.write(&work, source, status).await?
-        {
+        let Some(mut status) = status else { return Ok(()) };
+        self.inventory.show_timings(&mut status.manifests);
+        if let Some(retry_at) = self.status.write(&work, source, status).await? {
             requeue.at(retry_at);
         }
         Ok(())

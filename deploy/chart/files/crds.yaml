@@ -631,6 +631,12 @@ spec:
                       - Missing
                       - Unknown
                       type: string
+                    hook:
+                      description: >-
+                        For a hook, its events with commas between, such as `pre-install,pre-upgrade`,
+                        or `never`.
+                      nullable: true
+                      type: string
                     kind:
                       description: The kind of the manifest.
                       type: string
@@ -672,6 +678,11 @@ spec:
                       description: The UID of the object, once the Work owns it.
                       nullable: true
                       type: string
+                    wave:
+                      description: The manifest's wave, unless that is 0. For a hook, its weight.
+                      format: int32
+                      nullable: true
+                      type: integer
                   type: object
                 type: array
               observedGeneration:

@@ -25,6 +25,7 @@ use super::server::Server;
 use super::wait::progress::Progress;
 use super::{Outcome, join};
 use crate::search::contexts::SearchContext;
+use crate::ui::{Ui, UiSettings};
 
 const HUB: &str = "hub";
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
@@ -114,10 +115,19 @@ async fn serve(args: &SandboxArgs) -> Outcome {
     write_kubeconfig(&sandbox, certificate.contexts(&sandbox, &hub, search_port, &names)?)?;
     drop(progress);
 
-    output::print(&welcome(&sandbox, &path, &manager.log, http_port, &SearchContext::Fleet.name(&hub.namespace)))?;
-    loop {
-        manager.check_running()?;
-        sleep(POLL_INTERVAL).await;
+    let manager_url = format!("http://127.0.0.1:{http_port}");
+    let search_context = SearchContext::Fleet.name(&hub.namespace);
+    let ui = Ui::bind(hub, UiSettings { port: 0, read_only: false, manager_url: manager_url.parse()? }).await?;
+    output::print(&welcome(&sandbox, &path, &manager.log, &manager_url, &search_context, &ui.address()))?;
+    let watch_manager = async {
+        loop {
+            manager.check_running()?;
+            sleep(POLL_INTERVAL).await;
+        }
+    };
+    tokio::select! {
+        stopped = watch_manager => stopped,
+        never = ui.serve() => match never {},
     }
 }
 
@@ -180,7 +190,14 @@ async fn poll_until_ready<T>(mut probe: impl AsyncFnMut() -> Outcome<Result<T, S
     }
 }
 
-fn welcome(sandbox: &Sandbox, kubeconfig: &Path, log: &Path, http_port: u16, search_context: &str) -> String {
+fn welcome(
+    sandbox: &Sandbox,
+    kubeconfig: &Path,
+    log: &Path,
+    manager_url: &str,
+    search_context: &str,
+    ui: &str,
+) -> String {
     let rows: Vec<[String; 3]> = sandbox
         .clusters()
         .iter()
@@ -193,7 +210,8 @@ fn welcome(sandbox: &Sandbox, kubeconfig: &Path, log: &Path, http_port: u16, sea
         "{clusters}\n\n\
          The manager logs to {log}.\n\
          Pods are marked running, but no container runs.\n\n\
-         In another terminal:\n\n  {export}\n  fleetcast status\n  fleetcast actors --url http://127.0.0.1:{http_port}\n  \
+         In a browser:\n\n  {ui}\n\n\
+         In another terminal:\n\n  {export}\n  fleetcast status\n  fleetcast actors --url {manager_url}\n  \
          kubectl --context {search_context} get nodes\n\n\
          The sandbox is ready. Ctrl-C stops it and removes everything.\n",
         clusters = super::table::lines(["CONTEXT", "SERVER", "KUBECONFIG"], &rows).join("\n"),

@@ -14,7 +14,7 @@ use serde::Deserialize;
 use super::kind::KindCache;
 use crate::messages::error_chain;
 use crate::search::table::{self, PrinterColumn};
-use crate::search::ttl_cache::TtlCache;
+use crate::ttl_cache::TtlCache;
 
 const LIFETIME: Duration = Duration::from_secs(10);
 const MEMBER_TIMEOUT: Duration = Duration::from_secs(3);

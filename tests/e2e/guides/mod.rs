@@ -2,6 +2,7 @@
 
 mod different_values_for_each_cluster;
 mod find_a_failing_pod;
+mod follow_a_release_in_the_browser;
 mod give_a_team_its_own_namespaces;
 mod install_add_ons_in_order;
 mod join_real_clusters;

@@ -28,9 +28,10 @@ const SETTINGS: [&str; 19] = [
 ];
 
 /// The keys that the manager and the command line write. An export from a cluster can have any of them.
-const WRITTEN: [&str; 35] = [
+const WRITTEN: [&str; 36] = [
     DECLARED_FIELDS,
     KEPT_FIELDS,
+    UNKNOWN_FIELDS,
     OWNER,
     SEAL,
     HASH,

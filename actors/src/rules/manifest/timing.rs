@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::api::annotations::WAVE;
+use crate::api::{ManifestStatus, annotations::WAVE};
 
 const ARGO_WAVE: &str = "argocd.argoproj.io/sync-wave";
 const ARGO_HOOK: &str = "argocd.argoproj.io/hook";
@@ -104,6 +104,13 @@ impl Hook {
         self.events == 0
     }
 
+    fn event_names(self) -> String {
+        use HookEvent::*;
+        let all = [PreInstall, PreUpgrade, Sync, PostInstall, PostUpgrade, PreDelete, PostDelete];
+        let names = Vec::from_iter(all.into_iter().filter(|event| self.runs_on(*event)).map(|event| event.to_string()));
+        if names.is_empty() { "never".to_owned() } else { names.join(",") }
+    }
+
     pub fn runs_on_deletion(self) -> bool {
         self.runs_on(HookEvent::PreDelete) || self.runs_on(HookEvent::PostDelete)
     }
@@ -124,6 +131,12 @@ impl Timing {
 
     pub fn never_runs(self) -> bool {
         self.hook.is_some_and(Hook::never_runs)
+    }
+
+    /// Copies the wave and the hook to a status entry, because a reader of the status may have no right to read the manifest.
+    pub fn show_in(self, entry: &mut ManifestStatus) {
+        entry.wave = Some(self.wave).filter(|wave| *wave != 0);
+        entry.hook = self.hook.map(Hook::event_names);
     }
 }
 

@@ -296,6 +296,13 @@ impl Inventory {
         states
     }
 
+    /// `entries` begin with those of the listed objects, in order.
+    pub fn show_timings(&self, entries: &mut [crate::api::ManifestStatus]) {
+        for (listed, entry) in self.listed.iter().zip(entries) {
+            listed.declared.manifest.timing.show_in(entry);
+        }
+    }
+
     fn awaits_discovery(&self) -> bool {
         self.listed.iter().any(|listed| listed.declared.problem.as_deref().is_some_and(ManifestProblem::awaits_kind))
             || self.kinds.iter().any(|in_use| matches!(in_use.informer(), Err(Unresolved::Group(_))))

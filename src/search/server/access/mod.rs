@@ -24,7 +24,7 @@ use tokio::sync::Semaphore;
 use self::certificate::Authority;
 use crate::messages::error_chain;
 use crate::search::api_error::ApiError;
-use crate::search::ttl_cache::TtlCache;
+use crate::ttl_cache::TtlCache;
 
 /// How long a review from the hub is cached, and how often a watch is authorized again.
 pub const REVIEW_TTL: Duration = Duration::from_secs(5);

@@ -43,6 +43,10 @@ pub(crate) trait TrimmableStatus: Clone + PartialEq + Serialize + DeserializeOwn
 
     /// Rewords the `StatusTrimmed` condition for a status of another shape. The condition must not get longer.
     fn explain_cuts(&self, _condition: &mut Condition) {}
+    /// Removes each entry's wave and hook. Returns whether any entry had one.
+    fn remove_timings(&mut self) -> bool {
+        false
+    }
 }
 
 /// The fields that may be cut from one entry of a status.
@@ -55,6 +59,14 @@ pub(crate) struct TrimmableEntry<'a> {
 }
 
 impl TrimmableStatus for WorkStatus {
+    fn remove_timings(&mut self) -> bool {
+        let had_any = self.manifests.iter().any(|entry| entry.wave.is_some() || entry.hook.is_some());
+        for entry in &mut self.manifests {
+            (entry.wave, entry.hook) = (None, None);
+        }
+        had_any
+    }
+
     fn conditions(&self) -> &[Condition] {
         &self.conditions
     }
@@ -132,6 +144,11 @@ pub(crate) fn inventory_room(budget: usize, object_without_status: usize, entrie
 /// `previous` is the stored status. A part that was cut there is restored only if 5% of the room stays free, so that a
 /// status near the limit does not flap. If `previous` is this function's own result, the result is the same again.
 pub(crate) fn fit<S: TrimmableStatus>(status: &mut S, room: usize, previous: Option<&S>) -> bool {
+    // Waves and hooks go last, and all at once, because some without the others would give a wrong order.
+    fit_entries(status, room, previous) || status.remove_timings() && fit_entries(status, room, previous)
+}
+
+fn fit_entries<S: TrimmableStatus>(status: &mut S, room: usize, previous: Option<&S>) -> bool {
     status.entries().into_iter().for_each(limit_depth);
     let was_already_trimmed = !marks(status).is_empty();
     if was_already_trimmed {

@@ -164,3 +164,23 @@ proptest! {
         prop_assert!(fit(&mut full, room, None));
     }
 }
+
+#[test]
+fn waves_and_hooks_are_cut_only_if_nothing_else_helps() {
+    let entry = ManifestStatus {
+        message: Some("x".repeat(500)),
+        wave: Some(-1),
+        hook: Some("pre-install".into()),
+        ..Default::default()
+    };
+    let whole = WorkStatus { manifests: vec![entry; 100], ..WorkStatus::default() };
+    let fitted = |room, previous: Option<&WorkStatus>| {
+        let mut status = whole.clone();
+        assert!(fit(&mut status, room, previous) && size_of(&status) <= room);
+        status
+    };
+    assert!(fitted(12_000, None).manifests.iter().all(|entry| entry.wave.is_some() && entry.hook.is_some()));
+    let smallest = fitted(8_000, None);
+    assert!(smallest.manifests.iter().all(|entry| entry.wave.is_none() && entry.hook.is_none()));
+    assert_eq!(fitted(8_000, Some(&smallest)).manifests, smallest.manifests);
+}
