@@ -44,8 +44,8 @@ serviceAccount:
   annotations: {}
 
 userRoles:
-  # The ClusterRoles <name>-view, <name>-edit and <name>-admin, to bind to people in hub namespaces, and the admission
-  # policy that limits which Secrets an editor creates.
+  # The ClusterRoles <name>-view, <name>-preview, <name>-edit and <name>-admin, to bind to people in hub namespaces, and the
+  # admission policy that limits which Secrets an editor creates.
   create: true
   # Adds each to Kubernetes' own role of that name. Viewers can then read the Secrets that Works hold inline.
   # Kubernetes' edit reads and writes every Secret, the members' credentials included, with or without this.

@@ -140,11 +140,23 @@ impl<'a> Bundle<'a> {
             (name, cell.on(members.entry(name).or_insert_with(|| Member::of(None))))
         };
         let mut bundle = Self { delivery, state, message, cells: cells.into_iter().map(on_member).collect() };
+        // A set's phase is Suspended as soon as one of its members is.
+        if state == "Suspended"
+            && !delivery.is_suspended()
+            && bundle.cells.values().any(|cell| cell.tone == Tone::Healthy)
+        {
+            bundle.state = "Ready";
+        }
         let unreachable = bundle.cells.iter().find(|(_, cell)| cell.state == UNREACHABLE);
         if let Some((member, _)) = unreachable.filter(|_| !Tone::of(state).is_problem() && state != "Deleting") {
             (bundle.state, bundle.message) = ("Unknown", format!("the member {member} is unreachable"));
         }
         bundle
+    }
+
+    /// A hook can have failed behind any state that is not settled.
+    pub fn may_need_retry(&self) -> bool {
+        Tone::of(self.state) == Tone::Broken || self.cells.values().any(|cell| cell.tone < Tone::Stopped)
     }
 
     pub fn count_of(&self, tone: Tone) -> usize {

@@ -14,7 +14,6 @@ use crate::messages::safe;
 use crate::ui::grid::{Bundle, Grid};
 use crate::ui::hub::Read;
 use crate::ui::links::{self, BUNDLE, Query};
-use crate::ui::tone::Tone;
 use crate::ui::{Ui, actions};
 
 pub async fn render(ui: &Ui, query: &Query) -> Page {
@@ -27,7 +26,7 @@ pub async fn render(ui: &Ui, query: &Query) -> Page {
     let (records, events) = tokio::join!(ui.hub.history(set), ui.hub.events(&set.metadata));
     let status = set.status.as_ref();
     let buttons = html! {
-        @if bundle.tone() < Tone::Stopped { (button(ui, "Retry", &links::action(actions::RETRY, BUNDLE, name))) }
+        @if bundle.may_need_retry() { (button(ui, "Retry", &links::action(actions::RETRY, BUNDLE, name))) }
         @if status.is_some_and(|status| status.revision > Some(1)) {
             (button(ui, "Roll back", &links::action(actions::ROLL_BACK, BUNDLE, name)))
         }
@@ -36,7 +35,7 @@ pub async fn render(ui: &Ui, query: &Query) -> Page {
     let revision = |number: Option<u32>| number.map_or_else(|| "none".to_owned(), |number| number.to_string());
     let content = html! {
         (parts::heading("Bundle", name, bundle.state, &bundle.message, buttons))
-        (parts::notices(delivery))
+        (parts::notices(bundle))
         dl #facts {
             div { dt { "Revision" } dd { (revision(status.and_then(|status| status.revision))) } }
             div { dt { "Stable revision" } dd { (revision(status.and_then(|status| status.stable_revision))) } }

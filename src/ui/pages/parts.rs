@@ -10,7 +10,7 @@ use maud::{Markup, html};
 use crate::cli::delivery::{Delivery, explanation};
 use crate::cli::state::{pause_notice, warnings};
 use crate::messages::safe;
-use crate::ui::grid::Cell;
+use crate::ui::grid::{Bundle, Cell};
 use crate::ui::hub::Read;
 use crate::ui::links::{self, Query};
 use crate::ui::tone::Tone;
@@ -85,11 +85,14 @@ pub fn suspension_buttons(ui: &Ui, page: &str, name: &str, is_suspended: bool, i
     }
 }
 
-pub fn notices(delivery: &Delivery) -> Markup {
+pub fn notices(bundle: &Bundle) -> Markup {
+    let delivery = bundle.delivery;
+    let raised = warnings(delivery).chain(delivery.condition(MAY_STILL_RUN));
     html! {
         div #notices {
             @if let Some(pause) = pause_notice(delivery) { p.notice { strong { (pause) } } }
-            @for found in warnings(delivery).chain(delivery.condition(MAY_STILL_RUN)) {
+            // The heading has the bundle's message already.
+            @for found in raised.filter(|found| explanation(found) != bundle.message) {
                 p.notice { strong { (safe(&found.type_)) ":" } " " (prose(&explanation(found))) }
             }
         }

@@ -38,7 +38,7 @@ pub async fn render(ui: &Ui, query: &Query) -> Page {
     let (member, set) = (&work.spec.cluster, work.labels().get(WORK_SET_LABEL));
     let is_member_out_of_reach = grid.members.get(&**member).is_none_or(Member::is_out_of_reach);
     let buttons = html! {
-        @if bundle.tone() < Tone::Stopped { (button(ui, "Retry", &links::action(actions::RETRY, WORK, name))) }
+        @if bundle.may_need_retry() { (button(ui, "Retry", &links::action(actions::RETRY, WORK, name))) }
         // A set would undo a change of its Work.
         @if set.is_none() {
             @let is_suspended = delivery.is_suspended() || delivery.shows_suspension();
@@ -48,7 +48,7 @@ pub async fn render(ui: &Ui, query: &Query) -> Page {
     let title = set.map_or_else(|| name.to_owned(), |set| format!("{set} on {member}"));
     let content = html! {
         (parts::heading("Work", &title, bundle.state, &bundle.message, buttons))
-        (parts::notices(delivery))
+        (parts::notices(bundle))
         dl #facts {
             div { dt { "Member" } dd { a href=(links::named(links::MEMBER, member)) { (member) } } }
             @if let Some(set) = set {

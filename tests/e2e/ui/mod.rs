@@ -82,6 +82,6 @@ const MARKUP: &str = "<img src=x onerror=alert(1)>";
 async fn fail(site: &Site, job: &Value) -> Value {
     let live = site.wait_exists(job).await;
     let conditions =
-        ["FailureTarget", "Failed"].map(|type_| json!({"type": type_, "status": "True", "message": MARKUP}));
+        ["FailureTarget", "Failed"].map(|type_| json!({"type": type_, "status": "True", "reason": MARKUP}));
     site.patch_status(&live, json!({"startTime": "2026-01-01T00:00:00Z", "conditions": conditions})).await
 }
