@@ -181,10 +181,13 @@ impl ApiServer {
 
     /// Like [`Self::is_current`], with a list, which the roles of every release allow.
     pub async fn is_listed_as_current(&self, resource: &Resource, meta: &ResourceMeta) -> Result<bool, HubError> {
-        let call = Call::get(resource.collection_path(meta.key.namespace()));
-        let stored =
-            self.list_revisions(call.query("fieldSelector", &format!("metadata.name={}", meta.key.name()))).await?;
-        Ok(stored.get(&meta.key) == Some(&meta.revision))
+        Ok(self.listed_revision(resource, &meta.key).await? == Some(meta.revision))
+    }
+
+    pub async fn listed_revision(&self, resource: &Resource, key: &Key) -> Result<Option<u64>, HubError> {
+        let call = Call::get(resource.collection_path(key.namespace()));
+        let stored = self.list_revisions(call.query("fieldSelector", &format!("metadata.name={}", key.name()))).await?;
+        Ok(stored.get(key).copied())
     }
 
     /// The revision of each object in `namespace`, as it is stored now.

@@ -81,7 +81,7 @@ pub(super) async fn observe(
     }
     if !uncached.is_empty() {
         let reads = uncached.into_iter().map(|(index, listed)| {
-            let size = listed.declared.manifest.json.len();
+            let size = listed.declared.manifest.json_len();
             (size, async move { Ok((index, observe_listed(context, listed, reuses_reports).await?)) })
         });
         let (read, outcome) = Box::pin(together(context, reads)).await;

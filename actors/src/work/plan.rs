@@ -242,7 +242,7 @@ pub(super) fn plan(
         let veto = record_refusal.or(forbidden_kinds.get(&identity.kind).map(String::as_str));
         let (mut planned, changes_manifest) = plan_listed(input, listed, observation, veto);
         planned.desired.take_if(|_| {
-            kept_bytes += listed.declared.manifest.json.len();
+            kept_bytes += listed.declared.manifest.json_len();
             kept_bytes > KEPT_MANIFEST_BYTES
         });
         if identity.kind.rolls_out() && !listed.declared.is_hook() {

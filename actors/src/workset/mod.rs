@@ -6,6 +6,7 @@
 
 mod changes;
 mod earlier;
+mod expectations;
 mod hand_edits;
 mod history;
 mod inputs;
@@ -89,6 +90,8 @@ pub(crate) trait SetHub: 'static {
     fn keep_payloads(&self, set: &Key, names: BTreeSet<&str>);
     /// Whether the cache has the latest revision of the set, and of each member in the set's namespace.
     async fn is_current(&self, set: &ResourceMeta) -> Result<bool, HubError>;
+    /// Whether the hub has another version of the Work than the cache has.
+    async fn is_behind_on(&self, work: &Key) -> Result<bool, HubError>;
     /// Whether the set has any Work. The answer must come from the hub, and not from the cache.
     async fn has_works(&self, set: &Key) -> Result<bool, HubError>;
     /// Whether the set is being deleted only because its namespace or its CRD is. The answer must come from the hub.

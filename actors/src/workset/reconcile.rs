@@ -15,6 +15,7 @@ use super::{
     changes::WorkChange,
     custom_rules,
     earlier::EarlierRevisions,
+    expectations::EXPECTATIONS_TIMEOUT,
     history::{History, HistoryError, Stored, highest_claimed},
     inputs::{Inputs, ObservedMember, ObservedWork, WorkSetSource},
     plan::SetPlan,
@@ -22,7 +23,7 @@ use super::{
     status::{self, WriteErrors},
     steps::Steps,
     values::{Members, VariantCache},
-    writes::{EXPECTATIONS_TIMEOUT, WorkWriter, WriteContext, work_key},
+    writes::{WorkWriter, WriteContext, work_key},
 };
 use crate::{
     api::{Reason, WorkSetStatus, WorkStatus, conditions::ROLLED_OUT},
@@ -108,7 +109,7 @@ impl<H: SetHub> Reconciler<H> {
             return Ok(None);
         }
         let Some(is_slot_freed) = self.write_works(inputs, &plan, changes).await? else { return Ok(None) };
-        if self.work_writer.has_written() {
+        if !self.work_writer.expectations.is_empty() {
             // A status that is written now would be out of date at once.
             return Ok(Some(Instant::now()));
         }
@@ -211,7 +212,10 @@ impl<H: SetHub> Reconciler<H> {
             return None;
         }
         let idle_until = Some(self.idle_until).filter(|until| *until > Instant::now());
-        if let Some(later) = self.work_writer.awaited_until(hub_cache).or(idle_until) {
+        let may_be_behind_on = async |work: &Key| self.hub.is_behind_on(work).await.unwrap_or(true);
+        if let Some(later) =
+            self.work_writer.expectations.awaited_until(hub_cache, may_be_behind_on).await.or(idle_until)
+        {
             return Some(later);
         }
         match self.prepare_and_reconcile(set).await {

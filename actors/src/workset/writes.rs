@@ -1,9 +1,6 @@
-//! Writes a set's Works, backs off from writes that fail, and waits for the hub's watch to show the others.
+//! Writes a set's Works, and backs off from writes that fail.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    time::Duration,
-};
+use std::collections::{BTreeMap, HashMap};
 
 use futures::{StreamExt, stream};
 use tokio::time::Instant;
@@ -12,6 +9,7 @@ use super::{
     Annotations, SetHub, WorkRef,
     changes::{FailureChange, WorkChange},
     earlier::EarlierVariant,
+    expectations::{Expectation, Expectations},
     inputs::{ObservedWork, WorkSetSource},
     plan::SetPlan,
     spec::{SetSpec, TemplateVariant},
@@ -21,7 +19,6 @@ use super::{
 };
 use crate::{
     api::annotations,
-    context::HubCache,
     hub_api::HubError,
     object::identity::{Key, fingerprint, work_name},
     rules::{rollout::Staging, suspend::request::SuspendOptions},
@@ -29,18 +26,8 @@ use crate::{
 };
 
 const CONCURRENT_WRITES: usize = 8;
-/// How long to wait for the watch to show a write. A watch that is interrupted may never show it, for example if the
-/// Work has been deleted again before the watch lists.
-pub(super) const EXPECTATIONS_TIMEOUT: Duration = Duration::from_secs(10);
 /// The error for a write that the hub accepts again and again, and that has no effect.
 const WRITE_IS_UNDONE: &str = "something on the hub, such as a mutating webhook, keeps changing it";
-
-/// A write that the hub's watch has yet to show, as in the expectations of Kubernetes' own controllers. A plan that is
-/// made without the write could start one member too many.
-enum Expectation {
-    Written { work: Key, resource_version: u64 },
-    Deleted { work: Key, uid: String },
-}
 
 /// The attempts at one change. They are backed off while the plan still has the change, even if the hub accepts them.
 #[derive(Default)]
@@ -75,8 +62,7 @@ impl WriteError {
 pub(super) struct WorkWriter {
     /// By member.
     attempts: HashMap<String, Attempts>,
-    expectations: Vec<Expectation>,
-    expectations_expire_at: Option<Instant>,
+    pub expectations: Expectations,
 }
 
 /// What the writes of one pass share.
@@ -89,25 +75,6 @@ pub(super) struct WriteContext<'a, H> {
 }
 
 impl WorkWriter {
-    /// Drops the expectations that are met or expired. Returns a time if the next pass must wait for the others.
-    pub fn awaited_until(&mut self, hub_cache: &HubCache) -> Option<Instant> {
-        let expiry = self.expectations_expire_at.filter(|expiry| *expiry > Instant::now());
-        self.expectations.retain(|expectation| match expectation {
-            _ if expiry.is_none() => false,
-            Expectation::Written { work, resource_version } => {
-                hub_cache.work(work).is_none_or(|cached| cached.meta.revision < *resource_version)
-            }
-            Expectation::Deleted { work, uid } => {
-                hub_cache.work(work).is_some_and(|cached| *cached.meta.uid == **uid && !cached.meta.deleting)
-            }
-        });
-        expiry.filter(|_| self.has_written())
-    }
-
-    pub fn has_written(&self) -> bool {
-        !self.expectations.is_empty()
-    }
-
     /// When each change that the plan still has is tried again.
     pub fn retries(&self) -> impl Iterator<Item = Instant> {
         self.attempts.values().map(|attempts| attempts.retry.pending().unwrap_or_else(Instant::now))
@@ -154,7 +121,7 @@ impl WorkWriter {
                 Ok(expectation) => {
                     attempts.error = attempts.accepted_before.then(|| WRITE_IS_UNDONE.to_owned());
                     attempts.accepted_before = true;
-                    self.expectations.push(expectation);
+                    self.expectations.add(expectation);
                 }
                 Err(error) if error.is_overtaken() => {}
                 Err(error) => {
@@ -168,7 +135,6 @@ impl WorkWriter {
                 state.record_rollout_write(member, change.revision, rejection);
             }
         }
-        self.expectations_expire_at = Some(Instant::now() + EXPECTATIONS_TIMEOUT);
         is_slot_freed
     }
 }

@@ -72,10 +72,10 @@ pub(super) fn only_stores_data(metadata: &Metadata, meta: &ResourceMeta, spec: &
 
 pub(super) fn annotation(manifest: &Manifest, key: &str) -> Option<String> {
     // Most manifests lack the key, and need no decoding.
-    if !manifest.json.contains(key) {
+    if !manifest.json().contains(key) {
         return None;
     }
-    Metadata::decode(&manifest.json)?.annotation(key)
+    Metadata::decode(&manifest.json())?.annotation(key)
 }
 
 /// Reads the annotation on the Work and on its manifests, where Karmada propagates it from a template. If they

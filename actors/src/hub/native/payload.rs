@@ -47,7 +47,7 @@ impl Payload {
 
     pub fn has_manifests_of(&self, other: &Self) -> bool {
         let (Ok(own), Ok(other)) = (&*self.decoded, &*other.decoded) else { return false };
-        own.manifests.iter().map(|manifest| &manifest.json).eq(other.manifests.iter().map(|manifest| &manifest.json))
+        own.manifests.iter().map(|manifest| manifest.json()).eq(other.manifests.iter().map(|manifest| manifest.json()))
     }
 
     /// The digests are a stored format. Readers of Works see them, and only readers of the payload know its UID. So nobody
@@ -58,9 +58,9 @@ impl Payload {
             for manifest in self.decoded.iter().flat_map(|decoded| &decoded.manifests) {
                 if manifest.kind.is_secret() {
                     public.update(format!("Secret {}/{}\n", manifest.namespace, manifest.name));
-                    secret.get_or_insert_with(|| Sha256::new_with_prefix(&self.uid)).update(&*manifest.json);
+                    secret.get_or_insert_with(|| Sha256::new_with_prefix(&self.uid)).update(&*manifest.json());
                 } else {
-                    public.update(&*manifest.json);
+                    public.update(&*manifest.json());
                 }
             }
             let finish = |hasher: Sha256| format!("{:.32x}", hasher.finalize());

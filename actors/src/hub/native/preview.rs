@@ -258,6 +258,6 @@ impl<'a> PreviewRun<'a> {
 }
 
 fn has_same_manifests(old: &Spec, new: &Spec) -> bool {
-    let texts = |spec| Spec::readable(spec).iter().map(|manifest| &manifest.json);
+    let texts = |spec| Spec::readable(spec).iter().map(|manifest| manifest.json());
     old.default_namespace == new.default_namespace && texts(old).eq(texts(new))
 }

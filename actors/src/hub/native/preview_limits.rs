@@ -45,7 +45,7 @@ impl BundleText {
     }
 
     fn computations(&self) -> BTreeSet<String> {
-        computations(self.manifests.iter().map(|manifest| &*manifest.json).chain([&*self.patches]))
+        computations(self.manifests.iter().map(|manifest| manifest.json()).chain([self.patches.as_str().into()]))
     }
 
     /// An expression of the `stored` bundle was written by someone who may deliver it. This can take long.

@@ -23,7 +23,7 @@ use crate::{
     hub::{api_server::Writer, secrets::Secrets},
     hub_api::{HubError, MemberSource, ResourceMeta, StatusWrite, WorkSource},
     object::identity::{Key, work_name},
-    rules::{manifest::Spec, rollout::revision::RevisionRecord, status::events::EventRecord, values::ValuesSecrets},
+    rules::{rollout::revision::RevisionRecord, status::events::EventRecord, values::ValuesSecrets},
     workset::{Annotations, ImmediateSettings, ReadFor, SetHub, SetManifests, StoredRevision, WorkDetails, WorkRef},
 };
 
@@ -39,8 +39,8 @@ pub(super) struct SetHubClient {
 
 pub(super) struct OwnedWork {
     pub set: String,
-    /// The spec that `details.digest` was computed from. The hub's cache keeps the same `Arc` until the spec changes.
-    pub spec: Arc<Spec>,
+    /// A fingerprint of the version of the spec that `details.digest` was computed from.
+    pub spec_version: u64,
     pub details: WorkDetails,
     pub has_annotations: bool,
 }
@@ -118,6 +118,11 @@ impl SetHub for SetHubClient {
             stored.get(&member.meta.key).is_some_and(|revision| *revision <= member.meta.revision)
         };
         Ok(known.len() == stored.len() && known.iter().all(is_caught_up))
+    }
+
+    async fn is_behind_on(&self, work: &Key) -> Result<bool, HubError> {
+        let stored = self.hub.server.listed_revision(&self.hub.works, work).await?;
+        Ok(stored != self.hub.runtime.hub_cache.work(work).map(|cached| cached.meta.revision))
     }
 
     async fn has_works(&self, set: &Key) -> Result<bool, HubError> {

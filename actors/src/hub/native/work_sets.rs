@@ -18,7 +18,7 @@ use crate::{
     hub_api::WorkSource,
     object::{
         extent::decode_if_small,
-        identity::{Key, work_name},
+        identity::{Key, fingerprint, work_name},
         metadata::Metadata,
     },
     rules::values::UsedValues,
@@ -164,7 +164,8 @@ impl<'a> WorkSets<'a> {
             && key.name() == work_name(set, work.member.name())
         {
             let stored = Stored::read(key.clone(), metadata, watched, FINALIZER);
-            let (digest, values) = match earlier.filter(|earlier| Arc::ptr_eq(&earlier.spec, &work.spec)) {
+            let spec_version = fingerprint((&work.meta.uid, work.meta.generation, work.meta.spec_fingerprint));
+            let (digest, values) = match earlier.filter(|earlier| earlier.spec_version == spec_version) {
                 Some(earlier) => (earlier.details.digest, earlier.details.values),
                 None => decode_if_small(stored.spec).map(digest_and_values).unwrap_or_default(),
             };
@@ -186,7 +187,7 @@ impl<'a> WorkSets<'a> {
                 failed_spec: metadata.annotation(annotations::FAILED_SPEC).as_deref().map(FailedSpec::parse),
             };
             let has_annotations = details.has_settings_annotation || has_annotations(watched.json);
-            let owned = OwnedWork { set: (*set).to_owned(), spec: work.spec.clone(), details, has_annotations };
+            let owned = OwnedWork { set: (*set).to_owned(), spec_version, details, has_annotations };
             self.client.owned.borrow_mut().insert(key.clone(), owned);
             owner = Some(Owner { set: Key::new(key.namespace(), set), member: work.member.clone() });
         }

@@ -16,13 +16,13 @@ use super::{
     values::{RenderQueue, ValuesSecretCache},
 };
 use crate::{
-    api::{FINALIZER, MANIFESTS_SECRET_TYPE, Pinned, WorkSpec, WorkTemplate},
+    api::{FINALIZER, MANIFESTS_SECRET_TYPE, Pinned, WORK_SET_LABEL, WorkSpec, WorkTemplate},
     hub::watch::Watched,
     hub::{api_server::Stored, secrets::Secrets},
     hub_api::WorkSource,
     object::{extent::decode_if_small, identity::Key, metadata::Metadata},
     rules::{
-        manifest::{Manifest, Spec, content::WrittenManifests, render::render},
+        manifest::{Manifest, Spec, content::WrittenManifests, render::render, text::SharedManifests},
         values::{Bindings, Layer},
     },
 };
@@ -48,7 +48,7 @@ impl DeclaredSpec {
 
     /// Returns the member's name, and the rest of the spec if that fits the schema. The name is useful even if the rest
     /// does not fit.
-    fn read(spec: &str) -> (String, Option<Self>) {
+    fn read(spec: &str, mut parse: impl FnMut(&str) -> Arc<Manifest>) -> (String, Option<Self>) {
         let mut fields: BTreeMap<String, &RawValue> = serde_json::from_str(spec).unwrap_or_default();
         let cluster = fields.remove("cluster").and_then(|name| serde_json::from_str(name.get()).ok());
         let inline = fields
@@ -57,7 +57,7 @@ impl DeclaredSpec {
         let pinned = fields.remove("pinned").map_or(Some(None), |pinned| decode_if_small(pinned.get()));
         let template = serde_json::to_string(&fields).ok().and_then(|settings| decode_if_small(&settings));
         let declared = inline.ok().zip(template).zip(pinned).map(|((inline, template), pinned)| Self {
-            inline: inline.into_iter().map(|manifest| Manifest::parse(manifest.get())).collect(),
+            inline: inline.into_iter().map(|manifest| parse(manifest.get())).collect(),
             template,
             pinned,
         });
@@ -84,6 +84,8 @@ pub(super) struct Works<'a> {
     /// The specs of the Works that have payloads or values. Such a spec is assembled again when one of those changes.
     declared: RefCell<HashMap<Key, Arc<DeclaredSpec>>>,
     unrendered: RenderQueue,
+    /// A set gives each of its Works the same inline manifests.
+    of_sets: RefCell<SharedManifests>,
     /// The Works that this run of the task has seen. For any other Work, the spec in the hub cache may date from before
     /// a restart of the task, and must not be reused.
     seen: RefCell<BTreeSet<Key>>,
@@ -93,7 +95,8 @@ impl<'a> Works<'a> {
     pub fn new(hub: &'a Native, sweeper: &'a FinalizerSweeper<'a>) -> Self {
         let payloads = Rc::new(Secrets::new(Some(MANIFESTS_SECRET_TYPE), Payload::read));
         let (values, unrendered) = (Rc::new(ValuesSecretCache::new()), RenderQueue::default());
-        Self { hub, sweeper, payloads, values, unrendered, declared: RefCell::default(), seen: RefCell::default() }
+        let (declared, of_sets, seen) = Default::default();
+        Self { hub, sweeper, payloads, values, declared, unrendered, of_sets, seen }
     }
 
     pub fn put(&self, key: Key, metadata: &Metadata, watched: Watched) {
@@ -112,7 +115,10 @@ impl<'a> Works<'a> {
         let (member, (spec, loading)) = match hub_cache.work(&key).filter(same_spec) {
             Some(old) => (old.member.clone(), (old.spec.clone(), old.loading)),
             None => {
-                let (cluster, declared) = DeclaredSpec::read(spec);
+                let (cluster, declared) = match metadata.labels().get(WORK_SET_LABEL) {
+                    Some(_) => DeclaredSpec::read(spec, |json| self.of_sets.borrow_mut().parse(json)),
+                    None => DeclaredSpec::read(spec, Manifest::parse),
+                };
                 (Key::new(key.namespace(), &cluster), self.declare(&key, declared))
             }
         };

@@ -119,7 +119,7 @@ impl Spec {
 }
 
 fn decode(manifest: &Manifest) -> Value {
-    serde_json::from_str(&manifest.json).unwrap_or_default()
+    serde_json::from_str(&manifest.json()).unwrap_or_default()
 }
 
 fn hash_without_values(manifest: &Manifest) -> String {

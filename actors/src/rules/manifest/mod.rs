@@ -8,6 +8,7 @@ pub(crate) mod options;
 pub(crate) mod overrides;
 pub(crate) mod render;
 pub(crate) mod retained;
+pub(crate) mod text;
 pub(crate) mod timing;
 
 use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
@@ -18,6 +19,7 @@ use serde_json::{Value, value::RawValue};
 use self::{
     content::{ContentSource, Pins, WrittenManifests},
     render::{Rendered, render},
+    text::Text,
     timing::{Timing, is_hook},
 };
 use super::prune::disposal::OnDeleteRequests;
@@ -36,7 +38,7 @@ use crate::{
 #[derive(Debug)]
 pub(crate) struct Manifest {
     /// `{}` if the manifest is `oversized`, so that nothing decodes it.
-    pub json: Box<str>,
+    text: Text,
     pub oversized: Option<Oversized>,
     pub kind: Kind,
     pub version: Box<str>,
@@ -104,6 +106,23 @@ fn decode_or_default<'a, T: Deserialize<'a> + Default>(json: Option<&'a RawValue
 
 impl Manifest {
     pub fn parse(json: &str) -> Arc<Self> {
+        Self::parse_into(json, || Text::Whole(json.into()))
+    }
+
+    /// Parses what patches or values have made of this manifest.
+    pub fn edited(self: &Arc<Self>, json: &str) -> Arc<Self> {
+        Self::parse_into(json, || Text::edited(self, json))
+    }
+
+    pub fn json(&self) -> Cow<'_, str> {
+        self.text.get()
+    }
+
+    pub fn json_len(&self) -> usize {
+        self.text.len()
+    }
+
+    fn parse_into(json: &str, text: impl FnOnce() -> Text) -> Arc<Self> {
         let head: ManifestHead = serde_json::from_str(json).unwrap_or_default();
         let names: MetadataHead = decode_or_default(head.metadata);
         let (annotations, labels) = (text_map(names.annotations), text_map(names.labels));
@@ -135,7 +154,7 @@ impl Manifest {
         };
         let oversized = Extent::of(json).check().err();
         Arc::new(Self {
-            json: if oversized.is_some() { "{}" } else { json }.into(),
+            text: if oversized.is_some() { Text::Whole("{}".into()) } else { text() },
             oversized,
             version: version.into(),
             kind,
@@ -159,7 +178,8 @@ impl Manifest {
     }
 
     pub fn annotation_keys(&self) -> impl Iterator<Item = String> + use<> {
-        let head: ManifestHead = serde_json::from_str(&self.json).unwrap_or_default();
+        let json = self.json();
+        let head: ManifestHead = serde_json::from_str(&json).unwrap_or_default();
         text_map(decode_or_default::<MetadataHead>(head.metadata).annotations).into_keys()
     }
 
@@ -186,7 +206,7 @@ impl Manifest {
         if !matches!(self.kind.as_str(), "HorizontalPodAutoscaler.autoscaling" | "ScaledObject.keda.sh") {
             return None;
         }
-        let manifest: Value = serde_json::from_str(&self.json).ok()?;
+        let manifest: Value = serde_json::from_str(&self.json()).ok()?;
         let target = &manifest["spec"]["scaleTargetRef"];
         Some((target["kind"].as_str().unwrap_or("Deployment").to_owned(), target["name"].as_str()?.to_owned()))
     }

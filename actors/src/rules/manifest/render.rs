@@ -54,7 +54,7 @@ fn title(manifest: &Manifest) -> String {
 fn decode(manifest: &Manifest) -> Result<Value, String> {
     match manifest.oversized {
         Some(oversized) => Err(format!("{} is {oversized}; make it smaller", title(manifest))),
-        None => serde_json::from_str(&manifest.json).map_err(|_| format!("{} is nested too deeply", title(manifest))),
+        None => serde_json::from_str(&manifest.json()).map_err(|_| format!("{} is nested too deeply", title(manifest))),
     }
 }
 
@@ -68,7 +68,7 @@ fn patch(manifests: &mut [Arc<Manifest>], template: &WorkTemplate) -> Result<(),
     // One at a time, since a decoded manifest takes many times its size.
     for manifest in manifests.iter_mut().filter(|manifest| is_candidate(manifest)) {
         if let Cow::Owned(patched) = patcher.patch(&decode(manifest)?).map_err(|error| error.to_string())? {
-            *manifest = Manifest::parse(&patched.to_string());
+            *manifest = manifest.edited(&patched.to_string());
         }
     }
     patcher.finish().map_err(|error| error.to_string())
@@ -76,7 +76,7 @@ fn patch(manifests: &mut [Arc<Manifest>], template: &WorkTemplate) -> Result<(),
 
 fn substitute(manifests: &mut [Arc<Manifest>], substituter: &mut Substituter) -> Result<(), String> {
     let mut copied_bytes = 0;
-    for manifest in manifests.iter_mut().filter(|manifest| may_have_expression(&manifest.json)) {
+    for manifest in manifests.iter_mut().filter(|manifest| may_have_expression(&manifest.json())) {
         let mut body = decode(manifest)?;
         if !substituter.manifest(&mut body).map_err(|error| format!("{} {error}", title(manifest)))? {
             continue;
@@ -89,7 +89,7 @@ fn substitute(manifests: &mut [Arc<Manifest>], substituter: &mut Substituter) ->
                 MAX_UNPACKED_BYTES >> 20
             ));
         }
-        *manifest = Manifest::parse(&json);
+        *manifest = manifest.edited(&json);
     }
     Ok(())
 }

@@ -23,7 +23,7 @@ static ONLY_JOINS_AND_ENCODES: LazyLock<Option<Regex>> = LazyLock::new(|| {
 });
 
 /// The expressions in these JSON texts that do more than join and encode values.
-pub(crate) fn computations<'a>(texts: impl IntoIterator<Item = &'a str>) -> BTreeSet<String> {
+pub(crate) fn computations(texts: impl IntoIterator<Item = impl AsRef<str>>) -> BTreeSet<String> {
     fn collect(value: &Value, found: &mut BTreeSet<String>) {
         match value {
             Value::String(text) => found.extend(parts(text).filter_map(|part| match part {
@@ -36,8 +36,8 @@ pub(crate) fn computations<'a>(texts: impl IntoIterator<Item = &'a str>) -> BTre
         }
     }
     let mut found = BTreeSet::new();
-    for text in texts.into_iter().filter(|text| may_have_expression(text)) {
-        collect(&serde_json::from_str(text).unwrap_or_default(), &mut found);
+    for text in texts.into_iter().filter(|text| may_have_expression(text.as_ref())) {
+        collect(&serde_json::from_str(text.as_ref()).unwrap_or_default(), &mut found);
     }
     found
 }

@@ -224,7 +224,7 @@ impl Executor<'_> {
         let mut all_listed = inventory.listed.iter_mut().enumerate();
         let tasks = busy.into_iter().filter_map(|(index, planned, stop_hold)| {
             let (_, listed) = all_listed.find(|(found, _)| *found == index)?;
-            let size = listed.declared.manifest.json.len();
+            let size = listed.declared.manifest.json_len();
             let task = async move {
                 if planned
                     .first_write()

@@ -176,8 +176,8 @@ fn defines(crd: &Manifest, object: &Manifest) -> bool {
     // The cheap checks come first, since a CRD can be a megabyte of schema.
     crd.kind.is_crd()
         && crd.name.split_once('.').is_some_and(|(_, group)| group == object.kind.group())
-        && crd.json.contains(&format!("\"{}\"", object.kind.name()))
-        && serde_json::from_str(&crd.json).is_ok_and(|Crd { spec }| {
+        && crd.json().contains(&format!("\"{}\"", object.kind.name()))
+        && serde_json::from_str(&crd.json()).is_ok_and(|Crd { spec }| {
             spec.names.name == object.kind.name()
                 && spec.versions.iter().any(|version| *version.name == *object.version)
         })

@@ -215,7 +215,7 @@ async fn try_all(
     let mut changes = vec![None; planned.len()];
     let objects = inventory.listed.iter_mut().zip(planned).enumerate().filter(|(index, _)| due.contains(index));
     let tasks = objects.map(|(index, (listed, planned))| {
-        let size = listed.declared.manifest.json.len();
+        let size = listed.declared.manifest.json_len();
         (size, async move {
             let change = match listed.declared.is_hook() {
                 true => Box::pin(try_hook(trial, listed, planned)).await?,

@@ -81,7 +81,7 @@ pub(super) async fn workloads(
             uid: live["metadata"]["uid"].as_str().unwrap_or_default().to_owned(),
             shows_old_pods: usage::shows_old_pods(&identity.kind, live),
         });
-        let mut workload = ListedWorkload::new(identity.clone(), &manifest.json, rollout);
+        let mut workload = ListedWorkload::new(identity.clone(), &manifest.json(), rollout);
         if let Some(template) = live.as_ref().and_then(saved::template) {
             workload.requires_to_resume = usage::required_by_pod(&template["spec"], identity.key.namespace());
         }

@@ -209,7 +209,7 @@ pub(super) fn idle_workloads_of_others(context: &ReconcileContext, namespaces: &
         };
         for manifest in work.spec.readable().iter().filter(is_idle) {
             let key = manifest.key(true, &work.spec.default_namespace);
-            workloads.push(ListedWorkload::new(Identity { kind: manifest.kind.clone(), key }, &manifest.json, None));
+            workloads.push(ListedWorkload::new(Identity { kind: manifest.kind.clone(), key }, &manifest.json(), None));
         }
     }
     workloads.sort_by(|a, b| a.identity.cmp(&b.identity));

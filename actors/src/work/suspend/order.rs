@@ -145,7 +145,7 @@ fn operated_groups(manifest: &Manifest) -> Vec<String> {
     if !matches!(manifest.kind.as_str(), "Role.rbac.authorization.k8s.io" | "ClusterRole.rbac.authorization.k8s.io") {
         return Vec::new();
     }
-    let role: Value = serde_json::from_str(&manifest.json).unwrap_or_default();
+    let role: Value = serde_json::from_str(&manifest.json()).unwrap_or_default();
     let rules = role["rules"].as_array().into_iter().flatten();
     let groups = rules.filter_map(|rule| rule["apiGroups"].as_array()).flatten().filter_map(Value::as_str);
     groups.filter(|group| group.contains('.')).map(str::to_owned).collect()

@@ -129,7 +129,7 @@ async fn conversion_webhooks(
     let manifests = || works.iter().flat_map(|work| work.spec.readable());
     let kinds: BTreeSet<&Kind> = manifests().map(|manifest| &manifest.kind).filter(|kind| kind.is_custom()).collect();
     let declared = manifests().filter(|manifest| !kinds.is_empty() && manifest.kind.is_crd());
-    let mut found: Vec<_> = declared.filter_map(|crd| conversion_webhook(crd.json.as_bytes())).collect();
+    let mut found: Vec<_> = declared.filter_map(|crd| conversion_webhook(crd.json().as_bytes())).collect();
     for resource in kinds.iter().filter_map(|kind| context.session.discovery.resolve(kind, None).ok()) {
         match context.send(resource, Request::GetCrd).await? {
             Ok(crd) => found.extend(conversion_webhook(&crd)),
@@ -309,7 +309,7 @@ fn manifests(context: &ReconcileContext, kind: &Kind, key: Option<&Key>) -> Vec<
         for manifest in work.spec.readable().iter().filter(|manifest| manifest.kind == *kind) {
             let named = manifest.key(true, &work.spec.default_namespace);
             if key.is_none_or(|key| *key == named) {
-                found.extend(serde_json::from_str(&manifest.json).ok().map(|manifest| (named, manifest)));
+                found.extend(serde_json::from_str(&manifest.json()).ok().map(|manifest| (named, manifest)));
             }
         }
     }

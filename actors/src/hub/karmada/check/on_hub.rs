@@ -80,7 +80,7 @@ pub(super) fn identity(manifest: &Manifest) -> Identity {
 fn of_manifest(manifest: &Manifest, work: &Key, interpreters: &Interpreters) -> Vec<String> {
     let object = identity(manifest);
     let refusal = manifest.invalid.map(|why| why.to_string()).or(manifest.oversized.map(|why| format!("it is {why}")));
-    let metadata = match (refusal, Metadata::decode(&manifest.json)) {
+    let metadata = match (refusal, Metadata::decode(&manifest.json())) {
         (None, Some(metadata)) => metadata,
         (why, _) => {
             return vec![format!("{object} will not be applied: {}", why.unwrap_or("its metadata is invalid".into()))];

@@ -113,7 +113,7 @@ async fn compare_object(
         ]);
     }
     let (interpreter, body) =
-        (interpreters.for_kind(&manifest.kind, &manifest.version), serde_json::from_str(&manifest.json));
+        (interpreters.for_kind(&manifest.kind, &manifest.version), serde_json::from_str(&manifest.json()));
     let retention = interpreter.retain(&body.unwrap_or_default(), &live).await.and_then(Result::err);
     let reflection = interpreter.reflect(&live).await.unwrap_or_default();
     if let Some(RuleFailure { message, .. }) =

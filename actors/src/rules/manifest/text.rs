@@ -1,0 +1,118 @@
+//! Holds the text of manifests so that a set's Works on many members take little more memory than one.
+
+use std::{
+    borrow::Cow,
+    collections::HashMap,
+    sync::{Arc, Weak},
+};
+
+use lz4_flex::block::{compress_with_dict, decompress_with_dict};
+
+use super::Manifest;
+use crate::object::identity::fingerprint;
+
+#[derive(Debug)]
+pub(super) enum Text {
+    Whole(Box<str>),
+    Edited(Box<Edit>),
+}
+
+/// A manifest after its patches or values. It is compressed with its original as the dictionary, which leaves little more
+/// than the difference.
+#[derive(Debug)]
+pub(super) struct Edit {
+    original: Arc<Manifest>,
+    compressed: Box<[u8]>,
+    len: usize,
+}
+
+impl Text {
+    pub fn edited(original: &Arc<Manifest>, json: &str) -> Self {
+        let compressed = compress_with_dict(json.as_bytes(), original.json().as_bytes()).as_slice().into();
+        Self::Edited(Box::new(Edit { original: original.clone(), compressed, len: json.len() }))
+    }
+
+    pub fn get(&self) -> Cow<'_, str> {
+        match self {
+            Self::Whole(json) => Cow::Borrowed(json),
+            Self::Edited(edit) => {
+                let bytes = decompress_with_dict(&edit.compressed, edit.len, edit.original.json().as_bytes());
+                let bytes = bytes.expect("what we compressed to decompress");
+                Cow::Owned(String::from_utf8(bytes).expect("what we compressed to be text"))
+            }
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        match self {
+            Self::Whole(json) => json.len(),
+            Self::Edited(edit) => edit.len,
+        }
+    }
+}
+
+/// The manifests that are in use, by the fingerprints of their texts.
+#[derive(Default)]
+pub(crate) struct SharedManifests {
+    known: HashMap<u64, Weak<Manifest>>,
+    /// The number of entries at which the unused ones are removed.
+    sweep_at: usize,
+}
+
+impl SharedManifests {
+    /// Like [`Manifest::parse`], but gives the same manifest for the same text.
+    pub fn parse(&mut self, json: &str) -> Arc<Manifest> {
+        let key = fingerprint(json);
+        if let Some(known) = self.known.get(&key).and_then(Weak::upgrade).filter(|known| known.json() == json) {
+            return known;
+        }
+        if self.known.len() >= self.sweep_at {
+            self.known.retain(|_, manifest| manifest.strong_count() > 0);
+            self.sweep_at = 2 * self.known.len();
+        }
+        let manifest = Manifest::parse(json);
+        self.known.insert(key, Arc::downgrade(&manifest));
+        manifest
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+    use serde_json::json;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 64, ..ProptestConfig::default() })]
+
+        /// LZ4 looks back 64 KiB, so some of these are larger.
+        #[test]
+        fn an_edit_of_an_edit_reads_back(parts in prop::collection::vec((".{0,40}", 0..4000_usize), 3)) {
+            let text = |last: usize| json!(parts[..=last].iter().map(|(part, times)| part.repeat(*times)).collect::<String>()).to_string();
+            let edited = Manifest::parse(&text(0)).edited(&text(1));
+            let again = edited.edited(&text(2));
+            prop_assert_eq!((edited.json(), again.json(), again.json_len()), (text(1).into(), text(2).into(), text(2).len()));
+        }
+    }
+
+    #[test]
+    fn an_edit_keeps_little_more_than_the_difference() {
+        let data = String::from_iter((0..500_u64).map(|number| fingerprint(number).to_string()));
+        let text = |namespace| json!({"data": {"a": data}, "metadata": {"namespace": namespace}}).to_string();
+        let Text::Edited(edit) = Text::edited(&Manifest::parse(&text("${{ cluster.name }}")), &text("east")) else {
+            panic!()
+        };
+        assert!(edit.compressed.len() < edit.len / 10, "{} of {}", edit.compressed.len(), edit.len);
+    }
+
+    #[test]
+    fn equal_texts_share_a_manifest_for_as_long_as_it_is_used() {
+        let mut shared = SharedManifests::default();
+        let kept = shared.parse("{}");
+        for number in 0..1000 {
+            assert_eq!(shared.parse(&number.to_string()).json(), number.to_string());
+        }
+        assert!(Arc::ptr_eq(&kept, &shared.parse("{}")) && shared.known.len() <= 2);
+    }
+}
