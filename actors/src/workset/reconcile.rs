@@ -32,7 +32,7 @@ use crate::{
         ComputedNames, HubError, OrphanRequest, OwnWrite, Published, SetListing, StatusWrite, StatusWriter, WorkSource,
     },
     object::identity::{Identity, Key},
-    rules::{rollout::Release, status::trim},
+    rules::{rollout::Release, status::trim, suspend::request::SuspendRequests},
     runtime::{Changed, Retry, error_chain, wait_for_clock},
 };
 
@@ -59,6 +59,7 @@ pub(super) struct Reconciler<H> {
     history_failure: Option<HistoryError>,
     history_retry: Retry,
     idle_until: Instant,
+    has_planned_suspension: bool,
     finalizer_write: Option<OwnWrite>,
     finalizer_removal: Option<OwnWrite>,
     changed: Rc<ChangedWorks>,
@@ -191,6 +192,7 @@ impl<H: SetHub> Reconciler<H> {
             history_failure: None,
             history_retry: Retry::default(),
             idle_until: Instant::now(),
+            has_planned_suspension: false,
             finalizer_write: None,
             finalizer_removal: None,
             changed,
@@ -212,12 +214,17 @@ impl<H: SetHub> Reconciler<H> {
             return None;
         }
         let idle_until = Some(self.idle_until).filter(|until| *until > Instant::now());
-        let may_be_behind_on = async |work: &Key| self.hub.is_behind_on(work).await.unwrap_or(true);
+        let asks_to_suspend =
+            SuspendRequests::at(Timestamp::now(), set.suspend_settings(), None).is_suspended() == Some(true);
+        // A new suspension waits for a late watch only until the first timeout.
+        let must_go_on = asks_to_suspend && !self.has_planned_suspension;
+        let may_be_behind_on = async |work: &Key| !must_go_on && may_be_behind_on(&*self.hub, work).await;
         if let Some(later) =
             self.work_writer.expectations.awaited_until(hub_cache, may_be_behind_on).await.or(idle_until)
         {
             return Some(later);
         }
+        self.has_planned_suspension = asks_to_suspend;
         match self.prepare_and_reconcile(set).await {
             Ok(next) => {
                 self.retry.reset();
@@ -391,6 +398,15 @@ impl<H: SetHub> Reconciler<H> {
         }
         Ok(None)
     }
+}
+
+async fn may_be_behind_on(hub: &impl SetHub, work: &Key) -> bool {
+    let answer = hub.is_behind_on(work).await;
+    if !matches!(answer, Ok(false)) {
+        let error = answer.as_ref().err().map(|error| error_chain(error));
+        tracing::warn!(work = work.name(), error, "the WorkSet waits until the hub's watch shows a write");
+    }
+    answer.unwrap_or(true)
 }
 
 /// See [`Inputs::is_name_taken`].

@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     api::annotations,
-    hub_api::HubError,
+    hub_api::{HubError, OwnWrite},
     object::identity::{Key, fingerprint, work_name},
     rules::{rollout::Staging, suspend::request::SuspendOptions},
     runtime::Retry,
@@ -193,7 +193,8 @@ impl<H: SetHub> WriteContext<'_, H> {
     async fn write(&self, target: &MemberTarget<'_>, change: &WorkChange) -> Result<Expectation, WriteError> {
         let Self { hub, suspend_key, plan: SetPlan { set, now, .. }, .. } = self;
         let key = work_key(set, &change.member);
-        let written = |resource_version| Expectation::Written { work: key.clone(), resource_version };
+        let written =
+            |resource_version| Expectation::Written { work: key.clone(), write: OwnWrite::new(resource_version) };
         let settings = set.settings_for(target.work.map(|work| work.details.hand_edits).unwrap_or_default(), *now);
         let to_work_spec = |new: &NewSpec<'_>| new.spec.work_spec(&change.member, new.variant, &settings);
         let new_spec = change.revision.map(|revision| self.new_spec(target, revision));

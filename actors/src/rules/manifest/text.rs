@@ -27,9 +27,22 @@ pub(super) struct Edit {
 }
 
 impl Text {
-    pub fn edited(original: &Arc<Manifest>, json: &str) -> Self {
-        let compressed = compress_with_dict(json.as_bytes(), original.json().as_bytes()).as_slice().into();
-        Self::Edited(Box::new(Edit { original: original.clone(), compressed, len: json.len() }))
+    pub fn edited(from: &Arc<Manifest>, json: &str) -> Self {
+        // Otherwise a patched manifest would be kept beside the one that has its values too.
+        let original = match &from.text {
+            Self::Whole(_) => from,
+            Self::Edited(edit) => &edit.original,
+        };
+        let compressed = compress_with_dict(json.as_bytes(), original.json().as_bytes());
+        // LZ4 looks back only 64 KiB, so a larger manifest may gain nothing.
+        if compressed.len() > json.len() / 2 {
+            return Self::Whole(json.into());
+        }
+        Self::Edited(Box::new(Edit {
+            original: original.clone(),
+            compressed: compressed.as_slice().into(),
+            len: json.len(),
+        }))
     }
 
     pub fn get(&self) -> Cow<'_, str> {
@@ -104,6 +117,14 @@ mod tests {
             panic!()
         };
         assert!(edit.compressed.len() < edit.len / 10, "{} of {}", edit.compressed.len(), edit.len);
+    }
+
+    #[test]
+    fn an_edit_that_gains_little_does_not_keep_its_original() {
+        let text = String::from_iter((0..10_000_u64).map(|number| format!("{:x}", fingerprint(number))));
+        let original = Manifest::parse(&json!(text).to_string());
+        let edited = original.edited(&json!([text]).to_string());
+        assert_eq!((Arc::strong_count(&original), edited.json_len()), (1, original.json_len() + 2));
     }
 
     #[test]
