@@ -276,10 +276,18 @@ async fn an_unowned_object_with_many_annotations_and_labels_costs_little() {
     t.wait_member_ready("a", "True").await;
     t.deliver("app", &[&settings("app", "on")]).await;
     t.settle().await;
-    let metrics = t.manager.get("/metrics").await.1;
-    let line = metrics.lines().find(|line| line.starts_with("fleetcast_object_bytes") && line.contains("metadata"));
-    let bytes: usize = line.and_then(|line| line.rsplit(' ').next()?.parse().ok()).expect("the gauge");
-    assert!((1000..10_000).contains(&bytes), "{bytes}");
+    let bytes = async || -> usize {
+        let metrics = t.manager.get("/metrics").await.1;
+        let line = metrics.lines().find(|line| line.starts_with("fleetcast_object_bytes") && line.contains("metadata"));
+        line.and_then(|line| line.rsplit(' ').next()?.parse().ok()).expect("the gauge")
+    };
+    assert!((1..100).contains(&bytes().await), "only the key is kept");
+
+    // An object whose mark names a Work keeps its metadata.
+    let mark = json!({"fleetcast.io/owner": format!("fleetcast/{}/other", t.namespace)});
+    t.a.patch(&settings("heavy", "on"), json!({"metadata": {"annotations": mark}})).await;
+    let bytes = eventually("the metadata to be kept", bytes, |bytes| *bytes >= 1000).await;
+    assert!(bytes < 10_000, "{bytes}");
 }
 
 #[tokio::test]

@@ -8,7 +8,7 @@ use super::{
     describe::identify,
     inventory::{Inventory, ListedObject},
     object_client::{ObjectClient, ObjectRead},
-    observe::inspect,
+    observe::{inspect, report_inputs},
     plan::{Next, ObjectPlan, decode, plan_object},
 };
 use crate::object::identity::fingerprint;
@@ -37,20 +37,31 @@ pub(super) async fn has_only_mirrored_status_changed(
     unlisted.is_empty() && inventory.dropped.is_empty()
 }
 
-/// `None` if that takes a pass to tell.
+/// `None` if that takes a pass to tell. The new report is saved, so that the next pass does not judge the object again.
 async fn has_same_report(context: &ReconcileContext<'_>, listed: &mut ListedObject) -> Option<bool> {
     let object = listed.cached(context).filter(|object| object.body.is_some())?;
     let ListedObject { declared, claim, state } = listed;
-    let mut before = state.last_settled_report().filter(|_| declared.problem.is_none() && !declared.is_hook())?;
+    // The end of a hook, a Job or a Pod must be recorded, which only a pass does.
+    if declared.problem.is_some() || declared.is_hook() || declared.identity.kind.runs_once() {
+        return None;
+    }
+    let inputs = report_inputs(context, &declared.identity, Some(&object));
+    if state.saved_report(inputs).is_some() {
+        return Some(true);
+    }
+    let mut before = state.last_settled_report()?;
     let desired = declared.desired(context.policy(), &context.source.spec).ok()?;
 
     let mut client = ObjectClient { context, identity: &declared.identity, informer: &claim.as_ref()?.informer, state };
     let observed = inspect(&mut client, ObjectRead { object: Some(object), watch_error: None }, || false).await.ok()?;
     let (input, live) = (context.plan_input(&context.source.record), decode(&observed).ok()?);
     let plan = plan_object(input, declared.subject(Some(&desired)), state, &observed, live.as_ref()).ok()?;
-    let ObjectPlan { next: Next::Report(mut after), .. } = plan else { return None };
+    let ObjectPlan { next: Next::Report(description), changes, retry_at: None, .. } = plan else { return None };
+    let mut after = Some(description).filter(|description| description.is_reusable)?.report;
+    changes.apply_to(state);
+    identify(&mut after.entry, &declared.identity, &declared.manifest.version, state);
+    state.save_report(&after, Some(inputs));
 
-    identify(&mut after.report.entry, &declared.identity, &declared.manifest.version, state);
-    (before.entry.status, after.report.entry.status) = (None, None);
-    Some(after.is_reusable && before == after.report)
+    (before.entry.status, after.entry.status) = (None, None);
+    Some(before == after)
 }
