@@ -93,7 +93,7 @@ struct Options {
     #[arg(long, value_name = "N", default_value_t = 300)]
     members: usize,
     /// The sizes of the fleet in the scenario `fleet`, from the smallest
-    #[arg(long, value_name = "N,N", value_delimiter = ',', default_value = "50,100,200")]
+    #[arg(long, value_name = "N,N", value_delimiter = ',', default_value = "100,200,400")]
     fleet_members: Vec<usize>,
     /// How long to watch the idle members
     #[arg(long, value_name = "N", default_value_t = 60)]

@@ -146,6 +146,8 @@ pub async fn fleet(options: &Options, table: &mut Table) -> Outcome {
 
 /// Waits until a new manager has looked at every object. Returns its CPU and the time that it has taken.
 async fn settled(manager: &Process, members: usize) -> Outcome<(f64, f64)> {
+    // A manager that waits for a slow list of the hub looks idle.
+    manager.ready().await?;
     manager.come_to_rest().await?;
     let spent = (manager.cpu()?, manager.started.elapsed().as_secs_f64());
     manager.informers_synced(2 * members).await.map(|()| spent)
