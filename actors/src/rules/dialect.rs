@@ -5,6 +5,7 @@ use std::sync::Arc;
 use futures::future::BoxFuture;
 use serde_json::Value;
 
+pub(crate) use super::kind_rules::RuleFailure;
 use super::{
     kind_rules::{RulePanic, RulesByKind},
     manifest::options::Options,
@@ -22,13 +23,6 @@ pub(crate) trait Interpreter: Send + Sync {
     fn retain<'a>(&'a self, body: &'a Value, live: &'a Value) -> BoxFuture<'a, Option<Result<Value, RuleFailure>>>;
 
     fn reflect<'a>(&'a self, live: &'a Value) -> BoxFuture<'a, Option<Reflection>>;
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct RuleFailure {
-    pub message: String,
-    /// Asking again may help.
-    pub is_temporary: bool,
 }
 
 /// What an [`Interpreter`] says of an object. A field is `None` if there is no rule for it.

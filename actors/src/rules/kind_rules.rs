@@ -102,3 +102,11 @@ impl RulesByKind {
         Ok(status.filter(|status| status.as_object().is_some_and(|fields| !fields.is_empty())))
     }
 }
+
+/// Why one of a hub's slow rules has given no answer.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct RuleFailure {
+    pub message: String,
+    /// Asking again may help.
+    pub is_temporary: bool,
+}

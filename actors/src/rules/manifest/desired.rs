@@ -18,7 +18,7 @@ use crate::{
         metadata::LAST_APPLIED,
         pointer,
     },
-    rules::dialect::RuleFailure,
+    rules::kind_rules::RuleFailure,
 };
 
 #[derive(Debug, thiserror::Error)]
