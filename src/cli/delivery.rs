@@ -275,7 +275,7 @@ impl Delivery {
     }
 
     pub fn has_suspend_annotation(&self) -> bool {
-        self.meta().annotations.iter().any(|all| all.get(annotations::SUSPENDED).is_some_and(|value| value != "false"))
+        has_suspend_annotation(self.meta())
     }
 
     /// Like [`Self::is_suspended`], but the member may ask too.
@@ -336,6 +336,11 @@ impl Delivery {
     pub fn is_true(&self, type_: &str) -> bool {
         self.condition(type_).is_some_and(|condition| condition.status == "True")
     }
+}
+
+/// An invalid value counts too, because a resumption removes it.
+pub fn has_suspend_annotation(meta: &ObjectMeta) -> bool {
+    meta.annotations.iter().any(|all| all.get(annotations::SUSPENDED).is_some_and(|value| value != "false"))
 }
 
 /// The title of the resource that a user edits to change `work`: the Work's set if it has one, or else the Work.

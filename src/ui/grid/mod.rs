@@ -154,7 +154,7 @@ impl<'a> Bundle<'a> {
         bundle
     }
 
-    /// A hook can have failed behind any state that is not settled.
+    /// A failed hook does not always show as `Failed`, so any state but a ready or stopped one counts.
     pub fn may_need_retry(&self) -> bool {
         Tone::of(self.state) == Tone::Broken || self.cells.values().any(|cell| cell.tone < Tone::Stopped)
     }

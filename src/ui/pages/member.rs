@@ -1,7 +1,7 @@
 //! One member: its connection, its settings and its Works.
 
 use fleetcast_actors::api::MemberCluster;
-use fleetcast_actors::api::annotations::{AWAKE, AWAKE_UNTIL, SUSPENDED};
+use fleetcast_actors::api::annotations::{AWAKE, AWAKE_UNTIL};
 use fleetcast_actors::api::conditions::READY;
 use fleetcast_actors::internal::asks_to_be_suspended;
 use jiff::Timestamp;
@@ -10,7 +10,7 @@ use maud::{Markup, html};
 
 use super::Page;
 use super::parts::{self, Paged, ROWS, badge, section};
-use crate::cli::output;
+use crate::cli::{delivery::has_suspend_annotation, output};
 use crate::messages::safe;
 use crate::ui::Ui;
 use crate::ui::grid::Grid;
@@ -24,7 +24,7 @@ pub fn render(ui: &Ui, query: &Query) -> Page {
     };
     let buttons = html! {
         @if let Some(resource) = member.resource {
-            (parts::suspension_buttons(ui, MEMBER, name, is_suspended(resource), is_annotated(resource)))
+            (parts::suspension_buttons(ui, MEMBER, name, is_suspended(resource), has_suspend_annotation(&resource.metadata)))
         }
     };
     let content = html! {
@@ -44,10 +44,6 @@ pub fn render(ui: &Ui, query: &Query) -> Page {
 
 fn is_suspended(member: &MemberCluster) -> bool {
     asks_to_be_suspended(&member.metadata, None) == Some(true)
-}
-
-fn is_annotated(member: &MemberCluster) -> bool {
-    member.annotations().get(SUSPENDED).is_some_and(|value| value != "false")
 }
 
 fn connection(member: &MemberCluster) -> Markup {
@@ -73,7 +69,7 @@ fn connection(member: &MemberCluster) -> Markup {
 fn suspension(member: &MemberCluster) -> Markup {
     let annotation = |key| member.annotations().get(key);
     let now = match asks_to_be_suspended(&member.metadata, None) {
-        Some(true) if is_annotated(member) => "Suspended, until someone resumes it",
+        Some(true) if has_suspend_annotation(&member.metadata) => "Suspended, until someone resumes it",
         Some(true) => "Suspended by its schedule",
         Some(false) => "Not suspended",
         None => "As it was, because an annotation is invalid",

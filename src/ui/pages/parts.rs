@@ -77,7 +77,8 @@ pub fn button(ui: &Ui, label: &str, action: &Query) -> Markup {
     html! { @if !ui.settings.read_only { a.button.primary[is_approval] href=(action.at(links::ACTION)) { (label) } } }
 }
 
-/// What only a schedule has stopped gets both buttons: Resume can wake it for a while, and Suspend keeps it stopped.
+/// If only a schedule has stopped the resource, both buttons are shown. Resume can wake the resource for a while, and
+/// Suspend keeps it stopped after its awake hours begin.
 pub fn suspension_buttons(ui: &Ui, page: &str, name: &str, is_suspended: bool, is_annotated: bool) -> Markup {
     html! {
         @if is_suspended || is_annotated { (button(ui, "Resume", &links::action(actions::RESUME, page, name))) }
