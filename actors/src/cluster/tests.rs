@@ -89,6 +89,7 @@ async fn with_cluster(test: impl AsyncFnOnce(&SlowHub, &MemberCache)) {
         hub_cache: HubCache::default(),
         hub_progress: Default::default(),
         costly_expressions: Arc::default(),
+        guesses: Default::default(),
     });
     runtime.hub_cache.put_work(WorkSource {
         meta: ResourceMeta::with_finalizer(Key::new("fleet", "web"), 2),

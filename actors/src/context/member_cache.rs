@@ -8,6 +8,7 @@ use std::{
     sync::{Arc, Weak},
 };
 
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::{
     sync::{Notify, oneshot, watch},
@@ -38,14 +39,22 @@ struct Contents {
     bundles_changed: bool,
     /// The Works whose manifests cannot be read, each with the time at which its current spec was cached.
     unreadable: BTreeMap<Key, Instant>,
-    /// The Works that a WorkSet has asked about. Each has the revision on the hub from which its status is one that its
-    /// running actor has worked out, or `None` until that actor has reported.
-    checked: BTreeMap<Key, Option<u64>>,
+    /// The Works that a WorkSet has asked about. Each has `None` until its running actor has reported.
+    checked: BTreeMap<Key, Option<StatusCheck>>,
     subscribers: Vec<Arc<Subscriber>>,
     /// Each lasts as long as the actor of its controller.
     controllers: Vec<Weak<Mutex<ControllerSnapshot>>>,
     snapshot_requests: Vec<oneshot::Sender<MemberSnapshot>>,
     preview_requests: Vec<PreviewRequest>,
+}
+
+/// A Work's running actor has compared the Work's status with the member.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct StatusCheck {
+    /// The revision on the hub from which the status is one that this actor has worked out.
+    pub revision: u64,
+    /// Before this time, the Work's health may have changed while no actor was looking.
+    pub unobserved_change: Timestamp,
 }
 
 /// Asks what a pass would do. The preview ends if the receiver of `reply` is dropped.
@@ -226,24 +235,24 @@ impl MemberCache {
         self.changed.notify_one();
     }
 
-    /// Whether the Work's status at this revision comes from what this process has seen on the member. A status that an
+    /// `None` unless the Work's status at this revision comes from what this process has seen on the member. A status that an
     /// earlier manager left behind may be untrue by now. The first question has the Work's actor report.
-    pub fn is_checked(&self, key: &Key, revision: u64) -> bool {
+    pub fn check_of(&self, key: &Key, revision: u64) -> Option<StatusCheck> {
         let mut contents = self.contents.lock();
         if let Some(checked) = contents.checked.get(key) {
-            return checked.is_some_and(|checked| checked <= revision);
+            return checked.filter(|check| check.revision <= revision);
         }
         if contents.works.contains_key(key) {
             contents.checked.insert(key.clone(), None);
             contents.edited.insert(key.clone());
             self.changed.notify_one();
         }
-        false
+        None
     }
 
-    pub fn note_checked(&self, key: &Key, revision: u64) {
+    pub fn note_check(&self, key: &Key, check: StatusCheck) {
         if let Some(checked) = self.contents.lock().checked.get_mut(key) {
-            *checked = Some(revision);
+            *checked = Some(check);
         }
     }
 

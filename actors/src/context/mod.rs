@@ -9,6 +9,6 @@ mod snapshot;
 
 pub(crate) use hub_cache::{Bundles, HubCache};
 pub(crate) use member::MemberContext;
-pub(crate) use member_cache::{Listers, MemberCache, PreviewRequest};
+pub(crate) use member_cache::{Listers, MemberCache, PreviewRequest, StatusCheck};
 pub(crate) use runtime::{RuntimeContext, Settings};
 pub use snapshot::{ActorSnapshot, ControllerSnapshot, MemberSnapshot, WorkSnapshot};

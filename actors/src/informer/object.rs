@@ -33,6 +33,8 @@ pub(crate) struct Body {
     our_fields: Option<Packed>,
     /// The time of our newest `managedFields` entry, in seconds since 1970. Zero if there is none.
     written_at: u32,
+    /// The same for the entries that own a part of the status. `u32::MAX` if the server keeps no entries.
+    status_written_at: u32,
     is_rewritten: bool,
     has_suspender_entry: bool,
     has_suspender_replicas: bool,
@@ -72,6 +74,16 @@ struct ManagedFieldsEntry<'a> {
     time: Option<&'a str>,
     #[serde(borrow, rename = "fieldsV1")]
     fields: Option<&'a RawValue>,
+}
+
+/// In seconds since 1970. Zero if no entry has a time.
+fn newest_time<'a>(entries: impl Iterator<Item = &'a ManagedFieldsEntry<'a>>) -> u32 {
+    let newest = entries.filter_map(|entry| entry.time).max();
+    newest.and_then(|time| time.parse::<Timestamp>().ok()?.as_second().try_into().ok()).unwrap_or_default()
+}
+
+fn timestamp(seconds: u32) -> Option<Timestamp> {
+    Timestamp::from_second(seconds.into()).ok().filter(|_| seconds != 0)
 }
 
 impl Body {
@@ -121,9 +133,12 @@ impl Body {
                 entry.operation == Some("Update") && entry.subresource.is_none() && !is_by(field_manager, entry);
             has_set_mark && is_other_update || predecessors.iter().any(|name| is_by(name, entry))
         };
-        let written_at =
-            entries.iter().filter(|entry| is_by(field_manager, entry)).filter_map(|entry| entry.time).max();
-        let written_at = written_at.and_then(|time| time.parse::<Timestamp>().ok()?.as_second().try_into().ok());
+        let written_at = newest_time(entries.iter().filter(|entry| is_by(field_manager, entry)));
+        let owns_status =
+            |entry: &&ManagedFieldsEntry| entry.fields.is_some_and(|fields| fields.get().contains("\"f:status\""));
+        let is_status_undated = entries.is_empty() && fields.contains_key("status");
+        let status_written_at =
+            if is_status_undated { u32::MAX } else { newest_time(entries.iter().filter(owns_status)) };
         let is_deployment = resource.kind.as_str() == "Deployment.apps";
 
         // In a list of a built-in kind, the items have no `apiVersion` and no `kind`.
@@ -145,7 +160,8 @@ impl Body {
             },
             has_suspender_replicas: is_deployment && entries.iter().any(stopped_replicas),
             our_fields,
-            written_at: written_at.unwrap_or_default(),
+            written_at,
+            status_written_at,
             is_rewritten,
             has_suspender_entry: entries.iter().any(|entry| is_by(&suspender, entry)),
             has_predecessor_entry: entries.iter().any(is_of_predecessor),
@@ -164,7 +180,12 @@ impl Body {
 
     /// When a write of ours last changed the object, by the member's clock.
     pub fn written_at(&self) -> Option<Timestamp> {
-        Timestamp::from_second(self.written_at.into()).ok().filter(|_| self.written_at != 0)
+        timestamp(self.written_at)
+    }
+
+    /// When the status last changed, by the member's clock. It is far in the future if the member does not say.
+    pub fn status_written_at(&self) -> Option<Timestamp> {
+        timestamp(self.status_written_at)
     }
 
     pub fn decode(&self) -> serde_json::Result<Live> {

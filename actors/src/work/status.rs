@@ -24,6 +24,7 @@ use super::{
 use crate::{
     api::{Reason, WorkStatus},
     client::Outage,
+    context::StatusCheck,
     hub_api::{HubError, Published, StatusWriter, WorkSource},
     object::identity::{Identity, Kind, fingerprint},
     rules::status::{
@@ -131,7 +132,9 @@ impl StatusSender {
         let published = member.hub.publish_status(&source, status, member.runtime.publisher(&mut self.writer)).await;
         work.is_status_trimmed.set(self.writer.is_trimmed());
         if matches!(published, Ok(Published::Unchanged | Published::Written(_))) {
-            member.member_cache.note_checked(&work.key, self.writer.revision_with_status(&source.meta));
+            let revision = self.writer.revision_with_status(&source.meta);
+            let check = StatusCheck { revision, unobserved_change: work.unobserved_change() };
+            member.member_cache.note_check(&work.key, check);
         }
         let outcome = match published {
             Ok(Published::Deferred(until)) => Ok(Some(until)),

@@ -21,7 +21,10 @@ use crate::{
     context::RuntimeContext,
     hub_api::HubError,
     object::identity::Key,
-    rules::{rollout::revision::RevisionContent, values::ValuesSecrets},
+    rules::{
+        rollout::revision::RevisionContent,
+        values::{SecretUse, ValuesSecrets},
+    },
 };
 
 /// A revision's spec, and what that makes for one member.
@@ -161,7 +164,7 @@ async fn variant_of(
     secrets: &Arc<ValuesSecrets>,
 ) -> Result<EarlierVariant, String> {
     let variant = match spec.declared.has_values() {
-        true => input.into_variant(runtime, &spec, secrets.clone()).await,
+        true => input.into_variant(runtime, &spec, secrets.clone(), SecretUse::Any).await,
         false => spec.variant(&input.overrides),
     };
     variant.error.clone().map_or(Ok(EarlierVariant { spec, variant }), Err)

@@ -11,6 +11,7 @@ use super::{
 };
 use crate::{
     api::{MemberClusterStatus, OnDelete, WorkStatus, conditions::READY},
+    context::StatusCheck,
     hub_api::{MemberSource, OrphanRequest, ResourceMeta, WorkSource},
     object::identity::digest,
     rules::{
@@ -29,8 +30,8 @@ pub(super) struct Inputs<'a> {
     pub now: Timestamp,
     /// Is given a member. Says whether any Work has the name that the set's Work there would have.
     pub is_name_taken: &'a dyn Fn(&str) -> bool,
-    /// Says whether this process has checked the status of a member's Work against that member.
-    pub is_checked: &'a dyn Fn(&str, &ObservedWork) -> bool,
+    /// Gives `None` until this process has checked the status of a member's Work against that member.
+    pub check_of: &'a dyn Fn(&str, &ObservedWork) -> Option<StatusCheck>,
 }
 
 /// The set's annotations about its revisions.

@@ -65,7 +65,7 @@ impl SetPreview {
         works: Vec<(Arc<WorkSource>, WorkDetails)>,
         read_secrets: impl Fn(BTreeSet<&str>) -> Option<ValuesSecrets>,
     ) -> Result<Option<Self>, String> {
-        let mut variants = VariantCache::default();
+        let mut variants = VariantCache::for_preview();
         let members = loop {
             match variants.observe_members(runtime, set, &read_secrets).await {
                 Members::Observed(members) => break members,
@@ -83,7 +83,7 @@ impl SetPreview {
             works: &works,
             now,
             is_name_taken: &super::reconcile::is_name_taken(runtime, set),
-            is_checked: &|_, _| true,
+            check_of: &|_, _| Some(Default::default()),
         };
         let plan = SetPlan::new(inputs, Release::default(), &ReconcilerState::default());
         if let Some(error) = plan.spec_error {

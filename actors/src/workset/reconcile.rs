@@ -27,7 +27,7 @@ use super::{
 };
 use crate::{
     api::{Reason, WorkSetStatus, WorkStatus, conditions::ROLLED_OUT},
-    context::RuntimeContext,
+    context::{RuntimeContext, StatusCheck},
     hub_api::{
         ComputedNames, HubError, OrphanRequest, OwnWrite, Published, SetListing, StatusWrite, StatusWriter, WorkSource,
     },
@@ -81,8 +81,8 @@ impl<H: SetHub> Reconciler<H> {
             Members::Outdated => return Ok(Some(Instant::now())),
         };
         let (members, works) = (&members, &self.observe_works(hub.works_of(&meta.key)));
-        let (is_name_taken, is_checked) = (is_name_taken(&runtime, set), is_checked(&runtime, set));
-        let inputs = Inputs { set, members, works, now, is_name_taken: &is_name_taken, is_checked: &is_checked };
+        let (is_name_taken, check_of) = (is_name_taken(&runtime, set), check_of(&runtime, set));
+        let inputs = Inputs { set, members, works, now, is_name_taken: &is_name_taken, check_of: &check_of };
 
         // Plan.
         let claimed = highest_claimed(works.values().filter_map(ObservedWork::revision).chain(self.reported_revision));
@@ -149,9 +149,8 @@ impl<H: SetHub> Reconciler<H> {
         };
         let members: &BTreeMap<String, ObservedMember> = &names.iter().filter_map(observe).collect();
         let works = &self.observe_works(names.iter().filter_map(|name| self.hub.work_of(key, name)));
-        let (is_name_taken, is_checked, now) =
-            (is_name_taken(&runtime, set), is_checked(&runtime, set), Timestamp::now());
-        let inputs = Inputs { set, members, works, now, is_name_taken: &is_name_taken, is_checked: &is_checked };
+        let (is_name_taken, check_of, now) = (is_name_taken(&runtime, set), check_of(&runtime, set), Timestamp::now());
+        let inputs = Inputs { set, members, works, now, is_name_taken: &is_name_taken, check_of: &check_of };
 
         let plan =
             SetPlan::with_limits(inputs, self.history.release(set, steps.claimed), &self.state, Some(&steps.limits));
@@ -414,10 +413,10 @@ pub(super) fn is_name_taken(runtime: &RuntimeContext, set: &WorkSetSource) -> im
     |member| runtime.hub_cache.work(&work_key(set, member)).is_some()
 }
 
-/// See [`Inputs::is_checked`].
-fn is_checked(runtime: &RuntimeContext, set: &WorkSetSource) -> impl Fn(&str, &ObservedWork) -> bool {
+/// See [`Inputs::check_of`].
+fn check_of(runtime: &RuntimeContext, set: &WorkSetSource) -> impl Fn(&str, &ObservedWork) -> Option<StatusCheck> {
     |member, work| {
         let member_cache = runtime.hub_cache.member_cache(&Key::new(set.meta.key.namespace(), member));
-        member_cache.is_some_and(|cache| cache.is_checked(&work_key(set, member), work.resource_version))
+        member_cache?.check_of(&work_key(set, member), work.resource_version)
     }
 }

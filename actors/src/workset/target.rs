@@ -182,7 +182,8 @@ impl<'a> MemberTarget<'a> {
             )
         };
         let relied_on = self.work.filter(|_| needs_check && self.has_current_spec());
-        let is_unchecked = relied_on.is_some_and(|work| !(inputs.is_checked)(self.name, work));
+        let check = relied_on.and_then(|work| (inputs.check_of)(self.name, work));
+        let is_unchecked = relied_on.is_some() && check.is_none();
         let ready = self.current_status().and_then(|status| status.condition(READY)).filter(|_| self.is_ready());
         RolloutMember {
             name: self.name,
@@ -200,6 +201,7 @@ impl<'a> MemberTarget<'a> {
             differs_from_stable: self.work.is_none_or(|work| work.details.differs_from_stable(stable)),
             is_unchecked: is_unchecked && self.state != RolloutState::Unobserved,
             ready_since: ready.map(|ready| ready.last_transition_time.0),
+            unobserved_change: check.map(|check| check.unobserved_change),
             busy_since: self.timers.busy_since,
             failure: self.failure(),
             message: self.work_message().unwrap_or_default(),

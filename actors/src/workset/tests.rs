@@ -80,7 +80,8 @@ impl Hub {
     fn plan(&self) -> SetPlan<'_> {
         let Self { set, members, works, .. } = self;
         let now = jiff::Timestamp::now();
-        let inputs = Inputs { set, members, works, now, is_name_taken: &|_| false, is_checked: &|_, _| true };
+        let inputs =
+            Inputs { set, members, works, now, is_name_taken: &|_| false, check_of: &|_, _| Some(Default::default()) };
         SetPlan::new(inputs, self.release.clone(), &ReconcilerState::from_status(self.stored.clone()))
     }
 

@@ -18,7 +18,7 @@ use crate::{
     object::identity::fingerprint,
     rules::{
         manifest::{content::WrittenManifests, render::render},
-        values::{Bindings, Layer, UsedValues, ValuesSecrets},
+        values::{Bindings, Layer, SecretUse, UsedValues, ValuesSecrets},
     },
 };
 
@@ -36,6 +36,7 @@ pub(super) enum Members {
 pub(super) struct VariantCache {
     spec: Weak<SetSpec>,
     by_member: HashMap<String, (u64, TemplateVariant)>,
+    secret_use: SecretUse,
 }
 
 /// A member, with the overrides that it gets.
@@ -61,10 +62,12 @@ impl ValuesInput {
         runtime: &RuntimeContext,
         spec: &SetSpec,
         secrets: Arc<ValuesSecrets>,
+        secret_use: SecretUse,
     ) -> TemplateVariant {
         let (set, manifests) = (spec.declared.clone(), spec.manifests.clone());
         let tried = runtime.evaluate(move || {
-            let (manifests, bindings) = (manifests?, self.bindings(&set, &secrets)?);
+            let (manifests, mut bindings) = (manifests?, self.bindings(&set, &secrets)?);
+            bindings.secret_use = secret_use;
             let written = WrittenManifests::inline(manifests.all);
             let used = render(&template_for(&set, &self.overrides, None), written, Some(&bindings))?.used_values;
             Ok(TemplateVariant::new(&set, &manifests.payloads, self.overrides, used))
@@ -87,6 +90,11 @@ impl ValuesInput {
 }
 
 impl VariantCache {
+    /// It computes nothing from a secret value.
+    pub fn for_preview() -> Self {
+        Self { secret_use: SecretUse::Only(Box::default()), ..Self::default() }
+    }
+
     /// The member with the variant that [`Self::observe_members`] has last given it.
     pub fn observe_again(&self, member: &MemberSource) -> ObservedMember {
         let variant = self.by_member.get(member.meta.key.name()).map(|(_, variant)| variant.clone());
@@ -133,7 +141,7 @@ impl VariantCache {
                 Some((_, variant)) => variant,
                 None => {
                     has_waited = true;
-                    member.into_variant(runtime, &set.spec, secrets.clone()).await
+                    member.into_variant(runtime, &set.spec, secrets.clone(), self.secret_use.clone()).await
                 }
             };
             members.entry(name.to_owned()).and_modify(|member| member.variant = Some(variant.clone()));

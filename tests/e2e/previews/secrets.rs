@@ -1,5 +1,6 @@
 //! A preview shows no value of a Secret, and the right to preview is no right to deliver.
 
+use futures::{StreamExt, stream};
 use serde_json::json;
 
 use super::{change_of, fields};
@@ -54,19 +55,62 @@ async fn the_preview_role_can_diff_any_bundle_and_can_deliver_none() {
 }
 
 #[tokio::test]
-async fn a_new_expression_that_could_test_a_part_of_a_secret_value_is_not_previewed() {
+async fn a_new_use_of_a_secret_value_has_the_same_preview_whatever_the_value_is() {
     let t = Fixture::new().await;
     t.hub.create(&merged(secret("db", json!({"pin": "73"})), json!({"type": "fleetcast.io/values"}))).await;
     t.hub.patch(&member_cluster("a"), json!({"spec": {"valuesFrom": [{"secretRef": {"name": "db"}}]}})).await;
-    let login = |expression: &str| secret("login", json!({"pin": format!("${{{{ {expression} }}}}")}));
-    let (delivered, probe) = (login("string(values.pin.size())"), login("values.pin.matches('^7') ? 'a' : 'b'"));
+    let login = |expression: &str| {
+        let entries = json!({"kept": "${{ values.pin }}", ".dockerconfigjson": format!("${{{{ {expression} }}}}")});
+        merged(secret("login", entries), json!({"type": "kubernetes.io/dockerconfigjson"}))
+    };
+    let delivered = login("json.encode({'auths': {'pin': {'auth': values.pin}}})");
     for (name, members) in [("one", "--cluster a"), ("many", "--all")] {
         let flags = &format!("{name} {members} --substitute");
         t.cli_apply(&format!("{flags} --wait"), &[&delivered]).await.succeeds();
         t.diff(flags, &[&delivered], 0).await;
-        t.diff(flags, &[&login("'pin ' + values.pin")], 1).await;
-        let refused = t.cli_diff(flags, &[&probe]).await;
-        assert!(refused.code == Some(2) && refused.stderr.contains("computes with a secret value"), "{refused:#?}");
+        let mut changes = Vec::new();
+        // With the real value, these give a result that is valid, an error, and a result that the member refuses.
+        for probe in ["values.pin.matches('^7') ? '{}' : '!'", "string(1 / (int(values.pin) - 73))", "values.pin"] {
+            changes.push(change_of(&t.diff(flags, &[&login(probe)], 1).await, &delivered).clone());
+        }
+        assert!(changes.iter().all(|change| *change == changes[0]), "{changes:#?}");
+        assert_eq!(fields(&changes[0]), [r#"Change data[".dockerconfigjson"]"#]);
+        assert!(
+            changes[0]["message"].as_str().unwrap().ends_with("from a secret value: .dockerconfigjson"),
+            "{}",
+            changes[0]
+        );
+        let typo = t.cli_diff(flags, &[&login("values.usr + values.pin")]).await;
+        assert!(typo.code == Some(2) && typo.stdout.contains("values.usr is not set"), "{typo:#?}");
         t.cli(&format!("delete {name} --wait")).await.succeeds();
     }
+}
+
+#[tokio::test]
+async fn after_a_hundred_wrong_guesses_a_right_guess_has_the_preview_of_a_wrong_one() {
+    let t = Fixture::new().await;
+    let login = |word: &str| secret("login", json!({"user": "admin", "word": word}));
+    let hook =
+        merged(config_map("migrate", json!({})), json!({"metadata": {"annotations": {"helm.sh/hook": "pre-upgrade"}}}));
+    t.cli_apply("web --cluster a --wait", &[&login("hunter2"), &hook]).await.succeeds();
+    t.diff("web --cluster a", &[&login("hunter2"), &hook], 0).await;
+
+    let stored = t.hub.read(&work("web")).await["spec"].take();
+    let guess = async |number: u32| {
+        let spec = merged(stored.clone(), json!({"manifestsFrom": null, "manifests": [login(&number.to_string())]}));
+        let name = format!("guess-{number}");
+        let preview = merged(
+            reference("fleetcast.io/v1alpha1", "Preview", &name),
+            json!({"spec": {"name": "web", "work": spec}}),
+        );
+        t.hub.create(&preview).await;
+        t.hub.wait(&preview, "to be answered", |found| found["status"].is_object()).await;
+    };
+    stream::iter(0..100).for_each_concurrent(10, guess).await;
+
+    let right = t.diff("web --cluster a", &[&login("hunter2"), &hook], 1).await;
+    assert_eq!(right, t.diff("web --cluster a", &[&login("wrong"), &hook], 1).await);
+    let change = change_of(&right, &login(""));
+    assert_eq!(fields(change), ["Change data.word"]);
+    assert!(change["message"].as_str().unwrap().ends_with("100 other values within a day: word"), "{change}");
 }

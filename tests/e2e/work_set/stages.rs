@@ -53,6 +53,25 @@ async fn a_canary_that_broke_while_no_manager_ran_does_not_pass_on_its_stale_sta
 }
 
 #[tokio::test]
+async fn a_soak_starts_again_after_a_break_that_began_and_ended_while_no_manager_ran() {
+    let t = Trio::released(json!({"soak": "1h", "maxUnreachable": 1}), json!({}), json!({})).await;
+    t.edit_set(release("2")).await;
+    finish(&t.a, "2").await;
+    let soaking = t.wait_reason("RolledOut", "Soaking").await;
+    t.manager.kill();
+    // A member dates its writes to the second.
+    let began = soak_end(&soaking).parse::<jiff::Timestamp>().unwrap() - jiff::SignedDuration::from_hours(1);
+    eventually("the next second", async || jiff::Timestamp::now().as_second(), |now| *now > began.as_second()).await;
+    make_unready(&t.a).await;
+    finish(&t.a, "2").await;
+    t.start_manager().await;
+    let again = t.wait_set("to soak again", |set| soak_end(set) > soak_end(&soaking)).await;
+
+    t.assert_quiet_across_restart().await;
+    assert_eq!(soak_end(&t.hub.read(&set()).await), soak_end(&again));
+}
+
+#[tokio::test]
 async fn an_approval_holds_for_one_revision_and_an_edit_starts_again_from_the_first_stage() {
     let t = Trio::released(json!({}), json!({"approval": true, "maxConcurrent": "50%"}), json!({})).await;
     t.edit_set(release("2")).await;

@@ -7,7 +7,6 @@ mod payload;
 mod payload_collector;
 mod payload_user;
 mod preview;
-mod preview_limits;
 mod previews;
 mod revisions;
 mod set_client;

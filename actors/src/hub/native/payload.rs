@@ -45,9 +45,9 @@ impl Payload {
         Ok(Self { name, uid, pin: OnceCell::new(), decoded: LazyCell::new(Box::new(decode)) })
     }
 
-    pub fn has_manifests_of(&self, other: &Self) -> bool {
-        let (Ok(own), Ok(other)) = (&*self.decoded, &*other.decoded) else { return false };
-        own.manifests.iter().map(|manifest| manifest.json()).eq(other.manifests.iter().map(|manifest| manifest.json()))
+    /// `None` if the payload cannot be decoded.
+    pub fn manifests(&self) -> Option<&[Arc<Manifest>]> {
+        self.decoded.as_ref().ok().map(|decoded| &*decoded.manifests)
     }
 
     /// The digests are a stored format. Readers of Works see them, and only readers of the payload know its UID. So nobody

@@ -7,20 +7,27 @@ use tokio::time::sleep;
 
 use super::{
     Native,
-    payload::manifests_of_set,
+    payload::{Payload, manifests_of_set},
     payload_user::SetPayloadUser,
-    preview_limits::{BundleText, check_patches},
     work_sets::WorkSets,
     works::{DeclaredSpec, Works},
 };
 use crate::{
-    api::{Membership, Override, PreviewSpec, PreviewStatus, WorkSetSpec, WorkSpec, WorkTemplate},
+    api::{ManifestPatch, Membership, Override, PreviewSpec, PreviewStatus, WorkSetSpec, WorkSpec, WorkTemplate},
     hub_api::{OrphanRequest, ResourceMeta, WorkSource},
-    object::{identity::Key, size::size_of, text::clip},
+    object::{
+        identity::{Key, fingerprint},
+        size::size_of,
+        text::clip,
+    },
     rules::{
         manifest::Spec,
-        preview::results::{MemberPreview, Results},
-        values::Layer,
+        preview::{
+            guesses::Guess,
+            may_expose_secret,
+            results::{MemberPreview, Results},
+        },
+        values::SecretUse,
     },
     workset::{Delivery, PreviewTarget, SetPreview, SetSpec, WorkSetSource},
 };
@@ -66,6 +73,7 @@ impl<'a> PreviewRun<'a> {
         room: usize,
     ) -> Result<(PreviewStatus, Results), String> {
         self.only_removals.set(spec.only_removals);
+        self.hub.runtime.guesses.lock().forget_old(jiff::Timestamp::now());
         let key = self.key(&spec.name);
         match (spec.work, spec.work_set) {
             (Some(work), None) => Ok((PreviewStatus::default(), self.of_work(key, work, room).await?)),
@@ -77,9 +85,6 @@ impl<'a> PreviewRun<'a> {
     async fn of_work(&self, key: Key, mut spec: WorkSpec, room: usize) -> Result<Results, String> {
         self.read_payloads(&mut spec.template, &key).await;
         check_patches(spec.template.patches.iter().cloned())?;
-        let pinned = spec.pinned.iter().flat_map(|pinned| &pinned.secrets).map(|secret| secret.name.as_str());
-        let stored_text = || self.works.declared(&key).map(|old| BundleText::new(self.works, &key, &old, &[]));
-        self.check_expressions(&spec.template, &[], pinned.collect(), stored_text).await?;
         let (member, stored) = (spec.cluster.clone(), self.hub.runtime.hub_cache.work(&key));
         if let Some(stored) = stored.as_ref().filter(|stored| stored.member.name() != member) {
             return Err(format!("the Work {} is for the member {}", key.name(), stored.member.name()));
@@ -100,9 +105,6 @@ impl<'a> PreviewRun<'a> {
     ) -> Result<(PreviewStatus, Results), String> {
         self.read_payloads(&mut spec.template, &SetPayloadUser::Actor.key(&key)).await;
         check_patches(spec.template.patches.iter().cloned().chain(spec.overrides.iter().filter_map(Override::change)))?;
-        let stored_text =
-            || sets.get(&key).map(|old| self.text_of(&old.spec.declared.template, &old.spec.declared.overrides));
-        self.check_expressions(&spec.template, &spec.overrides, BTreeSet::new(), stored_text).await?;
         let manifests = manifests_of_set(&self.works.payloads, &key, &spec).ok_or("its payloads have changed")?;
         let spec = Rc::new(SetSpec::new(Some(spec), manifests));
         let set = &match sets.get(&key) {
@@ -136,38 +138,6 @@ impl<'a> PreviewRun<'a> {
         Ok((status, results))
     }
 
-    fn text_of(&self, template: &WorkTemplate, overrides: &[Override]) -> BundleText {
-        BundleText::new(self.works, &self.spec_user, &DeclaredSpec::new(template.clone()), overrides)
-    }
-
-    /// `pinned` names Secrets of values, besides those of the template, the overrides and the members.
-    async fn check_expressions(
-        &self,
-        template: &WorkTemplate,
-        overrides: &[Override],
-        pinned: BTreeSet<&str>,
-        stored: impl FnOnce() -> Option<BundleText>,
-    ) -> Result<(), String> {
-        if !template.has_values() && overrides.is_empty() {
-            return Ok(());
-        }
-        let members = self.hub.runtime.hub_cache.members_in(self.spec_user.namespace());
-        let layers = members.iter().flat_map(|member| member.layers(template)).chain(overrides.iter().map(Layer::from));
-        let names = BTreeSet::from_iter(layers.flat_map(Layer::secret_names).chain(pinned.iter().copied()));
-        if names.is_empty() {
-            return Ok(());
-        }
-        let secrets = loop {
-            match self.works.values.read_for(&self.spec_user, names.clone()) {
-                Some(secrets) => break secrets,
-                None => sleep(SECRET_POLL).await,
-            }
-        };
-        let (new, stored) = (self.text_of(template, overrides), stored().unwrap_or_default());
-        let checked = self.hub.runtime.evaluate(move || new.check_expressions(&stored, &secrets)).await;
-        checked.map_err(|_| "its expressions cannot be checked")?
-    }
-
     /// Waits until the template's payloads have been read. A payload with the content of one that `user` has now is
     /// replaced by that one, which `fleetcast apply` would reuse. A payload's name can decide whether hooks run.
     async fn read_payloads(&self, template: &mut WorkTemplate, user: &Key) {
@@ -182,10 +152,24 @@ impl<'a> PreviewRun<'a> {
         let read = |payload: &Key| payloads.get(payload)?.ok();
         for name in template.manifests_from.iter_mut().map(|source| &mut source.secret_ref.name) {
             let Some(new) = read(&self.key(name)) else { continue };
-            if let Some(same) = in_use.iter().find(|old| read(old).is_some_and(|old| old.has_manifests_of(&new))) {
+            if let Some(same) =
+                in_use.iter().find(|old| read(old).is_some_and(|found| self.is_known_as_same(old, &found, &new)))
+            {
                 same.name().clone_into(name);
             }
         }
+    }
+
+    /// Whether the payload `old`, which has the name `key`, has the manifests of `new`. That tests a guess at its Secrets.
+    fn is_known_as_same(&self, key: &Key, old: &Payload, new: &Payload) -> bool {
+        let Some((old, new)) = old.manifests().zip(new.manifests()) else { return false };
+        let is_same = old.iter().map(|manifest| manifest.json()).eq(new.iter().map(|manifest| manifest.json()));
+        if !old.iter().any(|manifest| manifest.kind.is_secret()) {
+            return is_same;
+        }
+        let of_new = || fingerprint(Vec::from_iter(new.iter().map(|manifest| fingerprint(manifest.json()))));
+        let guess = Guess { target: fingerprint(key), wrong_value: (!is_same).then(of_new) };
+        self.hub.runtime.may_compare(guess, key.namespace(), || format!("the payload {}", key.name())) && is_same
     }
 
     async fn try_target(&self, set: &WorkSetSource, target: &PreviewTarget) -> MemberPreview {
@@ -212,7 +196,7 @@ impl<'a> PreviewRun<'a> {
 
     async fn try_spec(&self, key: &Key, spec: WorkSpec, set: Option<&WorkSetSource>) -> MemberPreview {
         let member = self.key(&spec.cluster);
-        let spec = self.render(&member, Arc::new(DeclaredSpec::of_work(spec))).await;
+        let spec = self.render(key, &member, Arc::new(DeclaredSpec::of_work(spec))).await;
         let work = match self.hub.runtime.hub_cache.work(key) {
             Some(stored) if stored.meta.deleting => return MemberPreview::not_checked("its Work is being deleted"),
             Some(stored) => {
@@ -230,11 +214,16 @@ impl<'a> PreviewRun<'a> {
         self.ask_member(work).await
     }
 
-    async fn render(&self, member: &Key, declared: Arc<DeclaredSpec>) -> Arc<Spec> {
+    async fn render(&self, work: &Key, member: &Key, declared: Arc<DeclaredSpec>) -> Arc<Spec> {
         loop {
-            let spec = match declared.template.has_values() {
-                true => self.works.with_values(&self.work_user, member.clone(), declared.clone()).await,
-                false => {
+            let spec = match (declared.template.has_values(), self.hub.runtime.hub_cache.work(work)) {
+                (true, Some(stored)) if stored.loading => None,
+                (true, stored) => {
+                    let computed = stored.and_then(|stored| Some(stored.spec.values.as_ref()?.secret_entries.clone()));
+                    let secret_use = SecretUse::Only(computed.unwrap_or_default());
+                    self.works.with_values(&self.work_user, member.clone(), declared.clone(), secret_use).await
+                }
+                (false, _) => {
                     Some(self.works.assemble(&self.work_user, &declared)).filter(|(_, loading)| !loading).unzip().0
                 }
             };
@@ -255,6 +244,18 @@ impl<'a> PreviewRun<'a> {
         drop(member_cache);
         answer.await.unwrap_or_else(|_| MemberPreview::not_checked("its actor stopped during the preview"))
     }
+}
+
+/// The right to preview must not be a right to read Secrets.
+fn check_patches(mut patches: impl Iterator<Item = ManifestPatch>) -> Result<(), String> {
+    if patches.any(|patch| may_expose_secret(&patch)) {
+        return Err(
+            "a patch copies, moves or tests a field of a Secret, or changes its kind, so a preview could show \
+                    the Secret's values; give the value in the manifest or with valuesFrom"
+                .to_owned(),
+        );
+    }
+    Ok(())
 }
 
 fn has_same_manifests(old: &Spec, new: &Spec) -> bool {

@@ -23,7 +23,7 @@ use crate::{
     object::{extent::decode_if_small, identity::Key, metadata::Metadata},
     rules::{
         manifest::{Manifest, Spec, content::WrittenManifests, render::render, text::SharedManifests},
-        values::{Bindings, Layer},
+        values::{Bindings, Layer, SecretUse},
     },
 };
 
@@ -31,7 +31,7 @@ use crate::{
 pub(super) struct DeclaredSpec {
     /// The settings and patches. Its `manifests` field is empty.
     pub template: WorkTemplate,
-    pub inline: Vec<Arc<Manifest>>,
+    inline: Vec<Arc<Manifest>>,
     pinned: Option<Pinned>,
 }
 
@@ -203,7 +203,7 @@ impl<'a> Works<'a> {
     }
 
     /// Joins the inline manifests with those from the payloads. `None` while a payload is still being read.
-    pub fn written(&self, key: &Key, declared: &DeclaredSpec) -> Option<Result<WrittenManifests, String>> {
+    fn written(&self, key: &Key, declared: &DeclaredSpec) -> Option<Result<WrittenManifests, String>> {
         let payloads: Option<Vec<_>> = declared.payloads(key).iter().map(|secret| self.payloads.get(secret)).collect();
         let payloads = payloads?.into_iter().collect::<Result<Vec<_>, _>>();
         let pinned = declared.pinned.as_ref().map_or(&[][..], |pinned| &pinned.payloads);
@@ -214,7 +214,7 @@ impl<'a> Works<'a> {
     }
 
     /// The spec of a Work that has payloads or values.
-    pub fn declared(&self, key: &Key) -> Option<Arc<DeclaredSpec>> {
+    fn declared(&self, key: &Key) -> Option<Arc<DeclaredSpec>> {
         self.declared.borrow().get(key).cloned()
     }
 
@@ -227,7 +227,7 @@ impl<'a> Works<'a> {
             let Some(declared) = declared else { continue };
             let Some(member) = runtime.hub_cache.work(&key).map(|work| work.member.clone()) else { continue };
             // A Secret that is being read queues the Work again.
-            let Some(spec) = self.with_values(&key, member, declared.clone()).await else { continue };
+            let Some(spec) = self.with_values(&key, member, declared.clone(), SecretUse::Any).await else { continue };
             let is_same_spec = self.declared.borrow().get(&key).is_some_and(|now| Arc::ptr_eq(now, &declared));
             if let Some(work) = runtime.hub_cache.work(&key).filter(|_| is_same_spec && !self.unrendered.contains(&key))
             {
@@ -237,8 +237,14 @@ impl<'a> Works<'a> {
     }
 
     /// The spec with the member's values. `key` is noted as a user of their Secrets. `None` while a Secret is being read.
-    pub async fn with_values(&self, key: &Key, member: Key, declared: Arc<DeclaredSpec>) -> Option<Arc<Spec>> {
-        let render = self.renderer(key, member, declared.clone())?;
+    pub async fn with_values(
+        &self,
+        key: &Key,
+        member: Key,
+        declared: Arc<DeclaredSpec>,
+        secret_use: SecretUse,
+    ) -> Option<Arc<Spec>> {
+        let render = self.renderer(key, member, declared.clone(), secret_use)?;
         let failed = |_| Spec::new(&declared.template, Err("its values cannot be filled in".to_owned()));
         Some(Arc::new(self.hub.runtime.evaluate(render).await.unwrap_or_else(failed)))
     }
@@ -248,6 +254,7 @@ impl<'a> Works<'a> {
         key: &Key,
         member_key: Key,
         declared: Arc<DeclaredSpec>,
+        secret_use: SecretUse,
     ) -> Option<impl FnOnce() -> Spec + Send + use<>> {
         let hub_cache = &self.hub.runtime.hub_cache;
         let member = hub_cache.member_cache(&member_key).and_then(|member_cache| member_cache.member());
@@ -265,7 +272,11 @@ impl<'a> Works<'a> {
                 (None, Some(member)) => member.bindings(template, [], &secrets),
                 (None, None) => Err(format!("its values need the MemberCluster {}; register it", member_key.name())),
             };
-            Spec::of_rendered(template, bindings.and_then(|bindings| render(template, written?, Some(&bindings))))
+            let rendered = bindings.and_then(|mut bindings| {
+                bindings.secret_use = secret_use;
+                render(template, written?, Some(&bindings))
+            });
+            Spec::of_rendered(template, rendered)
         })
     }
 }

@@ -4,6 +4,7 @@
 
 mod conventions;
 pub(crate) mod flagger;
+pub(crate) mod history;
 pub(crate) mod pods;
 pub(crate) mod schema;
 #[cfg(test)]

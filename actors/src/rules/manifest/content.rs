@@ -8,7 +8,10 @@ use std::sync::{Arc, OnceLock};
 use serde_json::{Value, json};
 
 use super::{Manifest, Spec, SpecValues, desired::hash};
-use crate::{api::WorkTemplate, object::identity::digest};
+use crate::{
+    api::WorkTemplate,
+    object::{identity::digest, pointer},
+};
 
 const DIGITS: usize = 16;
 /// The API server cuts a `generateName` to this length, and adds five characters.
@@ -91,6 +94,20 @@ impl WrittenManifests {
 }
 
 impl Spec {
+    /// Replaces the value of a Secret's key, in the manifest at `index`. The content then differs from any earlier one.
+    pub fn replace_secret_value(&mut self, index: usize, key: &str, encoded: Value) {
+        let Some(manifest) = self.manifests.as_mut().ok().and_then(|manifests| manifests.get_mut(index)) else {
+            return;
+        };
+        let (mut body, key) = (decode(manifest), pointer::escape(key));
+        pointer::remove(&mut body, &format!("/stringData/{key}"));
+        pointer::set(&mut body, &format!("/data/{key}"), encoded);
+        *manifest = manifest.edited(&body.to_string());
+        if let Some(source) = &mut self.content_source {
+            (source.references, source.content) = (String::new(), OnceLock::new());
+        }
+    }
+
     /// `None` if the spec has no hook that ever runs.
     pub fn content(&self) -> Option<&Content> {
         let source = self.content_source.as_ref()?;

@@ -238,7 +238,9 @@ pub(crate) struct Spec {
 #[derive(Clone, Debug)]
 pub(crate) struct SpecValues {
     /// Changes with each value that the manifests use.
-    pub version: String,
+    pub version: Box<str>,
+    /// See [`Substituted::secret_entries`](crate::rules::values::Substituted::secret_entries).
+    pub secret_entries: Box<[u64]>,
 }
 
 impl Spec {
@@ -251,9 +253,9 @@ impl Spec {
     /// Takes the settings from `template`, and ignores its manifests.
     pub fn of_rendered(template: &WorkTemplate, mut rendered: Result<Rendered, String>) -> Self {
         let origins = rendered.as_mut().map(|rendered| std::mem::take(&mut rendered.secrets)).unwrap_or_default();
-        let values = rendered.as_ref().ok().and_then(|rendered| {
-            let version = rendered.used_values.as_ref()?.version();
-            Some(Box::new(SpecValues { version }))
+        let values = rendered.as_mut().ok().and_then(|rendered| {
+            let version = rendered.used_values.as_ref()?.version().into();
+            Some(Box::new(SpecValues { version, secret_entries: std::mem::take(&mut rendered.secret_entries) }))
         });
         let pins = rendered.as_ref().map_or(Pins::None, |rendered| rendered.pins);
         let manifests = rendered.map(|rendered| rendered.manifests);
@@ -290,7 +292,7 @@ impl Spec {
     }
 
     pub fn values_version(&self) -> Option<&str> {
-        self.values.as_ref().map(|values| values.version.as_str())
+        self.values.as_ref().map(|values| &*values.version)
     }
 
     pub fn has_delete_hooks(&self) -> bool {

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     api::{MAX_MANIFESTS, MAX_UNPACKED_BYTES, WorkTemplate},
-    rules::values::{Bindings, Substituter, UsedValues, may_have_expression},
+    rules::values::{Bindings, Substituted, Substituter, UsedValues, may_have_expression},
 };
 
 pub(crate) struct Rendered {
@@ -21,6 +21,8 @@ pub(crate) struct Rendered {
     pub(super) secrets: SecretOrigins,
     /// `None` without values.
     pub used_values: Option<UsedValues>,
+    /// See [`Substituted::secret_entries`].
+    pub(super) secret_entries: Box<[u64]>,
     pub(super) pins: Pins,
 }
 
@@ -36,7 +38,8 @@ pub(crate) fn render(
     manifests.shrink_to_fit();
     patch(&mut manifests, template)?;
     let substituted = bindings.map(|bindings| bindings.substitute(|with| substitute(&mut manifests, with)));
-    let used_values = substituted.transpose()?.map(|((), used)| used);
+    let (used_values, secret_entries) =
+        substituted.transpose()?.map(|Substituted { used, secret_entries }| (used, secret_entries)).unzip();
     let pins = if bindings.is_some_and(|bindings| bindings.is_ahead_of_rollout) {
         pins.max(Pins::NewSecretValues)
     } else if used_values.as_ref().is_some_and(|used| !used.pinned.secrets.is_empty()) {
@@ -44,7 +47,7 @@ pub(crate) fn render(
     } else {
         pins
     };
-    Ok(Rendered { manifests, secrets, used_values, pins })
+    Ok(Rendered { manifests, secrets, used_values, secret_entries: secret_entries.unwrap_or_default(), pins })
 }
 
 fn title(manifest: &Manifest) -> String {

@@ -1,6 +1,7 @@
 //! What a preview shows: the fields that change, which refusals count, and one result for members that agree.
 
 pub(crate) mod fields;
+pub(crate) mod guesses;
 pub(crate) mod results;
 #[cfg(test)]
 mod tests;
@@ -10,7 +11,7 @@ use super::prune::{
     disposal::{Disposal, DisposalInput, RemovalCause, disposal},
 };
 use crate::{
-    api::{ManifestPatch, ManifestStatus, OnDelete},
+    api::{ManifestPatch, ManifestStatus, OnDelete, PatchOp},
     object::identity::Identity,
 };
 
@@ -33,14 +34,20 @@ pub(crate) fn may_be_mended_by(refusal: &str, object: &Identity, other: &Identit
 }
 
 /// Whether the patch could put a Secret's value where a preview shows it: in another kind, in a name, or in an annotation
-/// that an error quotes. The right to preview must not be a right to read payloads.
+/// that an error quotes. A `test` shows whether a guess is right. The right to preview must not be a right to read payloads.
 pub(crate) fn may_expose_secret(patch: &ManifestPatch) -> bool {
     let is_of_type = |field: &str| matches!(field, "kind" | "apiVersion");
     let mut merged = patch.merge.iter().filter_map(|fields| fields.as_object()).flat_map(|fields| fields.keys());
     let mut operations = patch.patch.iter();
+    let tests_data =
+        |op, path: &str| op == PatchOp::Test && matches!(path.split('/').nth(1), Some("data" | "stringData"));
     patch.target.kind == "Secret"
         && (merged.any(|field| is_of_type(field))
-            || operations.any(|found| found.from.is_some() || is_of_type(found.path.trim_start_matches('/'))))
+            || operations.any(|found| {
+                found.from.is_some()
+                    || tests_data(found.op, &found.path)
+                    || is_of_type(found.path.trim_start_matches('/'))
+            }))
 }
 
 /// Whether a Work whose `onDelete` is `work` would delete the object of this entry, as far as the entry shows. An

@@ -31,6 +31,8 @@ struct Cluster {
     stale_health: Option<Health>,
     /// When the health last changed, or the member was last held up.
     since: Timestamp,
+    /// When the last break ended that no manager has seen.
+    unobserved_change: Option<Timestamp>,
     is_unreachable: bool,
     is_paused: bool,
     is_suspended: bool,
@@ -61,10 +63,17 @@ enum Event {
     Outage,
     Pause,
     Suspension,
-    /// No manager runs for a while. With `true`, a member breaks meanwhile.
-    Restart(bool),
+    /// No manager runs for a while.
+    Restart(Meanwhile),
     /// The manager dies after it has stored the progress, and before it starts any member.
     Crash,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Meanwhile {
+    Nothing,
+    MemberBreaks,
+    MemberBreaksAndRecovers,
 }
 
 struct World {
@@ -153,15 +162,29 @@ impl World {
             Event::Outage => (cluster.is_unreachable, cluster.since) = (!cluster.is_unreachable, now),
             Event::Pause => (cluster.is_paused, cluster.since) = (!cluster.is_paused, now),
             Event::Suspension => (cluster.is_suspended, cluster.since) = (!cluster.is_suspended, now),
-            Event::Restart(breaks) => {
+            Event::Restart(meanwhile) => {
                 self.clusters.iter_mut().for_each(|cluster| _ = cluster.stale_health.get_or_insert(cluster.health));
-                if breaks {
+                if meanwhile == Meanwhile::MemberBreaks {
                     pick.get_mut(&mut self.clusters).health = Health::Starting;
                 }
                 self.take_account();
-                self.now += MINUTE * 6;
+                self.now += MINUTE * 3;
+                if meanwhile == Meanwhile::MemberBreaksAndRecovers {
+                    self.end_unobserved_break(pick);
+                }
+                self.now += MINUTE * 3;
             }
             Event::Join | Event::Becomes(_) | Event::Blip | Event::Crash => {}
+        }
+    }
+
+    fn end_unobserved_break(&mut self, pick: Index) {
+        let cluster = pick.get_mut(&mut self.clusters);
+        if cluster.health == Health::Ready && !cluster.is_unreachable && !cluster.is_suspended {
+            cluster.unobserved_change = Some(self.now);
+            if let Some(since) = self.healthy_since.get_mut(&cluster.stage) {
+                *since = self.now;
+            }
         }
     }
 
@@ -198,7 +221,6 @@ impl World {
                 cluster.stage == stage && is_ready && !cluster.is_unreachable && !cluster.is_suspended
             });
             self.ran.extend(is_running.then_some((revision, stage)));
-            // Nobody can know of a break that began and ended while no manager ran.
             let is_healthy = self.is_healthy(stage, Cluster::reported_health);
             let is_proven = if is_healthy && is_running {
                 self.now >= *self.healthy_since.entry(stage).or_insert(self.now) + rules.soak
@@ -233,6 +255,7 @@ impl World {
             differs_from_stable: cluster.revision != self.release.progress.stable,
             is_unchecked: has_current && cluster.stale_health.is_some(),
             ready_since: Some(cluster.since).filter(|_| state == RolloutState::Done && !cluster.is_suspended),
+            unobserved_change: cluster.unobserved_change.filter(|_| cluster.stale_health.is_none()),
             busy_since: Some(cluster.since).filter(|_| has_current && state != RolloutState::Done && is_free),
             failure: (state == RolloutState::Failed).then_some(Failure::Health),
             ..RolloutMember::default()
@@ -347,8 +370,9 @@ fn events() -> impl Strategy<Value = Event> {
         (2, Outage),
         (1, Pause),
         (2, Suspension),
-        (2, Restart(false)),
-        (2, Restart(true)),
+        (2, Restart(Meanwhile::Nothing)),
+        (2, Restart(Meanwhile::MemberBreaks)),
+        (2, Restart(Meanwhile::MemberBreaksAndRecovers)),
         (2, Crash),
     ];
     prop::sample::select(Vec::from_iter(

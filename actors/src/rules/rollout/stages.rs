@@ -32,6 +32,8 @@ struct Standing {
     is_any_ready: bool,
     /// When a member last became Ready. This shows a break that no decision has seen.
     last_became_ready: Option<Timestamp>,
+    /// A break that no manager has seen may have ended as late as this.
+    last_unobserved_change: Option<Timestamp>,
     /// The unselected members whose Works are to go before later stages change.
     leaving: Vec<usize>,
 }
@@ -56,8 +58,9 @@ impl Standing {
             } else if needs_help || member.state != RolloutState::Done {
                 standing.holding.push(index);
                 standing.is_broken |= needs_help || member.state != RolloutState::Unobserved;
-            } else {
-                became_ready.extend(member.ready_since);
+            } else if let Some(since) = member.ready_since {
+                became_ready.push(since);
+                standing.last_unobserved_change = standing.last_unobserved_change.max(member.unobserved_change);
             }
         }
         if unreachable.len() > stage.max_unreachable {
@@ -269,7 +272,8 @@ fn update(
     let mut ends_at = None;
     if !stage.soak.is_zero() {
         let stored = progress.healthy_since.and_then(|since| Timestamp::from_millisecond(since).ok());
-        let since = standing.last_became_ready.into_iter().fold(stored.unwrap_or(now), Timestamp::max);
+        let ends_of_breaks = standing.last_became_ready.into_iter().chain(standing.last_unobserved_change);
+        let since = ends_of_breaks.fold(stored.unwrap_or(now), Timestamp::max);
         let since = Timestamp::from_millisecond(since.as_millisecond()).unwrap_or(since);
         progress.healthy_since = Some(since.as_millisecond());
         ends_at = Some(later_by(since, stage.soak));

@@ -2,7 +2,7 @@
 //!
 //! A secret value is visible only to the expressions in a Secret's data. No error quotes a value.
 
-pub(crate) mod probes;
+mod stand_in;
 mod substitute;
 #[cfg(test)]
 mod tests;
@@ -14,6 +14,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use serde_json::{Value, json};
 
 pub(crate) use self::{
+    stand_in::StandIn,
     substitute::{Substituter, may_have_expression},
     uses::UsedValues,
 };
@@ -112,6 +113,33 @@ pub(crate) struct Bindings {
     cluster: Value,
     /// A Secret no longer has the values that the Work's set has pinned.
     pub is_ahead_of_rollout: bool,
+    pub secret_use: SecretUse,
+}
+
+/// Which entries of Secrets are computed from the secret values. Any other entry that reads one gets a [`StandIn`].
+#[derive(Clone, Default)]
+pub(crate) enum SecretUse {
+    #[default]
+    Any,
+    /// For a preview: the entries that a stored Work has computed already. See [`Substituted::secret_entries`].
+    Only(Box<[u64]>),
+}
+
+impl SecretUse {
+    fn allows(&self, entry: u64) -> bool {
+        match self {
+            Self::Any => true,
+            Self::Only(entries) => entries.binary_search(&entry).is_ok(),
+        }
+    }
+}
+
+/// What the expressions of one Work have read.
+pub(crate) struct Substituted {
+    pub used: UsedValues,
+    /// For each entry of a Secret that reads a secret value, a fingerprint of its place, its text and all that it reads.
+    /// They are sorted.
+    pub secret_entries: Box<[u64]>,
 }
 
 impl Bindings {
@@ -122,7 +150,13 @@ impl Bindings {
         secrets: &ValuesSecrets,
     ) -> Result<Self, String> {
         let cluster = json!({"name": member, "labels": labels});
-        let mut bindings = Self { plain: json!({}), secret: BTreeMap::new(), cluster, is_ahead_of_rollout: false };
+        let mut bindings = Self {
+            plain: json!({}),
+            secret: BTreeMap::new(),
+            cluster,
+            is_ahead_of_rollout: false,
+            secret_use: SecretUse::Any,
+        };
         for layer in layers {
             if let Some(values) = layer.values {
                 bindings.secret.retain(|key, _| !values.contains_key(key));
@@ -155,22 +189,25 @@ impl Bindings {
         self.secret.insert(key.to_owned(), secret.clone());
     }
 
-    fn with_secret_values(&self) -> Value {
+    /// All values. `secret_value` gives the value of a Secret's key.
+    fn all_values(&self, secret_value: impl Fn(&ValuesSecret, &str) -> Value) -> Value {
         let mut values = self.plain.clone();
         for (key, secret) in &self.secret {
-            values[key] = json!(secret.data.get(key));
+            values[key] = secret_value(secret, key);
         }
         values
     }
 
-    /// Calls `substitute`, and returns the values that it has used.
-    pub fn substitute<T, E>(
-        &self,
-        substitute: impl FnOnce(&mut Substituter) -> Result<T, E>,
-    ) -> Result<(T, UsedValues), E> {
-        let with_secrets = (!self.secret.is_empty()).then(|| self.with_secret_values());
-        let mut substituter = Substituter::new(self, with_secrets.as_ref());
-        let outcome = substitute(&mut substituter)?;
-        Ok((outcome, substituter.uses.select_from(self)))
+    /// Calls `substitute`, and returns what it has read.
+    pub fn substitute<E>(&self, substitute: impl FnOnce(&mut Substituter) -> Result<(), E>) -> Result<Substituted, E> {
+        let has_secrets = !self.secret.is_empty();
+        let with_secrets = has_secrets.then(|| self.all_values(|secret, key| json!(secret.data.get(key))));
+        let needs_stand_ins = has_secrets && matches!(self.secret_use, SecretUse::Only(_));
+        let with_stand_ins =
+            needs_stand_ins.then(|| self.all_values(|_, _| StandIn::NewUseOfSecretValue.text().into()));
+        let mut substituter = Substituter::new(self, with_secrets.as_ref(), with_stand_ins.as_ref());
+        substitute(&mut substituter)?;
+        let secret_entries = substituter.secret_entries.into_iter().collect();
+        Ok(Substituted { used: substituter.uses.select_from(self), secret_entries })
     }
 }

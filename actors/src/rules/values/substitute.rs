@@ -1,21 +1,26 @@
 //! Replaces the expressions in the strings of decoded manifests. So a value can never add a field or end a string.
 
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
 use serde_json::Value;
 
 use super::{
-    Bindings,
+    Bindings, StandIn,
     text::{OPEN, Part, Unclosed, parts},
     uses::Uses,
 };
 use crate::{
     api::annotations::SUBSTITUTE,
-    object::{pointer::escape, text::clip_to},
+    object::{identity::fingerprint, pointer::escape, text::clip_to},
     rules::expression::{Budget, CompileError, EvaluationError, Evaluator, Expression, Path, Scope},
 };
 
 /// These bound the time that parsing takes for one Work. Evaluation has a budget of its own.
 const MAX_EXPRESSIONS: usize = 10_000;
-pub(super) const MAX_SOURCE_BYTES: usize = 256 << 10;
+const MAX_SOURCE_BYTES: usize = 256 << 10;
 /// The most of a name or a path that an error shows.
 const SHOWN_BYTES: usize = 200;
 
@@ -77,23 +82,50 @@ impl SubstitutionError {
 }
 
 /// Where in a manifest a value stands.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 enum Place {
-    TopOfSecret,
+    TopOfSecret(PlaceInSecret),
     /// The `data` or `stringData` of a Secret. Its keys show in a status.
-    SecretData,
-    SecretEntry,
+    SecretData(PlaceInSecret),
+    SecretEntry(PlaceInSecret),
     Elsewhere,
 }
 
+#[derive(Clone, Copy, Hash)]
+struct PlaceInSecret {
+    /// A fingerprint of the Secret's name and type, and of the key.
+    id: u64,
+    is_base64: bool,
+}
+
 impl Place {
+    fn top_of(manifest: &Value) -> Self {
+        if manifest["apiVersion"] != "v1" || manifest["kind"] != "Secret" {
+            return Self::Elsewhere;
+        }
+        let id = fingerprint((&manifest["metadata"]["name"], &manifest["type"]));
+        Self::TopOfSecret(PlaceInSecret { id, is_base64: false })
+    }
+
     fn of_field(self, key: &str) -> Self {
         match self {
-            Self::TopOfSecret if key == "data" || key == "stringData" => Self::SecretData,
-            Self::SecretData => Self::SecretEntry,
+            Self::TopOfSecret(secret) if key == "data" || key == "stringData" => {
+                Self::SecretData(PlaceInSecret { is_base64: key == "data", ..secret })
+            }
+            Self::SecretData(data) => Self::SecretEntry(PlaceInSecret { id: fingerprint((data.id, key)), ..data }),
             _ => Self::Elsewhere,
         }
     }
+
+    fn is_secret_entry(self) -> bool {
+        matches!(self, Self::SecretEntry(_))
+    }
+}
+
+/// A part of a string, with its expression compiled.
+enum Piece<'t> {
+    Text(&'t str),
+    Expression { expression: Arc<Expression>, uses_secret: bool },
 }
 
 /// Whether the manifest with this JSON text must be decoded. JSON can spell `$` and `{` as escapes.
@@ -107,16 +139,33 @@ pub(crate) struct Substituter<'a> {
     plain: Evaluator<'a>,
     /// `None` if there is no secret value.
     with_secrets: Option<Evaluator<'a>>,
+    /// `None` if there is no secret value, and outside a preview.
+    with_stand_ins: Option<Evaluator<'a>>,
     pub(super) uses: Uses,
+    pub(super) secret_entries: BTreeSet<u64>,
+    fingerprints: BTreeMap<Path, u64>,
     expressions: usize,
     source_bytes: usize,
 }
 
 impl<'a> Substituter<'a> {
-    pub(super) fn new(bindings: &'a Bindings, with_secrets: Option<&'a Value>) -> Self {
+    pub(super) fn new(
+        bindings: &'a Bindings,
+        with_secrets: Option<&'a Value>,
+        with_stand_ins: Option<&'a Value>,
+    ) -> Self {
         let evaluator = |values| Evaluator::of_values(values, &bindings.cluster, Budget::Full);
-        let (plain, with_secrets) = (evaluator(&bindings.plain), with_secrets.map(evaluator));
-        Self { bindings, plain, with_secrets, uses: Uses::default(), expressions: 0, source_bytes: 0 }
+        Self {
+            bindings,
+            plain: evaluator(&bindings.plain),
+            with_secrets: with_secrets.map(evaluator),
+            with_stand_ins: with_stand_ins.map(evaluator),
+            uses: Uses::default(),
+            secret_entries: BTreeSet::new(),
+            fingerprints: BTreeMap::new(),
+            expressions: 0,
+            source_bytes: 0,
+        }
     }
 
     /// Returns false if the manifest is exempt.
@@ -136,8 +185,7 @@ impl<'a> Substituter<'a> {
         if let Some(field) = ["apiVersion", "kind"].into_iter().find(is_computed) {
             return Err(SubstitutionError::from(Problem::InType).below(field));
         }
-        let is_secret = manifest["apiVersion"] == "v1" && manifest["kind"] == "Secret";
-        self.value(manifest, if is_secret { Place::TopOfSecret } else { Place::Elsewhere })?;
+        self.value(manifest, Place::top_of(manifest))?;
         Ok(true)
     }
 
@@ -162,62 +210,101 @@ impl<'a> Substituter<'a> {
 
     /// A string that is one expression and nothing else becomes the expression's value, with its type.
     fn string(&mut self, written: &str, place: Place) -> Result<Value, Problem> {
-        let mut parts = parts(written).peekable();
-        let (mut text, mut is_first) = (String::new(), true);
-        while let Some(part) = parts.next() {
-            match part.map_err(|Unclosed| Problem::Unclosed)? {
-                Part::Text(literal) => text.push_str(literal),
-                Part::Expression(source) => match self.evaluate(source, place)? {
-                    whole if is_first && parts.peek().is_none() => return Ok(whole),
+        let mut uses = Uses::default();
+        let compile = |part: Result<_, _>| self.compile(part.map_err(|Unclosed| Problem::Unclosed)?, place, &mut uses);
+        let pieces = parts(written).map(compile).collect::<Result<Vec<_>, _>>()?;
+        let secret_entry = match place {
+            Place::SecretEntry(entry) if !uses.secret_keys.is_empty() => Some((
+                entry,
+                fingerprint((entry, written, uses.fingerprint_of_values(self.bindings, &mut self.fingerprints))),
+            )),
+            _ => None,
+        };
+        self.uses.extend(uses);
+        if let Some((entry, id)) = secret_entry {
+            self.secret_entries.insert(id);
+            if !self.bindings.secret_use.allows(id) {
+                return self.stand_in(&pieces, entry);
+            }
+        }
+
+        let mut text = String::new();
+        for piece in &pieces {
+            match piece {
+                Piece::Text(literal) => text.push_str(literal),
+                Piece::Expression { expression, uses_secret } => match self.evaluate(expression, *uses_secret)? {
+                    whole if pieces.len() == 1 => return Ok(whole),
                     Value::String(value) => text.push_str(&value),
                     scalar @ (Value::Bool(_) | Value::Number(_)) => text.push_str(&scalar.to_string()),
                     _ => return Err(Problem::NotScalar),
                 },
             }
-            is_first = false;
         }
         Ok(text.into())
     }
 
-    fn evaluate(&mut self, source: &str, place: Place) -> Result<Value, Problem> {
+    fn compile<'t>(&mut self, part: Part<'t>, place: Place, uses: &mut Uses) -> Result<Piece<'t>, Problem> {
+        let source = match part {
+            Part::Text(literal) => return Ok(Piece::Text(literal)),
+            Part::Expression(source) => source,
+        };
         self.expressions += 1;
         self.source_bytes += source.len();
         if self.expressions > MAX_EXPRESSIONS || self.source_bytes > MAX_SOURCE_BYTES {
             return Err(Problem::TooMany);
         }
-        let invalid =
-            |error| if place == Place::SecretEntry { Problem::CompileInSecret } else { Problem::Compile(error) };
+        let invalid = |error| if place.is_secret_entry() { Problem::CompileInSecret } else { Problem::Compile(error) };
         let expression = Expression::compile_in(Scope::Values, source).map_err(invalid)?;
         let mut uses_secret = false;
         for path in &expression.paths {
-            uses_secret |= self.note_use(path, place)?;
+            uses_secret |= self.note_use(path, place, uses)?;
         }
+        Ok(Piece::Expression { expression, uses_secret })
+    }
+
+    fn evaluate(&self, expression: &Expression, uses_secret: bool) -> Result<Value, Problem> {
         let evaluator = self.with_secrets.as_ref().filter(|_| uses_secret).unwrap_or(&self.plain);
-        evaluator.json(&expression).map_err(|error| match error {
-            EvaluationError::Missing(what) if let Some(missing) = self.missing(&expression, &what) => missing,
+        evaluator.json(expression).map_err(|error| match error {
+            EvaluationError::Missing(what) if let Some(missing) = self.missing(expression, &what) => missing,
             EvaluationError::Missing(_) | EvaluationError::Invalid(_) if uses_secret => Problem::EvaluationWithSecret,
             error => Problem::Evaluation(error),
         })
     }
 
+    /// Finds the errors that do not depend on a secret value. An expression may fail on a stand-in and be right.
+    fn stand_in(&self, pieces: &[Piece], entry: PlaceInSecret) -> Result<Value, Problem> {
+        for piece in pieces {
+            let Piece::Expression { expression, uses_secret } = piece else { continue };
+            let Some(evaluator) = self.with_stand_ins.as_ref().filter(|_| *uses_secret) else {
+                self.evaluate(expression, false)?;
+                continue;
+            };
+            if let Err(EvaluationError::Missing(what)) = evaluator.json(expression) {
+                self.missing(expression, &what).map_or(Ok(()), Err)?;
+            }
+        }
+        let stand_in = StandIn::NewUseOfSecretValue;
+        Ok(if entry.is_base64 { stand_in.encoded() } else { stand_in.text().into() })
+    }
+
     /// Returns whether the path reads a secret value. Outside a Secret, `values` as a whole has only the other values.
-    fn note_use(&mut self, path: &Path, place: Place) -> Result<bool, Problem> {
-        self.uses.paths.insert(path.clone());
+    fn note_use(&self, path: &Path, place: Place, uses: &mut Uses) -> Result<bool, Problem> {
+        uses.paths.insert(path.clone());
         let all = &self.bindings.secret;
         let read = match path.as_slice() {
-            [variable] if variable == "values" && place == Place::SecretEntry => Vec::from_iter(all),
+            [variable] if variable == "values" && place.is_secret_entry() => Vec::from_iter(all),
             [variable, key, ..] if variable == "values" => Vec::from_iter(all.get_key_value(key)),
             _ => Vec::new(),
         };
         for (key, secret) in &read {
-            if place != Place::SecretEntry {
+            if !place.is_secret_entry() {
                 return Err(Problem::SecretOutsideSecret((*key).clone()));
             }
             if secret.data.get(*key).is_some_and(Option::is_none) {
                 return Err(Problem::NotText((*key).clone()));
             }
-            if !self.uses.secret_keys.contains(*key) {
-                self.uses.secret_keys.insert((*key).clone());
+            if !uses.secret_keys.contains(*key) {
+                uses.secret_keys.insert((*key).clone());
             }
         }
         Ok(!read.is_empty())

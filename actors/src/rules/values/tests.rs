@@ -31,8 +31,8 @@ fn bindings() -> Bindings {
 }
 
 fn substituted(bindings: &Bindings, mut manifest: Value) -> Result<(Value, UsedValues), String> {
-    let (_, used) = bindings.substitute(|with| with.manifest(&mut manifest)).map_err(|error| error.to_string())?;
-    Ok((manifest, used))
+    let read = bindings.substitute(|with| with.manifest(&mut manifest).map(drop)).map_err(|error| error.to_string())?;
+    Ok((manifest, read.used))
 }
 
 fn field(text: &str) -> Result<Value, String> {
@@ -41,6 +41,49 @@ fn field(text: &str) -> Result<Value, String> {
 
 fn secret_with(text: &str) -> Value {
     json!({"apiVersion": "v1", "kind": "Secret", "stringData": {"key": text}})
+}
+
+/// What a preview makes of `manifest`, if the stored Work has computed `stored` with [`bindings`].
+fn previewed(mut stored: Value, mut preview: Bindings, manifest: Value) -> Result<Value, String> {
+    let read = bindings().substitute(|with| with.manifest(&mut stored).map(drop)).unwrap();
+    preview.secret_use = SecretUse::Only(read.secret_entries);
+    substituted(&preview, manifest).map(|(manifest, _)| manifest)
+}
+
+#[test]
+fn a_preview_computes_nothing_from_a_secret_value_that_the_stored_work_has_not() {
+    let stored = secret_with("${{ values.db.host }}:${{ values.password }}");
+    let edited = |patch: Value| {
+        let mut manifest = stored.clone();
+        json_patch::merge(&mut manifest, &patch);
+        manifest
+    };
+    let entry = |bindings, manifest| {
+        previewed(stored.clone(), bindings, manifest).map(|mut found| found["stringData"]["key"].take())
+    };
+    let with = |values| bindings_with(values, &secrets(PASSWORD, ""));
+    let (real, stand_in) = (Ok(json!("h:hunter2")), Ok(json!(StandIn::NewUseOfSecretValue.text())));
+    assert_eq!(
+        entry(bindings(), edited(json!({"metadata": {"labels": {"a": "b"}}, "stringData": {"new": "1"}}))),
+        real
+    );
+    assert_eq!(entry(with(json!({"db": {"host": "h"}, "replicas": 9})), stored.clone()), real);
+
+    assert_eq!(entry(with(json!({"db": {"host": "\"\\"}})), stored.clone()), stand_in);
+    assert_eq!(entry(bindings(), edited(json!({"type": "kubernetes.io/dockerconfigjson"}))), stand_in);
+    assert_eq!(entry(bindings(), edited(json!({"metadata": {"name": "other"}}))), stand_in);
+    for probe in ["values.password", "values.password.matches('^h') ? 1 / 0 : 1", "int(values.password)"] {
+        assert_eq!(entry(bindings(), secret_with(&format!("${{{{ {probe} }}}}"))), stand_in, "{probe}");
+    }
+    let as_base64 = edited(json!({"stringData": null, "data": stored["stringData"]}));
+    assert_eq!(
+        previewed(stored.clone(), bindings(), as_base64).unwrap()["data"]["key"],
+        StandIn::NewUseOfSecretValue.encoded()
+    );
+
+    for typo in ["${{ values.usr + values.password }}", "${{ values.password }}${{ values.usr }}"] {
+        assert!(entry(bindings(), secret_with(typo)).unwrap_err().contains("values.usr is not set"), "{typo}");
+    }
 }
 
 #[test]
@@ -149,7 +192,7 @@ fn a_later_layer_wins_whether_it_is_secret_or_not() {
     let layers = [Layer { values: Some(&maps[0]), secrets: &sources }, Layer { values: Some(&maps[1]), secrets: &[] }];
     let bindings = Bindings::merge(("east", &BTreeMap::new()), layers, &secrets(PASSWORD, "secret")).unwrap();
     assert_eq!(bindings.plain, json!({"unused": "plain", "db": {"host": "b", "port": 1}, "list": [3]}));
-    assert_eq!(bindings.with_secret_values()["password"], PASSWORD);
+    assert_eq!(substituted(&bindings, secret_with("${{ values.password }}")).unwrap().0, secret_with(PASSWORD));
 }
 
 #[test]

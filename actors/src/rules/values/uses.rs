@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::Bindings;
 use crate::{
     api::{Pinned, PinnedSecret, Values},
-    object::identity::digest,
+    object::identity::{digest, fingerprint},
     rules::expression::Path,
 };
 
@@ -33,6 +33,24 @@ pub(super) struct Uses {
 }
 
 impl Uses {
+    pub fn extend(&mut self, other: Self) {
+        self.paths.extend(other.paths);
+        self.secret_keys.extend(other.secret_keys);
+    }
+
+    /// `known` has the fingerprint of the value at each path, so that a large value is hashed once for a whole Work.
+    pub fn fingerprint_of_values(&self, bindings: &Bindings, known: &mut BTreeMap<Path, u64>) -> u64 {
+        let of_path = |path: &Path| {
+            let root = if path[0] == "values" { &bindings.plain } else { &bindings.cluster };
+            *known.entry(path.clone()).or_insert_with(|| fingerprint(select(root, &[&path[1..]])))
+        };
+        let of_secret = |key| (key, bindings.secret.get(key).map(|secret| secret.fingerprint));
+        fingerprint((
+            Vec::from_iter(self.paths.iter().map(of_path)),
+            Vec::from_iter(self.secret_keys.iter().map(of_secret)),
+        ))
+    }
+
     pub fn select_from(&self, bindings: &Bindings) -> UsedValues {
         let below = |variable: &str| {
             Vec::from_iter(self.paths.iter().filter(|path| path[0] == variable).map(|path| &path[1..]))

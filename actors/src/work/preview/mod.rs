@@ -5,6 +5,7 @@
 
 mod dry_run_api;
 mod object;
+mod secrets;
 
 use std::{cell::RefCell, collections::BTreeSet, rc::Rc, sync::Arc, time::Duration};
 
@@ -37,7 +38,7 @@ use crate::{
     hub_api::WorkSource,
     object::{identity::Identity, text::clip},
     rules::{
-        manifest::timing::HookEvent,
+        manifest::{Spec, timing::HookEvent},
         preview::{may_be_mended_by, results::MemberPreview},
         sequence::{
             run::{HookRun, HookState, Stage},
@@ -54,6 +55,12 @@ const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
 const RETRY_AFTER: Duration = Duration::from_millis(200);
 /// Of a member's spare lanes, a preview uses one in this many. The rest of its request budget is for deliveries.
 const LANE_SHARE: usize = 4;
+
+enum Attempt {
+    Done(MemberPreview),
+    /// See [`secrets::without_surplus_guesses`].
+    AgainWith(Spec),
+}
 
 pub(crate) async fn answer_preview(member: Rc<MemberContext>, request: PreviewRequest) {
     let PreviewRequest { work, only_removals, mut reply } = request;
@@ -85,11 +92,15 @@ async fn preview_when_known(member: Rc<MemberContext>, mut source: WorkSource, o
             ConnectionState::Connecting => return MemberPreview::not_checked("the manager is still connecting to it"),
         };
         match preview_in(&work, &source, session, only_removals).await {
-            Ok(mut preview) => {
+            Ok(Attempt::Done(mut preview)) => {
                 if is_paused && !preview.result.objects.is_empty() {
                     preview.result.notes.push("delivery is paused, so the changes wait".to_owned());
                 }
                 return preview;
+            }
+            Ok(Attempt::AgainWith(spec)) => {
+                source.spec = Arc::new(spec);
+                source.meta.generation += 1;
             }
             Err(_) => sleep(RETRY_AFTER).await,
         }
@@ -101,7 +112,7 @@ async fn preview_in(
     source: &WorkSource,
     mut session: Arc<Session>,
     only_removals: bool,
-) -> Result<MemberPreview, ReconcileError> {
+) -> Result<Attempt, ReconcileError> {
     let (member, mut inventory) = (work.member(), Inventory::default());
     inventory.restore_states(&member.hub.stored_status(source).unwrap_or_default().manifests);
     inventory.update(source, &source.record, Some(&session), work, None);
@@ -111,7 +122,7 @@ async fn preview_in(
         inventory.update(source, &source.record, Some(&session), work, None);
     }
     if let Some(blocked) = inventory.blocked.as_ref().filter(|_| !source.meta.deleting) {
-        return Ok(MemberPreview::failed(clip(blocked.message.clone())));
+        return Ok(Attempt::Done(MemberPreview::failed(clip(blocked.message.clone()))));
     }
     let (member_source, now) = (member.member_cache.member(), Timestamp::now());
     work.read_suspend_requests(source, member_source.as_deref(), now);
@@ -136,9 +147,12 @@ async fn preview_pass(
     context: &ReconcileContext<'_>,
     inventory: &mut Inventory,
     only_removals: bool,
-) -> Result<MemberPreview, ReconcileError> {
+) -> Result<Attempt, ReconcileError> {
     let record = &context.source.record;
     let observations = observe(context, inventory, false).await?;
+    if let Some(spec) = secrets::without_surplus_guesses(context, inventory, &observations, only_removals) {
+        return Ok(Attempt::AgainWith(spec));
+    }
     let plan = plan(context.plan_input(record), inventory, observations, None, context)?;
     let order = delivery_order(inventory, plan.record.hooks.as_deref());
 
@@ -169,7 +183,7 @@ async fn preview_pass(
     }
     let unsearched = foreseen.unsearched.into_iter().next();
     preview.result.error = unsearched.map(|why| clip(format!("it cannot look for dropped objects of {why}")));
-    Ok(preview)
+    Ok(Attempt::Done(preview))
 }
 
 /// The indices of the listed objects and of the hooks that are due, each hook with its event.

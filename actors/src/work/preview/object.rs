@@ -4,7 +4,7 @@ use std::{cell::RefCell, collections::BTreeSet};
 
 use serde_json::Value;
 
-use super::change_of;
+use super::{change_of, secrets::explain_stand_ins};
 use crate::{
     api::{ObjectAction, ObjectChange},
     object::{
@@ -94,6 +94,8 @@ pub(super) async fn try_manifest(
     let is_written = written.is_some();
     // An object that the plan has refused may be someone else's, and is not shown.
     let is_shown = write.is_some() || change.error.is_none();
+    let of_secret = desired.as_ref().filter(|_| exists && declared.identity.kind.is_secret());
+    let stand_ins = of_secret.and_then(|desired| explain_stand_ins(&desired.body));
     if let Some((before, after)) = desired.filter(|_| is_shown).map(|desired| versions(desired, live, written)) {
         change.fields = changed_fields(&declared.identity.kind, before, after);
     }
@@ -105,6 +107,7 @@ pub(super) async fn try_manifest(
         // The dry run has not ruled out that the object would be created again.
         change.error = change.message.take();
     }
+    change.message = change.message.or(stand_ins);
     trial.preview.borrow_mut().admit_fields(&mut change);
     Ok(Some(change))
 }

@@ -123,6 +123,7 @@ impl Rig {
             hub_cache: HubCache::default(),
             hub_progress: Default::default(),
             costly_expressions: Arc::default(),
+            guesses: Default::default(),
         });
         let connection_spec =
             ConnectionSpec { credentials: Credentials::Loading, namespaces: Vec::new(), cluster_id: None };
