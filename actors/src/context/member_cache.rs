@@ -53,8 +53,9 @@ struct Contents {
 pub(crate) struct StatusCheck {
     /// The revision on the hub from which the status is one that this actor has worked out.
     pub revision: u64,
-    /// Before this time, the Work's health may have changed while no actor was looking.
-    pub unobserved_change: Timestamp,
+    /// The last sign of a break in the Work's health that its status on the hub may never have shown. No actor may have been
+    /// looking, or the break may have ended before the status could be written.
+    pub possible_break: Timestamp,
 }
 
 /// Asks what a pass would do. The preview ends if the receiver of `reply` is dropped.

@@ -14,7 +14,7 @@ use crate::{
     api::annotations,
     client::Resource,
     object::{Live, metadata::Metadata, packed::Packed},
-    rules::{apply::managers, fields, policy::Policy},
+    rules::{apply::managers, fields, health::history::WriteTimes, policy::Policy},
 };
 
 /// An object on a member. It always has its metadata, and has its body if whole objects were asked for. Clones share
@@ -183,9 +183,9 @@ impl Body {
         timestamp(self.written_at)
     }
 
-    /// When the status last changed, by the member's clock. It is far in the future if the member does not say.
-    pub fn status_written_at(&self) -> Option<Timestamp> {
-        timestamp(self.status_written_at)
+    /// The time of the status is far in the future if the member does not say.
+    pub fn write_times(&self) -> WriteTimes {
+        WriteTimes { ours: self.written_at(), status: timestamp(self.status_written_at) }
     }
 
     pub fn decode(&self) -> serde_json::Result<Live> {

@@ -43,8 +43,8 @@ pub(super) struct WorkShared {
     /// An invalid annotation goes on asking what it last asked.
     pub suspend_requests: Cell<SuspendRequests>,
     pub is_status_trimmed: Cell<bool>,
-    /// See [`Self::unobserved_change`]. It is in seconds since 1970.
-    unobserved_change: Cell<u32>,
+    /// See [`Self::possible_break`]. It is in seconds since 1970.
+    possible_break: Cell<u32>,
     /// The Events of repairs. They follow the next status, so that no repair waits for the hub.
     pub unsent_events: RefCell<Vec<EventRecord>>,
     /// Set during a pass, except in [`Self::without_slot`].
@@ -67,7 +67,7 @@ impl WorkShared {
             suspend_state: Cell::default(),
             suspend_requests: Cell::default(),
             is_status_trimmed: Cell::default(),
-            unobserved_change: Cell::default(),
+            possible_break: Cell::default(),
             unsent_events: RefCell::default(),
             slot: Cell::default(),
             environment,
@@ -82,13 +82,13 @@ impl WorkShared {
         self.uid == fingerprint(&work.meta.uid)
     }
 
-    /// The last time at which an object's health may have changed before an actor of this process first looked at it.
-    pub fn unobserved_change(&self) -> Timestamp {
-        Timestamp::from_second(self.unobserved_change.get().into()).unwrap_or_default()
+    /// See [`StatusCheck::possible_break`](crate::context::StatusCheck::possible_break).
+    pub fn possible_break(&self) -> Timestamp {
+        Timestamp::from_second(self.possible_break.get().into()).unwrap_or_default()
     }
 
-    pub fn note_unobserved_change(&self, time: Timestamp) {
-        self.unobserved_change.update(|latest| latest.max(time.as_second().try_into().unwrap_or_default()));
+    pub fn note_possible_break(&self, time: Timestamp) {
+        self.possible_break.update(|latest| latest.max(time.as_second().try_into().unwrap_or_default()));
     }
 
     /// Waits for a request to the hub. If the hub hangs, the pass gives up its slot meanwhile, since other Works need

@@ -23,12 +23,8 @@ use crate::{
             kept::{KeptBy, KeptFields},
         },
         health::{
-            Assessment,
-            flagger::CANARY_POLICY,
-            history::{self, Rule},
-            pods::has_unready_pods,
-            schema::StatusSchema,
-            volumes::class_of_unused_claim,
+            Assessment, flagger::CANARY_POLICY, history::last_sign_of_change, pods::has_unready_pods,
+            schema::StatusSchema, volumes::class_of_unused_claim,
         },
         kind_rules::RulePanic,
         manifest::options::OnSuspend,
@@ -66,8 +62,8 @@ pub(super) struct Description {
     pub needs_polling: bool,
     /// The object has the run finalizer, which can go once the record has the run.
     pub can_lose_run_finalizer: bool,
-    /// At an actor's first look, the last time at which the object's health may have changed.
-    pub unobserved_change: Option<Timestamp>,
+    /// At an actor's first look, the last sign that the object's health may have changed.
+    pub possible_break: Option<Timestamp>,
 }
 
 pub(super) fn describe(input: DescribeInput) -> Result<Next, RulePanic> {
@@ -76,7 +72,7 @@ pub(super) fn describe(input: DescribeInput) -> Result<Next, RulePanic> {
     let ours = observed.found.as_ref().filter(|found| found.ownership.is_ours()).zip(live);
     let mut report = ObjectReport::missing();
     let mut needs_polling = observed.found.as_ref().is_some_and(Found::has_temporary_failure);
-    let mut unobserved_change = None;
+    let mut possible_break = None;
     let is_shared = input.plan.sync_status == SyncStatus::Shared;
     if let Some((found, live)) = ours.or(observed.found.as_ref().zip(live).filter(|_| is_shared)) {
         let Some(schema) = found.schema else { return Ok(Next::ReadSchema) };
@@ -89,10 +85,10 @@ pub(super) fn describe(input: DescribeInput) -> Result<Next, RulePanic> {
             return Ok(Next::Evaluate(question.into()));
         };
         if !input.state.was_reported {
-            let is_built_in = matches!(decided_by, Decider::BuiltInKind | Decider::Conventions);
-            let rule = if is_built_in { Rule::BuiltIn } else { Rule::Custom };
-            let written_at = found.object.body.as_ref().and_then(|body| body.status_written_at());
-            unobserved_change = history::last_possible_change(kind, &live.object, rule, written_at);
+            let has_built_in_rule =
+                matches!(decided_by, Decider::BuiltInKind | Decider::Conventions) && !kind.is_custom();
+            let written = found.object.body.as_ref().map(|body| body.write_times()).unwrap_or_default();
+            possible_break = last_sign_of_change(kind, &live.object, has_built_in_rule, written);
         }
         let is_by_built_in_rule = decided_by == Decider::BuiltInKind && policy.dialect.shows_health();
         if let Some(class) = class_of_unused_claim(kind, &live.object).filter(|_| is_by_built_in_rule) {
@@ -139,7 +135,7 @@ pub(super) fn describe(input: DescribeInput) -> Result<Next, RulePanic> {
         is_reusable: !is_unfinished,
         needs_polling,
         can_lose_run_finalizer,
-        unobserved_change,
+        possible_break,
     })))
 }
 

@@ -22,7 +22,7 @@ use super::{
     suspend::{self, SuspendState},
 };
 use crate::{
-    api::{Reason, WorkStatus},
+    api::{Reason, WorkStatus, conditions::READY},
     client::Outage,
     context::StatusCheck,
     hub_api::{HubError, Published, StatusWriter, WorkSource},
@@ -59,7 +59,11 @@ pub(super) fn aggregate(
         unrecorded: pruned.unrecorded,
         ..status_input(context.work, context.source, context.suspended, context.now)
     };
-    summarize(listed, pruned.leaving, suspended, &input)
+    let status = summarize(listed, pruned.leaving, suspended, &input);
+    if !context.suspended && !status.is_true(READY) {
+        context.work.note_possible_break(context.now);
+    }
+    status
 }
 
 fn status_input(work: &WorkShared, source: &WorkSource, is_suspended: bool, now: Timestamp) -> StatusInput {
@@ -133,7 +137,7 @@ impl StatusSender {
         work.is_status_trimmed.set(self.writer.is_trimmed());
         if matches!(published, Ok(Published::Unchanged | Published::Written(_))) {
             let revision = self.writer.revision_with_status(&source.meta);
-            let check = StatusCheck { revision, unobserved_change: work.unobserved_change() };
+            let check = StatusCheck { revision, possible_break: work.possible_break() };
             member.member_cache.note_check(&work.key, check);
         }
         let outcome = match published {

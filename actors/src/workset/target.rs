@@ -201,7 +201,7 @@ impl<'a> MemberTarget<'a> {
             differs_from_stable: self.work.is_none_or(|work| work.details.differs_from_stable(stable)),
             is_unchecked: is_unchecked && self.state != RolloutState::Unobserved,
             ready_since: ready.map(|ready| ready.last_transition_time.0),
-            unobserved_change: check.map(|check| check.unobserved_change),
+            possible_break: check.map(|check| check.possible_break),
             busy_since: self.timers.busy_since,
             failure: self.failure(),
             message: self.work_message().unwrap_or_default(),

@@ -52,23 +52,40 @@ async fn a_canary_that_broke_while_no_manager_ran_does_not_pass_on_its_stale_sta
     t.assert_revisions_hold("2 1 1").await;
 }
 
+/// A member dates its writes to the second.
+async fn next_second() {
+    let began = jiff::Timestamp::now().as_second();
+    eventually("the next second", async || jiff::Timestamp::now().as_second(), |now| *now > began).await;
+}
+
 #[tokio::test]
 async fn a_soak_starts_again_after_a_break_that_began_and_ended_while_no_manager_ran() {
-    let t = Trio::released(json!({"soak": "1h", "maxUnreachable": 1}), json!({}), json!({})).await;
+    let t = Trio::released(json!({"soak": "1h", "maxUnreachable": 1}), json!({"approval": true}), json!({})).await;
     t.edit_set(release("2")).await;
     finish(&t.a, "2").await;
-    let soaking = t.wait_reason("RolledOut", "Soaking").await;
-    t.manager.kill();
-    // A member dates its writes to the second.
-    let began = soak_end(&soaking).parse::<jiff::Timestamp>().unwrap() - jiff::SignedDuration::from_hours(1);
-    eventually("the next second", async || jiff::Timestamp::now().as_second(), |now| *now > began.as_second()).await;
-    make_unready(&t.a).await;
-    finish(&t.a, "2").await;
-    t.start_manager().await;
-    let again = t.wait_set("to soak again", |set| soak_end(set) > soak_end(&soaking)).await;
-
+    let mut soaking = t.wait_reason("RolledOut", "Soaking").await;
+    for loses_a_pod in [true, false] {
+        t.manager.kill();
+        next_second().await;
+        if loses_a_pod {
+            make_unready(&t.a).await;
+            finish(&t.a, "2").await;
+        } else {
+            t.a.delete(&settings("2")).await;
+        }
+        t.start_manager().await;
+        soaking = t.wait_set("to soak again", |set| soak_end(set) > soak_end(&soaking)).await;
+    }
     t.assert_quiet_across_restart().await;
-    assert_eq!(soak_end(&t.hub.read(&set()).await), soak_end(&again));
+    assert_eq!(soak_end(&t.hub.read(&set()).await), soak_end(&soaking));
+
+    t.edit_set(json!({"rollout": canary_then_prod(json!({"soak": "1s"}), json!({"approval": true}))})).await;
+    t.wait_reason("RolledOut", "AwaitingApproval").await;
+    next_second().await;
+    t.a.patch_status(&deployment("web", 1), json!({"collisionCount": 1})).await;
+    let canary = t.works().await.remove(0);
+    t.hub.wait(&canary, "to mirror that", |work| entry(work, "web")["status"]["collisionCount"] == 1).await;
+    t.assert_quiet_across_restart().await;
 }
 
 #[tokio::test]

@@ -55,7 +55,7 @@ pub(super) fn by_standard_conditions(object: &Value) -> Readiness {
     summary(object).map_or_else(|| has_reported(object, false), |type_| require(object, type_))
 }
 
-pub(super) fn summary(object: &Value) -> Option<&'static str> {
+fn summary(object: &Value) -> Option<&'static str> {
     SUMMARIES.into_iter().find(|type_| conditions(object).any(|found| found["type"] == *type_))
 }
 

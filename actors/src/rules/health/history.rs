@@ -3,41 +3,39 @@
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::{conditions, conventions, text};
+use super::{conditions, text};
 use crate::object::identity::Kind;
 
-#[derive(Clone, Copy)]
-pub(crate) enum Rule {
-    BuiltIn,
-    /// A user's rule, which may read any field.
-    Custom,
+/// What an object's `managedFields` say, by the member's clock.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct WriteTimes {
+    /// Our last write. If that was a repair, the object was missing or wrong until then.
+    pub ours: Option<Timestamp>,
+    /// The last write that added to the status, or changed a part of it. A write that only removes a field has no time.
+    pub status: Option<Timestamp>,
 }
 
-/// The last time at which the object's health may have changed. `None` if its status has no part in its health.
+/// The last sign that the object's health may have changed. A break that began then may have lasted until now.
 ///
-/// `status_written_at` is when the status last changed at all. Many controllers keep writing the status of a healthy
-/// object, so the conditions' own times are used where the conditions decide.
-pub(crate) fn last_possible_change(
+/// `has_built_in_rule` is false for a custom kind, and if a user's rule decides. Either may read any field.
+pub(crate) fn last_sign_of_change(
     kind: &Kind,
     object: &Value,
-    rule: Rule,
-    status_written_at: Option<Timestamp>,
+    has_built_in_rule: bool,
+    written: WriteTimes,
 ) -> Option<Timestamp> {
-    let status_written_at = status_written_at?;
-    let is_rule_conditions = match rule {
-        Rule::BuiltIn if kind.is_custom() => conventions::summary(object).is_some(),
-        Rule::BuiltIn => !is_rule_other_fields(kind, object),
-        Rule::Custom => false,
+    let time = |field: &Value| text(field).parse::<Timestamp>().ok();
+    // The status of a healthy autoscaler, CronJob or quota changes all the time.
+    let of_status = if has_built_in_rule && !is_decided_by_other_fields(kind, object) {
+        conditions(object).filter_map(|condition| time(&condition["lastTransitionTime"]).or(written.status)).max()
+    } else {
+        written.status
     };
-    if !is_rule_conditions {
-        return Some(status_written_at);
-    }
-    let changed_at = |condition: &Value| text(&condition["lastTransitionTime"]).parse().unwrap_or(status_written_at);
-    conditions(object).map(changed_at).max()
+    of_status.max(written.ours).max(time(&object["metadata"]["creationTimestamp"]))
 }
 
-/// For a built-in kind. A Deployment can lose a Pod, and get it back, with no change of a condition.
-fn is_rule_other_fields(kind: &Kind, object: &Value) -> bool {
+/// Whether more than conditions decides. A Deployment can lose a Pod, and get it back, with no change of a condition.
+fn is_decided_by_other_fields(kind: &Kind, object: &Value) -> bool {
     matches!(
         (kind.group(), kind.name()),
         ("apps", _) | ("", "ReplicationController" | "Pod" | "PersistentVolumeClaim" | "PersistentVolume" | "Service")
@@ -50,24 +48,37 @@ mod tests {
 
     use super::*;
 
+    fn day(number: i64) -> Option<Timestamp> {
+        Timestamp::from_second(number * 86_400).ok()
+    }
+
     #[test]
-    fn a_write_of_the_status_counts_unless_conditions_show_that_health_has_not_changed() {
-        let (transition, write) = ("2026-01-01T00:00:00Z", "2026-01-02T00:00:00Z");
-        let with = |type_: &str| json!([{"type": type_, "status": "True", "lastTransitionTime": transition}]);
-        for (kind, conditions, rule, expected) in [
-            ("Deployment.apps", with("Available"), Rule::BuiltIn, Some(write)),
-            ("HorizontalPodAutoscaler.autoscaling", with("AbleToScale"), Rule::BuiltIn, Some(transition)),
-            ("CronJob.batch", json!(null), Rule::BuiltIn, None),
-            ("CronJob.batch", json!(null), Rule::Custom, Some(write)),
-            ("Database.example.com", with("Ready"), Rule::BuiltIn, Some(transition)),
-            ("Database.example.com", with("BackedUp"), Rule::BuiltIn, Some(write)),
-            ("Database.example.com", json!([{"type": "Ready", "status": "True"}]), Rule::BuiltIn, Some(write)),
-            ("Database.example.com", with("Ready"), Rule::Custom, Some(write)),
+    fn a_write_of_the_status_counts_unless_a_built_in_rule_reads_only_conditions() {
+        let ready = json!([{"type": "Ready", "status": "True", "lastTransitionTime": day(1)}]);
+        for (kind, conditions, has_built_in_rule, expected) in [
+            ("Deployment.apps", &ready, true, day(2)),
+            ("HorizontalPodAutoscaler.autoscaling", &ready, true, day(1)),
+            ("HorizontalPodAutoscaler.autoscaling", &json!([{"type": "AbleToScale"}]), true, day(2)),
+            ("CronJob.batch", &json!(null), true, None),
+            ("CronJob.batch", &json!(null), false, day(2)),
+            ("Database.example.com", &ready, false, day(2)),
         ] {
-            let object = json!({"status": {"conditions": conditions}});
-            let changed_at = |written| last_possible_change(&Kind::parse(kind), &object, rule, written);
-            assert_eq!(changed_at(write.parse().ok()).map(|time| time.to_string()).as_deref(), expected, "{kind}");
-            assert_eq!(changed_at(None), None, "{kind}");
+            let (object, written) =
+                (json!({"status": {"conditions": conditions}}), WriteTimes { ours: None, status: day(2) });
+            assert_eq!(
+                last_sign_of_change(&Kind::parse(kind), &object, has_built_in_rule, written),
+                expected,
+                "{kind}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_repair_or_a_new_object_counts_for_a_kind_without_a_status() {
+        for (created, repaired) in [(1, 2), (2, 1)] {
+            let object = json!({"metadata": {"creationTimestamp": day(created)}});
+            let written = WriteTimes { ours: day(repaired), status: None };
+            assert_eq!(last_sign_of_change(&Kind::parse("ConfigMap"), &object, true, written), day(2));
         }
     }
 }

@@ -112,8 +112,8 @@ pub(crate) struct RolloutMember<'a> {
     pub is_unchecked: bool,
     /// Set while the member is Ready with the current spec.
     pub ready_since: Option<Timestamp>,
-    /// Before this time, the member's health may have broken and recovered while no manager was looking.
-    pub unobserved_change: Option<Timestamp>,
+    /// The last sign of a break that the Work's status may never have shown. When that break ended is not known.
+    pub possible_break: Option<Timestamp>,
     /// Set while the member is free to work on the current spec, and is not done.
     pub busy_since: Option<Timestamp>,
     pub failure: Option<Failure>,

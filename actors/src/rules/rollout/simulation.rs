@@ -31,8 +31,8 @@ struct Cluster {
     stale_health: Option<Health>,
     /// When the health last changed, or the member was last held up.
     since: Timestamp,
-    /// When the last break ended that no manager has seen.
-    unobserved_change: Option<Timestamp>,
+    /// When the last break began that no manager has seen.
+    possible_break: Option<Timestamp>,
     is_unreachable: bool,
     is_paused: bool,
     is_suspended: bool,
@@ -170,7 +170,7 @@ impl World {
                 self.take_account();
                 self.now += MINUTE * 3;
                 if meanwhile == Meanwhile::MemberBreaksAndRecovers {
-                    self.end_unobserved_break(pick);
+                    self.have_unobserved_break(pick);
                 }
                 self.now += MINUTE * 3;
             }
@@ -178,12 +178,12 @@ impl World {
         }
     }
 
-    fn end_unobserved_break(&mut self, pick: Index) {
+    fn have_unobserved_break(&mut self, pick: Index) {
         let cluster = pick.get_mut(&mut self.clusters);
         if cluster.health == Health::Ready && !cluster.is_unreachable && !cluster.is_suspended {
-            cluster.unobserved_change = Some(self.now);
-            if let Some(since) = self.healthy_since.get_mut(&cluster.stage) {
-                *since = self.now;
+            cluster.possible_break = Some(self.now);
+            if !self.proven.contains(&(self.release.revision, cluster.stage)) {
+                self.healthy_since.remove(&cluster.stage);
             }
         }
     }
@@ -255,7 +255,7 @@ impl World {
             differs_from_stable: cluster.revision != self.release.progress.stable,
             is_unchecked: has_current && cluster.stale_health.is_some(),
             ready_since: Some(cluster.since).filter(|_| state == RolloutState::Done && !cluster.is_suspended),
-            unobserved_change: cluster.unobserved_change.filter(|_| cluster.stale_health.is_none()),
+            possible_break: cluster.possible_break.filter(|_| cluster.stale_health.is_none()),
             busy_since: Some(cluster.since).filter(|_| has_current && state != RolloutState::Done && is_free),
             failure: (state == RolloutState::Failed).then_some(Failure::Health),
             ..RolloutMember::default()

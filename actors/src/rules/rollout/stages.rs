@@ -32,8 +32,8 @@ struct Standing {
     is_any_ready: bool,
     /// When a member last became Ready. This shows a break that no decision has seen.
     last_became_ready: Option<Timestamp>,
-    /// A break that no manager has seen may have ended as late as this.
-    last_unobserved_change: Option<Timestamp>,
+    /// See [`RolloutMember::possible_break`].
+    last_possible_break: Option<Timestamp>,
     /// The unselected members whose Works are to go before later stages change.
     leaving: Vec<usize>,
 }
@@ -60,7 +60,7 @@ impl Standing {
                 standing.is_broken |= needs_help || member.state != RolloutState::Unobserved;
             } else if let Some(since) = member.ready_since {
                 became_ready.push(since);
-                standing.last_unobserved_change = standing.last_unobserved_change.max(member.unobserved_change);
+                standing.last_possible_break = standing.last_possible_break.max(member.possible_break);
             }
         }
         if unreachable.len() > stage.max_unreachable {
@@ -272,8 +272,10 @@ fn update(
     let mut ends_at = None;
     if !stage.soak.is_zero() {
         let stored = progress.healthy_since.and_then(|since| Timestamp::from_millisecond(since).ok());
-        let ends_of_breaks = standing.last_became_ready.into_iter().chain(standing.last_unobserved_change);
-        let since = ends_of_breaks.fold(stored.unwrap_or(now), Timestamp::max);
+        // A soak that has passed was unbroken, so only a break that is certain takes it back.
+        let is_in_doubt = |since: &Timestamp| !progress.has_passed && standing.last_possible_break > Some(*since);
+        let since = stored.filter(|since| !is_in_doubt(since)).unwrap_or(now);
+        let since = standing.last_became_ready.into_iter().fold(since, Timestamp::max);
         let since = Timestamp::from_millisecond(since.as_millisecond()).unwrap_or(since);
         progress.healthy_since = Some(since.as_millisecond());
         ends_at = Some(later_by(since, stage.soak));

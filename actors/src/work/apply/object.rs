@@ -111,9 +111,9 @@ pub(super) fn finish(
             return Ok(Finished { report, run_finalizer: None });
         }
     };
-    let Description { mut report, is_reusable, can_lose_run_finalizer, unobserved_change, .. } = description;
-    if let Some(time) = unobserved_change {
-        context.work.note_unobserved_change(time.min(context.now));
+    let Description { mut report, is_reusable, can_lose_run_finalizer, possible_break, .. } = description;
+    if let Some(time) = possible_break {
+        context.work.note_possible_break(time.min(context.now));
     }
     let run_finalizer = observed.object().filter(|_| can_lose_run_finalizer).map(|object| object.metadata.clone());
     identify(&mut report.entry, identity, version, state);
