@@ -7,10 +7,7 @@ use tokio::task::JoinError;
 use super::HubCache;
 use crate::{
     hub_api::{Publisher, StatusWriter},
-    rules::{
-        policy::Policy,
-        preview::guesses::{Comparison, Guess, Guesses},
-    },
+    rules::{policy::Policy, preview::guesses::Guesses},
     runtime::{HubProgress, Leadership, Metrics},
 };
 
@@ -43,16 +40,6 @@ impl RuntimeContext {
             work()
         };
         tokio::task::spawn_blocking(work).await
-    }
-
-    /// Whether a preview may show if `guess` is right. `what` names the value for the log.
-    pub fn may_compare(&self, guess: Guess, namespace: &str, what: impl FnOnce() -> String) -> bool {
-        let comparison = self.guesses.lock().count(guess, jiff::Timestamp::now());
-        if comparison == Comparison::Last {
-            let message = "previews have proposed too many values; it is not compared again for up to a day";
-            tracing::warn!(namespace, secret = what(), "{message}");
-        }
-        comparison != Comparison::Refused
     }
 
     pub fn publisher<'a>(&'a self, writer: &'a mut StatusWriter) -> Publisher<'a> {

@@ -1,7 +1,7 @@
 //! A preview shows no value of a Secret, and the right to preview is no right to deliver.
 
 use futures::{StreamExt, stream};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{change_of, fields};
 use crate::harness::payloads::payload;
@@ -87,6 +87,22 @@ async fn a_new_use_of_a_secret_value_has_the_same_preview_whatever_the_value_is(
 }
 
 #[tokio::test]
+async fn a_placeholder_is_named_and_gives_no_false_failure_or_deletion() {
+    let t = Fixture::new().await;
+    t.hub.create(&merged(secret("db", json!({"pin": "73"})), json!({"type": "fleetcast.io/values"}))).await;
+    t.hub.patch(&member_cluster("a"), json!({"spec": {"valuesFrom": [{"secretRef": {"name": "db"}}]}})).await;
+    let sealed = |pin: &str| merged(secret("sealed", json!({"pin": pin})), json!({"immutable": true}));
+    let (flags, delivered) =
+        ("web --all --substitute", sealed("${{ values.pin == '73' ? values.pin : values.unset }}"));
+    let message = |diff: &Value| change_of(diff, &delivered)["message"].as_str().unwrap().to_owned();
+    assert!(message(&t.diff(flags, &[&delivered], 1).await).starts_with("tried with a placeholder"));
+    t.cli_apply(&format!("{flags} --wait"), &[&delivered]).await.succeeds();
+    t.diff(flags, &[&delivered], 0).await;
+    assert!(message(&t.diff(flags, &[&sealed("${{ values.pin }}")], 1).await).starts_with("it is immutable"));
+    t.diff(flags, &[&sealed("74")], 2).await;
+}
+
+#[tokio::test]
 async fn after_a_hundred_wrong_guesses_a_right_guess_has_the_preview_of_a_wrong_one() {
     let t = Fixture::new().await;
     let login = |word: &str| secret("login", json!({"user": "admin", "word": word}));
@@ -112,5 +128,5 @@ async fn after_a_hundred_wrong_guesses_a_right_guess_has_the_preview_of_a_wrong_
     assert_eq!(right, t.diff("web --cluster a", &[&login("wrong"), &hook], 1).await);
     let change = change_of(&right, &login(""));
     assert_eq!(fields(change), ["Change data.word"]);
-    assert!(change["message"].as_str().unwrap().ends_with("100 other values within a day: word"), "{change}");
+    assert!(change["message"].as_str().unwrap().ends_with("too many values within a day: word"), "{change}");
 }

@@ -3,6 +3,7 @@
 use std::{cell::Cell, collections::BTreeSet, rc::Rc, sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
+use jiff::Timestamp;
 use tokio::time::sleep;
 
 use super::{
@@ -73,7 +74,7 @@ impl<'a> PreviewRun<'a> {
         room: usize,
     ) -> Result<(PreviewStatus, Results), String> {
         self.only_removals.set(spec.only_removals);
-        self.hub.runtime.guesses.lock().forget_old(jiff::Timestamp::now());
+        self.hub.runtime.guesses.lock().forget_old(Timestamp::now());
         let key = self.key(&spec.name);
         match (spec.work, spec.work_set) {
             (Some(work), None) => Ok((PreviewStatus::default(), self.of_work(key, work, room).await?)),
@@ -164,12 +165,12 @@ impl<'a> PreviewRun<'a> {
     fn is_known_as_same(&self, key: &Key, old: &Payload, new: &Payload) -> bool {
         let Some((old, new)) = old.manifests().zip(new.manifests()) else { return false };
         let is_same = old.iter().map(|manifest| manifest.json()).eq(new.iter().map(|manifest| manifest.json()));
-        if !old.iter().any(|manifest| manifest.kind.is_secret()) {
+        if ![old, new].iter().all(|manifests| manifests.iter().any(|manifest| manifest.kind.is_secret())) {
             return is_same;
         }
         let of_new = || fingerprint(Vec::from_iter(new.iter().map(|manifest| fingerprint(manifest.json()))));
         let guess = Guess { target: fingerprint(key), wrong_value: (!is_same).then(of_new) };
-        self.hub.runtime.may_compare(guess, key.namespace(), || format!("the payload {}", key.name())) && is_same
+        self.hub.runtime.guesses.lock().may_compare(key.namespace(), guess, Timestamp::now()) && is_same
     }
 
     async fn try_target(&self, set: &WorkSetSource, target: &PreviewTarget) -> MemberPreview {

@@ -94,14 +94,16 @@ impl WrittenManifests {
 }
 
 impl Spec {
-    /// Replaces the value of a Secret's key, in the manifest at `index`. The content then differs from any earlier one.
-    pub fn replace_secret_value(&mut self, index: usize, key: &str, encoded: Value) {
-        let Some(manifest) = self.manifests.as_mut().ok().and_then(|manifests| manifests.get_mut(index)) else {
+    /// Gives these keys of the Secret `secret` the value `encoded`. The content then differs from any earlier one.
+    pub fn replace_secret_values(&mut self, secret: &Arc<Manifest>, keys: &[String], encoded: &Value) {
+        let Some(manifest) = self.manifests.iter_mut().flatten().find(|found| Arc::ptr_eq(found, secret)) else {
             return;
         };
-        let (mut body, key) = (decode(manifest), pointer::escape(key));
-        pointer::remove(&mut body, &format!("/stringData/{key}"));
-        pointer::set(&mut body, &format!("/data/{key}"), encoded);
+        let mut body = decode(manifest);
+        for key in keys.iter().map(|key| pointer::escape(key)) {
+            pointer::remove(&mut body, &format!("/stringData/{key}"));
+            pointer::set(&mut body, &format!("/data/{key}"), encoded.clone());
+        }
         *manifest = manifest.edited(&body.to_string());
         if let Some(source) = &mut self.content_source {
             (source.references, source.content) = (String::new(), OnceLock::new());

@@ -125,7 +125,7 @@ impl Place {
 /// A part of a string, with its expression compiled.
 enum Piece<'t> {
     Text(&'t str),
-    Expression { expression: Arc<Expression>, uses_secret: bool },
+    Expression { source: &'t str, expression: Arc<Expression>, uses_secret: bool },
 }
 
 /// Whether the manifest with this JSON text must be decoded. JSON can spell `$` and `{` as escapes.
@@ -232,7 +232,7 @@ impl<'a> Substituter<'a> {
         for piece in &pieces {
             match piece {
                 Piece::Text(literal) => text.push_str(literal),
-                Piece::Expression { expression, uses_secret } => match self.evaluate(expression, *uses_secret)? {
+                Piece::Expression { expression, uses_secret, .. } => match self.evaluate(expression, *uses_secret)? {
                     whole if pieces.len() == 1 => return Ok(whole),
                     Value::String(value) => text.push_str(&value),
                     scalar @ (Value::Bool(_) | Value::Number(_)) => text.push_str(&scalar.to_string()),
@@ -259,7 +259,7 @@ impl<'a> Substituter<'a> {
         for path in &expression.paths {
             uses_secret |= self.note_use(path, place, uses)?;
         }
-        Ok(Piece::Expression { expression, uses_secret })
+        Ok(Piece::Expression { source, expression, uses_secret })
     }
 
     fn evaluate(&self, expression: &Expression, uses_secret: bool) -> Result<Value, Problem> {
@@ -274,12 +274,14 @@ impl<'a> Substituter<'a> {
     /// Finds the errors that do not depend on a secret value. An expression may fail on a stand-in and be right.
     fn stand_in(&self, pieces: &[Piece], entry: PlaceInSecret) -> Result<Value, Problem> {
         for piece in pieces {
-            let Piece::Expression { expression, uses_secret } = piece else { continue };
+            let Piece::Expression { source, expression, uses_secret } = piece else { continue };
             let Some(evaluator) = self.with_stand_ins.as_ref().filter(|_| *uses_secret) else {
                 self.evaluate(expression, false)?;
                 continue;
             };
-            if let Err(EvaluationError::Missing(what)) = evaluator.json(expression) {
+            // A stand-in may take another branch than the real value. Every operator and macro that branches has one of these.
+            let may_branch = source.contains(['?', '&', '|', ',']);
+            if !may_branch && let Err(EvaluationError::Missing(what)) = evaluator.json(expression) {
                 self.missing(expression, &what).map_or(Ok(()), Err)?;
             }
         }

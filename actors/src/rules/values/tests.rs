@@ -72,7 +72,12 @@ fn a_preview_computes_nothing_from_a_secret_value_that_the_stored_work_has_not()
     assert_eq!(entry(with(json!({"db": {"host": "\"\\"}})), stored.clone()), stand_in);
     assert_eq!(entry(bindings(), edited(json!({"type": "kubernetes.io/dockerconfigjson"}))), stand_in);
     assert_eq!(entry(bindings(), edited(json!({"metadata": {"name": "other"}}))), stand_in);
-    for probe in ["values.password", "values.password.matches('^h') ? 1 / 0 : 1", "int(values.password)"] {
+    for probe in [
+        "values.password",
+        "values.password.matches('^h') ? 1 / 0 : 1",
+        "int(values.password)",
+        "values.password == 'hunter2' ? 'a' : values.unset",
+    ] {
         assert_eq!(entry(bindings(), secret_with(&format!("${{{{ {probe} }}}}"))), stand_in, "{probe}");
     }
     let as_base64 = edited(json!({"stringData": null, "data": stored["stringData"]}));

@@ -4,7 +4,10 @@ use std::{cell::RefCell, collections::BTreeSet};
 
 use serde_json::Value;
 
-use super::{change_of, secrets::explain_stand_ins};
+use super::{
+    change_of,
+    secrets::{explain_stand_ins, may_be_unchanged_and_immutable},
+};
 use crate::{
     api::{ObjectAction, ObjectChange},
     object::{
@@ -94,7 +97,7 @@ pub(super) async fn try_manifest(
     let is_written = written.is_some();
     // An object that the plan has refused may be someone else's, and is not shown.
     let is_shown = write.is_some() || change.error.is_none();
-    let of_secret = desired.as_ref().filter(|_| exists && declared.identity.kind.is_secret());
+    let of_secret = desired.as_ref().filter(|_| declared.identity.kind.is_secret());
     let stand_ins = of_secret.and_then(|desired| explain_stand_ins(&desired.body));
     if let Some((before, after)) = desired.filter(|_| is_shown).map(|desired| versions(desired, live, written)) {
         change.fields = changed_fields(&declared.identity.kind, before, after);
@@ -107,7 +110,7 @@ pub(super) async fn try_manifest(
         // The dry run has not ruled out that the object would be created again.
         change.error = change.message.take();
     }
-    change.message = change.message.or(stand_ins);
+    change.message = change.message.into_iter().chain(stand_ins).reduce(|first, second| format!("{first}; {second}"));
     trial.preview.borrow_mut().admit_fields(&mut change);
     Ok(Some(change))
 }
@@ -184,6 +187,10 @@ async fn try_write(
 ) -> Result<Outcome, ReconcileError> {
     if trial.new_namespaces.contains(declared.identity.key.namespace()) {
         return validate_elsewhere(ObjectClient { state: &mut *client.state, ..*client }, desired.body.clone()).await;
+    }
+    let of_secret = live.filter(|_| declared.identity.kind.is_secret());
+    if of_secret.is_some_and(|live| may_be_unchanged_and_immutable(&desired.body, &live.object)) {
+        return Ok(Outcome::NotChecked("it is immutable, so it is refused or re-created if a value does change"));
     }
     Ok(match execute(client, declared.subject(Some(desired)), write, live).await {
         Ok(Some(object)) => match object.parse() {

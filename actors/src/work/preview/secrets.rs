@@ -1,16 +1,10 @@
 //! Counts each value that a preview proposes for a Secret as a guess, and says which keys have no real comparison.
 
-use std::sync::Arc;
-
 use serde_json::Value;
 
 use crate::{
     object::{identity::fingerprint, text::clip},
-    rules::{
-        manifest::Spec,
-        preview::guesses::{Guess, MAX_GUESSES},
-        values::StandIn,
-    },
+    rules::{manifest::Spec, preview::guesses::Guess, values::StandIn},
     work::{
         context::ReconcileContext,
         inventory::{Declared, Inventory},
@@ -31,10 +25,16 @@ pub(super) fn without_surplus_guesses(
     let secrets =
         inventory.listed.iter().zip(observations).filter(|(listed, _)| listed.declared.identity.kind.is_secret());
     for (listed, observation) in secrets {
-        for key in surplus_guesses(context, &listed.declared, observation, only_removals).unwrap_or_default() {
-            let index = spec.readable().iter().position(|found| Arc::ptr_eq(found, &listed.declared.manifest))?;
-            let replaced = replaced.get_or_insert_with(|| Spec::clone(spec));
-            replaced.replace_secret_value(index, &key, StandIn::TooManyGuesses.encoded());
+        let (declared, stand_in) = (&listed.declared, StandIn::TooManyGuesses.encoded());
+        let keys = surplus_guesses(context, declared, observation, only_removals).unwrap_or_default();
+        if !keys.is_empty() {
+            let (work, secret) = (&context.work.key, &declared.identity);
+            tracing::warn!(%work, %secret, "previews have proposed too many values for a Secret, so it is not compared");
+            replaced.get_or_insert_with(|| Spec::clone(spec)).replace_secret_values(
+                &declared.manifest,
+                &keys,
+                &stand_in,
+            );
         }
     }
     replaced
@@ -53,20 +53,31 @@ fn surplus_guesses(
     if only_removals && !desired.options.recreate {
         return None;
     }
-    let (runtime, namespace, name) =
-        (&context.member().runtime, context.work.key.namespace(), declared.identity.key.name());
+    let (namespace, name) = (context.work.key.namespace(), declared.identity.key.name());
     let stand_ins = StandIn::ALL.map(StandIn::encoded);
     let is_surplus = |(key, proposed): &(&String, &Value)| {
         let Some(present) = live.object["data"].get(key).filter(|_| !stand_ins.contains(proposed)) else {
             return false;
         };
         let guess = Guess {
-            target: fingerprint((namespace, name, key, present)),
+            target: fingerprint((name, key, present)),
             wrong_value: (*proposed != present).then(|| fingerprint(proposed)),
         };
-        !runtime.may_compare(guess, namespace, || format!("{}, key {key}", declared.identity))
+        !context.member().runtime.guesses.lock().may_compare(namespace, guess, context.now)
     };
     Some(desired.body["data"].as_object()?.iter().filter(is_surplus).map(|(key, _)| key.clone()).collect())
+}
+
+/// Whether the Secret is immutable, and has a stand-in without which its data might stay as it is.
+pub(super) fn may_be_unchanged_and_immutable(manifest: &Value, live: &Value) -> bool {
+    let stand_ins = StandIn::ALL.map(StandIn::encoded);
+    let Some((entries, present)) = manifest["data"].as_object().zip(live["data"].as_object()) else { return false };
+    let may_be_same = |(key, value): (&String, &Value)| {
+        present.get(key).is_some_and(|present| present == value || stand_ins.contains(value))
+    };
+    live["immutable"] == true
+        && entries.values().any(|value| stand_ins.contains(value))
+        && entries.iter().all(may_be_same)
 }
 
 /// Names the keys of a Secret's `manifest` that have a stand-in.
@@ -75,10 +86,10 @@ pub(super) fn explain_stand_ins(manifest: &Value) -> Option<String> {
         let (entries, encoded) = (manifest["data"].as_object()?.iter(), stand_in.encoded());
         let keys = Vec::from_iter(entries.filter(|(_, value)| **value == encoded).map(|(key, _)| key.as_str()));
         let why = match stand_in {
-            StandIn::NewUseOfSecretValue => "a preview computes nothing new from a secret value".to_owned(),
-            StandIn::TooManyGuesses => format!("previews have proposed {MAX_GUESSES} other values within a day"),
+            StandIn::NewUseOfSecretValue => "a preview computes nothing new from a secret value",
+            StandIn::TooManyGuesses => "previews have proposed too many values within a day",
         };
-        (!keys.is_empty()).then(|| format!("not compared, since {why}: {}", keys.join(", ")))
+        (!keys.is_empty()).then(|| format!("tried with a placeholder, since {why}: {}", keys.join(", ")))
     };
     let lines = Vec::from_iter(StandIn::ALL.into_iter().filter_map(explain));
     (!lines.is_empty()).then(|| clip(lines.join("; ")))
