@@ -6,7 +6,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::Arc,
+    sync::{Arc, LazyLock},
     time::Duration,
 };
 
@@ -19,15 +19,20 @@ use kube::core::{
         verbs::WATCH,
     },
 };
+use parking_lot::Mutex;
 use serde::Deserialize;
 
 use super::{Call, Connection, RequestError, Resource, ResourceInfo, resource::group_version_path};
-use crate::object::{identity::Kind, pointer::drop_nulls};
+use crate::object::{
+    identity::Kind,
+    pointer::drop_nulls,
+    shared::{ContentId, Shared},
+};
 
 const GROUP_DEADLINE: Duration = Duration::from_secs(3);
 const GROUPS_AT_ONCE: usize = 8;
 
-#[derive(Debug, Default, PartialEq)]
+#[derive(Debug, Default, PartialEq, Hash)]
 pub(crate) struct DiscoveryCache {
     /// The preferred version comes first.
     kinds: BTreeMap<Kind, Vec<Arc<Resource>>>,
@@ -58,6 +63,13 @@ impl Unresolved {
 }
 
 impl DiscoveryCache {
+    /// The members of a fleet mostly serve the same kinds. Equal caches give the same `Arc`.
+    pub fn into_shared(self) -> Arc<Self> {
+        static IN_USE: LazyLock<Mutex<Shared<DiscoveryCache>>> = LazyLock::new(Mutex::default);
+        let id = ContentId::of(&self);
+        IN_USE.lock().get_or_insert_with(id, || Arc::new(self))
+    }
+
     /// The resource for `kind` in `version`, or in the member's preferred version.
     pub fn resolve(&self, kind: &Kind, version: Option<&str>) -> Result<&Arc<Resource>, Unresolved> {
         let versions = self.kinds.get(kind).map_or(&[][..], Vec::as_slice);

@@ -12,7 +12,7 @@ use crate::object::identity::Kind;
 const UNSAFE_IN_NAME: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
 /// What a member's discovery says of a kind.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct ResourceInfo {
     /// The name in paths, such as `deployments`.
@@ -28,7 +28,7 @@ pub struct ResourceInfo {
 }
 
 /// One version of a kind, as a server offers it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Resource {
     pub kind: Kind,
     pub version: String,

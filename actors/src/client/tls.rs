@@ -50,6 +50,8 @@ pub(super) fn client_config(
     let mut anonymous = config.clone();
     anonymous.auth_info = kube::config::AuthInfo::default();
     let mut tls = anonymous.rustls_client_config().map_err(|_| ConnectError::Authority)?;
+    // These settings are for one server. The default has room for 32 servers, which takes 15 KB for each member.
+    tls.resumption = rustls::client::Resumption::in_memory_sessions(16);
     let has_fixed_roots = !config.accept_invalid_certs && config.root_cert_file.is_none();
     if let Some(roots) = config.root_cert.as_ref().filter(|roots| has_fixed_roots && !roots.is_empty()) {
         let mut store = RootCertStore::empty();

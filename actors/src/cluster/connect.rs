@@ -173,8 +173,7 @@ impl ConnectionManager<'_> {
             if is_discovery_wanted || is_kind_awaited() {
                 let began = Instant::now();
                 match Box::pin(DiscoveryCache::discover(&connection.0, &session.discovery)).await {
-                    Ok(discovery) if discovery != *session.discovery => session.discovery = Arc::new(discovery),
-                    Ok(_) => {}
+                    Ok(discovery) => session.discovery = discovery.into_shared(),
                     Err(error) => {
                         tracing::debug!(error = error.to_string(), "discovery failed; keeping the last good one");
                     }
@@ -235,10 +234,10 @@ impl ConnectionManager<'_> {
         });
         let (discovery, version) =
             tokio::join!(DiscoveryCache::discover(connection, &last_discovery), read_version(connection));
-        let discovery = discovery?;
+        let discovery = discovery?.into_shared();
         Ok(Session {
             connection: connection.clone(),
-            discovery: if discovery == *last_discovery { last_discovery } else { Arc::new(discovery) },
+            discovery,
             serial: unique_number(),
             incarnation: resumable.map_or_else(unique_number, |last| last.session.incarnation),
             namespaces: self.connection_spec.namespaces.clone(),

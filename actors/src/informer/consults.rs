@@ -109,7 +109,7 @@ impl Consults {
         self.pending.remove(key);
         self.cache_sizes.pending_consults.add(-1);
         // Free the memory that a burst has taken.
-        if self.pending.is_empty() && self.pending.capacity() > 64 {
+        if self.pending.is_empty() && self.pending.capacity() > 4 {
             self.clear();
         }
     }

@@ -195,7 +195,7 @@ impl Informer {
     pub fn decode_reply(&self, reply: &[u8]) -> Result<Object, RequestError> {
         let json = as_text(reply);
         let metadata = Metadata::decode(&json).ok_or(RequestError::Undecodable)?;
-        let body = object::Body::new(&json, self.resource(), &self.shared.informer_context.policy, true)?;
+        let body = object::Body::new(&json, self.resource(), &self.shared.informer_context.policy, None)?;
         Ok(Object { metadata, body: Some(body.into()) })
     }
 

@@ -13,7 +13,11 @@ use serde_json::value::RawValue;
 use crate::{
     api::annotations,
     client::Resource,
-    object::{Live, metadata::Metadata, packed::Packed},
+    object::{
+        Live,
+        metadata::Metadata,
+        packed::{Packed, PackedObject},
+    },
     rules::{apply::managers, fields, health::history::WriteTimes, policy::Policy},
 };
 
@@ -47,7 +51,7 @@ enum Json {
     /// For subscribers, which borrow the text.
     Plain(Box<str>),
     /// For a Work, which reads the object only when it changes. The text is kept too if a later subscriber asks for it.
-    Packed(Packed, OnceLock<Box<str>>),
+    Packed(PackedObject, OnceLock<Box<str>>),
 }
 
 impl Json {
@@ -61,7 +65,7 @@ impl Json {
     fn parse<T: DeserializeOwned>(&self) -> serde_json::Result<T> {
         match self {
             Self::Plain(text) => serde_json::from_str(text),
-            Self::Packed(packed, _) => packed.parse(),
+            Self::Packed(packed, _) => serde_json::from_str(&packed.text()),
         }
     }
 }
@@ -87,12 +91,12 @@ fn timestamp(seconds: u32) -> Option<Timestamp> {
 }
 
 impl Body {
-    /// `json` is the object as it was served.
+    /// `json` is the object as it was served. With `metadata_to_pack_with`, it is kept compressed.
     pub(super) fn new(
         json: &str,
         resource: &Resource,
         policy: &Policy,
-        is_subscribed: bool,
+        metadata_to_pack_with: Option<&Metadata>,
     ) -> serde_json::Result<Self> {
         let (field_manager, predecessors) = (&*policy.field_manager, policy.dialect.predecessors());
         let mut fields: BTreeMap<String, &RawValue> = serde_json::from_str(json)?;
@@ -153,10 +157,9 @@ impl Body {
         Ok(Self {
             // Copy into an allocation of the exact size. Shrinking in place would leave a gap in the heap after each
             // object.
-            json: if is_subscribed {
-                Json::Plain(text.as_str().into())
-            } else {
-                Json::Packed(Packed::new(&text), OnceLock::new())
+            json: match metadata_to_pack_with {
+                Some(metadata) => Json::Packed(PackedObject::new(&text, metadata.clone()), OnceLock::new()),
+                None => Json::Plain(text.as_str().into()),
             },
             has_suspender_replicas: is_deployment && entries.iter().any(stopped_replicas),
             our_fields,

@@ -315,7 +315,12 @@ impl InformerState {
                 return same.clone();
             }
         }
-        let body = Body::new(json, &self.resource, &self.policy, self.wants_in_full(&metadata));
+        let body = Body::new(
+            json,
+            &self.resource,
+            &self.policy,
+            Some(&metadata).filter(|metadata| !self.wants_in_full(metadata)),
+        );
         Object { metadata, body: body.ok().map(Arc::new) }
     }
 

@@ -1,6 +1,6 @@
 //! The names of objects and Works. An API version is never part of an identity.
 
-use std::{borrow::Borrow, fmt, sync::Arc};
+use std::{borrow::Borrow, cell::RefCell, collections::BTreeSet, fmt, sync::Arc};
 
 use sha2::{Digest, Sha256};
 
@@ -29,7 +29,7 @@ const BUILT_IN_GROUPS: [&str; 14] = [
 
 impl Kind {
     pub fn new(group: &str, kind: &str) -> Self {
-        Self(if group.is_empty() { kind.into() } else { format!("{kind}.{group}").into() })
+        if group.is_empty() { Self::parse(kind) } else { Self::parse(&format!("{kind}.{group}")) }
     }
 
     /// The kind, and the version, of a manifest.
@@ -38,8 +38,17 @@ impl Kind {
         (Self::new(group, kind), version)
     }
 
+    /// A few kinds are named by every Work, so each thread shares the texts of the first kinds that it sees.
     pub fn parse(text: &str) -> Self {
-        Self(text.into())
+        const MAX_SHARED: usize = 256;
+        thread_local!(static SHARED: RefCell<BTreeSet<Arc<str>>> = const { RefCell::new(BTreeSet::new()) });
+        Self(SHARED.with_borrow_mut(|shared| {
+            shared.get(text).cloned().unwrap_or_else(|| {
+                let new = Arc::<str>::from(text);
+                shared.extend((shared.len() < MAX_SHARED && text.len() < MAX_SHARED).then(|| new.clone()));
+                new
+            })
+        }))
     }
 
     pub fn as_str(&self) -> &str {

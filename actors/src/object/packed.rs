@@ -4,6 +4,8 @@
 use lz4_flex::block::{compress_prepend_size_with_dict, decompress_size_prepended_with_dict};
 use serde::{Serialize, de::DeserializeOwned};
 
+use super::metadata::Metadata;
+
 /// The compression dictionary. Most values are too short to repeat themselves, but they contain these phrases from a
 /// workload, its `fieldsV1`, a Work's status and the outcome for one object. An outdated phrase only costs memory.
 const PHRASES: &str = concat!(
@@ -18,7 +20,7 @@ const PHRASES: &str = concat!(
     r#""terminationGracePeriodSeconds":30,"dnsPolicy":"ClusterFirst","securityContext":{},"#,
     r#""schedulerName":"default-scheduler"}},"strategy":{"type":"RollingUpdate","rollingUpdate":{"#,
     r#""maxUnavailable":"25%","maxSurge":"25%"}},"revisionHistoryLimit":10,"progressDeadlineSeconds":600},"status":{"#,
-    r#"{"f:data":{"f:"#,
+    r#"{"apiVersion":"v1","data":{"kind":"ConfigMap","kind":"Service","kind":"Secret","valuesVersion":"{"f:data":{"f:"#,
     r#"{"f:metadata":{"f:annotations":{"f:fleetcast.io/hash":{},"f:fleetcast.io/owner":{},"f:fleetcast.io/seal":{}},"#,
     r#""f:labels":{"f:app":{},"f:app.kubernetes.io/name":{}}},"f:spec":{"f:replicas":{},"f:selector":{},"#,
     r#""f:template":{"f:metadata":{"f:labels":{"f:spec":{"f:containers":{"k:{\"name\":\"\"}":{".":{},"f:args":{},"#,
@@ -47,11 +49,15 @@ pub(crate) struct Packed(Box<[u8]>);
 
 impl Packed {
     pub fn new(json: &str) -> Self {
+        Self::with_dictionary(json, PHRASES)
+    }
+
+    fn with_dictionary(json: &str, dictionary: &str) -> Self {
         if json.len() < MIN_COMPRESSED_BYTES {
             return Self([&UNCOMPRESSED, json.as_bytes()].concat().into());
         }
         // Copy into an allocation of the exact size. Shrinking in place would leave a gap in the heap after each value.
-        Self(compress_prepend_size_with_dict(json.as_bytes(), PHRASES.as_bytes()).as_slice().into())
+        Self(compress_prepend_size_with_dict(json.as_bytes(), dictionary.as_bytes()).as_slice().into())
     }
 
     pub fn of(value: &impl Serialize) -> Option<Self> {
@@ -62,20 +68,40 @@ impl Packed {
         self.0.len()
     }
 
-    fn unpack(&self) -> Vec<u8> {
+    fn unpack(&self, dictionary: &str) -> Vec<u8> {
         if let Some(text) = self.0.strip_prefix(&UNCOMPRESSED) {
             return text.to_vec();
         }
-        decompress_size_prepended_with_dict(&self.0, PHRASES.as_bytes()).expect("what we compressed to decompress")
-    }
-
-    pub fn text(&self) -> String {
-        String::from_utf8(self.unpack()).expect("what we compressed to be text")
+        decompress_size_prepended_with_dict(&self.0, dictionary.as_bytes()).expect("what we compressed to decompress")
     }
 
     pub fn parse<T: DeserializeOwned>(&self) -> serde_json::Result<T> {
-        serde_json::from_slice(&self.unpack())
+        serde_json::from_slice(&self.unpack(PHRASES))
     }
+}
+
+/// A whole object. Its metadata is kept anyway, so the UID, the labels and the annotations take no room a second time.
+pub(crate) struct PackedObject {
+    packed: Packed,
+    metadata: Metadata,
+}
+
+impl PackedObject {
+    pub fn new(json: &str, metadata: Metadata) -> Self {
+        Self { packed: Packed::with_dictionary(json, &dictionary_with(&metadata)), metadata }
+    }
+
+    pub fn size(&self) -> usize {
+        self.packed.size()
+    }
+
+    pub fn text(&self) -> String {
+        String::from_utf8(self.packed.unpack(&dictionary_with(&self.metadata))).expect("what we compressed to be text")
+    }
+}
+
+fn dictionary_with(metadata: &Metadata) -> String {
+    [PHRASES, metadata.prefix(metadata.size())].concat()
 }
 
 #[cfg(test)]

@@ -30,7 +30,7 @@ use crate::{
 /// A revision's spec, and what that makes for one member.
 pub(super) struct EarlierVariant {
     pub spec: Rc<SetSpec>,
-    pub variant: TemplateVariant,
+    pub variant: Arc<TemplateVariant>,
 }
 
 /// The earlier revisions that the last plan gave to some member. The others take no memory.
@@ -164,7 +164,7 @@ async fn variant_of(
     secrets: &Arc<ValuesSecrets>,
 ) -> Result<EarlierVariant, String> {
     let variant = match spec.declared.has_values() {
-        true => input.into_variant(runtime, &spec, secrets.clone(), SecretUse::Any).await,
+        true => input.into_variant(runtime, &spec, secrets.clone(), SecretUse::Any).await.into(),
         false => spec.variant(&input.overrides),
     };
     variant.error.clone().map_or(Ok(EarlierVariant { spec, variant }), Err)

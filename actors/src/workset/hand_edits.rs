@@ -19,7 +19,7 @@ const ON_DELETE: &str = "onDelete";
 const ADMISSION_TIME: SignedDuration = SignedDuration::from_secs(5);
 
 /// The protective settings of a Work that someone other than the Work's set has made.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct HandEdits {
     pub paused: bool,
     /// `onDelete: Orphan`.

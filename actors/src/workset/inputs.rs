@@ -101,7 +101,7 @@ pub(super) struct ObservedMember {
     pub suspend: SuspendRequest,
     pub suspend_options: SuspendOptions,
     /// Set for a selected member of a set that has values.
-    pub variant: Option<TemplateVariant>,
+    pub variant: Option<Arc<TemplateVariant>>,
 }
 
 impl ObservedMember {

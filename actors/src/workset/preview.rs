@@ -41,7 +41,7 @@ pub(crate) struct PreviewTarget {
     pub membership: Membership,
     state: RolloutState,
     blocked_by: Option<String>,
-    variant: TemplateVariant,
+    variant: Arc<TemplateVariant>,
     settings: ImmediateSettings,
 }
 

@@ -23,7 +23,7 @@ use super::{
     status::{self, WriteErrors},
     steps::Steps,
     values::{Members, VariantCache},
-    writes::{WorkWriter, WriteContext, work_key},
+    writes::{PlannedWrite, WorkWriter, WriteContext, work_key},
 };
 use crate::{
     api::{Reason, WorkSetStatus, WorkStatus, conditions::ROLLED_OUT},
@@ -67,9 +67,15 @@ pub(super) struct Reconciler<H> {
     steps: Option<Box<Steps>>,
 }
 
+enum Next {
+    /// The pass is over. Run again at this time, if nothing changes before.
+    Wait(Option<Instant>),
+    Write(Vec<PlannedWrite>),
+}
+
 impl<H: SetHub> Reconciler<H> {
-    /// Returns when to run again if nothing changes.
-    async fn reconcile(&mut self, set: &WorkSetSource) -> Result<Option<Instant>, HubError> {
+    /// A pass for all members, up to its writes of Works. A pass that has none reports instead.
+    async fn reconcile(&mut self, set: &WorkSetSource) -> Result<Next, HubError> {
         let (runtime, hub, meta) = (self.runtime.clone(), self.hub.clone(), &set.meta);
 
         // Observe.
@@ -77,8 +83,8 @@ impl<H: SetHub> Reconciler<H> {
         let read_secrets = |names: BTreeSet<&str>| hub.values_secrets(&meta.key, ReadFor::CurrentRevision, names);
         let members = match self.variants.observe_members(&runtime, set, read_secrets).await {
             Members::Observed(members) => members,
-            Members::AwaitingSecret => return Ok(None),
-            Members::Outdated => return Ok(Some(Instant::now())),
+            Members::AwaitingSecret => return Ok(Next::Wait(None)),
+            Members::Outdated => return Ok(Next::Wait(Some(Instant::now()))),
         };
         let (members, works) = (&members, &self.observe_works(hub.works_of(&meta.key)));
         let (is_name_taken, check_of) = (is_name_taken(&runtime, set), check_of(&runtime, set));
@@ -92,8 +98,8 @@ impl<H: SetHub> Reconciler<H> {
         // Store what the plan depends on. If that fails, only what needs no revision is written.
         match self.store_history(&plan, claimed).await {
             Some(Stored::Plan) => {}
-            Some(Stored::NewRevision) => return Ok(Some(Instant::now())),
-            Some(Stored::Key) => return Ok(Some(Instant::now() + EXPECTATIONS_TIMEOUT)),
+            Some(Stored::NewRevision) => return Ok(Next::Wait(Some(Instant::now()))),
+            Some(Stored::Key) => return Ok(Next::Wait(Some(Instant::now() + EXPECTATIONS_TIMEOUT))),
             None => plan = self.plan(inputs, claimed),
         }
         self.state.record_plan(&plan);
@@ -104,15 +110,15 @@ impl<H: SetHub> Reconciler<H> {
             Some(outdated.map(|target| target.name.to_owned()).collect()),
         );
 
-        // Write the Works.
+        // Plan the writes.
         let changes = self.work_writer.without_backed_off(&plan, plan.changes());
         if meta.deleting && self.finish_deletion(inputs, &changes).await? {
-            return Ok(None);
+            return Ok(Next::Wait(None));
         }
-        let Some(is_slot_freed) = self.write_works(inputs, &plan, changes).await? else { return Ok(None) };
-        if !self.work_writer.expectations.is_empty() {
+        let Some(writes) = self.plan_writes(inputs, &plan, changes).await? else { return Ok(Next::Wait(None)) };
+        if !writes.is_empty() {
             // A status that is written now would be out of date at once.
-            return Ok(Some(Instant::now()));
+            return Ok(Next::Write(writes));
         }
 
         // Report.
@@ -125,12 +131,11 @@ impl<H: SetHub> Reconciler<H> {
             plan.changes_at().map(|time| planned_at + wait_for_clock(time, now)),
             plan.awaits_check.then(|| Instant::now() + CHECK_POLL),
             self.state.next_retry(planned_at),
-            is_slot_freed.then(Instant::now),
         ];
         let next_pass = self.work_writer.retries().chain(times.into_iter().flatten()).min();
         let has_trouble = self.history_failure.is_some() || self.work_writer.retries().next().is_some();
         self.steps = Steps::after(&plan, claimed, next_pass).filter(|_| !has_trouble).map(Box::new);
-        Ok(next_pass)
+        Ok(Next::Wait(next_pass))
     }
 
     /// Plans and writes for only a few members, and returns when to run again. `None` if a whole pass is needed. See [`Steps`].
@@ -162,7 +167,10 @@ impl<H: SetHub> Reconciler<H> {
         let updated = plan.targets.iter().filter(|target| target.has_current_spec()).map(|target| target.name);
         runtime.hub_cache.note_updated_members(key, set.meta.generation, updated);
         let changes = self.work_writer.without_backed_off(&plan, changes);
-        let is_slot_freed = self.write_works(inputs, &plan, changes).await?;
+        let is_slot_freed = match self.plan_writes(inputs, &plan, changes).await? {
+            Some(writes) => Some(self.write_works(set, writes).await),
+            None => None,
+        };
         let has_failed = is_slot_freed.is_none_or(|is_freed| is_freed) || self.work_writer.errors().next().is_some();
         let times = [
             self.work_writer.retries().min(),
@@ -268,9 +276,15 @@ impl<H: SetHub> Reconciler<H> {
                 self.note_history_failure(error);
             }
         }
-        match self.step(set).await? {
-            None => self.reconcile(set).await,
-            next_pass => Ok(next_pass),
+        if let Some(next_pass) = self.step(set).await? {
+            return Ok(Some(next_pass));
+        }
+        match self.reconcile(set).await? {
+            Next::Wait(until) => Ok(until),
+            Next::Write(writes) => {
+                self.write_works(set, writes).await;
+                Ok(Some(Instant::now()))
+            }
         }
     }
 
@@ -321,20 +335,25 @@ impl<H: SetHub> Reconciler<H> {
         Ok(true)
     }
 
-    /// Returns whether a rejected write has freed a slot. `None` while a Secret of an earlier revision is being read.
-    async fn write_works(
+    /// `None` while a Secret of an earlier revision is being read.
+    async fn plan_writes(
         &mut self,
         inputs: Inputs<'_>,
         plan: &SetPlan<'_>,
         changes: Vec<WorkChange>,
-    ) -> Result<Option<bool>, HubError> {
+    ) -> Result<Option<Vec<PlannedWrite>>, HubError> {
         let is_earlier =
             |change: &&WorkChange| change.revision.is_some_and(|revision| revision != plan.release.revision);
         let for_earlier = Vec::from_iter(changes.iter().filter(is_earlier));
         let variants = self.earlier.variants(&self.runtime, &*self.hub, &self.history, inputs, &for_earlier);
-        let Some(earlier) = variants.await? else { return Ok(None) };
-        let context = WriteContext { hub: &*self.hub, plan, suspend_key: &self.runtime.policy.suspend_key, earlier };
-        Ok(Some(self.work_writer.write(&context, &changes, &mut self.state).await))
+        let earlier = variants.await?;
+        Ok(earlier.map(|earlier| plan.writes(changes, &earlier)))
+    }
+
+    /// Returns whether a rejected write has freed a slot.
+    async fn write_works(&mut self, set: &WorkSetSource, writes: Vec<PlannedWrite>) -> bool {
+        let context = WriteContext { hub: &*self.hub, set, suspend_key: &self.runtime.policy.suspend_key };
+        self.work_writer.write(&context, writes, &mut self.state).await
     }
 
     fn observe_works(

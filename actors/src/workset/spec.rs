@@ -45,7 +45,7 @@ pub(crate) struct SetSpec {
     pub unreadable: bool,
     pub(super) manifests: SetManifests,
     /// A cache, keyed by the indices of the overrides.
-    variants: RefCell<HashMap<Vec<usize>, TemplateVariant>>,
+    variants: RefCell<HashMap<Vec<usize>, Arc<TemplateVariant>>>,
     content: OnceCell<ContentSummary>,
 }
 
@@ -55,7 +55,7 @@ pub(super) struct ContentSummary {
 }
 
 /// The template with some of the overrides, and with one member's values if the set has values.
-#[derive(Clone, Default)]
+#[derive(Default, Hash)]
 pub(super) struct TemplateVariant {
     /// The indices of the overrides.
     pub overrides: Vec<usize>,
@@ -141,7 +141,7 @@ impl SetSpec {
     }
 
     /// For a set without values.
-    pub(super) fn variant(&self, overrides: &[usize]) -> TemplateVariant {
+    pub(super) fn variant(&self, overrides: &[usize]) -> Arc<TemplateVariant> {
         let compute = || {
             let manifests = match &self.manifests {
                 Ok(manifests) => manifests,
@@ -155,6 +155,6 @@ impl SetSpec {
                 ..TemplateVariant::new(&self.declared, &manifests.payloads, overrides.to_vec(), None)
             }
         };
-        self.variants.borrow_mut().entry(overrides.to_vec()).or_insert_with(compute).clone()
+        self.variants.borrow_mut().entry(overrides.to_vec()).or_insert_with(|| compute().into()).clone()
     }
 }

@@ -1,5 +1,7 @@
 //! One member of a set, compared with what it should have.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 
 use super::{
@@ -33,7 +35,7 @@ pub(super) struct MemberTarget<'a> {
     pub stage: Option<usize>,
     pub state: RolloutState,
     /// What the current spec makes for a selected member.
-    pub variant: TemplateVariant,
+    pub variant: Arc<TemplateVariant>,
     /// Why the member cannot be given the current spec.
     pub blocked_by: Option<String>,
     is_name_taken: bool,
@@ -62,7 +64,7 @@ impl<'a> MemberTarget<'a> {
         } else if let Some(member) = selected_member {
             target.variant = match selectors.overrides.matching(&member.labels) {
                 Ok(overrides) => member.variant.clone().unwrap_or_else(|| set.spec.variant(&overrides)),
-                Err(error) => TemplateVariant::failed(error),
+                Err(error) => TemplateVariant::failed(error).into(),
             };
             target.compare_with_spec(inputs);
         } else if target.awaits_member(set) || member.is_some_and(|member| selectors.matches(member)) {

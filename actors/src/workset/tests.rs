@@ -48,7 +48,7 @@ fn work_status(ready: &str, message: &str, objects: usize) -> Option<crate::api:
 }
 
 fn written(spec: &SetSpec, revision: u32) -> WorkDetails {
-    let digest = spec.variant(&[]).digest.unwrap();
+    let digest = spec.variant(&[]).digest.clone().unwrap();
     let written_from = Some(Arc::new(WrittenFrom { revision, digest: digest.clone(), ..WrittenFrom::default() }));
     WorkDetails { digest, written_from, has_settings_annotation: true, ..WorkDetails::default() }
 }

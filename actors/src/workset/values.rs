@@ -15,7 +15,10 @@ use crate::{
     api::WorkSetSpec,
     context::RuntimeContext,
     hub_api::MemberSource,
-    object::identity::fingerprint,
+    object::{
+        identity::{Key, fingerprint},
+        shared::Shared,
+    },
     rules::{
         manifest::{content::WrittenManifests, render::render},
         values::{Bindings, Layer, SecretUse, UsedValues, ValuesSecrets},
@@ -35,7 +38,8 @@ pub(super) enum Members {
 #[derive(Default)]
 pub(super) struct VariantCache {
     spec: Weak<SetSpec>,
-    by_member: HashMap<String, (u64, TemplateVariant)>,
+    by_member: HashMap<Key, (u64, Arc<TemplateVariant>)>,
+    shared: Shared<TemplateVariant>,
     secret_use: SecretUse,
 }
 
@@ -97,7 +101,7 @@ impl VariantCache {
 
     /// The member with the variant that [`Self::observe_members`] has last given it.
     pub fn observe_again(&self, member: &MemberSource) -> ObservedMember {
-        let variant = self.by_member.get(member.meta.key.name()).map(|(_, variant)| variant.clone());
+        let variant = self.by_member.get(&member.meta.key).map(|(_, variant)| variant.clone());
         ObservedMember { variant, ..ObservedMember::of(member) }
     }
 
@@ -137,15 +141,16 @@ impl VariantCache {
             let version = |name| secrets.get(name).map(|secret| secret.as_ref().map(|secret| secret.fingerprint));
             let versions = Vec::from_iter(member.secret_names(declared).into_iter().map(version));
             let inputs = fingerprint((member.source.values_fingerprint(), versions));
-            let variant = match earlier.remove(name).filter(|(known, _)| *known == inputs) {
+            let variant = match earlier.remove(&key).filter(|(known, _)| *known == inputs) {
                 Some((_, variant)) => variant,
                 None => {
                     has_waited = true;
-                    member.into_variant(runtime, &set.spec, secrets.clone(), self.secret_use.clone()).await
+                    self.shared
+                        .share(member.into_variant(runtime, &set.spec, secrets.clone(), self.secret_use.clone()).await)
                 }
             };
             members.entry(name.to_owned()).and_modify(|member| member.variant = Some(variant.clone()));
-            self.by_member.insert(name.to_owned(), (inputs, variant));
+            self.by_member.insert(key, (inputs, variant));
         }
         if has_waited { Members::Outdated } else { Members::Observed(members) }
     }

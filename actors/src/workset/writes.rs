@@ -1,16 +1,20 @@
 //! Writes a set's Works, and backs off from writes that fail.
 
-use std::collections::{BTreeMap, HashMap};
+use std::{
+    collections::{BTreeMap, HashMap},
+    rc::Rc,
+    sync::Arc,
+};
 
 use futures::{StreamExt, stream};
 use tokio::time::Instant;
 
 use super::{
-    Annotations, SetHub, WorkRef,
+    Annotations, ImmediateSettings, SetHub, WorkRef,
     changes::{FailureChange, WorkChange},
     earlier::EarlierVariant,
     expectations::{Expectation, Expectations},
-    inputs::{ObservedWork, WorkSetSource},
+    inputs::WorkSetSource,
     plan::SetPlan,
     spec::{SetSpec, TemplateVariant},
     state::ReconcilerState,
@@ -65,14 +69,33 @@ pub(super) struct WorkWriter {
     pub expectations: Expectations,
 }
 
+/// A change with all that its write needs. It borrows nothing from the plan, which is large: a set on many members drops
+/// its plan before it waits for the hub.
+pub(super) struct PlannedWrite {
+    change: WorkChange,
+    /// `None` if the Work is to be created.
+    work: Option<ExistingWork>,
+    settings: ImmediateSettings,
+    new_spec: Option<Result<NewSpec, WriteError>>,
+}
+
+struct ExistingWork {
+    uid: String,
+    resource_version: u64,
+    digest: String,
+    has_failed_spec: bool,
+    has_known_revision: bool,
+}
+
 /// What the writes of one pass share.
 pub(super) struct WriteContext<'a, H> {
     pub hub: &'a H,
-    pub plan: &'a SetPlan<'a>,
+    pub set: &'a WorkSetSource,
     pub suspend_key: &'a str,
-    /// By member, for the changes that write an earlier revision.
-    pub earlier: BTreeMap<String, Result<EarlierVariant, String>>,
 }
+
+/// By member, for the changes that write an earlier revision.
+type EarlierVariants = BTreeMap<String, Result<EarlierVariant, String>>;
 
 impl WorkWriter {
     /// When each change that the plan still has is tried again.
@@ -104,12 +127,12 @@ impl WorkWriter {
     pub async fn write(
         &mut self,
         context: &WriteContext<'_, impl SetHub>,
-        changes: &[WorkChange],
+        writes: Vec<PlannedWrite>,
         state: &mut ReconcilerState,
     ) -> bool {
-        let with_targets = changes.iter().filter_map(|change| Some((context.plan.target(&change.member)?, change)));
-        let writes = stream::iter(with_targets)
-            .map(|(target, change)| async move { (context.write(target, change).await, change) });
+        let writes = stream::iter(writes).map(|PlannedWrite { change, work, settings, new_spec }| async move {
+            (context.write(&change, work.as_ref(), &settings, new_spec).await, change)
+        });
         let outcomes: Vec<_> = writes.buffer_unordered(CONCURRENT_WRITES).collect().await;
         let mut is_slot_freed = false;
         for (outcome, change) in outcomes {
@@ -140,9 +163,9 @@ impl WorkWriter {
 }
 
 /// A revision, as one member's Work is to have it.
-struct NewSpec<'a> {
-    spec: &'a SetSpec,
-    variant: &'a TemplateVariant,
+struct NewSpec {
+    spec: Rc<SetSpec>,
+    variant: Arc<TemplateVariant>,
     /// The value of [`annotations::WRITTEN_FROM`].
     written_from: String,
     /// The value of [`annotations::FAILED_SPEC`].
@@ -151,12 +174,34 @@ struct NewSpec<'a> {
     is_known: bool,
 }
 
-impl<H: SetHub> WriteContext<'_, H> {
-    fn new_spec<'s>(&'s self, target: &'s MemberTarget<'_>, revision: u32) -> Result<NewSpec<'s>, WriteError> {
+impl SetPlan<'_> {
+    pub fn writes(&self, changes: Vec<WorkChange>, earlier: &EarlierVariants) -> Vec<PlannedWrite> {
+        let plan_write = |change: WorkChange| {
+            let target = self.target(&change.member)?;
+            let hand_edits = target.work.map(|work| work.details.hand_edits).unwrap_or_default();
+            let work = target.work.map(|work| ExistingWork {
+                uid: work.uid.clone(),
+                resource_version: work.resource_version,
+                digest: work.details.digest.clone(),
+                has_failed_spec: work.details.failed_spec.is_some(),
+                has_known_revision: work.has_known_revision,
+            });
+            let new_spec = change.revision.map(|revision| self.new_spec(target, revision, earlier));
+            Some(PlannedWrite { change, work, settings: self.set.settings_for(hand_edits, self.now), new_spec })
+        };
+        changes.into_iter().filter_map(plan_write).collect()
+    }
+
+    fn new_spec(
+        &self,
+        target: &MemberTarget<'_>,
+        revision: u32,
+        earlier: &EarlierVariants,
+    ) -> Result<NewSpec, WriteError> {
         let unusable = |why: &str| WriteError::Unusable { revision, why: why.to_owned() };
-        let (spec, variant) = match self.earlier.get(target.name) {
-            _ if revision == self.plan.release.revision => (&*self.plan.set.spec, &target.variant),
-            Some(Ok(earlier)) => (&*earlier.spec, &earlier.variant),
+        let (spec, variant) = match earlier.get(target.name) {
+            _ if revision == self.release.revision => (&self.set.spec, &target.variant),
+            Some(Ok(earlier)) => (&earlier.spec, &earlier.variant),
             Some(Err(why)) => return Err(unusable(why)),
             None => return Err(unusable("its MemberCluster has gone")),
         };
@@ -165,49 +210,54 @@ impl<H: SetHub> WriteContext<'_, H> {
         if written.is_some_and(|written| written.revision == revision && written.digest != digest) {
             return Err(unusable("the Work was edited, and the values that it had are no longer known"));
         }
-        let stable = self.plan.rollout.progress.stable.filter(|stable| *stable != revision);
-        let stable = stable.filter(|_| self.plan.policy.staging != Staging::AllAtOnce);
+        let stable = self.rollout.progress.stable.filter(|stable| *stable != revision);
+        let stable = stable.filter(|_| self.policy.staging != Staging::AllAtOnce);
         let stable = target.work.zip(stable).and_then(|(work, stable)| work.details.stable_spec(stable));
         // Pinning the payloads changes the digest, and must not end a halt.
         let failure =
             target.failed_spec.as_ref().filter(|_| target.work.is_some_and(|work| lacks_only_pins(work, variant)));
         let failed_spec = failure.map(|failure| FailedSpec { digest: digest.clone(), ..*failure }.to_string());
-        let key = self.plan.set.requests.revision_key.clone();
+        let key = self.set.requests.revision_key.clone();
         let written_from =
             WrittenFrom { revision, digest, key, overrides: variant.overrides.clone(), stable: stable.map(Box::new) };
-        let progress = &self.plan.rollout.progress;
-        let is_new = revision == self.plan.release.revision
-            && progress.stable != Some(revision)
-            && progress.rollback_to.is_none();
+        let progress = &self.rollout.progress;
+        let is_new =
+            revision == self.release.revision && progress.stable != Some(revision) && progress.rollback_to.is_none();
         let is_known = !is_new && !spec.declared.template.depends_on.is_empty();
         Ok(NewSpec {
             is_known,
-            spec,
-            variant,
+            spec: spec.clone(),
+            variant: variant.clone(),
             failed_spec,
             written_from: serde_json::to_string(&written_from).unwrap_or_default(),
         })
     }
+}
 
+impl<H: SetHub> WriteContext<'_, H> {
     /// May write only the first part of the change. The next pass then plans the rest.
-    async fn write(&self, target: &MemberTarget<'_>, change: &WorkChange) -> Result<Expectation, WriteError> {
-        let Self { hub, suspend_key, plan: SetPlan { set, now, .. }, .. } = self;
+    async fn write(
+        &self,
+        change: &WorkChange,
+        work: Option<&ExistingWork>,
+        settings: &ImmediateSettings,
+        new_spec: Option<Result<NewSpec, WriteError>>,
+    ) -> Result<Expectation, WriteError> {
+        let Self { hub, set, suspend_key } = self;
         let key = work_key(set, &change.member);
         let written =
             |resource_version| Expectation::Written { work: key.clone(), write: OwnWrite::new(resource_version) };
-        let settings = set.settings_for(target.work.map(|work| work.details.hand_edits).unwrap_or_default(), *now);
-        let to_work_spec = |new: &NewSpec<'_>| new.spec.work_spec(&change.member, new.variant, &settings);
-        let new_spec = change.revision.map(|revision| self.new_spec(target, revision));
+        let to_work_spec = |new: &NewSpec| new.spec.work_spec(&change.member, &new.variant, settings);
         let failed_spec = change.failed_spec.as_ref().map(|change| match change {
             FailureChange::Set(failed) => Some(failed.to_string()),
             FailureChange::Remove => None,
         });
         let mut prerequisites = prerequisite_annotations(change, suspend_key);
         prerequisites.extend(failed_spec.as_ref().map(|value| (annotations::FAILED_SPEC, value.as_deref())));
-        if target.work.is_none() || change.add_settings_annotation {
+        if work.is_none() || change.add_settings_annotation {
             prerequisites.insert(annotations::SET_BY_WORK_SET, Some(settings.set_by_work_set));
         }
-        let Some(work) = target.work else {
+        let Some(work) = work else {
             let Some(new_spec) = new_spec.transpose()? else { return Ok(written(0)) };
             prerequisites.insert(annotations::KNOWN_REVISION, new_spec.is_known.then_some("true"));
             prerequisites.retain(|_, value| value.is_some());
@@ -215,7 +265,7 @@ impl<H: SetHub> WriteContext<'_, H> {
             return Ok(written(hub.create_work(&set.meta.key, to_work_spec(&new_spec), &prerequisites).await?));
         };
         if let Some(Ok(new_spec)) = &new_spec
-            && new_spec.variant.digest.as_ref() == Some(&work.details.digest)
+            && new_spec.variant.digest.as_ref() == Some(&work.digest)
         {
             prerequisites.insert(annotations::WRITTEN_FROM, Some(&new_spec.written_from));
         }
@@ -241,7 +291,7 @@ impl<H: SetHub> WriteContext<'_, H> {
         let mut resource_version = None;
         // A new spec includes the settings.
         if change.write_settings && !matches!(spec_write, Some(Ok(_))) {
-            resource_version = Some(hub.write_settings(work_ref, &settings).await?);
+            resource_version = Some(hub.write_settings(work_ref, settings).await?);
         }
         // Resuming comes after the spec, so that no Pod of an old spec starts.
         if change.suspend == Some(false) {
@@ -255,14 +305,14 @@ impl<H: SetHub> WriteContext<'_, H> {
     }
 }
 
-impl NewSpec<'_> {
+impl NewSpec {
     /// What to write together with the spec. A failure of the old spec is forgotten.
-    fn annotations<'a>(&'a self, work: &ObservedWork, set_by_work_set: &'a str) -> Annotations<'a> {
+    fn annotations<'a>(&'a self, work: &ExistingWork, set_by_work_set: &'a str) -> Annotations<'a> {
         let mut all = Annotations::from([
             (annotations::SET_BY_WORK_SET, Some(set_by_work_set)),
             (annotations::WRITTEN_FROM, Some(&*self.written_from)),
         ]);
-        if work.details.failed_spec.is_some() || self.failed_spec.is_some() {
+        if work.has_failed_spec || self.failed_spec.is_some() {
             all.insert(annotations::FAILED_SPEC, self.failed_spec.as_deref());
         }
         if work.has_known_revision || self.is_known {

@@ -22,7 +22,10 @@ use crate::{
     client::{Call, RequestError},
     hub::{api_server::Writer, secrets::Secrets},
     hub_api::{HubError, MemberSource, ResourceMeta, StatusWrite, WorkSource},
-    object::identity::{Key, work_name},
+    object::{
+        identity::{Key, work_name},
+        shared::ContentId,
+    },
     rules::{rollout::revision::RevisionRecord, status::events::EventRecord, values::ValuesSecrets},
     workset::{Annotations, ImmediateSettings, ReadFor, SetHub, SetManifests, StoredRevision, WorkDetails, WorkRef},
 };
@@ -32,15 +35,16 @@ pub(super) struct SetHubClient {
     payloads: Rc<Secrets<Payload>>,
     values: Rc<ValuesSecretCache>,
     /// The Works that belong to a set, whether or not the set exists.
-    pub owned: RefCell<BTreeMap<Key, OwnedWork>>,
+    pub owned: RefCell<BTreeMap<Key, Arc<OwnedWork>>>,
     /// By set, the names of the payloads that its revisions name.
     pub kept_payloads: RefCell<BTreeMap<Key, BTreeSet<String>>>,
 }
 
+/// The Works of a set that differ only in their member share one of these.
 pub(super) struct OwnedWork {
     pub set: String,
-    /// A fingerprint of the version of the spec that `details.digest` was computed from.
-    pub spec_version: u64,
+    /// The spec that `details.digest` was computed from.
+    pub spec: ContentId,
     pub details: WorkDetails,
     pub has_annotations: bool,
 }

@@ -10,7 +10,7 @@ use super::{
     payload_user::SetPayloadUser,
     set_client::{OwnedWork, SetHubClient},
     teardown::FinalizerSweeper,
-    works::Works,
+    works::{SpecFields, Works},
 };
 use crate::{
     api::{FINALIZER, OnDelete, Pinned, WORK_SET_LABEL, WorkSetSpec, WorkSpec, annotations},
@@ -18,8 +18,9 @@ use crate::{
     hub_api::WorkSource,
     object::{
         extent::decode_if_small,
-        identity::{Key, fingerprint, work_name},
+        identity::{Key, work_name},
         metadata::Metadata,
+        shared::{ContentId, Shared},
     },
     rules::values::UsedValues,
     workset::{
@@ -34,6 +35,7 @@ pub(super) struct WorkSets<'a> {
     works: &'a Works<'a>,
     client: Rc<SetHubClient>,
     actors: RefCell<BTreeMap<Key, SetHandle>>,
+    owned_works: RefCell<Shared<OwnedWork>>,
 }
 
 struct ParsedSpec {
@@ -51,7 +53,7 @@ struct Owner {
 impl<'a> WorkSets<'a> {
     pub fn new(hub: &'a Arc<Native>, sweeper: &'a FinalizerSweeper<'a>, works: &'a Works<'a>) -> Self {
         let client = Rc::new(SetHubClient::new(hub.clone(), works));
-        Self { hub, sweeper, works, client, actors: RefCell::default() }
+        Self { hub, sweeper, works, client, actors: RefCell::default(), owned_works: RefCell::default() }
     }
 
     pub fn put(&self, key: Key, metadata: &Metadata, watched: Watched) {
@@ -164,30 +166,36 @@ impl<'a> WorkSets<'a> {
             && key.name() == work_name(set, work.member.name())
         {
             let stored = Stored::read(key.clone(), metadata, watched, FINALIZER);
-            let spec_version = fingerprint((&work.meta.uid, work.meta.generation, work.meta.spec_fingerprint));
-            let (digest, values) = match earlier.filter(|earlier| earlier.spec_version == spec_version) {
-                Some(earlier) => (earlier.details.digest, earlier.details.values),
-                None => decode_if_small(stored.spec).map(digest_and_values).unwrap_or_default(),
-            };
             let is_protected = work.spec.paused || work.spec.on_delete == OnDelete::Orphan || work.meta.abandoned;
             let field_manager = &self.hub.runtime.policy.field_manager;
-            let details = WorkDetails {
-                digest,
-                values,
-                written_from: stored
-                    .annotation(annotations::WRITTEN_FROM)
-                    .and_then(|json| decode_if_small(&json))
-                    .map(Arc::new),
-                hand_edits: if is_protected {
-                    HandEdits::read(watched.json, field_manager)
-                } else {
-                    HandEdits::default()
-                },
-                has_settings_annotation: metadata.annotation(annotations::SET_BY_WORK_SET).is_some(),
-                failed_spec: metadata.annotation(annotations::FAILED_SPEC).as_deref().map(FailedSpec::parse),
-            };
-            let has_annotations = details.has_settings_annotation || has_annotations(watched.json);
-            let owned = OwnedWork { set: (*set).to_owned(), spec_version, details, has_annotations };
+            let hand_edits =
+                if is_protected { HandEdits::read(watched.json, field_manager) } else { HandEdits::default() };
+            let has_settings_annotation = metadata.annotation(annotations::SET_BY_WORK_SET).is_some();
+            let has_annotations = has_settings_annotation || has_annotations(watched.json);
+            let written_from = stored.annotation(annotations::WRITTEN_FROM);
+            let failed_spec = metadata.annotation(annotations::FAILED_SPEC);
+            let spec = SpecFields::split(stored.spec).1.id();
+
+            let id = ContentId::of((
+                set,
+                spec,
+                hand_edits,
+                has_settings_annotation,
+                has_annotations,
+                &written_from,
+                &failed_spec,
+            ));
+            let owned = self.owned_works.borrow_mut().get_or_insert_with(id, || {
+                let (digest, values) = match earlier.as_ref().filter(|earlier| earlier.spec == spec) {
+                    Some(earlier) => (earlier.details.digest.clone(), earlier.details.values.clone()),
+                    None => decode_if_small(stored.spec).map(digest_and_values).unwrap_or_default(),
+                };
+                let written_from = written_from.and_then(|json| decode_if_small(&json)).map(Arc::new);
+                let failed_spec = failed_spec.as_deref().map(FailedSpec::parse);
+                let details =
+                    WorkDetails { digest, values, written_from, hand_edits, has_settings_annotation, failed_spec };
+                Arc::new(OwnedWork { set: (*set).to_owned(), spec, details, has_annotations })
+            });
             self.client.owned.borrow_mut().insert(key.clone(), owned);
             owner = Some(Owner { set: Key::new(key.namespace(), set), member: work.member.clone() });
         }

@@ -20,12 +20,50 @@ use crate::{
     hub::watch::Watched,
     hub::{api_server::Stored, secrets::Secrets},
     hub_api::WorkSource,
-    object::{extent::decode_if_small, identity::Key, metadata::Metadata},
+    object::{
+        extent::decode_if_small,
+        identity::Key,
+        metadata::Metadata,
+        shared::{ContentId, Shared},
+    },
     rules::{
-        manifest::{Manifest, Spec, content::WrittenManifests, render::render, text::SharedManifests},
+        manifest::{Manifest, Spec, content::WrittenManifests, render::render},
         values::{Bindings, Layer, SecretUse},
     },
 };
+
+/// A Work's spec without `cluster`. The Works of a set often differ in nothing else.
+pub(super) struct SpecFields<'a>(BTreeMap<String, &'a RawValue>);
+
+impl<'a> SpecFields<'a> {
+    /// Also returns the member's name, which is useful even if the rest does not fit the schema.
+    pub fn split(spec: &'a str) -> (String, Self) {
+        let mut fields: BTreeMap<String, &RawValue> = serde_json::from_str(spec).unwrap_or_default();
+        let cluster = fields.remove("cluster").and_then(|name| serde_json::from_str(name.get()).ok());
+        (cluster.unwrap_or_default(), Self(fields))
+    }
+
+    pub fn id(&self) -> ContentId {
+        ContentId::of(Vec::from_iter(self.0.iter().map(|(name, value)| (name, value.get()))))
+    }
+}
+
+/// What a set gives many of its Works alike.
+#[derive(Default)]
+struct SharedBySets {
+    specs: Shared<DeclaredSpec>,
+    manifests: Shared<Manifest>,
+}
+
+impl SharedBySets {
+    fn read(&mut self, fields: SpecFields) -> Option<Arc<DeclaredSpec>> {
+        let id = fields.id();
+        self.specs.get(id).or_else(|| {
+            let parse = |json: &str| self.manifests.get_or_insert_with(ContentId::of(json), || Manifest::parse(json));
+            Some(self.specs.insert(id, DeclaredSpec::read(fields, parse)?.into()))
+        })
+    }
+}
 
 /// A spec with its inline manifests kept as text.
 pub(super) struct DeclaredSpec {
@@ -46,22 +84,13 @@ impl DeclaredSpec {
         Self { pinned, ..Self::new(template) }
     }
 
-    /// Returns the member's name, and the rest of the spec if that fits the schema. The name is useful even if the rest
-    /// does not fit.
-    fn read(spec: &str, mut parse: impl FnMut(&str) -> Arc<Manifest>) -> (String, Option<Self>) {
-        let mut fields: BTreeMap<String, &RawValue> = serde_json::from_str(spec).unwrap_or_default();
-        let cluster = fields.remove("cluster").and_then(|name| serde_json::from_str(name.get()).ok());
-        let inline = fields
-            .remove("manifests")
-            .map_or(Ok(Vec::new()), |list| serde_json::from_str::<Vec<&RawValue>>(list.get()));
-        let pinned = fields.remove("pinned").map_or(Some(None), |pinned| decode_if_small(pinned.get()));
-        let template = serde_json::to_string(&fields).ok().and_then(|settings| decode_if_small(&settings));
-        let declared = inline.ok().zip(template).zip(pinned).map(|((inline, template), pinned)| Self {
-            inline: inline.into_iter().map(|manifest| parse(manifest.get())).collect(),
-            template,
-            pinned,
-        });
-        (cluster.unwrap_or_default(), declared)
+    /// `None` if the spec does not fit the schema.
+    fn read(SpecFields(mut fields): SpecFields, mut parse: impl FnMut(&str) -> Arc<Manifest>) -> Option<Self> {
+        let inline: Vec<&RawValue> =
+            fields.remove("manifests").map_or(Ok(Vec::new()), |list| serde_json::from_str(list.get())).ok()?;
+        let pinned = fields.remove("pinned").map_or(Some(None), |pinned| decode_if_small(pinned.get()))?;
+        let template = decode_if_small(&serde_json::to_string(&fields).ok()?)?;
+        Some(Self { inline: inline.into_iter().map(|manifest| parse(manifest.get())).collect(), template, pinned })
     }
 
     pub fn payloads(&self, work: &Key) -> Vec<Key> {
@@ -84,8 +113,7 @@ pub(super) struct Works<'a> {
     /// The specs of the Works that have payloads or values. Such a spec is assembled again when one of those changes.
     declared: RefCell<HashMap<Key, Arc<DeclaredSpec>>>,
     unrendered: RenderQueue,
-    /// A set gives each of its Works the same inline manifests.
-    of_sets: RefCell<SharedManifests>,
+    of_sets: RefCell<SharedBySets>,
     /// The Works that this run of the task has seen. For any other Work, the spec in the hub cache may date from before
     /// a restart of the task, and must not be reused.
     seen: RefCell<BTreeSet<Key>>,
@@ -115,9 +143,10 @@ impl<'a> Works<'a> {
         let (member, (spec, loading)) = match hub_cache.work(&key).filter(same_spec) {
             Some(old) => (old.member.clone(), (old.spec.clone(), old.loading)),
             None => {
-                let (cluster, declared) = match metadata.labels().get(WORK_SET_LABEL) {
-                    Some(_) => DeclaredSpec::read(spec, |json| self.of_sets.borrow_mut().parse(json)),
-                    None => DeclaredSpec::read(spec, Manifest::parse),
+                let (cluster, fields) = SpecFields::split(spec);
+                let declared = match metadata.labels().get(WORK_SET_LABEL) {
+                    Some(_) => self.of_sets.borrow_mut().read(fields),
+                    None => DeclaredSpec::read(fields, Manifest::parse).map(Arc::new),
                 };
                 (Key::new(key.namespace(), &cluster), self.declare(&key, declared))
             }
@@ -165,7 +194,7 @@ impl<'a> Works<'a> {
         }
     }
 
-    fn declare(&self, key: &Key, declared: Option<DeclaredSpec>) -> (Arc<Spec>, bool) {
+    fn declare(&self, key: &Key, declared: Option<Arc<DeclaredSpec>>) -> (Arc<Spec>, bool) {
         self.payloads.set_uses(key, declared.as_ref().map(|declared| declared.payloads(key)).unwrap_or_default());
         if !declared.as_ref().is_some_and(|declared| declared.template.has_values()) {
             self.values.forget(key);
@@ -179,7 +208,7 @@ impl<'a> Works<'a> {
         };
         let assembled = self.assemble_work(key, &declared);
         if !declared.template.manifests_from.is_empty() || declared.template.has_values() {
-            self.declared.borrow_mut().insert(key.clone(), Arc::new(declared));
+            self.declared.borrow_mut().insert(key.clone(), declared);
         }
         assembled
     }

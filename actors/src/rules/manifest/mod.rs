@@ -8,7 +8,7 @@ pub(crate) mod options;
 pub(crate) mod overrides;
 pub(crate) mod render;
 pub(crate) mod retained;
-pub(crate) mod text;
+mod text;
 pub(crate) mod timing;
 
 use std::{borrow::Cow, collections::BTreeMap, sync::Arc};

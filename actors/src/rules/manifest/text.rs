@@ -1,15 +1,10 @@
 //! Holds the text of manifests so that a set's Works on many members take little more memory than one.
 
-use std::{
-    borrow::Cow,
-    collections::HashMap,
-    sync::{Arc, Weak},
-};
+use std::{borrow::Cow, sync::Arc};
 
 use lz4_flex::block::{compress_with_dict, decompress_with_dict};
 
 use super::Manifest;
-use crate::object::identity::fingerprint;
 
 #[derive(Debug)]
 pub(super) enum Text {
@@ -64,31 +59,6 @@ impl Text {
     }
 }
 
-/// The manifests that are in use, by the fingerprints of their texts.
-#[derive(Default)]
-pub(crate) struct SharedManifests {
-    known: HashMap<u64, Weak<Manifest>>,
-    /// The number of entries at which the unused ones are removed.
-    sweep_at: usize,
-}
-
-impl SharedManifests {
-    /// Like [`Manifest::parse`], but gives the same manifest for the same text.
-    pub fn parse(&mut self, json: &str) -> Arc<Manifest> {
-        let key = fingerprint(json);
-        if let Some(known) = self.known.get(&key).and_then(Weak::upgrade).filter(|known| known.json() == json) {
-            return known;
-        }
-        if self.known.len() >= self.sweep_at {
-            self.known.retain(|_, manifest| manifest.strong_count() > 0);
-            self.sweep_at = 2 * self.known.len();
-        }
-        let manifest = Manifest::parse(json);
-        self.known.insert(key, Arc::downgrade(&manifest));
-        manifest
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use proptest::{prelude::*, test_runner::RngSeed};
@@ -125,15 +95,5 @@ mod tests {
         let original = Manifest::parse(&json!(text).to_string());
         let edited = original.edited(&json!([text]).to_string());
         assert_eq!((Arc::strong_count(&original), edited.json_len()), (1, original.json_len() + 2));
-    }
-
-    #[test]
-    fn equal_texts_share_a_manifest_for_as_long_as_it_is_used() {
-        let mut shared = SharedManifests::default();
-        let kept = shared.parse("{}");
-        for number in 0..1000 {
-            assert_eq!(shared.parse(&number.to_string()).json(), number.to_string());
-        }
-        assert!(Arc::ptr_eq(&kept, &shared.parse("{}")) && shared.known.len() <= 2);
     }
 }
