@@ -122,7 +122,7 @@ mod tests {
             let phrase = |from: usize, length: usize| &PHRASES[from..PHRASES.len().min(from + length)];
             let text: String = parts.iter().flat_map(|(own, from, length)| [own, phrase(*from, *length)]).collect();
             let text = text.repeat(times);
-            prop_assert_eq!(Packed::new(&text).unpack(), text.as_bytes());
+            prop_assert_eq!(Packed::new(&text).unpack(PHRASES), text.as_bytes());
         }
     }
 }

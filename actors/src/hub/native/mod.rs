@@ -31,7 +31,7 @@ use self::{
 };
 use super::{
     Adapter, HubConfig, Started,
-    api_server::ApiServer,
+    api_server::{ApiServer, Stored},
     secrets::watch_secrets,
     watch::{Watch, WatchEvent},
 };
@@ -183,8 +183,9 @@ impl Native {
                 watch(&self.works).run_for_bundles(hub_cache, Bundles::Works, hub_cache.work_keys(), |event| {
                     match event {
                         WatchEvent::Present(key, metadata, watched) => {
-                            works.put(key.clone(), &metadata, watched);
-                            sets.put_work(&key, &metadata, watched);
+                            let stored = Stored::read(key, &metadata, watched, FINALIZER);
+                            let new_spec = works.put(&stored, &metadata);
+                            sets.put_work(&stored, &metadata, watched.json, new_spec);
                         }
                         WatchEvent::Gone(key, last) => {
                             works.remove(&key, last.as_ref());

@@ -157,24 +157,24 @@ impl<'a> WorkSets<'a> {
         ParsedSpec { spec: Rc::new(SetSpec::new(spec, manifests)), loading }
     }
 
-    /// Call this after the hub's cache has the Work.
-    pub fn put_work(&self, key: &Key, metadata: &Metadata, watched: Watched) {
+    /// Call this after [`Works::put`], which gives `new_spec`. `json` is the whole Work.
+    pub fn put_work(&self, stored: &Stored, metadata: &Metadata, json: &str, new_spec: Option<ContentId>) {
+        let key = &stored.meta.key;
         let earlier = self.client.owned.borrow_mut().remove(key);
         let mut owner = None;
         if let Some(set) = metadata.labels().get(WORK_SET_LABEL)
             && let Some(work) = self.hub.runtime.hub_cache.work(key)
             && key.name() == work_name(set, work.member.name())
         {
-            let stored = Stored::read(key.clone(), metadata, watched, FINALIZER);
             let is_protected = work.spec.paused || work.spec.on_delete == OnDelete::Orphan || work.meta.abandoned;
             let field_manager = &self.hub.runtime.policy.field_manager;
-            let hand_edits =
-                if is_protected { HandEdits::read(watched.json, field_manager) } else { HandEdits::default() };
+            let hand_edits = if is_protected { HandEdits::read(json, field_manager) } else { HandEdits::default() };
             let has_settings_annotation = metadata.annotation(annotations::SET_BY_WORK_SET).is_some();
-            let has_annotations = has_settings_annotation || has_annotations(watched.json);
+            let has_annotations = has_settings_annotation || has_annotations(json);
             let written_from = stored.annotation(annotations::WRITTEN_FROM);
             let failed_spec = metadata.annotation(annotations::FAILED_SPEC);
-            let spec = SpecFields::split(stored.spec).1.id();
+            let known_spec = new_spec.or(earlier.as_ref().map(|earlier| earlier.spec));
+            let spec = known_spec.unwrap_or_else(|| SpecFields::split(stored.spec).1.id());
 
             let id = ContentId::of((
                 set,

@@ -17,7 +17,6 @@ use super::{
 };
 use crate::{
     api::{FINALIZER, MANIFESTS_SECRET_TYPE, Pinned, WORK_SET_LABEL, WorkSpec, WorkTemplate},
-    hub::watch::Watched,
     hub::{api_server::Stored, secrets::Secrets},
     hub_api::WorkSource,
     object::{
@@ -56,8 +55,7 @@ struct SharedBySets {
 }
 
 impl SharedBySets {
-    fn read(&mut self, fields: SpecFields) -> Option<Arc<DeclaredSpec>> {
-        let id = fields.id();
+    fn read(&mut self, id: ContentId, fields: SpecFields) -> Option<Arc<DeclaredSpec>> {
         self.specs.get(id).or_else(|| {
             let parse = |json: &str| self.manifests.get_or_insert_with(ContentId::of(json), || Manifest::parse(json));
             Some(self.specs.insert(id, DeclaredSpec::read(fields, parse)?.into()))
@@ -127,14 +125,14 @@ impl<'a> Works<'a> {
         Self { hub, sweeper, payloads, values, declared, unrendered, of_sets, seen }
     }
 
-    pub fn put(&self, key: Key, metadata: &Metadata, watched: Watched) {
-        let hub_cache = &self.hub.runtime.hub_cache;
-        let stored = Stored::read(key.clone(), metadata, watched, FINALIZER);
+    /// For a set's Work with a new spec, returns the id of that spec.
+    pub fn put(&self, stored: &Stored, metadata: &Metadata) -> Option<ContentId> {
+        let (hub_cache, key) = (&self.hub.runtime.hub_cache, stored.meta.key.clone());
         self.sweeper.note(&self.hub.works, &stored.meta);
         let suspend = stored.suspend_request(&self.hub.runtime.policy.suspend_key);
         let record = stored.work_record().unwrap_or_default();
 
-        let Stored { mut meta, spec, .. } = stored;
+        let (mut meta, mut id) = (stored.meta.clone(), None);
         if let Some(old) = hub_cache.work(&key) {
             meta.inherit_orphan_request(&old.meta);
         }
@@ -143,15 +141,16 @@ impl<'a> Works<'a> {
         let (member, (spec, loading)) = match hub_cache.work(&key).filter(same_spec) {
             Some(old) => (old.member.clone(), (old.spec.clone(), old.loading)),
             None => {
-                let (cluster, fields) = SpecFields::split(spec);
+                let (cluster, fields) = SpecFields::split(stored.spec);
                 let declared = match metadata.labels().get(WORK_SET_LABEL) {
-                    Some(_) => self.of_sets.borrow_mut().read(fields),
+                    Some(_) => self.of_sets.borrow_mut().read(*id.insert(fields.id()), fields),
                     None => DeclaredSpec::read(fields, Manifest::parse).map(Arc::new),
                 };
                 (Key::new(key.namespace(), &cluster), self.declare(&key, declared))
             }
         };
         hub_cache.put_work(WorkSource { meta, member, spec, loading, suspend, record });
+        id
     }
 
     /// `last` is as in the event of the deletion, if there was one.
