@@ -42,6 +42,10 @@ impl Expectations {
         self.ask_at = Some(Instant::now() + EXPECTATIONS_TIMEOUT);
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.unmet.is_empty()
+    }
+
     /// Returns a time if the next pass must wait. An overloaded hub's watch can be minutes late, so a write is given up only
     /// if `may_be_behind_on` says that the watch has nothing more to show of its Work.
     pub async fn awaited_until(
@@ -74,11 +78,11 @@ mod tests {
         expectations.add(Expectation::Written { work: Key::new("team", "web"), write: OwnWrite::new(7) });
         assert!(expectations.awaited_until(&hub_cache, async |_| panic!("asked too soon")).await.is_some());
         for is_behind in [true, true, false] {
-            assert!(!expectations.unmet.is_empty());
+            assert!(!expectations.is_empty());
             tokio::time::advance(EXPECTATIONS_TIMEOUT).await;
             let until = expectations.awaited_until(&hub_cache, async |_| is_behind).await;
             assert_eq!(until > Some(Instant::now()), is_behind);
         }
-        assert!(expectations.unmet.is_empty());
+        assert!(expectations.is_empty());
     }
 }

@@ -59,6 +59,8 @@ pub(super) struct Reconciler<H> {
     history_failure: Option<HistoryError>,
     history_retry: Retry,
     idle_until: Instant,
+    /// Whether the hub has accepted none of the writes of the last whole pass.
+    have_writes_failed: bool,
     has_planned_suspension: bool,
     finalizer_write: Option<OwnWrite>,
     finalizer_removal: Option<OwnWrite>,
@@ -116,8 +118,12 @@ impl<H: SetHub> Reconciler<H> {
             return Ok(Next::Wait(None));
         }
         let Some(writes) = self.plan_writes(inputs, &plan, changes).await? else { return Ok(Next::Wait(None)) };
+        let have_writes_failed = std::mem::take(&mut self.have_writes_failed);
         if !writes.is_empty() {
-            // A status that is written now would be out of date at once.
+            // A status that is written now would be out of date at once. But while writes fail, every pass may have some.
+            if have_writes_failed {
+                self.report(&plan, planning_time).await?;
+            }
             return Ok(Next::Write(writes));
         }
 
@@ -199,6 +205,7 @@ impl<H: SetHub> Reconciler<H> {
             history_failure: None,
             history_retry: Retry::default(),
             idle_until: Instant::now(),
+            have_writes_failed: false,
             has_planned_suspension: false,
             finalizer_write: None,
             finalizer_removal: None,
@@ -283,6 +290,7 @@ impl<H: SetHub> Reconciler<H> {
             Next::Wait(until) => Ok(until),
             Next::Write(writes) => {
                 self.write_works(set, writes).await;
+                self.have_writes_failed = self.work_writer.expectations.is_empty();
                 Ok(Some(Instant::now()))
             }
         }
