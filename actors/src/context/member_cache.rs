@@ -257,6 +257,13 @@ impl MemberCache {
         }
     }
 
+    /// Call this when the Work's status on the hub is no longer true.
+    pub fn withdraw_check(&self, key: &Key) {
+        if let Some(checked) = self.contents.lock().checked.get_mut(key) {
+            *checked = None;
+        }
+    }
+
     /// Call this when the Work's actor stops.
     pub fn forget_check(&self, key: &Key) {
         self.contents.lock().checked.remove(key);

@@ -93,16 +93,21 @@ fn unknown_annotations(source: &WorkSource, suspend_key: &str) -> Vec<String> {
     on_work.chain(on_manifests).filter_map(explain).take(NAMED_IN_A_MESSAGE + 1).collect()
 }
 
-/// The version of the Work that a status is about.
+/// The version of the Work that a status is about, and its verdict.
 #[derive(Clone, Copy)]
 struct Reported {
     generation: i64,
     is_suspended: bool,
+    is_ready: bool,
 }
 
 impl Reported {
     fn by(status: &WorkStatus) -> Self {
-        Self { generation: status.observed_generation, is_suspended: SuspendState::of(status).is_requested() }
+        Self {
+            generation: status.observed_generation,
+            is_suspended: SuspendState::of(status).is_requested(),
+            is_ready: status.is_true(READY),
+        }
     }
 }
 
@@ -197,6 +202,10 @@ impl StatusReporter {
         source: &Arc<WorkSource>,
         status: WorkStatus,
     ) -> Result<Option<Instant>, HubError> {
+        if self.stored.is_some_and(|stored| stored.is_ready) && !status.is_true(READY) {
+            // The write may be deferred or fail, and no stage must pass on the stored status meanwhile.
+            work.member().member_cache.withdraw_check(&work.key);
+        }
         if let Some(hung_write) = &mut self.hung_write {
             // Its end wakes the actor.
             if !hung_write.is_finished() {

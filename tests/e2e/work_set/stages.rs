@@ -52,6 +52,36 @@ async fn a_canary_that_broke_while_no_manager_ran_does_not_pass_on_its_stale_sta
     t.assert_revisions_hold("2 1 1").await;
 }
 
+#[tokio::test]
+async fn a_canary_whose_break_cannot_be_written_does_not_pass_on_its_stale_status() {
+    let t = Trio::released(json!({"soak": "1h"}), json!({}), json!({})).await;
+    t.edit_set(release("2")).await;
+    finish(&t.a, "2").await;
+    t.wait_reason("RolledOut", "Soaking").await;
+    let constraints = json!({
+        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": t.namespace}},
+        "resourceRules": [{"apiGroups": ["fleetcast.io"], "apiVersions": ["*"], "operations": ["UPDATE"], "resources": ["works/status"]}],
+    });
+    let rule = json!({"expression": "false", "message": "no status now"});
+    let binding = t.hub.enforce(json!({"matchConstraints": constraints, "validations": [rule]})).await;
+    let canary = t.works().await.remove(0);
+    retry("the policy to hold", async || {
+        let probe = t.hub.try_patch(&canary, Some("status"), json!({})).await;
+        probe.err().map(drop).ok_or_else(|| "it was admitted".to_owned())
+    })
+    .await;
+
+    make_unready(&t.a).await;
+    t.manager.wait_logged("no status now").await;
+    t.edit_set(json!({"rollout": canary_then_prod(json!({}), json!({}))})).await;
+    let is_observed = |set: &Value| set["status"]["observedGeneration"] == set["metadata"]["generation"];
+    assert_eq!(stages(&t.wait_set("to see the edit", is_observed).await), "canary=Progressing prod=Waiting");
+
+    t.hub.delete(&binding).await;
+    finish(&t.a, "2").await;
+    t.wait_set("to go on", |set| stages(set) == "canary=Passed prod=Progressing").await;
+}
+
 /// A member dates its writes to the second.
 async fn next_second() {
     let began = jiff::Timestamp::now().as_second();
