@@ -100,6 +100,9 @@ async fn a_placeholder_is_named_and_gives_no_false_failure_or_deletion() {
     t.diff(flags, &[&delivered], 0).await;
     assert!(message(&t.diff(flags, &[&sealed("${{ values.pin }}")], 1).await).starts_with("it is immutable"));
     t.diff(flags, &[&sealed("74")], 2).await;
+    for refused in [json!({"immutable": false}), json!({"type": "example.com/pin"})] {
+        t.diff(flags, &[&merged(sealed("${{ values.pin }}"), refused)], 2).await;
+    }
 }
 
 #[tokio::test]

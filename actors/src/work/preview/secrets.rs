@@ -68,14 +68,18 @@ fn surplus_guesses(
     Some(desired.body["data"].as_object()?.iter().filter(is_surplus).map(|(key, _)| key.clone()).collect())
 }
 
-/// Whether the Secret is immutable, and has a stand-in without which its data might stay as it is.
+/// Whether the Secret is immutable, and has a stand-in without which the Secret might stay as it is.
 pub(super) fn may_be_unchanged_and_immutable(manifest: &Value, live: &Value) -> bool {
     let stand_ins = StandIn::ALL.map(StandIn::encoded);
     let Some((entries, present)) = manifest["data"].as_object().zip(live["data"].as_object()) else { return false };
     let may_be_same = |(key, value): (&String, &Value)| {
         present.get(key).is_some_and(|present| present == value || stand_ins.contains(value))
     };
+    let keeps = |field: &str| manifest.get(field).is_none_or(|proposed| *proposed == live[field]);
     live["immutable"] == true
+        && keeps("immutable")
+        && keeps("type")
+        && entries.len() == present.len()
         && entries.values().any(|value| stand_ins.contains(value))
         && entries.iter().all(may_be_same)
 }
