@@ -69,14 +69,22 @@ pub(super) struct Reconciler<H> {
     steps: Option<Box<Steps>>,
 }
 
+/// What is left of a pass. It borrows nothing from the plan, which is large, so the plan is dropped before the wait for the hub.
 enum Next {
     /// The pass is over. Run again at this time, if nothing changes before.
     Wait(Option<Instant>),
     Write(Vec<PlannedWrite>),
+    Report(Box<Report>),
+}
+
+struct Report {
+    status: Option<WorkSetStatus>,
+    next_pass: Option<Instant>,
+    steps: Option<Steps>,
 }
 
 impl<H: SetHub> Reconciler<H> {
-    /// A pass for all members, up to its writes of Works. A pass that has none reports instead.
+    /// A pass for all members, up to its writes of Works. A pass that has none writes the status instead.
     async fn reconcile(&mut self, set: &WorkSetSource) -> Result<Next, HubError> {
         let (runtime, hub, meta) = (self.runtime.clone(), self.hub.clone(), &set.meta);
 
@@ -122,15 +130,15 @@ impl<H: SetHub> Reconciler<H> {
         if !writes.is_empty() {
             // A status that is written now would be out of date at once. But while writes fail, every pass may have some.
             if have_writes_failed {
-                self.report(&plan, planning_time).await?;
+                let status = self.build_status(&plan, planning_time);
+                self.write_status(set, status).await?;
             }
             return Ok(Next::Write(writes));
         }
 
         // Report.
-        let status_deferred_until = self.report(&plan, planning_time).await?;
+        let status = self.build_status(&plan, planning_time);
         let times = [
-            status_deferred_until,
             self.history.delete_surplus(&*hub, &plan).await,
             self.history_failure.as_ref().map(|_| self.history_retry.pending().unwrap_or_else(Instant::now)),
             set.suspend_settings().recheck_after(now).map(|after| planned_at + after),
@@ -140,8 +148,8 @@ impl<H: SetHub> Reconciler<H> {
         ];
         let next_pass = self.work_writer.retries().chain(times.into_iter().flatten()).min();
         let has_trouble = self.history_failure.is_some() || self.work_writer.retries().next().is_some();
-        self.steps = Steps::after(&plan, claimed, next_pass).filter(|_| !has_trouble).map(Box::new);
-        Ok(Next::Wait(next_pass))
+        let steps = Steps::after(&plan, claimed).filter(|_| !has_trouble);
+        Ok(Next::Report(Box::new(Report { status, next_pass, steps })))
     }
 
     /// Plans and writes for only a few members, and returns when to run again. `None` if a whole pass is needed. See [`Steps`].
@@ -293,6 +301,12 @@ impl<H: SetHub> Reconciler<H> {
                 self.have_writes_failed = self.work_writer.expectations.is_empty();
                 Ok(Some(Instant::now()))
             }
+            Next::Report(report) => {
+                let deferred_until = self.write_status(set, report.status).await?;
+                let next_pass = report.next_pass.into_iter().chain(deferred_until).min();
+                self.steps = report.steps.map(|steps| Box::new(steps.starting_now(next_pass)));
+                Ok(next_pass)
+            }
         }
     }
 
@@ -389,12 +403,12 @@ impl<H: SetHub> Reconciler<H> {
         })
     }
 
-    /// Writes the status. Returns when to try again, if it is too soon to write.
-    async fn report(&mut self, plan: &SetPlan<'_>, planning_time: Duration) -> Result<Option<Instant>, HubError> {
+    /// `None` if the stored status is to stay.
+    fn build_status(&mut self, plan: &SetPlan<'_>, planning_time: Duration) -> Option<WorkSetStatus> {
         let (meta, began) = (&plan.set.meta, Instant::now());
         let refusal = match self.history_failure.as_ref().map(HistoryError::refusal) {
             // The revision is not known for the moment, and the stored status is closer to the truth.
-            Some(None) => return Ok(None),
+            Some(None) => return None,
             refusal => refusal.flatten(),
         };
         let write_errors: WriteErrors = self.work_writer.errors().chain(self.state.write_errors()).collect();
@@ -409,7 +423,17 @@ impl<H: SetHub> Reconciler<H> {
         self.state.record_status(&status);
         self.runtime.hub_cache.note_rollout_reason(&meta.key, status.condition(ROLLED_OUT).and_then(Reason::of));
         self.idle_until = Instant::now() + (planning_time + began.elapsed()) * IDLE_FACTOR;
+        Some(status)
+    }
 
+    /// Returns when to try again, if it is too soon to write.
+    async fn write_status(
+        &mut self,
+        set: &WorkSetSource,
+        status: Option<WorkSetStatus>,
+    ) -> Result<Option<Instant>, HubError> {
+        let Some(status) = status else { return Ok(None) };
+        let meta = &set.meta;
         let stored = self.status_writer.stored::<WorkSetStatus>(meta);
         let write = async |write: StatusWrite<'_, _>| self.hub.write_status(meta, write).await;
         match self.runtime.publisher(&mut self.status_writer).publish(status, stored.as_ref(), meta, write).await? {

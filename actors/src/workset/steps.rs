@@ -27,28 +27,35 @@ pub(super) struct Steps {
     revision: u32,
     /// The highest revision that a Work or the status names.
     pub claimed: u32,
+    longest_time: Duration,
     pub limits: Vec<StageRules>,
     /// When the next whole pass is due.
     pub until: Instant,
 }
 
 impl Steps {
-    /// `plan` is a plan for all members that needed no write. `next_pass` is when that plan must be made again.
-    pub fn after(plan: &SetPlan<'_>, claimed: u32, next_pass: Option<Instant>) -> Option<Self> {
+    /// `plan` is a plan for all members that needed no write. No step is allowed before [`Self::starting_now`].
+    pub fn after(plan: &SetPlan<'_>, claimed: u32) -> Option<Self> {
         let members = u32::try_from(plan.targets.len()).ok().filter(|_| plan.targets.len() >= FEWEST_MEMBERS)?;
         // With an invalid annotation, the request that is in force is read from all the Works.
         if plan.set.meta.deleting || plan.set.suspend_settings().problems("").next().is_some() {
             return None;
         }
-        let latest = Instant::now() + (TIME_FOR_EACH_MEMBER * members).clamp(SHORTEST_TIME, LONGEST_TIME);
         Some(Self {
             window: Window::of(plan.rollout_input(), &plan.rollout)?,
             spec: Rc::downgrade(&plan.set.spec),
             revision: plan.release.revision,
             limits: plan.policy.stages.clone(),
-            until: next_pass.map_or(latest, |time| time.min(latest)),
+            longest_time: (TIME_FOR_EACH_MEMBER * members).clamp(SHORTEST_TIME, LONGEST_TIME),
+            until: Instant::now(),
             claimed,
         })
+    }
+
+    /// Allows steps until the next whole pass is due.
+    pub fn starting_now(self, next_pass: Option<Instant>) -> Self {
+        let latest = Instant::now() + self.longest_time;
+        Self { until: next_pass.map_or(latest, |time| time.min(latest)), ..self }
     }
 
     /// The members to plan for, given those whose Works have changed. `None` if a whole pass is due.
