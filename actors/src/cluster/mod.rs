@@ -3,24 +3,29 @@
 mod connect;
 mod interests;
 mod report;
+mod start_turn;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::HashMap, rc::Rc, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    rc::Rc,
+    sync::Arc,
+};
 
 use actix::{Actor, AsyncContext, Context, StreamHandler, WrapFuture};
 use futures::StreamExt;
 use tokio::sync::{Notify, watch};
 use tracing::{Instrument, Span};
 
-use self::interests::Interests;
+use self::{interests::Interests, start_turn::StartTurn};
 use crate::{
     client::ConnectionState,
     context::{MemberCache, MemberContext, MemberSnapshot, RuntimeContext},
     hub_api::{ConnectionSpec, Hub, MemberSource},
     object::identity::Key,
     runtime::{Child, Role, notifications, supervise, supervise_task},
-    work::{WorkEnvironment, WorkHandle, answer_preview},
+    work::{WorkEnvironment, WorkHandle, answer_preview, has_unreported_edit},
 };
 
 /// Starts the Cluster actor on this thread.
@@ -33,7 +38,8 @@ pub(crate) fn start(runtime: Arc<RuntimeContext>, hub: Arc<dyn Hub>, member_cach
             work_environment: WorkEnvironment::new(member_context.clone()),
             member_context,
             connection_manager: None,
-            leading: false,
+            duty: Duty::StandingBy,
+            start_turn: None,
             works: HashMap::new(),
             interests: Interests::default(),
             wake_reporter: Arc::default(),
@@ -45,14 +51,23 @@ struct ClusterActor {
     member_context: Rc<MemberContext>,
     work_environment: Rc<WorkEnvironment>,
     span: Span,
-    /// Held until the hub is synced. While it is held, no informer starts its first list.
+    /// Held until the hub is synced, and while the Works wait to start. While it is held, no informer starts its first list.
     unsynced: Option<watch::Receiver<()>>,
     connection_manager: Option<Child>,
-    leading: bool,
+    duty: Duty,
+    start_turn: Option<StartTurn>,
     works: HashMap<Key, WorkHandle>,
     interests: Interests,
     /// Wakes the task that writes the member's status.
     wake_reporter: Arc<Notify>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Duty {
+    StandingBy,
+    /// This manager leads, but the member's Works have no actors yet. See [`start_turn`].
+    WaitingToStart,
+    RunningWorks,
 }
 
 enum Changed {
@@ -106,22 +121,24 @@ impl ClusterActor {
         // the member is at least as new as they are.
         let synced = member_context.runtime.hub_cache.is_synced_in(member_context.member_cache.key.namespace());
         let edited = member_context.member_cache.take_edited();
+        let previews = member_context.member_cache.take_preview_requests();
+        let old_member = member_context.source();
         self.sync_member(synced);
         self.sync_kind_policies();
-        let should_lead = synced && member_context.fence.is_open();
-        if !should_lead {
-            self.leading = false;
+        if !synced || !member_context.fence.is_open() {
+            self.duty = Duty::StandingBy;
+            self.start_turn = None;
             self.works = HashMap::new();
-        } else if self.leading {
-            for key in &edited {
-                self.sync_work(key);
-            }
-        } else {
-            self.leading = true;
-            for work in member_context.member_cache.works() {
-                self.sync_work(&work.meta.key);
-            }
-            self.wake_reporter.notify_one();
+        } else if self.duty == Duty::RunningWorks {
+            edited.iter().for_each(|key| self.sync_work(key));
+        } else if self.start_turn.as_ref().is_some_and(StartTurn::has_come) {
+            self.start_works();
+        } else if !previews.is_empty() || self.has_urgent_work(&edited, old_member.as_deref()) {
+            self.start_turn = None;
+            self.start_works();
+        } else if self.duty == Duty::StandingBy {
+            self.duty = Duty::WaitingToStart;
+            self.start_turn = Some(StartTurn::request(member_context.clone()));
         }
         if member_context.member_cache.take_bundles_changed() {
             member_context
@@ -131,7 +148,7 @@ impl ClusterActor {
                 .filter_map(|key| self.works.get(key))
                 .for_each(WorkHandle::wake);
         }
-        if synced {
+        if synced && self.duty != Duty::WaitingToStart {
             self.unsynced = None;
         }
         if member_context.source().is_some_and(|member| member.meta.deleting) {
@@ -140,9 +157,30 @@ impl ClusterActor {
         for request in member_context.member_cache.take_snapshot_requests() {
             request.send(self.snapshot()).ok();
         }
-        for request in member_context.member_cache.take_preview_requests() {
+        for request in previews {
             actix::spawn(answer_preview(member_context.clone(), request).instrument(self.span.clone()));
         }
+    }
+
+    /// Whether a Work must not wait for the member's turn. Each Work is checked once, and again after each change.
+    fn has_urgent_work(&self, edited: &HashSet<Key>, old_member: Option<&MemberSource>) -> bool {
+        let (member_cache, member) = (&self.member_context.member_cache, self.member_context.source());
+        let has_member_changed =
+            old_member.map(MemberSource::suspend_settings) != member.as_deref().map(MemberSource::suspend_settings);
+        let works = if self.duty == Duty::StandingBy || has_member_changed {
+            member_cache.works()
+        } else {
+            edited.iter().filter_map(|key| member_cache.work(key)).collect()
+        };
+        works.iter().any(|work| has_unreported_edit(&self.member_context, work))
+    }
+
+    fn start_works(&mut self) {
+        self.duty = Duty::RunningWorks;
+        for work in self.member_context.member_cache.works() {
+            self.sync_work(&work.meta.key);
+        }
+        self.wake_reporter.notify_one();
     }
 
     /// Wakes the Works that have a kind whose policy has changed.
@@ -232,7 +270,7 @@ impl ClusterActor {
             namespace: key.namespace().to_owned(),
             name: key.name().to_owned(),
             state: state.to_owned(),
-            leading: self.leading,
+            leading: self.duty != Duty::StandingBy,
             informers,
             works,
             actors: Vec::new(),

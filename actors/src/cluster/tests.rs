@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures::FutureExt;
 use kube::core::GroupVersionKind;
 use parking_lot::Mutex;
 use tokio::{task::LocalSet, time::sleep};
@@ -9,14 +10,16 @@ use tokio::{task::LocalSet, time::sleep};
 use super::*;
 use crate::{
     api::{MemberClusterStatus, WorkStatus, WorkTemplate},
+    client::{Access, Connection, DiscoveryCache, Session},
     context::{HubCache, Settings},
     hub_api::{
         ConnectionSpec, Credentials, HubFuture, Publication, Published, Publisher, ResourceMeta, WorkRecord, WorkSource,
     },
     informer::{Interest, SyncState},
+    object::packed::Packed,
     rules::suspend::request::SuspendRequest,
     rules::{manifest::Spec, policy::Policy, status::events::EventRecord},
-    runtime::{Leadership, Metrics},
+    runtime::{Leadership, Metrics, Target},
 };
 
 const WRITE_TIME: Duration = Duration::from_secs(1);
@@ -79,6 +82,24 @@ fn unusable_member(generation: i64, why: &str) -> MemberSource {
     }
 }
 
+fn new_work() -> WorkSource {
+    WorkSource {
+        meta: ResourceMeta::with_finalizer(Key::new("fleet", "web"), 2),
+        member: member_key(),
+        spec: Arc::new(Spec::new(&WorkTemplate::default(), Ok(Vec::new()))),
+        loading: false,
+        suspend: SuspendRequest::Run,
+        record: Default::default(),
+    }
+}
+
+/// A Work whose stored status is about its spec.
+fn reported_work() -> WorkSource {
+    let mut work = new_work();
+    work.meta.status = Packed::of(&WorkStatus { observed_generation: 1, ..WorkStatus::default() });
+    work
+}
+
 /// Runs the Cluster actor for a member that is not registered yet, but that a Work names. The hub is not synced.
 async fn with_cluster(test: impl AsyncFnOnce(&SlowHub, &MemberCache)) {
     let runtime = Arc::new(RuntimeContext {
@@ -89,16 +110,10 @@ async fn with_cluster(test: impl AsyncFnOnce(&SlowHub, &MemberCache)) {
         hub_cache: HubCache::default(),
         hub_progress: Default::default(),
         costly_expressions: Arc::default(),
+        start_queue: Default::default(),
         guesses: Default::default(),
     });
-    runtime.hub_cache.put_work(WorkSource {
-        meta: ResourceMeta::with_finalizer(Key::new("fleet", "web"), 2),
-        member: member_key(),
-        spec: Arc::new(Spec::new(&WorkTemplate::default(), Ok(Vec::new()))),
-        loading: false,
-        suspend: SuspendRequest::Run,
-        record: Default::default(),
-    });
+    runtime.hub_cache.put_work(new_work());
     let member_cache = runtime.hub_cache.member_cache(&member_key()).unwrap();
     let hub = Arc::new(SlowHub { runtime: runtime.clone(), written: Mutex::default(), edit: Mutex::default() });
     let run = async {
@@ -154,4 +169,112 @@ async fn a_subscription_stays_stale_while_new_credentials_are_tried() {
         assert_eq!(pods.state(), SyncState::Stale("the first fault".into()));
     })
     .await;
+}
+
+async fn running_works(member_cache: &MemberCache) -> usize {
+    sleep(WRITE_TIME).await;
+    member_cache.request_snapshot().await.unwrap().works.len()
+}
+
+/// Syncs the hub, with one Work that has no edit, while other members have every turn. Those end with the result.
+fn sync_behind_other_members(runtime: &RuntimeContext) -> impl Sized {
+    let turns = Vec::from_iter(std::iter::from_fn(|| runtime.start_queue.wait(1).now_or_never()));
+    runtime.hub_cache.put_member(unusable_member(1, "a fault"));
+    runtime.hub_cache.put_work(reported_work());
+    runtime.hub_cache.set_synced("", true);
+    turns
+}
+
+#[tokio::test(start_paused = true)]
+async fn works_with_no_edit_start_in_their_members_turn() {
+    with_cluster(async |hub, member_cache| {
+        let others = sync_behind_other_members(&hub.runtime);
+        assert_eq!(running_works(member_cache).await, 0);
+        hub.runtime.hub_cache.put_work(reported_work());
+        assert_eq!(running_works(member_cache).await, 0, "a version with no edit");
+        drop(others);
+        assert_eq!(running_works(member_cache).await, 1);
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_manager_that_loses_the_hub_while_a_member_waits_starts_no_work() {
+    with_cluster(async |hub, member_cache| {
+        let others = sync_behind_other_members(&hub.runtime);
+        assert_eq!(running_works(member_cache).await, 0);
+        hub.runtime.hub_cache.set_synced("", false);
+        drop(others);
+        assert_eq!(running_works(member_cache).await, 0);
+        hub.runtime.hub_cache.set_synced("", true);
+        assert_eq!(running_works(member_cache).await, 1);
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_edit_or_a_preview_does_not_wait_for_its_members_turn() {
+    type Change = fn(&mut WorkSource, &mut MemberSource, &MemberCache);
+    let changes: [(&str, Change); 6] = [
+        ("a new Work", |work, _, _| *work = new_work()),
+        ("a new spec", |work, _, _| work.meta.generation += 1),
+        ("a deletion", |work, _, _| work.meta.deleting = true),
+        ("a suspension", |work, _, _| work.suspend = SuspendRequest::Suspend),
+        ("a suspension of the member", |_, member, _| member.suspend = SuspendRequest::Suspend),
+        ("a preview", |work, _, member_cache| drop(member_cache.request_preview(work.clone(), false))),
+    ];
+    for ((name, change), is_made_during_wait) in changes.into_iter().flat_map(|case| [(case, false), (case, true)]) {
+        with_cluster(async |hub, member_cache| {
+            let _others = sync_behind_other_members(&hub.runtime);
+            if is_made_during_wait {
+                assert_eq!(running_works(member_cache).await, 0);
+            }
+            let (mut work, mut member) = (reported_work(), unusable_member(1, "a fault"));
+            change(&mut work, &mut member, member_cache);
+            if member.suspend == SuspendRequest::Suspend {
+                hub.runtime.hub_cache.put_member(member);
+            } else {
+                hub.runtime.hub_cache.put_work(work);
+            }
+            assert_eq!(running_works(member_cache).await, 1, "{name}, during the wait: {is_made_during_wait}");
+        })
+        .await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_member_that_never_lists_keeps_its_turn_for_a_second_and_one_that_is_down_does_not_keep_it() {
+    for (is_connected, expected_seconds) in [(true, 1), (false, 0)] {
+        with_cluster(async |hub, _| {
+            let runtime = &hub.runtime;
+            let _others = Vec::from_iter((1..1_000).map(|_| runtime.start_queue.wait(1).now_or_never()));
+            let member_cache = MemberCache::new(member_key());
+            member_cache.set_work(&Key::new("fleet", "web"), Some(reported_work().into()));
+            if is_connected {
+                let access = Access::from(kube::Config::new("http://127.0.0.1".parse().unwrap()));
+                member_cache.connection_state.send_replace(ConnectionState::Up(Arc::new(Session {
+                    connection: Connection::open(&access, 1, &runtime.metrics, Target::Member).await.unwrap(),
+                    discovery: Arc::<DiscoveryCache>::default(),
+                    serial: 1,
+                    incarnation: 1,
+                    namespaces: Vec::new(),
+                    cluster_id: None,
+                    version: None,
+                })));
+            }
+            let idle_hub = SlowHub { runtime: runtime.clone(), written: Mutex::default(), edit: Mutex::default() };
+            let member = MemberContext::new(runtime.clone(), Arc::new(idle_hub), member_cache.clone());
+            // No informer starts a list while this is held.
+            let _claims_pending = member.informer_context.claims_pending.subscribe();
+            member_cache.changed.notified().now_or_never();
+
+            let turn = StartTurn::request(member);
+            member_cache.changed.notified().await;
+            assert!(turn.has_come());
+            let began = tokio::time::Instant::now();
+            let _next = runtime.start_queue.wait(1).await;
+            assert_eq!(began.elapsed().as_secs(), expected_seconds);
+        })
+        .await;
+    }
 }

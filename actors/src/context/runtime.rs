@@ -8,7 +8,7 @@ use super::HubCache;
 use crate::{
     hub_api::{Publisher, StatusWriter},
     rules::{policy::Policy, preview::guesses::Guesses},
-    runtime::{HubProgress, Leadership, Metrics},
+    runtime::{HubProgress, Leadership, Metrics, StartQueue},
 };
 
 /// The limits that `FleetBuilder` sets.
@@ -26,6 +26,7 @@ pub(crate) struct RuntimeContext {
     pub leadership: Arc<Leadership>,
     pub hub_cache: HubCache,
     pub hub_progress: HubProgress,
+    pub start_queue: StartQueue,
     /// Held while a costly expression is evaluated, so that those take at most one core.
     pub costly_expressions: Arc<tokio::sync::Mutex<()>>,
     pub guesses: parking_lot::Mutex<Guesses>,

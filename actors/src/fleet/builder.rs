@@ -226,6 +226,7 @@ impl FleetBuilder {
             hub_cache: HubCache::default(),
             hub_progress: Default::default(),
             costly_expressions: Arc::default(),
+            start_queue: Default::default(),
             guesses: Default::default(),
         });
         let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_MEMBER_THREADS);

@@ -8,6 +8,7 @@ mod metrics;
 mod pool;
 mod reconcile_loop;
 mod slots;
+mod start_queue;
 mod supervisor;
 mod trigger;
 mod write_fence;
@@ -20,6 +21,7 @@ pub(crate) use metrics::{CacheSizes, ControllerMetrics, Metrics, Role, Target, T
 pub(crate) use pool::{Pool, Thread};
 pub(crate) use reconcile_loop::{Activity, ReconcileLoop, ReconcilingActor};
 pub(crate) use slots::{Priority, ReconcileSlot, ReconcileSlots};
+pub(crate) use start_queue::StartQueue;
 pub(crate) use supervisor::{Child, catch_panic, panic_message, run_actor, supervise, supervise_task};
 pub(crate) use trigger::{Changed, Trigger, Wake, notifications};
 pub(crate) use write_fence::{ALL_NAMESPACES, Leadership, WriteFence, sleep_until_some};

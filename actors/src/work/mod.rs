@@ -53,4 +53,6 @@ mod suspend;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use self::{actor::WorkHandle, environment::WorkEnvironment, preview::answer_preview};
+pub(crate) use self::{
+    actor::WorkHandle, environment::WorkEnvironment, preview::answer_preview, status::has_unreported_edit,
+};

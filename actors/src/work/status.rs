@@ -24,8 +24,8 @@ use super::{
 use crate::{
     api::{Reason, WorkStatus, conditions::READY},
     client::Outage,
-    context::StatusCheck,
-    hub_api::{HubError, Published, StatusWriter, WorkSource},
+    context::{MemberContext, StatusCheck},
+    hub_api::{HubError, MemberSource, Published, StatusWriter, WorkSource},
     object::identity::{Identity, Kind, fingerprint},
     rules::status::{
         events::EventRecord,
@@ -34,6 +34,7 @@ use crate::{
             summarize_unknown, unknown_annotation,
         },
     },
+    rules::suspend::request::SuspendRequests,
 };
 
 /// A warning that comes back while it is among this many recent Events is not recorded again.
@@ -109,6 +110,20 @@ impl Reported {
             is_ready: status.is_true(READY),
         }
     }
+
+    /// `is_suspended` is the request to suspend, if the request is known.
+    fn is_about(self, generation: i64, is_suspended: Option<bool>) -> bool {
+        self.generation == generation && is_suspended.is_none_or(|requested| requested == self.is_suspended)
+    }
+}
+
+/// Whether the first pass of a new actor would have [`Priority::Edit`](crate::runtime::Priority::Edit).
+pub(crate) fn has_unreported_edit(member: &MemberContext, source: &WorkSource) -> bool {
+    let member_source = member.member_cache.member();
+    let of_member = member_source.as_deref().map(MemberSource::suspend_settings);
+    let is_suspended = SuspendRequests::at(Timestamp::now(), source.suspend_settings(), of_member).is_suspended();
+    let is_current = |stored: WorkStatus| Reported::by(&stored).is_about(source.meta.generation, is_suspended);
+    source.meta.deleting || !member.hub.stored_status(source).is_some_and(is_current)
 }
 
 #[derive(Default)]
@@ -190,9 +205,7 @@ impl StatusReporter {
 
     /// Whether the stored status is about this generation and this request to suspend, if the request is known.
     pub fn is_up_to_date(&self, generation: i64, is_suspended: Option<bool>) -> bool {
-        self.stored.is_some_and(|stored| {
-            stored.generation == generation && is_suspended.is_none_or(|requested| requested == stored.is_suspended)
-        })
+        self.stored.is_some_and(|stored| stored.is_about(generation, is_suspended))
     }
 
     /// Trims the status to fit, and writes it if it has changed. If it is too soon to write, returns when to try again.

@@ -123,6 +123,7 @@ impl Rig {
             hub_cache: HubCache::default(),
             hub_progress: Default::default(),
             costly_expressions: Arc::default(),
+            start_queue: Default::default(),
             guesses: Default::default(),
         });
         let connection_spec =
