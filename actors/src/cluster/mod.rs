@@ -22,10 +22,10 @@ use self::{interests::Interests, start_turn::StartTurn};
 use crate::{
     client::ConnectionState,
     context::{MemberCache, MemberContext, MemberSnapshot, RuntimeContext},
-    hub_api::{ConnectionSpec, Hub, MemberSource},
+    hub_api::{ConnectionSpec, Hub, MemberSource, WorkSource},
     object::identity::Key,
     runtime::{Child, Role, notifications, supervise, supervise_task},
-    work::{WorkEnvironment, WorkHandle, answer_preview, has_unreported_edit},
+    work::{WorkEnvironment, WorkHandle, answer_preview, is_reported_settled},
 };
 
 /// Starts the Cluster actor on this thread.
@@ -133,7 +133,7 @@ impl ClusterActor {
             edited.iter().for_each(|key| self.sync_work(key));
         } else if self.start_turn.as_ref().is_some_and(StartTurn::has_come) {
             self.start_works();
-        } else if !previews.is_empty() || self.has_urgent_work(&edited, old_member.as_deref()) {
+        } else if !previews.is_empty() || self.must_start_now(&edited, old_member.as_deref()) {
             self.start_turn = None;
             self.start_works();
         } else if self.duty == Duty::StandingBy {
@@ -162,9 +162,13 @@ impl ClusterActor {
         }
     }
 
-    /// Whether a Work must not wait for the member's turn. Each Work is checked once, and again after each change.
-    fn has_urgent_work(&self, edited: &HashSet<Key>, old_member: Option<&MemberSource>) -> bool {
+    /// Whether anything is waiting for this member. Each Work is checked once, and again after each change.
+    fn must_start_now(&self, edited: &HashSet<Key>, old_member: Option<&MemberSource>) -> bool {
         let (member_cache, member) = (&self.member_context.member_cache, self.member_context.source());
+        let is_leaving = member.as_ref().is_some_and(|member| member.meta.deleting || member.meta.abandoned);
+        if is_leaving || !member_cache.subscribers().is_empty() {
+            return true;
+        }
         let has_member_changed =
             old_member.map(MemberSource::suspend_settings) != member.as_deref().map(MemberSource::suspend_settings);
         let works = if self.duty == Duty::StandingBy || has_member_changed {
@@ -172,7 +176,12 @@ impl ClusterActor {
         } else {
             edited.iter().filter_map(|key| member_cache.work(key)).collect()
         };
-        works.iter().any(|work| has_unreported_edit(&self.member_context, work))
+        // A dependent on this member starts with its dependency. Any other would go by a status that nobody has checked.
+        let has_dependent_elsewhere = |work: &WorkSource| {
+            let dependents = self.member_context.runtime.hub_cache.dependents(&work.meta.key);
+            dependents.iter().any(|dependent| dependent.member != work.member)
+        };
+        works.iter().any(|work| !is_reported_settled(&self.member_context, work) || has_dependent_elsewhere(work))
     }
 
     fn start_works(&mut self) {

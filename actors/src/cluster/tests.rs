@@ -9,7 +9,7 @@ use tokio::{task::LocalSet, time::sleep};
 
 use super::*;
 use crate::{
-    api::{MemberClusterStatus, WorkStatus, WorkTemplate},
+    api::{Dependency, MemberClusterStatus, Reason, WorkStatus, WorkTemplate, conditions::READY},
     client::{Access, Connection, DiscoveryCache, Session},
     context::{HubCache, Settings},
     hub_api::{
@@ -18,7 +18,11 @@ use crate::{
     informer::{Interest, SyncState},
     object::packed::Packed,
     rules::suspend::request::SuspendRequest,
-    rules::{manifest::Spec, policy::Policy, status::events::EventRecord},
+    rules::{
+        manifest::Spec,
+        policy::Policy,
+        status::{condition, events::EventRecord},
+    },
     runtime::{Leadership, Metrics, Target},
 };
 
@@ -93,10 +97,15 @@ fn new_work() -> WorkSource {
     }
 }
 
-/// A Work whose stored status is about its spec.
+fn stored_status(is_ready: bool) -> Option<Packed> {
+    let conditions = vec![condition(READY, Some(is_ready), Reason::Progressing, String::new(), 1)];
+    Packed::of(&WorkStatus { observed_generation: 1, conditions, ..WorkStatus::default() })
+}
+
+/// A Work whose stored status is about its spec, and Ready.
 fn reported_work() -> WorkSource {
     let mut work = new_work();
-    work.meta.status = Packed::of(&WorkStatus { observed_generation: 1, ..WorkStatus::default() });
+    work.meta.status = stored_status(true);
     work
 }
 
@@ -132,7 +141,7 @@ async fn a_member_is_called_missing_only_once_the_hub_is_synced() {
         assert_eq!(outage(), None);
         hub.runtime.hub_cache.set_synced("", true);
         sleep(WRITE_TIME).await;
-        assert_eq!(outage(), Some(crate::api::Reason::MemberNotFound));
+        assert_eq!(outage(), Some(Reason::MemberNotFound));
     })
     .await;
 }
@@ -215,9 +224,11 @@ async fn a_manager_that_loses_the_hub_while_a_member_waits_starts_no_work() {
 #[tokio::test(start_paused = true)]
 async fn an_edit_or_a_preview_does_not_wait_for_its_members_turn() {
     type Change = fn(&mut WorkSource, &mut MemberSource, &MemberCache);
-    let changes: [(&str, Change); 6] = [
+    let changes: [(&str, Change); 8] = [
         ("a new Work", |work, _, _| *work = new_work()),
         ("a new spec", |work, _, _| work.meta.generation += 1),
+        ("a Work that is not Ready", |work, _, _| work.meta.status = stored_status(false)),
+        ("a member that leaves", |_, member, _| member.meta.deleting = true),
         ("a deletion", |work, _, _| work.meta.deleting = true),
         ("a suspension", |work, _, _| work.suspend = SuspendRequest::Suspend),
         ("a suspension of the member", |_, member, _| member.suspend = SuspendRequest::Suspend),
@@ -231,7 +242,7 @@ async fn an_edit_or_a_preview_does_not_wait_for_its_members_turn() {
             }
             let (mut work, mut member) = (reported_work(), unusable_member(1, "a fault"));
             change(&mut work, &mut member, member_cache);
-            if member.suspend == SuspendRequest::Suspend {
+            if member.suspend == SuspendRequest::Suspend || member.meta.deleting {
                 hub.runtime.hub_cache.put_member(member);
             } else {
                 hub.runtime.hub_cache.put_work(work);
@@ -240,6 +251,33 @@ async fn an_edit_or_a_preview_does_not_wait_for_its_members_turn() {
         })
         .await;
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_subscriber_does_not_wait_for_its_members_turn() {
+    with_cluster(async |hub, member_cache| {
+        let _others = sync_behind_other_members(&hub.runtime);
+        assert_eq!(running_works(member_cache).await, 0);
+        let _pods = member_cache.subscribe("1", Interest::full(GroupVersionKind::gvk("", "v1", "Pod")));
+        assert_eq!(running_works(member_cache).await, 1);
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_dependency_of_a_work_on_another_member_does_not_wait_for_its_turn() {
+    with_cluster(async |hub, member_cache| {
+        let _others = sync_behind_other_members(&hub.runtime);
+        let template = WorkTemplate { depends_on: vec![Dependency::Work("web".into())], ..WorkTemplate::default() };
+        hub.runtime.hub_cache.put_work(WorkSource {
+            meta: ResourceMeta::with_finalizer(Key::new("fleet", "client"), 3),
+            member: Key::new("fleet", "west"),
+            spec: Arc::new(Spec::new(&template, Ok(Vec::new()))),
+            ..new_work()
+        });
+        assert_eq!(running_works(member_cache).await, 1);
+    })
+    .await;
 }
 
 #[tokio::test(start_paused = true)]

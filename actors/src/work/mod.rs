@@ -54,5 +54,5 @@ mod suspend;
 mod tests;
 
 pub(crate) use self::{
-    actor::WorkHandle, environment::WorkEnvironment, preview::answer_preview, status::has_unreported_edit,
+    actor::WorkHandle, environment::WorkEnvironment, preview::answer_preview, status::is_reported_settled,
 };

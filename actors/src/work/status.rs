@@ -117,13 +117,17 @@ impl Reported {
     }
 }
 
-/// Whether the first pass of a new actor would have [`Priority::Edit`](crate::runtime::Priority::Edit).
-pub(crate) fn has_unreported_edit(member: &MemberContext, source: &WorkSource) -> bool {
+/// Whether the stored status says that the Work is Ready or suspended, as the hub now asks.
+pub(crate) fn is_reported_settled(member: &MemberContext, source: &WorkSource) -> bool {
     let member_source = member.member_cache.member();
     let of_member = member_source.as_deref().map(MemberSource::suspend_settings);
     let is_suspended = SuspendRequests::at(Timestamp::now(), source.suspend_settings(), of_member).is_suspended();
-    let is_current = |stored: WorkStatus| Reported::by(&stored).is_about(source.meta.generation, is_suspended);
-    source.meta.deleting || !member.hub.stored_status(source).is_some_and(is_current)
+    let is_settled = |stored: WorkStatus| {
+        let reported = Reported::by(&stored);
+        let is_done = reported.is_ready || SuspendState::of(&stored) == SuspendState::Suspended;
+        is_done && reported.is_about(source.meta.generation, is_suspended)
+    };
+    !source.meta.deleting && member.hub.stored_status(source).is_some_and(is_settled)
 }
 
 #[derive(Default)]
