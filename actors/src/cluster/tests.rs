@@ -187,7 +187,7 @@ async fn running_works(member_cache: &MemberCache) -> usize {
 
 /// Syncs the hub, with one Work that has no edit, while other members have every turn. Those end with the result.
 fn sync_behind_other_members(runtime: &RuntimeContext) -> impl Sized {
-    let turns = Vec::from_iter(std::iter::from_fn(|| runtime.start_queue.wait(1).now_or_never()));
+    let turns = Vec::from_iter(std::iter::from_fn(|| runtime.start_queue.wait(100).now_or_never()));
     runtime.hub_cache.put_member(unusable_member(1, "a fault"));
     runtime.hub_cache.put_work(reported_work());
     runtime.hub_cache.set_synced("", true);
@@ -285,7 +285,7 @@ async fn a_member_that_never_lists_keeps_its_turn_for_a_second_and_one_that_is_d
     for (is_connected, expected_seconds) in [(true, 1), (false, 0)] {
         with_cluster(async |hub, _| {
             let runtime = &hub.runtime;
-            let _others = Vec::from_iter((1..1_000).map(|_| runtime.start_queue.wait(1).now_or_never()));
+            let _others = [runtime.start_queue.wait(500).await, runtime.start_queue.wait(499).await];
             let member_cache = MemberCache::new(member_key());
             member_cache.set_work(&Key::new("fleet", "web"), Some(reported_work().into()));
             if is_connected {
