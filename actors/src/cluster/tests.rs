@@ -208,14 +208,15 @@ async fn works_with_no_edit_start_in_their_members_turn() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_manager_that_loses_the_hub_while_a_member_waits_starts_no_work() {
+async fn a_manager_that_must_stop_writing_while_a_member_waits_starts_no_work() {
     with_cluster(async |hub, member_cache| {
         let others = sync_behind_other_members(&hub.runtime);
         assert_eq!(running_works(member_cache).await, 0);
-        hub.runtime.hub_cache.set_synced("", false);
+        hub.runtime.leadership.set_writes_stopped(true);
         drop(others);
         assert_eq!(running_works(member_cache).await, 0);
-        hub.runtime.hub_cache.set_synced("", true);
+        hub.runtime.leadership.set_writes_stopped(false);
+        hub.runtime.hub_cache.wake_all();
         assert_eq!(running_works(member_cache).await, 1);
     })
     .await;
