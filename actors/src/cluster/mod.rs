@@ -162,7 +162,7 @@ impl ClusterActor {
         }
     }
 
-    /// Whether anything is waiting for this member. Each Work is checked once, and again after each change.
+    /// Whether the member must start without waiting for its turn. Each Work is checked once, and again after each change.
     fn must_start_now(&self, edited: &HashSet<Key>, old_member: Option<&MemberSource>) -> bool {
         let (member_cache, member) = (&self.member_context.member_cache, self.member_context.source());
         let is_leaving = member.as_ref().is_some_and(|member| member.meta.deleting || member.meta.abandoned);
@@ -176,7 +176,7 @@ impl ClusterActor {
         } else {
             edited.iter().filter_map(|key| member_cache.work(key)).collect()
         };
-        // A dependent on this member starts with its dependency. Any other would go by a status that nobody has checked.
+        // A dependent on another member may be running already, and trusts this Work's stored status.
         let has_dependent_elsewhere = |work: &WorkSource| {
             let dependents = self.member_context.runtime.hub_cache.dependents(&work.meta.key);
             dependents.iter().any(|dependent| dependent.member != work.member)

@@ -10,7 +10,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::context::MemberContext;
 
-/// A member whose lists take longer goes on without its turn, so that it delays the other members no further.
+/// After this time the next member starts, even if this member is still listing.
 const LONGEST_TURN: Duration = Duration::from_secs(1);
 const CHECK_EVERY: Duration = Duration::from_millis(10);
 

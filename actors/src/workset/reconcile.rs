@@ -69,7 +69,7 @@ pub(super) struct Reconciler<H> {
     steps: Option<Box<Steps>>,
 }
 
-/// What is left of a pass. It borrows nothing from the plan, which is large, so the plan is dropped before the wait for the hub.
+/// What a pass does after planning. The plan is large, so it is dropped before these writes to the hub.
 enum Next {
     /// The pass is over. Run again at this time, if nothing changes before.
     Wait(Option<Instant>),
@@ -128,7 +128,7 @@ impl<H: SetHub> Reconciler<H> {
         let Some(writes) = self.plan_writes(inputs, &plan, changes).await? else { return Ok(Next::Wait(None)) };
         let have_writes_failed = std::mem::take(&mut self.have_writes_failed);
         if !writes.is_empty() {
-            // A status that is written now would be out of date at once. But while writes fail, every pass may have some.
+            // These writes would outdate a status at once. But if writes keep failing, no later pass would report.
             if have_writes_failed {
                 let status = self.build_status(&plan, planning_time);
                 self.write_status(set, status).await?;
