@@ -126,8 +126,10 @@ async fn a_kind_whose_conversion_webhook_is_down_holds_no_other_kind() {
 
 #[tokio::test]
 async fn a_proxy_that_cuts_idle_streams_causes_no_write_and_no_list() {
-    let (t, proxy) =
-        Proxy { cut_idle_after: Some(Duration::from_secs(1)), ..Proxy::default() }.before_member(&[]).await;
+    // On shared servers, the events of other tests would keep the watches from being idle.
+    let t = Fixture::builder().private().manager_stopped().start().await;
+    let proxy = Proxy { cut_idle_after: Some(Duration::from_secs(1)), ..Proxy::default() }.before_member_of(&t).await;
+    t.start_manager().await;
     t.deliver("app", &[&settings("app", "on"), &reference("v1", "ServiceAccount", "quiet")]).await;
     t.settle().await;
     let (mark, cuts) = (t.mark(), proxy.cuts.load(Ordering::Relaxed));

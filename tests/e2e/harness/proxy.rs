@@ -187,10 +187,16 @@ impl Proxy {
     /// Puts the proxy in front of member `a`, and starts the manager.
     pub async fn before_member(self, flags: &[&str]) -> (Fixture, Arc<Self>) {
         let t = Fixture::builder().manager_stopped().flags(flags).start().await;
-        let (proxy, kubeconfig) = self.start(&t.a).await;
-        t.hub.apply("tests", &secret("a", json!({"kubeconfig": kubeconfig}))).await;
+        let proxy = self.before_member_of(&t).await;
         t.start_manager().await;
         (t, proxy)
+    }
+
+    /// Has the fixture's manager reach member `a` through this proxy.
+    pub async fn before_member_of(self, t: &Fixture) -> Arc<Self> {
+        let (proxy, kubeconfig) = self.start(&t.a).await;
+        t.hub.apply("tests", &secret("a", json!({"kubeconfig": kubeconfig}))).await;
+        proxy
     }
 }
 
