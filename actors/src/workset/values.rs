@@ -96,7 +96,7 @@ impl ValuesInput {
 impl VariantCache {
     /// It computes nothing from a secret value.
     pub fn for_preview() -> Self {
-        Self { secret_use: SecretUse::Only(Box::default()), ..Self::default() }
+        Self { secret_use: SecretUse::Only { entries: Box::default(), is_text_secret: false }, ..Self::default() }
     }
 
     /// The member with the variant that [`Self::observe_members`] has last given it.

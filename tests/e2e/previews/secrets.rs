@@ -133,3 +133,41 @@ async fn after_a_hundred_wrong_guesses_a_right_guess_has_the_preview_of_a_wrong_
     assert_eq!(fields(change), ["Change data.word"]);
     assert!(change["message"].as_str().unwrap().ends_with("too many values within a day: word"), "{change}");
 }
+
+#[tokio::test]
+async fn no_padding_shows_the_length_of_a_value() {
+    let t = Fixture::new().await;
+    let words = [("short", "abc"), ("long", "correct horse battery staple")];
+    for (name, word) in words {
+        t.a.create(&secret(name, json!({"word": word}))).await;
+    }
+    // With 10 bytes to spare, the member would take the padding beside the short word, and not beside the long one.
+    for (spare_bytes, code) in [(3000, 1), (10, 3), (0, 3)] {
+        let mut results = Vec::new();
+        for (name, _) in words {
+            let padded = secret(name, json!({"padding": "x".repeat((1 << 20) - spare_bytes)}));
+            let diff = t.diff("web --cluster a --on-conflict Adopt", &[&padded], code).await;
+            results.push(diff["results"].to_string().replace(name, "any"));
+        }
+        assert_eq!(results[0], results[1]);
+        assert_eq!(results[0].contains("over or near a limit of size"), code == 3, "{}", results[0]);
+    }
+}
+
+#[tokio::test]
+async fn new_values_are_put_into_a_secrets_text_only_for_an_author_who_has_that_text() {
+    let t = Fixture::new().await;
+    let login = secret("login", json!({"url": "db://app:hunter2@${{ values.host }}"}));
+    t.cli_apply("web --cluster a --set host=one --wait", &[&login]).await.succeeds();
+    let diff = t.diff("web --cluster a --set host=two", &[&login], 1).await;
+    assert_eq!(change_of(&diff, &login)["message"], Value::Null);
+
+    let stored = t.hub.read(&work("web")).await["spec"].take();
+    for (host, has_placeholder) in [("one", false), ("two", true)] {
+        let spec = json!({"name": "web", "work": merged(stored.clone(), json!({"values": {"host": host}}))});
+        let preview = merged(reference("fleetcast.io/v1alpha1", "Preview", host), json!({"spec": spec}));
+        t.hub.create(&preview).await;
+        let status = t.hub.wait(&preview, "to be answered", |found| found["status"].is_object()).await["status"].take();
+        assert_eq!(status.to_string().contains("tried with a placeholder"), has_placeholder, "{status}");
+    }
+}

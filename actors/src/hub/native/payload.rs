@@ -19,6 +19,7 @@ use crate::{
     rules::manifest::{
         Manifest,
         content::{Pins, WrittenManifests},
+        secret_size::LENGTH_STEP,
     },
     workset::{ReadManifests, SetManifests, SetSpec},
 };
@@ -101,7 +102,10 @@ pub(super) fn manifests_of(inline: &[Arc<Manifest>], payloads: &[Rc<Payload>]) -
     let mut unpacked_bytes = 0;
     for payload in payloads {
         let decoded = payload.decoded.as_ref().map_err(String::clone)?;
-        unpacked_bytes += decoded.unpacked_bytes;
+        // Otherwise a preview could find the exact size of a payload of Secrets, by naming a payload of padding beside it.
+        let has_secret = decoded.manifests.iter().any(|manifest| manifest.kind.is_secret());
+        let step = if has_secret { LENGTH_STEP } else { 1 };
+        unpacked_bytes += decoded.unpacked_bytes / step * step;
         if unpacked_bytes > MAX_UNPACKED_BYTES {
             return Err(DecodeError::TooLarge.to_string());
         }
@@ -140,6 +144,16 @@ mod tests {
         assert_eq!(manifests_of(&[], &payloads[..2]).map(|manifests| manifests.all.len()), Ok(2));
         assert_eq!(manifests_of(&[], &payloads).err(), Some(DecodeError::TooLarge.to_string()));
         assert!(LazyCell::get(&payloads[3].decoded).is_none());
+    }
+
+    #[test]
+    fn a_payload_of_secrets_counts_in_whole_steps() {
+        let padding = payload(format!("[{}]", " ".repeat(MAX_UNPACKED_BYTES - 2)).as_bytes());
+        let fits = [1, 900, 1024].map(|length| {
+            let secret = format!(r#"[{{"apiVersion":"v1","kind":"Secret","data":{{"a":"{}"}}}}]"#, "x".repeat(length));
+            manifests_of(&[], &[padding.clone(), payload(secret.as_bytes())]).is_ok()
+        });
+        assert_eq!(fits, [true, true, false]);
     }
 
     #[test]

@@ -14,7 +14,10 @@ use super::{
     works::{DeclaredSpec, Works},
 };
 use crate::{
-    api::{ManifestPatch, Membership, Override, PreviewSpec, PreviewStatus, WorkSetSpec, WorkSpec, WorkTemplate},
+    api::{
+        ManifestPatch, Membership, Override, PREVIEW_PAYLOAD_PREFIX, PreviewSpec, PreviewStatus, WorkSetSpec, WorkSpec,
+        WorkTemplate,
+    },
     hub_api::{OrphanRequest, ResourceMeta, WorkSource},
     object::{
         identity::{Key, fingerprint},
@@ -45,6 +48,8 @@ pub(super) struct PreviewRun<'a> {
     spec_user: Key,
     work_user: Key,
     only_removals: Cell<bool>,
+    /// The Preview names a payload of Secrets that was not made for a preview. Its author may not know their values.
+    names_stored_secrets: Cell<bool>,
 }
 
 impl Drop for PreviewRun<'_> {
@@ -59,7 +64,14 @@ impl Drop for PreviewRun<'_> {
 impl<'a> PreviewRun<'a> {
     pub fn new(hub: &'a Native, works: &'a Works<'a>, preview: &Key) -> Self {
         let user = |role: &str| Key::new(preview.namespace(), &format!("previews/{}/{role}", preview.name()));
-        Self { hub, works, spec_user: user("spec"), work_user: user("works"), only_removals: Cell::new(false) }
+        Self {
+            hub,
+            works,
+            spec_user: user("spec"),
+            work_user: user("works"),
+            only_removals: Cell::new(false),
+            names_stored_secrets: Cell::new(false),
+        }
     }
 
     fn key(&self, name: &str) -> Key {
@@ -153,6 +165,10 @@ impl<'a> PreviewRun<'a> {
         let read = |payload: &Key| payloads.get(payload)?.ok();
         for name in template.manifests_from.iter_mut().map(|source| &mut source.secret_ref.name) {
             let Some(new) = read(&self.key(name)) else { continue };
+            let has_secret = new.manifests().is_some_and(|all| all.iter().any(|manifest| manifest.kind.is_secret()));
+            if has_secret && !name.starts_with(PREVIEW_PAYLOAD_PREFIX) {
+                self.names_stored_secrets.set(true);
+            }
             if let Some(same) =
                 in_use.iter().find(|old| read(old).is_some_and(|found| self.is_known_as_same(old, &found, &new)))
             {
@@ -221,7 +237,10 @@ impl<'a> PreviewRun<'a> {
                 (true, Some(stored)) if stored.loading => None,
                 (true, stored) => {
                     let computed = stored.and_then(|stored| Some(stored.spec.values.as_ref()?.secret_entries.clone()));
-                    let secret_use = SecretUse::Only(computed.unwrap_or_default());
+                    let secret_use = SecretUse::Only {
+                        entries: computed.unwrap_or_default(),
+                        is_text_secret: self.names_stored_secrets.get(),
+                    };
                     self.works.with_values(&self.work_user, member.clone(), declared.clone(), secret_use).await
                 }
                 (false, _) => {

@@ -8,6 +8,7 @@ pub(crate) mod options;
 pub(crate) mod overrides;
 pub(crate) mod render;
 pub(crate) mod retained;
+pub(crate) mod secret_size;
 mod text;
 pub(crate) mod timing;
 

@@ -6,7 +6,10 @@ use std::borrow::Cow;
 
 use serde_json::Value;
 
-use super::merge::{MergeError, merge};
+use super::{
+    merge::{MergeError, merge},
+    secret_size::bytes_of_values,
+};
 use crate::{
     api::{MAX_UNPACKED_BYTES, ManifestPatch, PatchOp, PatchOperation, PatchTarget},
     object::extent::{Extent, depth},
@@ -46,6 +49,8 @@ impl<'a> Patcher<'a> {
         let mut manifest = Cow::Borrowed(written);
         // An upper bound. A removal subtracts nothing, since that would need a new measurement.
         let mut extent = Extent::default();
+        // These do not count as handled, so that the limit does not show their length. No merge reads them.
+        let mut secret_bytes = 0;
         for (change, has_matched) in self.patches.iter().zip(&mut self.has_matched) {
             if !matches(&change.target, written, self.default_namespace) {
                 continue;
@@ -55,13 +60,14 @@ impl<'a> Patcher<'a> {
                 || format!("{} {}", change.target.kind, written["metadata"]["name"].as_str().unwrap_or_default());
             if matches!(manifest, Cow::Borrowed(_)) {
                 extent = Extent::of(&written.to_string());
-                self.handled_bytes += extent.bytes;
+                secret_bytes = bytes_of_values(written);
+                self.handled_bytes += extent.bytes.saturating_sub(secret_bytes);
             }
             let manifest = manifest.to_mut();
             if let Some(fields) = &change.merge {
                 // To find an item, a merge may read the whole manifest.
                 extent += Extent::of(&fields.to_string());
-                count(&mut self.handled_bytes, extent.bytes)?;
+                count(&mut self.handled_bytes, extent.bytes.saturating_sub(secret_bytes))?;
                 merge(manifest, fields).map_err(|problem| PatchError::Merge { target: target(), problem })?;
             }
             for operation in &change.patch {
@@ -226,6 +232,17 @@ mod tests {
         let (patches, [secret, ..]) = (patches(json!([{"target": {"kind": "Secret"}, "patch": [add]}])), manifests());
         assert!(patch_all([&secret; 31], &patches, None).is_ok());
         assert!(matches!(patch_all([&secret; 2000], &patches, None), Err(PatchError::TooLarge)));
+    }
+
+    #[test]
+    fn the_length_of_a_secrets_value_does_not_count_against_the_limit() {
+        let patches = patches(json!([{"target": {"kind": "Secret"}, "merge": {"data": {"x": "eA=="}}}]));
+        let handled = ["", "hunter2"].map(|word| {
+            let mut patcher = Patcher::new(&patches, None);
+            patcher.patch(&json!({"apiVersion": "v1", "kind": "Secret", "stringData": {"word": word}})).unwrap();
+            patcher.handled_bytes
+        });
+        assert!(handled[0] > 0 && handled[0] == handled[1], "{handled:?}");
     }
 
     #[test]

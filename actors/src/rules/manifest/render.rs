@@ -10,6 +10,7 @@ use super::{
     Manifest,
     content::{Pins, SecretOrigins, WrittenManifests},
     overrides::Patcher,
+    secret_size::bytes_of_values,
 };
 use crate::{
     api::{MAX_MANIFESTS, MAX_UNPACKED_BYTES, WorkTemplate},
@@ -85,7 +86,8 @@ fn substitute(manifests: &mut [Arc<Manifest>], substituter: &mut Substituter) ->
             continue;
         }
         let json = body.to_string();
-        copied_bytes += json.len();
+        // The values of Secrets have the limits of the payloads, the patches and the expressions that they come from.
+        copied_bytes += json.len() - bytes_of_values(&body);
         if copied_bytes > MAX_UNPACKED_BYTES {
             return Err(format!(
                 "with their values, the manifests are over {} MiB; split them",

@@ -122,14 +122,20 @@ pub(crate) enum SecretUse {
     #[default]
     Any,
     /// For a preview: the entries that a stored Work has computed already. See [`Substituted::secret_entries`].
-    Only(Box<[u64]>),
+    Only {
+        entries: Box<[u64]>,
+        /// The preview names a payload that its author cannot read, so the text around an expression is a secret value too.
+        is_text_secret: bool,
+    },
 }
 
 impl SecretUse {
-    fn allows(&self, entry: u64) -> bool {
+    fn allows(&self, entry: u64, reads_secret_value: bool) -> bool {
         match self {
-            Self::Any => true,
-            Self::Only(entries) => entries.binary_search(&entry).is_ok(),
+            Self::Only { entries, is_text_secret } if reads_secret_value || *is_text_secret => {
+                entries.binary_search(&entry).is_ok()
+            }
+            _ => true,
         }
     }
 }
@@ -137,7 +143,7 @@ impl SecretUse {
 /// What the expressions of one Work have read.
 pub(crate) struct Substituted {
     pub used: UsedValues,
-    /// For each entry of a Secret that reads a secret value, a fingerprint of its place, its text and all that it reads.
+    /// For each entry of a Secret that has an expression, a fingerprint of its place, its text and all that it reads.
     /// They are sorted.
     pub secret_entries: Box<[u64]>,
 }
@@ -202,7 +208,7 @@ impl Bindings {
     pub fn substitute<E>(&self, substitute: impl FnOnce(&mut Substituter) -> Result<(), E>) -> Result<Substituted, E> {
         let has_secrets = !self.secret.is_empty();
         let with_secrets = has_secrets.then(|| self.all_values(|secret, key| json!(secret.data.get(key))));
-        let needs_stand_ins = has_secrets && matches!(self.secret_use, SecretUse::Only(_));
+        let needs_stand_ins = has_secrets && matches!(self.secret_use, SecretUse::Only { .. });
         let with_stand_ins =
             needs_stand_ins.then(|| self.all_values(|_, _| StandIn::NewUseOfSecretValue.text().into()));
         let mut substituter = Substituter::new(self, with_secrets.as_ref(), with_stand_ins.as_ref());

@@ -143,6 +143,7 @@ pub(crate) struct Substituter<'a> {
     with_stand_ins: Option<Evaluator<'a>>,
     pub(super) uses: Uses,
     pub(super) secret_entries: BTreeSet<u64>,
+    copies_of_entries: BTreeMap<u64, u32>,
     fingerprints: BTreeMap<Path, u64>,
     expressions: usize,
     source_bytes: usize,
@@ -162,6 +163,7 @@ impl<'a> Substituter<'a> {
             with_stand_ins: with_stand_ins.map(evaluator),
             uses: Uses::default(),
             secret_entries: BTreeSet::new(),
+            copies_of_entries: BTreeMap::new(),
             fingerprints: BTreeMap::new(),
             expressions: 0,
             source_bytes: 0,
@@ -213,17 +215,24 @@ impl<'a> Substituter<'a> {
         let mut uses = Uses::default();
         let compile = |part: Result<_, _>| self.compile(part.map_err(|Unclosed| Problem::Unclosed)?, place, &mut uses);
         let pieces = parts(written).map(compile).collect::<Result<Vec<_>, _>>()?;
+        let reads_secret_value = !uses.secret_keys.is_empty();
+        let is_computed = pieces.iter().any(|piece| matches!(piece, Piece::Expression { .. }));
         let secret_entry = match place {
-            Place::SecretEntry(entry) if !uses.secret_keys.is_empty() => Some((
+            Place::SecretEntry(entry) if is_computed => Some((
                 entry,
                 fingerprint((entry, written, uses.fingerprint_of_values(self.bindings, &mut self.fingerprints))),
             )),
             _ => None,
         };
         self.uses.extend(uses);
-        if let Some((entry, id)) = secret_entry {
+        if let Some((entry, mut id)) = secret_entry {
+            // A preview may compute an entry only as often as the stored Work does. Otherwise the number of copies that
+            // exhausts the budget would show the length of a value.
+            let copies = self.copies_of_entries.entry(id).or_default();
+            *copies += 1;
+            id = fingerprint((id, *copies));
             self.secret_entries.insert(id);
-            if !self.bindings.secret_use.allows(id) {
+            if !self.bindings.secret_use.allows(id, reads_secret_value) {
                 return self.stand_in(&pieces, entry);
             }
         }

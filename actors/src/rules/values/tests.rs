@@ -46,7 +46,7 @@ fn secret_with(text: &str) -> Value {
 /// What a preview makes of `manifest`, if the stored Work has computed `stored` with [`bindings`].
 fn previewed(mut stored: Value, mut preview: Bindings, manifest: Value) -> Result<Value, String> {
     let read = bindings().substitute(|with| with.manifest(&mut stored).map(drop)).unwrap();
-    preview.secret_use = SecretUse::Only(read.secret_entries);
+    preview.secret_use = SecretUse::Only { entries: read.secret_entries, is_text_secret: false };
     substituted(&preview, manifest).map(|(manifest, _)| manifest)
 }
 
@@ -89,6 +89,18 @@ fn a_preview_computes_nothing_from_a_secret_value_that_the_stored_work_has_not()
     for typo in ["${{ values.usr + values.password }}", "${{ values.password }}${{ values.usr }}"] {
         assert!(entry(bindings(), secret_with(typo)).unwrap_err().contains("values.usr is not set"), "{typo}");
     }
+}
+
+#[test]
+fn a_preview_computes_no_more_copies_of_an_entry_than_the_stored_work() {
+    let copies = |bindings: &Bindings, count| {
+        let mut copies = vec![secret_with("${{ values.password }}"); count];
+        let read = bindings.substitute(|with| copies.iter_mut().try_for_each(|copy| with.manifest(copy).map(drop)));
+        (Vec::from_iter(copies.iter().map(|copy| copy["stringData"]["key"] == "hunter2")), read.unwrap().secret_entries)
+    };
+    let mut preview = bindings();
+    preview.secret_use = SecretUse::Only { entries: copies(&bindings(), 2).1, is_text_secret: false };
+    assert_eq!(copies(&preview, 3).0, [true, true, false]);
 }
 
 #[test]

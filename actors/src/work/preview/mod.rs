@@ -150,6 +150,11 @@ async fn preview_pass(
 ) -> Result<Attempt, ReconcileError> {
     let record = &context.source.record;
     let observations = observe(context, inventory, false).await?;
+    if let Some(why) = secrets::too_large_to_try(context, inventory, &observations, only_removals)
+        .filter(|_| !context.source.meta.deleting)
+    {
+        return Ok(Attempt::Done(MemberPreview::not_checked(why)));
+    }
     if let Some(spec) = secrets::without_surplus_guesses(context, inventory, &observations, only_removals) {
         return Ok(Attempt::AgainWith(spec));
     }

@@ -1,10 +1,14 @@
-//! Counts each value that a preview proposes for a Secret as a guess, and says which keys have no real comparison.
+//! Keeps a preview from showing a Secret's values, by its answers to guesses or by a refusal for size.
 
 use serde_json::Value;
 
 use crate::{
     object::{identity::fingerprint, text::clip},
-    rules::{manifest::Spec, preview::guesses::Guess, values::StandIn},
+    rules::{
+        manifest::{Spec, secret_size::may_be_too_large},
+        preview::guesses::Guess,
+        values::StandIn,
+    },
     work::{
         context::ReconcileContext,
         inventory::{Declared, Inventory},
@@ -12,6 +16,42 @@ use crate::{
         plan::decode,
     },
 };
+
+/// Why the member cannot be checked, if a Secret is so large that a refusal could depend on the length of a value.
+pub(super) fn too_large_to_try(
+    context: &ReconcileContext,
+    inventory: &Inventory,
+    observations: &[Observation],
+    only_removals: bool,
+) -> Option<String> {
+    let is_too_large = |declared: &Declared, observation: &Observation| {
+        let manifest = serde_json::from_str(&declared.manifest.json()).unwrap_or_default();
+        let desired = declared.desired(context.policy(), &context.source.spec).ok();
+        let is_tried = !only_removals || desired.as_ref().is_some_and(|desired| desired.options.recreate);
+        let live = live_object(observation).filter(|_| is_tried).unwrap_or_default();
+        let desired = desired.map(|desired| desired.body).unwrap_or_default();
+        declared.manifest.oversized.is_some() || may_be_too_large(&manifest, &desired, &live)
+    };
+    let (declared, _) =
+        secrets(inventory, observations).find(|(declared, observed)| is_too_large(declared, observed))?;
+    Some(format!(
+        "{} is over or near a limit of size: 1 MiB of values or 256 KiB of annotations, counting each in whole KiB; make it smaller",
+        declared.identity
+    ))
+}
+
+fn secrets<'a>(
+    inventory: &'a Inventory,
+    observations: &'a [Observation],
+) -> impl Iterator<Item = (&'a Declared, &'a Observation)> {
+    let declared = inventory.listed.iter().map(|listed| &listed.declared);
+    declared.zip(observations).filter(|(declared, _)| declared.identity.kind.is_secret())
+}
+
+fn live_object(observation: &Observation) -> Option<Value> {
+    let Observation::Read(observed) = observation else { return None };
+    Some(decode(observed).ok()??.object)
+}
 
 /// The spec to preview instead, if some value must not be compared with the member's. With a stand-in for that value,
 /// nothing in the preview depends on whether the value was right.
@@ -22,10 +62,8 @@ pub(super) fn without_surplus_guesses(
     only_removals: bool,
 ) -> Option<Spec> {
     let (spec, mut replaced) = (&context.source.spec, None);
-    let secrets =
-        inventory.listed.iter().zip(observations).filter(|(listed, _)| listed.declared.identity.kind.is_secret());
-    for (listed, observation) in secrets {
-        let (declared, stand_in) = (&listed.declared, StandIn::TooManyGuesses.encoded());
+    for (declared, observation) in secrets(inventory, observations) {
+        let stand_in = StandIn::TooManyGuesses.encoded();
         let keys = surplus_guesses(context, declared, observation, only_removals).unwrap_or_default();
         if !keys.is_empty() {
             let (work, secret) = (&context.work.key, &declared.identity);
@@ -47,8 +85,7 @@ fn surplus_guesses(
     observation: &Observation,
     only_removals: bool,
 ) -> Option<Vec<String>> {
-    let Observation::Read(observed) = observation else { return None };
-    let (live, desired) = (decode(observed).ok()??, declared.desired(context.policy(), &context.source.spec).ok()?);
+    let (live, desired) = (live_object(observation)?, declared.desired(context.policy(), &context.source.spec).ok()?);
     // Among removals, a change of a value shows only as a re-creation.
     if only_removals && !desired.options.recreate {
         return None;
@@ -56,7 +93,7 @@ fn surplus_guesses(
     let (namespace, name) = (context.work.key.namespace(), declared.identity.key.name());
     let stand_ins = StandIn::ALL.map(StandIn::encoded);
     let is_surplus = |(key, proposed): &(&String, &Value)| {
-        let Some(present) = live.object["data"].get(key).filter(|_| !stand_ins.contains(proposed)) else {
+        let Some(present) = live["data"].get(key).filter(|_| !stand_ins.contains(proposed)) else {
             return false;
         };
         let guess = Guess {
