@@ -58,6 +58,11 @@ pub(crate) struct StatusCheck {
     pub possible_break: Timestamp,
 }
 
+impl StatusCheck {
+    /// How often to ask again, while a gate waits for a check.
+    pub const POLL: std::time::Duration = std::time::Duration::from_millis(250);
+}
+
 /// Asks what a pass would do. The preview ends if the receiver of `reply` is dropped.
 pub(crate) struct PreviewRequest {
     /// The Work as the hub would have it.

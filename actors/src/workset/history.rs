@@ -63,13 +63,22 @@ impl HistoryError {
     }
 }
 
+/// What the hub must have before a plan is carried out.
+pub(super) enum HistoryWrite {
+    /// The set's key, as its Works have it.
+    Key(String),
+    /// `with_new_values` is a member whose labels or values are the only change.
+    Revision {
+        claimed: u32,
+        with_new_values: Option<String>,
+    },
+    Progress(Box<Progress>),
+}
+
 /// What [`History::store`] has done.
-#[derive(PartialEq, Eq)]
 pub(super) enum Stored {
-    /// The plan may be carried out.
-    Plan,
-    /// The plan is for an earlier revision.
-    NewRevision,
+    /// The revisions have changed, and the next plan is made from them.
+    Revision,
     /// The set has got its key, and the hub's watch will bring it.
     Key,
 }
@@ -160,29 +169,51 @@ impl History {
         progress
     }
 
-    /// Stores what the plan depends on. Call this before any of the plan's changes is written.
-    pub async fn store(&mut self, hub: &impl SetHub, plan: &SetPlan<'_>, claimed: u32) -> Result<Stored, HistoryError> {
+    /// `None` if the hub has all that the plan depends on, so that the plan's changes may be written.
+    pub fn missing_for(&self, plan: &SetPlan<'_>, claimed: u32) -> Option<HistoryWrite> {
         let set = plan.set;
         // `kubectl replace` removes the set's key, and the Works have a copy.
         let key_of_works =
             plan.targets.iter().find_map(|target| target.work?.details.written_from.as_ref()?.key.as_deref());
         if let Some(key) = key_of_works.filter(|_| set.requests.revision_key.is_none()) {
-            hub.store_revision_key(&set.meta, key).await?;
-            return Ok(Stored::Key);
+            return Some(HistoryWrite::Key(key.to_owned()));
         }
-        let with_new_values = plan.member_with_new_values().filter(|_| !plan.release.is_unrecorded);
+        let with_new_values = plan.member_with_new_values().filter(|_| !plan.release.is_unrecorded).map(str::to_owned);
         if plan.release.is_unrecorded || with_new_values.is_some() {
-            if plan.spec_error.is_some() || set.spec.payloads().is_none() {
-                return Ok(Stored::Plan);
-            }
-            return self.add_revision(hub, plan, claimed, with_new_values).await;
+            let is_valid = plan.spec_error.is_none() && set.spec.payloads().is_some();
+            return is_valid.then_some(HistoryWrite::Revision { claimed, with_new_values });
         }
+        let progress = &plan.rollout.progress;
+        (self.newest()?.progress != *progress).then(|| HistoryWrite::Progress(Box::new(progress.clone())))
+    }
+
+    pub async fn store(
+        &mut self,
+        hub: &impl SetHub,
+        set: &WorkSetSource,
+        write: HistoryWrite,
+    ) -> Result<Stored, HistoryError> {
+        match write {
+            HistoryWrite::Key(key) => Ok(hub.store_revision_key(&set.meta, &key).await.map(|_| Stored::Key)?),
+            HistoryWrite::Revision { claimed, with_new_values } => {
+                self.add_revision(hub, set, claimed, with_new_values.as_deref()).await
+            }
+            HistoryWrite::Progress(progress) => self.store_progress(hub, &set.meta.key, *progress).await,
+        }
+    }
+
+    async fn store_progress(
+        &mut self,
+        hub: &impl SetHub,
+        set: &Key,
+        progress: Progress,
+    ) -> Result<Stored, HistoryError> {
         let mut with_records = self.revisions.iter_mut().flatten().filter(|revision| revision.record.is_some());
         if let Some(stored) = with_records.next_back()
-            && let Some(record) = stored.record.as_ref().filter(|record| record.progress != plan.rollout.progress)
+            && let Some(record) = &stored.record
         {
-            let record = RevisionRecord { progress: plan.rollout.progress.clone(), ..record.clone() };
-            match hub.write_record(&set.meta.key, stored, &record).await {
+            let record = RevisionRecord { progress, ..record.clone() };
+            match hub.write_record(set, stored, &record).await {
                 Ok(resource_version) => (stored.resource_version, stored.record) = (resource_version, Some(record)),
                 Err(error) => {
                     // The write may have been made even so.
@@ -191,17 +222,17 @@ impl History {
                 }
             }
         }
-        Ok(Stored::Plan)
+        Ok(Stored::Revision)
     }
 
     async fn add_revision(
         &mut self,
         hub: &impl SetHub,
-        plan: &SetPlan<'_>,
+        set: &WorkSetSource,
         claimed: u32,
         with_new_values: Option<&str>,
     ) -> Result<Stored, HistoryError> {
-        let (set, key) = (plan.set, &plan.set.meta.key);
+        let key = &set.meta.key;
         let Some(digest) = content_digest(set) else {
             hub.store_revision_key(&set.meta, &new_key()?).await?;
             return Ok(Stored::Key);
@@ -211,12 +242,12 @@ impl History {
         self.forget();
         self.list_once(hub, key).await?;
         if self.newest() != known.as_ref() {
-            return Ok(Stored::NewRevision);
+            return Ok(Stored::Revision);
         }
         let number = self.next_number(claimed);
         let mut record = RevisionRecord {
             number,
-            created: Timestamp::from_second(plan.now.as_second()).ok().map(Time),
+            created: Timestamp::from_second(Timestamp::now().as_second()).ok().map(Time),
             digest,
             payloads: set.spec.payloads().unwrap_or_default().to_vec(),
             progress: self.next_progress(),
@@ -241,7 +272,7 @@ impl History {
         }
         tracing::info!(revision = number, "recorded a revision");
         self.keep_payloads(hub, key);
-        Ok(Stored::NewRevision)
+        Ok(Stored::Revision)
     }
 
     /// For a revision that differs from `previous` only in values. It is as much a rollback as that was, and a spec that
@@ -260,17 +291,25 @@ impl History {
         }
     }
 
-    /// Deletes the revisions beyond the set's limit. Returns when to try again, if the hub has refused.
-    pub async fn delete_surplus(&mut self, hub: &impl SetHub, plan: &SetPlan<'_>) -> Option<Instant> {
-        let (key, progress) = (&plan.set.meta.key, &plan.rollout.progress);
+    /// The revisions beyond the set's limit that nothing needs.
+    pub fn surplus(&self, plan: &SetPlan<'_>) -> Vec<u32> {
         let limit = plan.set.spec.declared.revision_history_limit.unwrap_or(DEFAULT_LIMIT) as usize;
-        if plan.release.is_unrecorded || self.records().count() <= limit || self.deletions.pending().is_some() {
-            return self.deletions.pending();
+        if plan.release.is_unrecorded || self.records().count() <= limit {
+            return Vec::new();
         }
+        let progress = &plan.rollout.progress;
         let on_members = plan.targets.iter().filter_map(MemberTarget::revision);
         let of_stages = progress.earlier.values().copied().chain(progress.stable);
         let in_use: BTreeSet<u32> = on_members.chain(of_stages).chain([plan.release.revision]).collect();
-        for number in surplus(&Vec::from_iter(self.records()), limit, |number| in_use.contains(&number)) {
+        surplus(&Vec::from_iter(self.records()), limit, |number| in_use.contains(&number))
+    }
+
+    /// Returns when to try again, if the hub has refused.
+    pub async fn delete(&mut self, hub: &impl SetHub, key: &Key, numbers: Vec<u32>) -> Option<Instant> {
+        if numbers.is_empty() || self.deletions.pending().is_some() {
+            return self.deletions.pending();
+        }
+        for number in numbers {
             let revisions = self.revisions.as_mut()?;
             let index = revisions.iter().position(|revision| revision.number == number)?;
             if let Err(error) = hub.delete_revision(key, &revisions[index]).await {

@@ -16,7 +16,7 @@ use super::{
     custom_rules,
     earlier::EarlierRevisions,
     expectations::EXPECTATIONS_TIMEOUT,
-    history::{History, HistoryError, Stored, highest_claimed},
+    history::{History, HistoryError, HistoryWrite, Stored, highest_claimed},
     inputs::{Inputs, ObservedMember, ObservedWork, WorkSetSource},
     plan::SetPlan,
     state::ReconcilerState,
@@ -38,8 +38,6 @@ use crate::{
 
 /// Sets share the hub's thread. So after a pass, a set stays idle for this many times as long as the pass computed.
 const IDLE_FACTOR: u32 = 4;
-/// How often to ask whether the Works' actors have checked their statuses, while a gate waits for that.
-const CHECK_POLL: Duration = Duration::from_millis(250);
 
 pub(super) struct Reconciler<H> {
     runtime: Arc<RuntimeContext>,
@@ -73,12 +71,16 @@ pub(super) struct Reconciler<H> {
 enum Next {
     /// The pass is over. Run again at this time, if nothing changes before.
     Wait(Option<Instant>),
-    Write(Vec<PlannedWrite>),
+    /// The plan depends on this write. After it the set plans again, as it would after a restart.
+    Store(HistoryWrite),
+    /// These writes would outdate a status at once. So there is a status only if writes keep failing.
+    Write(Vec<PlannedWrite>, Option<Box<WorkSetStatus>>),
     Report(Box<Report>),
 }
 
 struct Report {
     status: Option<WorkSetStatus>,
+    surplus_revisions: Vec<u32>,
     next_pass: Option<Instant>,
     steps: Option<Steps>,
 }
@@ -102,15 +104,15 @@ impl<H: SetHub> Reconciler<H> {
 
         // Plan.
         let claimed = highest_claimed(works.values().filter_map(ObservedWork::revision).chain(self.reported_revision));
-        let mut plan = self.plan(inputs, claimed);
+        let plan = self.plan(inputs, claimed);
         let planning_time = planned_at.elapsed();
 
-        // Store what the plan depends on. If that fails, only what needs no revision is written.
-        match self.store_history(&plan, claimed).await {
-            Some(Stored::Plan) => {}
-            Some(Stored::NewRevision) => return Ok(Next::Wait(Some(Instant::now()))),
-            Some(Stored::Key) => return Ok(Next::Wait(Some(Instant::now() + EXPECTATIONS_TIMEOUT))),
-            None => plan = self.plan(inputs, claimed),
+        // Store what the plan depends on. While that fails, only what needs no revision is planned.
+        if !meta.deleting && self.history_failure.is_none() {
+            if let Some(write) = self.history.missing_for(&plan, claimed) {
+                return Ok(Next::Store(write));
+            }
+            self.history_retry.reset();
         }
         self.state.record_plan(&plan);
         let outdated = plan.targets.iter().filter(|target| !target.has_current_spec());
@@ -128,28 +130,23 @@ impl<H: SetHub> Reconciler<H> {
         let Some(writes) = self.plan_writes(inputs, &plan, changes).await? else { return Ok(Next::Wait(None)) };
         let have_writes_failed = std::mem::take(&mut self.have_writes_failed);
         if !writes.is_empty() {
-            // These writes would outdate a status at once. But if writes keep failing, no later pass would report.
-            if have_writes_failed {
-                let status = self.build_status(&plan, planning_time);
-                self.write_status(set, status).await?;
-            }
-            return Ok(Next::Write(writes));
+            let status = have_writes_failed.then(|| self.build_status(&plan, planning_time)).flatten();
+            return Ok(Next::Write(writes, status.map(Box::new)));
         }
 
         // Report.
         let status = self.build_status(&plan, planning_time);
         let times = [
-            self.history.delete_surplus(&*hub, &plan).await,
             self.history_failure.as_ref().map(|_| self.history_retry.pending().unwrap_or_else(Instant::now)),
             set.suspend_settings().recheck_after(now).map(|after| planned_at + after),
             plan.changes_at().map(|time| planned_at + wait_for_clock(time, now)),
-            plan.awaits_check.then(|| Instant::now() + CHECK_POLL),
+            plan.awaits_check.then(|| Instant::now() + StatusCheck::POLL),
             self.state.next_retry(planned_at),
         ];
         let next_pass = self.work_writer.retries().chain(times.into_iter().flatten()).min();
         let has_trouble = self.history_failure.is_some() || self.work_writer.retries().next().is_some();
         let steps = Steps::after(&plan, claimed).filter(|_| !has_trouble);
-        Ok(Next::Report(Box::new(Report { status, next_pass, steps })))
+        Ok(Next::Report(Box::new(Report { status, surplus_revisions: self.history.surplus(&plan), next_pass, steps })))
     }
 
     /// Plans and writes for only a few members, and returns when to run again. `None` if a whole pass is needed. See [`Steps`].
@@ -190,7 +187,7 @@ impl<H: SetHub> Reconciler<H> {
             self.work_writer.retries().min(),
             has_failed.then(Instant::now),
             plan.changes_at().map(|time| Instant::now() + wait_for_clock(time, now)),
-            plan.awaits_check.then(|| Instant::now() + CHECK_POLL),
+            plan.awaits_check.then(|| Instant::now() + StatusCheck::POLL),
         ];
         let next_pass = times.into_iter().flatten().fold(steps.until, Instant::min);
         self.steps = Some(steps).filter(|_| !has_failed);
@@ -296,14 +293,17 @@ impl<H: SetHub> Reconciler<H> {
         }
         match self.reconcile(set).await? {
             Next::Wait(until) => Ok(until),
-            Next::Write(writes) => {
+            Next::Store(write) => Ok(Some(self.store_history(set, write).await)),
+            Next::Write(writes, status) => {
+                self.write_status(set, status.map(|status| *status)).await?;
                 self.write_works(set, writes).await;
                 self.have_writes_failed = self.work_writer.expectations.is_empty();
                 Ok(Some(Instant::now()))
             }
             Next::Report(report) => {
+                let next_deletion = self.history.delete(&*self.hub, &meta.key, report.surplus_revisions).await;
                 let deferred_until = self.write_status(set, report.status).await?;
-                let next_pass = report.next_pass.into_iter().chain(deferred_until).min();
+                let next_pass = [report.next_pass, next_deletion, deferred_until].into_iter().flatten().min();
                 self.steps = report.steps.map(|steps| Box::new(steps.starting_now(next_pass)));
                 Ok(next_pass)
             }
@@ -319,21 +319,14 @@ impl<H: SetHub> Reconciler<H> {
         SetPlan::new(inputs, release, &self.state)
     }
 
-    /// `None` if it has just failed, so that the plan must not be carried out.
-    async fn store_history(&mut self, plan: &SetPlan<'_>, claimed: u32) -> Option<Stored> {
-        if plan.set.meta.deleting || self.history_failure.is_some() {
-            return Some(Stored::Plan);
+    /// Returns when to plan again.
+    async fn store_history(&mut self, set: &WorkSetSource, write: HistoryWrite) -> Instant {
+        match self.history.store(&*self.hub, set, write).await {
+            Ok(Stored::Key) => return Instant::now() + EXPECTATIONS_TIMEOUT,
+            Ok(Stored::Revision) => {}
+            Err(error) => self.note_history_failure(error),
         }
-        match self.history.store(&*self.hub, plan, claimed).await {
-            Ok(stored) => {
-                self.history_retry.reset();
-                Some(stored)
-            }
-            Err(error) => {
-                self.note_history_failure(error);
-                None
-            }
-        }
+        Instant::now()
     }
 
     fn note_history_failure(&mut self, error: HistoryError) {

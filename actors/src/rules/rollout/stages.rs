@@ -273,7 +273,9 @@ fn update(
     if !stage.soak.is_zero() {
         let stored = progress.healthy_since.and_then(|since| Timestamp::from_millisecond(since).ok());
         // A soak that has passed was unbroken, so only a break that is certain takes it back.
-        let is_in_doubt = |since: &Timestamp| !progress.has_passed && standing.last_possible_break > Some(*since);
+        // A break in the future, after the clock was set back, would start the soak again in every plan.
+        let possible_break = standing.last_possible_break.filter(|time| *time <= now);
+        let is_in_doubt = |since: &Timestamp| !progress.has_passed && possible_break > Some(*since);
         let since = stored.filter(|since| !is_in_doubt(since)).unwrap_or(now);
         let since = standing.last_became_ready.into_iter().fold(since, Timestamp::max);
         let since = Timestamp::from_millisecond(since.as_millisecond()).unwrap_or(since);

@@ -307,6 +307,15 @@ fn a_break_that_no_decision_saw_shows_in_the_time_that_the_member_became_ready()
 }
 
 #[test]
+fn a_possible_break_in_the_future_changes_the_progress_only_once_its_time_has_come() {
+    let mut fleet = soaking();
+    let progress = fleet.release.progress.clone();
+    fleet.members[0].possible_break = Some(fleet.now + MINUTE * 5);
+    assert_eq!(fleet.after(4).decide().progress, progress);
+    assert_ne!(fleet.after(1).decide().progress, progress);
+}
+
+#[test]
 fn a_soak_that_ended_while_no_manager_ran_waits_for_a_look_at_the_member() {
     let mut fleet = soaking();
     UNCHECKED(&mut fleet.members[0]);
