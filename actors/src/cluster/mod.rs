@@ -176,7 +176,7 @@ impl ClusterActor {
         } else {
             edited.iter().filter_map(|key| member_cache.work(key)).collect()
         };
-        // A dependent on another member may be running already, and trusts this Work's stored status.
+        // A dependent on another member may have an edit, which waits until this Work's status has been checked.
         let has_dependent_elsewhere = |work: &WorkSource| {
             let dependents = self.member_context.runtime.hub_cache.dependents(&work.meta.key);
             dependents.iter().any(|dependent| dependent.member != work.member)

@@ -11,7 +11,7 @@ use super::*;
 use crate::{
     api::{Dependency, MemberClusterStatus, Reason, WorkStatus, WorkTemplate, conditions::READY},
     client::{Access, Connection, DiscoveryCache, Session},
-    context::{HubCache, Settings},
+    context::Settings,
     hub_api::{
         ConnectionSpec, Credentials, HubFuture, Publication, Published, Publisher, ResourceMeta, WorkRecord, WorkSource,
     },
@@ -20,10 +20,9 @@ use crate::{
     rules::suspend::request::SuspendRequest,
     rules::{
         manifest::Spec,
-        policy::Policy,
         status::{condition, events::EventRecord},
     },
-    runtime::{Leadership, Metrics, Target},
+    runtime::Target,
 };
 
 const WRITE_TIME: Duration = Duration::from_secs(1);
@@ -111,16 +110,10 @@ fn reported_work() -> WorkSource {
 
 /// Runs the Cluster actor for a member that is not registered yet, but that a Work names. The hub is not synced.
 async fn with_cluster(test: impl AsyncFnOnce(&SlowHub, &MemberCache)) {
-    let runtime = Arc::new(RuntimeContext {
-        settings: Settings { status_budget: 1 << 20, unreachable_after: WRITE_TIME * 30, member_concurrency: 1 },
-        policy: Arc::new(Policy::sample()),
-        metrics: Arc::new(Metrics::new()),
-        leadership: Leadership::new(false),
-        hub_cache: HubCache::default(),
-        hub_progress: Default::default(),
-        costly_expressions: Arc::default(),
-        start_queue: Default::default(),
-        guesses: Default::default(),
+    let runtime = RuntimeContext::sample(Settings {
+        status_budget: 1 << 20,
+        unreachable_after: WRITE_TIME * 30,
+        member_concurrency: 1,
     });
     runtime.hub_cache.put_work(new_work());
     let member_cache = runtime.hub_cache.member_cache(&member_key()).unwrap();

@@ -47,3 +47,21 @@ impl RuntimeContext {
         Publisher { writer, budget: self.settings.status_budget, metrics: &self.metrics }
     }
 }
+
+#[cfg(test)]
+impl RuntimeContext {
+    /// A runtime with no election and an empty hub.
+    pub fn sample(settings: Settings) -> Arc<Self> {
+        Arc::new(Self {
+            settings,
+            policy: Arc::new(Policy::sample()),
+            metrics: Arc::new(Metrics::new()),
+            leadership: Leadership::new(false),
+            hub_cache: HubCache::default(),
+            hub_progress: HubProgress::default(),
+            start_queue: StartQueue::default(),
+            costly_expressions: Arc::default(),
+            guesses: Default::default(),
+        })
+    }
+}

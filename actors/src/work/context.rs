@@ -134,6 +134,8 @@ pub(super) struct PassState {
     pub shared_read: Mutex<()>,
     /// Set once the default namespace has been looked for. The error says why it could not be created.
     pub default_namespace: OnceCell<Result<(), String>>,
+    /// The pass is held only until a dependency's status has been checked, and is to write no status.
+    pub awaits_check: Cell<bool>,
 }
 
 impl<'a> ReconcileContext<'a> {

@@ -4,6 +4,8 @@
 
 use std::time::Duration;
 
+use tokio::time::Instant;
+
 use super::{
     context::ReconcileContext,
     inventory::{Inventory, ManifestProblem},
@@ -11,7 +13,8 @@ use super::{
 };
 use crate::{
     api::{Dependency, Reason},
-    hub_api::WorkRecord,
+    context::StatusCheck,
+    hub_api::{WorkRecord, WorkSource},
     object::{identity::Key, text::clip},
     rules::manifest::content::Pins,
     rules::{prune::is_container, sequence::cycles::cycle_through, status::summary::Hold},
@@ -19,6 +22,9 @@ use crate::{
 
 /// Works that are deleted together are deleted one request after another. A dependency waits this long for the rest.
 const DELETION_SPREAD: Duration = Duration::from_secs(5);
+const SLOWEST_CHECK_POLL: Duration = Duration::from_secs(2);
+/// After a restart, a dependency's status is checked within moments. To report that wait would cost two writes.
+const REPORT_CHECK_AFTER: Duration = Duration::from_secs(10);
 
 /// `None` if the Work may begin on its changes.
 pub(super) fn first_hold(context: &ReconcileContext, inventory: &Inventory, record: &WorkRecord) -> Option<Hold> {
@@ -46,7 +52,13 @@ pub(super) fn first_hold(context: &ReconcileContext, inventory: &Inventory, reco
     if let Some(invalid) = declared.find(|found| matches!(found.problem.as_deref(), Some(ManifestProblem::Timing(_)))) {
         return Some(Hold::waiting_for(format_args!("a valid wave or hook annotation on {}", invalid.identity)));
     }
-    context.source.spec.depends_on.iter().find_map(|dependency| dependency_hold(context, dependency))
+    let hold = context.source.spec.depends_on.iter().find_map(|dependency| dependency_hold(context, dependency));
+    if context.pass.awaits_check.get() {
+        let waited = inventory.built_at.map(|built_at| built_at.elapsed()).unwrap_or_default();
+        context.requeue.at(Instant::now() + waited.clamp(StatusCheck::POLL, SLOWEST_CHECK_POLL));
+        context.pass.awaits_check.set(waited < REPORT_CHECK_AFTER);
+    }
+    hold
 }
 
 fn cycle(context: &ReconcileContext) -> Option<Vec<Key>> {
@@ -60,7 +72,7 @@ fn dependency_hold(context: &ReconcileContext, dependency: &Dependency) -> Optio
     let is_behind = !source.meta.has_known_revision
         && matches!(dependency, Dependency::WorkSet(set) if may_be_behind(context, set));
     let work = hub_cache.work(&source.key_of(dependency));
-    if !is_behind && work.as_ref().is_some_and(|work| work.is_ready()) {
+    if work.as_ref().is_some_and(|work| is_known_as_ready(context, work)) && !is_behind {
         return None;
     }
     Some(Hold::waiting_for(match (dependency, work) {
@@ -72,6 +84,19 @@ fn dependency_hold(context: &ReconcileContext, dependency: &Dependency) -> Optio
         }
         (Dependency::WorkSet(name), Some(_)) => format!("the WorkSet {name} to be Ready on this member"),
     }))
+}
+
+/// A status that an earlier manager has left may be untrue by now. So the dependency's actor must have checked it.
+fn is_known_as_ready(context: &ReconcileContext, dependency: &WorkSource) -> bool {
+    if context.is_preview() {
+        return dependency.is_ready();
+    }
+    // Asking before the dependency is Ready means that its Ready status comes with a check.
+    let member_cache = context.member().runtime.hub_cache.member_cache(&dependency.member);
+    let check = member_cache.and_then(|cache| cache.check_of(&dependency.meta.key, dependency.meta.revision));
+    let is_ready = dependency.is_ready();
+    context.pass.awaits_check.set(is_ready && check.is_none());
+    is_ready && check.is_some()
 }
 
 /// Whether the set's Work on this member may lack the set's current spec. Works run before the sets are listed.

@@ -95,6 +95,9 @@ impl Reconciler {
         }
 
         // Report.
+        if context.pass.awaits_check.get() {
+            return Err(ReconcileError::NotKnownYet);
+        }
         stuck_pods::explain(context, inventory, &mut reports).await?;
         Ok(Some(status::aggregate(context, reports, pruned, inventory.blocked.clone(), applied.hold)))
     }

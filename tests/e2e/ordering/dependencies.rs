@@ -38,6 +38,30 @@ async fn a_work_changes_nothing_until_its_dependency_is_ready_and_is_repaired_me
 }
 
 #[tokio::test]
+async fn a_dependency_that_broke_while_no_manager_ran_holds_an_edit() {
+    let t = Fixture::builder().two_members().start().await;
+    let db = deployment("db", 1);
+    t.create_work("db", json!({"cluster": "b", "manifests": [db]})).await;
+    t.b().mark_ready(&db).await;
+    t.create_work("app", json!({"dependsOn": [{"work": "db"}], "manifests": [settings("app", "1")]})).await;
+    t.wait_condition("app", "Ready", "True").await;
+    t.a.create(&settings("taken", "0")).await;
+    t.create_work("refused", json!({"dependsOn": [{"work": "db"}], "manifests": [settings("taken", "1")]})).await;
+    t.wait_verdict("refused", "Applied", "Conflict", "taken").await;
+    t.assert_quiet_across_restart().await;
+
+    t.manager.kill();
+    t.b().delete(&db).await;
+    t.edit_work("app", json!({"manifests": [settings("app", "2")]})).await;
+    t.start_manager().await;
+    t.wait_condition("db", "Ready", "False").await;
+    t.wait_verdict("app", "Applied", "Waiting", "the Work db to be Ready").await;
+    assert_eq!(t.a.read(&settings("app", "1")).await["data"]["version"], "1");
+    t.b().mark_ready(&db).await;
+    t.wait_condition("app", "Applied", "True").await;
+}
+
+#[tokio::test]
 async fn a_set_is_a_dependency_only_once_its_rollout_has_reached_the_member() {
     let t = Fixture::builder().two_members().start().await;
     let operator = |replicas| deployment("operator", replicas);

@@ -18,16 +18,13 @@ use super::{
 use crate::{
     api::{Reason, WorkStatus, WorkTemplate},
     client::{Access, Connection, ConnectionState, DiscoveryCache, Outage, Resource, Session},
-    context::{HubCache, MemberContext, RuntimeContext, Settings},
+    context::{MemberContext, RuntimeContext, Settings},
     hub_api::{ConnectionSpec, Credentials, MemberSource, ResourceMeta, WorkSource},
     informer::{Claimant, Consult, Retention},
     object::identity::Key,
+    rules::manifest::{Manifest, Spec},
     rules::suspend::request::SuspendRequest,
-    rules::{
-        manifest::{Manifest, Spec},
-        policy::Policy,
-    },
-    runtime::{Leadership, Metrics, Target, Wake},
+    runtime::{Metrics, Target, Wake},
     work::{WorkEnvironment, actor::WorkShared, reconcile::Reconciler},
 };
 
@@ -111,20 +108,10 @@ pub fn with_each_crash(test: impl AsyncFn(&Rig, Crash)) {
 
 impl Rig {
     async fn new() -> Self {
-        let runtime = Arc::new(RuntimeContext {
-            settings: Settings {
-                status_budget: 100_000,
-                unreachable_after: Duration::from_secs(30),
-                member_concurrency: 1,
-            },
-            policy: Arc::new(Policy::sample()),
-            metrics: Arc::new(Metrics::new()),
-            leadership: Leadership::new(false),
-            hub_cache: HubCache::default(),
-            hub_progress: Default::default(),
-            costly_expressions: Arc::default(),
-            start_queue: Default::default(),
-            guesses: Default::default(),
+        let runtime = RuntimeContext::sample(Settings {
+            status_budget: 100_000,
+            unreachable_after: Duration::from_secs(30),
+            member_concurrency: 1,
         });
         let connection_spec =
             ConnectionSpec { credentials: Credentials::Loading, namespaces: Vec::new(), cluster_id: None };

@@ -122,18 +122,44 @@ fn a_long_delivery_goes_in_two_lanes_and_lets_a_repair_go_first() {
     });
 }
 
+/// Makes the rig's Work depend on a set's Work whose stored status is Ready. The result does what that Work's actor would.
+fn depend_on_stored_ready(rig: &Rig) -> impl Fn() {
+    let base = Key::new("fleet", &work_name("base", "east"));
+    rig.create_work(&base);
+    let ready = json!({"type": "Ready", "status": "True", "reason": "Ready", "message": "", "lastTransitionTime": "2026-01-01T00:00:00Z"});
+    rig.hub.edit(&base, |work| {
+        work.meta.status = Packed::of(&json!({"observedGeneration": 1, "conditions": [ready]}));
+    });
+    let template = WorkTemplate { depends_on: vec![Dependency::WorkSet("base".to_owned())], ..Default::default() };
+    rig.declare_in(&rig.key, &template, &[&config_map("app")]);
+    let member_cache = rig.hub.runtime.hub_cache.member_cache(&Key::new("fleet", "east")).unwrap();
+    move || {
+        member_cache.check_of(&base, 0);
+        member_cache.note_check(&base, Default::default());
+    }
+}
+
+#[test]
+fn a_stored_ready_status_ends_no_wait_until_its_actor_has_checked_it() {
+    with_rig(async |rig| {
+        let check_status = depend_on_stored_ready(rig);
+        rig.settle().await;
+        assert!(rig.source().unwrap().meta.status.is_none(), "a short wait is not reported");
+        tokio::time::sleep(std::time::Duration::from_secs(10)).await;
+        rig.settle().await;
+        assert_eq!((rig.take_created().len(), rig.reason(APPLIED)), (0, Reason::Waiting));
+        check_status();
+        rig.settle().await;
+        assert_eq!(rig.take_created(), ["app"]);
+    });
+}
+
 #[test]
 fn a_set_is_no_ready_dependency_until_the_sets_have_been_listed() {
     with_rig(async |rig| {
-        let (hub_cache, base) = (&rig.hub.runtime.hub_cache, Key::new("fleet", &work_name("base", "east")));
+        let hub_cache = &rig.hub.runtime.hub_cache;
         hub_cache.begin_list("", Bundles::WorkSets);
-        rig.create_work(&base);
-        let ready = json!({"type": "Ready", "status": "True", "reason": "Ready", "message": "", "lastTransitionTime": "2026-01-01T00:00:00Z"});
-        rig.hub.edit(&base, |work| {
-            work.meta.status = Packed::of(&json!({"observedGeneration": 1, "conditions": [ready]}));
-        });
-        let template = WorkTemplate { depends_on: vec![Dependency::WorkSet("base".to_owned())], ..Default::default() };
-        rig.declare_in(&rig.key, &template, &[&config_map("app")]);
+        depend_on_stored_ready(rig)();
         rig.settle().await;
         assert_eq!((rig.take_created().len(), rig.reason(APPLIED)), (0, Reason::Waiting));
         hub_cache.end_list("", Bundles::WorkSets);
