@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Map, Value};
 
-use crate::object::metadata::LAST_APPLIED;
+use crate::object::{extent::Extent, metadata::LAST_APPLIED};
 
 /// A limit shows a length only in whole steps of this many bytes.
 pub(crate) const LENGTH_STEP: usize = 1024;
@@ -27,8 +27,12 @@ pub(super) fn bytes_of_values(manifest: &Value) -> usize {
     if manifest["apiVersion"] != "v1" || manifest["kind"] != "Secret" {
         return 0;
     }
+    secret_values(manifest).map(json_len).sum()
+}
+
+fn secret_values(manifest: &Value) -> impl Iterator<Item = &Value> {
     let values = entries(&manifest["data"]).chain(entries(&manifest["stringData"])).map(|(_, value)| value);
-    values.chain([last_applied(manifest)]).filter(|value| value.is_string()).map(json_len).sum()
+    values.chain([last_applied(manifest)]).filter(|value| value.is_string())
 }
 
 /// Whether a write of the Secret `manifest` could be refused for its size. `desired` is the manifest with our marks.
@@ -44,6 +48,13 @@ pub(crate) fn may_be_too_large(manifest: &Value, desired: &Value, live: &Value) 
     let annotations = sum_of_largest(annotations.map(|(key, value)| (key, key.len() + rounded_up(json_len(value)))));
     let other = json_len(manifest) - bytes_of_values(manifest) + rounded_up(json_len(last_applied(manifest)));
     data > MAX_DATA_BYTES || annotations > MAX_ANNOTATION_BYTES || other > MAX_OTHER_BYTES
+}
+
+/// Whether the Secret `manifest` could be over the limit of a manifest. This is enough if nothing is sent to the member.
+pub(crate) fn may_be_oversized(manifest: &Value) -> bool {
+    let values = secret_values(manifest).map(|value| rounded_up(json_len(value))).sum::<usize>();
+    let bytes = json_len(manifest) - bytes_of_values(manifest) + values;
+    Extent { bytes, ..Extent::default() }.check().is_err()
 }
 
 /// Adds the largest size of each key. A write keeps the member's value of a key that the Work ignores or does not own.
@@ -108,6 +119,15 @@ mod tests {
                 assert!((limit - 12_000..limit).contains(&least[0]), "{least:?}");
             }
         }
+    }
+
+    #[test]
+    fn a_secret_that_is_not_sent_needs_only_to_be_below_the_limit_of_a_manifest() {
+        let with_keys = |count: usize| {
+            let data = Map::from_iter((0..count).map(|key| (key.to_string(), json!("eA=="))));
+            json!({"apiVersion": "v1", "kind": "Secret", "data": data})
+        };
+        assert_eq!([2000, 3072].map(|count| may_be_oversized(&with_keys(count))), [false, true]);
     }
 
     #[test]

@@ -12,7 +12,7 @@ use super::prune::{
 };
 use crate::{
     api::{ManifestPatch, ManifestStatus, OnDelete, PatchOp},
-    object::identity::Identity,
+    object::{identity::Identity, metadata::LAST_APPLIED, pointer},
 };
 
 /// Whether `refusal` of a dry run of `object` may be only because the change of `other` has not been made.
@@ -39,13 +39,16 @@ pub(crate) fn may_expose_secret(patch: &ManifestPatch) -> bool {
     let is_of_type = |field: &str| matches!(field, "kind" | "apiVersion");
     let mut merged = patch.merge.iter().filter_map(|fields| fields.as_object()).flat_map(|fields| fields.keys());
     let mut operations = patch.patch.iter();
-    let tests_data =
-        |op, path: &str| op == PatchOp::Test && matches!(path.split('/').nth(1), Some("data" | "stringData"));
+    let last_applied = format!("/metadata/annotations/{}", pointer::escape(LAST_APPLIED));
+    let has_values = |path: &str| {
+        matches!(path.split('/').nth(1), Some("data" | "stringData"))
+            || ["", "/metadata", "/metadata/annotations", &last_applied].contains(&path)
+    };
     patch.target.kind == "Secret"
         && (merged.any(|field| is_of_type(field))
             || operations.any(|found| {
                 found.from.is_some()
-                    || tests_data(found.op, &found.path)
+                    || found.op == PatchOp::Test && has_values(&found.path)
                     || is_of_type(found.path.trim_start_matches('/'))
             }))
 }

@@ -113,6 +113,9 @@ fn a_patch_may_set_a_secrets_fields_but_may_not_move_them_or_change_its_kind() {
         ("Secret", json!({"patch": [{"op": "copy", "from": "/data/a", "path": "/metadata/name"}]}), true),
         ("Secret", json!({"patch": [{"op": "test", "path": "/data/a", "value": "eA=="}]}), true),
         ("Secret", json!({"patch": [{"op": "test", "path": "/type", "value": "Opaque"}]}), false),
+        ("Secret", json!({"patch": [{"op": "test", "path": "", "value": {}}]}), true),
+        ("Secret", json!({"patch": [{"op": "test", "path": "/metadata/annotations", "value": {}}]}), true),
+        ("Secret", json!({"patch": [{"op": "test", "path": "/metadata/annotations/team", "value": "a"}]}), false),
         ("Secret", json!({"merge": {"apiVersion": "example.com/v1"}}), true),
         ("ConfigMap", json!({"patch": [{"op": "copy", "from": "/data/a", "path": "/data/b"}]}), false),
     ];

@@ -5,7 +5,10 @@ use serde_json::Value;
 use crate::{
     object::{identity::fingerprint, text::clip},
     rules::{
-        manifest::{Spec, secret_size::may_be_too_large},
+        manifest::{
+            Spec,
+            secret_size::{may_be_oversized, may_be_too_large},
+        },
         preview::guesses::Guess,
         values::StandIn,
     },
@@ -25,17 +28,23 @@ pub(super) fn too_large_to_try(
     only_removals: bool,
 ) -> Option<String> {
     let is_too_large = |declared: &Declared, observation: &Observation| {
-        let manifest = serde_json::from_str(&declared.manifest.json()).unwrap_or_default();
+        // The result must not show on which side of the exact limit of a manifest the Secret is.
+        let (None, Ok(manifest)) = (declared.manifest.oversized, serde_json::from_str(&declared.manifest.json()))
+        else {
+            return true;
+        };
         let desired = declared.desired(context.policy(), &context.source.spec).ok();
-        let is_tried = !only_removals || desired.as_ref().is_some_and(|desired| desired.options.recreate);
-        let live = live_object(observation).filter(|_| is_tried).unwrap_or_default();
+        if only_removals && !desired.as_ref().is_some_and(|desired| desired.options.recreate) {
+            return may_be_oversized(&manifest);
+        }
         let desired = desired.map(|desired| desired.body).unwrap_or_default();
-        declared.manifest.oversized.is_some() || may_be_too_large(&manifest, &desired, &live)
+        may_be_too_large(&manifest, &desired, &live_object(observation).unwrap_or_default())
     };
     let (declared, _) =
         secrets(inventory, observations).find(|(declared, observed)| is_too_large(declared, observed))?;
     Some(format!(
-        "{} is over or near a limit of size: 1 MiB of values or 256 KiB of annotations, counting each in whole KiB; make it smaller",
+        "{} is nested too deeply, or is over or near a limit of size, with the keys that it has on the member: \
+         1 MiB of values, each rounded up to a whole KiB, 256 KiB of annotations, or 1 MiB of other fields",
         declared.identity
     ))
 }
@@ -127,7 +136,9 @@ pub(super) fn explain_stand_ins(manifest: &Value) -> Option<String> {
         let (entries, encoded) = (manifest["data"].as_object()?.iter(), stand_in.encoded());
         let keys = Vec::from_iter(entries.filter(|(_, value)| **value == encoded).map(|(key, _)| key.as_str()));
         let why = match stand_in {
-            StandIn::NewUseOfSecretValue => "a preview computes nothing new from a secret value",
+            StandIn::NewUseOfSecretValue => {
+                "a preview computes nothing new from a stored Secret or from a secret value"
+            }
             StandIn::TooManyGuesses => "previews have proposed too many values within a day",
         };
         (!keys.is_empty()).then(|| format!("tried with a placeholder, since {why}: {}", keys.join(", ")))
