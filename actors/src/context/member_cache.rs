@@ -6,6 +6,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     sync::{Arc, Weak},
+    time::Duration,
 };
 
 use jiff::Timestamp;
@@ -39,8 +40,8 @@ struct Contents {
     bundles_changed: bool,
     /// The Works whose manifests cannot be read, each with the time at which its current spec was cached.
     unreadable: BTreeMap<Key, Instant>,
-    /// The Works that a WorkSet has asked about. Each has `None` until its running actor has reported.
-    checked: BTreeMap<Key, Option<StatusCheck>>,
+    /// The Works that a WorkSet or a dependent has asked about.
+    checked: BTreeMap<Key, CheckState>,
     subscribers: Vec<Arc<Subscriber>>,
     /// Each lasts as long as the actor of its controller.
     controllers: Vec<Weak<Mutex<ControllerSnapshot>>>,
@@ -60,7 +61,15 @@ pub(crate) struct StatusCheck {
 
 impl StatusCheck {
     /// How often to ask again, while a gate waits for a check.
-    pub const POLL: std::time::Duration = std::time::Duration::from_millis(250);
+    pub const POLL: Duration = Duration::from_millis(250);
+}
+
+#[derive(Clone, Copy)]
+enum CheckState {
+    /// The Work's running actor has not reported since this time.
+    AwaitedSince(Instant),
+    /// Every status from `first_revision` on is this actor's, and none has been withdrawn.
+    Done { first_revision: u64, last: StatusCheck },
 }
 
 /// Asks what a pass would do. The preview ends if the receiver of `reply` is dropped.
@@ -244,28 +253,50 @@ impl MemberCache {
     /// `None` unless the Work's status at this revision comes from what this process has seen on the member. A status that an
     /// earlier manager left behind may be untrue by now. The first question has the Work's actor report.
     pub fn check_of(&self, key: &Key, revision: u64) -> Option<StatusCheck> {
-        let mut contents = self.contents.lock();
-        if let Some(checked) = contents.checked.get(key) {
-            return checked.filter(|check| check.revision <= revision);
+        match self.ask_for_check(key) {
+            CheckState::Done { last, .. } if last.revision <= revision => Some(last),
+            _ => None,
         }
+    }
+
+    /// How long a check of the Work's status at this revision has been awaited. Unlike [`Self::check_of`], this accepts a
+    /// status that the actor has replaced since, so that a late watch does not hold the dependents of a busy Work.
+    pub fn unchecked_for(&self, key: &Key, revision: u64) -> Option<Duration> {
+        match self.ask_for_check(key) {
+            CheckState::AwaitedSince(time) => Some(time.elapsed()),
+            CheckState::Done { first_revision, .. } => (revision < first_revision).then_some(Duration::ZERO),
+        }
+    }
+
+    fn ask_for_check(&self, key: &Key) -> CheckState {
+        let mut contents = self.contents.lock();
+        if let Some(state) = contents.checked.get(key) {
+            return *state;
+        }
+        let state = CheckState::AwaitedSince(Instant::now());
         if contents.works.contains_key(key) {
-            contents.checked.insert(key.clone(), None);
+            contents.checked.insert(key.clone(), state);
             contents.edited.insert(key.clone());
             self.changed.notify_one();
         }
-        None
+        state
     }
 
     pub fn note_check(&self, key: &Key, check: StatusCheck) {
-        if let Some(checked) = self.contents.lock().checked.get_mut(key) {
-            *checked = Some(check);
+        if let Some(state) = self.contents.lock().checked.get_mut(key) {
+            let first_revision = match *state {
+                CheckState::AwaitedSince(_) => check.revision,
+                // Revisions start lower again after the hub is restored.
+                CheckState::Done { first_revision, .. } => first_revision.min(check.revision),
+            };
+            *state = CheckState::Done { first_revision, last: check };
         }
     }
 
     /// Call this when the Work's status on the hub is no longer true.
     pub fn withdraw_check(&self, key: &Key) {
-        if let Some(checked) = self.contents.lock().checked.get_mut(key) {
-            *checked = None;
+        if let Some(state @ CheckState::Done { .. }) = self.contents.lock().checked.get_mut(key) {
+            *state = CheckState::AwaitedSince(Instant::now());
         }
     }
 

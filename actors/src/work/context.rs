@@ -3,6 +3,7 @@
 use std::{
     cell::{Cell, RefCell},
     rc::Rc,
+    time::Duration,
 };
 
 use jiff::Timestamp;
@@ -134,8 +135,8 @@ pub(super) struct PassState {
     pub shared_read: Mutex<()>,
     /// Set once the default namespace has been looked for. The error says why it could not be created.
     pub default_namespace: OnceCell<Result<(), String>>,
-    /// The pass is held only until a dependency's status has been checked, and is to write no status.
-    pub awaits_check: Cell<bool>,
+    /// Set if the pass is held only until a dependency's status has been checked. It says how long that has taken so far.
+    pub awaited_check: Cell<Option<Duration>>,
 }
 
 impl<'a> ReconcileContext<'a> {

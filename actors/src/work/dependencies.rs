@@ -14,7 +14,7 @@ use super::{
 use crate::{
     api::{Dependency, Reason},
     context::StatusCheck,
-    hub_api::{WorkRecord, WorkSource},
+    hub_api::WorkRecord,
     object::{identity::Key, text::clip},
     rules::manifest::content::Pins,
     rules::{prune::is_container, sequence::cycles::cycle_through, status::summary::Hold},
@@ -24,7 +24,7 @@ use crate::{
 const DELETION_SPREAD: Duration = Duration::from_secs(5);
 const SLOWEST_CHECK_POLL: Duration = Duration::from_secs(2);
 /// After a restart, a dependency's status is checked within moments. To report that wait would cost two writes.
-const REPORT_CHECK_AFTER: Duration = Duration::from_secs(10);
+pub(super) const REPORT_CHECK_AFTER: Duration = Duration::from_secs(10);
 
 /// `None` if the Work may begin on its changes.
 pub(super) fn first_hold(context: &ReconcileContext, inventory: &Inventory, record: &WorkRecord) -> Option<Hold> {
@@ -52,13 +52,29 @@ pub(super) fn first_hold(context: &ReconcileContext, inventory: &Inventory, reco
     if let Some(invalid) = declared.find(|found| matches!(found.problem.as_deref(), Some(ManifestProblem::Timing(_)))) {
         return Some(Hold::waiting_for(format_args!("a valid wave or hook annotation on {}", invalid.identity)));
     }
-    let hold = context.source.spec.depends_on.iter().find_map(|dependency| dependency_hold(context, dependency));
-    if context.pass.awaits_check.get() {
-        let waited = inventory.built_at.map(|built_at| built_at.elapsed()).unwrap_or_default();
+    // This asks about every dependency, so that the checks run together, and so that a new Ready status comes checked.
+    let unchecked = longest_unchecked(context);
+    let not_ready = context.source.spec.depends_on.iter().find_map(|dependency| dependency_hold(context, dependency));
+    not_ready.or_else(|| {
+        let (waited, work) = unchecked?;
         context.requeue.at(Instant::now() + waited.clamp(StatusCheck::POLL, SLOWEST_CHECK_POLL));
-        context.pass.awaits_check.set(waited < REPORT_CHECK_AFTER);
-    }
-    hold
+        context.pass.awaited_check.set(Some(waited));
+        Some(Hold::waiting_for(format_args!(
+            "the Ready status of the Work {} to be checked on its member",
+            work.name()
+        )))
+    })
+}
+
+/// The dependency whose check has been awaited longest. A status that an earlier manager has left may be untrue by now.
+fn longest_unchecked(context: &ReconcileContext) -> Option<(Duration, Key)> {
+    let hub_cache = &context.member().runtime.hub_cache;
+    let unchecked = |key: Key| {
+        let work = hub_cache.work(&key)?;
+        let waited = hub_cache.member_cache(&work.member)?.unchecked_for(&key, work.meta.revision)?;
+        Some((waited, key))
+    };
+    context.source.dependencies().filter(|_| !context.is_preview()).filter_map(unchecked).max()
 }
 
 fn cycle(context: &ReconcileContext) -> Option<Vec<Key>> {
@@ -72,7 +88,7 @@ fn dependency_hold(context: &ReconcileContext, dependency: &Dependency) -> Optio
     let is_behind = !source.meta.has_known_revision
         && matches!(dependency, Dependency::WorkSet(set) if may_be_behind(context, set));
     let work = hub_cache.work(&source.key_of(dependency));
-    if work.as_ref().is_some_and(|work| is_known_as_ready(context, work)) && !is_behind {
+    if !is_behind && work.as_ref().is_some_and(|work| work.is_ready()) {
         return None;
     }
     Some(Hold::waiting_for(match (dependency, work) {
@@ -84,19 +100,6 @@ fn dependency_hold(context: &ReconcileContext, dependency: &Dependency) -> Optio
         }
         (Dependency::WorkSet(name), Some(_)) => format!("the WorkSet {name} to be Ready on this member"),
     }))
-}
-
-/// A status that an earlier manager has left may be untrue by now. So the dependency's actor must have checked it.
-fn is_known_as_ready(context: &ReconcileContext, dependency: &WorkSource) -> bool {
-    if context.is_preview() {
-        return dependency.is_ready();
-    }
-    // Asking before the dependency is Ready means that its Ready status comes with a check.
-    let member_cache = context.member().runtime.hub_cache.member_cache(&dependency.member);
-    let check = member_cache.and_then(|cache| cache.check_of(&dependency.meta.key, dependency.meta.revision));
-    let is_ready = dependency.is_ready();
-    context.pass.awaits_check.set(is_ready && check.is_none());
-    is_ready && check.is_some()
 }
 
 /// Whether the set's Work on this member may lack the set's current spec. Works run before the sets are listed.

@@ -77,7 +77,11 @@ impl Reconciler {
             return Ok(Some(status::aggregate(context, all_known(applied.reports)?, pruned, Some(blocked), None)));
         }
         runs::remove_finalizers(context, inventory, std::mem::take(&mut applied.run_finalizers_to_remove)).await?;
-        retry::act_on_request(context, record, inventory, &applied).await?;
+        // A held pass does not find what there is to retry, and would use up the request.
+        let awaited_check = context.pass.awaited_check.get();
+        if awaited_check.is_none() {
+            retry::act_on_request(context, record, inventory, &applied).await?;
+        }
 
         // Pruning follows applying, so it waits until the state of every listed object is known.
         let mut reports = all_known(applied.reports)?;
@@ -95,7 +99,8 @@ impl Reconciler {
         }
 
         // Report.
-        if context.pass.awaits_check.get() {
+        let is_short_wait = awaited_check.is_some_and(|waited| waited < dependencies::REPORT_CHECK_AFTER);
+        if is_short_wait && status::holds_a_change(&reports, &pruned) {
             return Err(ReconcileError::NotKnownYet);
         }
         stuck_pods::explain(context, inventory, &mut reports).await?;

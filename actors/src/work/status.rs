@@ -49,9 +49,7 @@ pub(super) fn aggregate(
     hold: Option<Hold>,
 ) -> WorkStatus {
     // A gate that has nothing behind it is not worth a word. A cycle is, since it would hold the next change for good.
-    let holds_a_change =
-        pruned.is_behind_gate || listed.iter().any(|report| report.not_applied == Some(NotAppliedReason::Waiting));
-    let hold = hold.filter(|hold| holds_a_change || hold.reason != Reason::Waiting);
+    let hold = hold.filter(|hold| holds_a_change(&listed, &pruned) || hold.reason != Reason::Waiting);
     let suspended = suspend::observed_condition(context, listed.iter().chain(&pruned.leaving));
     let input = StatusInput {
         blocked,
@@ -65,6 +63,10 @@ pub(super) fn aggregate(
         context.work.note_possible_break(context.now);
     }
     status
+}
+
+pub(super) fn holds_a_change(listed: &[ObjectReport], pruned: &Pruned) -> bool {
+    pruned.is_behind_gate || listed.iter().any(|report| report.not_applied == Some(NotAppliedReason::Waiting))
 }
 
 fn status_input(work: &WorkShared, source: &WorkSource, is_suspended: bool, now: Timestamp) -> StatusInput {

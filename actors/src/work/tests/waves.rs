@@ -11,7 +11,7 @@ use crate::{
         Dependency, Reason, WorkTemplate,
         conditions::{APPLIED, READY},
     },
-    context::Bundles,
+    context::{Bundles, StatusCheck},
     object::{
         identity::{Key, work_name},
         packed::Packed,
@@ -145,12 +145,30 @@ fn a_stored_ready_status_ends_no_wait_until_its_actor_has_checked_it() {
         let check_status = depend_on_stored_ready(rig);
         rig.settle().await;
         assert!(rig.source().unwrap().meta.status.is_none(), "a short wait is not reported");
-        tokio::time::sleep(std::time::Duration::from_secs(10)).await;
+        tokio::time::sleep(Duration::from_secs(10)).await;
         rig.settle().await;
         assert_eq!((rig.take_created().len(), rig.reason(APPLIED)), (0, Reason::Waiting));
         check_status();
         rig.settle().await;
         assert_eq!(rig.take_created(), ["app"]);
+    });
+}
+
+#[test]
+fn all_dependencies_are_checked_together_and_a_later_status_needs_no_new_check() {
+    with_rig(async |rig| {
+        let works = ["first", "second"].map(|name| Key::new("fleet", name));
+        works.iter().for_each(|work| rig.create_work(work));
+        let depends_on = works.iter().map(|work| Dependency::Work(work.name().to_owned())).collect();
+        rig.declare_in(&rig.key, &WorkTemplate { depends_on, ..Default::default() }, &[&config_map("app")]);
+        rig.settle().await;
+        let member_cache = rig.hub.runtime.hub_cache.member_cache(&Key::new("fleet", "east")).unwrap();
+        for work in &works {
+            for revision in [5, 9] {
+                member_cache.note_check(work, StatusCheck { revision, ..Default::default() });
+            }
+            assert_eq!([4, 5].map(|revision| member_cache.unchecked_for(work, revision).is_some()), [true, false]);
+        }
     });
 }
 
