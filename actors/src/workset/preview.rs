@@ -24,7 +24,7 @@ use crate::{
     object::identity::Key,
     rules::{
         rollout::{Release, RolloutState, StageRules, Staging},
-        values::ValuesSecrets,
+        values::{SecretUse, ValuesSecrets},
     },
 };
 
@@ -63,9 +63,10 @@ impl SetPreview {
         runtime: &RuntimeContext,
         set: &WorkSetSource,
         works: Vec<(Arc<WorkSource>, WorkDetails)>,
+        secret_use: SecretUse,
         read_secrets: impl Fn(BTreeSet<&str>) -> Option<ValuesSecrets>,
     ) -> Result<Option<Self>, String> {
-        let mut variants = VariantCache::for_preview();
+        let mut variants = VariantCache::for_preview(secret_use);
         let members = loop {
             match variants.observe_members(runtime, set, &read_secrets).await {
                 Members::Observed(members) => break members,

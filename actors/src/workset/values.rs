@@ -94,9 +94,8 @@ impl ValuesInput {
 }
 
 impl VariantCache {
-    /// It computes nothing from a secret value.
-    pub fn for_preview() -> Self {
-        Self { secret_use: SecretUse::Only { entries: Box::default(), is_text_secret: false }, ..Self::default() }
+    pub fn for_preview(secret_use: SecretUse) -> Self {
+        Self { secret_use, ..Self::default() }
     }
 
     /// The member with the variant that [`Self::observe_members`] has last given it.

@@ -171,3 +171,28 @@ async fn new_values_are_put_into_a_secrets_text_only_for_an_author_who_has_that_
         assert_eq!(status.to_string().contains("tried with a placeholder"), has_placeholder, "{status}");
     }
 }
+
+#[tokio::test]
+async fn no_value_of_a_preview_tests_a_literal_in_an_expression_of_a_stored_secret() {
+    let t = Fixture::new().await;
+    let login = secret("login", json!({"word": "${{ values.env < 'hunter2' ? 'hunter2' : {'a': 'b'}['hunter2'] }}"}));
+    for (name, members, field, stored) in
+        [("one", "--cluster a", "work", work("one")), ("many", "--all", "workSet", work_set("many"))]
+    {
+        t.cli_apply(&format!("{name} {members} --set env=dev --wait"), &[&login]).await.succeeds();
+        let stored = t.hub.read(&stored).await["spec"].take();
+        let mut results = Vec::new();
+        for guess in ["dev", "early", "late"] {
+            let values = json!({"values": {"env": guess}});
+            let edit = if field == "work" { values } else { json!({"template": values}) };
+            let spec = json!({"name": name, field: merged(stored.clone(), edit)});
+            let preview = reference("fleetcast.io/v1alpha1", "Preview", &format!("{name}-{guess}"));
+            t.hub.create(&merged(preview.clone(), json!({"spec": spec}))).await;
+            let mut answered = t.hub.wait(&preview, "to be answered", |found| found["status"].is_object()).await;
+            results.push(answered["status"]["results"].take().to_string());
+        }
+        assert!(!results[0].contains("placeholder") && results[1].contains("tried with a placeholder"), "{results:#?}");
+        assert_eq!(results[1], results[2]);
+        t.cli(&format!("delete {name} --wait")).await.succeeds();
+    }
+}

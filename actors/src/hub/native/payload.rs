@@ -51,6 +51,10 @@ impl Payload {
         self.decoded.as_ref().ok().map(|decoded| &*decoded.manifests)
     }
 
+    pub fn has_secret(&self) -> bool {
+        self.manifests().is_some_and(|all| all.iter().any(|manifest| manifest.kind.is_secret()))
+    }
+
     /// The digests are a stored format. Readers of Works see them, and only readers of the payload know its UID. So nobody
     /// else can test a guess at the value of a Secret.
     fn pin(&self) -> &PinnedPayload {
@@ -103,8 +107,7 @@ pub(super) fn manifests_of(inline: &[Arc<Manifest>], payloads: &[Rc<Payload>]) -
     for payload in payloads {
         let decoded = payload.decoded.as_ref().map_err(String::clone)?;
         // Otherwise a preview could find the exact size of a payload of Secrets, by naming a payload of padding beside it.
-        let has_secret = decoded.manifests.iter().any(|manifest| manifest.kind.is_secret());
-        let step = if has_secret { LENGTH_STEP } else { 1 };
+        let step = if payload.has_secret() { LENGTH_STEP } else { 1 };
         unpacked_bytes += decoded.unpacked_bytes / step * step;
         if unpacked_bytes > MAX_UNPACKED_BYTES {
             return Err(DecodeError::TooLarge.to_string());

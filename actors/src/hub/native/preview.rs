@@ -132,8 +132,14 @@ impl<'a> PreviewRun<'a> {
             },
         };
         let read_secrets = |names: BTreeSet<&str>| self.works.values.read_for(&self.spec_user, names);
+        let secret_use = if self.names_stored_secrets.get() {
+            SecretUse::NoEntry
+        } else {
+            SecretUse::Only { entries: Box::default(), is_text_secret: false }
+        };
         let SetPreview { targets, stages, matches_nothing } = loop {
-            match SetPreview::new(&self.hub.runtime, set, sets.works_of(&key), read_secrets).await? {
+            match SetPreview::new(&self.hub.runtime, set, sets.works_of(&key), secret_use.clone(), read_secrets).await?
+            {
                 Some(preview) => break preview,
                 None => sleep(SECRET_POLL).await,
             }
@@ -165,8 +171,7 @@ impl<'a> PreviewRun<'a> {
         let read = |payload: &Key| payloads.get(payload)?.ok();
         for name in template.manifests_from.iter_mut().map(|source| &mut source.secret_ref.name) {
             let Some(new) = read(&self.key(name)) else { continue };
-            let has_secret = new.manifests().is_some_and(|all| all.iter().any(|manifest| manifest.kind.is_secret()));
-            if has_secret && !name.starts_with(PREVIEW_PAYLOAD_PREFIX) {
+            if new.has_secret() && !name.starts_with(PREVIEW_PAYLOAD_PREFIX) {
                 self.names_stored_secrets.set(true);
             }
             if let Some(same) =
@@ -179,9 +184,10 @@ impl<'a> PreviewRun<'a> {
 
     /// Whether the payload `old`, which has the name `key`, has the manifests of `new`. That tests a guess at its Secrets.
     fn is_known_as_same(&self, key: &Key, old: &Payload, new: &Payload) -> bool {
+        let are_secret = old.has_secret() && new.has_secret();
         let Some((old, new)) = old.manifests().zip(new.manifests()) else { return false };
         let is_same = old.iter().map(|manifest| manifest.json()).eq(new.iter().map(|manifest| manifest.json()));
-        if ![old, new].iter().all(|manifests| manifests.iter().any(|manifest| manifest.kind.is_secret())) {
+        if !are_secret {
             return is_same;
         }
         let of_new = || fingerprint(Vec::from_iter(new.iter().map(|manifest| fingerprint(manifest.json()))));

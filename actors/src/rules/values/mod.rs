@@ -124,9 +124,12 @@ pub(crate) enum SecretUse {
     /// For a preview: the entries that a stored Work has computed already. See [`Substituted::secret_entries`].
     Only {
         entries: Box<[u64]>,
-        /// The preview names a payload that its author cannot read, so the text around an expression is a secret value too.
+        /// The preview names a payload that its author cannot read, so all text of a Secret, in an expression or around it,
+        /// is a secret value too.
         is_text_secret: bool,
     },
+    /// For the set of a preview that names such a payload. The preview of each member's Work then tries the Secrets.
+    NoEntry,
 }
 
 impl SecretUse {
@@ -135,8 +138,13 @@ impl SecretUse {
             Self::Only { entries, is_text_secret } if reads_secret_value || *is_text_secret => {
                 entries.binary_search(&entry).is_ok()
             }
-            _ => true,
+            Self::Any | Self::Only { .. } => true,
+            Self::NoEntry => false,
         }
+    }
+
+    fn is_text_secret(&self) -> bool {
+        matches!(self, Self::Only { is_text_secret: true, .. } | Self::NoEntry)
     }
 }
 

@@ -1,6 +1,7 @@
 //! Replaces the expressions in the strings of decoded manifests. So a value can never add a field or end a string.
 
 use std::{
+    cell::OnceCell,
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
 };
@@ -8,19 +9,24 @@ use std::{
 use serde_json::Value;
 
 use super::{
-    Bindings, StandIn,
+    Bindings, SecretUse, StandIn,
     text::{OPEN, Part, Unclosed, parts},
     uses::Uses,
 };
 use crate::{
     api::annotations::SUBSTITUTE,
     object::{identity::fingerprint, pointer::escape, text::clip_to},
-    rules::expression::{Budget, CompileError, EvaluationError, Evaluator, Expression, Path, Scope},
+    rules::{
+        expression::{Budget, CompileError, EvaluationError, Evaluator, Expression, Path, Scope},
+        manifest::secret_size::LENGTH_STEP,
+    },
 };
 
 /// These bound the time that parsing takes for one Work. Evaluation has a budget of its own.
 const MAX_EXPRESSIONS: usize = 10_000;
 const MAX_SOURCE_BYTES: usize = 256 << 10;
+/// What each begun [`LENGTH_STEP`] of an expression counts, if a preview must not show the expression's exact length.
+const SOURCE_BYTES_PER_STEP: usize = 256;
 /// The most of a name or a path that an error shows.
 const SHOWN_BYTES: usize = 200;
 
@@ -60,8 +66,15 @@ enum Problem {
     InType,
     #[error(transparent)]
     Evaluation(EvaluationError),
-    #[error("the expression fails, and its error could show a secret value")]
-    EvaluationWithSecret,
+    #[error(
+        "the expression fails, and its error is not shown since it is in a Secret; to see it, try the expression in a ConfigMap"
+    )]
+    EvaluationInSecret,
+    #[error(
+        "one expression gives all entries of a stored Secret, and the Work has not computed it from these values; \
+         preview the manifests from their files"
+    )]
+    NewEntriesOfStoredSecret,
     #[error("the manifests have over {MAX_EXPRESSIONS} expressions, or {} KiB of them; split the bundle", MAX_SOURCE_BYTES >> 10)]
     TooMany,
     #[error("it must be \"true\" or \"false\", in quotes")]
@@ -120,6 +133,14 @@ impl Place {
     fn is_secret_entry(self) -> bool {
         matches!(self, Self::SecretEntry(_))
     }
+
+    /// `None` unless the text at this place is a Secret's content. A literal in an expression there can be a password.
+    fn in_secret(self) -> Option<PlaceInSecret> {
+        match self {
+            Self::SecretData(place) | Self::SecretEntry(place) => Some(place),
+            Self::TopOfSecret(_) | Self::Elsewhere => None,
+        }
+    }
 }
 
 /// A part of a string, with its expression compiled.
@@ -136,7 +157,10 @@ pub(crate) fn may_have_expression(json: &str) -> bool {
 /// Serves the manifests of one Work.
 pub(crate) struct Substituter<'a> {
     bindings: &'a Bindings,
+    /// Each evaluator has a budget of its own. Otherwise a preview could add expressions until the budget is used up, and so
+    /// measure an expression in a Secret.
     plain: Evaluator<'a>,
+    plain_in_secrets: OnceCell<Evaluator<'a>>,
     /// `None` if there is no secret value.
     with_secrets: Option<Evaluator<'a>>,
     /// `None` if there is no secret value, and outside a preview.
@@ -159,6 +183,7 @@ impl<'a> Substituter<'a> {
         Self {
             bindings,
             plain: evaluator(&bindings.plain),
+            plain_in_secrets: OnceCell::new(),
             with_secrets: with_secrets.map(evaluator),
             with_stand_ins: with_stand_ins.map(evaluator),
             uses: Uses::default(),
@@ -217,13 +242,9 @@ impl<'a> Substituter<'a> {
         let pieces = parts(written).map(compile).collect::<Result<Vec<_>, _>>()?;
         let reads_secret_value = !uses.secret_keys.is_empty();
         let is_computed = pieces.iter().any(|piece| matches!(piece, Piece::Expression { .. }));
-        let secret_entry = match place {
-            Place::SecretEntry(entry) if is_computed => Some((
-                entry,
-                fingerprint((entry, written, uses.fingerprint_of_values(self.bindings, &mut self.fingerprints))),
-            )),
-            _ => None,
-        };
+        let secret_entry = place.in_secret().filter(|_| is_computed).map(|entry| {
+            (entry, fingerprint((entry, written, uses.fingerprint_of_values(self.bindings, &mut self.fingerprints))))
+        });
         self.uses.extend(uses);
         if let Some((entry, mut id)) = secret_entry {
             // A preview may compute an entry only as often as the stored Work does. Otherwise the number of copies that
@@ -233,7 +254,7 @@ impl<'a> Substituter<'a> {
             id = fingerprint((id, *copies));
             self.secret_entries.insert(id);
             if !self.bindings.secret_use.allows(id, reads_secret_value) {
-                return self.stand_in(&pieces, entry);
+                return self.stand_in(&pieces, place, entry);
             }
         }
 
@@ -241,12 +262,14 @@ impl<'a> Substituter<'a> {
         for piece in &pieces {
             match piece {
                 Piece::Text(literal) => text.push_str(literal),
-                Piece::Expression { expression, uses_secret, .. } => match self.evaluate(expression, *uses_secret)? {
-                    whole if pieces.len() == 1 => return Ok(whole),
-                    Value::String(value) => text.push_str(&value),
-                    scalar @ (Value::Bool(_) | Value::Number(_)) => text.push_str(&scalar.to_string()),
-                    _ => return Err(Problem::NotScalar),
-                },
+                Piece::Expression { expression, uses_secret, .. } => {
+                    match self.evaluate(expression, place, *uses_secret)? {
+                        whole if pieces.len() == 1 => return Ok(whole),
+                        Value::String(value) => text.push_str(&value),
+                        scalar @ (Value::Bool(_) | Value::Number(_)) => text.push_str(&scalar.to_string()),
+                        _ => return Err(Problem::NotScalar),
+                    }
+                }
             }
         }
         Ok(text.into())
@@ -257,12 +280,17 @@ impl<'a> Substituter<'a> {
             Part::Text(literal) => return Ok(Piece::Text(literal)),
             Part::Expression(source) => source,
         };
+        let is_in_secret = place.in_secret().is_some();
         self.expressions += 1;
-        self.source_bytes += source.len();
+        self.source_bytes += if is_in_secret && self.bindings.secret_use.is_text_secret() {
+            source.len().div_ceil(LENGTH_STEP) * SOURCE_BYTES_PER_STEP
+        } else {
+            source.len()
+        };
         if self.expressions > MAX_EXPRESSIONS || self.source_bytes > MAX_SOURCE_BYTES {
             return Err(Problem::TooMany);
         }
-        let invalid = |error| if place.is_secret_entry() { Problem::CompileInSecret } else { Problem::Compile(error) };
+        let invalid = |error| if is_in_secret { Problem::CompileInSecret } else { Problem::Compile(error) };
         let expression = Expression::compile_in(Scope::Values, source).map_err(invalid)?;
         let mut uses_secret = false;
         for path in &expression.paths {
@@ -271,21 +299,41 @@ impl<'a> Substituter<'a> {
         Ok(Piece::Expression { source, expression, uses_secret })
     }
 
-    fn evaluate(&self, expression: &Expression, uses_secret: bool) -> Result<Value, Problem> {
-        let evaluator = self.with_secrets.as_ref().filter(|_| uses_secret).unwrap_or(&self.plain);
+    fn evaluate(&self, expression: &Expression, place: Place, uses_secret: bool) -> Result<Value, Problem> {
+        let is_in_secret = place.in_secret().is_some();
+        let evaluator = match &self.with_secrets {
+            Some(with_secrets) if uses_secret => with_secrets,
+            _ if is_in_secret => self
+                .plain_in_secrets
+                .get_or_init(|| Evaluator::of_values(&self.bindings.plain, &self.bindings.cluster, Budget::Full)),
+            _ => &self.plain,
+        };
         evaluator.json(expression).map_err(|error| match error {
             EvaluationError::Missing(what) if let Some(missing) = self.missing(expression, &what) => missing,
-            EvaluationError::Missing(_) | EvaluationError::Invalid(_) if uses_secret => Problem::EvaluationWithSecret,
+            EvaluationError::Missing(_) | EvaluationError::Invalid(_) if is_in_secret => Problem::EvaluationInSecret,
             error => Problem::Evaluation(error),
         })
     }
 
+    /// What a preview tries in place of a Secret's string that it may not compute.
+    fn stand_in(&self, pieces: &[Piece], place: Place, entry: PlaceInSecret) -> Result<Value, Problem> {
+        match self.bindings.secret_use {
+            SecretUse::Only { is_text_secret: false, .. } => self.check_without_secret_values(pieces, place)?,
+            // Not even the keys are known.
+            SecretUse::Only { .. } if !place.is_secret_entry() => return Err(Problem::NewEntriesOfStoredSecret),
+            // Whether an expression fails with the preview's values could tell about its text.
+            _ => {}
+        }
+        let stand_in = StandIn::NewUseOfSecretValue;
+        Ok(if entry.is_base64 { stand_in.encoded() } else { stand_in.text().into() })
+    }
+
     /// Finds the errors that do not depend on a secret value. An expression may fail on a stand-in and be right.
-    fn stand_in(&self, pieces: &[Piece], entry: PlaceInSecret) -> Result<Value, Problem> {
+    fn check_without_secret_values(&self, pieces: &[Piece], place: Place) -> Result<(), Problem> {
         for piece in pieces {
             let Piece::Expression { source, expression, uses_secret } = piece else { continue };
             let Some(evaluator) = self.with_stand_ins.as_ref().filter(|_| *uses_secret) else {
-                self.evaluate(expression, false)?;
+                self.evaluate(expression, place, false)?;
                 continue;
             };
             // A stand-in may take another branch than the real value. Every operator and macro that branches has one of these.
@@ -294,8 +342,7 @@ impl<'a> Substituter<'a> {
                 self.missing(expression, &what).map_or(Ok(()), Err)?;
             }
         }
-        let stand_in = StandIn::NewUseOfSecretValue;
-        Ok(if entry.is_base64 { stand_in.encoded() } else { stand_in.text().into() })
+        Ok(())
     }
 
     /// Returns whether the path reads a secret value. Outside a Secret, `values` as a whole has only the other values.

@@ -103,6 +103,65 @@ fn a_preview_computes_no_more_copies_of_an_entry_than_the_stored_work() {
     assert_eq!(copies(&preview, 3).0, [true, true, false]);
 }
 
+/// What a preview with `values` makes of `manifests`, if it names the stored payload that has the first of them.
+fn previewed_from_payload(mut manifests: Vec<Value>, values: Value) -> Result<Value, String> {
+    let (stored, mut preview) = (bindings(), bindings_with(values, &secrets(PASSWORD, "")));
+    let read = stored.substitute(|with| with.manifest(&mut manifests[0].clone()).map(drop)).unwrap();
+    preview.secret_use = SecretUse::Only { entries: read.secret_entries, is_text_secret: true };
+    let read = preview.substitute(|with| manifests.iter_mut().try_for_each(|found| with.manifest(found).map(drop)));
+    read.map(|_| manifests[0]["stringData"].take()).map_err(|error| error.to_string())
+}
+
+#[test]
+fn no_value_of_a_preview_tests_a_literal_in_a_stored_secret() {
+    let entry = secret_with("${{ values.empty < 'hunter2' ? 'hunter2' : values.db['hunter2'] }}");
+    let preview = |values| previewed_from_payload(vec![entry.clone()], values);
+    assert_eq!(preview(json!({"empty": "", "db": bindings().plain["db"]})), Ok(json!({"key": PASSWORD})));
+    for guess in [json!("a"), json!("z"), json!(1), json!(null)] {
+        let stand_in = json!({"key": StandIn::NewUseOfSecretValue.text()});
+        assert_eq!(preview(json!({"empty": guess, "db": {}})), Ok(stand_in), "{guess}");
+    }
+
+    let whole = "${{ values.empty < 'hunter2' ? {'key': 'hunter2'} : {'key': 1 / 0} }}";
+    let all_entries = json!({"apiVersion": "v1", "kind": "Secret", "stringData": whole});
+    let preview = |guess| previewed_from_payload(vec![all_entries.clone()], json!({"empty": guess}));
+    assert_eq!(preview(""), Ok(json!({"key": PASSWORD})));
+    assert_eq!(preview("a"), preview("z"));
+    assert!(preview("a").unwrap_err().contains("preview the manifests from their files"));
+
+    let mut of_set = bindings_with(json!({"empty": "z"}), &secrets(PASSWORD, ""));
+    of_set.secret_use = SecretUse::NoEntry;
+    for manifest in [entry, all_entries] {
+        assert_eq!(Value::from(substituted(&of_set, manifest).unwrap().1.values), json!({"empty": "z"}));
+    }
+}
+
+#[test]
+fn no_padding_of_expressions_shows_the_length_of_a_literal_in_a_stored_secret() {
+    let padding = |bytes: usize| {
+        let expression = |bytes: usize| format!("${{{{ '{}' }}}}", "x".repeat(bytes));
+        json!({"a": expression(1998).repeat(bytes / 2000) + &expression(bytes % 2000)})
+    };
+    let sizes = Vec::from_iter(250 << 10..260 << 10);
+    let least_refused = |literal: &str| {
+        let stored = secret_with(&format!("${{{{ '{literal}' }}}}"));
+        sizes[sizes
+            .partition_point(|size| previewed_from_payload(vec![stored.clone(), padding(*size)], json!({})).is_ok())]
+    };
+    assert!(least_refused("abc") > sizes[0]);
+    assert_eq!(least_refused("abc"), least_refused(&"abc".repeat(99)));
+}
+
+#[test]
+fn expressions_in_secrets_have_a_budget_of_their_own() {
+    let bindings = bindings_with(json!({"large": "x".repeat(1 << 20)}), &secrets("", ""));
+    let copies = |count| "${{ values.large }}".repeat(count);
+    let most = (1..).find(|count| substituted(&bindings, json!({"a": copies(count + 1)})).is_err()).unwrap();
+    let mut both = secret_with(&copies(1));
+    both["metadata"] = json!({"annotations": {"padding": copies(most)}});
+    assert!(substituted(&bindings, both).is_ok());
+}
+
 #[test]
 fn a_whole_expression_keeps_its_type_and_text_stays_text() {
     for (text, expected) in [
@@ -189,6 +248,10 @@ fn a_secret_value_reaches_only_the_entries_of_a_secret_and_no_error() {
         secret_with("${{ values.password + 1 }}"),
         secret_with("${{ values.binary }}"),
         secret_with("a${{hunter2}}"),
+        secret_with("${{ {'a': 1}['hunter2'] }}"),
+        secret_with("${{ values.hosts[0] + {'a': 'b'}['hunter' + '2'] }}"),
+        json!({"apiVersion": "v1", "kind": "Secret", "stringData": "${{ {'key': hunter2} }}"}),
+        json!({"apiVersion": "v1", "kind": "Secret", "stringData": "${{ {'a': {}}['hunter2'] }}"}),
         json!({"apiVersion": "v1", "kind": "${{ 'Secret' }}"}),
     ] {
         let error = substituted(&bindings(), manifest).unwrap_err();

@@ -150,8 +150,8 @@ async fn preview_pass(
 ) -> Result<Attempt, ReconcileError> {
     let record = &context.source.record;
     let observations = observe(context, inventory, false).await?;
-    if let Some(why) = secrets::too_large_to_try(context, inventory, &observations, only_removals)
-        .filter(|_| !context.source.meta.deleting)
+    if !context.source.meta.deleting
+        && let Some(why) = secrets::too_large_to_try(context, inventory, &observations, only_removals)
     {
         return Ok(Attempt::Done(MemberPreview::not_checked(why)));
     }
