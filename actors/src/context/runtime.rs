@@ -1,6 +1,9 @@
 //! What all the actors of one runtime share.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use tokio::task::JoinError;
 
@@ -8,7 +11,7 @@ use super::HubCache;
 use crate::{
     hub_api::{Publisher, StatusWriter},
     rules::{policy::Policy, preview::guesses::Guesses},
-    runtime::{HubProgress, Leadership, Metrics, StartQueue},
+    runtime::{HubProgress, Leadership, Metrics, StartQueue, catch_panic},
 };
 
 /// The limits that `FleetBuilder` sets.
@@ -32,6 +35,11 @@ pub(crate) struct RuntimeContext {
     pub guesses: parking_lot::Mutex<Guesses>,
 }
 
+/// How long one caller of [`RuntimeContext::evaluate_some`] goes on starting tasks while others may be waiting.
+const TURN: Duration = Duration::from_millis(2);
+/// More tasks than these seldom fit in a turn.
+pub(crate) const TASKS_IN_A_TURN: usize = 64;
+
 impl RuntimeContext {
     /// Evaluates expressions on another thread. The callers of the whole runtime take turns.
     pub async fn evaluate<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> Result<T, JoinError> {
@@ -41,6 +49,25 @@ impl RuntimeContext {
             work()
         };
         tokio::task::spawn_blocking(work).await
+    }
+
+    /// Like [`Self::evaluate`], for many short tasks, since a switch of threads costs as much as one of them. Runs the first
+    /// of `tasks`, and as many more as begin within one turn. A result is `None` if its task has panicked.
+    pub async fn evaluate_some<T: Send + 'static>(
+        &self,
+        tasks: Vec<impl FnOnce() -> T + Send + 'static>,
+    ) -> Vec<Option<T>> {
+        let run = move || {
+            let (began, mut results) = (Instant::now(), Vec::new());
+            for task in tasks {
+                results.push(catch_panic(task).ok());
+                if began.elapsed() > TURN {
+                    break;
+                }
+            }
+            results
+        };
+        self.evaluate(run).await.unwrap_or_else(|_| vec![None])
     }
 
     pub fn publisher<'a>(&'a self, writer: &'a mut StatusWriter) -> Publisher<'a> {

@@ -1,6 +1,7 @@
 //! An object as informers and subscriptions hold it.
 
 use std::{
+    borrow::Cow,
     collections::BTreeMap,
     fmt,
     sync::{Arc, OnceLock},
@@ -62,10 +63,10 @@ impl Json {
         }
     }
 
-    fn parse<T: DeserializeOwned>(&self) -> serde_json::Result<T> {
+    fn uncached_text(&self) -> Cow<'_, str> {
         match self {
-            Self::Plain(text) => serde_json::from_str(text),
-            Self::Packed(packed, _) => serde_json::from_str(&packed.text()),
+            Self::Plain(text) => Cow::Borrowed(text),
+            Self::Packed(packed, _) => packed.text().into(),
         }
     }
 }
@@ -193,8 +194,9 @@ impl Body {
 
     pub fn decode(&self) -> serde_json::Result<Live> {
         Ok(Live {
-            object: self.json.parse()?,
-            our_fields: self.our_fields.as_ref().map(Packed::parse).transpose()?,
+            // `FromStr` runs serde_json's own build of the parser, which is optimised for speed and not for size.
+            object: self.json.uncached_text().parse()?,
+            our_fields: self.our_fields.as_ref().map(|fields| fields.text().parse()).transpose()?,
             is_rewritten: self.is_rewritten,
             has_suspender_entry: self.has_suspender_entry,
             has_suspender_replicas: self.has_suspender_replicas,
@@ -244,7 +246,7 @@ impl Object {
     /// owns, it has at most 4 KiB each of annotations, finalizers and owner references.
     pub fn parse<K: DeserializeOwned>(&self) -> serde_json::Result<K> {
         match &self.body {
-            Some(body) => body.json.parse(),
+            Some(body) => serde_json::from_str(&body.json.uncached_text()),
             None => serde_json::from_value(serde_json::json!({"metadata": self.metadata.to_value()})),
         }
     }

@@ -67,9 +67,15 @@ impl AddAssign for Extent {
     }
 }
 
+/// Fails if `json` is over the limits of one manifest.
+pub(crate) fn check_extent(json: &str) -> Result<(), Oversized> {
+    // A map and a value each take at least a byte, and the limit on maps is the lowest.
+    if json.len() <= MAX_MAPS { Ok(()) } else { Extent::of(json).check() }
+}
+
 /// Decodes the part of a hub resource that is held decoded, unless it is over the limits of one manifest.
 pub(crate) fn decode_if_small<T: serde::de::DeserializeOwned>(json: &str) -> Option<T> {
-    Extent::of(json).check().ok().and_then(|()| serde_json::from_str(json).ok())
+    check_extent(json).ok().and_then(|()| serde_json::from_str(json).ok())
 }
 
 /// Each byte with its offset. Of a string, only the opening quote is given.
@@ -93,6 +99,9 @@ fn outside_strings(json: &str) -> impl Iterator<Item = (usize, u8)> {
 
 /// `json` with `null` in place of each map and list that is nested more than `max_depth` deep.
 pub(crate) fn cut_below(json: &str, max_depth: usize) -> Cow<'_, str> {
+    if memchr::memchr2_iter(b'{', b'[', json.as_bytes()).nth(max_depth).is_none() {
+        return json.into();
+    }
     let (mut cut, mut copied_to, mut depth) = (String::new(), 0, 0_usize);
     for (at, byte) in outside_strings(json) {
         match byte {

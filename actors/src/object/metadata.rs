@@ -196,9 +196,13 @@ impl Metadata {
     }
 
     pub fn annotation(&self, key: &str) -> Option<String> {
-        let annotations = Some(self.field(Field::Annotations)).filter(|json| json.contains(key))?;
-        let annotations: BTreeMap<&str, &RawValue> = serde_json::from_str(annotations).ok()?;
-        serde_json::from_str(annotations.get(key)?.get()).ok()
+        let json = self.field(Field::Annotations);
+        // `push_map` writes no white space, and a quote within a string follows a backslash. So only a key can match.
+        let value = memchr::memmem::find_iter(json.as_bytes(), key).find_map(|at| {
+            let begins_key = json[..at].ends_with("{\"") || json[..at].ends_with(",\"");
+            json[at + key.len()..].strip_prefix("\":").filter(|_| begins_key)
+        })?;
+        String::deserialize(&mut serde_json::Deserializer::from_str(value)).ok()
     }
 
     pub fn annotations(&self) -> BTreeMap<String, String> {
@@ -306,6 +310,21 @@ mod tests {
         assert_eq!((metadata.key(), metadata.revision()), ("ns/a<b", 7));
         assert_eq!(metadata.annotation("small").as_deref(), Some("line\n\0"));
         assert_eq!(metadata.rest().owner_references[0].uid, "v");
+    }
+
+    #[test]
+    fn no_other_key_and_no_value_passes_for_an_annotation() {
+        let others =
+            json!({"a": r#"{"owner":"x","owner":"y"}"#, "b": "owner", "c": ",", "my-owner": "z", "owners": "z"});
+        let owner = |annotations: &Value| {
+            let object = json!({"metadata": {"name": "n", "annotations": annotations}});
+            Metadata::decode(&format!("{object:#}")).unwrap().annotation("owner")
+        };
+        assert_eq!(owner(&others), None);
+        for mut annotations in [others, json!({})] {
+            annotations["owner"] = json!("a \"team\"");
+            assert_eq!(owner(&annotations).as_deref(), Some("a \"team\""));
+        }
     }
 
     #[test]

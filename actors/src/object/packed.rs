@@ -68,15 +68,21 @@ impl Packed {
         self.0.len()
     }
 
-    fn unpack(&self, dictionary: &str) -> Vec<u8> {
-        if let Some(text) = self.0.strip_prefix(&UNCOMPRESSED) {
-            return text.to_vec();
-        }
-        decompress_size_prepended_with_dict(&self.0, dictionary.as_bytes()).expect("what we compressed to decompress")
+    fn unpack(&self, dictionary: &str) -> String {
+        let bytes = match self.0.strip_prefix(&UNCOMPRESSED) {
+            Some(text) => text.to_vec(),
+            None => decompress_size_prepended_with_dict(&self.0, dictionary.as_bytes())
+                .expect("what we compressed to decompress"),
+        };
+        String::from_utf8(bytes).expect("what we compressed to be text")
+    }
+
+    pub fn text(&self) -> String {
+        self.unpack(PHRASES)
     }
 
     pub fn parse<T: DeserializeOwned>(&self) -> serde_json::Result<T> {
-        serde_json::from_slice(&self.unpack(PHRASES))
+        serde_json::from_str(&self.text())
     }
 }
 
@@ -96,7 +102,7 @@ impl PackedObject {
     }
 
     pub fn text(&self) -> String {
-        String::from_utf8(self.packed.unpack(&dictionary_with(&self.metadata))).expect("what we compressed to be text")
+        self.packed.unpack(&dictionary_with(&self.metadata))
     }
 }
 
@@ -122,7 +128,7 @@ mod tests {
             let phrase = |from: usize, length: usize| &PHRASES[from..PHRASES.len().min(from + length)];
             let text: String = parts.iter().flat_map(|(own, from, length)| [own, phrase(*from, *length)]).collect();
             let text = text.repeat(times);
-            prop_assert_eq!(Packed::new(&text).unpack(PHRASES), text.as_bytes());
+            prop_assert_eq!(Packed::new(&text).text(), text.as_str());
         }
     }
 }

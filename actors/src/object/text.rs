@@ -10,9 +10,14 @@ pub(crate) fn clip(text: String) -> String {
 /// Shortens `text` to `max_bytes` by cutting out the middle. The end is kept because an API server puts the reason for
 /// an error after the invalid value.
 pub fn clip_to(text: String, max_bytes: usize) -> String {
+    if text.len() <= max_bytes { text } else { clipped_copy(&text, max_bytes) }
+}
+
+/// Like [`clip_to`], without copying the whole text.
+pub(crate) fn clipped_copy(text: &str, max_bytes: usize) -> String {
     const GAP: &str = " … ";
     if text.len() <= max_bytes {
-        return text;
+        return text.to_owned();
     }
     let head_end = text.floor_char_boundary((max_bytes * 3 / 4).saturating_sub(GAP.len()));
     let tail_start = text.ceil_char_boundary(text.len() - max_bytes / 4);

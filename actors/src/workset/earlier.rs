@@ -14,7 +14,7 @@ use super::{
     inputs::{Inputs, WorkSetSource},
     selectors::OverrideSelectors,
     spec::{SetSpec, TemplateVariant},
-    values::ValuesInput,
+    values::{CANNOT_FILL_IN, SharedVariants, ValuesInput},
 };
 use crate::{
     api::WorkSetSpec,
@@ -164,7 +164,10 @@ async fn variant_of(
     secrets: &Arc<ValuesSecrets>,
 ) -> Result<EarlierVariant, String> {
     let variant = match spec.declared.has_values() {
-        true => input.into_variant(runtime, &spec, secrets.clone(), SecretUse::Any).await.into(),
+        true => {
+            let trial = input.into_trial(&spec, secrets.clone(), SecretUse::Any, SharedVariants::default());
+            runtime.evaluate(trial).await.map_err(|_| CANNOT_FILL_IN)??
+        }
         false => spec.variant(&input.overrides),
     };
     variant.error.clone().map_or(Ok(EarlierVariant { spec, variant }), Err)

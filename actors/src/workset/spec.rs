@@ -8,7 +8,7 @@ use std::{
 
 use super::ImmediateSettings;
 use crate::{
-    api::{OnDelete, Pinned, PinnedPayload, WorkSetSpec, WorkSpec, WorkTemplate},
+    api::{ManifestPatch, OnDelete, Pinned, PinnedPayload, WorkSetSpec, WorkSpec, WorkTemplate},
     object::identity::digest,
     rules::{
         manifest::{Manifest, Spec},
@@ -68,10 +68,14 @@ pub(super) struct TemplateVariant {
     pub values: Option<Arc<UsedValues>>,
 }
 
+pub(super) fn patches_for(set: &WorkSetSpec, overrides: &[usize]) -> Vec<ManifestPatch> {
+    let of_overrides = overrides.iter().filter_map(|&index| set.overrides[index].change());
+    set.template.patches.iter().cloned().chain(of_overrides).collect()
+}
+
 /// The spec of a member's Work, without its [`ImmediateSettings`].
 pub(super) fn template_for(set: &WorkSetSpec, overrides: &[usize], values: Option<&UsedValues>) -> WorkTemplate {
-    let mut template = set.template.clone();
-    template.patches.extend(overrides.iter().filter_map(|&index| set.overrides[index].change()));
+    let mut template = WorkTemplate { patches: patches_for(set, overrides), ..set.template.clone() };
     if let Some(used) = values {
         (template.values, template.values_from) = (Some(used.values.clone()), Vec::new());
     }

@@ -6,21 +6,23 @@ use std::{
     sync::Arc,
 };
 
+use parking_lot::Mutex;
+
 use super::{
     inputs::{ObservedMember, WorkSetSource},
     selectors::Selectors,
-    spec::{SetSpec, TemplateVariant, template_for},
+    spec::{SetSpec, TemplateVariant, patches_for},
 };
 use crate::{
     api::WorkSetSpec,
-    context::RuntimeContext,
+    context::{RuntimeContext, TASKS_IN_A_TURN},
     hub_api::MemberSource,
     object::{
         identity::{Key, fingerprint},
-        shared::Shared,
+        shared::{ContentId, Shared},
     },
     rules::{
-        manifest::{content::WrittenManifests, render::render},
+        manifest::render::try_values,
         values::{Bindings, Layer, SecretUse, UsedValues, ValuesSecrets},
     },
 };
@@ -39,11 +41,15 @@ pub(super) enum Members {
 pub(super) struct VariantCache {
     spec: Weak<SetSpec>,
     by_member: HashMap<Key, (u64, Arc<TemplateVariant>)>,
-    shared: Shared<TemplateVariant>,
+    shared: SharedVariants,
     secret_use: SecretUse,
 }
 
+/// The variants of one spec, by their overrides and values. A variant's digest is computed once for all its members.
+pub(super) type SharedVariants = Arc<Mutex<Shared<TemplateVariant>>>;
+
 /// A member, with the overrides that it gets.
+#[derive(Clone)]
 pub(super) struct ValuesInput {
     pub source: Arc<MemberSource>,
     pub overrides: Vec<usize>,
@@ -60,24 +66,24 @@ impl ValuesInput {
         self.source.layers(&set.template).chain(of_overrides).flat_map(Layer::secret_names).collect()
     }
 
-    /// Tries the values on the manifests, on another thread.
-    pub async fn into_variant(
+    /// A task that tries the values on the manifests. It evaluates expressions, so it is for another thread.
+    pub fn into_trial(
         self,
-        runtime: &RuntimeContext,
         spec: &SetSpec,
         secrets: Arc<ValuesSecrets>,
         secret_use: SecretUse,
-    ) -> TemplateVariant {
+        shared: SharedVariants,
+    ) -> impl FnOnce() -> Result<Arc<TemplateVariant>, String> + Send + use<> {
         let (set, manifests) = (spec.declared.clone(), spec.manifests.clone());
-        let tried = runtime.evaluate(move || {
+        move || {
             let (manifests, mut bindings) = (manifests?, self.bindings(&set, &secrets)?);
             bindings.secret_use = secret_use;
-            let written = WrittenManifests::inline(manifests.all);
-            let used = render(&template_for(&set, &self.overrides, None), written, Some(&bindings))?.used_values;
-            Ok(TemplateVariant::new(&set, &manifests.payloads, self.overrides, used))
-        });
-        let tried = tried.await.unwrap_or_else(|_| Err("its values cannot be filled in".to_owned()));
-        tried.unwrap_or_else(TemplateVariant::failed)
+            let (patches, namespace) = (patches_for(&set, &self.overrides), set.template.default_namespace.as_deref());
+            let used = try_values(manifests.all, &patches, namespace, &bindings)?;
+            let id = ContentId::of((&self.overrides, &used));
+            let new = || TemplateVariant::new(&set, &manifests.payloads, self.overrides, Some(used)).into();
+            Ok(shared.lock().get_or_insert_with(id, new))
+        }
     }
 
     fn bindings(&self, set: &WorkSetSpec, secrets: &ValuesSecrets) -> Result<Bindings, String> {
@@ -92,6 +98,9 @@ impl ValuesInput {
         Bindings::pinned(self.source.meta.key.name(), own, &saved.pinned, secrets)
     }
 }
+
+/// The error of a trial that has panicked.
+pub(super) const CANNOT_FILL_IN: &str = "its values cannot be filled in";
 
 impl VariantCache {
     pub fn for_preview(secret_use: SecretUse) -> Self {
@@ -131,26 +140,51 @@ impl VariantCache {
 
         let mut earlier = std::mem::take(&mut self.by_member);
         if !self.spec.ptr_eq(&Rc::downgrade(&set.spec)) {
-            (self.spec, earlier) = (Rc::downgrade(&set.spec), HashMap::new());
+            (self.spec, self.shared, earlier) = (Rc::downgrade(&set.spec), SharedVariants::default(), HashMap::new());
         }
-        let mut has_waited = false;
+        let mut untried = Vec::new();
         for member in selected {
             let key = member.source.meta.key.clone();
-            let name = key.name();
             let version = |name| secrets.get(name).map(|secret| secret.as_ref().map(|secret| secret.fingerprint));
             let versions = Vec::from_iter(member.secret_names(declared).into_iter().map(version));
             let inputs = fingerprint((member.source.values_fingerprint(), versions));
-            let variant = match earlier.remove(&key).filter(|(known, _)| *known == inputs) {
-                Some((_, variant)) => variant,
-                None => {
-                    has_waited = true;
-                    self.shared
-                        .share(member.into_variant(runtime, &set.spec, secrets.clone(), self.secret_use.clone()).await)
+            match earlier.remove(&key).filter(|(known, _)| *known == inputs) {
+                Some((_, variant)) => {
+                    members.entry(key.name().to_owned()).and_modify(|member| member.variant = Some(variant.clone()));
+                    self.by_member.insert(key, (inputs, variant));
                 }
-            };
-            members.entry(name.to_owned()).and_modify(|member| member.variant = Some(variant.clone()));
-            self.by_member.insert(key, (inputs, variant));
+                None => untried.push((member, inputs)),
+            }
         }
-        if has_waited { Members::Outdated } else { Members::Observed(members) }
+        if untried.is_empty() {
+            return Members::Observed(members);
+        }
+        // All sets try their values at once after a restart, so none holds its members meanwhile.
+        drop(members);
+        self.try_members(runtime, &set.spec, &secrets, &untried).await;
+        Members::Outdated
+    }
+
+    /// Each member comes with the fingerprint of its inputs.
+    async fn try_members(
+        &mut self,
+        runtime: &RuntimeContext,
+        spec: &SetSpec,
+        secrets: &Arc<ValuesSecrets>,
+        mut untried: &[(ValuesInput, u64)],
+    ) {
+        while !untried.is_empty() {
+            let trials = untried.iter().take(TASKS_IN_A_TURN).map(|(member, _)| {
+                member.clone().into_trial(spec, secrets.clone(), self.secret_use.clone(), self.shared.clone())
+            });
+            let results = runtime.evaluate_some(trials.collect()).await;
+            let tried;
+            (tried, untried) = untried.split_at(results.len());
+            for ((member, inputs), result) in tried.iter().zip(results) {
+                let result = result.unwrap_or_else(|| Err(CANNOT_FILL_IN.to_owned()));
+                let variant = result.unwrap_or_else(|error| self.shared.lock().share(TemplateVariant::failed(error)));
+                self.by_member.insert(member.source.meta.key.clone(), (*inputs, variant));
+            }
+        }
     }
 }

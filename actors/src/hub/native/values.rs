@@ -66,7 +66,7 @@ impl RenderQueue {
         }
     }
 
-    fn take_after(&self, last: &Key) -> Option<Key> {
+    pub fn take_after(&self, last: &Key) -> Option<Key> {
         let mut works = self.works.borrow_mut();
         // No name has a character that sorts after this one.
         let next_namespace = works.range(Key::new(last.namespace(), "~")..).next();

@@ -5,6 +5,7 @@ use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
     rc::Rc,
     sync::Arc,
+    time::{Duration, Instant},
 };
 
 use serde_json::value::RawValue;
@@ -17,6 +18,7 @@ use super::{
 };
 use crate::{
     api::{FINALIZER, MANIFESTS_SECRET_TYPE, Pinned, WORK_SET_LABEL, WorkSpec, WorkTemplate},
+    context::TASKS_IN_A_TURN,
     hub::{api_server::Stored, secrets::Secrets},
     hub_api::WorkSource,
     object::{
@@ -89,6 +91,11 @@ impl DeclaredSpec {
         let pinned = fields.remove("pinned").map_or(Some(None), |pinned| decode_if_small(pinned.get()))?;
         let template = decode_if_small(&serde_json::to_string(&fields).ok()?)?;
         Some(Self { inline: inline.into_iter().map(|manifest| parse(manifest.get())).collect(), template, pinned })
+    }
+
+    /// For a Work whose expressions have made the evaluation panic.
+    fn without_values(&self) -> Spec {
+        Spec::new(&self.template, Err("its values cannot be filled in".to_owned()))
     }
 
     pub fn payloads(&self, work: &Key) -> Vec<Key> {
@@ -248,19 +255,45 @@ impl<'a> Works<'a> {
 
     /// Runs for ever. Expressions are evaluated on another thread, since every tenant depends on this one.
     pub async fn fill_in_values(&self) {
-        let (runtime, mut key) = (&self.hub.runtime, Key::parse(""));
+        let (runtime, mut last) = (&self.hub.runtime, Key::parse(""));
         loop {
-            key = self.unrendered.next_after(&key).await;
-            let declared = self.declared(&key).filter(|found| found.template.has_values());
-            let Some(declared) = declared else { continue };
-            let Some(member) = runtime.hub_cache.work(&key).map(|work| work.member.clone()) else { continue };
-            // A Secret that is being read queues the Work again.
-            let Some(spec) = self.with_values(&key, member, declared.clone(), SecretUse::Any).await else { continue };
-            let is_same_spec = self.declared.borrow().get(&key).is_some_and(|now| Arc::ptr_eq(now, &declared));
-            if let Some(work) = runtime.hub_cache.work(&key).filter(|_| is_same_spec && !self.unrendered.contains(&key))
-            {
-                runtime.hub_cache.put_work(WorkSource { spec, loading: false, ..Arc::unwrap_or_clone(work) });
+            let mut next = Some(self.unrendered.next_after(&last).await);
+            let (began, mut works, mut renderers) = (Instant::now(), Vec::new(), Vec::new());
+            while let Some(key) = next {
+                // A Secret that is being read queues the Work again.
+                if let Some(declared) = self.declared(&key).filter(|found| found.template.has_values())
+                    && let Some(member) = runtime.hub_cache.work(&key).map(|work| work.member.clone())
+                    && let Some(renderer) = self.renderer(&key, member, declared.clone(), SecretUse::Any)
+                {
+                    works.push((key.clone(), declared));
+                    renderers.push(renderer);
+                }
+                // Making a renderer can decode a payload, on the hub's thread.
+                let has_room = works.len() < TASKS_IN_A_TURN && began.elapsed() < Duration::from_millis(1);
+                next = has_room.then(|| self.unrendered.take_after(&key)).flatten();
+                last = key;
             }
+            if works.is_empty() {
+                continue;
+            }
+            let mut specs = runtime.evaluate_some(renderers).await.into_iter();
+            for (key, declared) in works {
+                match specs.next() {
+                    Some(spec) => {
+                        self.put_rendered(&key, &declared, spec.unwrap_or_else(|| declared.without_values()));
+                        last = key;
+                    }
+                    None => self.unrendered.push(&key),
+                }
+            }
+        }
+    }
+
+    fn put_rendered(&self, key: &Key, declared: &Arc<DeclaredSpec>, spec: Spec) {
+        let hub_cache = &self.hub.runtime.hub_cache;
+        let is_same_spec = self.declared.borrow().get(key).is_some_and(|now| Arc::ptr_eq(now, declared));
+        if let Some(work) = hub_cache.work(key).filter(|_| is_same_spec && !self.unrendered.contains(key)) {
+            hub_cache.put_work(WorkSource { spec: Arc::new(spec), loading: false, ..Arc::unwrap_or_clone(work) });
         }
     }
 
@@ -273,8 +306,7 @@ impl<'a> Works<'a> {
         secret_use: SecretUse,
     ) -> Option<Arc<Spec>> {
         let render = self.renderer(key, member, declared.clone(), secret_use)?;
-        let failed = |_| Spec::new(&declared.template, Err("its values cannot be filled in".to_owned()));
-        Some(Arc::new(self.hub.runtime.evaluate(render).await.unwrap_or_else(failed)))
+        Some(Arc::new(self.hub.runtime.evaluate(render).await.unwrap_or_else(|_| declared.without_values())))
     }
 
     fn renderer(

@@ -135,23 +135,29 @@ pub(super) fn environment() -> Arc<Env> {
 }
 
 /// Checks the names and the depth of `tree`, and adds the charges. Returns what it reads.
-pub(super) fn instrument(tree: &mut IdedExpr, scope: Scope) -> Result<(StatusUse, Vec<Path>), CompileError> {
+pub(super) fn instrument(tree: &mut IdedExpr, scope: Scope) -> Result<Reads, CompileError> {
     let mut walk = Walk { scope, ..Walk::default() };
     walk.operand(tree, 0)?;
-    Ok((walk.status_use, walk.paths))
+    Ok(walk.reads)
+}
+
+#[derive(Default)]
+pub(super) struct Reads {
+    pub status_use: StatusUse,
+    pub paths: Vec<Path>,
+    pub any_variable: bool,
 }
 
 #[derive(Default)]
 struct Walk {
     scope: Scope,
-    paths: Vec<Path>,
+    reads: Reads,
     /// The present node is the beginning of a longer path.
     is_within_path: bool,
     /// The variables of the loops around the present node.
     variables: Vec<String>,
     /// The cost of evaluating each node so far once, whatever the values.
     fixed_cost: usize,
-    status_use: StatusUse,
 }
 
 impl Walk {
@@ -169,7 +175,7 @@ impl Walk {
         let Some(path) = path.filter(|path| !self.variables.contains(&path[0])) else {
             return self.visit_parts(node, depth);
         };
-        self.paths.push(path);
+        self.reads.paths.push(path);
         self.is_within_path = true;
         let visited = self.visit_parts(node, depth);
         self.is_within_path = false;
@@ -182,7 +188,7 @@ impl Walk {
         }
         self.fixed_cost += 1;
         let below = depth + 1;
-        self.status_use = self.status_use.max(match &node.expr {
+        self.reads.status_use = self.reads.status_use.max(match &node.expr {
             Expr::Select(select) if select.field == "status" && !select.test => StatusUse::Reads,
             Expr::Select(select) if select.field == "status" => StatusUse::MayTestPresence,
             Expr::Literal(LiteralValue::String(text)) if text.inner() == "status" => StatusUse::MayTestPresence,
@@ -192,7 +198,7 @@ impl Walk {
             Expr::Literal(LiteralValue::String(text)) => self.fixed_cost += text.inner().len() / BYTES_PER_UNIT,
             Expr::Literal(LiteralValue::Bytes(bytes)) => self.fixed_cost += bytes.inner().len() / BYTES_PER_UNIT,
             Expr::Literal(_) => {}
-            Expr::Ident(name) if self.scope.variables().contains(&name.as_str()) => {}
+            Expr::Ident(name) if self.scope.variables().contains(&name.as_str()) => self.reads.any_variable = true,
             Expr::Ident(name) if self.variables.contains(name) || is_one_of(TYPES, name) => {}
             Expr::Ident(name) => return Err(CompileError::UnknownVariable(name.clone(), self.scope)),
             // A field of a variable is only borrowed.

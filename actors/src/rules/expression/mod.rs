@@ -7,7 +7,7 @@ mod paths;
 mod tests;
 
 use std::{
-    cell::Cell,
+    cell::{Cell, OnceCell},
     collections::HashMap,
     sync::{Arc, LazyLock},
 };
@@ -91,6 +91,8 @@ pub(crate) struct Expression {
     pub status_use: StatusUse,
     /// In [`Scope::Values`], the parts of the variables that the result can depend on.
     pub paths: Vec<Path>,
+    /// False for a constant, such as `true`.
+    reads_variables: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -144,14 +146,16 @@ impl Expression {
             Some(error) => CompileError::Syntax(format!("line {}, column {}: {}", error.pos.0, error.pos.1, error.msg)),
             None => CompileError::Syntax("it cannot be parsed".to_owned()),
         })?;
-        let (status_use, paths) = cost::instrument(&mut tree, scope)?;
-        Ok(Self { tree, status_use, paths })
+        let cost::Reads { status_use, paths, any_variable } = cost::instrument(&mut tree, scope)?;
+        Ok(Self { tree, status_use, paths, reads_variables: any_variable })
     }
 }
 
 /// Evaluates expressions over the same variables. They share one budget.
 pub(crate) struct Evaluator<'a> {
-    context: Context<'a, 'a>,
+    variables: Vec<(&'static str, &'a Value)>,
+    /// Converting the variables takes longer than most expressions, so it waits until an expression reads them.
+    context: OnceCell<Context<'a, 'a>>,
     remaining: Cell<u64>,
 }
 
@@ -166,11 +170,17 @@ impl<'a> Evaluator<'a> {
     }
 
     fn with_variables(variables: impl IntoIterator<Item = (&'static str, &'a Value)>, budget: Budget) -> Self {
-        let mut context = Context::with_env(cost::environment());
-        for (name, value) in variables {
-            context.add_variable_as_val(name, to_cel(value));
-        }
-        Self { context, remaining: Cell::new(budget.units()) }
+        Self { variables: Vec::from_iter(variables), context: OnceCell::new(), remaining: Cell::new(budget.units()) }
+    }
+
+    fn context(&self) -> &Context<'a, 'a> {
+        self.context.get_or_init(|| {
+            let mut context = Context::with_env(cost::environment());
+            for (name, value) in &self.variables {
+                context.add_variable_as_val(*name, to_cel(value));
+            }
+            context
+        })
     }
 
     pub fn test(&self, expression: &Expression) -> Result<bool, EvaluationError> {
@@ -196,7 +206,9 @@ impl<'a> Evaluator<'a> {
         convert: impl FnOnce(&(dyn Val + 'a)) -> Option<T>,
     ) -> Result<T, EvaluationError> {
         let evaluate = || {
-            let value = cel::Value::resolve_val(&expression.tree, &self.context).map_err(describe)?;
+            let context =
+                if expression.reads_variables { self.context() } else { &Context::with_env(cost::environment()) };
+            let value = cel::Value::resolve_val(&expression.tree, context).map_err(describe)?;
             let wrong_type = || format!("it must give {wanted}, and gives a {}", value.get_type().name());
             convert(&*value).ok_or_else(|| EvaluationError::Invalid(wrong_type()))
         };

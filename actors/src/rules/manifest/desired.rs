@@ -70,7 +70,7 @@ impl Desired {
         if let Some(oversized) = manifest.oversized {
             return Err(ManifestError::Oversized(oversized));
         }
-        let mut body: Value = serde_json::from_str(&manifest.json()).map_err(|_| ManifestError::TooDeep)?;
+        let mut body: Value = manifest.json().parse().map_err(|_| ManifestError::TooDeep)?;
         if !matches!(body["metadata"]["annotations"], Value::Null | Value::Object(_)) {
             return Err(ManifestError::Annotations);
         }

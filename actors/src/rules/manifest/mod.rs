@@ -9,6 +9,7 @@ pub(crate) mod overrides;
 pub(crate) mod render;
 pub(crate) mod retained;
 pub(crate) mod secret_size;
+mod template_cache;
 mod text;
 pub(crate) mod timing;
 
@@ -31,7 +32,7 @@ use crate::{
         names::{is_dns_label, is_dns_subdomain},
     },
     object::{
-        extent::{Extent, Oversized},
+        extent::{Oversized, check_extent},
         identity::{Identity, Key, Kind},
     },
 };
@@ -96,7 +97,7 @@ struct MetadataHead<'a> {
 
 /// Decodes labels or annotations. A value that is not a string becomes the empty string.
 fn text_map(json: Option<&RawValue>) -> BTreeMap<String, String> {
-    let json = json.filter(|json| Extent::of(json.get()).check().is_ok());
+    let json = json.filter(|json| check_extent(json.get()).is_ok());
     let entries: BTreeMap<String, &RawValue> = decode_or_default(json);
     entries.into_iter().map(|(key, value)| (key, decode_or_default(Some(value)))).collect()
 }
@@ -153,7 +154,7 @@ impl Manifest {
         } else {
             None
         };
-        let oversized = Extent::of(json).check().err();
+        let oversized = check_extent(json).err();
         Arc::new(Self {
             text: if oversized.is_some() { Text::Whole("{}".into()) } else { text() },
             oversized,

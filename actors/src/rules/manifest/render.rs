@@ -11,10 +11,11 @@ use super::{
     content::{Pins, SecretOrigins, WrittenManifests},
     overrides::Patcher,
     secret_size::bytes_of_values,
+    template_cache,
 };
 use crate::{
-    api::{MAX_MANIFESTS, MAX_UNPACKED_BYTES, WorkTemplate},
-    rules::values::{Bindings, Substituted, Substituter, UsedValues, may_have_expression},
+    api::{MAX_MANIFESTS, MAX_UNPACKED_BYTES, ManifestPatch, WorkTemplate},
+    rules::values::{Bindings, Substituted, Substituter, Template, UsedValues, may_have_expression},
 };
 
 pub(crate) struct Rendered {
@@ -33,12 +34,10 @@ pub(crate) fn render(
     WrittenManifests { all: mut manifests, secrets, pins }: WrittenManifests,
     bindings: Option<&Bindings>,
 ) -> Result<Rendered, String> {
-    if manifests.len() > MAX_MANIFESTS {
-        return Err(format!("there are more than {MAX_MANIFESTS} manifests; split them over several Works"));
-    }
     manifests.shrink_to_fit();
-    patch(&mut manifests, template)?;
-    let substituted = bindings.map(|bindings| bindings.substitute(|with| substitute(&mut manifests, with)));
+    patch(&mut manifests, &template.patches, template.default_namespace.as_deref())?;
+    let keep = |manifest: &mut Arc<Manifest>, json: &str| *manifest = manifest.edited(json);
+    let substituted = bindings.map(|bindings| bindings.substitute(|with| substitute(&mut manifests, with, keep)));
     let (used_values, secret_entries) =
         substituted.transpose()?.map(|Substituted { used, secret_entries }| (used, secret_entries)).unzip();
     let pins = if bindings.is_some_and(|bindings| bindings.is_ahead_of_rollout) {
@@ -51,6 +50,17 @@ pub(crate) fn render(
     Ok(Rendered { manifests, secrets, used_values, secret_entries: secret_entries.unwrap_or_default(), pins })
 }
 
+/// Fails as [`render`] would, and keeps no result but the values that the manifests use.
+pub(crate) fn try_values(
+    mut manifests: Vec<Arc<Manifest>>,
+    patches: &[ManifestPatch],
+    default_namespace: Option<&str>,
+    bindings: &Bindings,
+) -> Result<UsedValues, String> {
+    patch(&mut manifests, patches, default_namespace)?;
+    Ok(bindings.substitute(|with| substitute(&mut manifests, with, |_, _| {}))?.used)
+}
+
 fn title(manifest: &Manifest) -> String {
     format!("{} {}", manifest.kind.name(), manifest.name)
 }
@@ -58,17 +68,28 @@ fn title(manifest: &Manifest) -> String {
 fn decode(manifest: &Manifest) -> Result<Value, String> {
     match manifest.oversized {
         Some(oversized) => Err(format!("{} is {oversized}; make it smaller", title(manifest))),
-        None => serde_json::from_str(&manifest.json()).map_err(|_| format!("{} is nested too deeply", title(manifest))),
+        None => decode_text(manifest, &manifest.json()),
     }
 }
 
-fn patch(manifests: &mut [Arc<Manifest>], template: &WorkTemplate) -> Result<(), String> {
+fn decode_text(manifest: &Manifest, json: &str) -> Result<Value, String> {
+    json.parse().map_err(|_| format!("{} is nested too deeply", title(manifest)))
+}
+
+fn patch(
+    manifests: &mut [Arc<Manifest>],
+    patches: &[ManifestPatch],
+    default_namespace: Option<&str>,
+) -> Result<(), String> {
+    if manifests.len() > MAX_MANIFESTS {
+        return Err(format!("there are more than {MAX_MANIFESTS} manifests; split them over several Works"));
+    }
     let is_candidate = |manifest: &Manifest| {
-        template.patches.iter().map(|patch| &patch.target).any(|target| {
+        patches.iter().map(|patch| &patch.target).any(|target| {
             target.kind == manifest.kind.name() && target.name.as_deref().is_none_or(|name| name == &*manifest.name)
         })
     };
-    let mut patcher = Patcher::new(&template.patches, template.default_namespace.as_deref());
+    let mut patcher = Patcher::new(patches, default_namespace);
     // One at a time, since a decoded manifest takes many times its size.
     for manifest in manifests.iter_mut().filter(|manifest| is_candidate(manifest)) {
         if let Cow::Owned(patched) = patcher.patch(&decode(manifest)?).map_err(|error| error.to_string())? {
@@ -78,23 +99,28 @@ fn patch(manifests: &mut [Arc<Manifest>], template: &WorkTemplate) -> Result<(),
     patcher.finish().map_err(|error| error.to_string())
 }
 
-fn substitute(manifests: &mut [Arc<Manifest>], substituter: &mut Substituter) -> Result<(), String> {
+/// `keep` is given each manifest that has changed, with its new JSON.
+fn substitute(
+    manifests: &mut [Arc<Manifest>],
+    substituter: &mut Substituter,
+    keep: impl Fn(&mut Arc<Manifest>, &str),
+) -> Result<(), String> {
     let mut copied_bytes = 0;
     for manifest in manifests.iter_mut().filter(|manifest| may_have_expression(&manifest.json())) {
-        let mut body = decode(manifest)?;
-        if !substituter.manifest(&mut body).map_err(|error| format!("{} {error}", title(manifest)))? {
-            continue;
-        }
-        let json = body.to_string();
+        let in_manifest = |error| format!("{} {error}", title(manifest));
+        let read = || Template::read(&decode(manifest)?).map_err(in_manifest);
+        let Some(template) = template_cache::get_or_read(manifest, read)? else { continue };
+        let json = substituter.fill(&template).map_err(in_manifest)?;
         // The values of Secrets have the limits of the payloads, the patches and the expressions that they come from.
-        copied_bytes += json.len() - bytes_of_values(&body);
+        let secret_bytes = if manifest.kind.is_secret() { bytes_of_values(&decode_text(manifest, &json)?) } else { 0 };
+        copied_bytes += json.len().saturating_sub(secret_bytes);
         if copied_bytes > MAX_UNPACKED_BYTES {
             return Err(format!(
                 "with their values, the manifests are over {} MiB; split them",
                 MAX_UNPACKED_BYTES >> 20
             ));
         }
-        *manifest = manifest.edited(&json);
+        keep(manifest, &json);
     }
     Ok(())
 }
@@ -122,5 +148,19 @@ mod tests {
         let rendered = render(&template, WrittenManifests::inline(written.clone()), Some(&bindings)).unwrap().manifests;
         let is_shared = Vec::from_iter(rendered.iter().zip(&written).map(|(a, b)| Arc::ptr_eq(a, b)));
         assert_eq!((is_shared, &*rendered[2].name), (vec![true, true, false], "east"));
+    }
+
+    #[test]
+    fn members_that_share_a_manifest_get_their_own_values_and_a_trial_agrees() {
+        let json = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "${{ cluster.labels.ring }}"}});
+        let written = vec![Manifest::parse(&json.to_string())];
+        for ring in [Some("canary"), None, Some("late")] {
+            let labels = BTreeMap::from_iter(ring.map(|ring| ("ring".to_owned(), ring.to_owned())));
+            let bindings = Bindings::merge(("east", &labels), [], &BTreeMap::new()).unwrap();
+            let rendered = render(&WorkTemplate::default(), WrittenManifests::inline(written.clone()), Some(&bindings));
+            assert_eq!(rendered.as_ref().ok().map(|rendered| &*rendered.manifests[0].name), ring);
+            let tried = try_values(written.clone(), &[], None, &bindings);
+            assert_eq!(tried.map(Some), rendered.map(|rendered| rendered.used_values));
+        }
     }
 }

@@ -32,7 +32,13 @@ pub(super) fn bytes_of_values(manifest: &Value) -> usize {
 
 fn secret_values(manifest: &Value) -> impl Iterator<Item = &Value> {
     let values = entries(&manifest["data"]).chain(entries(&manifest["stringData"])).map(|(_, value)| value);
-    values.chain([last_applied(manifest)]).filter(|value| value.is_string())
+    values.chain(secret_texts(manifest)).filter(|value| value.is_string())
+}
+
+/// The fields that can hold all values in one string: kubectl's copy, and an expression that gives all entries.
+fn secret_texts(manifest: &Value) -> impl Iterator<Item = &Value> {
+    let fields = [&manifest["metadata"]["annotations"][LAST_APPLIED], &manifest["data"], &manifest["stringData"]];
+    fields.into_iter().filter(|value| value.is_string())
 }
 
 /// Whether a write of the Secret `manifest` could be refused for its size. `desired` is the manifest with our marks.
@@ -46,7 +52,8 @@ pub(crate) fn may_be_too_large(manifest: &Value, desired: &Value, live: &Value) 
 
     let annotations = [desired, live].into_iter().flat_map(|object| entries(&object["metadata"]["annotations"]));
     let annotations = sum_of_largest(annotations.map(|(key, value)| (key, key.len() + rounded_up(json_len(value)))));
-    let other = json_len(manifest) - bytes_of_values(manifest) + rounded_up(json_len(last_applied(manifest)));
+    let texts = secret_texts(manifest).map(|text| rounded_up(json_len(text))).sum::<usize>();
+    let other = json_len(manifest) - bytes_of_values(manifest) + texts;
     data > MAX_DATA_BYTES || annotations > MAX_ANNOTATION_BYTES || other > MAX_OTHER_BYTES
 }
 
@@ -64,10 +71,6 @@ fn sum_of_largest<'a>(sizes: impl Iterator<Item = (&'a String, usize)>) -> usize
         largest.entry(key).and_modify(|known| *known = bytes.max(*known)).or_insert(bytes);
     }
     largest.values().sum()
-}
-
-fn last_applied(manifest: &Value) -> &Value {
-    &manifest["metadata"]["annotations"][LAST_APPLIED]
 }
 
 fn json_len(value: &Value) -> usize {
@@ -101,6 +104,7 @@ mod tests {
         let places = [
             ("/data/word", false),
             ("/stringData/word", false),
+            ("/data", false),
             ("/data/word", true),
             ("/metadata/annotations/a", true),
             ("/metadata/annotations/kubectl.kubernetes.io~1last-applied-configuration", false),

@@ -2,8 +2,10 @@
 //!
 //! A secret value is visible only to the expressions in a Secret's data. No error quotes a value.
 
+mod error;
 mod stand_in;
 mod substitute;
+mod template;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -15,7 +17,8 @@ use serde_json::{Value, json};
 
 pub(crate) use self::{
     stand_in::StandIn,
-    substitute::{Substituter, may_have_expression},
+    substitute::Substituter,
+    template::{Template, may_have_expression},
     uses::UsedValues,
 };
 use crate::{
@@ -128,7 +131,7 @@ pub(crate) enum SecretUse {
         /// is a secret value too.
         is_text_secret: bool,
     },
-    /// For the set of a preview that names such a payload. The preview of each member's Work then tries the Secrets.
+    /// For the set of a preview that names a stored payload of Secrets. The preview of each Work then tries the Secrets.
     NoEntry,
 }
 

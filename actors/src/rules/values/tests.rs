@@ -30,8 +30,15 @@ fn bindings() -> Bindings {
     bindings_with(values, &secrets(PASSWORD, ""))
 }
 
+fn fill_in(substituter: &mut Substituter, manifest: &mut Value) -> Result<(), error::SubstitutionError> {
+    if let Some(template) = Template::read(manifest)? {
+        *manifest = substituter.fill(&template)?.parse().unwrap();
+    }
+    Ok(())
+}
+
 fn substituted(bindings: &Bindings, mut manifest: Value) -> Result<(Value, UsedValues), String> {
-    let read = bindings.substitute(|with| with.manifest(&mut manifest).map(drop)).map_err(|error| error.to_string())?;
+    let read = bindings.substitute(|with| fill_in(with, &mut manifest)).map_err(|error| error.to_string())?;
     Ok((manifest, read.used))
 }
 
@@ -45,7 +52,7 @@ fn secret_with(text: &str) -> Value {
 
 /// What a preview makes of `manifest`, if the stored Work has computed `stored` with [`bindings`].
 fn previewed(mut stored: Value, mut preview: Bindings, manifest: Value) -> Result<Value, String> {
-    let read = bindings().substitute(|with| with.manifest(&mut stored).map(drop)).unwrap();
+    let read = bindings().substitute(|with| fill_in(with, &mut stored)).unwrap();
     preview.secret_use = SecretUse::Only { entries: read.secret_entries, is_text_secret: false };
     substituted(&preview, manifest).map(|(manifest, _)| manifest)
 }
@@ -95,7 +102,7 @@ fn a_preview_computes_nothing_from_a_secret_value_that_the_stored_work_has_not()
 fn a_preview_computes_no_more_copies_of_an_entry_than_the_stored_work() {
     let copies = |bindings: &Bindings, count| {
         let mut copies = vec![secret_with("${{ values.password }}"); count];
-        let read = bindings.substitute(|with| copies.iter_mut().try_for_each(|copy| with.manifest(copy).map(drop)));
+        let read = bindings.substitute(|with| copies.iter_mut().try_for_each(|copy| fill_in(with, copy)));
         (Vec::from_iter(copies.iter().map(|copy| copy["stringData"]["key"] == "hunter2")), read.unwrap().secret_entries)
     };
     let mut preview = bindings();
@@ -106,20 +113,20 @@ fn a_preview_computes_no_more_copies_of_an_entry_than_the_stored_work() {
 /// What a preview with `values` makes of `manifests`, if it names the stored payload that has the first of them.
 fn previewed_from_payload(mut manifests: Vec<Value>, values: Value) -> Result<Value, String> {
     let (stored, mut preview) = (bindings(), bindings_with(values, &secrets(PASSWORD, "")));
-    let read = stored.substitute(|with| with.manifest(&mut manifests[0].clone()).map(drop)).unwrap();
+    let read = stored.substitute(|with| fill_in(with, &mut manifests[0].clone())).unwrap();
     preview.secret_use = SecretUse::Only { entries: read.secret_entries, is_text_secret: true };
-    let read = preview.substitute(|with| manifests.iter_mut().try_for_each(|found| with.manifest(found).map(drop)));
+    let read = preview.substitute(|with| manifests.iter_mut().try_for_each(|found| fill_in(with, found)));
     read.map(|_| manifests[0]["stringData"].take()).map_err(|error| error.to_string())
 }
 
 #[test]
 fn no_value_of_a_preview_tests_a_literal_in_a_stored_secret() {
-    let entry = secret_with("${{ values.empty < 'hunter2' ? 'hunter2' : values.db['hunter2'] }}");
+    let entry = secret_with("${{ values.empty < 'hunter2' ? 'hunter2' : {'a': 'b'}['hunter2'] }}");
     let preview = |values| previewed_from_payload(vec![entry.clone()], values);
-    assert_eq!(preview(json!({"empty": "", "db": bindings().plain["db"]})), Ok(json!({"key": PASSWORD})));
+    assert_eq!(preview(json!({"empty": ""})), Ok(json!({"key": PASSWORD})));
     for guess in [json!("a"), json!("z"), json!(1), json!(null)] {
         let stand_in = json!({"key": StandIn::NewUseOfSecretValue.text()});
-        assert_eq!(preview(json!({"empty": guess, "db": {}})), Ok(stand_in), "{guess}");
+        assert_eq!(preview(json!({"empty": guess})), Ok(stand_in), "{guess}");
     }
 
     let whole = "${{ values.empty < 'hunter2' ? {'key': 'hunter2'} : {'key': 1 / 0} }}";
@@ -150,6 +157,10 @@ fn no_padding_of_expressions_shows_the_length_of_a_literal_in_a_stored_secret() 
     };
     assert!(least_refused("abc") > sizes[0]);
     assert_eq!(least_refused("abc"), least_refused(&"abc".repeat(99)));
+
+    let with_expressions = |count| previewed_from_payload(vec![secret_with(&"${{ 1 }}".repeat(count))], json!({}));
+    assert!(with_expressions(1024).is_ok());
+    assert!(with_expressions(1025).unwrap_err().contains("at most 1024 expressions in Secrets"));
 }
 
 #[test]
@@ -232,6 +243,14 @@ fn a_manifest_can_be_exempt() {
 }
 
 #[test]
+fn kubectls_copy_of_a_manifest_is_not_evaluated() {
+    let mut secret = secret_with("plain");
+    let copy = secret_with("${{ values.password }}${{ {'a': 1}['hunter2'] }}").to_string();
+    crate::object::pointer::annotate(&mut secret, crate::object::metadata::LAST_APPLIED, copy);
+    assert_eq!(substituted(&bindings(), secret.clone()).unwrap().0, secret);
+}
+
+#[test]
 fn a_secret_value_reaches_only_the_entries_of_a_secret_and_no_error() {
     let (secret, used) = substituted(&bindings(), secret_with("db://${{ values.password }}")).unwrap();
     assert_eq!(secret["stringData"]["key"], "db://hunter2");
@@ -248,6 +267,7 @@ fn a_secret_value_reaches_only_the_entries_of_a_secret_and_no_error() {
         secret_with("${{ values.password + 1 }}"),
         secret_with("${{ values.binary }}"),
         secret_with("a${{hunter2}}"),
+        secret_with("${{ 'hunter2' in values.unset ? 'a' : 'b' }}"),
         secret_with("${{ {'a': 1}['hunter2'] }}"),
         secret_with("${{ values.hosts[0] + {'a': 'b'}['hunter' + '2'] }}"),
         json!({"apiVersion": "v1", "kind": "Secret", "stringData": "${{ {'key': hunter2} }}"}),
@@ -309,6 +329,15 @@ const EXPRESSIONS: [&str; 14] = [
 
 proptest! {
     #![proptest_config(ProptestConfig { cases: 100, rng_seed: prop::test_runner::RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+    #[test]
+    fn any_text_stays_text_as_a_key_as_a_string_and_as_a_value(text in r#"(\PC|["\\\n$]|\$\{\{|\}\}){0,12}"#) {
+        let bindings = bindings_with(json!({"text": text}), &secrets("", ""));
+        let escaped = text.replace("${{", "$${{");
+        let with = |text: &str, computed: &str| json!({"a": [{text: text}, [], {}, 1.5, null, computed], "b": computed});
+        let written = with(&escaped, "${{ values.text }}");
+        prop_assert_eq!(substituted(&bindings, written).unwrap().0, with(&text, &text));
+    }
 
     #[test]
     fn the_used_values_alone_give_the_same_manifest(chosen in prop::sample::subsequence(&EXPRESSIONS, 0..5)) {
