@@ -18,7 +18,7 @@ use stats_alloc::{INSTRUMENTED_SYSTEM, StatsAlloc};
 static HEAP: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 
 const BYTES_PER_UNOWNED_OBJECT: usize = 125;
-const BYTES_PER_WORK: usize = 5_500;
+const BYTES_PER_WORK: usize = 5_300;
 /// Enough that the connections' own buffers do not show.
 const OBJECTS: usize = 1_000;
 const WORKS: usize = 300;

@@ -14,7 +14,6 @@ use crate::{
 };
 
 const SETS: usize = 100;
-const ROLLOUTS: u32 = 3;
 
 /// A ConfigMap of 1 KB and a Deployment of no replicas, for every member, in three stages.
 fn work_set(name: &str, revision: u32, max_concurrent: &Value) -> Value {
@@ -51,7 +50,8 @@ async fn rolled_out(arena: &Arena<'_>, manager: &Process, sets: &[Value], member
 pub async fn rollout(options: &Options, table: &mut Table) -> Outcome {
     let mut costs = Vec::new();
     let mut rows = table.scenario("A rollout in three stages, one member at a time".to_owned());
-    for members in [options.members / 10, options.members] {
+    // CPU is counted in steps of 10 ms, so the small fleet gets more rollouts: as many as a set keeps revisions for.
+    for (members, rollouts) in [(options.members / 10, 9), (options.members, 3)] {
         let arena = Arena::start(options, false).await?;
         arena.install(Dialect::Native).await?;
         arena.add_members(0..members).await?;
@@ -62,16 +62,16 @@ pub async fn rollout(options: &Options, table: &mut Table) -> Outcome {
         manager.come_to_rest().await?;
 
         let (began, before) = (Instant::now(), manager.cpu()?);
-        for revision in 2..2 + ROLLOUTS {
+        for revision in 2..2 + rollouts {
             arena.hub.patch(&set(revision)[0]).await?;
             rolled_out(&arena, &manager, &set(revision), members).await?;
         }
-        let cpu = (manager.cpu()? - before) / f64::from(ROLLOUTS);
+        let cpu = (manager.cpu()? - before) / f64::from(rollouts);
         rows.add(&format!("CPU on {members} members"), Fleetcast, cpu, Unit::Seconds);
         rows.add(
             &format!("time on {members} members"),
             Fleetcast,
-            (began.elapsed() / ROLLOUTS).as_secs_f64(),
+            (began.elapsed() / rollouts).as_secs_f64(),
             Unit::Seconds,
         );
         costs.push(cpu);

@@ -10,5 +10,5 @@ mod snapshot;
 pub(crate) use hub_cache::{Bundles, HubCache};
 pub(crate) use member::MemberContext;
 pub(crate) use member_cache::{Listers, MemberCache, PreviewRequest, StatusCheck};
-pub(crate) use runtime::{RuntimeContext, Settings, TASKS_IN_A_TURN};
+pub(crate) use runtime::{RuntimeContext, Settings, next_batch_size};
 pub use snapshot::{ActorSnapshot, ControllerSnapshot, MemberSnapshot, WorkSnapshot};

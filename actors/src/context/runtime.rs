@@ -37,8 +37,12 @@ pub(crate) struct RuntimeContext {
 
 /// How long one caller of [`RuntimeContext::evaluate_some`] goes on starting tasks while others may be waiting.
 const TURN: Duration = Duration::from_millis(2);
-/// More tasks than these seldom fit in a turn.
-pub(crate) const TASKS_IN_A_TURN: usize = 64;
+
+/// How many tasks to prepare for [`RuntimeContext::evaluate_some`], if the last call has run `ran` of them. Tasks that do
+/// not fit in the turn are prepared in vain.
+pub(crate) fn next_batch_size(ran: usize) -> usize {
+    (2 * ran).clamp(1, 64)
+}
 
 impl RuntimeContext {
     /// Evaluates expressions on another thread. The callers of the whole runtime take turns.
@@ -90,5 +94,24 @@ impl RuntimeContext {
             costly_expressions: Arc::default(),
             guesses: Default::default(),
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_turn_runs_one_task_at_least_and_ends_after_a_slow_one() {
+        let settings = Settings { status_budget: 1, unreachable_after: Duration::ZERO, member_concurrency: 1 };
+        let runtime = RuntimeContext::sample(settings);
+        let slow = |number: usize| {
+            move || {
+                std::thread::sleep(2 * TURN);
+                number
+            }
+        };
+        assert_eq!(runtime.evaluate_some(vec![slow(1), slow(2)]).await, [Some(1)]);
+        assert_eq!(runtime.evaluate_some(vec![|| "x".parse::<u8>().unwrap()]).await, [None]);
     }
 }

@@ -104,7 +104,8 @@ impl Metadata {
             packed.push_str(field.unwrap_or_default());
         }
         let annotations = wire.annotations.into_iter().flatten();
-        push_map(&mut packed, annotations.filter(|(key, value)| *key != LAST_APPLIED && is_small(value)));
+        let texts = annotations.filter(|(_, value)| value.get().starts_with('"'));
+        push_map(&mut packed, texts.filter(|(key, value)| *key != LAST_APPLIED && is_small(value)));
         packed.push(SEPARATOR);
         let rest = [
             ("generateName", wire.generate_name),
@@ -197,7 +198,8 @@ impl Metadata {
 
     pub fn annotation(&self, key: &str) -> Option<String> {
         let json = self.field(Field::Annotations);
-        // `push_map` writes no white space, and a quote within a string follows a backslash. So only a key can match.
+        // All values are strings, there is no white space between them, and a quote within a string follows a backslash.
+        // So only a key can match.
         let value = memchr::memmem::find_iter(json.as_bytes(), key).find_map(|at| {
             let begins_key = json[..at].ends_with("{\"") || json[..at].ends_with(",\"");
             json[at + key.len()..].strip_prefix("\":").filter(|_| begins_key)
@@ -314,8 +316,7 @@ mod tests {
 
     #[test]
     fn no_other_key_and_no_value_passes_for_an_annotation() {
-        let others =
-            json!({"a": r#"{"owner":"x","owner":"y"}"#, "b": "owner", "c": ",", "my-owner": "z", "owners": "z"});
+        let others = json!({"a": r#"{"owner":"x","owner":"y"}"#, "b": "owner", "c": ",", "d": {"owner": "w"}, "my-owner": "z", "owners": "z"});
         let owner = |annotations: &Value| {
             let object = json!({"metadata": {"name": "n", "annotations": annotations}});
             Metadata::decode(&format!("{object:#}")).unwrap().annotation("owner")

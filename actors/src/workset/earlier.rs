@@ -14,7 +14,7 @@ use super::{
     inputs::{Inputs, WorkSetSource},
     selectors::OverrideSelectors,
     spec::{SetSpec, TemplateVariant},
-    values::{CANNOT_FILL_IN, SharedVariants, ValuesInput},
+    values::{SharedVariants, ValuesInput},
 };
 use crate::{
     api::WorkSetSpec,
@@ -23,7 +23,7 @@ use crate::{
     object::identity::Key,
     rules::{
         rollout::revision::RevisionContent,
-        values::{SecretUse, ValuesSecrets},
+        values::{CANNOT_FILL_IN, SecretUse, ValuesSecrets},
     },
 };
 

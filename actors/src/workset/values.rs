@@ -7,6 +7,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
+use serde_json::json;
 
 use super::{
     inputs::{ObservedMember, WorkSetSource},
@@ -15,7 +16,7 @@ use super::{
 };
 use crate::{
     api::WorkSetSpec,
-    context::{RuntimeContext, TASKS_IN_A_TURN},
+    context::{RuntimeContext, next_batch_size},
     hub_api::MemberSource,
     object::{
         identity::{Key, fingerprint},
@@ -23,7 +24,7 @@ use crate::{
     },
     rules::{
         manifest::render::try_values,
-        values::{Bindings, Layer, SecretUse, UsedValues, ValuesSecrets},
+        values::{Bindings, CANNOT_FILL_IN, Layer, SecretUse, UsedValues, ValuesSecrets},
     },
 };
 
@@ -80,7 +81,8 @@ impl ValuesInput {
             bindings.secret_use = secret_use;
             let (patches, namespace) = (patches_for(&set, &self.overrides), set.template.default_namespace.as_deref());
             let used = try_values(manifests.all, &patches, namespace, &bindings)?;
-            let id = ContentId::of((&self.overrides, &used));
+            // The hash of a JSON number does not tell its type, and its text does.
+            let id = ContentId::of((&self.overrides, json!(used).to_string()));
             let new = || TemplateVariant::new(&set, &manifests.payloads, self.overrides, Some(used)).into();
             Ok(shared.lock().get_or_insert_with(id, new))
         }
@@ -98,9 +100,6 @@ impl ValuesInput {
         Bindings::pinned(self.source.meta.key.name(), own, &saved.pinned, secrets)
     }
 }
-
-/// The error of a trial that has panicked.
-pub(super) const CANNOT_FILL_IN: &str = "its values cannot be filled in";
 
 impl VariantCache {
     pub fn for_preview(secret_use: SecretUse) -> Self {
@@ -173,12 +172,12 @@ impl VariantCache {
         secrets: &Arc<ValuesSecrets>,
         mut untried: &[(ValuesInput, u64)],
     ) {
+        let mut tried: &[_] = &[];
         while !untried.is_empty() {
-            let trials = untried.iter().take(TASKS_IN_A_TURN).map(|(member, _)| {
+            let trials = untried.iter().take(next_batch_size(tried.len())).map(|(member, _)| {
                 member.clone().into_trial(spec, secrets.clone(), self.secret_use.clone(), self.shared.clone())
             });
             let results = runtime.evaluate_some(trials.collect()).await;
-            let tried;
             (tried, untried) = untried.split_at(results.len());
             for ((member, inputs), result) in tried.iter().zip(results) {
                 let result = result.unwrap_or_else(|| Err(CANNOT_FILL_IN.to_owned()));

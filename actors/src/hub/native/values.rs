@@ -66,7 +66,13 @@ impl RenderQueue {
         }
     }
 
-    pub fn take_after(&self, last: &Key) -> Option<Key> {
+    pub fn take_in(&self, namespace: &str) -> Option<Key> {
+        let mut works = self.works.borrow_mut();
+        let next = works.range(Key::new(namespace, "")..).next().filter(|next| next.namespace() == namespace)?.clone();
+        works.take(&next)
+    }
+
+    fn take_after(&self, last: &Key) -> Option<Key> {
         let mut works = self.works.borrow_mut();
         // No name has a character that sorts after this one.
         let next_namespace = works.range(Key::new(last.namespace(), "~")..).next();
@@ -85,5 +91,13 @@ mod tests {
         ["a/1", "a/2", "a/3", "b/1"].into_iter().for_each(|work| queue.push(&Key::parse(work)));
         let order = std::iter::successors(queue.take_after(&Key::parse("")), |last| queue.take_after(last));
         assert_eq!(Vec::from_iter(order.map(|work| work.to_string())), ["a/1", "b/1", "a/2", "a/3"]);
+    }
+
+    #[test]
+    fn a_batch_has_the_works_of_one_hub_namespace() {
+        let queue = RenderQueue::default();
+        ["a/1", "b-b/1", "b/1", "b/2", "bb/1"].into_iter().for_each(|work| queue.push(&Key::parse(work)));
+        let batch = std::iter::from_fn(|| queue.take_in("b"));
+        assert_eq!(Vec::from_iter(batch.map(|work| work.to_string())), ["b/1", "b/2"]);
     }
 }

@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     api::{FINALIZER, MANIFESTS_SECRET_TYPE, Pinned, WORK_SET_LABEL, WorkSpec, WorkTemplate},
-    context::TASKS_IN_A_TURN,
+    context::next_batch_size,
     hub::{api_server::Stored, secrets::Secrets},
     hub_api::WorkSource,
     object::{
@@ -29,9 +29,12 @@ use crate::{
     },
     rules::{
         manifest::{Manifest, Spec, content::WrittenManifests, render::render},
-        values::{Bindings, Layer, SecretUse},
+        values::{Bindings, CANNOT_FILL_IN, Layer, SecretUse},
     },
 };
+
+/// How long the hub's thread goes on adding Works to a batch. Preparing a Work can decode its payloads.
+const PREPARATION_TIME: Duration = Duration::from_millis(1);
 
 /// A Work's spec without `cluster`. The Works of a set often differ in nothing else.
 pub(super) struct SpecFields<'a>(BTreeMap<String, &'a RawValue>);
@@ -93,9 +96,8 @@ impl DeclaredSpec {
         Some(Self { inline: inline.into_iter().map(|manifest| parse(manifest.get())).collect(), template, pinned })
     }
 
-    /// For a Work whose expressions have made the evaluation panic.
-    fn without_values(&self) -> Spec {
-        Spec::new(&self.template, Err("its values cannot be filled in".to_owned()))
+    fn failed_spec(&self) -> Spec {
+        Spec::new(&self.template, Err(CANNOT_FILL_IN.to_owned()))
     }
 
     pub fn payloads(&self, work: &Key) -> Vec<Key> {
@@ -255,38 +257,39 @@ impl<'a> Works<'a> {
 
     /// Runs for ever. Expressions are evaluated on another thread, since every tenant depends on this one.
     pub async fn fill_in_values(&self) {
-        let (runtime, mut last) = (&self.hub.runtime, Key::parse(""));
+        let (mut last, mut ran) = (Key::parse(""), 0);
         loop {
-            let mut next = Some(self.unrendered.next_after(&last).await);
-            let (began, mut works, mut renderers) = (Instant::now(), Vec::new(), Vec::new());
-            while let Some(key) = next {
-                // A Secret that is being read queues the Work again.
-                if let Some(declared) = self.declared(&key).filter(|found| found.template.has_values())
-                    && let Some(member) = runtime.hub_cache.work(&key).map(|work| work.member.clone())
-                    && let Some(renderer) = self.renderer(&key, member, declared.clone(), SecretUse::Any)
-                {
-                    works.push((key.clone(), declared));
-                    renderers.push(renderer);
-                }
-                // Making a renderer can decode a payload, on the hub's thread.
-                let has_room = works.len() < TASKS_IN_A_TURN && began.elapsed() < Duration::from_millis(1);
-                next = has_room.then(|| self.unrendered.take_after(&key)).flatten();
-                last = key;
-            }
-            if works.is_empty() {
-                continue;
-            }
-            let mut specs = runtime.evaluate_some(renderers).await.into_iter();
-            for (key, declared) in works {
-                match specs.next() {
-                    Some(spec) => {
-                        self.put_rendered(&key, &declared, spec.unwrap_or_else(|| declared.without_values()));
-                        last = key;
-                    }
-                    None => self.unrendered.push(&key),
-                }
-            }
+            last = self.unrendered.next_after(&last).await;
+            ran = self.render_batch(last.clone(), next_batch_size(ran)).await;
         }
+    }
+
+    /// Renders `first`, and more queued Works of its hub namespace, up to `most` in all. Returns how many it has rendered.
+    async fn render_batch(&self, first: Key, most: usize) -> usize {
+        let (runtime, began) = (&self.hub.runtime, Instant::now());
+        let (mut next, mut works, mut renderers) = (Some(first), Vec::new(), Vec::new());
+        while let Some(key) = next {
+            // A Secret that is being read queues the Work again.
+            if let Some(declared) = self.declared(&key).filter(|found| found.template.has_values())
+                && let Some(member) = runtime.hub_cache.work(&key).map(|work| work.member.clone())
+                && let Some(renderer) = self.renderer(&key, member, declared.clone(), SecretUse::Any)
+            {
+                works.push((key.clone(), declared));
+                renderers.push(renderer);
+            }
+            let has_room = works.len() < most && began.elapsed() < PREPARATION_TIME;
+            next = has_room.then(|| self.unrendered.take_in(key.namespace())).flatten();
+        }
+        if works.is_empty() {
+            return 0;
+        }
+        let specs = runtime.evaluate_some(renderers).await;
+        let (rendered, left) = works.split_at(specs.len());
+        for ((key, declared), spec) in rendered.iter().zip(specs) {
+            self.put_rendered(key, declared, spec.unwrap_or_else(|| declared.failed_spec()));
+        }
+        left.iter().for_each(|(key, _)| self.unrendered.push(key));
+        rendered.len()
     }
 
     fn put_rendered(&self, key: &Key, declared: &Arc<DeclaredSpec>, spec: Spec) {
@@ -306,7 +309,7 @@ impl<'a> Works<'a> {
         secret_use: SecretUse,
     ) -> Option<Arc<Spec>> {
         let render = self.renderer(key, member, declared.clone(), secret_use)?;
-        Some(Arc::new(self.hub.runtime.evaluate(render).await.unwrap_or_else(|_| declared.without_values())))
+        Some(Arc::new(self.hub.runtime.evaluate(render).await.unwrap_or_else(|_| declared.failed_spec())))
     }
 
     fn renderer(

@@ -32,13 +32,13 @@ pub(super) fn bytes_of_values(manifest: &Value) -> usize {
 
 fn secret_values(manifest: &Value) -> impl Iterator<Item = &Value> {
     let values = entries(&manifest["data"]).chain(entries(&manifest["stringData"])).map(|(_, value)| value);
-    values.chain(secret_texts(manifest)).filter(|value| value.is_string())
+    values.chain(secret_texts(manifest))
 }
 
-/// The fields that can hold all values in one string: kubectl's copy, and an expression that gives all entries.
+/// The fields that hold all values in one piece: kubectl's copy, and data that is no map, such as an expression.
 fn secret_texts(manifest: &Value) -> impl Iterator<Item = &Value> {
     let fields = [&manifest["metadata"]["annotations"][LAST_APPLIED], &manifest["data"], &manifest["stringData"]];
-    fields.into_iter().filter(|value| value.is_string())
+    fields.into_iter().filter(|value| !value.is_null() && !value.is_object())
 }
 
 /// Whether a write of the Secret `manifest` could be refused for its size. `desired` is the manifest with our marks.
@@ -105,6 +105,7 @@ mod tests {
             ("/data/word", false),
             ("/stringData/word", false),
             ("/data", false),
+            ("/stringData/nested/word", false),
             ("/data/word", true),
             ("/metadata/annotations/a", true),
             ("/metadata/annotations/kubectl.kubernetes.io~1last-applied-configuration", false),

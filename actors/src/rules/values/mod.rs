@@ -26,6 +26,9 @@ use crate::{
     object::identity::{digest, fingerprint},
 };
 
+/// The message for a Work or a member whose expressions have made the evaluation panic.
+pub(crate) const CANNOT_FILL_IN: &str = "its values cannot be filled in";
+
 /// The `values` and `valuesFrom` of a template, a member or an override.
 #[derive(Clone, Copy)]
 pub(crate) struct Layer<'a> {

@@ -51,7 +51,10 @@ impl Place {
             Self::TopOfSecret(secret) if key == "data" || key == "stringData" => {
                 Self::SecretData(PlaceInSecret { is_base64: key == "data", ..secret })
             }
-            Self::SecretData(data) => Self::SecretEntry(PlaceInSecret { id: fingerprint((data.id, key)), ..data }),
+            // An entry that is a map or a list is a mistake, which is reported later. What it holds is secret all the same.
+            Self::SecretData(parent) | Self::SecretEntry(parent) => {
+                Self::SecretEntry(PlaceInSecret { id: fingerprint((parent.id, key)), ..parent })
+            }
             _ => Self::Elsewhere,
         }
     }
@@ -134,7 +137,7 @@ impl Template {
                 Some(literal) => self.push_json(&literal.into()),
                 None => self.push_gap(text, place, path)?,
             },
-            Value::Array(items) => self.push_items(items, path)?,
+            Value::Array(items) => self.push_items(items, place, path)?,
             Value::Object(fields) => self.push_fields(fields, place, path)?,
             plain => self.push_json(plain),
         }
@@ -154,15 +157,16 @@ impl Template {
         Ok(())
     }
 
-    fn push_items(&mut self, items: &[Value], path: &mut String) -> Result<(), Problem> {
+    fn push_items(&mut self, items: &[Value], place: Place, path: &mut String) -> Result<(), Problem> {
         let path_len = path.len();
         self.text.push('[');
         for (index, item) in items.iter().enumerate() {
             if index > 0 {
                 self.text.push(',');
             }
-            path.extend(["/", &index.to_string()]);
-            self.push(item, Place::Elsewhere, path)?;
+            let key = index.to_string();
+            path.extend(["/", &key]);
+            self.push(item, place.of_field(&key), path)?;
             path.truncate(path_len);
         }
         self.text.push(']');

@@ -267,6 +267,8 @@ fn a_secret_value_reaches_only_the_entries_of_a_secret_and_no_error() {
         secret_with("${{ values.password + 1 }}"),
         secret_with("${{ values.binary }}"),
         secret_with("a${{hunter2}}"),
+        json!({"apiVersion": "v1", "kind": "Secret", "stringData": {"config": {"words": ["${{ hunter2 }}"]}}}),
+        json!({"apiVersion": "v1", "kind": "Secret", "data": ["${{ {'a': 1}['hunter2'] }}"]}),
         secret_with("${{ 'hunter2' in values.unset ? 'a' : 'b' }}"),
         secret_with("${{ {'a': 1}['hunter2'] }}"),
         secret_with("${{ values.hosts[0] + {'a': 'b'}['hunter' + '2'] }}"),
