@@ -196,3 +196,15 @@ async fn no_value_of_a_preview_tests_a_literal_in_an_expression_of_a_stored_secr
         t.cli(&format!("delete {name} --wait")).await.succeeds();
     }
 }
+
+#[tokio::test]
+async fn a_stored_secret_with_a_map_as_an_entry_is_not_previewed() {
+    let t = Fixture::new().await;
+    let nested = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "login"}, "stringData": {"db": {"word": "x"}}});
+    t.hub.create(&payload("stored", &json!([nested]).to_string())).await;
+    let spec = json!({"name": "web", "work": {"cluster": "a", "manifestsFrom": [{"secretRef": {"name": "stored"}}]}});
+    let preview = merged(reference("fleetcast.io/v1alpha1", "Preview", "nested"), json!({"spec": spec}));
+    t.hub.create(&preview).await;
+    let status = t.hub.wait(&preview, "to be answered", |found| found["status"].is_object()).await["status"].take();
+    assert!(status["error"].to_string().contains("has an entry that is no string"), "{status}");
+}

@@ -7,6 +7,7 @@ use std::{
 };
 
 use k8s_openapi::api::core::v1::Secret;
+use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use crate::{
@@ -19,7 +20,7 @@ use crate::{
     rules::manifest::{
         Manifest,
         content::{Pins, WrittenManifests},
-        secret_size::LENGTH_STEP,
+        secret_size::{LENGTH_STEP, is_nested_data},
     },
     workset::{ReadManifests, SetManifests, SetSpec},
 };
@@ -53,6 +54,13 @@ impl Payload {
 
     pub fn has_secret(&self) -> bool {
         self.manifests().is_some_and(|all| all.iter().any(|manifest| manifest.kind.is_secret()))
+    }
+
+    /// See [`is_nested_data`].
+    pub fn has_nested_secret_data(&self) -> bool {
+        let secrets = self.manifests().unwrap_or_default().iter().filter(|manifest| manifest.kind.is_secret());
+        let mut decoded = secrets.filter_map(|secret| secret.json().parse::<Value>().ok());
+        decoded.any(|secret| is_nested_data(&secret["data"]) || is_nested_data(&secret["stringData"]))
     }
 
     /// The digests are a stored format. Readers of Works see them, and only readers of the payload know its UID. So nobody

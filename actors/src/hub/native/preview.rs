@@ -96,7 +96,7 @@ impl<'a> PreviewRun<'a> {
     }
 
     async fn of_work(&self, key: Key, mut spec: WorkSpec, room: usize) -> Result<Results, String> {
-        self.read_payloads(&mut spec.template, &key).await;
+        self.read_payloads(&mut spec.template, &key).await?;
         check_patches(spec.template.patches.iter().cloned())?;
         let (member, stored) = (spec.cluster.clone(), self.hub.runtime.hub_cache.work(&key));
         if let Some(stored) = stored.as_ref().filter(|stored| stored.member.name() != member) {
@@ -116,7 +116,7 @@ impl<'a> PreviewRun<'a> {
         mut spec: WorkSetSpec,
         room: usize,
     ) -> Result<(PreviewStatus, Results), String> {
-        self.read_payloads(&mut spec.template, &SetPayloadUser::Actor.key(&key)).await;
+        self.read_payloads(&mut spec.template, &SetPayloadUser::Actor.key(&key)).await?;
         check_patches(spec.template.patches.iter().cloned().chain(spec.overrides.iter().filter_map(Override::change)))?;
         let manifests = manifests_of_set(&self.works.payloads, &key, &spec).ok_or("its payloads have changed")?;
         let spec = Rc::new(SetSpec::new(Some(spec), manifests));
@@ -159,7 +159,7 @@ impl<'a> PreviewRun<'a> {
 
     /// Waits until the template's payloads have been read. A payload with the content of one that `user` has now is
     /// replaced by that one, which `fleetcast apply` would reuse. A payload's name can decide whether hooks run.
-    async fn read_payloads(&self, template: &mut WorkTemplate, user: &Key) {
+    async fn read_payloads(&self, template: &mut WorkTemplate, user: &Key) -> Result<(), String> {
         let payloads = &self.works.payloads;
         let in_use = payloads.named_by(user);
         let named = template.manifests_from.iter().map(|source| self.key(&source.secret_ref.name));
@@ -173,6 +173,12 @@ impl<'a> PreviewRun<'a> {
             let Some(new) = read(&self.key(name)) else { continue };
             if new.has_secret() && !name.starts_with(PREVIEW_PAYLOAD_PREFIX) {
                 self.names_stored_secrets.set(true);
+                // A limit of size could show the length of such a value.
+                if new.has_nested_secret_data() {
+                    return Err(format!(
+                        "a Secret in {name} has an entry that is no string; correct it, and apply again"
+                    ));
+                }
             }
             if let Some(same) =
                 in_use.iter().find(|old| read(old).is_some_and(|found| self.is_known_as_same(old, &found, &new)))
@@ -180,6 +186,7 @@ impl<'a> PreviewRun<'a> {
                 same.name().clone_into(name);
             }
         }
+        Ok(())
     }
 
     /// Whether the payload `old`, which has the name `key`, has the manifests of `new`. That tests a guess at its Secrets.

@@ -7,7 +7,10 @@ use std::collections::BTreeMap;
 
 use serde_json::{Map, Value};
 
-use crate::object::{extent::Extent, metadata::LAST_APPLIED};
+use crate::object::{
+    extent::{Extent, depth},
+    metadata::LAST_APPLIED,
+};
 
 /// A limit shows a length only in whole steps of this many bytes.
 pub(crate) const LENGTH_STEP: usize = 1024;
@@ -32,13 +35,19 @@ pub(super) fn bytes_of_values(manifest: &Value) -> usize {
 
 fn secret_values(manifest: &Value) -> impl Iterator<Item = &Value> {
     let values = entries(&manifest["data"]).chain(entries(&manifest["stringData"])).map(|(_, value)| value);
-    values.chain(secret_texts(manifest))
+    values.filter(|value| depth(value) == 0).chain(secret_texts(manifest))
 }
 
-/// The fields that hold all values in one piece: kubectl's copy, and data that is no map, such as an expression.
+/// The fields that hold all values in one piece: kubectl's copy, and an expression that gives all entries.
 fn secret_texts(manifest: &Value) -> impl Iterator<Item = &Value> {
     let fields = [&manifest["metadata"]["annotations"][LAST_APPLIED], &manifest["data"], &manifest["stringData"]];
-    fields.into_iter().filter(|value| !value.is_null() && !value.is_object())
+    fields.into_iter().filter(|value| value.is_string())
+}
+
+/// Whether a Secret's `data` or `stringData` is a list, or has a map or a list as an entry. No member takes such a Secret.
+/// Its values count exactly, since a patch may have to read them.
+pub(crate) fn is_nested_data(data: &Value) -> bool {
+    data.is_array() || entries(data).any(|(_, value)| value.is_array() || value.is_object())
 }
 
 /// Whether a write of the Secret `manifest` could be refused for its size. `desired` is the manifest with our marks.
@@ -105,7 +114,6 @@ mod tests {
             ("/data/word", false),
             ("/stringData/word", false),
             ("/data", false),
-            ("/stringData/nested/word", false),
             ("/data/word", true),
             ("/metadata/annotations/a", true),
             ("/metadata/annotations/kubectl.kubernetes.io~1last-applied-configuration", false),

@@ -52,6 +52,8 @@ pub(super) enum Problem {
         "what follows ${{{{ is no valid expression, and is not shown since it is in a Secret; to keep it, write $${{{{"
     )]
     CompileInSecret,
+    #[error("an entry of a Secret must be a string; begin it with | in YAML, or use json.encode()")]
+    NestedInSecret,
     #[error("the type of an object cannot be an expression")]
     InType,
     #[error(transparent)]

@@ -104,7 +104,8 @@ impl<'a> Substituter<'a> {
                 Piece::Text(literal) => text.push_str(literal),
                 Piece::Expression { expression, uses_secret, .. } => {
                     match self.evaluate(expression, place, *uses_secret)? {
-                        whole if pieces.len() == 1 => return Ok(whole),
+                        whole if pieces.len() == 1 && place.can_hold(&whole) => return Ok(whole),
+                        _ if pieces.len() == 1 => return Err(Problem::NestedInSecret),
                         Value::String(value) => text.push_str(&value),
                         scalar @ (Value::Bool(_) | Value::Number(_)) => text.push_str(&scalar.to_string()),
                         _ => return Err(Problem::NotScalar),

@@ -14,10 +14,12 @@ use super::{
 use crate::{
     api::annotations::SUBSTITUTE,
     object::{
+        extent::depth,
         identity::fingerprint,
         metadata::LAST_APPLIED,
         pointer::{annotation_pointer, escape},
     },
+    rules::manifest::secret_size::is_nested_data,
 };
 
 /// Where in a manifest a value stands.
@@ -27,6 +29,8 @@ pub(super) enum Place {
     /// The `data` or `stringData` of a Secret. Its keys show in a status.
     SecretData(PlaceInSecret),
     SecretEntry(PlaceInSecret),
+    /// In a map or a list where a Secret must have a string. No expression there is evaluated.
+    NestedInSecret,
     Elsewhere,
 }
 
@@ -51,11 +55,25 @@ impl Place {
             Self::TopOfSecret(secret) if key == "data" || key == "stringData" => {
                 Self::SecretData(PlaceInSecret { is_base64: key == "data", ..secret })
             }
-            // An entry that is a map or a list is a mistake, which is reported later. What it holds is secret all the same.
-            Self::SecretData(parent) | Self::SecretEntry(parent) => {
-                Self::SecretEntry(PlaceInSecret { id: fingerprint((parent.id, key)), ..parent })
-            }
+            Self::SecretData(data) => Self::SecretEntry(PlaceInSecret { id: fingerprint((data.id, key)), ..data }),
+            Self::SecretEntry(_) | Self::NestedInSecret => Self::NestedInSecret,
             _ => Self::Elsewhere,
+        }
+    }
+
+    fn of_item(self) -> Self {
+        match self {
+            Self::SecretData(_) | Self::SecretEntry(_) | Self::NestedInSecret => Self::NestedInSecret,
+            Self::TopOfSecret(_) | Self::Elsewhere => Self::Elsewhere,
+        }
+    }
+
+    /// Whether an expression here may give `value`. In a Secret, only plain entries are measured as secret.
+    pub fn can_hold(self, value: &Value) -> bool {
+        match self {
+            Self::SecretData(_) => !is_nested_data(value),
+            Self::SecretEntry(_) => depth(value) == 0,
+            _ => true,
         }
     }
 
@@ -67,7 +85,7 @@ impl Place {
     pub fn in_secret(self) -> Option<PlaceInSecret> {
         match self {
             Self::SecretData(place) | Self::SecretEntry(place) => Some(place),
-            Self::TopOfSecret(_) | Self::Elsewhere => None,
+            Self::TopOfSecret(_) | Self::NestedInSecret | Self::Elsewhere => None,
         }
     }
 }
@@ -149,6 +167,9 @@ impl Template {
     }
 
     fn push_gap(&mut self, written: &str, place: Place, path: &str) -> Result<(), Problem> {
+        if matches!(place, Place::NestedInSecret) {
+            return Err(Problem::NestedInSecret);
+        }
         if self.gaps.len() == MAX_EXPRESSIONS {
             return Err(Problem::TooMany);
         }
@@ -164,9 +185,8 @@ impl Template {
             if index > 0 {
                 self.text.push(',');
             }
-            let key = index.to_string();
-            path.extend(["/", &key]);
-            self.push(item, place.of_field(&key), path)?;
+            path.extend(["/", &index.to_string()]);
+            self.push(item, place.of_item(), path)?;
             path.truncate(path_len);
         }
         self.text.push(']');

@@ -243,6 +243,20 @@ fn a_manifest_can_be_exempt() {
 }
 
 #[test]
+fn an_expression_makes_no_map_or_list_in_a_secrets_entry_and_stands_in_none() {
+    let with_data = |data: Value| substituted(&bindings(), json!({"apiVersion": "v1", "kind": "Secret", "data": data}));
+    for data in [
+        json!({"key": "${{ [values.password] }}"}),
+        json!({"key": {"word": "${{ values.password }}"}}),
+        json!(["${{ 'a' }}"]),
+        json!("${{ {'key': {'word': 'a'}} }}"),
+    ] {
+        assert!(with_data(data.clone()).unwrap_err().contains("must be a string"), "{data}");
+    }
+    assert_eq!(with_data(json!("${{ {'key': 'a'} }}")).unwrap().0["data"], json!({"key": "a"}));
+}
+
+#[test]
 fn kubectls_copy_of_a_manifest_is_not_evaluated() {
     let mut secret = secret_with("plain");
     let copy = secret_with("${{ values.password }}${{ {'a': 1}['hunter2'] }}").to_string();
@@ -343,7 +357,7 @@ proptest! {
 
     #[test]
     fn the_used_values_alone_give_the_same_manifest(chosen in prop::sample::subsequence(&EXPRESSIONS, 0..5)) {
-        let entry = |source: &&str| ((*source).to_owned(), json!(format!("${{{{ {source} }}}}")));
+        let entry = |source: &&str| ((*source).to_owned(), json!(format!("${{{{ json.encode({source}) }}}}")));
         let manifest = json!({"apiVersion": "v1", "kind": "Secret", "data": Values::from_iter(chosen.iter().map(entry))});
         let mut all = bindings();
         all.secret.remove("binary");
