@@ -8,6 +8,7 @@ pub(crate) mod metadata;
 pub(crate) mod packed;
 pub(crate) mod pod_owners;
 pub(crate) mod pointer;
+pub(crate) mod secret_size;
 pub(crate) mod shared;
 pub(crate) mod size;
 pub(crate) mod text;

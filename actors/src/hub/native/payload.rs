@@ -16,11 +16,13 @@ use crate::{
         payload::{self, DecodeError, DecodedPayload},
     },
     hub::secrets::{Secrets, unusable},
-    object::identity::Key,
+    object::{
+        identity::Key,
+        secret_size::{LENGTH_STEP, is_nested_data},
+    },
     rules::manifest::{
         Manifest,
         content::{Pins, WrittenManifests},
-        secret_size::{LENGTH_STEP, is_nested_data},
     },
     workset::{ReadManifests, SetManifests, SetSpec},
 };

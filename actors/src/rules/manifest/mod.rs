@@ -8,7 +8,6 @@ pub(crate) mod options;
 pub(crate) mod overrides;
 pub(crate) mod render;
 pub(crate) mod retained;
-pub(crate) mod secret_size;
 mod template_cache;
 mod text;
 pub(crate) mod timing;

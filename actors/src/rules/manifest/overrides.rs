@@ -6,13 +6,13 @@ use std::borrow::Cow;
 
 use serde_json::Value;
 
-use super::{
-    merge::{MergeError, merge},
-    secret_size::bytes_of_values,
-};
+use super::merge::{MergeError, merge};
 use crate::{
     api::{MAX_UNPACKED_BYTES, ManifestPatch, PatchOp, PatchOperation, PatchTarget},
-    object::extent::{Extent, depth},
+    object::{
+        extent::{Extent, depth},
+        secret_size::bytes_of_values,
+    },
 };
 
 const MAX_DEPTH: usize = 100;

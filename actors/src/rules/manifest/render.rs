@@ -10,11 +10,11 @@ use super::{
     Manifest,
     content::{Pins, SecretOrigins, WrittenManifests},
     overrides::Patcher,
-    secret_size::bytes_of_values,
     template_cache,
 };
 use crate::{
     api::{MAX_MANIFESTS, MAX_UNPACKED_BYTES, ManifestPatch, WorkTemplate},
+    object::secret_size::bytes_of_values,
     rules::values::{Bindings, Substituted, Substituter, Template, UsedValues, may_have_expression},
 };
 

@@ -15,11 +15,8 @@ use super::{
     uses::Uses,
 };
 use crate::{
-    object::identity::fingerprint,
-    rules::{
-        expression::{Budget, EvaluationError, Evaluator, Expression, Path, Scope},
-        manifest::secret_size::LENGTH_STEP,
-    },
+    object::{identity::fingerprint, secret_size::LENGTH_STEP},
+    rules::expression::{Budget, EvaluationError, Evaluator, Expression, Path, Scope},
 };
 
 /// A part of a string, with its expression compiled.

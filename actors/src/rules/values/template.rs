@@ -18,8 +18,8 @@ use crate::{
         identity::fingerprint,
         metadata::LAST_APPLIED,
         pointer::{annotation_pointer, escape},
+        secret_size::is_nested_data,
     },
-    rules::manifest::secret_size::is_nested_data,
 };
 
 /// Where in a manifest a value stands.

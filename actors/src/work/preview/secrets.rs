@@ -3,15 +3,12 @@
 use serde_json::Value;
 
 use crate::{
-    object::{identity::fingerprint, text::clip},
-    rules::{
-        manifest::{
-            Spec,
-            secret_size::{may_be_oversized, may_be_too_large},
-        },
-        preview::guesses::Guess,
-        values::StandIn,
+    object::{
+        identity::fingerprint,
+        secret_size::{may_be_oversized, may_be_too_large},
+        text::clip,
     },
+    rules::{manifest::Spec, preview::guesses::Guess, values::StandIn},
     work::{
         context::ReconcileContext,
         inventory::{Declared, Inventory},

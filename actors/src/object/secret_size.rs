@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Map, Value};
 
-use crate::object::{
+use super::{
     extent::{Extent, depth},
     metadata::LAST_APPLIED,
 };
@@ -26,7 +26,7 @@ fn entries(map: &Value) -> impl Iterator<Item = (&String, &Value)> {
 }
 
 /// How many bytes the values of a Secret take in its JSON, with kubectl's copy of them. This is 0 for any other kind.
-pub(super) fn bytes_of_values(manifest: &Value) -> usize {
+pub(crate) fn bytes_of_values(manifest: &Value) -> usize {
     if manifest["apiVersion"] != "v1" || manifest["kind"] != "Secret" {
         return 0;
     }
