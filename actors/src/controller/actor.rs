@@ -273,12 +273,11 @@ impl StreamHandler<Input> for ControllerActor {
 
 impl Drop for ControllerActor {
     fn drop(&mut self) {
+        // The embedder may still hold the `Cluster`. Whoever sees a reconcile cancelled must find no cache synced.
+        for cache in &self.cluster.0.caches {
+            *cache.write() = Cache::stopped();
+        }
         self.tasks.values().for_each(AbortHandle::abort);
         self.shared.metrics.queue_depth.dec_by(self.snapshot.lock().queued as i64);
-        // The embedder may still hold the `Cluster`.
-        for cache in &self.cluster.0.caches {
-            *cache.write() = Cache::default();
-            cache.write().sync_state = SyncState::Stale("the controller has stopped on this member".to_owned());
-        }
     }
 }

@@ -50,6 +50,12 @@ pub(super) fn key_of(object: &Object) -> Key {
 }
 
 impl Cache {
+    /// An empty cache that refuses every read.
+    pub fn stopped() -> Self {
+        let sync_state = SyncState::Stale("the controller has stopped on this member".to_owned());
+        Self { sync_state, ..Self::default() }
+    }
+
     /// Set while an object may be missing or out of date. A kind that is not served is known to have no object.
     pub fn why_not_synced(&self) -> Option<&str> {
         match &self.sync_state {
