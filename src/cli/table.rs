@@ -5,6 +5,7 @@ use console::{Style, measure_text_width};
 use crate::messages::safe;
 
 /// The words for states, by colour. A cell is coloured only if it is exactly one of these words.
+/// `Waiting` has no colour, or the many members that wait for a stage would be listed before the few that are changing.
 const GREEN_WORDS: &[&str] = &["Ready", "Passed", "Complete"];
 const RED_WORDS: &[&str] = &["Failed", "Missing", "NotReady", "Blocked", "RolledBack"];
 const YELLOW_WORDS: &[&str] = &[
@@ -14,6 +15,8 @@ const YELLOW_WORDS: &[&str] = &[
     "Suspending",
     "Resuming",
     "Deleting",
+    "Leaving",
+    "Removing",
     "Skipped",
     "Drifted",
     "Soaking",

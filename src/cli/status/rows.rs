@@ -48,4 +48,12 @@ mod tests {
         assert_eq!(lines[MAX_ROWS + 1..], ["and 980 more (980 Ready); --full shows all"]);
         assert_eq!(problems_first(["MEMBER", "STATE"], rows, &[1], true).len(), 1001);
     }
+
+    #[test]
+    fn a_healthy_member_that_leaves_the_set_comes_before_those_that_stay() {
+        console::set_colors_enabled(false);
+        let rows = ["Updated", "Waiting", "Leaving", "Removing"].map(|state| [state, "Ready"].map(str::to_owned));
+        let lines = problems_first(["ROLLOUT", "HEALTH"], rows.into(), &[0, 1], false);
+        assert_eq!(lines[1..], ["Leaving    Ready", "Removing   Ready", "Updated    Ready", "Waiting    Ready"]);
+    }
 }
