@@ -194,7 +194,7 @@ impl Body {
 
     pub fn decode(&self) -> serde_json::Result<Live> {
         Ok(Live {
-            // `FromStr` runs serde_json's own build of the parser, which is optimised for speed and not for size.
+            // `FromStr` is compiled with serde_json's opt-level, and the generic `from_str` with this crate's.
             object: self.json.uncached_text().parse()?,
             our_fields: self.our_fields.as_ref().map(|fields| fields.text().parse()).transpose()?,
             is_rewritten: self.is_rewritten,

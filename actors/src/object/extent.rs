@@ -73,7 +73,7 @@ pub(crate) fn check_extent(json: &str) -> Result<(), Oversized> {
     if json.len() <= MAX_MAPS { Ok(()) } else { Extent::of(json).check() }
 }
 
-/// Decodes the part of a hub resource that is held decoded, unless it is over the limits of one manifest.
+/// `None` if `json` is over the limits of one manifest, or is no `T`.
 pub(crate) fn decode_if_small<T: serde::de::DeserializeOwned>(json: &str) -> Option<T> {
     check_extent(json).ok().and_then(|()| serde_json::from_str(json).ok())
 }

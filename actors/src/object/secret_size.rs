@@ -7,10 +7,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Map, Value};
 
-use super::{
-    extent::{Extent, depth},
-    metadata::LAST_APPLIED,
-};
+use super::{extent::Extent, metadata::LAST_APPLIED};
 
 /// A limit shows a length only in whole steps of this many bytes.
 pub(crate) const LENGTH_STEP: usize = 1024;
@@ -35,7 +32,7 @@ pub(crate) fn bytes_of_values(manifest: &Value) -> usize {
 
 fn secret_values(manifest: &Value) -> impl Iterator<Item = &Value> {
     let values = entries(&manifest["data"]).chain(entries(&manifest["stringData"])).map(|(_, value)| value);
-    values.filter(|value| depth(value) == 0).chain(secret_texts(manifest))
+    values.filter(|value| !is_nested_entry(value)).chain(secret_texts(manifest))
 }
 
 /// The fields that hold all values in one piece: kubectl's copy, and an expression that gives all entries.
@@ -44,10 +41,15 @@ fn secret_texts(manifest: &Value) -> impl Iterator<Item = &Value> {
     fields.into_iter().filter(|value| value.is_string())
 }
 
-/// Whether a Secret's `data` or `stringData` is a list, or has a map or a list as an entry. No member takes such a Secret.
-/// Its values count exactly, since a patch may have to read them.
+/// Whether an entry of a Secret is a map or a list. No member accepts such a Secret. A patch may read inside such an entry,
+/// so the entry counts against the limits with its exact size.
+pub(crate) fn is_nested_entry(entry: &Value) -> bool {
+    entry.is_array() || entry.is_object()
+}
+
+/// Whether a Secret's `data` or `stringData` is a list, or has a [nested entry](is_nested_entry).
 pub(crate) fn is_nested_data(data: &Value) -> bool {
-    data.is_array() || entries(data).any(|(_, value)| value.is_array() || value.is_object())
+    data.is_array() || entries(data).any(|(_, entry)| is_nested_entry(entry))
 }
 
 /// Whether a write of the Secret `manifest` could be refused for its size. `desired` is the manifest with our marks.

@@ -68,14 +68,19 @@ pub(super) struct TemplateVariant {
     pub values: Option<Arc<UsedValues>>,
 }
 
+/// The template's patches, and then those of the overrides.
 pub(super) fn patches_for(set: &WorkSetSpec, overrides: &[usize]) -> Vec<ManifestPatch> {
-    let of_overrides = overrides.iter().filter_map(|&index| set.overrides[index].change());
-    set.template.patches.iter().cloned().chain(of_overrides).collect()
+    set.template.patches.iter().cloned().chain(patches_of_overrides(set, overrides)).collect()
+}
+
+fn patches_of_overrides(set: &WorkSetSpec, overrides: &[usize]) -> impl Iterator<Item = ManifestPatch> {
+    overrides.iter().filter_map(|&index| set.overrides[index].change())
 }
 
 /// The spec of a member's Work, without its [`ImmediateSettings`].
 pub(super) fn template_for(set: &WorkSetSpec, overrides: &[usize], values: Option<&UsedValues>) -> WorkTemplate {
-    let mut template = WorkTemplate { patches: patches_for(set, overrides), ..set.template.clone() };
+    let mut template = set.template.clone();
+    template.patches.extend(patches_of_overrides(set, overrides));
     if let Some(used) = values {
         (template.values, template.values_from) = (Some(used.values.clone()), Vec::new());
     }

@@ -58,6 +58,13 @@ pub(super) struct ValuesInput {
     pub saved: Option<UsedValues>,
 }
 
+/// A member whose values have not been tried on the manifests.
+struct Untried {
+    member: ValuesInput,
+    /// A fingerprint of what the member's variant is made from, apart from the set's spec.
+    inputs: u64,
+}
+
 impl ValuesInput {
     pub fn secret_names<'a>(&'a self, set: &'a WorkSetSpec) -> Vec<&'a str> {
         if let Some(saved) = &self.saved {
@@ -152,34 +159,33 @@ impl VariantCache {
                     members.entry(key.name().to_owned()).and_modify(|member| member.variant = Some(variant.clone()));
                     self.by_member.insert(key, (inputs, variant));
                 }
-                None => untried.push((member, inputs)),
+                None => untried.push(Untried { member, inputs }),
             }
         }
         if untried.is_empty() {
             return Members::Observed(members);
         }
-        // All sets try their values at once after a restart, so none holds its members meanwhile.
+        // After a restart all sets wait here together, and each would hold a copy of every member.
         drop(members);
         self.try_members(runtime, &set.spec, &secrets, &untried).await;
         Members::Outdated
     }
 
-    /// Each member comes with the fingerprint of its inputs.
     async fn try_members(
         &mut self,
         runtime: &RuntimeContext,
         spec: &SetSpec,
         secrets: &Arc<ValuesSecrets>,
-        mut untried: &[(ValuesInput, u64)],
+        mut untried: &[Untried],
     ) {
         let mut tried: &[_] = &[];
         while !untried.is_empty() {
-            let trials = untried.iter().take(next_batch_size(tried.len())).map(|(member, _)| {
+            let trials = untried.iter().take(next_batch_size(tried.len())).map(|Untried { member, .. }| {
                 member.clone().into_trial(spec, secrets.clone(), self.secret_use.clone(), self.shared.clone())
             });
             let results = runtime.evaluate_some(trials.collect()).await;
             (tried, untried) = untried.split_at(results.len());
-            for ((member, inputs), result) in tried.iter().zip(results) {
+            for (Untried { member, inputs }, result) in tried.iter().zip(results) {
                 let result = result.unwrap_or_else(|| Err(CANNOT_FILL_IN.to_owned()));
                 let variant = result.unwrap_or_else(|error| self.shared.lock().share(TemplateVariant::failed(error)));
                 self.by_member.insert(member.source.meta.key.clone(), (*inputs, variant));

@@ -138,20 +138,20 @@ pub(super) fn environment() -> Arc<Env> {
 pub(super) fn instrument(tree: &mut IdedExpr, scope: Scope) -> Result<Reads, CompileError> {
     let mut walk = Walk { scope, ..Walk::default() };
     walk.operand(tree, 0)?;
-    Ok(walk.reads)
+    Ok(walk.found)
 }
 
 #[derive(Default)]
 pub(super) struct Reads {
     pub status_use: StatusUse,
     pub paths: Vec<Path>,
-    pub any_variable: bool,
+    pub reads_variables: bool,
 }
 
 #[derive(Default)]
 struct Walk {
     scope: Scope,
-    reads: Reads,
+    found: Reads,
     /// The present node is the beginning of a longer path.
     is_within_path: bool,
     /// The variables of the loops around the present node.
@@ -175,7 +175,7 @@ impl Walk {
         let Some(path) = path.filter(|path| !self.variables.contains(&path[0])) else {
             return self.visit_parts(node, depth);
         };
-        self.reads.paths.push(path);
+        self.found.paths.push(path);
         self.is_within_path = true;
         let visited = self.visit_parts(node, depth);
         self.is_within_path = false;
@@ -188,7 +188,7 @@ impl Walk {
         }
         self.fixed_cost += 1;
         let below = depth + 1;
-        self.reads.status_use = self.reads.status_use.max(match &node.expr {
+        self.found.status_use = self.found.status_use.max(match &node.expr {
             Expr::Select(select) if select.field == "status" && !select.test => StatusUse::Reads,
             Expr::Select(select) if select.field == "status" => StatusUse::MayTestPresence,
             Expr::Literal(LiteralValue::String(text)) if text.inner() == "status" => StatusUse::MayTestPresence,
@@ -198,7 +198,7 @@ impl Walk {
             Expr::Literal(LiteralValue::String(text)) => self.fixed_cost += text.inner().len() / BYTES_PER_UNIT,
             Expr::Literal(LiteralValue::Bytes(bytes)) => self.fixed_cost += bytes.inner().len() / BYTES_PER_UNIT,
             Expr::Literal(_) => {}
-            Expr::Ident(name) if self.scope.variables().contains(&name.as_str()) => self.reads.any_variable = true,
+            Expr::Ident(name) if self.scope.variables().contains(&name.as_str()) => self.found.reads_variables = true,
             Expr::Ident(name) if self.variables.contains(name) || is_one_of(TYPES, name) => {}
             Expr::Ident(name) => return Err(CompileError::UnknownVariable(name.clone(), self.scope)),
             // A field of a variable is only borrowed.

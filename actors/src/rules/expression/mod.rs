@@ -146,8 +146,8 @@ impl Expression {
             Some(error) => CompileError::Syntax(format!("line {}, column {}: {}", error.pos.0, error.pos.1, error.msg)),
             None => CompileError::Syntax("it cannot be parsed".to_owned()),
         })?;
-        let cost::Reads { status_use, paths, any_variable } = cost::instrument(&mut tree, scope)?;
-        Ok(Self { tree, status_use, paths, reads_variables: any_variable })
+        let cost::Reads { status_use, paths, reads_variables } = cost::instrument(&mut tree, scope)?;
+        Ok(Self { tree, status_use, paths, reads_variables })
     }
 }
 

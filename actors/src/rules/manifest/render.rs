@@ -34,6 +34,7 @@ pub(crate) fn render(
     WrittenManifests { all: mut manifests, secrets, pins }: WrittenManifests,
     bindings: Option<&Bindings>,
 ) -> Result<Rendered, String> {
+    check_count(&manifests)?;
     manifests.shrink_to_fit();
     patch(&mut manifests, &template.patches, template.default_namespace.as_deref())?;
     let keep = |manifest: &mut Arc<Manifest>, json: &str| *manifest = manifest.edited(json);
@@ -57,8 +58,16 @@ pub(crate) fn try_values(
     default_namespace: Option<&str>,
     bindings: &Bindings,
 ) -> Result<UsedValues, String> {
+    check_count(&manifests)?;
     patch(&mut manifests, patches, default_namespace)?;
     Ok(bindings.substitute(|with| substitute(&mut manifests, with, |_, _| {}))?.used)
+}
+
+fn check_count(manifests: &[Arc<Manifest>]) -> Result<(), String> {
+    if manifests.len() > MAX_MANIFESTS {
+        return Err(format!("there are more than {MAX_MANIFESTS} manifests; split them over several Works"));
+    }
+    Ok(())
 }
 
 fn title(manifest: &Manifest) -> String {
@@ -81,9 +90,6 @@ fn patch(
     patches: &[ManifestPatch],
     default_namespace: Option<&str>,
 ) -> Result<(), String> {
-    if manifests.len() > MAX_MANIFESTS {
-        return Err(format!("there are more than {MAX_MANIFESTS} manifests; split them over several Works"));
-    }
     let is_candidate = |manifest: &Manifest| {
         patches.iter().map(|patch| &patch.target).any(|target| {
             target.kind == manifest.kind.name() && target.name.as_deref().is_none_or(|name| name == &*manifest.name)

@@ -1,5 +1,5 @@
-//! The templates of the manifests that were given values last. The Works of a set share their manifests, so a manifest in
-//! this cache is not decoded again for each member.
+//! Keeps the templates of recently rendered manifests. The Works of a set share their manifests, so a manifest is decoded
+//! once, and not again for each member.
 
 use std::{
     collections::HashMap,

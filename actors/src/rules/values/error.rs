@@ -9,9 +9,9 @@ use crate::{
 /// These bound the time that parsing takes for one Work. Evaluation has a budget of its own.
 pub(super) const MAX_EXPRESSIONS: usize = 10_000;
 pub(super) const MAX_SOURCE_BYTES: usize = 256 << 10;
-/// A preview must not show the exact length of an expression in a stored Secret. So those count only in begun KiB.
-pub(super) const MAX_STEPS_OF_SECRET_SOURCE: usize = 1024;
-/// The most of a name or a path that an error shows.
+/// A preview must not show the exact length of an expression in a stored Secret. So each is rounded up to a whole KiB, and
+/// counts against this limit.
+pub(super) const MAX_SECRET_SOURCE_KIB: usize = 1024;
 const SHOWN_BYTES: usize = 200;
 
 #[derive(Debug, thiserror::Error)]
@@ -22,10 +22,9 @@ pub(crate) struct SubstitutionError {
     problem: Problem,
 }
 
-impl SubstitutionError {
-    pub(super) fn shown_part(name: &str) -> String {
-        clipped_copy(name, SHOWN_BYTES)
-    }
+/// The part of a name or a path that an error shows.
+pub(super) fn clip_name(name: &str) -> String {
+    clipped_copy(name, SHOWN_BYTES)
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -72,7 +71,7 @@ pub(super) enum Problem {
     #[error(
         "a preview of a stored payload takes at most {} expressions in Secrets, and fewer long ones; \
          preview the manifests from their files",
-        MAX_STEPS_OF_SECRET_SOURCE
+        MAX_SECRET_SOURCE_KIB
     )]
     TooManyInStoredSecrets,
     #[error("it must be \"true\" or \"false\", in quotes")]
@@ -81,6 +80,6 @@ pub(super) enum Problem {
 
 impl Problem {
     pub fn at(self, path: &str) -> SubstitutionError {
-        SubstitutionError { path: SubstitutionError::shown_part(path), problem: self }
+        SubstitutionError { path: clip_name(path), problem: self }
     }
 }

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::{
     Bindings, SecretUse, StandIn, Template,
-    error::{MAX_EXPRESSIONS, MAX_SOURCE_BYTES, MAX_STEPS_OF_SECRET_SOURCE, Problem, SubstitutionError},
+    error::{MAX_EXPRESSIONS, MAX_SECRET_SOURCE_KIB, MAX_SOURCE_BYTES, Problem, SubstitutionError, clip_name},
     template::{Place, PlaceInSecret},
     text::{Part, Unclosed, parts},
     uses::Uses,
@@ -42,7 +42,7 @@ pub(crate) struct Substituter<'a> {
     fingerprints: BTreeMap<Path, u64>,
     expressions: usize,
     source_bytes: usize,
-    steps_of_secret_source: usize,
+    secret_source_kib: usize,
 }
 
 impl<'a> Substituter<'a> {
@@ -64,7 +64,7 @@ impl<'a> Substituter<'a> {
             fingerprints: BTreeMap::new(),
             expressions: 0,
             source_bytes: 0,
-            steps_of_secret_source: 0,
+            secret_source_kib: 0,
         }
     }
 
@@ -132,14 +132,14 @@ impl<'a> Substituter<'a> {
     fn count(&mut self, source: &str, is_in_secret: bool) -> Result<(), Problem> {
         self.expressions += 1;
         if is_in_secret && self.bindings.secret_use.is_text_secret() {
-            self.steps_of_secret_source += source.len().div_ceil(LENGTH_STEP);
+            self.secret_source_kib += source.len().div_ceil(LENGTH_STEP);
         } else {
             self.source_bytes += source.len();
         }
         if self.expressions > MAX_EXPRESSIONS || self.source_bytes > MAX_SOURCE_BYTES {
             return Err(Problem::TooMany);
         }
-        if self.steps_of_secret_source > MAX_STEPS_OF_SECRET_SOURCE {
+        if self.secret_source_kib > MAX_SECRET_SOURCE_KIB {
             return Err(Problem::TooManyInStoredSecrets);
         }
         Ok(())
@@ -163,10 +163,10 @@ impl<'a> Substituter<'a> {
     fn stand_in(&self, pieces: &[Piece], place: Place, entry: PlaceInSecret) -> Result<Value, Problem> {
         match self.bindings.secret_use {
             SecretUse::Only { is_text_secret: false, .. } => self.check_without_secret_values(pieces, place)?,
-            // Not even the keys are known.
+            // One expression gives all entries, so there are no keys to give placeholders to.
             SecretUse::Only { .. } if !place.is_secret_entry() => return Err(Problem::NewEntriesOfStoredSecret),
-            // Whether an expression fails with the preview's values could tell about its text.
-            _ => {}
+            // The expressions are not checked, since an error could show a password that is written in one.
+            SecretUse::Only { .. } | SecretUse::NoEntry | SecretUse::Any => {}
         }
         let stand_in = StandIn::NewUseOfSecretValue;
         Ok(if entry.is_base64 { stand_in.encoded() } else { stand_in.text().into() })
@@ -227,9 +227,9 @@ impl<'a> Substituter<'a> {
         })?;
         Some(match path {
             [variable, labels, label] if variable == "cluster" && labels == "labels" => {
-                Problem::MissingLabel(SubstitutionError::shown_part(label))
+                Problem::MissingLabel(clip_name(label))
             }
-            _ => Problem::Missing(SubstitutionError::shown_part(&path.join("."))),
+            _ => Problem::Missing(clip_name(&path.join("."))),
         })
     }
 }

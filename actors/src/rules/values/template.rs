@@ -8,17 +8,16 @@ use std::borrow::Cow;
 use serde_json::{Map, Value};
 
 use super::{
-    error::{MAX_EXPRESSIONS, Problem, SubstitutionError},
+    error::{MAX_EXPRESSIONS, Problem, SubstitutionError, clip_name},
     text::{OPEN, Part, parts},
 };
 use crate::{
     api::annotations::SUBSTITUTE,
     object::{
-        extent::depth,
         identity::fingerprint,
         metadata::LAST_APPLIED,
         pointer::{annotation_pointer, escape},
-        secret_size::is_nested_data,
+        secret_size::{is_nested_data, is_nested_entry},
     },
 };
 
@@ -68,11 +67,11 @@ impl Place {
         }
     }
 
-    /// Whether an expression here may give `value`. In a Secret, only plain entries are measured as secret.
+    /// Whether an expression here may give `value`. A limit of size would show the exact length of a nested entry.
     pub fn can_hold(self, value: &Value) -> bool {
         match self {
             Self::SecretData(_) => !is_nested_data(value),
-            Self::SecretEntry(_) => depth(value) == 0,
+            Self::SecretEntry(_) => !is_nested_entry(value),
             _ => true,
         }
     }
@@ -173,7 +172,7 @@ impl Template {
         if self.gaps.len() == MAX_EXPRESSIONS {
             return Err(Problem::TooMany);
         }
-        let path = SubstitutionError::shown_part(path);
+        let path = clip_name(path);
         self.gaps.push(Gap { at: self.text.len(), written: written.to_owned(), place, path });
         Ok(())
     }

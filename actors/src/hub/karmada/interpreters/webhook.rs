@@ -17,7 +17,7 @@ use super::{Failure, Operation};
 use crate::{
     client::{Call, Connection, RequestError, Resource, kube_client, proxy_from_environment},
     object::{
-        extent::Extent,
+        extent::{check_extent, decode_if_small},
         identity::{Kind, fingerprint},
     },
 };
@@ -211,21 +211,16 @@ impl Response<'_> {
         match (operation, self.patch.filter(|patch| !patch.0.is_empty()), self.patch_type.as_deref()) {
             (Operation::Health, ..) => self.healthy.map(Value::from).ok_or_else(|| lacks("healthy")),
             (Operation::Status, ..) => {
-                self.raw_status.and_then(|json| decode(json.get())).ok_or_else(|| lacks("rawStatus"))
+                self.raw_status.and_then(|json| decode_if_small(json.get())).ok_or_else(|| lacks("rawStatus"))
             }
             (Operation::Retain, None, None) => Ok(object),
             (Operation::Retain, Some(ByteString(patch)), Some("JSONPatch")) => {
-                let patch = std::str::from_utf8(&patch).ok().and_then(decode).ok_or_else(|| lacks("patch"))?;
+                let patch = std::str::from_utf8(&patch).ok().and_then(decode_if_small).ok_or_else(|| lacks("patch"))?;
                 patched(object, patch)
             }
             (Operation::Retain, ..) => Err(lacks("patch of the patchType JSONPatch")),
         }
     }
-}
-
-/// `None` if the text is over the limits of one manifest.
-fn decode<T: serde::de::DeserializeOwned>(json: &str) -> Option<T> {
-    Extent::of(json).check().ok().and_then(|()| serde_json::from_str(json).ok())
 }
 
 fn patched(mut object: Value, json_patch::Patch(operations): json_patch::Patch) -> Result<Value, Failure> {
@@ -234,7 +229,7 @@ fn patched(mut object: Value, json_patch::Patch(operations): json_patch::Patch) 
         json_patch::patch(&mut object, &[operation])
             .map_err(|error| unavailable(format!("its patch fails: {error}")))?;
         // Each copy can double the object.
-        if copies && let Err(oversized) = Extent::of(&object.to_string()).check() {
+        if copies && let Err(oversized) = check_extent(&object.to_string()) {
             return Err(unavailable(format!("its patch makes the object {oversized}")));
         }
     }
