@@ -43,7 +43,10 @@ pub(super) enum Problem {
     NotScalar,
     #[error("an expression has no closing }}}}; to keep the text as it is, write $${{{{")]
     Unclosed,
-    #[error("a key cannot have an expression; give the whole map by one expression, or write $${{{{ to keep the text")]
+    #[error(
+        "a key cannot have an expression; in YAML, quote an expression that has a colon and a space, \
+         or give the whole map by one expression, or write $${{{{ to keep the text"
+    )]
     InKey,
     #[error("{0}; to keep the text as it is, write $${{{{ or annotate the manifest {SUBSTITUTE}: \"false\"")]
     Compile(CompileError),

@@ -67,6 +67,16 @@ impl Place {
         }
     }
 
+    /// Whether an error may name this key of the map here. YAML reads an unquoted `${{ a ? 'password' : b }}` as a map, and
+    /// the text before the colon as its key.
+    fn may_show_key(self, key: &str) -> bool {
+        match self {
+            Self::SecretData(_) => !key.contains(OPEN),
+            Self::SecretEntry(_) | Self::NestedInSecret => false,
+            Self::TopOfSecret(_) | Self::Elsewhere => true,
+        }
+    }
+
     /// Whether an expression here may give `value`. A limit of size would show the exact length of a nested entry.
     pub fn can_hold(self, value: &Value) -> bool {
         match self {
@@ -199,7 +209,9 @@ impl Template {
             if index > 0 {
                 self.text.push(',');
             }
-            path.extend(["/", &escape(key)]);
+            if place.may_show_key(key) {
+                path.extend(["/", &escape(key)]);
+            }
             self.push_json(&unescaped(key).ok_or(Problem::InKey)?.into());
             self.text.push(':');
             self.push(field, place.of_field(key), path)?;

@@ -289,6 +289,10 @@ fn a_secret_value_reaches_only_the_entries_of_a_secret_and_no_error() {
         json!({"apiVersion": "v1", "kind": "Secret", "stringData": "${{ {'key': hunter2} }}"}),
         json!({"apiVersion": "v1", "kind": "Secret", "stringData": "${{ {'a': {}}['hunter2'] }}"}),
         json!({"apiVersion": "v1", "kind": "${{ 'Secret' }}"}),
+        json!({"apiVersion": "v1", "kind": "Secret", "stringData": {"word": {"${{ a ? 'hunter2'": "b }}"}}}),
+        json!({"apiVersion": "v1", "kind": "Secret", "stringData": {"${{ a ? {'word':'hunter2'}": "b }}"}}),
+        json!({"apiVersion": "v1", "kind": "Secret", "stringData": {"users": {"hunter2": "${{ values.on }}"}}}),
+        json!({"apiVersion": "v1", "kind": "Secret", "data": [{"hunter2": "${{ values.on }}"}]}),
     ] {
         let error = substituted(&bindings(), manifest).unwrap_err();
         assert!(!error.contains(PASSWORD), "{error}");
