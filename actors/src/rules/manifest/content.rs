@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::{Manifest, Spec, SpecValues, desired::hash};
 use crate::{
     api::WorkTemplate,
-    object::{identity::digest, pointer},
+    object::{identity::digest, metadata::LAST_APPLIED, pointer},
 };
 
 const DIGITS: usize = 16;
@@ -143,6 +143,10 @@ fn decode(manifest: &Manifest) -> Value {
 
 fn hash_without_values(manifest: &Manifest) -> String {
     let mut body = decode(manifest);
+    // kubectl's copy of a manifest has a Secret's values too, and is no part of any object's content.
+    if pointer::unannotate(&mut body, LAST_APPLIED).is_some() && pointer::is_empty(&body["metadata"]["annotations"]) {
+        pointer::remove(&mut body, "/metadata/annotations");
+    }
     if let Some(fields) = body.as_object_mut().filter(|_| manifest.kind.is_secret()) {
         fields.retain(|field, _| field != "data" && field != "stringData");
     }
@@ -180,6 +184,18 @@ mod tests {
         assert_eq!(content(Some("without-secrets"), &[&hook, &settings]), Some(expected.clone()));
         assert_ne!(content(None, &[&hook, &object("ConfigMap", "a", None, "2")]), Some(expected));
         assert_eq!(content(None, &[&settings, &test]), None);
+    }
+
+    #[test]
+    fn no_digest_depends_on_kubectls_copy_of_a_manifest() {
+        let hook = object("Pod", "hook", Some("pre-install"), "1");
+        for kind in ["Secret", "ConfigMap"] {
+            let plain = json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": "db"}, "data": {"a": "hunter2"}});
+            let mut exported = plain.clone();
+            pointer::annotate(&mut exported, LAST_APPLIED, plain.to_string());
+            let [plain, exported] = [plain, exported].map(|manifest| content(Some("payload"), &[&hook, &manifest]));
+            assert_eq!(plain.unwrap(), exported.unwrap(), "{kind}");
+        }
     }
 
     #[test]
