@@ -1,5 +1,6 @@
 //! A preview shows no value of a Secret, and the right to preview is no right to deliver.
 
+use fleetcast_actors::api::MAX_UNPACKED_BYTES;
 use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 
@@ -200,11 +201,29 @@ async fn no_value_of_a_preview_tests_a_literal_in_an_expression_of_a_stored_secr
 #[tokio::test]
 async fn a_stored_secret_with_a_map_as_an_entry_is_not_previewed() {
     let t = Fixture::new().await;
-    let nested = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "login"}, "stringData": {"db": {"word": "x"}}});
-    t.hub.create(&payload("stored", &json!([nested]).to_string())).await;
-    let spec = json!({"name": "web", "work": {"cluster": "a", "manifestsFrom": [{"secretRef": {"name": "stored"}}]}});
-    let preview = merged(reference("fleetcast.io/v1alpha1", "Preview", "nested"), json!({"spec": spec}));
-    t.hub.create(&preview).await;
-    let status = t.hub.wait(&preview, "to be answered", |found| found["status"].is_object()).await["status"].take();
+    t.hub.create(&payload("stored", &json!([nested_secret()]).to_string())).await;
+    let status = preview_of_payloads(&t, &["stored"]).await;
     assert!(status["error"].to_string().contains("has an entry that is no string"), "{status}");
+}
+
+#[tokio::test]
+async fn payloads_over_the_limit_of_a_work_are_refused_before_a_later_one_is_unpacked() {
+    let t = Fixture::new().await;
+    t.hub.create(&payload("half", &format!("[{}]", " ".repeat(MAX_UNPACKED_BYTES / 2)))).await;
+    t.hub.create(&payload("nested", &json!([nested_secret()]).to_string())).await;
+    let status = preview_of_payloads(&t, &["half", "half", "nested"]).await;
+    assert!(status["error"].to_string().contains("32 MiB"), "{status}");
+}
+
+fn nested_secret() -> Value {
+    json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "login"}, "stringData": {"db": {"word": "x"}}})
+}
+
+/// The status of a Preview of a Work that names these payloads.
+async fn preview_of_payloads(t: &Fixture, names: &[&str]) -> Value {
+    let sources = Vec::from_iter(names.iter().map(|name| json!({"secretRef": {"name": name}})));
+    let spec = json!({"name": "web", "work": {"cluster": "a", "manifestsFrom": sources}});
+    let preview = merged(reference("fleetcast.io/v1alpha1", "Preview", "payloads"), json!({"spec": spec}));
+    t.hub.create(&preview).await;
+    t.hub.wait(&preview, "to be answered", |found| found["status"].is_object()).await["status"].take()
 }

@@ -33,6 +33,7 @@ pub(super) struct Payload {
     name: String,
     uid: String,
     pin: OnceCell<PinnedPayload>,
+    has_nested_secret_data: OnceCell<bool>,
     decoded: Lazy<Result<DecodedPayload<Arc<Manifest>>, String>>,
 }
 
@@ -46,7 +47,8 @@ impl Payload {
         let secret_name = name.clone();
         let decode =
             move || payload::decode(&gzip, Manifest::parse).map_err(|error| unusable(&secret_name, &error.to_string()));
-        Ok(Self { name, uid, pin: OnceCell::new(), decoded: LazyCell::new(Box::new(decode)) })
+        let decoded: Lazy<_> = LazyCell::new(Box::new(decode));
+        Ok(Self { name, uid, pin: OnceCell::new(), has_nested_secret_data: OnceCell::new(), decoded })
     }
 
     /// `None` if the payload cannot be decoded.
@@ -58,11 +60,13 @@ impl Payload {
         self.manifests().is_some_and(|all| all.iter().any(|manifest| manifest.kind.is_secret()))
     }
 
-    /// See [`is_nested_data`].
+    /// See [`is_nested_data`]. The answer is kept, since it decodes every Secret on the hub's thread.
     pub fn has_nested_secret_data(&self) -> bool {
-        let secrets = self.manifests().unwrap_or_default().iter().filter(|manifest| manifest.kind.is_secret());
-        let mut decoded = secrets.filter_map(|secret| secret.json().parse::<Value>().ok());
-        decoded.any(|secret| is_nested_data(&secret["data"]) || is_nested_data(&secret["stringData"]))
+        *self.has_nested_secret_data.get_or_init(|| {
+            let secrets = self.manifests().unwrap_or_default().iter().filter(|manifest| manifest.kind.is_secret());
+            let mut decoded = secrets.filter_map(|secret| secret.json().parse::<Value>().ok());
+            decoded.any(|secret| is_nested_data(&secret["data"]) || is_nested_data(&secret["stringData"]))
+        })
     }
 
     /// The digests are a stored format. Readers of Works see them, and only readers of the payload know its UID. So nobody

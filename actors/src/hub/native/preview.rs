@@ -8,7 +8,7 @@ use tokio::time::sleep;
 
 use super::{
     Native,
-    payload::{Payload, manifests_of_set},
+    payload::{Payload, manifests_of, manifests_of_set},
     payload_user::SetPayloadUser,
     work_sets::WorkSets,
     works::{DeclaredSpec, Works},
@@ -161,14 +161,20 @@ impl<'a> PreviewRun<'a> {
     /// replaced by that one, which `fleetcast apply` would reuse. A payload's name can decide whether hooks run.
     async fn read_payloads(&self, template: &mut WorkTemplate, user: &Key) -> Result<(), String> {
         let payloads = &self.works.payloads;
-        let in_use = payloads.named_by(user);
-        let named = template.manifests_from.iter().map(|source| self.key(&source.secret_ref.name));
-        let all = Vec::from_iter(named.chain(in_use.iter().cloned()));
+        let mut in_use = payloads.named_by(user);
+        let named = Vec::from_iter(template.manifests_from.iter().map(|source| self.key(&source.secret_ref.name)));
+        let all = [&*named, &*in_use].concat();
         payloads.set_uses(&self.spec_user, all.clone());
         while all.iter().any(|payload| payloads.get(payload).is_none()) {
             sleep(SECRET_POLL).await;
         }
         let read = |payload: &Key| payloads.get(payload)?.ok();
+        // This stops at the limit of a Work, so the loop below unpacks no payload past that limit.
+        let unpack = |keys: &[Key]| manifests_of(&[], &Vec::from_iter(keys.iter().filter_map(read)));
+        unpack(&named)?;
+        if unpack(&in_use).is_err() {
+            in_use.clear();
+        }
         for name in template.manifests_from.iter_mut().map(|source| &mut source.secret_ref.name) {
             let Some(new) = read(&self.key(name)) else { continue };
             if new.has_secret() && !name.starts_with(PREVIEW_PAYLOAD_PREFIX) {
