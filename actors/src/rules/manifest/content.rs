@@ -118,7 +118,8 @@ impl Spec {
             let mut manifests: Vec<_> =
                 self.readable().iter().filter(is_delivered).map(|manifest| hash_without_values(manifest)).collect();
             manifests.sort_unstable();
-            let mut secrets: Vec<_> = source.inline_secrets.iter().map(|secret| hash(&decode(secret))).collect();
+            let mut secrets: Vec<_> =
+                source.inline_secrets.iter().map(|secret| hash(&without_copy_by_kubectl(secret))).collect();
             secrets.sort_unstable();
             let short = |value: Value| hash(&value)[..DIGITS].to_owned();
             Content {
@@ -141,12 +142,17 @@ fn decode(manifest: &Manifest) -> Value {
     serde_json::from_str(&manifest.json()).unwrap_or_default()
 }
 
-fn hash_without_values(manifest: &Manifest) -> String {
+/// kubectl's copy of a manifest has a Secret's values too, and is no part of any object's content.
+fn without_copy_by_kubectl(manifest: &Manifest) -> Value {
     let mut body = decode(manifest);
-    // kubectl's copy of a manifest has a Secret's values too, and is no part of any object's content.
     if pointer::unannotate(&mut body, LAST_APPLIED).is_some() && pointer::is_empty(&body["metadata"]["annotations"]) {
         pointer::remove(&mut body, "/metadata/annotations");
     }
+    body
+}
+
+fn hash_without_values(manifest: &Manifest) -> String {
+    let mut body = without_copy_by_kubectl(manifest);
     if let Some(fields) = body.as_object_mut().filter(|_| manifest.kind.is_secret()) {
         fields.retain(|field, _| field != "data" && field != "stringData");
     }
@@ -189,12 +195,12 @@ mod tests {
     #[test]
     fn no_digest_depends_on_kubectls_copy_of_a_manifest() {
         let hook = object("Pod", "hook", Some("pre-install"), "1");
-        for kind in ["Secret", "ConfigMap"] {
+        for (kind, payload) in [("Secret", Some("payload")), ("Secret", None), ("ConfigMap", None)] {
             let plain = json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": "db"}, "data": {"a": "hunter2"}});
             let mut exported = plain.clone();
             pointer::annotate(&mut exported, LAST_APPLIED, plain.to_string());
-            let [plain, exported] = [plain, exported].map(|manifest| content(Some("payload"), &[&hook, &manifest]));
-            assert_eq!(plain.unwrap(), exported.unwrap(), "{kind}");
+            let [plain, exported] = [plain, exported].map(|manifest| content(payload, &[&hook, &manifest]));
+            assert_eq!(plain.unwrap(), exported.unwrap(), "{kind} in {payload:?}");
         }
     }
 
