@@ -11,7 +11,10 @@ mod tests;
 mod text;
 mod uses;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use serde_json::{Value, json};
 
@@ -192,6 +195,11 @@ impl Bindings {
 
     /// For a set's Work, which takes nothing from its member but the name.
     pub fn pinned(member: &str, own: Layer, pinned: &Pinned, secrets: &ValuesSecrets) -> Result<Self, String> {
+        // A version copies the value of each key, so a key that is repeated would copy its value without limit.
+        let mut keys = BTreeSet::new();
+        if !pinned.secrets.iter().flat_map(|pin| &pin.keys).all(|key| keys.insert(key)) {
+            return Err("spec.pinned.secrets lists a key twice; list each key once".to_owned());
+        }
         let mut bindings = Self::merge((member, &pinned.labels), [own], secrets)?;
         for pin in &pinned.secrets {
             let secret = secret_named(secrets, &pin.name)?;

@@ -330,6 +330,18 @@ fn a_pin_has_a_fixed_format_and_notices_only_the_keys_that_are_used() {
     assert_eq!([is_ahead(PASSWORD, "changed"), is_ahead("changed", "")], [false, true]);
 }
 
+#[test]
+fn a_key_that_is_pinned_twice_is_refused() {
+    let (_, used) = substituted(&bindings(), secret_with("${{ values.password }}")).unwrap();
+    let (mut twice_in_one, mut in_two) = (used.pinned.clone(), used.pinned);
+    twice_in_one.secrets[0].keys.push("password".to_owned());
+    in_two.secrets.push(in_two.secrets[0].clone());
+    for pinned in [twice_in_one, in_two] {
+        let bindings = Bindings::pinned("east", Layer { values: None, secrets: &[] }, &pinned, &secrets(PASSWORD, ""));
+        assert!(bindings.is_err_and(|error| error.contains("lists a key twice")));
+    }
+}
+
 const EXPRESSIONS: [&str; 14] = [
     "values.db.host",
     "values.db",
