@@ -16,6 +16,8 @@ use crate::{
 
 /// A deeper value is left out, since the status around it could not be decoded.
 const MAX_DEPTH: usize = 64;
+/// A field with a longer path is shown whole, since each change below it would hold a copy of that path.
+const MAX_PARENT_PATH_BYTES: usize = 512;
 /// After this time for one object, the rest of its texts is shown as replaced. Other members share the thread.
 const TEXT_DIFF_TIME: Duration = Duration::from_millis(25);
 const CONTEXT_LINES: usize = 2;
@@ -87,6 +89,7 @@ impl Differ {
         let no_fields = Map::new();
         match (before, after) {
             _ if before == after => {}
+            _ if path.len() > MAX_PARENT_PATH_BYTES => self.note(path, before, after),
             (Some(Value::Object(before)), Some(Value::Object(after))) => self.compare_maps(path, before, after),
             (Some(Value::Object(before)), None) if self.is_secret => self.compare_maps(path, before, &no_fields),
             (None, Some(Value::Object(after))) if self.is_secret => self.compare_maps(path, &no_fields, after),

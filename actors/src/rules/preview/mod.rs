@@ -2,36 +2,16 @@
 
 pub(crate) mod fields;
 pub(crate) mod guesses;
+pub(crate) mod refusal;
 pub(crate) mod results;
 #[cfg(test)]
 mod tests;
 
-use super::prune::{
-    contains,
-    disposal::{Disposal, DisposalInput, RemovalCause, disposal},
-};
+use super::prune::disposal::{Disposal, DisposalInput, RemovalCause, disposal};
 use crate::{
     api::{ManifestPatch, ManifestStatus, OnDelete, PatchOp},
     object::{identity::Identity, metadata::LAST_APPLIED, pointer},
 };
-
-/// Whether `refusal` of a dry run of `object` may be only because the change of `other` has not been made.
-pub(crate) fn may_be_mended_by(refusal: &str, object: &Identity, other: &Identity) -> bool {
-    let name = other.key.name();
-    let is_in_reach = other.key.namespace().is_empty() || other.key.namespace() == object.key.namespace();
-    let lower_case = refusal.to_lowercase();
-    let is_missing = lower_case.contains(&other.kind.name().to_lowercase())
-        && [format!("\"{name}\" not found"), format!("with name {name} was found")]
-            .iter()
-            .any(|text| refusal.contains(text));
-    let is_the_refuser = match other.kind.name() {
-        "ResourceQuota" => refusal.contains(&format!("exceeded quota: {name},")),
-        "ValidatingAdmissionPolicy" => refusal.contains(&format!("ValidatingAdmissionPolicy '{name}'")),
-        "ValidatingAdmissionPolicyBinding" => refusal.contains(&format!("with binding '{name}'")),
-        _ => false,
-    };
-    other != object && is_in_reach && (is_missing || is_the_refuser || other.kind.is_crd() && contains(other, object))
-}
 
 /// Whether the patch could put a Secret's value where a preview shows it: in another kind, in a name, or in an annotation
 /// that an error quotes. A `test` shows whether a guess is right. The right to preview must not be a right to read payloads.

@@ -3,7 +3,8 @@ use serde_json::{Value, json};
 
 use super::{
     fields::changed_fields,
-    may_be_mended_by, may_expose_secret,
+    may_expose_secret,
+    refusal::Refusal,
     results::{MemberPreview, Results},
 };
 use crate::{
@@ -82,6 +83,17 @@ fn a_secret_shows_which_keys_change_and_no_value() {
 }
 
 #[test]
+fn a_long_path_is_not_repeated_for_each_field_below_it() {
+    let key = "k".repeat(20_000);
+    let with = |value: u8| json!({&key: Value::from_iter((0..5000).map(|field| (format!("f{field}"), value)))});
+    for (kind, before) in [("Secret", Value::Null), ("Secret", with(0)), ("Widget", with(0))] {
+        let changes = changed_fields(&Kind::of("v1", kind).0, before, with(1));
+        assert_eq!(changes.len(), 1, "{kind}");
+        assert_eq!((changes[0].path == key, changes[0].after.is_some()), (true, kind != "Secret"));
+    }
+}
+
+#[test]
 fn a_refusal_is_put_down_only_to_the_object_that_it_names() {
     let identity = |kind: &str, key: &str| Identity { kind: Kind::parse(kind), key: Key::parse(key) };
     let no_account =
@@ -100,7 +112,7 @@ fn a_refusal_is_put_down_only_to_the_object_that_it_names() {
     ];
     for (refusal, kind, (other_kind, other_key), expected) in cases {
         let (object, other) = (identity(kind, "shop/web"), identity(other_kind, other_key));
-        assert_eq!(may_be_mended_by(refusal, &object, &other), expected, "{refusal}, {other}");
+        assert_eq!(Refusal::read(refusal).may_be_mended_by(&object, &other), expected, "{refusal}, {other}");
     }
 }
 

@@ -39,7 +39,7 @@ use crate::{
     object::{identity::Identity, text::clip},
     rules::{
         manifest::{Spec, timing::HookEvent},
-        preview::{may_be_mended_by, results::MemberPreview},
+        preview::{refusal::Refusal, results::MemberPreview},
         sequence::{
             run::{HookRun, HookState, Stage},
             steps::steps,
@@ -261,7 +261,8 @@ fn excuse_refusals(changes: &mut [(Identity, ObjectChange)], foreseen: &Foreseen
     for (object, change) in changes {
         let Some(refusal) = &change.error else { continue };
         let blocker = foreseen.blocked.iter().find(|(blocked, _)| blocked == object).map(|(_, blocker)| blocker);
-        if let Some(other) = blocker.or_else(|| others.iter().find(|other| may_be_mended_by(refusal, object, other))) {
+        let named = Refusal::read(refusal);
+        if let Some(other) = blocker.or_else(|| others.iter().find(|other| named.may_be_mended_by(object, other))) {
             change.message =
                 Some(format!("not checked, since it depends on the change of {other}; until then: {refusal}"));
             change.error = None;
