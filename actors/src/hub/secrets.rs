@@ -23,6 +23,8 @@ use crate::{
 };
 
 const READS_AT_ONCE: usize = 8;
+/// A hub namespace that names thousands of Secrets delays the others by at most this many reads.
+const READS_IN_ONE_TURN: usize = 64;
 /// Other Works wait while a Secret is read for the first time. After this many refusals the Secret is reported as
 /// unreadable, which ends that wait.
 const REFUSALS_BEFORE_REPORTING: u32 = 5;
@@ -160,14 +162,29 @@ impl<T> Secrets<T> {
         self.wake.notify_one();
     }
 
+    /// Takes at most `most` of each namespace. A Secret that has no user any more is not read.
+    fn take_outdated(&self, most: usize) -> Vec<Key> {
+        let outdated = Vec::from_iter(self.outdated.take().into_iter().filter(|secret| self.is_named(secret)));
+        let mut taken = Vec::new();
+        for of_namespace in outdated.chunk_by(|a, b| a.namespace() == b.namespace()) {
+            let (now, later) = of_namespace.split_at(most.min(of_namespace.len()));
+            taken.extend_from_slice(now);
+            later.iter().for_each(|secret| self.mark_outdated(secret));
+        }
+        taken
+    }
+
     /// Runs for ever, and calls `changed` for each user of a Secret whose contents have changed.
     pub async fn keep_current(&self, connection: &Connection, changed: impl Fn(&Key)) {
         let mut backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(15));
+        let mut failed = false;
         loop {
             self.wake.notified().await;
+            // A Secret that cannot be read is outdated again, and must not keep the later ones from their turn.
+            let secrets = self.take_outdated(if failed { usize::MAX } else { READS_IN_ONE_TURN });
             let fetch = |secret: Key| async { (self.fetch(connection, &secret).await, secret) };
-            let mut replies = stream::iter(self.outdated.take()).map(fetch).buffer_unordered(READS_AT_ONCE);
-            let mut failed = false;
+            let mut replies = stream::iter(secrets).map(fetch).buffer_unordered(READS_AT_ONCE);
+            failed = false;
             while let Some((reply, secret)) = replies.next().await {
                 if let Err(error) = &reply {
                     tracing::warn!(secret = secret.to_string(), error = error.to_string(), "cannot read a Secret");
@@ -229,5 +246,24 @@ impl<T> Secrets<T> {
         }
         cached.contents = Some(contents);
         cached.users.iter().cloned().collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn namespaces_take_turns_and_a_secret_without_a_user_is_not_read() {
+        let secrets = Secrets::new(None, |_| Ok(()));
+        let name = |user: &str, names: &[&str]| {
+            secrets.set_uses(&Key::parse(user), names.iter().map(|name| Key::parse(name)).collect());
+        };
+        let take = || Vec::from_iter(secrets.take_outdated(2).iter().map(Key::to_string));
+        name("a/many", &["a/1", "a/2", "a/3", "a/4", "a/5"]);
+        name("b/few", &["b/1"]);
+        assert_eq!(take(), ["a/1", "a/2", "b/1"]);
+        name("a/many", &["a/1", "a/5"]);
+        assert_eq!(take(), ["a/5"]);
     }
 }
