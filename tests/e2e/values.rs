@@ -228,6 +228,20 @@ async fn apply_keeps_values_between_runs_and_fills_them_into_a_shared_payload() 
 }
 
 #[tokio::test]
+async fn a_member_can_take_values_from_256_secrets_and_no_more() {
+    let t = Fixture::new().await;
+    t.hub.create(&values_secret("values", json!({}))).await;
+    let entry = json!({"clusterSelector": {}, "valuesFrom": vec![from("values")[0].clone(); 16]});
+    let (template, overrides) = (json!({"manifests": [settings("1")]}), json!({"overrides": vec![entry; 16]}));
+    declare_set(&t, "web", template.clone(), overrides.clone()).await;
+    wait_text(&t.a, "1").await;
+
+    declare_set(&t, "web", merged(template, json!({"valuesFrom": from("values")})), overrides).await;
+    let is_refused = |set: &Value| set["status"].to_string().contains("name over 256 Secrets");
+    t.hub.wait(&work_set("web"), "to name the limit", is_refused).await;
+}
+
+#[tokio::test]
 async fn the_hub_refuses_an_override_that_is_incomplete() {
     let t = Fixture::new().await;
     let (file, target) = (t.file("spec.json"), json!({"kind": "ConfigMap"}));

@@ -168,7 +168,10 @@ async fn variant_of(
             let trial = input.into_trial(&spec, secrets.clone(), SecretUse::Any, SharedVariants::default());
             runtime.evaluate(trial).await.map_err(|_| CANNOT_FILL_IN)??
         }
-        false => spec.variant(&input.overrides),
+        false => {
+            spec.patch_on_another_thread(runtime, &input.overrides).await;
+            spec.variant(&input.overrides)
+        }
     };
     variant.error.clone().map_or(Ok(EarlierVariant { spec, variant }), Err)
 }

@@ -9,6 +9,7 @@ use std::{
 use super::ImmediateSettings;
 use crate::{
     api::{ManifestPatch, OnDelete, Pinned, PinnedPayload, WorkSetSpec, WorkSpec, WorkTemplate},
+    context::RuntimeContext,
     object::identity::digest,
     rules::{
         manifest::{Manifest, Spec},
@@ -111,6 +112,17 @@ impl TemplateVariant {
         Self { digest: Some(digest), digest_without_payloads, error: None, values: values.map(Arc::new), overrides }
     }
 
+    fn without_values(set: &WorkSetSpec, manifests: &SetManifests, overrides: &[usize]) -> Self {
+        let manifests = match manifests {
+            Ok(manifests) => manifests,
+            Err(error) => return Self::failed(error.clone()),
+        };
+        let template = template_for(set, overrides, None);
+        let patched = (!template.patches.is_empty()).then(|| Spec::new(&template, Ok(manifests.all.clone())));
+        let error = patched.and_then(|spec| spec.manifests.err());
+        Self { error, ..Self::new(set, &manifests.payloads, overrides.to_vec(), None) }
+    }
+
     pub fn failed(error: String) -> Self {
         Self { error: Some(error), ..Self::default() }
     }
@@ -149,21 +161,26 @@ impl SetSpec {
         }
     }
 
-    /// For a set without values.
+    /// For a set without values. If the variant has patches, call [`Self::patch_on_another_thread`] first.
     pub(super) fn variant(&self, overrides: &[usize]) -> Arc<TemplateVariant> {
-        let compute = || {
-            let manifests = match &self.manifests {
-                Ok(manifests) => manifests,
-                Err(error) => return TemplateVariant::failed(error.clone()),
-            };
-            let template = template_for(&self.declared, overrides, None);
-            let patched = (!template.patches.is_empty()).then(|| Spec::new(&template, Ok(manifests.all.clone())));
-            let error = patched.and_then(|spec| spec.manifests.err());
-            TemplateVariant {
-                error,
-                ..TemplateVariant::new(&self.declared, &manifests.payloads, overrides.to_vec(), None)
-            }
-        };
+        let compute = || TemplateVariant::without_values(&self.declared, &self.manifests, overrides);
         self.variants.borrow_mut().entry(overrides.to_vec()).or_insert_with(|| compute().into()).clone()
+    }
+
+    /// Whether [`Self::variant`] would have to patch the manifests.
+    pub(super) fn must_patch(&self, overrides: &[usize]) -> bool {
+        let has_patches = !overrides.is_empty() || !self.declared.template.patches.is_empty();
+        has_patches && self.manifests.is_ok() && !self.variants.borrow().contains_key(overrides)
+    }
+
+    /// A set can have 32 MiB of manifests and a variant for each member, and every tenant depends on the hub's thread.
+    pub(super) async fn patch_on_another_thread(&self, runtime: &RuntimeContext, overrides: &[usize]) {
+        if !self.must_patch(overrides) {
+            return;
+        }
+        let (set, manifests, indices) = (self.declared.clone(), self.manifests.clone(), overrides.to_vec());
+        let variant = runtime.evaluate(move || TemplateVariant::without_values(&set, &manifests, &indices)).await;
+        let variant = variant.unwrap_or_else(|_| TemplateVariant::failed("its patches cannot be applied".to_owned()));
+        self.variants.borrow_mut().insert(overrides.to_vec(), variant.into());
     }
 }

@@ -1,4 +1,4 @@
-//! Works out each member's values, and tries them on the manifests before the member's Work is written.
+//! Works out each member's patches and values, and tries them on the manifests before the member's Work is written.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
@@ -28,12 +28,15 @@ use crate::{
     },
 };
 
+/// As many as a Work can pin. Each pass of a set looks up each member's Secrets.
+const MAX_SECRETS_OF_MEMBER: usize = 256;
+
 /// The members of a set, for one pass.
 pub(super) enum Members {
     Observed(BTreeMap<String, ObservedMember>),
     /// The set is woken when the Secret has been read.
     AwaitingSecret,
-    /// Values have been tried meanwhile, which can take long. So the pass must begin again with the latest set.
+    /// Patches or values have been tried meanwhile, which can take long. So the pass must begin again with the latest set.
     Outdated,
 }
 
@@ -70,8 +73,19 @@ impl ValuesInput {
         if let Some(saved) = &self.saved {
             return saved.pinned.secrets.iter().map(|secret| secret.name.as_str()).collect();
         }
+        if self.names_too_many_secrets(set) {
+            return Vec::new();
+        }
+        self.layers(set).flat_map(Layer::secret_names).collect()
+    }
+
+    fn layers<'a>(&'a self, set: &'a WorkSetSpec) -> impl Iterator<Item = Layer<'a>> {
         let of_overrides = self.overrides.iter().map(|index| Layer::from(&set.overrides[*index]));
-        self.source.layers(&set.template).chain(of_overrides).flat_map(Layer::secret_names).collect()
+        self.source.layers(&set.template).chain(of_overrides)
+    }
+
+    fn names_too_many_secrets(&self, set: &WorkSetSpec) -> bool {
+        self.layers(set).map(|layer| layer.secrets.len()).sum::<usize>() > MAX_SECRETS_OF_MEMBER
     }
 
     /// A task that tries the values on the manifests. It evaluates expressions, so it is for another thread.
@@ -97,6 +111,9 @@ impl ValuesInput {
 
     fn bindings(&self, set: &WorkSetSpec, secrets: &ValuesSecrets) -> Result<Bindings, String> {
         let Some(saved) = &self.saved else {
+            if self.names_too_many_secrets(set) {
+                return Err(format!("its lists of valuesFrom name over {MAX_SECRETS_OF_MEMBER} Secrets; merge some"));
+            }
             return self.source.bindings(
                 &set.template,
                 self.overrides.iter().map(|index| &set.overrides[*index]),
@@ -131,13 +148,23 @@ impl VariantCache {
         let mut members: BTreeMap<_, _> = sources.iter().map(observe).collect();
 
         let (declared, mut selected) = (&set.spec.declared, Vec::new());
-        if declared.has_values() {
+        if SetSpec::needs_manifests(declared) {
             let selectors = Selectors::parse(set);
             selected.extend(sources.iter().filter_map(|source| {
                 let member = members.get(source.meta.key.name()).filter(|member| selectors.selects(member))?;
                 let overrides = selectors.overrides.matching(&member.labels).ok()?;
                 Some(ValuesInput { source: source.clone(), overrides, saved: None })
             }));
+        }
+        if !declared.has_values() {
+            let mut unpatched = std::mem::take(&mut selected);
+            unpatched.retain(|member| set.spec.must_patch(&member.overrides));
+            for member in &unpatched {
+                set.spec.patch_on_another_thread(runtime, &member.overrides).await;
+            }
+            if !unpatched.is_empty() {
+                return Members::Outdated;
+            }
         }
         let names: BTreeSet<&str> = selected.iter().flat_map(|member| member.secret_names(declared)).collect();
         let Some(secrets) = read_secrets(names).map(Arc::new) else {

@@ -224,7 +224,7 @@ impl Native {
                 works.refresh(user);
                 sets.note_new_secret_values(user);
             }),
-            works.fill_in_values(),
+            works.render_queued(),
             sets.follow_leadership(),
             policies.run(),
             previews.run(),

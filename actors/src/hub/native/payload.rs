@@ -17,7 +17,7 @@ use crate::{
     },
     hub::secrets::{Secrets, unusable},
     object::{
-        identity::Key,
+        identity::{Key, fingerprint},
         secret_size::{LENGTH_STEP, is_nested_data},
     },
     rules::manifest::{
@@ -34,6 +34,7 @@ pub(super) struct Payload {
     uid: String,
     pin: OnceCell<PinnedPayload>,
     has_nested_secret_data: OnceCell<bool>,
+    fingerprint: OnceCell<u64>,
     decoded: Lazy<Result<DecodedPayload<Arc<Manifest>>, String>>,
 }
 
@@ -48,7 +49,8 @@ impl Payload {
         let decode =
             move || payload::decode(&gzip, Manifest::parse).map_err(|error| unusable(&secret_name, &error.to_string()));
         let decoded: Lazy<_> = LazyCell::new(Box::new(decode));
-        Ok(Self { name, uid, pin: OnceCell::new(), has_nested_secret_data: OnceCell::new(), decoded })
+        let (pin, has_nested_secret_data, fingerprint) = Default::default();
+        Ok(Self { name, uid, pin, has_nested_secret_data, fingerprint, decoded })
     }
 
     /// `None` if the payload cannot be decoded.
@@ -58,6 +60,12 @@ impl Payload {
 
     pub fn has_secret(&self) -> bool {
         self.manifests().is_some_and(|all| all.iter().any(|manifest| manifest.kind.is_secret()))
+    }
+
+    /// Of the manifests. It has no salt, so it must not be stored or shown.
+    pub fn fingerprint(&self) -> u64 {
+        let manifests = self.manifests().unwrap_or_default().iter();
+        *self.fingerprint.get_or_init(|| fingerprint(Vec::from_iter(manifests.map(|found| fingerprint(found.json())))))
     }
 
     /// See [`is_nested_data`]. The answer is kept, since it decodes every Secret on the hub's thread.

@@ -4,7 +4,7 @@ use std::{cell::Cell, collections::BTreeSet, rc::Rc, sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
-use tokio::time::sleep;
+use tokio::{sync::Mutex, time::sleep};
 
 use super::{
     Native,
@@ -50,6 +50,8 @@ pub(super) struct PreviewRun<'a> {
     only_removals: Cell<bool>,
     /// The Preview names a payload of Secrets that was not made for a preview. Its author may not know their values.
     names_stored_secrets: Cell<bool>,
+    /// Held while one member's Work is made and rendered. Otherwise other tenants would wait for 16 members at once.
+    turn: Mutex<()>,
 }
 
 impl Drop for PreviewRun<'_> {
@@ -71,6 +73,7 @@ impl<'a> PreviewRun<'a> {
             work_user: user("works"),
             only_removals: Cell::new(false),
             names_stored_secrets: Cell::new(false),
+            turn: Mutex::new(()),
         }
     }
 
@@ -102,7 +105,7 @@ impl<'a> PreviewRun<'a> {
         if let Some(stored) = stored.as_ref().filter(|stored| stored.member.name() != member) {
             return Err(format!("the Work {} is for the member {}", key.name(), stored.member.name()));
         }
-        let mut preview = self.try_spec(&key, spec, None).await;
+        let mut preview = self.ask_member(self.work_with(&key, spec, None).await).await;
         preview.result.membership = if stored.is_some() { Membership::Stay } else { Membership::Join };
         let mut results = Results::new(room);
         results.add(member, preview);
@@ -197,23 +200,22 @@ impl<'a> PreviewRun<'a> {
 
     /// Whether the payload `old`, which has the name `key`, has the manifests of `new`. That tests a guess at its Secrets.
     fn is_known_as_same(&self, key: &Key, old: &Payload, new: &Payload) -> bool {
-        let are_secret = old.has_secret() && new.has_secret();
-        let Some((old, new)) = old.manifests().zip(new.manifests()) else { return false };
-        let is_same = old.iter().map(|manifest| manifest.json()).eq(new.iter().map(|manifest| manifest.json()));
-        if !are_secret {
+        let Some((old_manifests, new_manifests)) = old.manifests().zip(new.manifests()) else { return false };
+        let is_same = old_manifests.iter().map(|found| found.json()).eq(new_manifests.iter().map(|found| found.json()));
+        if !(old.has_secret() && new.has_secret()) {
             return is_same;
         }
-        let of_new = || fingerprint(Vec::from_iter(new.iter().map(|manifest| fingerprint(manifest.json()))));
-        let guess = Guess { target: fingerprint(key), wrong_value: (!is_same).then(of_new) };
+        let guess = Guess { target: fingerprint(key), wrong_value: (!is_same).then(|| new.fingerprint()) };
         self.hub.runtime.guesses.lock().may_compare(key.namespace(), guess, Timestamp::now()) && is_same
     }
 
     async fn try_target(&self, set: &WorkSetSource, target: &PreviewTarget) -> MemberPreview {
+        let turn = self.turn.lock().await;
         // Other tenants' events are handled between two members.
         tokio::task::yield_now().await;
-        match target.delivery(set) {
-            Delivery::Blocked(why) => MemberPreview::failed(clip(why)),
-            Delivery::Write(spec) => self.try_spec(&target.work, *spec, Some(set)).await,
+        let work = match target.delivery(set) {
+            Delivery::Blocked(why) => return MemberPreview::failed(clip(why)),
+            Delivery::Write(spec) => self.work_with(&target.work, *spec, Some(set)).await,
             Delivery::Delete { on_delete, orphans, is_paused } => {
                 let Some(stored) = self.hub.runtime.hub_cache.work(&target.work).filter(|work| !work.loading) else {
                     return MemberPreview::not_checked("its Work has just changed");
@@ -225,34 +227,36 @@ impl<'a> PreviewRun<'a> {
                 if orphans {
                     work.meta.orphan_request = OrphanRequest::Annotation;
                 }
-                self.ask_member(work).await
+                Some(work)
             }
-        }
+        };
+        drop(turn);
+        self.ask_member(work).await
     }
 
-    async fn try_spec(&self, key: &Key, spec: WorkSpec, set: Option<&WorkSetSource>) -> MemberPreview {
+    /// The Work `key` as it would be with `spec`. `None` if the stored Work is being deleted.
+    async fn work_with(&self, key: &Key, spec: WorkSpec, set: Option<&WorkSetSource>) -> Option<WorkSource> {
         let member = self.key(&spec.cluster);
         let spec = self.render(key, &member, Arc::new(DeclaredSpec::of_work(spec))).await;
-        let work = match self.hub.runtime.hub_cache.work(key) {
-            Some(stored) if stored.meta.deleting => return MemberPreview::not_checked("its Work is being deleted"),
+        match self.hub.runtime.hub_cache.work(key) {
+            Some(stored) if stored.meta.deleting => None,
             Some(stored) => {
                 let mut work = Arc::unwrap_or_clone(stored);
                 work.meta.generation += i64::from(!has_same_manifests(&work.spec, &spec));
-                WorkSource { spec, loading: false, ..work }
+                Some(WorkSource { spec, loading: false, ..work })
             }
             None => {
                 let suspend_options = set.map(|set| set.meta.suspend_options.clone()).unwrap_or_default();
                 let meta = ResourceMeta { suspend_options, ..ResourceMeta::with_finalizer(key.clone(), 0) };
                 let suspend = set.map(|set| set.suspend).unwrap_or_default();
-                WorkSource { meta, member, spec, loading: false, suspend, record: Default::default() }
+                Some(WorkSource { meta, member, spec, loading: false, suspend, record: Default::default() })
             }
-        };
-        self.ask_member(work).await
+        }
     }
 
     async fn render(&self, work: &Key, member: &Key, declared: Arc<DeclaredSpec>) -> Arc<Spec> {
         loop {
-            let spec = match (declared.template.has_values(), self.hub.runtime.hub_cache.work(work)) {
+            let spec = match (declared.may_be_slow_to_render(), self.hub.runtime.hub_cache.work(work)) {
                 (true, Some(stored)) if stored.loading => None,
                 (true, stored) => {
                     let computed = stored.and_then(|stored| Some(stored.spec.values.as_ref()?.secret_entries.clone()));
@@ -260,7 +264,9 @@ impl<'a> PreviewRun<'a> {
                         entries: computed.unwrap_or_default(),
                         is_text_secret: self.names_stored_secrets.get(),
                     };
-                    self.works.with_values(&self.work_user, member.clone(), declared.clone(), secret_use).await
+                    self.works
+                        .render_on_another_thread(&self.work_user, member.clone(), declared.clone(), secret_use)
+                        .await
                 }
                 (false, _) => {
                     Some(self.works.assemble(&self.work_user, &declared)).filter(|(_, loading)| !loading).unzip().0
@@ -273,7 +279,9 @@ impl<'a> PreviewRun<'a> {
         }
     }
 
-    async fn ask_member(&self, work: WorkSource) -> MemberPreview {
+    /// `work` is as [`Self::work_with`] gives it.
+    async fn ask_member(&self, work: Option<WorkSource>) -> MemberPreview {
+        let Some(work) = work else { return MemberPreview::not_checked("its Work is being deleted") };
         let member_cache = self.hub.runtime.hub_cache.member_cache(&work.member);
         let Some(member_cache) = member_cache.filter(|member_cache| member_cache.member().is_some()) else {
             return MemberPreview::not_checked("there is no MemberCluster of this name");

@@ -1,4 +1,4 @@
-//! The Secrets that `valuesFrom` names, and the Works that wait for their values to be filled in.
+//! The Secrets that `valuesFrom` names, and the Works that wait to be rendered.
 
 use std::{cell::RefCell, collections::BTreeSet, sync::Arc};
 

@@ -96,6 +96,12 @@ impl DeclaredSpec {
         Some(Self { inline: inline.into_iter().map(|manifest| parse(manifest.get())).collect(), template, pinned })
     }
 
+    /// Inline manifests are small enough to be patched on the hub's thread. Payloads can have 32 MiB.
+    pub fn may_be_slow_to_render(&self) -> bool {
+        let WorkTemplate { patches, manifests_from, .. } = &self.template;
+        self.template.has_values() || !patches.is_empty() && !manifests_from.is_empty()
+    }
+
     fn failed_spec(&self) -> Spec {
         Spec::new(&self.template, Err(CANNOT_FILL_IN.to_owned()))
     }
@@ -221,13 +227,13 @@ impl<'a> Works<'a> {
         assembled
     }
 
-    /// A Work with values counts as loading until [`Self::fill_in_values`] has got to it.
+    /// A Work that may be slow to render counts as loading until [`Self::render_queued`] has got to it.
     fn assemble_work(&self, key: &Key, declared: &DeclaredSpec) -> (Arc<Spec>, bool) {
-        if !declared.template.has_values() {
+        if !declared.may_be_slow_to_render() {
             return self.assemble(key, declared);
         }
         self.unrendered.push(key);
-        (Arc::new(Spec::new(&declared.template, Err("its values are being filled in".to_owned()))), true)
+        (Arc::new(Spec::new(&declared.template, Err("its manifests are being rendered".to_owned()))), true)
     }
 
     /// The spec with its patches, and without its values. The flag is true while a payload is still being read.
@@ -255,8 +261,8 @@ impl<'a> Works<'a> {
         self.declared.borrow().get(key).cloned()
     }
 
-    /// Runs for ever. Expressions are evaluated on another thread, since every tenant depends on this one.
-    pub async fn fill_in_values(&self) {
+    /// Runs for ever. The Works are rendered on another thread, since every tenant depends on this one.
+    pub async fn render_queued(&self) {
         let (mut last, mut ran) = (Key::parse(""), 0);
         loop {
             last = self.unrendered.next_after(&last).await;
@@ -270,7 +276,7 @@ impl<'a> Works<'a> {
         let (mut next, mut works, mut renderers) = (Some(first), Vec::new(), Vec::new());
         while let Some(key) = next {
             // A Secret that is being read queues the Work again.
-            if let Some(declared) = self.declared(&key).filter(|found| found.template.has_values())
+            if let Some(declared) = self.declared(&key).filter(|found| found.may_be_slow_to_render())
                 && let Some(member) = runtime.hub_cache.work(&key).map(|work| work.member.clone())
                 && let Some(renderer) = self.renderer(&key, member, declared.clone(), SecretUse::Any)
             {
@@ -300,8 +306,9 @@ impl<'a> Works<'a> {
         }
     }
 
-    /// The spec with the member's values. `key` is noted as a user of their Secrets. `None` while a Secret is being read.
-    pub async fn with_values(
+    /// The spec with its patches and values. `key` is noted as a user of the values' Secrets. `None` while a Secret is
+    /// being read.
+    pub async fn render_on_another_thread(
         &self,
         key: &Key,
         member: Key,
@@ -323,6 +330,7 @@ impl<'a> Works<'a> {
         let member = hub_cache.member_cache(&member_key).and_then(|member_cache| member_cache.member());
         let mut names = BTreeSet::from_iter(Layer::from(&declared.template).secret_names());
         match (&declared.pinned, &member) {
+            _ if !declared.template.has_values() => {}
             (Some(pinned), _) => names.extend(pinned.secrets.iter().map(|secret| secret.name.as_str())),
             (None, Some(member)) => names.extend(member.layers(&declared.template).flat_map(Layer::secret_names)),
             (None, None) => {}
@@ -330,6 +338,9 @@ impl<'a> Works<'a> {
         let (secrets, written) = self.values.read_for(key, names).zip(self.written(key, &declared))?;
         Some(move || {
             let template = &declared.template;
+            if !template.has_values() {
+                return Spec::of_rendered(template, written.and_then(|written| render(template, written, None)));
+            }
             let bindings = match (&declared.pinned, member) {
                 (Some(pinned), _) => Bindings::pinned(member_key.name(), template.into(), pinned, &secrets),
                 (None, Some(member)) => member.bindings(template, [], &secrets),
