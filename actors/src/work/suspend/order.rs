@@ -125,7 +125,7 @@ fn in_other_works(context: &ReconcileContext, groups: &BTreeSet<String>) -> Opti
     let is_awaited = |work: &Arc<WorkSource>| {
         work.meta.key != context.work.key
             && !work.meta.deleting
-            && work.spec.readable().iter().any(is_operated)
+            && (work.loading || work.spec.readable().iter().any(is_operated))
             && !stopped.works.borrow().contains(&work.meta.key)
             && context.requests_of(work).is_suspended() == Some(true)
     };

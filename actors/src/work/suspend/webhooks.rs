@@ -1,6 +1,6 @@
 //! Finds the servers of the webhooks that a resumption depends on. A suspension leaves those running.
 
-use std::{cell::LazyCell, collections::BTreeSet, time::Duration};
+use std::{cell::LazyCell, collections::BTreeSet, sync::Arc, time::Duration};
 
 use futures::future::try_join3;
 use serde_json::{Map, Value};
@@ -8,6 +8,7 @@ use tokio::{sync::Mutex, time::Instant};
 
 use crate::{
     client::RequestError,
+    hub_api::WorkSource,
     informer::CacheRead,
     object::{
         identity::{Key, Kind},
@@ -125,7 +126,7 @@ async fn search(context: &ReconcileContext<'_>) -> Result<Search, ReconcileError
 async fn conversion_webhooks(
     context: &ReconcileContext<'_>,
 ) -> Result<Result<BTreeSet<BlockingWebhook>, RequestError>, ReconcileError> {
-    let works = context.member().member_cache.works();
+    let works = loaded_works(context)?;
     let manifests = || works.iter().flat_map(|work| work.spec.readable());
     let kinds: BTreeSet<&Kind> = manifests().map(|manifest| &manifest.kind).filter(|kind| kind.is_custom()).collect();
     let declared = manifests().filter(|manifest| !kinds.is_empty() && manifest.kind.is_crd());
@@ -201,7 +202,7 @@ async fn for_each_object(
     mut visit: impl FnMut(&Key, &Value),
 ) -> Result<Result<Listed, RequestError>, ReconcileError> {
     let (kind, session) = (Kind::parse(kind), context.session);
-    manifests(context, &kind, None).iter().for_each(|(key, manifest)| visit(key, manifest));
+    manifests(context, &kind, None)?.iter().for_each(|(key, manifest)| visit(key, manifest));
     let Ok(resource) = session.discovery.resolve(&kind, None) else { return Ok(Ok(Listed::All)) };
     let Ok(resource) = session.admit(resource) else { return Ok(Ok(Listed::OutsideLimits)) };
     let mut listed = Listed::All;
@@ -231,7 +232,7 @@ async fn for_service(
     let kind = Kind::parse("Service");
     let resource = context.session.discovery.resolve(&kind, None);
     let Some(resource) = resource.ok().filter(|_| context.session.reaches(key.namespace())) else { return Ok(Ok(())) };
-    manifests(context, &kind, Some(key)).iter().for_each(|(key, manifest)| visit(key, manifest));
+    manifests(context, &kind, Some(key))?.iter().for_each(|(key, manifest)| visit(key, manifest));
     Ok(match context.send(resource, Request::Get(key)).await? {
         Ok(body) => serde_json::from_slice(&body).map(|service| visit(key, &service)).map_err(RequestError::from),
         Err(error) if matches!(error.code(), Some(403 | 404)) => Ok(()),
@@ -275,7 +276,7 @@ async fn stopped_workloads(
     namespace: Option<&str>,
 ) -> Result<Vec<(Key, Value)>, ObjectError> {
     let mut stopped = Vec::new();
-    for work in context.member().member_cache.works() {
+    for work in loaded_works(context)? {
         for manifest in work.spec.readable().iter().filter(|manifest| can_be_server(&manifest.kind)) {
             let key = manifest.key(true, &work.spec.default_namespace);
             let resource = context.session.discovery.resolve(&manifest.kind, None);
@@ -303,9 +304,9 @@ async fn stopped_workloads(
 }
 
 /// The manifests of this kind in all the member's Works. With `key`, only those of that namespaced object.
-fn manifests(context: &ReconcileContext, kind: &Kind, key: Option<&Key>) -> Vec<(Key, Value)> {
+fn manifests(context: &ReconcileContext, kind: &Kind, key: Option<&Key>) -> Result<Vec<(Key, Value)>, ReconcileError> {
     let mut found = Vec::new();
-    for work in context.member().member_cache.works() {
+    for work in loaded_works(context)? {
         for manifest in work.spec.readable().iter().filter(|manifest| manifest.kind == *kind) {
             let named = manifest.key(true, &work.spec.default_namespace);
             if key.is_none_or(|key| *key == named) {
@@ -313,5 +314,11 @@ fn manifests(context: &ReconcileContext, kind: &Kind, key: Option<&Key>) -> Vec<
             }
         }
     }
-    found
+    Ok(found)
+}
+
+/// The member's Works. While one is being read or rendered, it may list a webhook, its kind or its server.
+fn loaded_works(context: &ReconcileContext) -> Result<Vec<Arc<WorkSource>>, ReconcileError> {
+    let works = context.member().member_cache.works();
+    if works.iter().any(|work| work.loading) { Err(ReconcileError::RetryLater) } else { Ok(works) }
 }

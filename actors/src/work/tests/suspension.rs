@@ -4,7 +4,10 @@ use super::{
     deployment,
     rig::{Rig, with_each_crash, with_rig},
 };
-use crate::{api::conditions::SUSPENDED, rules::suspend::request::SuspendRequest, work::suspend::SuspendState};
+use crate::{
+    api::conditions::SUSPENDED, object::identity::Key, rules::suspend::request::SuspendRequest,
+    work::suspend::SuspendState,
+};
 
 /// Settles, and checks that the actor and the status agree on the state.
 async fn settled_state(rig: &Rig) -> SuspendState {
@@ -39,6 +42,22 @@ fn a_work_is_suspended_only_when_its_pods_are_gone_and_running_only_when_its_obj
         rig.kill_manager();
         assert_eq!(settled_state(rig).await, SuspendState::Running);
         assert_eq!(rig.member.get(&web).unwrap()["spec"]["replicas"], 3);
+    });
+}
+
+#[test]
+fn no_workload_is_stopped_while_the_manifests_of_another_work_on_the_member_are_not_known() {
+    with_rig(async |rig| {
+        let (web, other) = (deployment("web", 3), Key::new("fleet", "other"));
+        rig.declare(&[&web]);
+        rig.settle().await;
+        rig.create_work(&other);
+        rig.edit_work(|work| work.suspend = SuspendRequest::Suspend);
+        for (loading, replicas) in [(true, 3), (false, 0)] {
+            rig.hub.edit(&other, |work| work.loading = loading);
+            rig.settle().await;
+            assert_eq!(rig.member.get(&web).unwrap()["spec"]["replicas"], replicas);
+        }
     });
 }
 
