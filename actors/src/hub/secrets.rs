@@ -10,7 +10,7 @@ use std::{
 
 use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::Secret;
-use tokio::sync::Notify;
+use tokio::{sync::Notify, time::Instant};
 
 use super::watch::{Watch, WatchEvent};
 use crate::{
@@ -19,7 +19,7 @@ use crate::{
         identity::Key,
         metadata::{Metadata, revision},
     },
-    runtime::Backoff,
+    runtime::{Backoff, sleep_until_some},
 };
 
 const READS_AT_ONCE: usize = 8;
@@ -164,36 +164,51 @@ impl<T> Secrets<T> {
 
     /// Takes at most `most` of each namespace. A Secret that has no user any more is not read.
     fn take_outdated(&self, most: usize) -> Vec<Key> {
-        let outdated = Vec::from_iter(self.outdated.take().into_iter().filter(|secret| self.is_named(secret)));
-        let mut taken = Vec::new();
-        for of_namespace in outdated.chunk_by(|a, b| a.namespace() == b.namespace()) {
-            let (now, later) = of_namespace.split_at(most.min(of_namespace.len()));
-            taken.extend_from_slice(now);
-            later.iter().for_each(|secret| self.mark_outdated(secret));
+        let (mut outdated, mut taken) = (self.outdated.borrow_mut(), Vec::new());
+        let mut next = outdated.first().cloned();
+        while let Some(first) = next {
+            let in_namespace =
+                outdated.range(first.clone()..).take_while(|secret| secret.namespace() == first.namespace());
+            let of_turn = Vec::from_iter(in_namespace.take(most).cloned());
+            taken.extend(of_turn.iter().filter_map(|secret| outdated.take(secret)));
+            // No name has a character that sorts after this one.
+            next = outdated.range(Key::new(first.namespace(), "~")..).next().cloned();
         }
+        if !outdated.is_empty() {
+            self.wake.notify_one();
+        }
+        taken.retain(|secret| self.is_named(secret));
         taken
     }
 
     /// Runs for ever, and calls `changed` for each user of a Secret whose contents have changed.
     pub async fn keep_current(&self, connection: &Connection, changed: impl Fn(&Key)) {
         let mut backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(15));
-        let mut failed = false;
+        // Only the Secrets that could not be read wait for the back-off.
+        let (mut failed, mut retry_at) = (BTreeSet::new(), None);
         loop {
-            self.wake.notified().await;
-            // A Secret that cannot be read is outdated again, and must not keep the later ones from their turn.
-            let secrets = self.take_outdated(if failed { usize::MAX } else { READS_IN_ONE_TURN });
+            tokio::select! {
+                () = self.wake.notified() => {}
+                () = sleep_until_some(retry_at) => {
+                    retry_at = None;
+                    self.outdated.borrow_mut().append(&mut failed);
+                }
+            }
             let fetch = |secret: Key| async { (self.fetch(connection, &secret).await, secret) };
-            let mut replies = stream::iter(secrets).map(fetch).buffer_unordered(READS_AT_ONCE);
-            failed = false;
+            let secrets = stream::iter(self.take_outdated(READS_IN_ONE_TURN));
+            let mut replies = secrets.map(fetch).buffer_unordered(READS_AT_ONCE);
             while let Some((reply, secret)) = replies.next().await {
                 if let Err(error) = &reply {
                     tracing::warn!(secret = secret.to_string(), error = error.to_string(), "cannot read a Secret");
-                    self.mark_outdated(&secret);
-                    failed = true;
+                    failed.insert(secret.clone());
                 }
                 self.store(&secret, reply).iter().for_each(&changed);
             }
-            if failed { tokio::time::sleep(backoff.next_delay()).await } else { backoff.reset() }
+            if !failed.is_empty() {
+                retry_at.get_or_insert_with(|| Instant::now() + backoff.next_delay());
+            } else if self.outdated.borrow().is_empty() {
+                backoff.reset();
+            }
         }
     }
 
@@ -264,6 +279,6 @@ mod tests {
         name("b/few", &["b/1"]);
         assert_eq!(take(), ["a/1", "a/2", "b/1"]);
         name("a/many", &["a/1", "a/5"]);
-        assert_eq!(take(), ["a/5"]);
+        assert_eq!([take(), take()].concat(), ["a/5"]);
     }
 }
