@@ -18,6 +18,9 @@ use crate::{
     },
 };
 
+/// So few manifests are patched on the hub's thread. A turn on the other thread can be far off, and would delay a suspension.
+const MAX_BYTES_TO_PATCH_AT_ONCE: usize = 32 << 10;
+
 /// A digest of the part of a spec that a rollout delivers: everything but the
 /// [`ImmediateSettings`].
 pub(crate) fn rollout_digest(template: WorkTemplate, pinned: Option<&Pinned>) -> String {
@@ -161,21 +164,24 @@ impl SetSpec {
         }
     }
 
-    /// For a set without values. If the variant has patches, call [`Self::patch_on_another_thread`] first.
+    /// For a set without values. Call [`Self::patch_on_another_thread`] first.
     pub(super) fn variant(&self, overrides: &[usize]) -> Arc<TemplateVariant> {
         let compute = || TemplateVariant::without_values(&self.declared, &self.manifests, overrides);
         self.variants.borrow_mut().entry(overrides.to_vec()).or_insert_with(|| compute().into()).clone()
     }
 
-    /// Whether [`Self::variant`] would have to patch the manifests.
-    pub(super) fn must_patch(&self, overrides: &[usize]) -> bool {
+    /// Whether [`Self::variant`] would take long to patch the manifests.
+    pub(super) fn is_slow_to_patch(&self, overrides: &[usize]) -> bool {
         let has_patches = !overrides.is_empty() || !self.declared.template.patches.is_empty();
-        has_patches && self.manifests.is_ok() && !self.variants.borrow().contains_key(overrides)
+        let manifests = self.manifests.iter().flat_map(|manifests| &manifests.all);
+        has_patches
+            && !self.variants.borrow().contains_key(overrides)
+            && manifests.map(|manifest| manifest.json_len()).sum::<usize>() > MAX_BYTES_TO_PATCH_AT_ONCE
     }
 
     /// A set can have 32 MiB of manifests and a variant for each member, and every tenant depends on the hub's thread.
     pub(super) async fn patch_on_another_thread(&self, runtime: &RuntimeContext, overrides: &[usize]) {
-        if !self.must_patch(overrides) {
+        if !self.is_slow_to_patch(overrides) {
             return;
         }
         let (set, manifests, indices) = (self.declared.clone(), self.manifests.clone(), overrides.to_vec());

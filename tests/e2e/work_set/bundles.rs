@@ -30,6 +30,23 @@ async fn a_sets_works_share_one_secret_and_overrides_reach_into_it() {
 }
 
 #[tokio::test]
+async fn the_overrides_of_a_large_bundle_are_tried_before_a_work_is_written() {
+    let t = Trio::new().await;
+    let manifests = json!([settings("1"), config_map("large", json!({"version": "1", "text": "x".repeat(100_000)}))]);
+    t.hub.create(&payload("bundle", &manifests.to_string())).await;
+    let overrides = [
+        replace_on("b", "ConfigMap", "/data/version", json!("b")),
+        replace_on("c", "ConfigMap", "/absent/version", json!("c")),
+    ];
+    t.create_set(json!({"template": manifests_from("bundle"), "overrides": overrides})).await;
+    let states = |set: &Value| [0, 1, 2].map(|member| set["status"]["clusters"][member]["state"].clone());
+    let set = t.wait_set("to block one member", |set| states(set).contains(&json!("Blocked"))).await;
+    assert!(set["status"].to_string().contains("/absent/version"), "{set}");
+    t.b().wait(&manifests[1], "to be patched", |found| found["data"]["version"] == "b").await;
+    assert_eq!(t.c.get(&manifests[1]).await, None);
+}
+
+#[tokio::test]
 async fn a_secret_that_may_not_or_cannot_be_read_applies_and_prunes_nothing() {
     let t = Fixture::new().await;
     t.hub.create(&payload("good", &json!([settings("1")]).to_string())).await;
