@@ -37,8 +37,7 @@ pub(super) enum ReconcileError {
     TimeSliceOver,
     /// The actor started from a status that may be older than another leader's last one.
     StoredStatusOutdated,
-    /// The member does not answer, an object keeps changing, or another Work is loading. The pass is tried again with
-    /// back-off.
+    /// The member does not answer, or an object keeps changing. The pass is tried again with back-off.
     RetryLater,
     Hub(HubError),
 }

@@ -132,7 +132,9 @@ fn in_other_works(context: &ReconcileContext, groups: &BTreeSet<String>) -> Opti
     let awaited =
         context.member().member_cache.works().into_iter().filter(is_awaited).map(|work| work.meta.key.clone()).min()?;
     stopped.waiters.borrow_mut().insert(context.work.key.clone(), Rc::downgrade(context.claimant?));
-    // That Work may be resumed or deleted instead, which wakes nobody.
+    // That Work may instead be resumed or deleted, or turn out to list no such object once it has loaded.
+    context.member().wake_on_hub_change(&context.work.key);
+    // A request to suspend may also end with time, which wakes nobody.
     context.requeue.with_backoff();
     Some(format!("the custom objects of the Work {}", awaited.name()))
 }

@@ -320,5 +320,9 @@ fn manifests(context: &ReconcileContext, kind: &Kind, key: Option<&Key>) -> Resu
 /// The member's Works. While one is being read or rendered, it may list a webhook, its kind or its server.
 fn loaded_works(context: &ReconcileContext) -> Result<Vec<Arc<WorkSource>>, ReconcileError> {
     let works = context.member().member_cache.works();
-    if works.iter().any(|work| work.loading) { Err(ReconcileError::RetryLater) } else { Ok(works) }
+    if works.iter().any(|work| work.loading) {
+        context.member().wake_on_hub_change(&context.work.key);
+        return Err(ReconcileError::NotKnownYet);
+    }
+    Ok(works)
 }

@@ -57,6 +57,8 @@ fn no_workload_is_stopped_while_the_manifests_of_another_work_on_the_member_are_
             rig.hub.edit(&other, |work| work.loading = loading);
             rig.settle().await;
             assert_eq!(rig.member.get(&web).unwrap()["spec"]["replicas"], replicas);
+            let is_woken_by_hub = rig.work().member().waiting_for_hub.take().contains(&rig.key);
+            assert_eq!(is_woken_by_hub, loading);
         }
     });
 }
