@@ -169,7 +169,7 @@ async fn variant_of(
             runtime.evaluate(trial).await.map_err(|_| CANNOT_FILL_IN)??
         }
         false => {
-            spec.patch_on_another_thread(runtime, &input.overrides).await;
+            spec.patch(runtime, &input.overrides).await;
             spec.variant(&input.overrides)
         }
     };

@@ -164,29 +164,59 @@ impl SetSpec {
         }
     }
 
-    /// For a set without values. Call [`Self::patch_on_another_thread`] first.
+    /// For a set without values. Call [`Self::patch`] first.
     pub(super) fn variant(&self, overrides: &[usize]) -> Arc<TemplateVariant> {
         let compute = || TemplateVariant::without_values(&self.declared, &self.manifests, overrides);
         self.variants.borrow_mut().entry(overrides.to_vec()).or_insert_with(|| compute().into()).clone()
     }
 
-    /// Whether [`Self::variant`] would take long to patch the manifests.
-    pub(super) fn is_slow_to_patch(&self, overrides: &[usize]) -> bool {
+    /// Whether [`Self::variant`] would have to patch the manifests.
+    pub(super) fn is_unpatched(&self, overrides: &[usize]) -> bool {
         let has_patches = !overrides.is_empty() || !self.declared.template.patches.is_empty();
-        let manifests = self.manifests.iter().flat_map(|manifests| &manifests.all);
-        has_patches
-            && !self.variants.borrow().contains_key(overrides)
-            && manifests.map(|manifest| manifest.json_len()).sum::<usize>() > MAX_BYTES_TO_PATCH_AT_ONCE
+        has_patches && !self.variants.borrow().contains_key(overrides)
     }
 
-    /// A set can have 32 MiB of manifests and a variant for each member, and every tenant depends on the hub's thread.
-    pub(super) async fn patch_on_another_thread(&self, runtime: &RuntimeContext, overrides: &[usize]) {
-        if !self.is_slow_to_patch(overrides) {
+    /// A set can have 32 MiB of manifests and a variant for each member, and every tenant depends on the hub's thread. So
+    /// this lets that thread's other tasks run after each variant.
+    pub(super) async fn patch(&self, runtime: &RuntimeContext, overrides: &[usize]) {
+        if !self.is_unpatched(overrides) {
             return;
+        }
+        let manifests = self.manifests.iter().flat_map(|manifests| &manifests.all);
+        if manifests.map(|manifest| manifest.json_len()).sum::<usize>() <= MAX_BYTES_TO_PATCH_AT_ONCE {
+            self.variant(overrides);
+            return tokio::task::yield_now().await;
         }
         let (set, manifests, indices) = (self.declared.clone(), self.manifests.clone(), overrides.to_vec());
         let variant = runtime.evaluate(move || TemplateVariant::without_values(&set, &manifests, &indices)).await;
         let variant = variant.unwrap_or_else(|_| TemplateVariant::failed("its patches cannot be applied".to_owned()));
         self.variants.borrow_mut().insert(overrides.to_vec(), variant.into());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use futures::FutureExt;
+    use serde_json::json;
+
+    use super::*;
+    use crate::context::Settings;
+
+    #[tokio::test]
+    async fn patching_lets_other_tasks_run_and_only_a_large_set_waits_for_the_other_thread() {
+        let settings = Settings { status_budget: 1, unreachable_after: Duration::ZERO, member_concurrency: 1 };
+        let runtime = RuntimeContext::sample(settings);
+        let _other_tenant = runtime.costly_expressions.lock().await;
+        for (bytes, is_patched) in [(10, true), (MAX_BYTES_TO_PATCH_AT_ONCE, false)] {
+            let manifest = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}, "data": {"a": "x".repeat(bytes)}});
+            let patch = json!({"target": {"kind": "ConfigMap"}, "merge": {"data": {"b": "1"}}});
+            let set = serde_json::from_value(json!({"clusterSelector": {}, "template": {"patches": [patch]}})).unwrap();
+            let manifests = ReadManifests { all: vec![Manifest::parse(&manifest.to_string())], payloads: Vec::new() };
+            let spec = SetSpec::new(Some(set), Ok(manifests));
+            assert_eq!(spec.patch(&runtime, &[]).now_or_never(), None);
+            assert_eq!(!spec.is_unpatched(&[]), is_patched);
+        }
     }
 }

@@ -158,9 +158,9 @@ impl VariantCache {
         }
         if !declared.has_values() {
             let mut unpatched = std::mem::take(&mut selected);
-            unpatched.retain(|member| set.spec.is_slow_to_patch(&member.overrides));
+            unpatched.retain(|member| set.spec.is_unpatched(&member.overrides));
             for member in &unpatched {
-                set.spec.patch_on_another_thread(runtime, &member.overrides).await;
+                set.spec.patch(runtime, &member.overrides).await;
             }
             if !unpatched.is_empty() {
                 return Members::Outdated;
