@@ -171,8 +171,8 @@ impl<T> Secrets<T> {
                 outdated.range(first.clone()..).take_while(|secret| secret.namespace() == first.namespace());
             let of_turn = Vec::from_iter(in_namespace.take(most).cloned());
             taken.extend(of_turn.iter().filter_map(|secret| outdated.take(secret)));
-            // No name has a character that sorts after this one.
-            next = outdated.range(Key::new(first.namespace(), "~")..).next().cloned();
+            let after_namespace = Key::new(first.namespace(), &char::MAX.to_string());
+            next = outdated.range(after_namespace..).next().cloned();
         }
         if !outdated.is_empty() {
             self.wake.notify_one();
